@@ -1,0 +1,30 @@
+"""What a `Trial` is handed by the runner."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from niceeval_core.interfaces.agent import Capabilities
+from niceeval_core.interfaces.context import Context
+from niceeval_core.model.checks import Grade
+from niceeval_core.model.turns import Exchange, Request
+from niceeval_core.toolkit.sandbox import Sandbox
+
+
+class TrialHost(Protocol):
+    @property
+    def context(self) -> Context: ...
+    @property
+    def capabilities(self) -> Capabilities: ...
+    @property
+    def sandbox(self) -> Sandbox | None: ...
+
+    async def send(
+        self, request: Request, timeout: float | None
+    ) -> tuple[Exchange, Exception | None]:
+        """Take one turn and keep it as evidence.
+
+        A `failed` turn comes with the exception to raise for it. A lost sandbox raises at once.
+        """
+
+    async def judge(self, subject: Any, grader: Callable[..., Any]) -> Grade:
+        """Run a grader and count its cost. Raises whatever the grader finally raised."""

@@ -1,0 +1,1 @@
+"""The built-in plugins. They register by entry point, as any other does."""

@@ -1,0 +1,75 @@
+"""For plugin authors: the interfaces, the toolkit and the run's events."""
+
+from typing import TYPE_CHECKING
+
+from niceeval_core.lazy import exports
+
+if TYPE_CHECKING:
+    from niceeval_core.interfaces.agent import Agent, Capabilities, Send
+    from niceeval_core.interfaces.classifier import Classifier
+    from niceeval_core.interfaces.context import AgentSession
+    from niceeval_core.interfaces.grader import Grader
+    from niceeval_core.interfaces.reporter import Report, Reporter
+    from niceeval_core.interfaces.sandbox import Process, ProvidedSandbox, SandboxProvider
+    from niceeval_core.model.attempts import AttemptResult
+    from niceeval_core.model.errors import SandboxError, SandboxLostError, TreatmentError
+    from niceeval_core.model.events import Event
+    from niceeval_core.model.run_events import (
+        AttemptFinished,
+        AttemptProgressed,
+        AttemptStarted,
+        Diagnosed,
+        Planned,
+        Receipt,
+        RunEvent,
+    )
+    from niceeval_core.model.sandboxes import CommandResult, SandboxInfo, SandboxSpec
+    from niceeval_core.toolkit.redaction import secret_values
+else:
+    __getattr__ = exports(
+        __name__,
+        {
+            "interfaces.agent": "Agent Capabilities Send",
+            "interfaces.classifier": "Classifier",
+            "interfaces.context": "AgentSession",
+            "interfaces.grader": "Grader",
+            "interfaces.reporter": "Report Reporter",
+            "interfaces.sandbox": "Process ProvidedSandbox SandboxProvider",
+            "model.attempts": "AttemptResult",
+            "model.errors": "SandboxError SandboxLostError TreatmentError",
+            "model.events": "Event",
+            "model.run_events": "AttemptFinished AttemptProgressed AttemptStarted Diagnosed Planned Receipt RunEvent",
+            "model.sandboxes": "CommandResult SandboxInfo SandboxSpec",
+            "toolkit.redaction": "secret_values",
+        },
+    )
+
+__all__ = [
+    "Agent",
+    "AgentSession",
+    "AttemptFinished",
+    "AttemptProgressed",
+    "AttemptResult",
+    "AttemptStarted",
+    "Capabilities",
+    "Classifier",
+    "CommandResult",
+    "Diagnosed",
+    "Event",
+    "Grader",
+    "Planned",
+    "Process",
+    "ProvidedSandbox",
+    "Receipt",
+    "Report",
+    "Reporter",
+    "RunEvent",
+    "SandboxError",
+    "SandboxInfo",
+    "SandboxLostError",
+    "SandboxProvider",
+    "SandboxSpec",
+    "Send",
+    "TreatmentError",
+    "secret_values",
+]

@@ -1,0 +1,1 @@
+"""The Protocols that plugins implement, and the hook specifications."""

@@ -1,0 +1,77 @@
+"""The agent interface. An optional ability is a Protocol of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Protocol, TypeAlias, runtime_checkable
+
+import attrs
+
+from niceeval_core.interfaces.context import AgentContext, Context
+from niceeval_core.model.failures import Failure, FailureClass
+from niceeval_core.model.turns import Turn
+from niceeval_core.model.values import Json
+
+if TYPE_CHECKING:
+    from niceeval_core.toolkit.sandbox import Sandbox
+
+Send: TypeAlias = Callable[[str, AgentContext], Awaitable[str | Turn]]
+
+
+@attrs.frozen(kw_only=True)
+class Capabilities:
+    """What an agent needs, and which of its silences can be believed.
+
+    With `reports_tools`, a turn with no `ToolCall` called no tool; so too `reports_skills` and
+    `SkillLoaded`. With `native_schema`, it reads `ctx.schema` and fills `Turn.data` itself.
+    """
+
+    needs_sandbox: bool = False
+    reports_tools: bool = False
+    reports_skills: bool = False
+    native_schema: bool = False
+
+
+class Agent(Protocol):
+    """One object serves every attempt of its experiment at once, on trio."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+    def identity(self) -> Json:
+        """Every setting that can change a result, and no secret."""
+
+    def open(self, sandbox: Sandbox | None, ctx: Context) -> AbstractAsyncContextManager[Send]:
+        """Get ready for one attempt, and yield the function that takes a turn.
+
+        Turns of different sessions may overlap. When a turn is cancelled, the processes that it
+        started must be dead before it raises. If the provider or the process fails, it raises or
+        returns a `failed` turn; an agent that merely did badly returns a `completed` one.
+        """
+
+
+@runtime_checkable
+class HasPreflight(Protocol):
+    async def preflight(self, ctx: Context) -> None:
+        """Raise if no attempt could work, as with a missing key. No sandbox exists yet."""
+
+
+@runtime_checkable
+class ClassifiesFailures(Protocol):
+    def classify(self, failure: Failure) -> FailureClass | None:
+        """Asked after the experiment's classifiers and before the default one."""
+
+
+@runtime_checkable
+class SpansInvocation(Protocol):
+    def open_invocation(self) -> AbstractAsyncContextManager[object]:
+        """Entered once before this agent's first attempt, and left after its last."""
+
+
+@runtime_checkable
+class HasSecrets(Protocol):
+    def secrets(self) -> Iterable[str]:
+        """Values that must never be stored or printed. A provider may have this too."""

@@ -1,0 +1,10 @@
+"""The classifier interface."""
+
+from typing import Protocol
+
+from niceeval_core.model.failures import Failure, FailureClass
+
+
+class Classifier(Protocol):
+    def __call__(self, failure: Failure, /) -> FailureClass | None:
+        """Return None for no opinion; raising means the same. It must not block."""

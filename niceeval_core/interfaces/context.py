@@ -1,0 +1,92 @@
+"""What the runner tells the code that it calls. niceeval implements these; plugins only use them."""
+
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from niceeval_core.model.events import Event
+from niceeval_core.model.usage import Usage
+from niceeval_core.model.values import Json
+
+
+class AgentSession:
+    """One conversation. `state` is the agent's own, and lasts from turn to turn."""
+
+    __slots__ = ("_id", "state")
+
+    def __init__(self) -> None:
+        self._id: str | None = None
+        self.state: dict[str, Any] = {}
+
+    @property
+    def id(self) -> str:
+        """A UUID that no other session has."""
+        if self._id is None:
+            self._id = str(uuid.uuid4())
+        return self._id
+
+
+class Context(Protocol):
+    """Given to set-up, steps, graders and `Agent.open`. Plain methods work from any thread."""
+
+    @property
+    def experiment_id(self) -> str: ...
+    @property
+    def eval_id(self) -> str | None:
+        """None, like `attempt`, where the work is the whole experiment's."""
+
+    @property
+    def attempt(self) -> int | None: ...
+    @property
+    def group(self) -> str | None: ...
+    @property
+    def model(self) -> str | None: ...
+    @property
+    def reasoning_effort(self) -> str | None: ...
+    @property
+    def flags(self) -> Mapping[str, Json]: ...
+    @property
+    def judge(self) -> Mapping[str, Json]:
+        """The judge's settings: the project's, then the experiment's, then the eval's."""
+
+    def progress(self, text: str) -> None:
+        """Say what is happening now. It is shown live and is not stored."""
+
+    def diagnostic(self, code: str, message: str) -> None:
+        """Report a warning. It is stored with the attempt and never changes a verdict."""
+
+    def add_secret(self, value: str) -> None:
+        """Keep a value out of all that is stored or printed from now on."""
+
+    def record_installed(self, name: str, details: Json) -> None:
+        """Store with the attempt what was installed for it: a source, ref, version or digest."""
+
+    async def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """From trio, run an `async def` on the agents' asyncio loop, or a `def` on a thread."""
+
+
+class AgentContext(Context, Protocol):
+    """Given to an agent for one turn. What arrives after the turn has ended is dropped."""
+
+    @property
+    def session(self) -> AgentSession: ...
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Files on the host that came with the prompt."""
+
+    @property
+    def responses(self) -> Mapping[str, str]:
+        """Answers by request id. When there are any, the prompt is empty."""
+
+    @property
+    def schema(self) -> Json:
+        """The JSON Schema that `Turn.data` must fit, for an agent with `native_schema`."""
+
+    def emit(self, event: Event) -> None:
+        """Record an event as it happens, so that a time-out keeps it."""
+
+    def add_usage(self, usage: Usage) -> None: ...
+
+    def mark_gap(self, reason: str) -> None:
+        """Say that events of this turn may be missing, so that no check relies on their absence."""

@@ -1,0 +1,67 @@
+"""Hook specifications. A plugin implements one by having a function or method of that name.
+
+Hooks only register and observe: work that awaits is done by the context managers they return.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+from niceeval_core.interfaces.context import Context
+from niceeval_core.model.values import Json
+
+if TYPE_CHECKING:
+    import click
+
+    from niceeval_core.toolkit.sandbox import Sandbox
+
+hookspec = pluggy.HookspecMarker("niceeval")
+
+
+class InstalledHooks:
+    """For modules in the entry point group `niceeval.plugins`."""
+
+    @hookspec
+    def niceeval_commands(self) -> Iterable[click.Command] | None:
+        """Add commands. Called for `--help`, and for a command that the core does not have."""
+
+    @hookspec
+    def niceeval_collect(self, path: Path) -> Iterable[Any] | None:
+        """Return the `@ne.evaluation` objects that a file under `evals/` stands for.
+
+        Called during discovery for every file that the core does not import. Their ids start
+        with the path of the file's folder.
+        """
+
+
+class ExperimentHooks:
+    """For objects in `plugins=[...]`. They are entered in order and left in reverse, on trio."""
+
+    @hookspec
+    def niceeval_identity(self) -> Json:
+        """Return the settings that can change a result. Called while planning."""
+
+    @hookspec
+    def niceeval_wrap_experiment(self, ctx: Context) -> AbstractAsyncContextManager[object] | None:
+        """Surrounds the experiment's set-up, attempts and teardown, if anything will execute."""
+
+    @hookspec
+    def niceeval_wrap_group(self, ctx: Context) -> AbstractAsyncContextManager[object] | None:
+        """Surrounds all the attempts of one group."""
+
+    @hookspec
+    def niceeval_wrap_sandbox(
+        self, sandbox: Sandbox, ctx: Context
+    ) -> AbstractAsyncContextManager[object] | None:
+        """Entered after a sandbox's set-up steps, and left before its teardown steps."""
+
+    @hookspec
+    def niceeval_wrap_attempt(
+        self, sandbox: Sandbox | None, ctx: Context
+    ) -> AbstractAsyncContextManager[object] | None:
+        """Surrounds the agent and the eval, after the sandbox's `prepare` steps."""

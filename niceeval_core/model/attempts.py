@@ -1,0 +1,69 @@
+"""A finished attempt: a small result that is always at hand, and evidence that loads on demand."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
+
+import attrs
+
+from niceeval_core.model.checks import Check, Verdict
+from niceeval_core.model.failures import Diagnostic, ErrorInfo, Phase
+from niceeval_core.model.sandboxes import CommandResult
+from niceeval_core.model.turns import Exchange
+from niceeval_core.model.usage import UNKNOWN_COST, UNKNOWN_USAGE, Cost, Usage
+from niceeval_core.model.values import Id
+
+Membership: TypeAlias = Literal[
+    "executed", "carried", "accepted", "regraded", "not-dispatched", "interrupted"
+]
+
+
+@attrs.frozen(kw_only=True)
+class AttemptResult:
+    """`started_at` is in Unix seconds. `duration_seconds` leaves out waiting that is not timed.
+
+    `unmet` has the first few deciding checks that were not met, so that a report of the failure
+    needs no evidence.
+    """
+
+    locator: Id
+    run_id: Id
+    experiment_id: Id
+    eval_id: Id
+    attempt: int
+    verdict: Verdict
+    started_at: float
+    duration_seconds: float
+    score: float | None = None
+    usage: Usage = UNKNOWN_USAGE
+    cost: Cost = UNKNOWN_COST
+    error: ErrorInfo | None = None
+    skip_reason: str | None = None
+    unmet: tuple[Check, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class Span:
+    """A stretch of an attempt, in seconds from its dispatch. Spans nest by `depth`."""
+
+    phase: Phase
+    detail: str = ""
+    start: float
+    seconds: float
+    depth: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class Evidence:
+    """`sources` holds the text of each file that a check was made in, as it was then.
+
+    `commands` are those that the eval and the steps ran. `installed` is the agent's own account
+    of what it was given: sources, refs, versions and digests.
+    """
+
+    checks: tuple[Check, ...] = ()
+    exchanges: tuple[Exchange, ...] = ()
+    commands: tuple[CommandResult, ...] = ()
+    spans: tuple[Span, ...] = ()
+    diagnostics: tuple[Diagnostic, ...] = ()
+    installed: Mapping[str, Any] = attrs.field(factory=dict)
+    sources: Mapping[Id, bytes] = attrs.field(factory=dict)

@@ -1,0 +1,56 @@
+"""What an agent changed in its workspace."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class FileState:
+    """A file, or a symbolic link, whose content is then its target.
+
+    `content` is None where it was too large to hold. `mode` has the permission bits only.
+    """
+
+    kind: Literal["file", "link"] = "file"
+    mode: int = 0o644
+    size: int
+    content: bytes | None = attrs.field(repr=False)
+
+    @property
+    def text(self) -> str | None:
+        """The content as text, or None if it is binary or was not kept."""
+        if self.content is None or b"\0" in self.content:
+            return None
+        return self.content.decode(errors="replace")
+
+
+@attrs.frozen(kw_only=True)
+class FileChange:
+    """`path` is relative to the workdir, with forward slashes."""
+
+    path: str
+    before: FileState | None
+    after: FileState | None
+
+    @property
+    def status(self) -> Literal["added", "modified", "deleted"]:
+        if self.before is None:
+            return "added"
+        return "deleted" if self.after is None else "modified"
+
+
+def net_changes(changes: Iterable[FileChange]) -> list[FileChange]:
+    """Fold the changes of several turns into one a path, without those that were undone."""
+    net: dict[str, FileChange] = {}
+    for change in changes:
+        before = net.get(change.path, change).before
+        net[change.path] = FileChange(path=change.path, before=before, after=change.after)
+    return [change for _path, change in sorted(net.items()) if not _undone(change)]
+
+
+def _undone(change: FileChange) -> bool:
+    return change.before == change.after and (
+        change.after is None or change.after.content is not None
+    )

@@ -1,0 +1,80 @@
+"""Where an attempt can fail, and what a failure means for the rest of the run."""
+
+from typing import Literal, TypeAlias
+
+import attrs
+
+from niceeval_core.model.values import Id
+
+Phase: TypeAlias = Literal[
+    "experiment.setup",
+    "sandbox.create",
+    "sandbox.setup",
+    "sandbox.prepare",
+    "attempt.setup",
+    "agent.setup",
+    "eval.run",
+    "agent.run",
+    "workspace.diff",
+    "judge",
+    "agent.teardown",
+    "attempt.teardown",
+    "sandbox.teardown",
+    "experiment.teardown",
+]
+Scope: TypeAlias = Literal["attempt", "eval", "experiment"]
+
+
+@attrs.frozen(kw_only=True)
+class FailureClass:
+    """Whether to try again, and how much of the run is hopeless if the failure is final."""
+
+    retryable: bool = False
+    reason: str = "unknown"
+    scope: Scope = attrs.field(
+        default="attempt", validator=attrs.validators.in_(("attempt", "eval", "experiment"))
+    )
+    retry_after_seconds: float | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Failure:
+    """What a classifier is asked about."""
+
+    text: str
+    phase: Phase
+    cause: BaseException | None = None
+
+
+@attrs.frozen(kw_only=True)
+class ErrorInfo:
+    """Why an attempt is `errored`, as it is stored."""
+
+    code: Id
+    phase: Phase
+    message: str
+    fix: str | None = None
+    traceback: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Diagnostic:
+    """A remark about a run or an attempt. It never changes a verdict."""
+
+    code: Id
+    message: str
+    level: Literal["info", "warning", "error"] = "warning"
+
+
+class EvalFatalError(Exception):
+    """No attempt of this eval can succeed, so no more are started."""
+
+    code = "eval-fatal"
+    failure_class = FailureClass(reason="fatal", scope="eval")
+
+
+class ExperimentFatalError(Exception):
+    """No attempt of this experiment can succeed, so no more are started."""
+
+    code = "experiment-fatal"
+    failure_class = FailureClass(reason="fatal", scope="experiment")

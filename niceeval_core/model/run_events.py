@@ -1,0 +1,94 @@
+"""The one stream that a run emits. Every reporter reads it, and its text is already redacted."""
+
+from typing import ClassVar, TypeAlias
+
+import attrs
+
+from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.failures import Diagnostic, Phase
+from niceeval_core.model.runs import Completion, Counts, RunInfo
+from niceeval_core.model.usage import Cost
+
+
+@attrs.frozen(kw_only=True)
+class Planned:
+    """Always first."""
+
+    type: ClassVar[str] = "plan"
+    invocation_id: str
+    runs: tuple[RunInfo, ...]
+    total: int
+    carried: int
+    max_concurrency: int
+
+
+@attrs.frozen(kw_only=True)
+class AttemptStarted:
+    type: ClassVar[str] = "attempt.started"
+    experiment_id: str
+    eval_id: str
+    attempt: int
+
+
+@attrs.frozen(kw_only=True)
+class AttemptProgressed:
+    """Only for the eye: a reporter that falls behind misses some of these, and nothing else."""
+
+    type: ClassVar[str] = "attempt.progress"
+    experiment_id: str
+    eval_id: str
+    attempt: int
+    phase: Phase
+    detail: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class AttemptFinished:
+    """The attempt is in the record by now. A carried one had no `AttemptStarted`."""
+
+    type: ClassVar[str] = "attempt.finished"
+    result: AttemptResult
+    carried: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class Diagnosed:
+    type: ClassVar[str] = "diagnostic"
+    diagnostic: Diagnostic
+    experiment_id: str | None = None
+    eval_id: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class RunSummary:
+    """`all_passed`: every eval passed or was skipped. `cost` is what this invocation spent."""
+
+    run_id: str
+    experiment_id: str
+    completion: Completion
+    counts: Counts
+    cost: Cost
+    all_passed: bool
+
+
+@attrs.frozen(kw_only=True)
+class Receipt:
+    """Always last."""
+
+    type: ClassVar[str] = "receipt"
+    invocation_id: str
+    completion: Completion
+    counts: Counts
+    cost: Cost
+    duration_seconds: float
+    runs: tuple[RunSummary, ...]
+
+    @property
+    def ok(self) -> bool:
+        """The run is complete, and every selected eval passed or was skipped."""
+        return self.completion == "complete" and all(run.all_passed for run in self.runs)
+
+
+RunEvent: TypeAlias = (
+    Planned | AttemptStarted | AttemptProgressed | AttemptFinished | Diagnosed | Receipt
+)

@@ -1,0 +1,53 @@
+"""A run: one experiment in one invocation."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
+
+import attrs
+
+from niceeval_core.model.values import Id
+
+Completion: TypeAlias = Literal["complete", "incomplete", "interrupted"]
+
+
+@attrs.frozen(kw_only=True)
+class RunInfo:
+    """What is known when a run starts. Its slots are `eval_ids` times `attempts`."""
+
+    id: Id
+    invocation_id: Id
+    experiment_id: Id
+    started_at: float
+    agent: str
+    eval_ids: tuple[Id, ...] = attrs.field(repr=False)
+    attempts: int = 1
+    early_exit: bool = False
+    model: str | None = None
+    reasoning_effort: str | None = None
+    sandbox: str | None = None
+    description: str | None = None
+    flags: Mapping[str, Any] = attrs.field(factory=dict)
+    labels: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class Counts:
+    """total = passed + failed + errored + skipped + unstarted + early_exit.
+
+    A carried attempt counts under its verdict too. `unstarted` includes attempts that an
+    interruption cut short: neither kind has a result.
+    """
+
+    total: int = 0
+    executed: int = 0
+    carried: int = 0
+    passed: int = 0
+    failed: int = 0
+    errored: int = 0
+    skipped: int = 0
+    unstarted: int = 0
+    early_exit: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        theirs = attrs.asdict(other)
+        return Counts(**{name: n + theirs[name] for name, n in attrs.asdict(self).items()})

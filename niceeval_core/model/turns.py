@@ -1,0 +1,68 @@
+"""One exchange with an agent."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeAlias
+
+import attrs
+
+from niceeval_core.model.changes import FileChange
+from niceeval_core.model.events import Event
+from niceeval_core.model.usage import UNKNOWN_COST, UNKNOWN_USAGE, Cost, Usage
+
+TurnStatus: TypeAlias = Literal["completed", "waiting", "stopped", "failed"]
+
+
+def _events(events: Iterable[Event]) -> tuple[Event, ...]:
+    return tuple(events)
+
+
+@attrs.frozen
+class Turn:
+    """What an agent returns when a string does not say enough.
+
+    `events` and `usage` add to what was given to `ctx.emit` and `ctx.add_usage`. A turn is
+    `stopped` at a limit of the agent's own and `failed` when its provider or process failed;
+    `error` then says why.
+    """
+
+    message: str = attrs.field(default="", validator=attrs.validators.instance_of(str))
+    status: TurnStatus = attrs.field(
+        default="completed",
+        kw_only=True,
+        validator=attrs.validators.in_(("completed", "waiting", "stopped", "failed")),
+    )
+    events: tuple[Event, ...] = attrs.field(default=(), kw_only=True, converter=_events)
+    usage: Usage | None = attrs.field(default=None, kw_only=True)
+    data: Any = attrs.field(default=None, kw_only=True)
+    error: str | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    """What an eval asks of the agent in one turn. Sessions are numbered from 0."""
+
+    session: int = 0
+    prompt: str
+    files: tuple[str, ...] = ()
+    responses: Mapping[str, str] = attrs.field(factory=dict)
+    schema: Any = None
+
+
+@attrs.frozen(kw_only=True)
+class Exchange:
+    """A request and all that came of it.
+
+    `gap` says why events may be missing, such as a cut stream; absence then proves nothing.
+    `changes` is None where the workspace was not, or could not be, compared.
+    """
+
+    request: Request
+    status: TurnStatus = "completed"
+    message: str = ""
+    data: Any = None
+    events: tuple[Event, ...] = ()
+    usage: Usage = UNKNOWN_USAGE
+    cost: Cost = UNKNOWN_COST
+    changes: tuple[FileChange, ...] | None = None
+    error: str | None = None
+    gap: str | None = None

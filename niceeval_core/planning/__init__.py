@@ -1,0 +1,1 @@
+"""From a project and its record to a Plan, as pure functions."""

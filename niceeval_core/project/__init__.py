@@ -1,0 +1,1 @@
+"""A user's project: settings, discovery and installed plugins."""

@@ -1,0 +1,59 @@
+"""Finding the line of the user's code that something came from."""
+
+import functools
+import linecache
+import os
+import sys
+import sysconfig
+from types import FrameType
+
+from niceeval_core.model.checks import Source
+
+_CORE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+
+@functools.lru_cache(maxsize=4096)
+def is_library(filename: str) -> bool:
+    """Whether a code object's file is niceeval's, Python's or an installed package's."""
+    return (
+        filename.startswith(("<", _CORE, _STANDARD_LIBRARY))
+        or f"{os.sep}site-packages{os.sep}" in filename
+        or f"{os.sep}dist-packages{os.sep}" in filename
+    )
+
+
+def shown_path(path: str | os.PathLike[str]) -> str:
+    """Relative to the working directory, which is the project root, where it lies inside it."""
+    return os.path.abspath(path).removeprefix(os.path.join(os.getcwd(), ""))
+
+
+@functools.lru_cache(maxsize=4096)
+def source_at(filename: str, line: int) -> Source:
+    text = linecache.getline(filename, line).strip()
+    return Source(path=shown_path(filename), line=line, text=text)
+
+
+def forget_sources() -> None:
+    """Call when a project is loaded: its files, or the working directory, may have changed."""
+    source_at.cache_clear()
+    linecache.clearcache()
+
+
+def caller() -> Source | None:
+    """The innermost line on the stack that is not library code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_library(frame.f_code.co_filename):
+        frame = frame.f_back
+    return None if frame is None else source_at(frame.f_code.co_filename, frame.f_lineno)
+
+
+def raised_at(error: BaseException) -> Source | None:
+    """The innermost line of a traceback that is not library code."""
+    found = None
+    step = error.__traceback__
+    while step is not None:
+        if not is_library(step.tb_frame.f_code.co_filename):
+            found = source_at(step.tb_frame.f_code.co_filename, step.tb_lineno)
+        step = step.tb_next
+    return found
