@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.projects import Project
+
 settings.register_profile(
     "seeded",
     derandomize=True,

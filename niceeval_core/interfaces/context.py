@@ -1,4 +1,4 @@
-"""What the runner tells the code that it calls. niceeval implements these; plugins only use them."""
+"""What the runner tells the code that it calls. Only niceeval implements these."""
 
 import uuid
 from collections.abc import Callable, Mapping
