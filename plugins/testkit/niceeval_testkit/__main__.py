@@ -1,0 +1,3 @@
+from niceeval_testkit.command import scripted_model
+
+scripted_model()

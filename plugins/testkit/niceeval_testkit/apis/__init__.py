@@ -1,0 +1,1 @@
+"""A reply as each API writes it. These are pure functions."""
