@@ -1,0 +1,47 @@
+"""Lengths of time, as people type and read them."""
+
+import math
+import re
+
+from niceeval_core.i18n import _
+
+_UNITS = (
+    ("h|hrs?|hours?", 3600.0),
+    ("m|mins?|minutes?", 60.0),
+    ("s|secs?|seconds?", 1.0),
+    ("ms", 0.001),
+)
+_NUMBER = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_WITH_UNITS = "".join(rf"(?:{_NUMBER}\s*(?:{names})\s*)?" for names, _seconds in _UNITS)
+
+
+def parse_duration(text: str) -> float:
+    """The seconds in "90", "90s", "5m" or "1h 30m".
+
+    Raises:
+        ValueError: It is not a positive, finite duration.
+    """
+    tidy = text.strip().lower()
+    seconds = 0.0
+    if re.fullmatch(_NUMBER, tidy):
+        seconds = float(tidy)
+    elif match := re.fullmatch(_WITH_UNITS, tidy):
+        amounts = zip(match.groups("0"), _UNITS, strict=True)
+        seconds = sum(float(amount) * unit for amount, (_names, unit) in amounts)
+    if not 0 < seconds < math.inf:
+        message = _("{text!r} is not a positive duration, such as 90, 90s, 5m or 1h30m")
+        raise ValueError(message.format(text=text))
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """One of 340ms, 4.2s, 5m 03s and 1h 02m."""
+    # Rounding comes before the choice of unit, so that 59.97 is not shown as 60.0s.
+    if (milliseconds := round(seconds * 1000)) < 1000:
+        return f"{max(milliseconds, 0)}ms"
+    if round(seconds, 1) < 60:
+        return f"{seconds:.1f}s"
+    if (whole := round(seconds)) < 3600:
+        return f"{whole // 60}m {whole % 60:02}s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours}h {minutes:02}m"
