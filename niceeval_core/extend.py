@@ -24,6 +24,8 @@ if TYPE_CHECKING:
         RunEvent,
     )
     from niceeval_core.model.sandboxes import CommandResult, SandboxInfo, SandboxSpec
+    from niceeval_core.toolkit.attachments import attach_files
+    from niceeval_core.toolkit.lines import read_lines
     from niceeval_core.toolkit.redaction import secret_values
 else:
     __getattr__ = exports(
@@ -40,6 +42,8 @@ else:
             "model.events": "Event",
             "model.run_events": "AttemptFinished AttemptProgressed AttemptStarted Diagnosed Planned Receipt RunEvent",
             "model.sandboxes": "CommandResult SandboxInfo SandboxSpec",
+            "toolkit.attachments": "attach_files",
+            "toolkit.lines": "read_lines",
             "toolkit.redaction": "secret_values",
         },
     )
@@ -71,5 +75,7 @@ __all__ = [
     "SandboxSpec",
     "Send",
     "TreatmentError",
+    "attach_files",
+    "read_lines",
     "secret_values",
 ]
