@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     )
     from niceeval_core.model.sandboxes import CommandResult, SandboxInfo, SandboxSpec
     from niceeval_core.toolkit.attachments import attach_files
+    from niceeval_core.toolkit.commands import communicate
     from niceeval_core.toolkit.lines import read_lines
     from niceeval_core.toolkit.redaction import secret_values
+    from niceeval_core.toolkit.skills import Skills
 else:
     __getattr__ = exports(
         __name__,
@@ -43,8 +45,10 @@ else:
             "model.run_events": "AttemptFinished AttemptProgressed AttemptStarted Diagnosed Planned Receipt RunEvent",
             "model.sandboxes": "CommandResult SandboxInfo SandboxSpec",
             "toolkit.attachments": "attach_files",
+            "toolkit.commands": "communicate",
             "toolkit.lines": "read_lines",
             "toolkit.redaction": "secret_values",
+            "toolkit.skills": "Skills",
         },
     )
 
@@ -74,8 +78,10 @@ __all__ = [
     "SandboxProvider",
     "SandboxSpec",
     "Send",
+    "Skills",
     "TreatmentError",
     "attach_files",
+    "communicate",
     "read_lines",
     "secret_values",
 ]
