@@ -1,0 +1,196 @@
+"""From the lines of `claude --output-format stream-json` to events, usage and a turn. No I/O."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Literal, TypeAlias
+
+import attrs
+
+import niceeval_core as ne
+from niceeval_adapter_claude_code.fields import mapping, mappings, text, texts
+from niceeval_adapter_claude_code.usage import Meter
+from niceeval_core.extend import Event
+
+_COMMON_NAMES = {
+    "Bash": "shell",
+    "Read": "read",
+    "Write": "write",
+    **dict.fromkeys(("Edit", "MultiEdit", "NotebookEdit"), "edit"),
+    **dict.fromkeys(("Grep", "Glob"), "search"),
+    "WebSearch": "web_search",
+    "WebFetch": "web_fetch",
+    **dict.fromkeys(("Agent", "Task"), "subagent"),
+    "Skill": "skill",
+}
+_OWN_LIMITS = ("max_turns", "error_max_turns", "prompt_too_long", "blocking_limit")
+
+
+@attrs.frozen(kw_only=True)
+class Started:
+    session_id: str
+    skills: tuple[str, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Retrying:
+    """The CLI is about to repeat a request. `status` is None if there was no HTTP answer."""
+
+    status: int | None
+    reason: str
+
+
+Item: TypeAlias = Event | ne.Usage | Started | Retrying
+
+
+class Parser:
+    """Reads the output of one process. `gap` says why events may be missing."""
+
+    def __init__(self, meter: Meter) -> None:
+        self.gap: str | None = None
+        self._meter = meter
+        self._result: dict[str, Any] | None = None
+        self._reply = ""
+        self._api_error = ""
+        self._denied: set[str] = set()
+        self._skill_calls: dict[str, str] = {}
+        self._background: set[str] = set()
+        self._expects_result = True
+
+    @property
+    def finished(self) -> bool:
+        """The last result is in, and no work in the background would lead to another."""
+        return not self._expects_result and not self._background
+
+    def feed(self, line: str | bytes) -> list[Item]:
+        try:
+            data = mapping(json.loads(line))
+        except (ValueError, RecursionError):
+            if line.lstrip()[:1] in ("{", b"{"):
+                self.gap = "a line of Claude Code's output could not be read"
+            return []
+        parent = text(data.get("parent_tool_use_id")) or None
+        match data.get("type"):
+            case "system":
+                return list(self._system(data))
+            case "assistant":
+                return list(self._assistant(data, parent))
+            case "user":
+                return list(self._user(data, parent))
+            case "result":
+                self._result, self._expects_result = data, False
+                return list(self._meter.settle(data))
+        return []
+
+    def turn(self) -> ne.Turn | None:
+        """None if the output ended before its result."""
+        if (result := self._result) is None:
+            return None
+        error = "; ".join(texts(result.get("errors"))) or text(result.get("result"))
+        reason = result.get("terminal_reason")
+        if (
+            reason in _OWN_LIMITS
+            or result.get("subtype") in _OWN_LIMITS
+            or result.get("stop_reason") == "refusal"
+            or self._api_error == "max_output_tokens"
+        ):
+            return ne.Turn(self._reply, status="stopped", error=error or None)
+        # An API failure has the subtype "success" too, so every sign must agree.
+        status = result.get("api_error_status")
+        signs = (result.get("subtype") == "success", result.get("is_error") is False)
+        if all(signs) and reason != "api_error" and not status and not self._api_error:
+            return ne.Turn(text(result.get("result")) or self._reply)
+        error = error or f"Claude Code ended with {reason or result.get('subtype')}"
+        return ne.Turn(
+            self._reply, status="failed", error=f"HTTP {status}: {error}" if status else error
+        )
+
+    def _system(self, data: dict[str, Any]) -> Iterator[Item]:
+        task = text(data.get("task_id"))
+        match data.get("subtype"):
+            case "init":
+                self._result, self._expects_result = None, True
+                yield Started(
+                    session_id=text(data.get("session_id")),
+                    skills=tuple(texts(data.get("skills"))),
+                )
+            case "api_retry":
+                status = data.get("error_status")
+                yield Retrying(
+                    status=status if isinstance(status, int) else None,
+                    reason=text(data.get("error")),
+                )
+            case "permission_denied":
+                self._denied.add(text(data.get("tool_use_id")))
+            case "compact_boundary":
+                trigger = text(mapping(data.get("compact_metadata")).get("trigger"))
+                yield ne.Compaction(trigger or None)
+            case "task_started":
+                self._background.add(task)
+            case "task_notification":
+                self._background.discard(task)
+
+    def _assistant(self, data: dict[str, Any], parent: str | None) -> Iterator[Event]:
+        message = mapping(data.get("message"))
+        blocks = mappings(message.get("content"))
+        is_error = bool(data.get("is_api_error_message") or data.get("error"))
+        if parent is None:
+            self._result, self._expects_result = None, True
+            self._api_error = (text(data.get("error")) or "unknown") if is_error else ""
+        if is_error:
+            yield ne.ErrorReported("\n".join(text(block.get("text")) for block in blocks))
+            return
+        if data.get("aborted"):
+            self.gap = "the model's stream was cut"
+        elif message.get("model") != "<synthetic>":
+            self._meter.note(message)
+        for block in blocks:
+            if block.get("type") == "tool_use":
+                yield self._call(block, parent)
+            elif thought := text(block.get("thinking")):
+                yield ne.Thinking(thought, parent=parent)
+            elif said := text(block.get("text")):
+                self._reply = self._reply if parent else said
+                yield ne.Message(said, parent=parent)
+
+    def _call(self, block: dict[str, Any], parent: str | None) -> ne.ToolCall:
+        call_id, name, given = text(block.get("id")), text(block.get("name")), block.get("input")
+        common = _COMMON_NAMES.get(name)
+        if name.startswith("mcp__"):
+            common = name.removeprefix("mcp__").replace("__", ".", 1)
+        elif common == "skill":
+            self._skill_calls[call_id] = text(mapping(given).get("skill")).removeprefix("/")
+        return ne.ToolCall(
+            call_id,
+            name,
+            given,
+            common_name=common,
+            command=text(mapping(given).get("command")) if common == "shell" else None,
+            kind="subagent" if common == "subagent" else "tool",
+            parent=parent,
+        )
+
+    def _user(self, data: dict[str, Any], parent: str | None) -> Iterator[Event]:
+        notes = mappings(data.get("tool_result_meta"))
+        self._denied.update(text(note.get("id")) for note in notes if _was_refused(note))
+        for block in mappings(mapping(data.get("message")).get("content")):
+            if block.get("type") == "tool_result":
+                call_id = text(block.get("tool_use_id"))
+                status: Literal["completed", "failed", "rejected"] = "completed"
+                if block.get("is_error"):
+                    status = "rejected" if call_id in self._denied else "failed"
+                yield ne.ToolResult(call_id, _output(block.get("content")), status, parent=parent)
+                if (skill := self._skill_calls.pop(call_id, "")) and status == "completed":
+                    yield ne.SkillLoaded(skill, parent=parent)
+            elif data.get("isSynthetic") and (injected := text(block.get("text"))):
+                yield ne.ContextInjected(injected, "claude-code")
+
+
+def _was_refused(note: dict[str, Any]) -> bool:
+    return text(note.get("non_execution_kind")).startswith(("permission", "user-rejected"))
+
+
+def _output(content: Any) -> Any:
+    """Text where it is all text, so that a check on output need not know about blocks."""
+    if isinstance(content, list) and all(mapping(block).get("type") == "text" for block in content):
+        return "\n".join(text(block.get("text")) for block in content)
+    return content
