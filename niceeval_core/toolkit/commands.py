@@ -106,15 +106,13 @@ async def _feed(stream: trio.abc.SendStream, source: bytes | Feed) -> None:
 
 @contextlib.contextmanager
 def _ungrouped() -> Iterator[None]:
-    """Callers catch `SandboxLostError` and their callbacks' errors, not groups of them."""
+    """Callers catch `SandboxLostError`, `Cancelled` or a callback's error, not groups of them."""
     try:
         yield
     except BaseExceptionGroup as group:
-        error: BaseException | None = group.split(trio.Cancelled)[1]
+        error: BaseException = group.split(trio.Cancelled)[1] or group
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        if error is None:
-            raise
         raise error from error.__cause__
 
 

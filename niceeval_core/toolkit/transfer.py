@@ -43,18 +43,22 @@ elif [ -e "$1" ]; then cd "$2" || exit; tar -chf - "./$3"
 fi || { [ $? = 1 ] && case $(tar --version 2>&1) in *GNU*) ;; *) false;; esac; }"""
 
 
-def ignoring(patterns: Sequence[str]) -> Callable[[str], bool]:
-    """A test of relative paths against gitignore patterns. A folder's path ends with a slash."""
+def gitignore(patterns: Sequence[str]) -> Callable[[str], bool | None]:
+    """A test of relative paths: True if matched, False if taken back with `!`, else None.
+
+    A folder's path ends with a slash.
+    """
     if not patterns:
-        return lambda path: False
+        return lambda path: None
     import pathspec
 
     try:
-        return pathspec.GitIgnoreSpec.from_lines(patterns).match_file
+        spec = pathspec.GitIgnoreSpec.from_lines(patterns)
     except ValueError as error:
         raise ConfigError(
             where="", cause=str(error), fix=_("write the pattern as in a .gitignore file")
         ) from None
+    return lambda path: spec.check_file(path).include
 
 
 def upload_entries(path: Path, ignore: Sequence[str] = ()) -> dict[str, Path]:
@@ -63,7 +67,7 @@ def upload_entries(path: Path, ignore: Sequence[str] = ()) -> dict[str, Path]:
     A link inside a folder is taken as a link. `path` itself is followed.
     """
     if path.is_dir():
-        ignored = ignoring(ignore)
+        ignored = gitignore(ignore)
         return dict(walk(path, lambda name: "/__pycache__/" in f"/{name}" or ignored(name)))
     if path.is_file():
         return {path.name: path.resolve() if path.is_symlink() else path}
@@ -74,7 +78,9 @@ def upload_entries(path: Path, ignore: Sequence[str] = ()) -> dict[str, Path]:
     )
 
 
-def walk(folder: Path, skip: Callable[[str], bool], prefix: str = "") -> Iterator[tuple[str, Path]]:
+def walk(
+    folder: Path, skip: Callable[[str], bool | None], prefix: str = ""
+) -> Iterator[tuple[str, Path]]:
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:
@@ -167,7 +173,7 @@ async def get(provided: ProvidedSandbox, source: str, target: Path, ignore: Sequ
     """Copy a file, or a folder's contents, to the host. Links that lead out of it are left out."""
     import tarfile
 
-    unpacker = _Unpacker(target, ignoring(ignore))
+    unpacker = _Unpacker(target, gitignore(ignore))
     doing = _("download {path}").format(path=source)
     try:
         arguments = (source, *posixpath.split(source))
@@ -183,7 +189,7 @@ async def get(provided: ProvidedSandbox, source: str, target: Path, ignore: Sequ
 class _Unpacker:
     """Trusts nothing in the archive: the agent may have replaced `tar` itself."""
 
-    def __init__(self, target: Path, ignored: Callable[[str], bool]) -> None:
+    def __init__(self, target: Path, ignored: Callable[[str], bool | None]) -> None:
         self.found = False
         self._target = target
         self._ignored = ignored

@@ -43,19 +43,22 @@ def _find(mark: str, sessions: set[int]) -> set[int]:
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             session = os.getsid(pid)
-            # Each command has a session of its own, so ours and the kernel's hold none of them.
             if session in sessions:
                 found.append(pid)
+            # Each command has a session of its own, so ours and the kernel's hold none of them.
             elif session not in (0, os.getsid(0)):
-                others.append(process := psutil.Process(pid))
+                process = psutil.Process(pid)
+                others.append((process, session))
                 if mark in process.environ().get(MARK, ""):
                     found.append(pid)
-    children: dict[int, list[int]] = {}
-    for process in others if found else ():
+    # A process brings its children, and a leader its session.
+    followers: dict[int, list[int]] = {}
+    for process, session in others if found else ():
         with contextlib.suppress(psutil.Error):
-            children.setdefault(process.ppid(), []).append(process.pid)
+            for head in (session, process.ppid()):
+                followers.setdefault(head, []).append(process.pid)
     for pid in found:
-        found.extend(children.pop(pid, ()))
+        found.extend(followers.pop(pid, ()))
     return set(found)
 
 

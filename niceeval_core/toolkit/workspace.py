@@ -1,0 +1,192 @@
+"""What changed in a workdir during a turn, found without git and without writing to it."""
+
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import IO, Literal, NamedTuple
+
+import trio
+
+from niceeval_core.interfaces.sandbox import SharesHost
+from niceeval_core.model.changes import FileChange, FileState
+from niceeval_core.toolkit.sandbox import Sandbox
+from niceeval_core.toolkit.scanning import CommandScanner, HostScanner, Scanner, Stamp
+from niceeval_core.toolkit.transfer import gitignore
+
+FILE_LIMIT_BYTES = 16 * 2**20
+TURN_LIMIT_BYTES = 128 * 2**20
+# Names, at any depth.
+IGNORED = frozenset(
+    {".git", ".hg", ".svn", ".DS_Store", ".niceeval"}
+    | {"node_modules", ".npm", ".pnpm-store", ".next", ".turbo", ".parcel-cache", ".eslintcache"}
+    | {"__pycache__", ".venv", ".tox", ".nox", ".hypothesis", ".coverage", ".ipynb_checkpoints"}
+    | {".pytest_cache", ".mypy_cache", ".ruff_cache", ".cache", ".gradle"}
+)
+_CHUNK_BYTES = 2**20
+
+
+class _Entry(NamedTuple):
+    """A file as it was last read. `offset` is where its content is kept, if it is."""
+
+    kind: Literal["file", "link"]
+    mode: int
+    size: int
+    digest: bytes
+    offset: int | None = None
+
+
+_UNREADABLE = _Entry("file", 0, 0, b"")
+
+
+class _Contents:
+    """Reads files into one nameless temporary file, which no crash can leave behind."""
+
+    def __init__(self) -> None:
+        self.fresh: dict[str, _Entry] = {}
+        self._offsets: dict[bytes, int] = {}
+        self._file: IO[bytes] | None = None
+        self._length = 0
+
+    def file(self, path: str, mode: int, size: int, read: Callable[[int], bytes]) -> None:
+        if size <= FILE_LIMIT_BYTES:
+            self.fresh[path] = self._keep("file", mode, read(size))
+            return
+        digest, left = hashlib.sha256(), size
+        while chunk := read(min(left, _CHUNK_BYTES)):
+            trio.from_thread.check_cancelled()
+            digest.update(chunk)
+            left -= len(chunk)
+        self.fresh[path] = _Entry("file", mode, size, digest.digest())
+
+    def link(self, path: str, target: bytes) -> None:
+        self.fresh[path] = self._keep("link", 0o777, target)
+
+    def hard_link(self, path: str, twin: str) -> None:
+        if twin in self.fresh:
+            self.fresh[path] = self.fresh[twin]
+
+    def _keep(self, kind: Literal["file", "link"], mode: int, content: bytes) -> _Entry:
+        digest = hashlib.sha256(content).digest()
+        if digest not in self._offsets:
+            self._file = self._file or tempfile.TemporaryFile(buffering=2**16)  # noqa: SIM115
+            self._file.write(content)
+            self._offsets[digest] = self._length
+            self._length += len(content)
+        return _Entry(kind, mode, len(content), digest, self._offsets[digest])
+
+    def state(self, entry: _Entry | None, with_content: bool) -> FileState | None:
+        if entry is None:
+            return None
+        content = None
+        if with_content and entry.offset is not None and self._file:
+            self._file.flush()
+            content = os.pread(self._file.fileno(), entry.size, entry.offset)
+        return FileState(kind=entry.kind, mode=entry.mode, size=entry.size, content=content)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+class Workspace:
+    """Follows the files and links of a workdir. A folder that cannot be read looks empty.
+
+    `ignore` and `include` are gitignore patterns; `include` takes ignored paths back in. A call
+    that fails or is cancelled leaves the baseline as it was.
+    """
+
+    def __init__(
+        self, sandbox: Sandbox, *, ignore: Sequence[str] = (), include: Sequence[str] = ()
+    ) -> None:
+        takes_back = bool(include) or any(pattern.startswith("!") for pattern in ignore)
+        pruned = () if takes_back else IGNORED
+        self._scanner: Scanner = (
+            HostScanner(sandbox.workdir, pruned)
+            if isinstance(sandbox.provided, SharesHost)
+            else CommandScanner(sandbox.provided, pruned)
+        )
+        self._is_followed = _following(ignore, include) if ignore or include else None
+        self._contents = _Contents()
+        self._entries: dict[str, _Entry] = {}
+        self._stamps: dict[str, Stamp | None] = {}
+        self._lock = trio.Lock()
+        self._open_turns = 0
+
+    async def mark(self) -> None:
+        """Start a turn, which `changes` must end: the workdir as it is now is the baseline.
+
+        While another turn is open the baseline stays, and a change goes to the first to end.
+        """
+        async with self._lock:
+            if not self._open_turns:
+                self._stamps, self._entries = await self._scan()
+            self._open_turns += 1
+
+    async def changes(self) -> tuple[FileChange, ...]:
+        """What differs from the baseline, by path. The present then becomes the baseline.
+
+        Content is None for a file over 16 MiB, and for the largest ones past 128 MiB in all.
+        """
+        self._open_turns = max(0, self._open_turns - 1)
+        async with self._lock:
+            stamps, entries = await self._scan()
+            found = await trio.to_thread.run_sync(self._compare, entries)
+            self._stamps, self._entries = stamps, entries
+            return found
+
+    def close(self) -> None:
+        self._contents.close()
+
+    async def _scan(self) -> tuple[dict[str, Stamp | None], dict[str, _Entry]]:
+        stamps = await self._scanner.list()
+        if self._is_followed:
+            followed = await trio.to_thread.run_sync(list, filter(self._is_followed, stamps))
+            stamps = {path: stamps[path] for path in followed}
+        stale = [path for path, new in stamps.items() if not new or new != self._stamps.get(path)]
+        fresh = self._contents.fresh = {}
+        if stale:
+            await self._scanner.read(stale, self._contents)
+        if missed := [path for path in stale if path not in fresh]:
+            still_there = await self._scanner.list()
+            for path in missed:
+                if path in still_there:
+                    fresh[path] = _UNREADABLE
+                else:
+                    del stamps[path]
+        return stamps, {path: fresh.get(path) or self._entries[path] for path in stamps}
+
+    def _compare(self, entries: dict[str, _Entry]) -> tuple[FileChange, ...]:
+        before = self._entries
+        paths = [path for path, entry in entries.items() if entry != before.get(path)]
+        paths += before.keys() - entries.keys()
+
+        def weight(path: str) -> int:
+            sides = (before.get(path), entries.get(path))
+            return sum(side.size for side in sides if side and side.offset is not None)
+
+        changes = {}
+        total = 0
+        # Smallest first, so that one build artefact does not crowd out the sources.
+        for size, path in sorted((weight(path), path) for path in paths):
+            total += size
+            changes[path] = FileChange(
+                path=path,
+                before=self._contents.state(before.get(path), total <= TURN_LIMIT_BYTES),
+                after=self._contents.state(entries.get(path), total <= TURN_LIMIT_BYTES),
+            )
+        return tuple(changes[path] for path in sorted(changes))
+
+
+def _following(ignore: Sequence[str], include: Sequence[str]) -> Callable[[str], bool]:
+    ignored, included = gitignore(ignore), gitignore(include)
+
+    @functools.cache
+    def is_followed(path: str) -> bool:
+        if included(path):
+            return True
+        verdict = ignored(path)
+        return IGNORED.isdisjoint(path.split("/")) if verdict is None else not verdict
+
+    return is_followed
