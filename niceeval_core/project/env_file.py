@@ -22,7 +22,10 @@ def load_env_file(root: Path) -> dict[str, str]:
         return {}
     values = _parse(read_settings_text(path))
     for name, value in values.items():
-        os.environ.setdefault(name, value)
+        try:
+            os.environ.setdefault(name, value)
+        except UnicodeEncodeError:  # The locale cannot spell it, so it is passed on as UTF-8.
+            os.environb.setdefault(name.encode(), value.encode())
     return values
 
 
@@ -53,7 +56,7 @@ def _parse(text: str) -> dict[str, str]:
             )
         if opening != "'":
             value = "".join(atom.resolve(known) for atom in parse_variables(value))
-        if len(os.fsencode(name + value)) > _MAX_VARIABLE_BYTES:
+        if len((name + value).encode(errors="replace")) > _MAX_VARIABLE_BYTES:
             raise ConfigError(
                 where=where,
                 cause=_("the value is over the limit of 128 KiB for an environment variable"),

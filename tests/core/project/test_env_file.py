@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -27,6 +29,18 @@ def test_the_file_fills_the_environment_and_never_overrides_it(load, encoding):
 def test_variables_are_expanded_except_in_single_quotes(load):
     values = load("SET=file\nA=a\nB=${A}-${SET}\nC='${A}'")
     assert (values["B"], values["C"]) == ("a-real", "${A}")
+
+
+def test_a_value_that_the_locale_cannot_spell_is_passed_on_as_utf8(tmp_path):
+    (tmp_path / ".env").write_text("A=café", encoding="utf-8")
+    script = (
+        "import os, pathlib\n"
+        "from niceeval_core.project.env_file import load_env_file\n"
+        "load_env_file(pathlib.Path())\n"
+        "os.write(1, os.environb[b'A'])\n"
+    )
+    command = [sys.executable, "-X", "utf8=0", "-c", script]
+    assert subprocess.check_output(command, cwd=tmp_path, env={"LC_ALL": "C"}) == "café".encode()
 
 
 def test_no_file_and_a_virtual_environment_give_nothing(tmp_path):
