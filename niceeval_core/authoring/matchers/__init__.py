@@ -1,0 +1,1 @@
+"""The matchers of `niceeval_core.expect`."""

@@ -1,0 +1,257 @@
+"""A conversation with the agent, and one turn of it."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Any, NoReturn, Self
+
+from niceeval_core.authoring.describing import brief, literal, whole
+from niceeval_core.authoring.host import TrialHost
+from niceeval_core.authoring.ledger import (
+    STOP,
+    EvalEnded,
+    Ledger,
+    current_ledger,
+    is_number,
+    make_check,
+    misuse,
+    require,
+    setting,
+)
+from niceeval_core.authoring.matchers.base import Matcher, call_label, call_text, keywords
+from niceeval_core.authoring.matchers.text import includes, unknown_in_cut_text
+from niceeval_core.authoring.matchers.values import as_matcher
+from niceeval_core.authoring.schemas import Schema, load_schema
+from niceeval_core.authoring.turn_checks import TurnChecks
+from niceeval_core.i18n import _
+from niceeval_core.model.events import Answer, InputRequested
+from niceeval_core.model.turns import Exchange, Request, TurnStatus
+from niceeval_core.model.values import CutText
+
+# These are for the agent, so they are never translated: results must not depend on the locale.
+_ASK_FOR_JSON = "Reply with only a JSON value that fits this JSON Schema:\n{schema}"
+_ASK_AGAIN = "Your reply did not fit the schema:\n{problem}"
+
+
+class TurnResult(TurnChecks):
+    """What came of `send`. If it had to ask again for a schema, the checks see both turns."""
+
+    __slots__ = ("_failure", "data")
+
+    def __init__(
+        self, host: TrialHost, ledger: Ledger, exchange: Exchange, failure: Exception | None
+    ) -> None:
+        super().__init__(host, ledger, [exchange])
+        self._failure = failure
+        self.data: Any = exchange.data
+
+    @property
+    def message(self) -> str:
+        return self._exchanges[-1].message
+
+    @property
+    def status(self) -> TurnStatus:
+        return self._exchanges[-1].status
+
+    @property
+    def error(self) -> str | None:
+        """Why the turn is `stopped` or `failed`."""
+        return self._exchanges[-1].error
+
+    def expect_ok(self) -> Self:
+        """Raise what `send` would have raised without `check=False`."""
+        if self._failure is not None:
+            raise self._failure
+        return self
+
+    def __repr__(self) -> str:
+        return f"<turn {self.status}: {brief(self.message)}>"
+
+
+class Session(TurnChecks):
+    """One conversation. Its turns follow each other; those of different sessions may overlap."""
+
+    __slots__ = ("_busy", "_every_exchange", "_last", "_number", "_owed_schema")
+
+    def __init__(
+        self, host: TrialHost, ledger: Ledger, number: int, every_exchange: list[Exchange]
+    ) -> None:
+        super().__init__(host, ledger, [] if number else every_exchange)
+        self._number = number
+        self._every_exchange = every_exchange
+        self._last: Exchange | None = None
+        self._owed_schema: Schema | None = None
+        self._busy = False
+
+    @property
+    def reply(self) -> str:
+        """The message of this session's latest turn."""
+        return "" if self._last is None else self._last.message
+
+    async def send(
+        self,
+        text: str,
+        files: Iterable[str | os.PathLike[str]] = (),
+        schema: Any = None,
+        timeout: float | None = None,
+        check: bool = True,
+    ) -> TurnResult:
+        """Give the agent a prompt and wait for its turn to end.
+
+        A turn that reaches `timeout` is `stopped`. A `failed` one raises, unless `check=False`.
+        """
+        require(isinstance(text, str), _("the prompt"), text, _("a string"))
+        loaded = None if schema is None else load_schema(schema)
+        request = self._request(text, loaded, files=_existing(files))
+        return await self._converse(request, loaded, timeout, check)
+
+    async def respond(
+        self, *answers: str | Answer, timeout: float | None = None, check: bool = True
+    ) -> TurnResult:
+        """Answer every open request: with strings in their order, or with `request.answer(x)`."""
+        requests = self._open_requests()
+        unanswered = dict.fromkeys(request.id for request in requests)
+        responses = {}
+        for answer in answers:
+            wanted = _("a string, or request.answer(string)")
+            text = answer.text if isinstance(answer, Answer) else answer
+            require(isinstance(text, str), _("an answer"), answer, wanted)
+            if isinstance(answer, Answer):
+                wanted = _("one answer to each open request of this session")
+                require(answer.request_id in unanswered, _("an answer"), answer, wanted)
+                del unanswered[answer.request_id]
+                responses[answer.request_id] = text
+        in_order = [answer for answer in answers if isinstance(answer, str)]
+        if not requests or len(in_order) != len(unanswered):
+            expected = _("open requests: {count}").format(count=len(answers) or 1)
+            self._end_on_requests("respond", expected, requests, self._last_gap())
+        responses.update(zip(unanswered, in_order, strict=True))
+        request = self._request("", self._owed_schema, responses=responses)
+        return await self._converse(request, self._owed_schema, timeout, check)
+
+    async def respond_all(
+        self, answer: str, *, timeout: float | None = None, check: bool = True
+    ) -> TurnResult:
+        """Give the same answer to every open request."""
+        answers = (request.answer(answer) for request in self._open_requests())
+        return await self.respond(*answers, timeout=timeout, check=check)
+
+    def input_request(
+        self,
+        *,
+        tool: str | Matcher | None = None,
+        prompt: str | re.Pattern[str] | Matcher | None = None,
+    ) -> InputRequested:
+        """The one open request that fits. If there is not exactly one, the eval fails and ends."""
+        shown = keywords(tool=tool, prompt=prompt)
+        fields = {"tool": tool, "prompt": includes(prompt) if isinstance(prompt, str) else prompt}
+        wanted = as_matcher({name: it for name, it in fields.items() if it is not None})
+        requests = self._open_requests()
+        matches = [wanted.match(request) for request in requests]
+        found = [request for request, match in zip(requests, matches, strict=True) if match.score]
+        label = call_label("input_request", shown)
+        if len(found) != 1:
+            unsure = next((match.detail for match in matches if match.score is None), None)
+            gap = None if found else unsure or self._last_gap()
+            expected = _("exactly one: {call}").format(call=call_text("input_request", shown))
+            self._end_on_requests(label, expected, requests, gap)
+        self._ledger.add(make_check(label, True, STOP, actual=brief(found[0].prompt)), STOP)
+        return found[0]
+
+    def _open_requests(self) -> list[InputRequested]:
+        if self._last is None or self._last.status != "waiting":
+            return []
+        return list({e.id: e for e in self._last.events if isinstance(e, InputRequested)}.values())
+
+    def _last_gap(self) -> str | None:
+        if self._last is None:
+            return _("no turn was taken before this check; is `send` awaited?")
+        return self._last.gap
+
+    def _end_on_requests(
+        self, label: str, expected: str, requests: list[InputRequested], gap: str | None
+    ) -> NoReturn:
+        actual = "\n".join(map(literal, requests)) or _("the agent asked nothing")
+        score = None if gap else False
+        check = make_check(label, score, STOP, expected=expected, actual=actual, detail=gap)
+        self._ledger.checks.append(check)
+        raise EvalEnded
+
+    def _request(self, prompt: str, schema: Schema | None, **rest: Any) -> Request:
+        if schema is not None and self._host.capabilities.native_schema:
+            rest["schema"] = schema.document
+        elif schema is not None and "responses" not in rest:
+            prompt += "\n\n" + _ASK_FOR_JSON.format(schema=schema.text)
+        return Request(session=self._number, prompt=prompt, **rest)
+
+    async def _converse(
+        self, request: Request, schema: Schema | None, timeout: float | None, check: bool
+    ) -> TurnResult:
+        if timeout is not None:
+            require(is_number(timeout) and timeout > 0, "timeout", timeout, _("seconds, over 0"))
+        if self._busy:
+            raise misuse(
+                _("this session is still in a turn"),
+                _("await that turn first, or use t.new_session() for turns that overlap"),
+            )
+        self._busy, self._owed_schema = True, None
+        try:
+            turn = await self._take_turn(request, timeout, check)
+            return turn if schema is None else await self._fill_data(turn, schema, timeout, check)
+        finally:
+            self._busy = False
+
+    async def _take_turn(self, request: Request, timeout: float | None, check: bool) -> TurnResult:
+        # An agent that is defined in the eval's file must not record its asserts as checks.
+        with setting(current_ledger, None):
+            exchange, failure = await self._host.send(request, timeout)
+        self._last = exchange
+        self._every_exchange.append(exchange)
+        if self._exchanges is not self._every_exchange:
+            self._exchanges.append(exchange)
+        turn = TurnResult(self._host, self._ledger, exchange, failure)
+        return turn.expect_ok() if check else turn
+
+    async def _fill_data(
+        self, turn: TurnResult, schema: Schema, timeout: float | None, check: bool
+    ) -> TurnResult:
+        for is_last_try in (False, True):
+            given, turn.data = turn.data, None
+            if turn.status in ("waiting", "failed"):
+                self._owed_schema = schema
+                return turn
+            reading = schema.read_reply(turn.message) if given is None else schema.read(given)
+            if reading.problem is None or is_last_try or turn.status == "stopped":
+                break
+            again = self._request(_ASK_AGAIN.format(problem=reading.problem), schema)
+            earlier = turn._exchanges
+            turn = await self._take_turn(again, timeout, check)
+            turn._exchanges[:0] = earlier
+        reply = turn.message if given is None else given
+        score, detail = reading.problem is None, reading.problem
+        gap = unknown_in_cut_text().detail if isinstance(reply, CutText) else None
+        outcome = make_check(
+            _("the reply fits the schema"),
+            None if gap else score,
+            STOP,
+            expected=None if score else schema.text,
+            actual=brief(reply) if score else whole(reply),
+            detail=gap or detail,
+        )
+        # It ends the eval, which would otherwise trip over `data` and count as an error.
+        self._ledger.add(outcome, STOP)
+        turn.data = reading.data
+        return turn
+
+
+def _existing(files: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
+    require(isinstance(files, Iterable | os.PathLike), "files", files, _("a list of paths"))
+    paths = []
+    for path in [files] if isinstance(files, str | os.PathLike) else files:
+        if not (isinstance(path, str | os.PathLike) and os.path.isfile(path)):
+            raise misuse(
+                _("there is no file {path}").format(path=whole(path)),
+                _("give the path of a file, relative to the project's root"),
+            )
+        paths.append(os.fspath(path))
+    return tuple(paths)

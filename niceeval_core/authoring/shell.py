@@ -1,0 +1,255 @@
+"""Finding the simple commands in a shell script, without running it.
+
+Variables and globs stay as they are written. What a shell would reject is read as far as it goes.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+_SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "ash"}
+_KEYWORDS = {"!", "{", "}", "if", "then", "elif", "else", "fi", "while", "until", "do", "done"}
+# Programs that run the rest of their arguments, with those of their options that take a value.
+_WRAPPERS = {
+    "builtin": "",
+    "busybox": "",
+    "command": "",
+    "doas": "-u -C",
+    "env": "-u -C --unset --chdir",
+    "exec": "-a",
+    "nice": "-n --adjustment",
+    "nohup": "",
+    "setsid": "",
+    "stdbuf": "-i -o -e",
+    "sudo": "-u -g -h -p -C -D -R -T -U --user --group --chdir",
+    "time": "-f -o",
+    "timeout": "-k -s --kill-after --signal",
+    "xargs": "-a -d -E -I -L -n -P -s --max-args --max-procs --delimiter",
+}
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[[^\]]*\])?\+?=")
+_BLANKS = re.compile(r"(?:[ \t\r]|\\\n)*+(?:#[^\n]*)?")
+_REDIRECTION = re.compile(r"\d*+(<<<|<<-|<<|&>>?|>>|[<>]&|>\||<>|[<>](?!\())")
+_OPERATOR = re.compile(r";;&?|;&|&&|\|[|&]?|[;&()\n]")
+_PLAIN = re.compile(r"[^ \t\r\n;&|()<>'\"\\$`]+")
+_PLAIN_IN_QUOTES = re.compile(r"[^\"\\$`]+")
+_SINGLE_QUOTED = re.compile(r"'([^']*)'?")
+_ESCAPE_QUOTED = re.compile(r"\$'((?:[^'\\]|\\.)*+)'?", re.DOTALL)
+_BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*+)`?", re.DOTALL)
+_FUNCTION_PARENTHESES = re.compile(r"\([ \t]*\)")
+_ARITHMETIC = re.compile(r"\$?\(\((?:[^()`]|(?<!\$)\([^()`]*+\))*+\)\)")
+_LINE = re.compile(r"([^\n]*)\n?")
+
+
+def commands_in(script: str) -> list[Sequence[str]]:
+    reader = _Reader(script)
+    reader.read_commands()
+    return reader.found
+
+
+def commands_run_by(argv: Sequence[str]) -> Iterator[Sequence[str]]:
+    """A command, and those that it runs in turn, as `sudo` and `bash -c` do."""
+    if not argv:
+        return
+    yield argv
+    program = _program(argv)
+    if program in _WRAPPERS:
+        yield from commands_run_by(_wrapped(program, argv[1:]))
+    elif program == "eval":
+        yield from commands_in(" ".join(argv[1:]))
+    elif program in _SHELLS:
+        flags = (at for at, word in enumerate(argv) if re.fullmatch(r"-(?=.*c)[a-zA-Z]+", word))
+        after = argv[next(flags, len(argv)) :]
+        yield from commands_in(next((word for word in after if not word.startswith("-")), ""))
+    elif program == "find":
+        inner: list[str] | None = None
+        for word in (*argv, ";"):
+            if inner is None:
+                inner = [] if word in ("-exec", "-execdir", "-ok", "-okdir") else None
+            elif word in (";", "+"):
+                yield from commands_run_by(inner)
+                inner = None
+            else:
+                inner.append(word)
+
+
+def _program(argv: Sequence[str]) -> str:
+    return argv[0].rpartition("/")[2]
+
+
+def _wrapped(program: str, words: Sequence[str]) -> Sequence[str]:
+    at = 0
+    while at < len(words) and (words[at].startswith("-") or _ASSIGNMENT.match(words[at])):
+        if program == "command" and words[at] in ("-v", "-V"):
+            return ()
+        at += 2 if words[at] in _WRAPPERS[program].split() else 1
+    return words[at + 1 :] if program == "timeout" else words[at:]
+
+
+class _Command:
+    def __init__(self) -> None:
+        self.words: list[str] = []
+        self.input_text: str | None = None
+        self.is_shell = False
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self.found: list[Sequence[str]] = []
+        self._text = text
+        self._at = 0
+        # Here-documents, whose bodies start on the next line: delimiter, expands, reader.
+        self._documents: list[tuple[str, bool, _Command]] = []
+
+    def read_commands(self, *, nested: bool = False) -> None:
+        """Read to the end or, if `nested`, past the closing parenthesis."""
+        command, in_pattern = _Command(), False
+        while self._take(_BLANKS) and self._at < len(self._text):
+            words = command.words
+            if self._take(_ARITHMETIC):
+                words.append("((")
+            elif redirection := self._take(_REDIRECTION):
+                self._redirect(redirection[1], command)
+            elif words and self._take(_FUNCTION_PARENTHESES):
+                words.clear()
+            elif operator := self._take(_OPERATOR):
+                if operator[0] == "\n":
+                    self._finish(command, runs=not in_pattern)
+                    self._read_documents()
+                elif words[:1] == ["[["] and "]]" not in words[-1:]:
+                    continue
+                else:
+                    self._finish(command, runs=not in_pattern)
+                command = _Command()
+                if in_pattern:
+                    in_pattern = operator[0] != ")"
+                elif operator[0] == "(":
+                    self.read_commands(nested=True)
+                elif operator[0] == ")" and nested:
+                    return
+                else:
+                    in_pattern = operator[0] in (";;", ";;&", ";&")
+            else:
+                in_pattern = self._add_word(words, in_pattern)
+        self._finish(command, runs=not in_pattern)
+
+    def _add_word(self, words: list[str], in_pattern: bool) -> bool:
+        """Return whether the reader is now in the patterns of a `case`."""
+        start = self._at
+        word = self._word()
+        written = self._text[start : self._at]
+        if words or not (written in (*_KEYWORDS, "esac") or _ASSIGNMENT.match(written)):
+            words.append(word)
+        elif written.endswith("=") and self._text.startswith("(", self._at):
+            self._skip_array()
+        if len(words) == 2 and words[0] == "function":
+            words.clear()
+        if len(words) == 3 and words[::2] == ["case", "in"]:
+            words.clear()
+            return True
+        return in_pattern and written != "esac"
+
+    def _finish(self, command: _Command, *, runs: bool) -> None:
+        if not runs or command.words[:1] in (["for"], ["select"], ["(("]):
+            return
+        commands = list(commands_run_by(command.words))
+        self.found += commands
+        command.is_shell = bool(commands) and (
+            _program(commands[-1]) in _SHELLS
+            and all(word.startswith("-") for word in commands[-1][1:])
+        )
+        if command.is_shell and command.input_text:
+            self.found += commands_in(command.input_text)
+
+    def _skip_array(self) -> None:
+        self._at += 1
+        while self._take(_BLANKS) and self._at < len(self._text):
+            if (operator := self._take(_OPERATOR)) and operator[0] == ")":
+                return
+            if not operator and not self._take(_REDIRECTION):
+                self._word()
+
+    def _redirect(self, operator: str, command: _Command) -> None:
+        self._take(_BLANKS)
+        start = self._at
+        target = self._word()
+        if operator == "<<<":
+            command.input_text = target
+        elif operator.startswith("<<"):
+            self._documents.append((target, target == self._text[start : self._at], command))
+
+    def _read_documents(self) -> None:
+        for delimiter, expands, command in self._documents:
+            lines = []
+            while self._at < len(self._text) and (line := self._take(_LINE)):
+                if line[1].strip("\t\r") == delimiter:
+                    break
+                lines.append(line[0])
+            body = _Reader("".join(lines))
+            if command.is_shell:
+                body.read_commands()
+            elif expands:
+                body._quoted(until=None)
+            self.found += body.found
+        self._documents.clear()
+
+    def _word(self) -> str:
+        parts = []
+        while self._at < len(self._text):
+            character = self._text[self._at]
+            if plain := self._take(_PLAIN):
+                parts.append(plain[0])
+            elif quoted := self._take(_SINGLE_QUOTED):
+                parts.append(quoted[1])
+            elif quoted := self._take(_ESCAPE_QUOTED):
+                parts.append(re.sub(r"\\(.)", _unescape, quoted[1]))
+            elif character == '"':
+                self._at += 1
+                parts.append(self._quoted(until='"'))
+            elif character == "\\":
+                parts.append(self._text[self._at + 1 : self._at + 2].strip("\n"))
+                self._at += 2
+            elif character in "$`" or self._text.startswith(("<(", ">("), self._at):
+                parts.append(self._expansion())
+            else:
+                break
+        return "".join(parts)
+
+    def _quoted(self, until: str | None) -> str:
+        parts = []
+        while self._at < len(self._text):
+            character = self._text[self._at]
+            if plain := self._take(_PLAIN_IN_QUOTES):
+                parts.append(plain[0])
+            elif character == "\\":
+                escaped = self._text[self._at + 1 : self._at + 2]
+                parts.append(escaped.strip("\n") if escaped in '$`"\\\n' else f"\\{escaped}")
+                self._at += 2
+            elif character == '"':
+                self._at += 1
+                if until:
+                    break
+            else:
+                parts.append(self._expansion())
+        return "".join(parts)
+
+    def _expansion(self) -> str:
+        """Read a substitution or a lone `$`. What a substitution prints cannot be known."""
+        if backticks := self._take(_BACKTICKS):
+            self.found += commands_in(re.sub(r"\\([`\\$])", r"\1", backticks[1]))
+        elif self._text.startswith("(", self._at + 1):
+            if not self._take(_ARITHMETIC):
+                self._at += 2
+                self.read_commands(nested=True)
+        else:
+            self._at += 1
+            return "$"
+        return "$()"
+
+    def _take(self, token: re.Pattern[str]) -> re.Match[str] | None:
+        found = token.match(self._text, self._at)
+        if found:
+            self._at = found.end()
+        return found
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    return {"n": "\n", "t": "\t"}.get(escape[1], escape[1])
