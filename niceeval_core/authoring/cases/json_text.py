@@ -75,6 +75,8 @@ def _malformed(error: json.JSONDecodeError, where: str) -> ConfigError:
     fix = _("look there for a missing or extra comma, quote or bracket")
     if rest.startswith(("//", "/*", "#")):
         fix = _("remove the comment, or use YAML")
+    elif rest.startswith(("]", "}")) and error.doc[: error.pos].rstrip().endswith(","):
+        fix = _("remove the comma after the last item")
     elif rest.startswith(("'", "“", "”", "‘")):
         fix = _("use straight double quotes")
     elif "escape" in error.msg or "control" in error.msg:

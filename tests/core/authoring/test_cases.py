@@ -93,6 +93,7 @@ def test_a_file_as_people_save_it_gives_the_rows_of_the_clean_one(name):
         ("f.json", '[{"a": 1e999}]', ":1", "1e999 is not a finite number"),
         ("f.json", '[\n// note\n{"a": 1}]', ":2", "remove the comment"),
         ("f.json", '{"version": 1, "cases": [{"a": 1}]}', "", "under='cases'"),
+        ("f.json", '[{"a": 1},]', ":1", "comma"),
         ("f.json", '{"id": "a"}', "", "make it a list"),
         ("f.jsonl", LINES + '{"id": "c', ":3", "not valid JSON"),
         ("f.yaml", "- a: 1\n  a: 2\n", ":2", "'a' appears twice"),
