@@ -1,0 +1,84 @@
+"""How each harness is installed, run and checked. Each writes to out/ in its own folder."""
+
+import compileall
+import importlib.metadata
+import importlib.util
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+CHECKOUT = HERE.parents[1]
+SCRATCH = CHECKOUT / ".bench"
+
+
+class Niceeval:
+    name = "niceeval"
+    program = str(Path(sys.executable).with_name("niceeval"))
+
+    @property
+    def version(self):
+        return importlib.metadata.version("niceeval-core")
+
+    def prepare(self, folder):
+        shutil.copytree(HERE / "project", folder)
+        shutil.copy(HERE / "job.py", folder)
+        # An editable install has no bytecode until it has run; the peers' is compiled for them.
+        core = Path(importlib.util.find_spec("niceeval_core").origin).parent
+        compileall.compile_dir(core, quiet=1)
+
+    def command(self, workload):
+        concurrency = str(workload.concurrency)
+        return [self.program, "exp", "--record", "out", "--max-concurrency", concurrency]
+
+    def count_passed(self, folder, env, output):
+        """Another process counts them in the record, which proves that they were stored."""
+        command = [self.program, "show", "--record", "out", "--json"]
+        shown = subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE, check=True)
+        rows = json.loads(shown.stdout)["rows"]
+        return len({row["evalId"] for row in rows if row["verdict"] == "passed"})
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A script under peers/ that ends by printing how many cases passed."""
+
+    name: str
+    version: str
+    script: str
+
+    @property
+    def _venv(self):
+        return SCRATCH / f"{self.name}-{self.version}-{sys.implementation.cache_tag}"
+
+    def prepare(self, folder):
+        self._install()
+        folder.mkdir()
+        shutil.copy(HERE / "peers" / self.script, folder)
+        shutil.copy(HERE / "job.py", folder)
+
+    def _install(self):
+        if (finished := self._venv / "installed").exists():
+            return
+        own = CHECKOUT / ".tools/bin/uv"
+        if (uv := own if own.exists() else shutil.which("uv")) is None:
+            sys.exit("uv is needed to install the peers: run `make bench`")
+        print(f"Installing {self.name} {self.version}", file=sys.stderr)
+        venv = ["venv", "--clear", "--no-project", "--python", sys.executable, self._venv]
+        install = ["pip", "install", "--compile-bytecode", "--python", self._venv / "bin/python"]
+        for arguments in (venv, [*install, f"{self.name}=={self.version}"]):
+            subprocess.run([uv, "--quiet", "--no-progress", *arguments], cwd=SCRATCH, check=True)
+        finished.touch()
+
+    def command(self, workload):
+        return [str(self._venv / "bin/python"), self.script]
+
+    def count_passed(self, folder, env, output):
+        return int(output.split()[-1])
+
+
+NICEEVAL = Niceeval()
+PYDANTIC_EVALS = Peer("pydantic-evals", "2.82.0", "pydantic_evals_peer.py")

@@ -1,0 +1,122 @@
+"""Measure niceeval beside its peers. Use a quiet machine, and compare only within one run.
+
+It exits 1 if a harness fails or loses a case. A missed target is shown and does not fail it.
+"""
+
+import argparse
+import json
+import os
+import platform
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from harnesses import HERE, NICEEVAL, PYDANTIC_EVALS, SCRATCH, Peer
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`kind` is what job.py does. A target caps the ratio of niceeval to the peer."""
+
+    id: str
+    kind: str
+    count: int
+    concurrency: int
+    peer: Peer
+    targets: dict[str, float] = field(default_factory=dict)
+
+
+WORKLOADS = [
+    Workload("W1", "echo", 1, 64, PYDANTIC_EVALS, {"wall s": 0.6}),
+    Workload("W2-1000", "echo", 1_000, 64, PYDANTIC_EVALS),
+    Workload("W2-10000", "echo", 10_000, 64, PYDANTIC_EVALS, {"wall s": 2.0}),
+    Workload("W6", "large", 200, 8, PYDANTIC_EVALS),
+]
+COLUMNS = "{:<10} {:>6}  {:<8} {:>9} {:>9}  {:<15} {:>6}  {}"
+
+
+def measure(harness, workload, folder):
+    """One run into an empty out/. Only the harness's own process is timed."""
+    env = {
+        "PATH": os.environ["PATH"],
+        "HOME": str(folder.parent),
+        "LANG": "C.UTF-8",
+        "BENCH_KIND": workload.kind,
+        "BENCH_COUNT": str(workload.count),
+        "BENCH_CONCURRENCY": str(workload.concurrency),
+    }
+    report, log = folder.parent / "measured.json", folder.parent / "output.txt"
+    command = [sys.executable, "-IS", HERE / "measure.py", report, *harness.command(workload)]
+    with log.open("w") as file:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
+        subprocess.run(command, cwd=folder, env=env, check=True, **streams)
+    code, seconds, peak_bytes = json.loads(report.read_text())
+    output = log.read_text()
+    if code != 0:
+        sys.exit(f"{output[-4000:]}\n{workload.id}: {harness.name} exited with {code}")
+    if (passed := harness.count_passed(folder, env, output)) != workload.count:
+        sys.exit(f"{workload.id}: {harness.name} has {passed} of {workload.count} cases as passed")
+    shutil.rmtree(folder / "out")
+    return {"wall s": seconds, "peak MB": peak_bytes / 1e6}
+
+
+def compare(workload, repeat):
+    """The medians of niceeval and of the peer."""
+    runs = {NICEEVAL: [], workload.peer: []}
+    # Not in the system's temporary folder, which may be in memory, where commits are free.
+    with tempfile.TemporaryDirectory(dir=SCRATCH, prefix="run-") as scratch:
+        for harness in runs:
+            harness.prepare(Path(scratch, harness.name))
+            # One case that does not count, so that neither side pays for a cold disk cache.
+            measure(harness, replace(workload, count=1), Path(scratch, harness.name))
+        for turn in range(repeat):
+            for harness in reversed(runs) if turn % 2 else runs:
+                runs[harness].append(measure(harness, workload, Path(scratch, harness.name)))
+    return [
+        {figure: statistics.median(run[figure] for run in side) for figure in side[0]}
+        for side in runs.values()
+    ]
+
+
+def show(workload, ours, theirs):
+    for figure in ours:
+        ratio = ours[figure] / theirs[figure]
+        target = ""
+        if (limit := workload.targets.get(figure)) is not None:
+            target = f"<= {limit:g} {'met' if ratio <= limit else 'MISSED'}"
+        digits = 2 if figure == "wall s" else 0
+        both = (f"{side[figure]:,.{digits}f}" for side in (ours, theirs))
+        cells = (figure, *both, workload.peer.name, f"{ratio:.2f}", target)
+        print(COLUMNS.format(workload.id, f"{workload.count:,}", *cells).rstrip(), flush=True)
+
+
+def main():
+    names = sorted({name for each in WORKLOADS for name in (each.id, each.id.split("-")[0])})
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(names))
+    parser.add_argument("--repeat", type=int, default=3, metavar="N", help="runs a side (3)")
+    args = parser.parse_args()
+    wanted = {name.upper() for name in args.workloads} or set(names)
+    if unknown := wanted - set(names):
+        parser.error(f"there is no workload {min(unknown)}; use one of: {', '.join(names)}")
+    if args.repeat < 1:
+        parser.error("--repeat must be 1 or more")
+    chosen = [each for each in WORKLOADS if {each.id, each.id.split("-")[0]} & wanted]
+    harnesses = dict.fromkeys([NICEEVAL, *(each.peer for each in chosen)])
+    SCRATCH.mkdir(exist_ok=True)
+    print(", ".join(f"{harness.name} {harness.version}" for harness in harnesses))
+    print(
+        f"Python {platform.python_version()}, {platform.system()} {platform.machine()},"
+        f" {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; medians of {args.repeat}\n"
+    )
+    print(COLUMNS.format("workload", "cases", "figure", "niceeval", "peer", "", "ratio", "target"))
+    for workload in chosen:
+        show(workload, *compare(workload, args.repeat))
+
+
+if __name__ == "__main__":
+    main()
