@@ -171,7 +171,10 @@ def _text_diff(expected: str, actual: str) -> str:
     import difflib
 
     wanted, found = expected.split("\n"), actual.split("\n")
-    start = max(0, _shared(wanted, found) - _CONTEXT_LINES)
+    first = _shared(wanted, found)
+    if (spare := _shared(wanted[first:][::-1], found[first:][::-1]) - _CONTEXT_LINES) > 0:
+        del wanted[-spare:], found[-spare:]
+    start = max(0, first - _CONTEXT_LINES)
     end = start + _DIFF_WINDOW_LINES
     lines = [_("- expected, + actual")]
     show = repr if expected.split() == actual.split() else str

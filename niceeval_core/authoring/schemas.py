@@ -9,7 +9,7 @@ import re
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -164,8 +164,10 @@ def _portable(hint: Any, defined: set[type]) -> Any:
         is_record = isinstance(hint, type) and (
             attrs.has(hint) or typing.is_typeddict(hint) or dataclasses.is_dataclass(hint)
         )
-        is_native = hasattr(hint, "__pydantic_core_schema__")
-        return Annotated[Any, _Record(hint, defined)] if is_record and not is_native else hint
+        if not is_record or hasattr(hint, "__pydantic_core_schema__"):
+            return hint
+        describe = _Record(hint, defined).core_schema
+        return type(hint.__name__, (), {"__get_pydantic_core_schema__": describe})
     inner = tuple(_portable(argument, defined) for argument in arguments)
     if origin in (typing.Required, typing.NotRequired):
         return inner[0]
@@ -183,7 +185,7 @@ class _Record:
         self._kind = kind
         self._defined = defined
 
-    def __get_pydantic_core_schema__(self, _source: Any, handler: Any) -> Any:
+    def core_schema(self, _source: Any, handler: Any) -> Any:
         from pydantic_core import core_schema as core
 
         name = f"{self._kind.__module__}.{self._kind.__name__}:{id(self._kind)}"

@@ -202,15 +202,24 @@ class Session(TurnChecks):
             self._busy = False
 
     async def _take_turn(self, request: Request, timeout: float | None, check: bool) -> TurnResult:
-        # An agent that is defined in the eval's file must not record its asserts as checks.
-        with setting(current_ledger, None):
-            exchange, failure = await self._host.send(request, timeout)
+        try:
+            # An agent that is defined in the eval's file must not record its asserts as checks.
+            with setting(current_ledger, None):
+                exchange, failure = await self._host.send(request, timeout)
+        except BaseException:
+            # An eval that cancels a turn and goes on must not conclude that nothing happened in it.
+            gap = _("a turn was cancelled; to limit one, use send(timeout=)")
+            self._keep(Exchange(request=request, status="stopped", error=gap, gap=gap))
+            raise
+        self._keep(exchange)
+        turn = TurnResult(self._host, self._ledger, exchange, failure)
+        return turn.expect_ok() if check else turn
+
+    def _keep(self, exchange: Exchange) -> None:
         self._last = exchange
         self._every_exchange.append(exchange)
         if self._exchanges is not self._every_exchange:
             self._exchanges.append(exchange)
-        turn = TurnResult(self._host, self._ledger, exchange, failure)
-        return turn.expect_ok() if check else turn
 
     async def _fill_data(
         self, turn: TurnResult, schema: Schema, timeout: float | None, check: bool

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
@@ -186,23 +186,28 @@ class Trial(Session, WorkspaceChecks):
 
 
 def _bridged(function: Callable[..., Any], ledger: Ledger) -> Callable[..., Any]:
-    """The function with its asserts as checks. `EvalEnded` comes back as a value, since asyncio
-    and threads treat a `BaseException` as the end of more than one call.
+    """The function, with its asserts as checks.
+
+    `EvalEnded` comes back as a value: a `BaseException` is not safe on a shared loop or thread.
     """
 
-    async def on_asyncio(*args: Any) -> Any:
+    async def finish(work: Awaitable[Any]) -> Any:
         try:
             with setting(current_ledger, ledger):
-                return await function(*args)
+                return await work
         except EvalEnded:
             return _ENDED
+
+    async def on_asyncio(*args: Any) -> Any:
+        return await finish(function(*args))
 
     def on_thread(*args: Any) -> Any:
         try:
             with setting(current_ledger, ledger):
-                return function(*args)
+                result = function(*args)
         except EvalEnded:
             return _ENDED
+        return finish(result) if inspect.isawaitable(result) else result
 
     is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
     return functools.update_wrapper(on_asyncio if is_async else on_thread, function, updated=())
