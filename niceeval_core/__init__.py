@@ -54,7 +54,8 @@ else:
             "interfaces.context": "AgentContext Context",
             "model.checks": "Check Grade",
             "model.errors": "ConfigError",
-            "model.events": "Compaction ContextInjected ErrorReported InputRequested Message SkillLoaded Thinking ToolCall ToolResult",
+            "model.events": "Compaction ContextInjected ErrorReported InputRequested "
+            "Message SkillLoaded Thinking ToolCall ToolResult",
             "model.failures": "EvalFatalError ExperimentFatalError Failure FailureClass",
             "model.turns": "Turn",
             "model.usage": "Usage",

@@ -42,7 +42,8 @@ else:
             "model.attempts": "AttemptResult",
             "model.errors": "SandboxError SandboxLostError TreatmentError",
             "model.events": "Event",
-            "model.run_events": "AttemptFinished AttemptProgressed AttemptStarted Diagnosed Planned Receipt RunEvent",
+            "model.run_events": "AttemptFinished AttemptProgressed AttemptStarted Diagnosed "
+            "Planned Receipt RunEvent",
             "model.sandboxes": "CommandResult SandboxInfo SandboxSpec",
             "toolkit.attachments": "attach_files",
             "toolkit.commands": "communicate",

@@ -12,7 +12,8 @@ Report: TypeAlias = Callable[[RunEvent], Awaitable[None]]
 class Reporter(Protocol):
     """One that raises gets no more events, and the run warns.
 
-    If it has a true attribute `required`, the run is incomplete as well.
+    If it has a true attribute `required`, the run is incomplete as well. Only with a true
+    attribute `wants_progress` does it get `AttemptProgressed` events.
     """
 
     def open(self) -> AbstractAsyncContextManager[Report]:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import attrs
 
 _Number = TypeVar("_Number", int, float)
 
 
-def _amount(_instance: object, field: "attrs.Attribute[object]", value: object) -> None:
+def _amount(_instance: object, field: Any, value: Any) -> None:
     if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
         raise ValueError(f"Usage.{field.name} must be None or a number of 0 or more, not {value!r}")
 

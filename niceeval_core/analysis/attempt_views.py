@@ -1,0 +1,201 @@
+"""One attempt for people: its summary, and its source, execution, timing and diff."""
+
+import itertools
+import json
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from niceeval_core.analysis.diffs import changes_in, diff_lines
+from niceeval_core.analysis.screen import STYLES, Screen
+from niceeval_core.analysis.wording import (
+    check_details,
+    error_details,
+    excerpt,
+    labelled,
+    money,
+    one_line,
+    printable,
+    verdict_word,
+)
+from niceeval_core.i18n import _
+from niceeval_core.model import events
+from niceeval_core.model.attempts import AttemptResult, Evidence, Span
+from niceeval_core.model.checks import Check
+from niceeval_core.model.durations import format_duration
+
+_LINES_A_VALUE = 40
+_LINES_AN_ITEM = 3
+_BAR_WIDTH = 30
+
+
+def print_title(screen: Screen, result: AttemptResult) -> None:
+    verdict = screen.styled(verdict_word(result.verdict), STYLES[result.verdict])
+    name = printable(f"{result.experiment_id}  {result.eval_id} #{result.attempt}")
+    facts = [format_duration(result.duration_seconds)]
+    if (tokens := result.usage.total_tokens) is not None:
+        facts.append(_("{count:,} tokens").format(count=tokens))
+        facts.append(_("est. cost {cost}").format(cost=money(result.cost)))
+    if result.score is not None:
+        facts.append(_("score {score:g}").format(score=result.score))
+    screen.write(
+        f"{screen.mark(result.verdict)} {verdict}  {screen.styled(name, 'bold')}  {result.locator}",
+        screen.styled("  " + " · ".join(facts), "dim"),
+    )
+
+
+def print_summary(screen: Screen, result: AttemptResult, evidence: Evidence) -> None:
+    if result.error is not None:
+        screen.write("", *error_details(result.error, None))
+    if result.skip_reason:
+        screen.write("", *labelled(_("skipped") + ":", result.skip_reason, None))
+    for section, checks in itertools.groupby(evidence.checks, lambda check: check.section):
+        screen.write("", screen.styled(one_line(section or _("Checks")), "bold"))
+        for check in checks:
+            details = () if check else check_details(check, _LINES_A_VALUE)
+            screen.write(f"  {_check_line(screen, check)}", *(f"      {line}" for line in details))
+    if changes := changes_in(evidence.exchanges):
+        words = {"added": _("added"), "modified": _("modified"), "deleted": _("deleted")}
+        screen.write("", screen.styled(_("Changes"), "bold"))
+        screen.table((), (["", words[c.status], c.path] for c in changes[:_LINES_A_VALUE]))
+        if len(changes) > _LINES_A_VALUE:
+            screen.write(
+                "  " + _("… and {count:,} more").format(count=len(changes) - _LINES_A_VALUE)
+            )
+    for diagnostic in evidence.diagnostics:
+        label = f"{_('warning')} ({one_line(diagnostic.code)}):"
+        screen.write("", *labelled(label, diagnostic.message, _LINES_A_VALUE))
+
+
+def _check_line(screen: Screen, check: Check) -> str:
+    notes = [] if check.value is None else [f"{check.value:.3g}"]
+    if check.points is not None and check.earned is not None:
+        notes.append(
+            _("{earned:g} of {points:g} points").format(earned=check.earned, points=check.points)
+        )
+    if check.optional:
+        notes.append(_("optional"))
+    noted = "  " + screen.styled(", ".join(notes), "dim") if notes else ""
+    return f"{screen.mark(check.outcome)} {one_line(check.label)}{noted}"
+
+
+def print_source(screen: Screen, evidence: Evidence) -> None:
+    """The files as they were when the attempt ran, with each check at its line."""
+    at: defaultdict[tuple[str, int], list[Check]] = defaultdict(list)
+    for check in evidence.checks:
+        if check.source:
+            at[check.source.path, check.source.line].append(check)
+    for path, source in sorted(evidence.sources.items()):
+        screen.write("", screen.styled(printable(path), "bold"))
+        for number, line in enumerate(source.splitlines(), 1):
+            checks = at.get((path, number), [])
+            worst = min(checks, key=bool, default=None)
+            mark = " " if worst is None else screen.mark(worst.outcome)
+            text = printable(line.decode("utf-8-sig", errors="replace"))
+            screen.write(f"{mark} {screen.styled(f'{number:4}', 'dim')}  {text}".rstrip())
+            for check in itertools.filterfalse(None, checks):
+                _location, *details = check_details(check, _LINES_A_VALUE)
+                for detail in details:
+                    screen.write(screen.styled(f"       │ {detail}", STYLES[check.outcome]))
+
+
+def print_execution(screen: Screen, evidence: Evidence, *, expand: bool) -> None:
+    def item(title: str, style: str | None, text: str, indent: str = "  ") -> None:
+        lines = excerpt(text, None if expand else _LINES_AN_ITEM - 1) if text else []
+        screen.write(
+            indent + screen.styled(one_line(title), style), *(f"{indent}  {line}" for line in lines)
+        )
+
+    for number, turn in enumerate(evidence.exchanges, 1):
+        title = _("Turn {number}, session {session}: {status}")
+        title = title.format(number=number, session=turn.request.session + 1, status=turn.status)
+        screen.write("", screen.styled(title, "bold"))
+        item(_("user"), "cyan", turn.request.prompt or "\n".join(turn.request.responses.values()))
+        for event in turn.events:
+            item(*_event_item(event), indent="      " if getattr(event, "parent", None) else "  ")
+        if turn.error:
+            item(turn.status, "red", turn.error)
+    if evidence.commands:
+        screen.write("", screen.styled(_("Commands of the eval and its steps"), "bold"))
+    for command in evidence.commands:
+        title = _("exit {code}: {command}")
+        title = title.format(code=command.exit_code, command=shlex.join(command.argv))
+        item(title, "red" if command.exit_code else "green", command.stdout + command.stderr)
+
+
+def _event_item(event: events.Event) -> tuple[str, str | None, str]:
+    match event:
+        case events.Message():
+            return (_("assistant") if event.role == "assistant" else _("user")), "cyan", event.text
+        case events.Thinking():
+            return _("thinking"), "dim", event.text
+        case events.ToolCall():
+            return f"→ {event.name}", "yellow", event.command or _as_text(event.input)
+        case events.ToolResult():
+            style = "green" if event.status == "completed" else "red"
+            return f"← {event.status}", style, _as_text(event.output)
+        case events.SkillLoaded():
+            return _("skill {name} loaded").format(name=event.name), "yellow", ""
+        case events.InputRequested():
+            return _("asks"), "cyan", "\n".join((event.prompt, *(f"- {o}" for o in event.options)))
+        case events.ContextInjected():
+            return _("context injected"), "dim", event.text
+        case events.Compaction():
+            return _("compaction"), "dim", event.reason or ""
+        case events.ErrorReported():
+            return _("error"), "red", event.message
+
+
+def _as_text(value: object) -> str:
+    return value or "" if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)
+
+
+def print_timing(screen: Screen, evidence: Evidence, *, full: bool) -> None:
+    spans = sorted(evidence.spans, key=lambda span: (span.start, span.depth))
+    end = max((span.start + span.seconds for span in spans), default=0.0) or 1.0
+    screen.write("")
+    if full:
+        rows = (
+            [
+                "  " * s.depth + s.phase,
+                format_duration(s.seconds),
+                _bar([s], end),
+                one_line(s.detail, 50),
+            ]
+            for s in spans
+        )
+        screen.table((_("phase"), _("time"), "", ""), rows, numbers=(1,))
+    else:
+        screen.table((_("phase"), _("time"), ""), _by_phase(spans, end), numbers=(1,))
+
+
+def _by_phase(spans: list[Span], end: float) -> Iterator[list[str]]:
+    groups: defaultdict[tuple[int, str], list[Span]] = defaultdict(list)
+    for span in spans:
+        groups[span.depth, span.phase].append(span)
+    for (depth, phase), group in groups.items():
+        name = "  " * depth + phase + (f" ×{len(group)}" if len(group) > 1 else "")
+        yield [name, format_duration(sum(span.seconds for span in group)), _bar(group, end)]
+
+
+def _bar(spans: Iterable[Span], end: float) -> str:
+    bar = ["·"] * _BAR_WIDTH
+    for span in spans:
+        first = min(_BAR_WIDTH - 1, int(span.start / end * _BAR_WIDTH))
+        last = min(
+            _BAR_WIDTH, max(first + 1, round((span.start + span.seconds) / end * _BAR_WIDTH))
+        )
+        bar[first:last] = "█" * (last - first)
+    return "".join(bar)
+
+
+def print_diff(screen: Screen, evidence: Evidence) -> None:
+    changes = changes_in(evidence.exchanges)
+    if any(turn.changes is None for turn in evidence.exchanges):
+        screen.write("", _("The workspace was not compared: there was no sandbox, or it was lost."))
+    elif not changes:
+        screen.write("", _("The agent changed no file."))
+    styles = {"+": "green", "-": "red", "@": "cyan"}
+    for change in changes:
+        lines = (printable(line).replace("\n", "\\n") for line in diff_lines(change))
+        screen.write("", *(screen.styled(line, styles.get(line[:1])) for line in lines))

@@ -1,0 +1,107 @@
+"""Results in words, for a terminal or a CI log. Text from agents is made harmless here."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from niceeval_core.i18n import _
+from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.checks import Check
+from niceeval_core.model.failures import ErrorInfo
+from niceeval_core.model.usage import Cost
+
+# Controls could move the cursor, and the marks of direction could reorder what a person reads.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+_LONGEST_LINE = 300
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 120) -> str:
+    flat = printable(" ".join(text[: width * 8].split()))
+    return flat if len(flat) <= width else flat[: width - 1] + "…"
+
+
+def cells(text: str) -> int:
+    """How many columns of a terminal the text takes."""
+    if text.isascii():
+        return len(text)
+    spacing = (letter for letter in text if not unicodedata.combining(letter))
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in spacing)
+
+
+def excerpt(text: str, most_lines: int | None) -> list[str]:
+    """Printable lines: all of them, or the first and last few, each of a readable length."""
+    lines = text.rstrip("\n").replace("\r\n", "\n").split("\n")
+    if most_lines is None:
+        return [printable(line) for line in lines]
+    if len(lines) > most_lines + 1:
+        tail = most_lines // 2
+        left_out = _("… {count:,} more lines …").format(count=len(lines) - most_lines)
+        lines = [*lines[: most_lines - tail], left_out, *lines[len(lines) - tail :]]
+    half = _LONGEST_LINE // 2
+    return [
+        printable(line if len(line) <= _LONGEST_LINE else f"{line[:half]} … {line[-half:]}")
+        for line in lines
+    ]
+
+
+def labelled(label: str, text: str, most_lines: int | None) -> Iterator[str]:
+    first, *rest = excerpt(text, most_lines)
+    yield f"{label} {first}".rstrip()
+    yield from (f"{' ' * cells(label)} {line}".rstrip() for line in rest)
+
+
+def verdict_word(verdict: str) -> str:
+    return {
+        "passed": _("passed"),
+        "failed": _("failed"),
+        "errored": _("errored"),
+        "skipped": _("skipped"),
+        "unavailable": _("unavailable"),
+    }[verdict]
+
+
+def money(cost: Cost) -> str:
+    if cost.usd is None:
+        return _("unknown")
+    amount = f"${cost.usd:,.2f}" if cost.usd >= 1 or cost.usd == 0 else f"${cost.usd:.4f}"
+    return _("{amount} (partial)").format(amount=amount) if cost.partial else amount
+
+
+def check_details(check: Check, most_lines: int | None) -> Iterator[str]:
+    if check.source is not None:
+        yield f"{printable(str(check.source))}: {one_line(check.source.text, _LONGEST_LINE)}"
+    if check.expected is not None:
+        yield from labelled(_("expected:"), check.expected, most_lines)
+    if check.actual is not None:
+        yield from labelled(_("actual:  "), check.actual, most_lines)
+    if check.detail:
+        yield from excerpt(check.detail, most_lines and most_lines * 2)
+
+
+def error_details(error: ErrorInfo, most_lines: int | None) -> Iterator[str]:
+    yield from labelled(f"{printable(error.code)} ({error.phase}):", error.message, most_lines)
+    if error.traceback:
+        yield from excerpt(error.traceback, most_lines)
+    if error.fix:
+        yield from labelled(_("fix") + ":", error.fix, None)
+
+
+def what_went_wrong(result: AttemptResult, most_lines: int | None) -> Iterator[str]:
+    if result.error is not None and result.error.code != "check-unavailable":
+        yield from error_details(result.error, most_lines)
+    for check in result.unmet:
+        yield f"{verdict_word(check.outcome)}: {one_line(check.label)}"
+        yield from (f"  {line}" for line in check_details(check, most_lines))
+
+
+def headline(result: AttemptResult) -> str:
+    """Why an attempt did not pass, in a few words."""
+    if result.error is not None:
+        return one_line(result.error.message)
+    return one_line(result.unmet[0].label if result.unmet else result.skip_reason or "")

@@ -1,0 +1,61 @@
+"""Running experiments from Python."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+import trio
+
+from niceeval_core.interfaces.reporter import Reporter
+from niceeval_core.model.run_events import Receipt
+from niceeval_core.planning.plan import Options, Plan, make_plan
+from niceeval_core.planning.secrets import secrets_of
+from niceeval_core.project.project import RECORD_FOLDER, Project, open_project
+from niceeval_core.running.invocation import execute
+from niceeval_core.toolkit.redaction import Redactor
+
+
+@attrs.frozen(kw_only=True)
+class Outcome:
+    receipt: Receipt
+
+
+def run(
+    *experiments: str,
+    project: str | os.PathLike[str] = ".",
+    evals: Sequence[str] = (),
+    tags: Sequence[str] = (),
+    attempts: int | None = None,
+    max_concurrency: int | None = None,
+    timeout: float | None = None,
+    early_exit: bool | None = None,
+    record: str | os.PathLike[str] | None = None,
+    reporters: Sequence[Reporter] = (),
+) -> Outcome:
+    """Do what `niceeval exp` does, and block until it is done. Nothing is printed.
+
+    The process works from the project's root meanwhile, so run one at a time.
+
+    Raises:
+        ConfigError: The project or the record is unusable, or nothing was selected.
+    """
+    options = Options(
+        evals=evals,
+        tags=tags,
+        attempts=attempts,
+        max_concurrency=max_concurrency,
+        timeout=timeout,
+        early_exit=early_exit,
+    )
+    named_record = None if record is None else Path(record).absolute()
+    with open_project(Path(project), Redactor()) as opened:
+        plan = plan_for(opened, experiments, options)
+        folder = named_record or opened.root / RECORD_FOLDER
+        return Outcome(receipt=trio.run(execute, opened, plan, folder, reporters))
+
+
+def plan_for(project: Project, experiments: Sequence[str], options: Options) -> Plan:
+    plan = make_plan(project.experiments(experiments), project.evals, project.settings, options)
+    project.redactor.add(*secrets_of(plan))
+    return plan

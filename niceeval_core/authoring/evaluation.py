@@ -1,0 +1,106 @@
+"""`@ne.evaluation`."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypedDict, Unpack, overload
+
+import attrs
+
+from niceeval_core.authoring import validation as valid
+from niceeval_core.authoring.layers import Group, SandboxChoice, sandbox_choice
+from niceeval_core.authoring.validation import validator
+from niceeval_core.i18n import _
+from niceeval_core.model.checks import Source
+from niceeval_core.model.values import Json
+from niceeval_core.toolkit.locations import caller
+
+Body: TypeAlias = Callable[..., Awaitable[object]]
+
+
+class Options(TypedDict, total=False):
+    cases: Iterable[Any]
+    key: str | Callable[[Any], object]
+    tags: Sequence[str]
+    timeout: float
+    sandbox: SandboxChoice | Callable[[Any], SandboxChoice]
+    plugins: Sequence[object]
+    group: Group
+    inputs: Sequence[str]
+    metadata: Mapping[str, Json]
+    judge: Mapping[str, Json]
+    diff_ignore: Sequence[str]
+    diff_include: Sequence[str]
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Evaluation:
+    """An eval function and its options. With `cases`, it stands for one eval a case."""
+
+    function: Body
+    source: Source | None
+    cases: Iterable[Any] | None = attrs.field(default=None, repr=False)
+    key: str | Callable[[Any], object] | None = None
+    tags: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
+    timeout: float | None = attrs.field(default=None, validator=validator(valid.positive_number))
+    sandbox: SandboxChoice | Callable[[Any], SandboxChoice] | None = None
+    plugins: Sequence[object] = attrs.field(default=(), validator=validator(valid.items))
+    group: Group | None = None
+    inputs: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
+    metadata: Mapping[str, Json] = attrs.field(factory=dict, validator=validator(valid.json_object))
+    judge: Mapping[str, Json] = attrs.field(factory=dict, validator=validator(valid.json_object))
+    diff_ignore: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
+    diff_include: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
+
+    def __attrs_post_init__(self) -> None:
+        self._check_function()
+        if isinstance(self.cases, str | bytes) or not isinstance(self.cases, Iterable | None):
+            wanted = _("a list or a dict of cases; for a file, `ne.load_cases(path)`")
+            raise valid.wrong_value("cases", self.cases, wanted)
+        if not (isinstance(self.key, str | None) or callable(self.key)):
+            raise valid.wrong_value("key", self.key, _("a column's name, or a function of a case"))
+        if self.cases is None and (self.key is not None or callable(self.sandbox)):
+            raise valid.mistake(
+                _("`key=`, and a function for `sandbox=`, need cases"), _("add `cases=`")
+            )
+        if not callable(self.sandbox):
+            sandbox_choice("sandbox", self.sandbox)
+        if not isinstance(self.group, Group | None):
+            raise valid.wrong_value("group", self.group, "`ne.Group(name)`")
+
+    def _check_function(self) -> None:
+        parameters = ("t",) if self.cases is None else ("t", "case")
+        fix = _("write `async def {name}({parameters})`").format(
+            name=getattr(self.function, "__name__", "name"), parameters=", ".join(parameters)
+        )
+        if not inspect.iscoroutinefunction(self.function):
+            raise valid.mistake(_("an eval must be an async function"), fix)
+        try:
+            inspect.signature(self.function).bind(*parameters)
+        except TypeError as error:
+            cause = _("the eval's parameters do not fit: {error}").format(error=error)
+            raise valid.mistake(cause, fix) from None
+
+    @property
+    def description(self) -> str:
+        return inspect.cleandoc(self.function.__doc__ or "")
+
+    def __call__(self, *args: Any) -> Awaitable[object]:
+        """One eval may run another's body as a part of its own."""
+        return self.function(*args)
+
+
+@overload
+def evaluation(function: Body, /) -> Evaluation: ...
+@overload
+def evaluation(**options: Unpack[Options]) -> Callable[[Body], Evaluation]: ...
+def evaluation(
+    function: Body | None = None, /, **options: Unpack[Options]
+) -> Evaluation | Callable[[Body], Evaluation]:
+    """Make `async def name(t)`, or `async def name(t, case)` with `cases=`, an eval."""
+    valid.known_names("@ne.evaluation", options, list(Options.__annotations__))
+    source = caller()
+
+    def define(body: Body) -> Evaluation:
+        return Evaluation(function=body, source=source, **options)
+
+    return define if function is None else define(function)

@@ -1,0 +1,31 @@
+"""The classifier that is asked last."""
+
+import re
+
+from niceeval_core.model.failures import Failure, FailureClass
+
+# Only signs that a request was refused outright: after anything else, work may have been done.
+_STATUS = r"(?:status|code|http|error)\W{0,4}(?:code\W{0,4})?"
+_REFUSALS = {
+    "rate_limit": rf"rate[ _-]?limit|too many requests|{_STATUS}429\b",
+    "overloaded": rf"overloaded|at capacity|service unavailable|{_STATUS}(?:503|529)\b",
+    "no_connection": (
+        r"connection ?refused|econnrefused|connecterror|connecttimeout|enotfound|eai_again"
+        r"|all connection attempts failed|name or service not known|could not resolve host"
+        r"|temporary failure in name resolution|failed to connect to|network is unreachable"
+    ),
+}
+# Providers answer 429 for an empty account too, and waiting does not fill it.
+_OUT_OF_MONEY = r"insufficient[ _]quota|exceeded your current quota|credit balance"
+
+
+class DefaultClassifier:
+    """Retries what was refused. It never widens a failure's scope."""
+
+    def __call__(self, failure: Failure, /) -> FailureClass | None:
+        if re.search(_OUT_OF_MONEY, failure.text, re.IGNORECASE):
+            return FailureClass(reason="quota")
+        for reason, signs in _REFUSALS.items():
+            if re.search(signs, failure.text, re.IGNORECASE):
+                return FailureClass(retryable=True, reason=reason)
+        return None

@@ -1,0 +1,66 @@
+"""The reporter behind `exp --json`: one object a line."""
+
+import sys
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import TextIO
+
+from niceeval_core.analysis import documents
+from niceeval_core.interfaces.reporter import Report
+from niceeval_core.model.run_events import (
+    AttemptFinished,
+    AttemptStarted,
+    Diagnosed,
+    Planned,
+    Receipt,
+    RunEvent,
+)
+from niceeval_core.model.values import Json
+
+
+class JsonReporter:
+    def __init__(self, *, stream: TextIO | None = None) -> None:
+        self._stream = stream
+
+    def open(self) -> AbstractAsyncContextManager[Report]:
+        return nullcontext(self._report)
+
+    async def _report(self, event: RunEvent) -> None:
+        if (document := _document(event)) is not None:
+            stream = self._stream or sys.stdout
+            stream.write(documents.json_text({"type": event.type, **document}) + "\n")
+            stream.flush()
+
+
+def _document(event: RunEvent) -> dict[str, Json] | None:
+    match event:
+        case AttemptStarted():
+            return {
+                "experimentId": event.experiment_id,
+                "evalId": event.eval_id,
+                "attempt": event.attempt,
+            }
+        case AttemptFinished():
+            unmet = [documents.check_document(check) for check in event.result.unmet]
+            result = documents.result_document(event.result)
+            return {**result, "carried": event.carried, "unmet": unmet}
+        case Diagnosed():
+            about = {"experimentId": event.experiment_id, "evalId": event.eval_id}
+            return {**documents.diagnostic_document(event.diagnostic), **about}
+        case Planned():
+            return {
+                "invocationId": event.invocation_id,
+                "total": event.total,
+                "carried": event.carried,
+                "maxConcurrency": event.max_concurrency,
+                "runs": [documents.run_document(run) for run in event.runs],
+            }
+        case Receipt():
+            return {
+                "invocationId": event.invocation_id,
+                "runIds": [run.run_id for run in event.runs],
+                "completion": event.completion,
+                **documents.cost_document(event.cost),
+                "durationMs": documents.milliseconds(event.duration_seconds),
+                "counts": documents.counts_document(event.counts),
+            }
+    return None

@@ -1,0 +1,82 @@
+"""`niceeval init`. It never overwrites what a person wrote."""
+
+import re
+from pathlib import Path
+
+import click
+
+from niceeval_core.cli.common import Call, place_options
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_BEGIN, _END = b"<!-- BEGIN niceeval -->", b"<!-- END niceeval -->"
+_EXAMPLE = {"evals/eval_weather.py": "eval.py.txt", "experiments/example.py": "experiment.py.txt"}
+
+
+@click.command("init", help=_("Start a project in this folder."))
+@click.option("--example", is_flag=True, help=_("Add an eval and an experiment that need no key."))
+@place_options
+@click.pass_obj
+def command(call: Call, example: bool) -> None:
+    files = {} if _has_settings() else {"niceeval.toml": "niceeval.toml.txt"}
+    try:
+        done = [_make_folder(Path(name)) for name in ("evals", "experiments")]
+        done += [
+            _copy(source, Path(name))
+            for name, source in (files | _EXAMPLE if example else files).items()
+        ]
+        done.append(_write_guide())
+    except OSError as error:
+        raise ConfigError(
+            where=error.filename or ".",
+            cause=_("it cannot be written: {reason}").format(reason=error.strerror),
+            fix=_("move it aside, or run `init` in a folder that you can write to"),
+        ) from error
+    call.screen.table((), ([(word, "dim"), name] for word, name in done))
+    if example:
+        call.screen.write("", _("Next: {command} exp").format(command=call.command))
+    else:
+        call.screen.write("", _("Next: write an eval and an experiment, or add `--example`."))
+
+
+def _has_settings() -> bool:
+    pyproject = Path("pyproject.toml")
+    return pyproject.is_file() and b"[tool.niceeval" in pyproject.read_bytes()
+
+
+def _make_folder(folder: Path) -> tuple[str, str]:
+    word = _("kept") if folder.is_dir() else _("created")
+    folder.mkdir(exist_ok=True)
+    return word, f"{folder}/"
+
+
+def _copy(template: str, target: Path) -> tuple[str, str]:
+    if target.exists():
+        return _("kept"), str(target)
+    target.write_bytes((_TEMPLATES / template).read_bytes())
+    return _("created"), str(target)
+
+
+def _write_guide() -> tuple[str, str]:
+    """Works on bytes, so that the rest of the file stays exactly as it was."""
+    agents, claude = Path("AGENTS.md"), Path("CLAUDE.md")
+    target = claude if claude.exists() and not agents.exists() else agents
+    old = target.read_bytes() if target.exists() else b""
+    if b"\0" in old or old.count(_BEGIN) != old.count(_END):
+        raise ConfigError(
+            where=target,
+            cause=_("it is not UTF-8, or one of its two niceeval markers is missing"),
+            fix=_("save it as UTF-8 with both markers or neither, and run `init` again"),
+        )
+    newline = b"\r\n" if b"\r\n" in old else b"\n"
+    block = b"\n".join((_BEGIN, (_TEMPLATES / "guide.md.txt").read_bytes().strip(), _END))
+    block = block.replace(b"\n", newline)
+    new, found = re.subn(_BEGIN + b".*?" + _END, lambda _old: block, old, flags=re.DOTALL)
+    if not found:
+        gap = b"" if not old else newline if old.endswith(newline) else newline * 2
+        new = old + gap + block + newline
+    if new == old:
+        return _("kept"), str(target)
+    target.write_bytes(new)
+    return _("updated") if old else _("created"), str(target)

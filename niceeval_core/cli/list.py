@@ -1,0 +1,40 @@
+"""`niceeval list`."""
+
+import click
+
+from niceeval_core.cli.common import Call, json_option, place_options
+from niceeval_core.i18n import _
+
+
+@click.command("list", help=_("List the project's evals."))
+@click.argument("evals", nargs=-1, metavar="[EVAL]...")
+@click.option("--tag", "tags", multiple=True, metavar="TAG", help=_("Only evals with this tag."))
+@json_option
+@place_options
+@click.pass_obj
+def command(call: Call, evals: tuple[str, ...], tags: tuple[str, ...]) -> None:
+    from niceeval_core.analysis.wording import one_line
+    from niceeval_core.planning.plan import narrow
+
+    with call.project() as project:
+        chosen = narrow(project.evals, evals, tags)
+    if call.wants_json:
+        listed = [
+            {
+                "evalId": each.id,
+                "description": each.description,
+                "tags": each.tags,
+                "metadata": dict(each.metadata),
+                "source": each.where,
+            }
+            for each in chosen
+        ]
+        call.print_json({"evals": listed})
+        return
+    call.screen.table(
+        (),
+        (
+            [each.id, (" ".join(each.tags), "cyan"), (one_line(each.description, 70), "dim")]
+            for each in chosen
+        ),
+    )

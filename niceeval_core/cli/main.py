@@ -1,0 +1,81 @@
+"""The `niceeval` command. It loads only the subcommand that is asked for."""
+
+import importlib
+import os
+import sys
+import threading
+from typing import NoReturn
+
+import click
+
+from niceeval_core.cli.common import Call, place_options
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError
+
+_COMMANDS = ("init", "list", "exp", "show", "debug", "plugins")
+_PATIENCE_WITH_THREADS_SECONDS = 2.0
+FAILED, CRASHED, INTERRUPTED = 1, 2, 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*_COMMANDS, *(name for name in self._added() if name not in _COMMANDS)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return self._added().get(cmd_name)
+        command: click.Command = importlib.import_module(f"niceeval_core.cli.{cmd_name}").command
+        return command
+
+    _from_plugins: dict[str, click.Command] | None = None
+
+    def _added(self) -> dict[str, click.Command]:
+        if self._from_plugins is None:
+            from niceeval_core.project.hooks import plugin_commands
+
+            self._from_plugins = plugin_commands()
+        return self._from_plugins
+
+
+@click.group(
+    cls=_Commands,
+    help=_("Find out whether an AI agent, or a change to it, really works."),
+    epilog=_("Start with: niceeval init --example && niceeval exp"),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="niceeval-core", prog_name="niceeval")
+@place_options
+def _niceeval() -> None:
+    pass
+
+
+def main() -> NoReturn:
+    call = Call()
+    code = _run(call)
+    call.flush()
+    # A thread that an agent left behind would otherwise keep the process alive for ever.
+    if any(not t.daemon and t is not threading.main_thread() for t in threading.enumerate()):
+        timer = threading.Timer(_PATIENCE_WITH_THREADS_SECONDS, os._exit, [code])
+        timer.daemon = True
+        timer.start()
+    sys.exit(code)
+
+
+def _run(call: Call) -> int:
+    try:
+        code = _niceeval.main(obj=call, prog_name="niceeval", standalone_mode=False)
+    except ConfigError as error:
+        call.show_error(error)
+        return FAILED
+    except click.ClickException as error:
+        error.show()
+        return FAILED
+    except (click.Abort, KeyboardInterrupt):
+        return INTERRUPTED
+    except Exception:
+        import traceback
+
+        traceback.print_exc()
+        print(_("niceeval itself crashed; finished attempts are kept."), file=sys.stderr)
+        return CRASHED
+    return code if isinstance(code, int) else 0

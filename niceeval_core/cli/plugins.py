@@ -1,0 +1,55 @@
+"""`niceeval plugins`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from niceeval_core.cli.common import Call, json_option
+from niceeval_core.i18n import _
+
+if TYPE_CHECKING:
+    from niceeval_core.model.values import Json
+
+
+@click.command("plugins", help=_("List the installed plugins, and say which are broken."))
+@json_option
+@click.pass_obj
+def command(call: Call) -> None:
+    listed = survey_plugins()
+    if call.wants_json:
+        call.print_json({"plugins": listed})
+        return
+    call.screen.table(
+        [_("kind"), _("name"), _("package"), _("version"), ""],
+        (
+            [
+                *(each[key] for key in ("kind", "name", "package", "version")),
+                (each["error"] or "", "red"),
+            ]
+            for each in listed
+        ),
+    )
+
+
+def survey_plugins() -> "list[dict[str, Json]]":
+    from niceeval_core.model.errors import ConfigError
+    from niceeval_core.project import drivers
+
+    listed = []
+    for kind in drivers.GROUPS:
+        for entry in drivers.installed(kind):
+            problem = None
+            try:
+                drivers.load(kind, entry.name)
+            except ConfigError as error:
+                problem = " ".join(error.cause.split())
+            listed.append(
+                {
+                    "kind": kind,
+                    "name": entry.name,
+                    "package": drivers.package_of(entry),
+                    "version": entry.dist.version if entry.dist else "",
+                    "error": problem,
+                }
+            )
+    return listed

@@ -1,0 +1,49 @@
+"""Standard streams that users' code can print to without spoiling JSON or leaking a secret."""
+
+import io
+import os
+import sys
+import threading
+from collections.abc import Iterable
+from typing import Any, TextIO, cast
+
+from niceeval_core.toolkit.redaction import Redactor
+
+
+class RedactingStream:
+    def __init__(self, inner: TextIO, redactor: Redactor) -> None:
+        self.inner = inner
+        self._redactor = redactor
+        self._held = ""
+        self._lock = threading.RLock()
+
+    @classmethod
+    def around(cls, inner: TextIO, redactor: Redactor) -> TextIO:
+        if isinstance(inner, io.TextIOWrapper):
+            inner.reconfigure(errors="backslashreplace")
+        return cast(TextIO, cls(inner, redactor))
+
+    def write(self, text: str) -> int:
+        with self._lock:
+            safe, self._held = self._redactor.split(self._held + text)
+            self.inner.write(safe)
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def release(self) -> None:
+        """Write what was held back because it might have grown into a secret."""
+        self.inner.write(self._redactor.text(self._held))
+        self._held = ""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+
+def take_stdout() -> TextIO:
+    """Return the real stdout. All else that is written to it, even by a child, goes to stderr."""
+    sys.stdout.flush()
+    real = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+    return real

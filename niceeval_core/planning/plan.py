@@ -1,0 +1,213 @@
+"""What an invocation will do: which evals of which experiments, and with what settings."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+
+from niceeval_core.authoring.evaluation import Evaluation
+from niceeval_core.authoring.validation import suggestion
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.values import Json
+from niceeval_core.planning.environments import Environment, resolve_environment
+from niceeval_core.project import selectors
+from niceeval_core.project.evals import MOST_ATTEMPTS, Eval, too_many_attempts
+from niceeval_core.project.experiments import LoadedExperiment
+from niceeval_core.project.importing import blamed_on
+from niceeval_core.project.settings import Settings
+
+if TYPE_CHECKING:
+    from niceeval_core.project.hooks import Hooks
+
+DEFAULT_CONCURRENCY = 8
+DEFAULT_TIMEOUT_SECONDS = 1800.0
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    """What the command line says. It goes before every other setting."""
+
+    evals: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    attempts: int | None = None
+    max_concurrency: int | None = None
+    timeout: float | None = None
+    early_exit: bool | None = None
+
+
+@attrs.frozen(kw_only=True)
+class TimeLimit:
+    seconds: float
+    set_by: str
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Conditions:
+    """The settings of an eval under an experiment. The cases of a function mostly share one."""
+
+    timeout: TimeLimit
+    environment: Environment | None
+    judge: Mapping[str, Json]
+    plugins: tuple[object, ...]
+    hooks: "Hooks | None"
+
+
+@attrs.frozen(eq=False)
+class Job:
+    """One eval under one experiment."""
+
+    eval: Eval
+    conditions: Conditions
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class ExperimentPlan:
+    experiment: LoadedExperiment
+    jobs: Sequence[Job]
+    attempts: int
+    early_exit: bool
+    max_concurrency: int
+    judge: Mapping[str, Json]
+    hooks: "Hooks | None"
+
+    @property
+    def total(self) -> int:
+        return len(self.jobs) * self.attempts
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Plan:
+    experiments: Sequence[ExperimentPlan]
+    max_concurrency: int
+
+    @property
+    def total(self) -> int:
+        return sum(each.total for each in self.experiments)
+
+
+def make_plan(
+    experiments: Sequence[LoadedExperiment],
+    evals: Sequence[Eval],
+    settings: Settings,
+    options: Options,
+) -> Plan:
+    """Experiments that have none of the selected evals are left out."""
+    wanted = narrow(evals, options.evals, options.tags)
+    planned = []
+    total = 0
+    for experiment in experiments:
+        own = evals_of(experiment, evals)
+        if len(wanted) < len(evals):
+            own = list(filter(set(wanted).__contains__, own))
+        total += len(own) * (options.attempts or experiment.definition.attempts or 1)
+        if total > MOST_ATTEMPTS:
+            raise too_many_attempts(experiment.where)
+        if own:
+            planned.append(plan_experiment(experiment, own, settings, options))
+    if not planned:
+        raise _nothing_selected(_("the selected experiments have none of the selected evals"), "")
+    widest = max(each.max_concurrency for each in planned)
+    usual = settings.max_concurrency or DEFAULT_CONCURRENCY
+    return Plan(experiments=planned, max_concurrency=options.max_concurrency or max(usual, widest))
+
+
+def narrow(evals: Sequence[Eval], wanted: Sequence[str], tags: Sequence[str]) -> Sequence[Eval]:
+    """The evals that match any selector and have any tag. Each must match something."""
+    if not evals:
+        raise _nothing_selected(_("no file named eval_*.py or eval.py defines an eval"), "")
+    chosen = evals
+    if wanted:
+        ids = {each.id for each in evals}
+        for selector in selectors.unmatched(wanted, ids):
+            cause = _("no eval matches {selector!r}").format(selector=selector)
+            raise _nothing_selected(cause, suggestion(selector, sorted(ids)[:2000]))
+        matches = selectors.matcher(wanted, ids)
+        chosen = [each for each in chosen if matches(each.id)]
+    if tags:
+        known = {tag for each in evals for tag in each.definition.tags}
+        for tag in sorted(set(tags) - known):
+            cause = _("no eval has the tag {tag!r}").format(tag=tag)
+            raise _nothing_selected(cause, suggestion(tag, known))
+        chosen = [each for each in chosen if any(tag in each.definition.tags for tag in tags)]
+    return chosen
+
+
+def evals_of(experiment: LoadedExperiment, evals: Sequence[Eval]) -> Sequence[Eval]:
+    choice = experiment.definition.evals
+    if choice is None:
+        return evals
+    if callable(choice):
+        with blamed_on(experiment.where):
+            return [each for each in evals if choice(each)]
+    try:
+        return narrow(evals, list(choice), ()) if choice else []
+    except ConfigError as error:
+        error.where = experiment.where
+        raise
+
+
+def plan_experiment(
+    experiment: LoadedExperiment, evals: Sequence[Eval], settings: Settings, options: Options
+) -> ExperimentPlan:
+    definition = experiment.definition
+    shared: dict[Evaluation, Conditions] = {}
+    jobs = []
+    for each in evals:
+        conditions = shared.get(each.definition)
+        if conditions is None:
+            conditions = shared[each.definition] = _conditions(experiment, each, settings, options)
+        elif callable(each.definition.sandbox):
+            conditions = attrs.evolve(conditions, environment=resolve_environment(experiment, each))
+        jobs.append(Job(each, conditions))
+    # An experiment's own limit often guards something that its attempts share, so the flag can
+    # lower it and never raise it.
+    limits = [limit for limit in (options.max_concurrency, definition.max_concurrency) if limit]
+    return ExperimentPlan(
+        experiment=experiment,
+        jobs=jobs,
+        attempts=options.attempts or definition.attempts or 1,
+        early_exit=definition.early_exit if options.early_exit is None else options.early_exit,
+        max_concurrency=min(limits, default=settings.max_concurrency or DEFAULT_CONCURRENCY),
+        judge={**settings.judge, **definition.judge},
+        hooks=_hooks(definition.plugins, experiment.where),
+    )
+
+
+def _conditions(
+    experiment: LoadedExperiment, each: Eval, settings: Settings, options: Options
+) -> Conditions:
+    own, group = each.definition, each.definition.group
+    timeouts = (
+        (options.timeout, "--timeout"),
+        (experiment.definition.timeout, experiment.where),
+        (own.timeout, each.where),
+        (settings.timeout, settings.source or ""),
+        (DEFAULT_TIMEOUT_SECONDS, _("the default")),
+    )
+    plugins = (*experiment.definition.plugins, *(group.plugins if group else ()), *own.plugins)
+    return Conditions(
+        timeout=next(TimeLimit(seconds=limit, set_by=by) for limit, by in timeouts if limit),
+        environment=resolve_environment(experiment, each),
+        judge={**settings.judge, **experiment.definition.judge, **own.judge},
+        plugins=plugins,
+        hooks=_hooks(plugins, each.where if own.plugins or group else experiment.where),
+    )
+
+
+def _hooks(plugins: Sequence[object], where: str) -> "Hooks | None":
+    if not plugins:
+        return None
+    from niceeval_core.project.hooks import experiment_hooks
+
+    with blamed_on(where):
+        return experiment_hooks(plugins)
+
+
+def _nothing_selected(cause: str, hint: str) -> ConfigError:
+    return ConfigError(
+        where="evals/",
+        cause=cause,
+        fix=hint + _("`niceeval list` shows the evals, and `niceeval exp list` the experiments"),
+        code="nothing-selected",
+    )

@@ -1,0 +1,38 @@
+"""The secrets that are known before anything runs."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from niceeval_core.interfaces.agent import HasSecrets
+from niceeval_core.planning.plan import Plan
+from niceeval_core.project.importing import blamed_on
+from niceeval_core.toolkit.redaction import secret_values
+
+
+def secrets_of(plan: Plan) -> set[str]:
+    # A user's own agent reads its key from the environment without telling us.
+    found = set(secret_values({k: v for k, v in os.environ.items() if k.endswith("_API_KEY")}))
+    for planned in plan.experiments:
+        experiment = planned.experiment
+        holders: list[object] = [experiment.agent]
+        found.update(_in_json(experiment.definition.flags))
+        for conditions in {job.conditions for job in planned.jobs}:
+            holders += conditions.plugins
+            if key := os.environ.get(str(conditions.judge.get("api_key_env"))):
+                found.add(key)
+            if environment := conditions.environment:
+                holders.append(environment.provider)
+                found.update(secret_values(environment.spec.env))
+        with blamed_on(experiment.where):
+            for holder in {id(holder): holder for holder in holders}.values():
+                if isinstance(holder, HasSecrets):
+                    found.update(holder.secrets())
+    return found
+
+
+def _in_json(named: Mapping[str, object]) -> Iterator[str]:
+    for name, value in named.items():
+        if isinstance(value, Mapping):
+            yield from _in_json(value)
+        elif isinstance(value, str):
+            yield from secret_values({name: value})

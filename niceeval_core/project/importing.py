@@ -1,0 +1,120 @@
+"""Importing a project's own modules: always from source, with the asserts of evals rewritten."""
+
+import ast
+import importlib.util
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError
+from niceeval_core.toolkit.locations import forget_sources, is_library, raised_at, shown_path
+
+
+def is_eval_file(name: str) -> bool:
+    return name == "eval.py" or (name.startswith("eval_") and name.endswith(".py"))
+
+
+class Importer:
+    """`sources` has the bytes that each module was compiled from, by its path in the project."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.sources: dict[str, bytes] = {}
+        self._names: list[str] = []
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        """On leaving, the modules are forgotten, so that this process's next run sees edits."""
+        forget_sources()
+        importlib.invalidate_caches()
+        sys.path.insert(0, str(self.root))
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self)
+            sys.path.remove(str(self.root))
+            for name in self._names:
+                sys.modules.pop(name, None)
+
+    def owns(self, filename: str) -> bool:
+        return filename.startswith(f"{self.root}/") and not is_library(filename)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target)
+        if spec is None:
+            return None
+        if type(spec.loader) is SourceFileLoader and self.owns(spec.loader.path):
+            spec.loader = _Loader(name, spec.loader.path, self)
+            self._names.append(name)
+        elif spec.origin is None and any(map(self.owns, spec.submodule_search_locations or ())):
+            self._names.append(name)
+        return spec
+
+    def load(self, file: Path) -> ModuleType:
+        """Import a file, whatever its folders are called. Any failure is a definition error."""
+        name = ".".join(file.relative_to(self.root).with_suffix("").parts)
+        if getattr(known := sys.modules.get(name), "__file__", None) == str(file) and known:
+            return known
+        loader = _Loader(name, str(file), self)
+        spec = importlib.util.spec_from_file_location(name, file, loader=loader)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        self._names.append(name)
+        try:
+            with blamed_on(shown_path(file)):
+                loader.exec_module(module)
+        except ConfigError:
+            del sys.modules[name]
+            raise
+        return module
+
+
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, path: str, importer: Importer) -> None:
+        super().__init__(name, path)
+        self._importer = importer
+
+    def get_code(self, fullname: str) -> CodeType:
+        # No bytecode cache: it trusts size and whole seconds, so it can run code that is gone.
+        source = self.get_data(self.path)
+        relative = Path(self.path).relative_to(self._importer.root)
+        self._importer.sources[relative.as_posix()] = source
+        tree = ast.parse(source, self.path)
+        if relative.parts[0] == "evals" and is_eval_file(relative.name) and b"assert" in source:
+            from niceeval_core.authoring.asserts import rewrite_asserts
+
+            tree = rewrite_asserts(tree, importlib.util.decode_source(source))
+        return compile(tree, self.path, "exec", dont_inherit=True, optimize=0)
+
+
+@contextmanager
+def blamed_on(where: str) -> Iterator[None]:
+    """Turn whatever the user's code raises into a definition error that has a file and a line."""
+    try:
+        yield
+    except ConfigError as error:
+        error.where = error.where or str(raised_at(error) or where)
+        raise
+    except SyntaxError as error:
+        raise ConfigError(
+            where=f"{shown_path(error.filename or where)}:{error.lineno or 1}",
+            cause=f"{type(error).__name__}: {error.msg}",
+            fix=_("correct the syntax, and save the file as UTF-8"),
+        ) from error
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        source = raised_at(error)
+        line = f"\n    {source.text}" if source and source.text else ""
+        raise ConfigError(
+            where=str(source or where),
+            cause=f"{type(error).__name__}: {error}{line}",
+            fix=_("this ran while {file} was being loaded; make it succeed").format(file=where),
+        ) from error

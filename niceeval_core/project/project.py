@@ -1,0 +1,69 @@
+"""An open project: its root, its settings, and the evals and experiments in it."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError
+from niceeval_core.project.env_file import load_env_file
+from niceeval_core.project.evals import Eval, discover_evals
+from niceeval_core.project.experiments import LoadedExperiment, discover_experiments
+from niceeval_core.project.importing import Importer
+from niceeval_core.project.pricing import PriceTable
+from niceeval_core.project.settings import load_settings
+from niceeval_core.toolkit.redaction import Redactor, secret_values
+
+RECORD_FOLDER = ".niceeval"
+
+
+class Project:
+    def __init__(self, root: Path, redactor: Redactor) -> None:
+        self.root = root
+        self.redactor = redactor
+        self.settings = load_settings(root)
+        self.prices = PriceTable(self.settings.pricing)
+        self.importer = Importer(root)
+
+    @functools.cached_property
+    def evals(self) -> list[Eval]:
+        return discover_evals(self.importer)
+
+    def experiments(self, selectors: Sequence[str] = ()) -> list[LoadedExperiment]:
+        return discover_experiments(self.importer, selectors)
+
+
+def find_root(start: Path) -> Path | None:
+    start = start.resolve()
+    return next((at for at in (start, *start.parents) if (at / "experiments").is_dir()), None)
+
+
+def require_root(start: Path) -> Path:
+    root = find_root(start)
+    if root is None:
+        raise ConfigError(
+            where=start.resolve(),
+            cause=_("neither this folder nor one above it holds `experiments/`"),
+            fix=_("run `niceeval init --example` here, or name the project with `-C DIR`"),
+        )
+    return root
+
+
+@contextlib.contextmanager
+def open_project(start: Path, redactor: Redactor) -> Iterator[Project]:
+    """Work from the project's root, with it on `sys.path` and its `.env` loaded, until the end."""
+    root = require_root(start)
+    set_before = set(os.environ)
+    with contextlib.chdir(root):
+        from_file = load_env_file(root)
+        try:
+            in_force = {name: os.environ.get(name, "") for name in from_file}
+            redactor.add(*secret_values(from_file), *secret_values(in_force))
+            project = Project(root, redactor)
+            with project.importer.installed():
+                yield project
+        finally:
+            for name in from_file.keys() - set_before:
+                os.environ.pop(name, None)

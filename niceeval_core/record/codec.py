@@ -1,0 +1,101 @@
+"""Between the model's values and JSON documents with camelCase keys."""
+
+import functools
+import hashlib
+import json
+import operator
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import attrs
+from cattrs import Converter
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+
+from niceeval_core.model.events import Event
+from niceeval_core.model.values import Id, Json
+from niceeval_core.record.storable import storable, storable_bytes, storable_text
+from niceeval_core.toolkit.redaction import Redactor
+
+T = TypeVar("T")
+_EVENT_CLASSES = {kind.type: kind for kind in typing.get_args(Event)}
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+def dump(document: Json) -> bytes:
+    return _encode(document).encode(errors="surrogatepass")
+
+
+def camel_case(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.title() for word in rest)
+
+
+def _renames(kind: type) -> dict[str, Any]:
+    return {field.name: override(rename=camel_case(field.name)) for field in attrs.fields(kind)}
+
+
+class Encoder:
+    """All text passes the redactor and is cut to size. Bytes go to `blobs`, and leave a digest.
+
+    With `sparse`, a field that has its default is left out.
+    """
+
+    def __init__(self, redactor: Redactor, *, sparse: bool = True) -> None:
+        self.blobs: dict[str, bytes] = {}
+        self._redactor = redactor
+        converter = self._converter = Converter(unstruct_collection_overrides={tuple: list})
+
+        def text(value: object) -> str:
+            # Users' agents are not held to the annotations.
+            if isinstance(value, str):
+                return storable_text(value, redactor)
+            plain = storable(value, redactor)
+            return plain if isinstance(plain, str) else _encode(plain)
+
+        def anything(value: object) -> Json:
+            return storable(value, redactor)
+
+        def event(value: Event) -> Json:
+            return {"type": value.type, **converter.unstructure(value)}
+
+        converter.register_unstructure_hook(str, text)
+        converter.register_unstructure_hook(bytes, self._blob)
+        for kind, hook in ((Id, str), (Any, anything), (Event, event)):
+            converter.register_unstructure_hook_func(functools.partial(operator.eq, kind), hook)
+        converter.register_unstructure_hook_factory(
+            attrs.has,
+            lambda kind: make_dict_unstructure_fn(
+                kind, converter, _cattrs_omit_if_default=sparse, **_renames(kind)
+            ),
+        )
+
+    def document(self, value: object) -> Json:
+        return self._converter.unstructure(value)
+
+    def take_blobs(self) -> dict[str, bytes]:
+        blobs, self.blobs = self.blobs, {}
+        return blobs
+
+    def _blob(self, data: bytes) -> str:
+        data = storable_bytes(data, self._redactor)
+        digest = hashlib.sha256(data).hexdigest()
+        self.blobs[digest] = data
+        return digest
+
+
+class Decoder:
+    def __init__(self, read_blob: Callable[[str], bytes]) -> None:
+        converter = self._converter = Converter(detailed_validation=False)
+
+        def event(document: Mapping[str, Any], _kind: object) -> object:
+            return converter.structure(document, _EVENT_CLASSES[document["type"]])
+
+        converter.register_structure_hook(bytes, lambda digest, _kind: read_blob(digest))
+        converter.register_structure_hook(Event, event)
+        converter.register_structure_hook_factory(
+            attrs.has, lambda kind: make_dict_structure_fn(kind, converter, **_renames(kind))
+        )
+
+    def value(self, document: Json, kind: type[T]) -> T:
+        return self._converter.structure(document, kind)

@@ -1,0 +1,214 @@
+"""Opening the record's SQLite file, and saying plainly what is wrong with it."""
+
+import os
+import sqlite3
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError
+
+FORMAT_VERSION = 1
+FILE_NAME = "record.sqlite"
+_BUSY_SECONDS = 60.0
+_MOST_VARIABLES = 30_000
+
+_SCHEMA = """
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE runs (
+    number INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    experiment_id TEXT NOT NULL,
+    completion TEXT,
+    finished_at REAL,
+    info BLOB NOT NULL,
+    eval_ids BLOB NOT NULL
+);
+CREATE TABLE attempts (
+    number INTEGER PRIMARY KEY,
+    locator TEXT NOT NULL UNIQUE,
+    run_id TEXT NOT NULL,
+    experiment_id TEXT NOT NULL,
+    eval_id TEXT NOT NULL,
+    attempt INTEGER NOT NULL,
+    verdict TEXT NOT NULL,
+    started_at REAL NOT NULL,
+    duration_seconds REAL NOT NULL,
+    details BLOB
+);
+CREATE INDEX attempts_by_eval ON attempts (experiment_id, eval_id);
+CREATE TABLE evidence (attempt INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
+CREATE TABLE blobs (digest TEXT PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE members (
+    run_id TEXT NOT NULL,
+    eval_id TEXT NOT NULL,
+    attempt INTEGER NOT NULL,
+    outcome TEXT NOT NULL,
+    locator TEXT
+);
+CREATE INDEX members_by_run ON members (run_id)
+"""
+
+
+class RecordError(ConfigError):
+    """The record cannot be read or written."""
+
+
+def open_for_writing(folder: Path) -> sqlite3.Connection:
+    """Create the record if there is none."""
+    with explained(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        connection = _connect(folder, "mode=rwc")
+        try:
+            if _version(connection, folder) == 0:
+                _create(connection, folder)
+            connection.execute("PRAGMA synchronous=NORMAL")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+def open_for_reading(folder: Path) -> sqlite3.Connection:
+    """A record that does not exist reads as an empty one, and is not created."""
+    file = folder / FILE_NAME
+    with explained(folder):
+        if file.exists():
+            connection = _connect(folder, _reading_mode(file))
+            try:
+                connection.execute("PRAGMA query_only=ON")
+                if _version(connection, folder) != 0:
+                    return connection
+            except BaseException:
+                connection.close()
+                raise
+            connection.close()
+        empty = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        empty.executescript(_SCHEMA)
+        return empty
+
+
+def _reading_mode(file: Path) -> str:
+    if os.access(file.parent, os.W_OK) and os.access(file, os.W_OK):
+        return "mode=rw"  # unlike "ro", this tidies away the write-ahead log when it closes
+    return "mode=ro" if Path(f"{file}-wal").exists() else "immutable=1"
+
+
+def _connect(folder: Path, mode: str) -> sqlite3.Connection:
+    uri = f"{(folder / FILE_NAME).absolute().as_uri()}?{mode}"
+    return sqlite3.connect(
+        uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
+
+
+def _version(connection: sqlite3.Connection, folder: Path) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version <= FORMAT_VERSION:
+        return version
+    try:
+        (producer,) = connection.execute("SELECT value FROM meta WHERE key='producer'").fetchone()
+    except (sqlite3.Error, TypeError):
+        producer = _("an unknown producer")
+    cause = _("the record has format version {found}, from {producer}; this niceeval reads {ours}")
+    raise RecordError(
+        where=folder,
+        cause=cause.format(found=version, producer=producer, ours=FORMAT_VERSION),
+        fix=_("upgrade niceeval, or use another record with `--record DIR`; it was not touched"),
+        code="record-newer",
+    )
+
+
+def _create(connection: sqlite3.Connection, folder: Path) -> None:
+    from importlib.metadata import version
+
+    # Only in a folder of our own: `--record .` must not hide a whole project from git.
+    if all(entry.name.startswith(FILE_NAME) for entry in folder.iterdir()):
+        (folder / ".gitignore").write_text("*\n")
+    give_up = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            break
+        except sqlite3.OperationalError as error:
+            # When several invocations create one record, this does not wait as other writes do.
+            if not is_busy(error) or time.monotonic() > give_up:
+                raise
+            time.sleep(0.01)
+    connection.execute("PRAGMA synchronous=NORMAL")
+    with transaction(connection):
+        if _version(connection, folder) == 0:
+            for statement in _SCHEMA.split(";"):
+                connection.execute(statement)
+            producer = f"niceeval {version('niceeval-core')}"
+            insert(connection, "meta", [("id", uuid.uuid4().hex), ("producer", producer)])
+            connection.execute(f"PRAGMA user_version={FORMAT_VERSION}")
+
+
+def is_busy(error: BaseException) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+
+
+@contextmanager
+def transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    connection.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        connection.execute("COMMIT")
+    except BaseException:
+        if connection.in_transaction:
+            connection.execute("ROLLBACK")
+        raise
+
+
+def insert(
+    connection: sqlite3.Connection, table: str, rows: Sequence[Sequence[object]], *, verb: str = ""
+) -> None:
+    """Many rows a statement: `executemany` would give up the GIL, and queue for it, at each row."""
+    if not rows:
+        return
+    marks = f"({','.join('?' * len(rows[0]))})"
+    most = min(500, _MOST_VARIABLES // len(rows[0]))
+    for start in range(0, len(rows), most):
+        chunk = rows[start : start + most]
+        connection.execute(
+            f"INSERT {verb} INTO {table} VALUES {','.join([marks] * len(chunk))}",
+            [value for row in chunk for value in row],
+        )
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise explain(folder, error) from error
+
+
+def explain(folder: Path, error: Exception) -> RecordError:
+    import errno
+
+    name = getattr(error, "sqlite_errorname", None) or errno.errorcode.get(
+        getattr(error, "errno", 0), ""
+    )
+    if name.startswith(("SQLITE_FULL", "ENOSPC", "EDQUOT", "EFBIG", *_SIGNS_OF_NO_SPACE)):
+        code, cause = "record-full", _("the disk is full, so the record cannot be written")
+        fix = _("free some space and run again; all that was reported is stored")
+    elif name.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN", "EACCES", "EPERM", "EROFS")):
+        code, cause = "record-read-only", _("the record is read-only, or cannot be opened")
+        fix = _("make its folder and files writable, or use another with `--record DIR`")
+    elif name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        code, cause = "record-damaged", _("the record's file is damaged, or is not a record")
+        fix = _("restore it, or move it aside; `sqlite3 {file} .recover` may save most of it")
+    else:
+        code, cause = "record-error", _("the record cannot be used")
+        fix = _("check that it is a folder on a local disk, or use another with `--record DIR`")
+    return RecordError(
+        where=folder, cause=f"{cause} ({error})", fix=fix.format(file=FILE_NAME), code=code
+    )
+
+
+# A quota, a file size limit or a full disk can reach SQLite as a failed write.
+_SIGNS_OF_NO_SPACE = ("SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")

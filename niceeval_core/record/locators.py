@@ -1,0 +1,48 @@
+"""The short names that attempts, runs and invocations go by."""
+
+import os
+import re
+import time
+
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError
+
+_CROCKFORD = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ"
+_TO_CROCKFORD = bytes(_CROCKFORD[byte % 32] for byte in range(256))
+_LOOKALIKES = str.maketrans("OIL", "011")
+_LENGTH = 13
+_LOCATOR = re.compile(f"@[{_CROCKFORD.decode()}]{{{_LENGTH}}}")
+
+
+class Locators:
+    """Draws from the system, since evals may seed `random`; and in bulk, since that is slow."""
+
+    def __init__(self) -> None:
+        self._spare: list[str] = []
+
+    def new(self) -> str:
+        if not self._spare:
+            letters = _random_letters(_LENGTH * 256)
+            self._spare = [letters[at : at + _LENGTH] for at in range(0, len(letters), _LENGTH)]
+        return "@" + self._spare.pop()
+
+
+def new_id() -> str:
+    """For a run or an invocation. These sort by time."""
+    return f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{_random_letters(8).lower()}"
+
+
+def parse_locator(text: str) -> str:
+    locator = text.strip().upper().translate(_LOOKALIKES)
+    if not _LOCATOR.fullmatch(locator):
+        raise ConfigError(
+            where="",
+            cause=_("{text!r} is not a locator").format(text=text),
+            fix=_("a locator is `@` and 13 letters or digits, as `niceeval show` prints them"),
+            code="malformed-locator",
+        )
+    return locator
+
+
+def _random_letters(count: int) -> str:
+    return os.urandom(count).translate(_TO_CROCKFORD).decode()

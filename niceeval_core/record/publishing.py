@@ -1,0 +1,82 @@
+"""Writing runs and attempts. An attempt goes in whole, in one transaction, and never changes."""
+
+import sqlite3
+import time
+import zlib
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from niceeval_core.model.attempts import AttemptResult, Evidence, Membership
+from niceeval_core.model.runs import Completion, RunInfo
+from niceeval_core.record.codec import Decoder, Encoder, camel_case, dump
+from niceeval_core.record.database import insert
+from niceeval_core.record.writer import Writer
+from niceeval_core.toolkit.redaction import Redactor
+
+RESULT_COLUMNS = (
+    *("locator", "run_id", "experiment_id", "eval_id", "attempt"),
+    *("verdict", "started_at", "duration_seconds"),
+)
+_COLUMN_KEYS = tuple(map(camel_case, RESULT_COLUMNS))
+
+
+@attrs.frozen
+class Member:
+    """How a run filled a slot that it did not execute, or that it was interrupted in."""
+
+    eval_id: str
+    attempt: int
+    outcome: Membership
+    locator: str | None = None
+
+
+@attrs.frozen
+class _Rows:
+    attempt: tuple[object, ...]
+    evidence: bytes
+    blobs: Mapping[str, bytes]
+
+
+class Publisher:
+    def __init__(self, writer: Writer, redactor: Redactor) -> None:
+        self._writer = writer
+        self._encoder = Encoder(redactor)
+        self._decoder = Decoder(lambda _digest: b"")
+
+    async def start_run(self, info: RunInfo) -> RunInfo:
+        """Returns the run as it is stored, without secrets."""
+        document = self._encoder.document(attrs.evolve(info, eval_ids=()))
+        row = (None, info.id, info.experiment_id, None, None, dump(document), dump(info.eval_ids))
+        await self._writer.run(insert, "runs", [row])
+        return attrs.evolve(self._decoder.value(document, RunInfo), eval_ids=info.eval_ids)
+
+    async def add_members(self, run_id: str, members: Sequence[Member]) -> None:
+        rows = [(run_id, m.eval_id, m.attempt, m.outcome, m.locator) for m in members]
+        await self._writer.run(insert, "members", rows)
+
+    async def finish_run(self, run_id: str, completion: Completion) -> None:
+        statement = "UPDATE runs SET completion=?, finished_at=? WHERE id=?"
+        values = (completion, time.time(), run_id)
+        await self._writer.run(lambda connection: connection.execute(statement, values).rowcount)
+
+    async def publish(self, result: AttemptResult, evidence: Evidence) -> AttemptResult:
+        """Returns the result as it is stored: that is the one to report."""
+        details = self._encoder.document(result)
+        if result.error or result.unmet or result.skip_reason:
+            result = self._decoder.value(details, AttemptResult)
+        columns = [details.pop(key) for key in _COLUMN_KEYS]
+        body = dump(self._encoder.document(evidence))
+        row = (*columns, dump(details) if details else None)
+        await self._writer.write(_insert_attempts, _Rows(row, body, self._encoder.take_blobs()))
+        return result
+
+
+def _insert_attempts(connection: sqlite3.Connection, batch: list[_Rows]) -> None:
+    (last,) = connection.execute("SELECT coalesce(max(number), 0) FROM attempts").fetchone()
+    numbered = list(enumerate(batch, last + 1))
+    insert(connection, "attempts", [(number, *rows.attempt) for number, rows in numbered])
+    evidence = [(number, zlib.crc32(rows.evidence), rows.evidence) for number, rows in numbered]
+    insert(connection, "evidence", evidence, verb="OR REPLACE")
+    blobs = {digest: data for rows in batch for digest, data in rows.blobs.items()}
+    insert(connection, "blobs", list(blobs.items()), verb="OR IGNORE")

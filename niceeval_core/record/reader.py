@@ -1,0 +1,139 @@
+"""Reading the record. What is damaged spoils only itself, and leaves a warning."""
+
+import functools
+import hashlib
+import json
+import sqlite3
+import typing
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import attrs
+
+from niceeval_core.i18n import _
+from niceeval_core.model.attempts import AttemptResult, Evidence
+from niceeval_core.model.checks import Verdict
+from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.failures import Diagnostic
+from niceeval_core.model.runs import Completion, RunInfo
+from niceeval_core.record.codec import Decoder, camel_case
+from niceeval_core.record.database import explained, open_for_reading
+from niceeval_core.record.locators import parse_locator
+from niceeval_core.record.publishing import RESULT_COLUMNS, Member
+
+_SELECT_RESULTS = f"SELECT {', '.join(RESULT_COLUMNS)}, details FROM attempts"
+_COLUMN_KEYS = tuple(map(camel_case, RESULT_COLUMNS))
+_VERDICTS = frozenset(typing.get_args(Verdict))
+_SIGNS_OF_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, sqlite3.DatabaseError)
+
+
+@attrs.frozen(kw_only=True)
+class StoredRun:
+    """`completion` is None while the run goes on, and for ever if it was killed."""
+
+    info: RunInfo
+    completion: Completion | None
+    finished_at: float | None
+
+
+class Reader:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.warnings: list[Diagnostic] = []
+        self._connection = open_for_reading(folder)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self._connection.close()
+
+    @functools.cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder(self._blob)
+
+    def query(self, statement: str, *values: object) -> list[Any]:
+        with explained(self.folder):
+            return self._connection.execute(statement, values).fetchall()
+
+    def experiment_ids(self) -> list[str]:
+        return [id for (id,) in self.query("SELECT DISTINCT experiment_id FROM runs ORDER BY 1")]
+
+    def run_ids(self, experiment_id: str | None = None) -> list[str]:
+        """Newest first."""
+        statement = "SELECT id FROM runs WHERE ?1 IS NULL OR experiment_id=?1 ORDER BY number DESC"
+        return [id for (id,) in self.query(statement, experiment_id)]
+
+    def run(self, id: str) -> StoredRun | None:
+        statement = "SELECT info, eval_ids, completion, finished_at FROM runs WHERE id=?"
+        for info, eval_ids, completion, finished_at in self.query(statement, id):
+            try:
+                described = self._decoder.value(json.loads(info), RunInfo)
+                described = attrs.evolve(described, eval_ids=tuple(json.loads(eval_ids)))
+                return StoredRun(info=described, completion=completion, finished_at=finished_at)
+            except _SIGNS_OF_DAMAGE as error:
+                self._warn("damaged-run", id, error)
+        return None
+
+    def members(self, run_id: str) -> list[Member]:
+        statement = "SELECT eval_id, attempt, outcome, locator FROM members WHERE run_id=?"
+        return [Member(*row) for row in self.query(statement, run_id)]
+
+    def results(self, experiment_id: str) -> Iterator[AttemptResult]:
+        """Oldest first."""
+        statement = f"{_SELECT_RESULTS} WHERE experiment_id=? ORDER BY number"
+        return filter(None, map(self._result, self.query(statement, experiment_id)))
+
+    def find(self, locator: str) -> AttemptResult:
+        locator = parse_locator(locator)
+        rows = self.query(f"{_SELECT_RESULTS} WHERE locator=?", locator)
+        if rows and (result := self._result(rows[0])):
+            return result
+        cause = _("the attempt {locator} is damaged") if rows else _("it has no attempt {locator}")
+        raise ConfigError(
+            where=self.folder,
+            cause=cause.format(locator=locator),
+            fix=_("`niceeval show` lists the attempts; `--record DIR` names another record"),
+            code="locator-not-found",
+        )
+
+    def evidence(self, locator: str) -> Evidence | None:
+        statement = (
+            "SELECT checksum, body FROM evidence"
+            " WHERE attempt=(SELECT number FROM attempts WHERE locator=?)"
+        )
+        try:
+            checksum, body = self._connection.execute(statement, (locator,)).fetchone()
+            if zlib.crc32(body) != checksum:
+                raise ValueError(_("its checksum does not match"))
+            return self._decoder.value(json.loads(body), Evidence)
+        except _SIGNS_OF_DAMAGE as error:
+            self._warn("damaged-attempt", locator, error)
+            return None
+
+    def _result(self, row: Sequence[Any]) -> AttemptResult | None:
+        try:
+            if row[5] not in _VERDICTS:
+                raise ValueError(_("its verdict is unknown"))
+            document = dict(zip(_COLUMN_KEYS, row, strict=False))
+            if row[-1] is not None:
+                document |= json.loads(row[-1])
+            return self._decoder.value(document, AttemptResult)
+        except _SIGNS_OF_DAMAGE as error:
+            self._warn("damaged-attempt", row[0], error)
+            return None
+
+    def _blob(self, digest: str) -> bytes:
+        statement = "SELECT data FROM blobs WHERE digest=?"
+        data: bytes = self._connection.execute(statement, (digest,)).fetchone()[0]
+        if hashlib.sha256(data).hexdigest() != digest:
+            raise ValueError(_("a stored file does not match its digest"))
+        return data
+
+    def _warn(self, code: str, name: str, error: Exception) -> None:
+        message = _("{name} is damaged in the record and is left out: {error}")
+        warning = Diagnostic(code=code, message=message.format(name=name, error=error))
+        if warning not in self.warnings:
+            self.warnings.append(warning)

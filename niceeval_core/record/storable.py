@@ -1,0 +1,89 @@
+"""Making any Python value fit to store: plain JSON, with no secret and nothing huge."""
+
+import json
+import math
+from collections.abc import Mapping
+
+from niceeval_core.model.values import Json, cut_marker
+from niceeval_core.toolkit.redaction import Redactor
+
+WHOLE_UP_TO = 1024 * 1024
+_KEPT_AT_EACH_END = 128 * 1024
+_DEEPEST = 100
+_MOST_ITEMS = 2_000_000
+_LARGEST_INTEGER = 10**300
+
+
+def storable_text(text: str, redactor: Redactor) -> str:
+    # Redacting comes first, since a cut through a secret would leave a half that nothing matches.
+    text = redactor.text(text)
+    if len(text) <= WHOLE_UP_TO:
+        return text
+    marker = cut_marker(len(text) - 2 * _KEPT_AT_EACH_END)
+    return text[:_KEPT_AT_EACH_END] + marker + text[-_KEPT_AT_EACH_END:]
+
+
+def storable_bytes(data: bytes, redactor: Redactor) -> bytes:
+    data = redactor.data(data)
+    if len(data) <= WHOLE_UP_TO:
+        return data
+    marker = cut_marker(len(data) - 2 * _KEPT_AT_EACH_END, "bytes").encode()
+    return data[:_KEPT_AT_EACH_END] + marker + data[-_KEPT_AT_EACH_END:]
+
+
+def storable(value: object, redactor: Redactor) -> Json:
+    """What is not JSON becomes a readable stand-in. A huge structure becomes its cut JSON text."""
+    if isinstance(value, str):
+        return storable_text(value, redactor)
+    walk = _Walk(redactor)
+    try:
+        plain = walk.plain(value, ())
+    except Exception:  # too many items, or a container that changed or failed under us
+        return f"<{type(value).__name__} that could not be stored>"
+    if walk.size <= WHOLE_UP_TO:
+        return plain
+    return storable_text(json.dumps(plain, ensure_ascii=False), redactor)
+
+
+class _Walk:
+    __slots__ = ("items", "redactor", "size")
+
+    def __init__(self, redactor: Redactor) -> None:
+        self.redactor = redactor
+        self.size = 0
+        self.items = 0
+
+    def plain(self, value: object, within: tuple[int, ...]) -> Json:
+        self.items += 1
+        self.size += 2
+        if self.items > _MOST_ITEMS:
+            raise OverflowError
+        if isinstance(value, str):
+            return self._text(value)
+        if value is None or (isinstance(value, int) and abs(value) < _LARGEST_INTEGER):
+            return value
+        if isinstance(value, float) and math.isfinite(value):
+            return value
+        if id(value) in within or len(within) > _DEEPEST:
+            return "..."
+        within = (*within, id(value))
+        if isinstance(value, dict | Mapping):
+            return {self._key(key): self.plain(item, within) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.plain(item, within) for item in value]
+        return self._text(_stand_in(value))
+
+    def _key(self, key: object) -> str:
+        return self._text(key if isinstance(key, str) else _stand_in(key))
+
+    def _text(self, text: str) -> str:
+        text = storable_text(text, self.redactor)
+        self.size += len(text)
+        return text
+
+
+def _stand_in(value: object) -> str:
+    try:
+        return repr(value)
+    except Exception:
+        return f"<{type(value).__name__}>"

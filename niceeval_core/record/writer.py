@@ -1,0 +1,103 @@
+"""The one thread that writes to the record. It commits together whatever is waiting."""
+
+import queue
+import sqlite3
+import threading
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import trio
+
+from niceeval_core.record.database import explain, is_busy, open_for_writing, transaction
+from niceeval_core.toolkit.threads import Pending
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+Batch: TypeAlias = Callable[[sqlite3.Connection, list[Item]], Sequence[T] | None]
+"""Writes many items of one kind, and returns a result for each, or None."""
+_Write: TypeAlias = tuple[Batch[Any, Any], Any, Pending[Any]]
+
+
+class Writer:
+    def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
+        self._folder = folder
+        self._connection = connection
+        self._queue: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
+
+    async def write(self, batch: Batch[Item, T], item: Item) -> T:
+        """Return once it is committed. That cannot be cancelled, so the caller always knows.
+
+        Raises:
+            RecordError: Nothing of the item was written.
+        """
+        pending: Pending[T] = Pending()
+        self._queue.put((batch, item, pending))
+        with trio.CancelScope(shield=True):
+            await pending.done.wait()
+        return pending.unwrap()
+
+    async def run(self, work: Callable[..., T], *args: Any) -> T:
+        """Commit `work(connection, *args)`, for what is too rare to batch."""
+        return await self.write(lambda connection, _items: [work(connection, *args)], None)
+
+    def _serve(self, closed: Pending[None]) -> None:
+        closing = False
+        while not closing:
+            waiting = [self._queue.get()]
+            while not self._queue.empty():
+                waiting.append(self._queue.get_nowait())
+            closing = waiting[-1] is None
+            self._commit([write for write in waiting if write is not None])
+        self._connection.close()
+        closed.succeed(None)
+
+    def _commit(self, writes: list[_Write]) -> None:
+        while writes:
+            try:
+                outcomes = self._try(writes)
+            except Exception as error:
+                if is_busy(error):
+                    continue  # another invocation is paused in a write; paid work can wait
+                self._isolate(writes, error)
+            else:
+                for pending, result in outcomes:
+                    pending.succeed(result)
+            return
+
+    def _isolate(self, writes: list[_Write], error: Exception) -> None:
+        """One write that cannot be done must not take the others with it."""
+        if len(writes) > 1:
+            for write in writes:
+                self._commit([write])
+        else:
+            is_storage = isinstance(error, sqlite3.Error | OSError)
+            writes[0][2].fail(explain(self._folder, error) if is_storage else error)
+
+    def _try(self, writes: list[_Write]) -> list[tuple[Pending[Any], Any]]:
+        by_batch: dict[Batch[Any, Any], list[_Write]] = {}
+        for write in writes:
+            by_batch.setdefault(write[0], []).append(write)
+        outcomes: list[tuple[Pending[Any], Any]] = []
+        with transaction(self._connection):
+            for batch, group in by_batch.items():
+                results = batch(self._connection, [write[1] for write in group])
+                pendings = [write[2] for write in group]
+                outcomes += zip(pendings, results or [None] * len(group), strict=True)
+        return outcomes
+
+
+@asynccontextmanager
+async def open_writer(folder: Path) -> AsyncIterator[Writer]:
+    writer = Writer(folder, open_for_writing(folder))
+    closed: Pending[None] = Pending()
+    threading.Thread(
+        target=writer._serve, args=(closed,), name="niceeval-record", daemon=True
+    ).start()
+    try:
+        yield writer
+    finally:
+        writer._queue.put(None)
+        with trio.CancelScope(shield=True):
+            await closed.done.wait()

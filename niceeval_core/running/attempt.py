@@ -1,0 +1,183 @@
+"""One attempt, from its sandbox to its verdict."""
+
+import math
+import time
+import traceback
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+
+import trio
+
+from niceeval_core.authoring.ledger import EvalEnded, Ledger, current_ledger
+from niceeval_core.authoring.trial import Trial
+from niceeval_core.i18n import _
+from niceeval_core.model.attempts import AttemptResult, Evidence
+from niceeval_core.model.checks import Check, decide_verdict, total_score
+from niceeval_core.model.failures import ErrorInfo
+from niceeval_core.model.usage import total_cost, total_usage
+from niceeval_core.planning.environments import Environment
+from niceeval_core.planning.plan import ExperimentPlan
+from niceeval_core.running.contexts import RunContext
+from niceeval_core.running.errors import describe_error, innermost, timed_out
+from niceeval_core.running.host import Host
+from niceeval_core.running.journal import Journal
+from niceeval_core.running.plugins import enter_plugins
+from niceeval_core.running.services import Services
+from niceeval_core.running.slots import Slot
+
+if TYPE_CHECKING:
+    from niceeval_core.toolkit.sandbox import Sandbox
+    from niceeval_core.toolkit.workspace import Workspace
+
+_MOST_UNMET_IN_A_RESULT = 5
+
+
+class Attempt:
+    def __init__(self, services: Services, plan: ExperimentPlan, slot: Slot) -> None:
+        self._services = services
+        self._slot = slot
+        self._conditions = slot.job.conditions
+        self._journal = Journal(services, plan.experiment.id, slot.job.eval.id, slot.attempt)
+        self._context = RunContext(self._journal, plan, slot.job)
+        self._ledger = Ledger()
+        self._host: Host | None = None
+        self._started_at = time.time()
+        self._clock = trio.CancelScope()
+        self._seconds: float | None = None
+        self.error: ErrorInfo | None = None
+
+    async def run(self) -> None:
+        """Only an interruption raises. Whatever else goes wrong is the attempt's `error`."""
+        limit = self._conditions.timeout
+        self._clock.deadline = trio.current_time() + limit.seconds
+        try:
+            with self._clock:
+                async with AsyncExitStack() as stack:
+                    try:
+                        self._host = await self._set_up(stack)
+                        await self._evaluate(self._host)
+                        # The work is paid for, so from here an interruption must not lose it.
+                        self._clock.shield = True
+                    finally:
+                        self._stop_clock()
+        except BaseException as error:
+            if isinstance(innermost(error), trio.Cancelled | GeneratorExit):
+                raise
+            self.error = describe_error(error, self._journal.phase_of(error, "eval.run"))
+        if self._clock.cancel_called and not self._clock.shield:
+            self.error = timed_out(limit, self._journal.phase_of(None, "eval.run"))
+
+    def _stop_clock(self) -> None:
+        left = self._clock.deadline - trio.current_time()
+        self._seconds = self._conditions.timeout.seconds - left
+        self._clock.deadline = math.inf
+
+    async def _set_up(self, stack: AsyncExitStack) -> Host:
+        journal, ctx, conditions = self._journal, self._context, self._conditions
+        sandbox = workspace = None
+        if conditions.environment is not None:
+            sandbox, workspace = await self._set_up_sandbox(stack, conditions.environment)
+        if conditions.hooks:
+            with journal.phase("attempt.setup", _("plugins")):
+                wrappers = conditions.hooks.hook.niceeval_wrap_attempt(sandbox=sandbox, ctx=ctx)
+                await enter_plugins(stack, wrappers, journal)
+        with journal.phase("agent.setup"):
+            opening = ctx.plan.experiment.agent.open(sandbox, ctx)
+            warn = journal.cleanup_warning(_("the agent's clean-up"))
+            send = await stack.enter_async_context(self._services.cleanups.guard(opening, warn))
+        return Host(ctx, send, sandbox, workspace)
+
+    async def _set_up_sandbox(
+        self, stack: AsyncExitStack, environment: Environment
+    ) -> "tuple[Sandbox, Workspace]":
+        # Imported here so that a run with no sandbox starts sooner.
+        from niceeval_core.running.sandboxes import open_sandbox, run_step
+        from niceeval_core.toolkit.workspace import Workspace
+
+        opening = open_sandbox(environment, self._conditions, self._context)
+        sandbox = await stack.enter_async_context(opening)
+        for step in environment.steps_of("prepare"):
+            await run_step(step, "sandbox.prepare", sandbox, self._context)
+        definition = self._slot.job.eval.definition
+        workspace = Workspace(
+            sandbox, ignore=definition.diff_ignore, include=definition.diff_include
+        )
+        stack.callback(workspace.close)
+        return sandbox, workspace
+
+    async def _evaluate(self, host: Host) -> None:
+        each = self._slot.job.eval
+        case = () if each.definition.cases is None else (each.fresh_case(),)
+        outer_ledger = current_ledger.set(self._ledger)
+        try:
+            with self._journal.phase("eval.run"):
+                await each.definition.function(Trial(host, self._ledger), *case)
+        except BaseException as raised:
+            error = innermost(raised)
+            if isinstance(error, AssertionError) and self._is_the_projects(error):
+                self._ledger.record_assertion(error)
+            elif not isinstance(error, EvalEnded):
+                raise
+        finally:
+            current_ledger.reset(outer_ledger)
+        if host.spoiled is not None:
+            raise host.spoiled
+
+    def _is_the_projects(self, error: BaseException) -> bool:
+        *_outer, (frame, _line) = traceback.walk_tb(error.__traceback__)
+        return self._services.project.importer.owns(frame.f_code.co_filename)
+
+    def outcome(self, run_id: str) -> tuple[AttemptResult, Evidence]:
+        journal, host, checks = self._journal, self._host, tuple(self._ledger.checks)
+        exchanges = tuple(host.exchanges) if host else ()
+        costs = [exchange.cost for exchange in exchanges] + (host.other_costs if host else [])
+        skip_reason = self._ledger.skip_reason
+        unmet = [check for check in checks if check.outcome != "passed" and check.decides]
+        error = self.error or _error_in(checks, unmet, skipped=skip_reason is not None)
+        result = AttemptResult(
+            locator=self._services.locators.new(),
+            run_id=run_id,
+            experiment_id=journal.experiment_id,
+            eval_id=self._slot.job.eval.id,
+            attempt=self._slot.attempt,
+            verdict=decide_verdict(checks, errored=bool(error), skipped=skip_reason is not None),
+            started_at=self._started_at,
+            duration_seconds=self._seconds or 0.0,
+            score=None if error else total_score(checks),
+            usage=total_usage(exchange.usage for exchange in exchanges),
+            cost=total_cost(costs),
+            error=error,
+            skip_reason=skip_reason,
+            unmet=tuple(unmet[:_MOST_UNMET_IN_A_RESULT]),
+        )
+        sources = self._services.project.importer.sources
+        paths = {self._slot.job.eval.path, *(c.source.path for c in checks if c.source)}
+        evidence = Evidence(
+            checks=checks,
+            exchanges=exchanges,
+            commands=tuple(journal.commands),
+            spans=tuple(journal.spans),
+            diagnostics=tuple(journal.diagnostics),
+            installed=journal.installed,
+            sources={path: sources[path] for path in paths if path in sources},
+        )
+        return result, evidence
+
+
+def _error_in(checks: tuple[Check, ...], unmet: list[Check], *, skipped: bool) -> ErrorInfo | None:
+    if not checks and not skipped:
+        return ErrorInfo(
+            code="no-checks",
+            phase="eval.run",
+            message=_("the eval ended with no check and no points, so it tested nothing"),
+            fix=_("add `t.check(...)`, an `assert` or `t.score(...)`"),
+        )
+    for check in unmet:
+        if check.outcome == "unavailable":
+            message = _("the check `{label}` is unavailable: {reason}")
+            return ErrorInfo(
+                code="check-unavailable",
+                phase="eval.run",
+                message=message.format(label=check.label, reason=check.detail),
+            )
+    return None

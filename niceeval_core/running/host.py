@@ -1,0 +1,192 @@
+"""The runner's side of a `Trial`: taking turns with the agent, and calling graders."""
+
+import inspect
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import trio
+
+from niceeval_core.i18n import _
+from niceeval_core.interfaces.agent import Send
+from niceeval_core.interfaces.context import AgentSession
+from niceeval_core.model.changes import FileChange
+from niceeval_core.model.checks import Grade
+from niceeval_core.model.durations import format_duration
+from niceeval_core.model.errors import (
+    ConfigError,
+    SandboxError,
+    SandboxLostError,
+    TreatmentError,
+    TurnFailedError,
+)
+from niceeval_core.model.events import Event, InputRequested, Message
+from niceeval_core.model.turns import Exchange, Request, Turn
+from niceeval_core.model.usage import Cost, Usage, total_cost, total_usage
+from niceeval_core.running.contexts import RunContext, TurnContext
+from niceeval_core.running.errors import innermost, summary
+
+if TYPE_CHECKING:
+    from niceeval_core.toolkit.sandbox import Sandbox
+    from niceeval_core.toolkit.workspace import Workspace
+
+_NOT_THE_AGENTS = (SandboxError, TreatmentError, ConfigError)
+
+
+class Host:
+    """`spoiled` is an error that decides the attempt even if the eval catches it."""
+
+    def __init__(
+        self,
+        context: RunContext,
+        send: Send,
+        sandbox: "Sandbox | None",
+        workspace: "Workspace | None",
+    ) -> None:
+        self.context = context
+        self.capabilities = context.plan.experiment.agent.capabilities
+        self.sandbox = sandbox
+        self.exchanges: list[Exchange] = []
+        self.other_costs: list[Cost] = []
+        self.spoiled: Exception | None = None
+        self._journal = context.journal
+        self._send = send
+        self._workspace = workspace
+        self._sessions: defaultdict[int, AgentSession] = defaultdict(AgentSession)
+
+    async def send(
+        self, request: Request, timeout: float | None
+    ) -> tuple[Exchange, Exception | None]:
+        ctx = TurnContext(self.context, request, self._sessions[request.session])
+        turn, error = _UNFINISHED, None
+        if self._workspace is not None:
+            with self._journal.phase("workspace.diff"):
+                await self._workspace.mark()
+        try:
+            with self._journal.phase("agent.run"):
+                turn, error = await self._ask(request.prompt, ctx, timeout)
+        finally:
+            # Also on a time-out, which keeps what the agent has done so far.
+            changes = None if self._workspace is None else await self._changes(self._workspace)
+            exchange = self._exchange(request, turn, ctx, changes)
+            self.exchanges.append(exchange)
+        if error is not None:
+            self._journal.blame(error, "agent.run")
+            if not isinstance(error, TurnFailedError):
+                self.spoiled = error
+        if self.spoiled is not None:
+            raise self.spoiled
+        return exchange, error
+
+    async def judge(self, subject: Any, grader: Callable[..., Any]) -> Grade:
+        with self._journal.phase("judge"):
+            if inspect.iscoroutinefunction(type(grader).__call__):
+                grade = await grader(subject, self.context)
+            else:
+                grade = await self.context.call(grader, subject, self.context)
+        if isinstance(grade, int | float):
+            return Grade(float(grade))
+        if not isinstance(grade, Grade):
+            message = _("a grader returns an ne.Grade or a number, not {kind}")
+            raise TypeError(message.format(kind=type(grade).__name__))
+        if grade.usage is not None:
+            self.other_costs.append(self._cost([grade.usage], self.context.judge.get("model")))
+        return grade
+
+    async def _ask(
+        self, prompt: str, ctx: TurnContext, timeout: float | None
+    ) -> tuple[Turn, Exception | None]:
+        """A `failed` turn comes with its exception."""
+        timeout = timeout or self.context.plan.experiment.definition.turn_timeout
+        try:
+            if timeout is None:
+                turn = _as_turn(await self._send(prompt, ctx), ctx)
+            else:
+                turn = await self._ask_within(timeout, prompt, ctx)
+        except (Exception, SystemExit) as raised:
+            failed = Turn(status="failed", error=summary(raised))
+            if isinstance(cause := innermost(raised), _NOT_THE_AGENTS):
+                return failed, cause
+            error = TurnFailedError(failed.error)
+            error.__cause__ = cause
+            return failed, error
+        if turn.status != "failed":
+            return turn, None
+        return turn, TurnFailedError(turn.error or turn.message or _("the agent's turn failed"))
+
+    async def _ask_within(self, timeout: float, prompt: str, ctx: TurnContext) -> Turn:
+        with trio.move_on_after(timeout):
+            return _as_turn(await self._send(prompt, ctx), ctx)
+        reason = _("the turn reached its limit of {limit}").format(limit=format_duration(timeout))
+        return Turn(status="stopped", error=reason)
+
+    async def _changes(self, workspace: "Workspace") -> tuple[FileChange, ...] | None:
+        warn = self._journal.cleanup_warning(_("comparing the workspace"), "workspace-unavailable")
+        is_cancelled = trio.current_effective_deadline() == -math.inf
+        with self._journal.phase("workspace.diff"):
+            if is_cancelled:
+                with self._journal.services.cleanups.allow(warn):
+                    return await workspace.changes()
+                return None
+            try:
+                return await workspace.changes()
+            except trio.Cancelled:
+                pass  # raised again at the next await, once the turn has been kept
+            except SandboxLostError as error:
+                self._journal.blame(error, "workspace.diff")
+                self.spoiled = error
+            except Exception as error:
+                warn(summary(error))
+        return None
+
+    def _exchange(
+        self, request: Request, turn: Turn, ctx: TurnContext, changes: tuple[FileChange, ...] | None
+    ) -> Exchange:
+        events, usages = list(ctx.events), list(ctx.usages)
+        said = _last_said(events)
+        if turn.message and turn.message != said and turn.status != "failed":
+            events.append(Message(turn.message))
+        asks = turn.status == "completed" and any(type(e) is InputRequested for e in events)
+        return Exchange(
+            request=request,
+            status="waiting" if asks else turn.status,
+            message=turn.message or said,
+            data=turn.data,
+            events=tuple(events),
+            usage=total_usage(usages),
+            cost=self._cost(usages, self.context.model),
+            changes=changes,
+            error=turn.error,
+            gap=ctx.gap or (_("the turn failed") if turn.status == "failed" else None),
+        )
+
+    def _cost(self, usages: Sequence[Usage], model: str | None) -> Cost:
+        prices = self._journal.services.project.prices
+        return total_cost(prices.estimate(u, model) for u in usages if u.total_tokens is not None)
+
+
+_UNFINISHED = Turn(status="failed", error="cancelled")
+
+
+def _as_turn(reply: object, ctx: TurnContext) -> Turn:
+    if isinstance(reply, str):
+        return Turn(reply)
+    if reply is None and ctx.events:
+        return Turn()
+    if not isinstance(reply, Turn):
+        message = _("an agent returns a string or an ne.Turn, not {kind}")
+        raise TypeError(message.format(kind=type(reply).__name__))
+    for event in reply.events:
+        ctx.emit(event)
+    if reply.usage is not None:
+        ctx.add_usage(reply.usage)
+    return attrs.evolve(reply, events=(), usage=None)
+
+
+def _last_said(events: Sequence[Event]) -> str:
+    for event in reversed(events):
+        if type(event) is Message and event.role == "assistant" and event.parent is None:
+            return event.text
+    return ""

@@ -1,0 +1,109 @@
+"""Executing a plan from its first event to its receipt."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import trio
+
+from niceeval_core.interfaces.reporter import Reporter
+from niceeval_core.model.run_events import Planned, Receipt, RunSummary
+from niceeval_core.model.runs import Completion, Counts
+from niceeval_core.model.usage import total_cost
+from niceeval_core.planning.plan import Plan
+from niceeval_core.project import drivers
+from niceeval_core.project.importing import blamed_on
+from niceeval_core.project.project import Project
+from niceeval_core.record.locators import new_id
+from niceeval_core.record.publishing import Publisher
+from niceeval_core.record.writer import open_writer
+from niceeval_core.running.broadcast import Subscription, open_broadcast
+from niceeval_core.running.cleanup import Cleanups
+from niceeval_core.running.errors import innermost
+from niceeval_core.running.experiment_run import ExperimentRun
+from niceeval_core.running.scheduler import Scheduler
+from niceeval_core.running.services import Services
+from niceeval_core.running.signals import on_signals
+
+
+async def execute(
+    project: Project,
+    plan: Plan,
+    record: Path,
+    reporters: Sequence[Reporter],
+    interruption: trio.CancelScope | None = None,
+) -> Receipt:
+    """Cancelling `interruption` does what Ctrl-C does."""
+    interruption = interruption or trio.CancelScope()
+    subscriptions = [*map(Subscription, reporters), *_experiments_reporters(plan)]
+    cleanups = Cleanups()
+    try:
+        with on_signals(interruption.cancel, cleanups.hurry):
+            async with (
+                open_writer(record) as writer,
+                open_broadcast(subscriptions, project.redactor) as broadcast,
+            ):
+                services = Services(
+                    project=project,
+                    publisher=Publisher(writer, project.redactor),
+                    broadcast=broadcast,
+                    scheduler=Scheduler(plan.max_concurrency),
+                    cleanups=cleanups,
+                )
+                return await broadcast.close_with(await _run(services, plan, interruption))
+    except ExceptionGroup as group:
+        raise innermost(group) from None
+
+
+async def _run(services: Services, plan: Plan, interruption: trio.CancelScope) -> Receipt:
+    began, invocation_id = trio.current_time(), new_id()
+    runs = [ExperimentRun(services, planned) for planned in plan.experiments]
+    services.broadcast.emit(
+        Planned(
+            invocation_id=invocation_id,
+            runs=tuple([await run.start(invocation_id) for run in runs]),
+            total=plan.total,
+            carried=0,
+            max_concurrency=plan.max_concurrency,
+        )
+    )
+    # A required reporter that cannot even start is known before anything is spent.
+    await services.broadcast.flush()
+    if services.broadcast.required_reporter_failed:
+        services.scheduler.stop()
+    with interruption:
+        async with trio.open_nursery() as background:
+            background.start_soon(services.scheduler.dispatch_for_ever)
+            async with trio.open_nursery() as nursery:
+                for run in runs:
+                    nursery.start_soon(run.execute)
+            background.cancel_scope.cancel()
+    summaries = [await run.finish(interrupted=interruption.cancel_called) for run in runs]
+    await services.broadcast.flush()
+    return Receipt(
+        invocation_id=invocation_id,
+        completion=_completion(summaries),
+        counts=sum((each.counts for each in summaries), Counts()),
+        cost=total_cost(each.cost for each in summaries if each.counts.executed),
+        duration_seconds=trio.current_time() - began,
+        runs=tuple(summaries),
+    )
+
+
+def _completion(runs: Sequence[RunSummary]) -> Completion:
+    return max(
+        (run.completion for run in runs), key=("complete", "incomplete", "interrupted").index
+    )
+
+
+def _experiments_reporters(plan: Plan) -> list[Subscription]:
+    """A reporter that several experiments name is opened once, for all of them."""
+    found: dict[object, tuple[Reporter, set[str]]] = {}
+    for planned in plan.experiments:
+        for named in planned.experiment.definition.reporters:
+            key = named if isinstance(named, str) else id(named)
+            if key not in found:
+                with blamed_on(planned.experiment.where):
+                    reporter = drivers.get_reporter(named) if isinstance(named, str) else named
+                found[key] = (reporter, set())
+            found[key][1].add(planned.experiment.id)
+    return [Subscription(reporter, ids) for reporter, ids in found.values()]

@@ -1,0 +1,20 @@
+"""What all the attempts of one invocation share."""
+
+import attrs
+
+from niceeval_core.project.project import Project
+from niceeval_core.record.locators import Locators
+from niceeval_core.record.publishing import Publisher
+from niceeval_core.running.broadcast import Broadcast
+from niceeval_core.running.cleanup import Cleanups
+from niceeval_core.running.scheduler import Scheduler
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Services:
+    project: Project
+    publisher: Publisher
+    broadcast: Broadcast
+    scheduler: Scheduler
+    cleanups: Cleanups
+    locators: Locators = attrs.field(factory=Locators)

@@ -1,0 +1,70 @@
+"""The order in which one experiment's slots are offered. It is lazy over the plan."""
+
+import heapq
+import itertools
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+
+import attrs
+
+from niceeval_core.planning.plan import Job
+
+
+@attrs.frozen(eq=False)
+class Slot:
+    job: Job
+    attempt: int
+
+
+class SlotQueue:
+    """Slots that share a `turn_key` go one at a time. One that is no longer `wanted` is dropped."""
+
+    def __init__(
+        self,
+        slots: Iterator[Slot],
+        *,
+        turn_key: Callable[[Slot], Hashable | None],
+        wanted: Callable[[Slot], bool],
+    ) -> None:
+        self._fresh = slots
+        self._turn_key = turn_key
+        self._wanted = wanted
+        self._ready: list[tuple[int, int, Slot]] = []
+        self._behind: dict[Hashable, deque[Slot]] = {}
+        self._order = itertools.count()
+
+    def peek(self) -> Slot | None:
+        """The slot that could start now, if any."""
+        while self._ready or self._refill():
+            slot = self._ready[0][2]
+            if self._wanted(slot):
+                return slot
+            self.finish(self.take())
+        return None
+
+    def take(self) -> Slot:
+        return heapq.heappop(self._ready)[2]
+
+    def finish(self, slot: Slot) -> None:
+        """Let the next slot that waits behind this one go."""
+        if (key := self._turn_key(slot)) is None:
+            return
+        if self._behind[key]:
+            self.put_back(self._behind[key].popleft())
+        else:
+            del self._behind[key]
+
+    def put_back(self, slot: Slot) -> None:
+        heapq.heappush(self._ready, (slot.attempt, next(self._order), slot))
+
+    def _refill(self) -> bool:
+        for slot in self._fresh:
+            key = self._turn_key(slot)
+            if key in self._behind:
+                self._behind[key].append(slot)
+                continue
+            if key is not None:
+                self._behind[key] = deque()
+            self.put_back(slot)
+            return True
+        return False
