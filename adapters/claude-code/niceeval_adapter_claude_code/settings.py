@@ -21,7 +21,7 @@ _RESERVED = {
     "PATH": "set it in the sandbox, or use executable=",
     **dict.fromkeys(("HOME", "CLAUDE_CONFIG_DIR"), "leave it out: each attempt gets a fresh home"),
 }
-# The tools that would ask for permission. The others never do.
+# In dontAsk mode, any other tool that needs permission is refused.
 _ALLOWED_TOOLS = "Bash,Read,Edit,Write,NotebookEdit,WebFetch,WebSearch,Skill,Agent,Monitor,Workflow"
 
 

@@ -6,6 +6,7 @@ import tempfile
 import uuid
 from contextlib import asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -53,10 +54,10 @@ def no_real_key(monkeypatch):
 
 
 @asynccontextmanager
-async def opened(agent, ctx):
+async def opened(agent, ctx, seen_as=lambda provided: provided):
     provider, name = LocalProvider(), f"test-{uuid.uuid4().hex}"
     try:
-        sandbox = ne.Sandbox(await provider.create(name, SandboxSpec(), {}))
+        sandbox = ne.Sandbox(seen_as(await provider.create(name, SandboxSpec(), {})))
         await agent.preflight(ctx)
         async with agent.open(sandbox, ctx) as send:
             ctx.sandbox = sandbox
@@ -314,3 +315,19 @@ def test_the_identity_has_the_host_but_no_key_port_or_absolute_path():
     )
     assert agent(1).inputs == ("prompts/*", "skills/review")
     assert set(agent(1).secrets()) == {"key-1", "long-token-1", "password-1"}
+
+
+async def test_permissions_are_skipped_only_where_the_sandbox_isolates(ctx, tmp_path):
+    def isolating(local):
+        names = ("id", "workdir", "open_process", "read_bytes", "write_bytes")
+        return SimpleNamespace(**{name: getattr(local, name) for name in names})
+
+    async def started_with(**options):
+        agent = stand_in(tmp_path, INIT, RESULT, then='echo "IS_SANDBOX=$IS_SANDBOX $*" > started')
+        async with opened(agent, ctx, **options) as send:
+            await send("Go.")
+            return set((await ctx.sandbox.read_text("started")).split())
+
+    signs = {"IS_SANDBOX=1", "--dangerously-skip-permissions"}
+    assert not signs & await started_with()
+    assert signs <= await started_with(seen_as=isolating)
