@@ -1,0 +1,15 @@
+import niceeval_core as ne
+from niceeval_core.expect import command, succeeded
+
+
+@ne.evaluation(cases=ne.load_cases("evals/bugs.yaml"), key="id", timeout=600)
+async def fix(t: ne.Trial, case: dict[str, str]) -> None:
+    """The agent gets the code and the bug report. Tests that it never saw decide."""
+    await t.sandbox.upload(f"tasks/{case['id']}/repo")
+
+    turn = await t.send(case["issue"])
+    turn.not_called_tool(command("pip", "install"), label="adds no dependency")
+
+    await t.sandbox.upload(f"tasks/{case['id']}/hidden")
+    tests = await t.sandbox.run("python3", "hidden_test.py", timeout=30)
+    t.check(tests, succeeded(), label="hidden tests pass")
