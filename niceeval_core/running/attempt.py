@@ -3,7 +3,7 @@
 import math
 import time
 import traceback
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from typing import TYPE_CHECKING
 
 import trio
@@ -83,8 +83,11 @@ class Attempt:
                 await enter_plugins(stack, wrappers, journal)
         with journal.phase("agent.setup"):
             opening = ctx.plan.experiment.agent.open(sandbox, ctx)
-            warn = journal.cleanup_warning(_("the agent's clean-up"))
-            send = await stack.enter_async_context(self._services.cleanups.guard(opening, warn))
+            # A function agent has nothing to clean up, and guarding costs a tenth of its attempt.
+            if type(opening) is not nullcontext:
+                warn = journal.cleanup_warning(_("the agent's clean-up"))
+                opening = self._services.cleanups.guard(opening, warn)
+            send = await stack.enter_async_context(opening)
         return Host(ctx, send, sandbox, workspace)
 
     async def _set_up_sandbox(

@@ -112,7 +112,7 @@ class Broadcast:
         Required reporters go first, and the first one given goes last, so that it can tell of
         any that failed at the very end.
         """
-        for feed in sorted(self._feeds[::-1], key=lambda feed: not _is_required(feed)):
+        for feed in sorted(self._feeds, key=_is_required)[::-1]:
             feed.offer(receipt)
             feed.offer(None)
             await feed.ended.wait()

@@ -5,6 +5,7 @@ import linecache
 import os
 import sys
 import sysconfig
+from pathlib import Path
 from types import FrameType
 
 from niceeval_core.model.checks import Source
@@ -20,6 +21,11 @@ def is_library(filename: str) -> bool:
         filename.startswith(("<", _CORE, _STANDARD_LIBRARY))
         or f"{os.sep}site-packages{os.sep}" in filename
         or f"{os.sep}dist-packages{os.sep}" in filename
+        # A plugin that is installed from its source folder.
+        or any(
+            folder.name.startswith("niceeval_") and (folder / "__init__.py").exists()
+            for folder in Path(filename).parents
+        )
     )
 
 

@@ -90,7 +90,7 @@ class Summary:
         elif receipt.completion == "incomplete":
             word = _("Incomplete")
         else:
-            word = _("Passed") if receipt.ok else _("Not passed")
+            word = _("Complete")
         return _("{word}: {passed:,} of {total:,} attempts passed, in {time}").format(
             word=self._screen.styled(word, "green" if receipt.ok else "red"),
             passed=receipt.counts.passed,
