@@ -1,0 +1,77 @@
+# Each target sets up what it needs, inside the checkout: uv in .tools/, the rest in .venv/.
+PYTHON ?= python3
+UV_VERSION := 0.13.15
+
+UV := .tools/bin/uv
+BIN := .venv/bin
+PINS := .ci/constraints.txt
+PROJECTS := pyproject.toml $(sort $(wildcard $(addsuffix /*/pyproject.toml,adapters sandboxes plugins)))
+PACKAGES := $(dir $(PROJECTS))
+SOURCES := $(dir $(wildcard $(addsuffix niceeval_*/__init__.py,$(PACKAGES))))
+LIST_GROUPS := import tomllib; \
+	print(*(f"--group={name}" for name in tomllib.load(open("pyproject.toml", "rb"))["dependency-groups"]))
+
+HAS_UV := .tools/uv-$(UV_VERSION)
+# Named by content, because a file's date misses a package that was moved or a branch that is older.
+INSTALLED := .venv/installed-$(firstword $(shell (echo $(PROJECTS); cat $(PROJECTS) $(wildcard $(PINS))) | cksum))
+
+.PHONY: help demo test lint bench setup pins
+
+help:
+	@echo "make demo    grade the real Claude Code against a scripted model: no key, no cost"
+	@echo "make test    run the tests; ARGS='-k name' goes to pytest"
+	@echo "make lint    run ruff, mypy and import-linter"
+	@echo "make bench   measure niceeval beside its peers; ARGS=W1 picks a workload"
+	@echo "make setup   only make .venv/"
+	@echo "make pins    move $(PINS) to the newest versions"
+
+demo: $(INSTALLED)
+	@$(BIN)/python docs/examples/bugfix/demo.py
+
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict $(SOURCES)
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	@$(BIN)/python tests/benchmarks/run.py $(ARGS)
+
+setup: $(INSTALLED)
+
+# hatchling builds the packages, and needs editables for an editable one.
+pins: $(HAS_UV)
+	printf '%s\n' hatchling editables $(PACKAGES:%='-e %') | $(UV) pip compile - --quiet --upgrade \
+		$$($(PYTHON) -c '$(LIST_GROUPS)') --python $(PYTHON) --python-version 3.11 --universal \
+		--no-header --no-annotate > .tools/pins.txt
+	(echo '# Written by `make pins`.'; grep '^[a-z0-9][a-z0-9._-]*==' .tools/pins.txt) > $(PINS)
+
+$(HAS_UV):
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "niceeval needs Python 3.11 or later, and $(PYTHON) is: $$($(PYTHON) -V 2>&1)"; \
+		echo "  fix: install a newer one and name it, as in: make $(MAKECMDGOALS) PYTHON=python3.12"; \
+		exit 1; } >&2
+	@echo "Installing uv $(UV_VERSION) in .tools/"
+	@# Debian and Ubuntu ship venv and pip as two packages apart from Python; either will do.
+	@if $(PYTHON) -m venv .tools >/dev/null 2>&1; then \
+		.tools/bin/python -m pip install --quiet --disable-pip-version-check uv==$(UV_VERSION); \
+	elif $(PYTHON) -m pip --version >/dev/null 2>&1; then \
+		rm -rf .tools && $(PYTHON) -m pip install --quiet --target .tools uv==$(UV_VERSION); \
+	else \
+		echo "$(PYTHON) has neither venv nor pip" >&2; \
+		echo "  fix: install one; on Debian and Ubuntu: apt install python3-venv" >&2; exit 1; \
+	fi
+	@rm -f .tools/uv-* && touch $@
+
+$(INSTALLED): | $(HAS_UV)
+	@echo "Installing niceeval and its dependencies in .venv/"
+	@test -x $(BIN)/python || $(UV) venv --quiet --clear --no-project \
+		--python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" .venv
+	@$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--constraints $(PINS) --build-constraints $(PINS) \
+		$(addprefix --editable ,$(PACKAGES)) $$($(BIN)/python -c '$(LIST_GROUPS)')
+	@$(BIN)/python -m compileall -q $(SOURCES)
+	@rm -f .venv/installed-* && touch $@
