@@ -13,12 +13,12 @@ from niceeval_core.authoring.ledger import (
     EvalEnded,
     current_ledger,
     make_check,
-    misuse,
     refuse_coroutine,
     setting,
 )
 from niceeval_core.authoring.matchers.base import MET, Match, all_of, any_of, negation
 from niceeval_core.authoring.matchers.text import kept_parts, unknown_in_cut_text
+from niceeval_core.authoring.validation import mistake
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check
 from niceeval_core.model.values import CutText
@@ -70,7 +70,7 @@ class Assertion:
         if self._ledger is None:
             return
         if self._parts[0][0] == "tuple":
-            raise misuse(
+            raise mistake(
                 _("this asserts a tuple, which is always true"),
                 _("remove the parentheses around the condition and the message"),
             )

@@ -1,18 +1,17 @@
 """The checks of one attempt, and the options that every check takes."""
 
 import inspect
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypedDict, TypeGuard, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import attrs
 
-from niceeval_core.authoring.describing import error_text, literal
+from niceeval_core.authoring.describing import error_text
+from niceeval_core.authoring.validation import is_number, mistake, require
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check, Outcome, Source
-from niceeval_core.model.errors import ConfigError
 from niceeval_core.toolkit.locations import caller, raised_at
 
 _Value = TypeVar("_Value")
@@ -57,7 +56,7 @@ def read_options(given: Mapping[str, Any], *, measures: bool = False) -> Options
         return DEFAULTS
     for name, value in given.items():
         if name not in CheckOptions.__annotations__:
-            raise misuse(
+            raise mistake(
                 _("a check has no option {name!r}").format(name=name),
                 _("use one of: {names}").format(names=", ".join(CheckOptions.__annotations__)),
             )
@@ -73,7 +72,7 @@ def read_options(given: Mapping[str, Any], *, measures: bool = False) -> Options
         return attrs.evolve(Options(**given), at_least=None)
     options = Options(**given, measures=True)
     if options.at_least is None and options.points is None and not options.optional:
-        raise misuse(
+        raise mistake(
             _("this check gives a number from 0 to 1, and nothing says what to do with it"),
             _("add at_least= to set a bar, points= to score it, or optional=True to record it"),
         )
@@ -150,35 +149,12 @@ def make_check(
     )
 
 
-def misuse(cause: str, fix: str) -> ConfigError:
-    """An error at the line of the user's code that is running."""
-    return ConfigError(where=str(caller() or ""), cause=cause, fix=fix)
-
-
-def require(valid: object, name: str, value: object, wanted: str) -> None:
-    if not valid:
-        raise misuse(
-            _("{name} cannot be {value}").format(name=name, value=literal(value)),
-            _("give {wanted}").format(wanted=wanted),
-        )
-
-
 def refuse_coroutine(value: object) -> None:
     if inspect.iscoroutine(value):
         value.close()
-        raise misuse(
+        raise mistake(
             _("{name}() was not awaited, so there is no value to check").format(
                 name=value.__name__
             ),
             _("put `await` before the call"),
         )
-
-
-def is_number(value: object) -> TypeGuard[float]:
-    if isinstance(value, float):
-        return math.isfinite(value)
-    return isinstance(value, int) and not isinstance(value, bool)
-
-
-def is_count(value: object) -> TypeGuard[int]:
-    return isinstance(value, int) and not isinstance(value, bool) and value >= 0

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from niceeval_core.authoring.describing import error_text, fields_of, literal
-from niceeval_core.authoring.ledger import misuse, require
+from niceeval_core.authoring.validation import mistake, require
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.values import Json
@@ -69,7 +69,7 @@ def load_schema(schema: Any) -> Schema:
     except ConfigError:
         raise
     except Exception as error:
-        raise misuse(
+        raise mistake(
             _("cannot use {schema} as a schema: {error}").format(
                 schema=literal(schema), error=getattr(error, "message", None) or error_text(error)
             ),
@@ -132,7 +132,7 @@ def _check_references(resource: Any, resolver: Any) -> None:
         try:
             resolver.lookup(resource.contents["$ref"])
         except Unresolvable:
-            raise misuse(
+            raise mistake(
                 _("the schema's $ref {ref!r} is not in it").format(ref=resource.contents["$ref"]),
                 _("put what it refers to under $defs: references are never fetched"),
             ) from None

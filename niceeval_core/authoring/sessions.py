@@ -12,10 +12,7 @@ from niceeval_core.authoring.ledger import (
     EvalEnded,
     Ledger,
     current_ledger,
-    is_number,
     make_check,
-    misuse,
-    require,
     setting,
 )
 from niceeval_core.authoring.matchers.base import Matcher, call_label, call_text, keywords
@@ -23,6 +20,7 @@ from niceeval_core.authoring.matchers.text import includes, unknown_in_cut_text
 from niceeval_core.authoring.matchers.values import as_matcher
 from niceeval_core.authoring.schemas import Schema, load_schema
 from niceeval_core.authoring.turn_checks import TurnChecks
+from niceeval_core.authoring.validation import is_number, mistake, require
 from niceeval_core.i18n import _
 from niceeval_core.model.events import Answer, InputRequested
 from niceeval_core.model.turns import Exchange, Request, TurnStatus
@@ -190,7 +188,7 @@ class Session(TurnChecks):
         if timeout is not None:
             require(is_number(timeout) and timeout > 0, "timeout", timeout, _("seconds, over 0"))
         if self._busy:
-            raise misuse(
+            raise mistake(
                 _("this session is still in a turn"),
                 _("await that turn first, or use t.new_session() for turns that overlap"),
             )
@@ -258,7 +256,7 @@ def _existing(files: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
     paths = []
     for path in [files] if isinstance(files, str | os.PathLike) else files:
         if not (isinstance(path, str | os.PathLike) and os.path.isfile(path)):
-            raise misuse(
+            raise mistake(
                 _("there is no file {path}").format(path=whole(path)),
                 _("give the path of a file, relative to the project's root"),
             )

@@ -17,17 +17,15 @@ from niceeval_core.authoring.ledger import (
     Options,
     current_ledger,
     current_section,
-    is_number,
     make_check,
-    misuse,
     read_options,
     refuse_coroutine,
-    require,
     setting,
 )
 from niceeval_core.authoring.matchers.base import Match, Matcher, ends_attempt, measured
 from niceeval_core.authoring.matchers.text import unknown_in_cut_text
 from niceeval_core.authoring.sessions import Session
+from niceeval_core.authoring.validation import is_number, mistake, require
 from niceeval_core.authoring.workspace_checks import WorkspaceChecks
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check
@@ -68,7 +66,7 @@ class Trial(Session, WorkspaceChecks):
     @property
     def sandbox(self) -> Sandbox:
         if self._host.sandbox is None:
-            raise misuse(
+            raise mistake(
                 _("this eval uses t.sandbox, but it has no sandbox"),
                 _('give the experiment or the eval one, such as sandbox="local"'),
             )
@@ -83,7 +81,7 @@ class Trial(Session, WorkspaceChecks):
         """Record whether the value meets the matcher."""
         refuse_coroutine(value)
         if not isinstance(matcher, Matcher):
-            raise misuse(
+            raise mistake(
                 _("t.check takes a value and then a matcher, not {given}").format(
                     given=brief(matcher)
                 ),

@@ -9,15 +9,7 @@ import attrs
 
 from niceeval_core.authoring.describing import literal
 from niceeval_core.authoring.host import TrialHost
-from niceeval_core.authoring.ledger import (
-    CheckOptions,
-    Ledger,
-    is_count,
-    is_number,
-    make_check,
-    read_options,
-    require,
-)
+from niceeval_core.authoring.ledger import CheckOptions, Ledger, make_check, read_options
 from niceeval_core.authoring.matchers.base import (
     MET,
     NOT_MET,
@@ -30,6 +22,7 @@ from niceeval_core.authoring.matchers.base import (
     yes_or_no,
 )
 from niceeval_core.authoring.matchers.values import as_matcher, has
+from niceeval_core.authoring.validation import is_count, is_number, require
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check
 from niceeval_core.model.events import Event, SkillLoaded, ToolCall, ToolResult

@@ -1,9 +1,10 @@
-"""Checks on what users pass to definitions. Each error points at the user's own line."""
+"""Checks on what users pass to definitions and calls. Each error points at the user's own line."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeGuard
 
+from niceeval_core.authoring.describing import literal
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.toolkit.locations import caller
@@ -15,6 +16,15 @@ def mistake(cause: str, fix: str) -> ConfigError:
 
 def wrong_value(name: str, value: object, wanted: str) -> ConfigError:
     shown = repr(value) if isinstance(value, str | int | float | None) else type(value).__name__
+    return _refusal(name, shown, wanted)
+
+
+def require(valid: object, name: str, value: object, wanted: str) -> None:
+    if not valid:
+        raise _refusal(name, literal(value), wanted)
+
+
+def _refusal(name: str, shown: str, wanted: str) -> ConfigError:
     return mistake(
         _("`{name}` cannot be {value}").format(name=name, value=shown),
         _("give {wanted}").format(wanted=wanted),
@@ -30,7 +40,13 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def is_number(value: object) -> TypeGuard[float]:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
+def is_count(value: object) -> TypeGuard[int]:
+    return isinstance(value, int) and not isinstance(value, bool) and value >= 0
 
 
 def positive_number(name: str, value: object) -> None:

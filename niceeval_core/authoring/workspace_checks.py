@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias, Unpack
 
-from niceeval_core.authoring.ledger import CheckOptions, require
+from niceeval_core.authoring.ledger import CheckOptions
 from niceeval_core.authoring.matchers.base import (
     MET,
     NOT_MET,
@@ -21,6 +21,7 @@ from niceeval_core.authoring.matchers.base import (
 from niceeval_core.authoring.matchers.text import compile_regex
 from niceeval_core.authoring.matchers.values import equals
 from niceeval_core.authoring.turn_checks import TurnChecks
+from niceeval_core.authoring.validation import require
 from niceeval_core.i18n import _
 from niceeval_core.model.changes import FileChange, FileState, net_changes
 from niceeval_core.model.checks import Check

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, NoReturn
 
 from niceeval_core.authoring.describing import as_label, error_text, is_short, literal, name_of
-from niceeval_core.authoring.ledger import misuse, require
+from niceeval_core.authoring.validation import mistake, require
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError, SandboxError
 from niceeval_core.toolkit.locations import raised_at
@@ -125,7 +125,7 @@ class Matcher:
         return _Combined("~", self)
 
     def __bool__(self) -> NoReturn:
-        raise misuse(
+        raise mistake(
             _("a matcher is neither true nor false until it is given a value"),
             _("pass it to t.check(value, matcher), and write &, | and ~ for and, or and not"),
         )
@@ -206,7 +206,7 @@ def _argument(value: object) -> str:
 
 def yes_or_no(matcher: Matcher) -> Matcher:
     if matcher.measures:
-        raise misuse(
+        raise mistake(
             _("{matcher} gives a number, where a yes or no is needed").format(
                 matcher=matcher.label
             ),

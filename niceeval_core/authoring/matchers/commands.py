@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from niceeval_core.authoring.describing import last_lines
-from niceeval_core.authoring.ledger import require
 from niceeval_core.authoring.matchers.base import MET, NOT_MET, Match, Matcher, misfit, yes_or_no
 from niceeval_core.authoring.matchers.text import unknown_in_cut_text
 from niceeval_core.authoring.matchers.values import from_json_text
 from niceeval_core.authoring.shell import commands_in, commands_run_by
+from niceeval_core.authoring.validation import require
 from niceeval_core.i18n import _
 from niceeval_core.model.events import ToolCall
 from niceeval_core.model.sandboxes import CommandResult

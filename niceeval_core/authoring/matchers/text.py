@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from niceeval_core.authoring.describing import fields_of, literal
-from niceeval_core.authoring.ledger import is_count, misuse, require
 from niceeval_core.authoring.matchers.base import (
     MET,
     NOT_MET,
@@ -17,6 +16,7 @@ from niceeval_core.authoring.matchers.base import (
     negation,
     yes_or_no,
 )
+from niceeval_core.authoring.validation import is_count, mistake, require
 from niceeval_core.i18n import _
 from niceeval_core.model.events import ToolCall
 from niceeval_core.model.sandboxes import CommandResult
@@ -49,7 +49,7 @@ def search_text(value: object, finds: Callable[[str], object]) -> Match:
 
 def _not_text(value: object) -> Match:
     if isinstance(value, CommandResult) or hasattr(type(value), "expect_ok"):
-        raise misuse(
+        raise mistake(
             _("this matcher reads text, and was given a {kind}").format(kind=type(value).__name__),
             _("check its .stdout or .stderr, or a turn's .message"),
         )
@@ -78,7 +78,7 @@ def _looking_for(item: Any, ignore_case: bool) -> Callable[[Any], Match]:
 
     def finds(text: str) -> bool:
         if not (isinstance(item, str) and item):
-            raise misuse(
+            raise mistake(
                 _("cannot look for {item} in text").format(item=literal(item)),
                 _("give a string that is not empty, or use pattern(...)"),
             )
@@ -105,7 +105,7 @@ def compile_regex(regex: str | re.Pattern[str], flags: int = 0) -> re.Pattern[st
     try:
         return re.compile(regex, flags)
     except re.error as error:
-        raise misuse(
+        raise mistake(
             _("{regex!r} is not a regular expression: {error}").format(regex=regex, error=error),
             _("correct it, or use re.escape for plain text"),
         ) from None

@@ -7,13 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from niceeval_core.authoring.describing import difference, error_text, literal
-from niceeval_core.authoring.ledger import (
-    current_ledger,
-    misuse,
-    refuse_coroutine,
-    require,
-    setting,
-)
+from niceeval_core.authoring.ledger import current_ledger, refuse_coroutine, setting
 from niceeval_core.authoring.matchers.base import (
     MET,
     NOT_MET,
@@ -31,6 +25,7 @@ from niceeval_core.authoring.matchers.text import (
     unknown_in_cut_text,
 )
 from niceeval_core.authoring.schemas import load_schema
+from niceeval_core.authoring.validation import mistake, require
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check
 from niceeval_core.model.events import ToolCall
@@ -79,7 +74,7 @@ def _contains(expected: Any, value: Any, path: str) -> Match:
         match = yes_or_no(expected).match(value)
         return match if match.score != 0 else _mismatch(expected, value, path)
     if callable(expected):
-        raise misuse(
+        raise mistake(
             _("{function} is not a JSON value or a matcher").format(function=literal(expected)),
             _("wrap a function in satisfies(...), or a type in conforms(...)"),
         )
