@@ -1,5 +1,6 @@
 """The `niceeval` command. It loads only the subcommand that is asked for."""
 
+import gc
 import importlib
 import os
 import sys
@@ -50,6 +51,8 @@ def _niceeval() -> None:
 
 
 def main() -> NoReturn:
+    # The default collects every 700 objects, and a run keeps few of the many that it makes.
+    gc.set_threshold(20_000)
     call = Call()
     code = _run(call)
     call.flush()

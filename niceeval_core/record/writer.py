@@ -8,8 +8,6 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-import trio
-
 from niceeval_core.record.database import explain, is_busy, open_for_writing, transaction
 from niceeval_core.toolkit.threads import Pending
 
@@ -34,8 +32,7 @@ class Writer:
         """
         pending: Pending[T] = Pending()
         self._queue.put((batch, item, pending))
-        with trio.CancelScope(shield=True):
-            await pending.done.wait()
+        await pending.wait(cancellable=False)
         return pending.unwrap()
 
     async def run(self, work: Callable[..., T], *args: Any) -> T:
@@ -99,5 +96,4 @@ async def open_writer(folder: Path) -> AsyncIterator[Writer]:
         yield writer
     finally:
         writer._queue.put(None)
-        with trio.CancelScope(shield=True):
-            await closed.done.wait()
+        await closed.wait(cancellable=False)

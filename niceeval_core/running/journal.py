@@ -38,7 +38,8 @@ class Journal:
         self.diagnostics: list[Diagnostic] = []
         self.commands: list[CommandResult] = []
         self.installed: dict[str, Json] = {}
-        self._began = trio.current_time()
+        self._now = trio.lowlevel.current_clock().current_time
+        self._began = self._now()
         self._open: list[_OpenSpan] = []
         self._blamed: list[tuple[BaseException, Phase]] = []
         self._inbox = current_inbox()
@@ -111,7 +112,7 @@ class _OpenSpan:
 
     def __enter__(self) -> None:
         journal = self._journal
-        self._start = trio.current_time()
+        self._start = journal._now()
         self._depth = len(journal._open)
         journal._open.append(self)
         if journal.services.broadcast.wants_progress:
@@ -127,7 +128,7 @@ class _OpenSpan:
                 phase=self.phase,
                 detail=self.detail,
                 start=self._start - journal._began,
-                seconds=trio.current_time() - self._start,
+                seconds=journal._now() - self._start,
                 depth=self._depth,
             )
         )

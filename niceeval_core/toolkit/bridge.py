@@ -149,13 +149,13 @@ async def _result_of(
     pending: Pending[T], cancel: Callable[[], None] | None, on_abandon: Callable[[], None] | None
 ) -> T:
     try:
-        await pending.done.wait()
+        await pending.wait()
     except trio.Cancelled:
         if cancel is not None:
             cancel()
         with trio.move_on_after(GRACE_SECONDS, shield=True):
-            await pending.done.wait()
-        if on_abandon is not None and not pending.done.is_set():
+            await pending.wait()
+        if on_abandon is not None and not pending.is_done:
             on_abandon()
         raise
     return pending.unwrap()

@@ -45,25 +45,47 @@ def current_inbox() -> Inbox:
 
 
 class Pending(Generic[T]):
-    """A result that another thread will give, once."""
+    """A result that another thread will give, once, to one task.
 
-    __slots__ = ("_error", "_inbox", "_value", "done")
+    It parks the task directly: an event and a shield would cost a tenth of a trivial attempt.
+    """
+
+    __slots__ = ("_error", "_inbox", "_value", "_waiter", "is_done")
     _value: T
 
     def __init__(self) -> None:
-        self.done = trio.Event()
+        self.is_done = False
         self._inbox = current_inbox()
         self._error: BaseException | None = None
+        self._waiter: trio.lowlevel.Task | None = None
 
     def succeed(self, value: T) -> None:
         self._value = value
-        self._inbox.post(self.done.set)
+        self._inbox.post(self._wake)
 
     def fail(self, error: BaseException) -> None:
         self._error = error
-        self._inbox.post(self.done.set)
+        self._inbox.post(self._wake)
+
+    async def wait(self, *, cancellable: bool = True) -> None:
+        if not self.is_done:
+            self._waiter = trio.lowlevel.current_task()
+            await trio.lowlevel.wait_task_rescheduled(self._give_up if cancellable else _stay)
 
     def unwrap(self) -> T:
         if self._error is not None:
             raise self._error
         return self._value
+
+    def _wake(self) -> None:
+        self.is_done = True
+        if self._waiter is not None:
+            trio.lowlevel.reschedule(self._waiter)
+
+    def _give_up(self, _raise_cancel: object) -> trio.lowlevel.Abort:
+        self._waiter = None
+        return trio.lowlevel.Abort.SUCCEEDED
+
+
+def _stay(_raise_cancel: object) -> trio.lowlevel.Abort:
+    return trio.lowlevel.Abort.FAILED
