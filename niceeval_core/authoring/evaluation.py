@@ -101,6 +101,22 @@ def evaluation(
     source = caller()
 
     def define(body: Body) -> Evaluation:
+        _refuse_shadowing(body)
         return Evaluation(function=body, source=source, **options)
 
     return define if function is None else define(function)
+
+
+def _refuse_shadowing(body: Body) -> None:
+    """A second `def` of one name would silently take the place of the first eval."""
+    function = inspect.unwrap(body)
+    namespace = getattr(function, "__globals__", {})
+    earlier = namespace.get(getattr(function, "__qualname__", None))
+    if not isinstance(earlier, Evaluation) or inspect.unwrap(earlier.function) is function:
+        return
+    is_from_here = getattr(earlier.function, "__module__", None) == function.__module__
+    if is_from_here and sum(value is earlier for value in namespace.values()) == 1:
+        raise valid.mistake(
+            _("two evals have the name {name!r}").format(name=function.__name__),
+            _("rename it or the one at {where}").format(where=earlier.source),
+        )

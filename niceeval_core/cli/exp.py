@@ -1,5 +1,7 @@
 """`niceeval exp`."""
 
+import contextlib
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +61,11 @@ def command(
         return list_experiments(call, options["evals"])
     selectors = [each.strip() for each in experiments.split(",") if each.strip()]
     junit = junit and junit.absolute()
+    if junit is not None:
+        # A project that fails to load must not leave an old green report. The reporter tells of
+        # a bad path.
+        with contextlib.suppress(OSError):
+            os.truncate(junit, 0)
     with call.project() as project:
         plan = plan_for(project, selectors, Options(**options))
         chosen = _reporters(call, reporters, junit)

@@ -7,6 +7,7 @@ from niceeval_core.analysis.wording import one_line
 from niceeval_core.cli.common import Call
 from niceeval_core.i18n import _
 from niceeval_core.planning.plan import evals_of
+from niceeval_core.record.storable import storable
 
 
 def list_experiments(call: Call, selectors: Sequence[str]) -> int:
@@ -14,12 +15,12 @@ def list_experiments(call: Call, selectors: Sequence[str]) -> int:
         listed = [
             {
                 "experimentId": experiment.id,
-                "description": experiment.definition.description,
+                "description": storable(experiment.definition.description, call.redactor),
                 "agent": experiment.agent.name,
                 "model": experiment.definition.model,
                 "sandbox": experiment.layer and experiment.layer.provider_name,
                 "attempts": experiment.definition.attempts or 1,
-                "labels": dict(experiment.definition.labels),
+                "labels": storable(experiment.definition.labels, call.redactor),
                 "evalIds": [each.id for each in evals_of(experiment, project.evals)],
             }
             for experiment in project.experiments(selectors)

@@ -15,16 +15,18 @@ from niceeval_core.i18n import _
 def command(call: Call, evals: tuple[str, ...], tags: tuple[str, ...]) -> None:
     from niceeval_core.analysis.wording import one_line
     from niceeval_core.planning.plan import narrow
+    from niceeval_core.record.storable import storable
 
     with call.project() as project:
         chosen = narrow(project.evals, evals, tags)
+    redact = call.redactor.text
     if call.wants_json:
         listed = [
             {
                 "evalId": each.id,
-                "description": each.description,
+                "description": redact(each.description),
                 "tags": each.tags,
-                "metadata": dict(each.metadata),
+                "metadata": storable(each.metadata, call.redactor),
                 "source": each.where,
             }
             for each in chosen
@@ -34,7 +36,11 @@ def command(call: Call, evals: tuple[str, ...], tags: tuple[str, ...]) -> None:
     call.screen.table(
         (),
         (
-            [each.id, (" ".join(each.tags), "cyan"), (one_line(each.description, 70), "dim")]
+            [
+                each.id,
+                (" ".join(each.tags), "cyan"),
+                (one_line(redact(each.description), 70), "dim"),
+            ]
             for each in chosen
         ),
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from niceeval_core.authoring.layers import ENVIRONMENT_KEYS, Layer, Stage, Step
+from niceeval_core.authoring.layers import ENVIRONMENT_KEYS, Layer, Stage, Step, sandbox_choice
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.sandbox import ChecksSpecs, SandboxProvider
 from niceeval_core.model.errors import ConfigError
@@ -31,6 +31,7 @@ def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment
     own, group = each.definition.sandbox, each.definition.group
     with blamed_on(each.where):
         choices = (group and group.sandbox, own(each.fresh_case()) if callable(own) else own)
+        sandbox_choice("sandbox(case)", choices[1])
         layers = [as_layer(choice) for choice in (experiment.layer, *choices) if choice]
     if not layers and not experiment.agent.capabilities.needs_sandbox:
         return None

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from niceeval_core.authoring import validation as valid
 from niceeval_core.authoring.evaluation import Evaluation
-from niceeval_core.authoring.validation import suggestion
+from niceeval_core.authoring.validation import suggestion, validator
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.values import Json
@@ -28,12 +29,14 @@ DEFAULT_TIMEOUT_SECONDS = 1800.0
 class Options:
     """What the command line says. It goes before every other setting."""
 
-    evals: Sequence[str] = ()
-    tags: Sequence[str] = ()
-    attempts: int | None = None
-    max_concurrency: int | None = None
-    timeout: float | None = None
-    early_exit: bool | None = None
+    evals: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
+    tags: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
+    attempts: int | None = attrs.field(default=None, validator=validator(valid.positive_integer))
+    max_concurrency: int | None = attrs.field(
+        default=None, validator=validator(valid.positive_integer)
+    )
+    timeout: float | None = attrs.field(default=None, validator=validator(valid.positive_number))
+    early_exit: bool | None = attrs.field(default=None, validator=validator(valid.boolean))
 
 
 @attrs.frozen(kw_only=True)

@@ -10,12 +10,11 @@ from niceeval_core.toolkit.redaction import secret_values
 
 
 def secrets_of(plan: Plan) -> set[str]:
-    # A user's own agent reads its key from the environment without telling us.
-    found = set(secret_values({k: v for k, v in os.environ.items() if k.endswith("_API_KEY")}))
+    found: set[str] = set()
     for planned in plan.experiments:
         experiment = planned.experiment
         holders: list[object] = [experiment.agent]
-        found.update(_in_json(experiment.definition.flags))
+        found.update(_in_json("", experiment.definition.flags))
         for conditions in {job.conditions for job in planned.jobs}:
             holders += conditions.plugins
             if key := os.environ.get(str(conditions.judge.get("api_key_env"))):
@@ -30,9 +29,12 @@ def secrets_of(plan: Plan) -> set[str]:
     return found
 
 
-def _in_json(named: Mapping[str, object]) -> Iterator[str]:
-    for name, value in named.items():
-        if isinstance(value, Mapping):
-            yield from _in_json(value)
-        elif isinstance(value, str):
-            yield from secret_values({name: value})
+def _in_json(name: str, value: object) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _in_json(key, item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _in_json(name, item)
+    elif isinstance(value, str):
+        yield from secret_values({name: value})

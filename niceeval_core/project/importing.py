@@ -11,7 +11,13 @@ from types import CodeType, ModuleType
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.toolkit.locations import forget_sources, is_library, raised_at, shown_path
+from niceeval_core.toolkit.locations import (
+    caller,
+    forget_sources,
+    is_library,
+    raised_at,
+    shown_path,
+)
 
 
 def is_eval_file(name: str) -> bool:
@@ -100,7 +106,9 @@ def blamed_on(where: str) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        error.where = error.where or str(raised_at(error) or where)
+        # A line outside this block, such as the one that called `ne.run`, is not at fault.
+        if error.where in ("", str(caller())):
+            error.where = str(raised_at(error) or where)
         raise
     except SyntaxError as error:
         raise ConfigError(

@@ -59,7 +59,12 @@ def open_project(start: Path, redactor: Redactor) -> Iterator[Project]:
     with contextlib.chdir(root):
         from_file = load_env_file(root)
         try:
-            in_force = {name: os.environ.get(name, "") for name in from_file}
+            # A user's own agent reads its key from the environment without telling us.
+            in_force = {
+                name: value
+                for name, value in os.environ.items()
+                if name in from_file or name.endswith("_API_KEY")
+            }
             redactor.add(*secret_values(from_file), *secret_values(in_force))
             project = Project(root, redactor)
             with project.importer.installed():

@@ -11,6 +11,7 @@ from types import FrameType
 from niceeval_core.model.checks import Source
 
 _CORE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_COMMAND_LINE = _CORE + "cli" + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 
@@ -50,6 +51,8 @@ def caller() -> Source | None:
     """The innermost line on the stack that is not library code."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and is_library(frame.f_code.co_filename):
+        if frame.f_code.co_filename.startswith(_COMMAND_LINE):
+            return None  # further out there is only the `niceeval` script
         frame = frame.f_back
     return None if frame is None else source_at(frame.f_code.co_filename, frame.f_lineno)
 

@@ -88,4 +88,6 @@ def _written_forms(secret: str) -> set[str]:
     in_url = quote(secret, safe="", errors="replace")
     lines = (line.strip() for line in secret.splitlines())
     long_lines = (line for line in lines if len(line) >= _SHORTEST_GUESSED_SECRET)
-    return {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], in_url, *long_lines}
+    in_bytes = repr(secret.encode(errors="replace"))[2:-1]
+    quoted = (json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(secret))
+    return {secret, *(form[1:-1] for form in quoted), in_bytes, in_url, *long_lines}
