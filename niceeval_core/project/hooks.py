@@ -39,7 +39,8 @@ class Hooks(pluggy.PluginManager):
         except (pluggy.PluginValidationError, ValueError) as error:
             problem = " ".join(str(error).split())
         if problem:
-            self.unregister(plugin)
+            if self.is_registered(plugin):
+                self.unregister(plugin)
             raise ConfigError(
                 where="",
                 cause=_("the plugin {name} is refused: {why}").format(name=name, why=problem),
@@ -66,7 +67,7 @@ def plugin_commands() -> "dict[str, click.Command]":
         try:
             added: Any = implementation.function()
             commands |= {command.name: command for command in added or ()}
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             message = _("the plugin {name} could not add its commands: {error!r}")
             _warn(message.format(name=implementation.plugin_name, error=error))
     return commands
