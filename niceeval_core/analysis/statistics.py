@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import attrs
 
 from niceeval_core.analysis.sample import Row
-from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.usage import Cost, total_cost
 
 _Z_95 = 1.959963984540054
@@ -45,14 +44,8 @@ def total(rows: Sequence[Row]) -> Totals:
         interval=None if rate is None else wilson_interval(rate, len(passes)),
         mean_score=_mean_of_means(list(scores.values())),
         scored=len(scores),
-        cost=total_cost(result.cost for result in results if _may_have_spent(result)),
+        cost=total_cost(result.cost for result in results if result.may_have_spent),
     )
-
-
-def _may_have_spent(result: AttemptResult) -> bool:
-    """A skip with no usage is taken for free, so that it does not make a sum partial."""
-    has_usage = result.usage.total_tokens is not None or result.cost.usd is not None
-    return has_usage or result.verdict != "skipped"
 
 
 def wilson_interval(rate: float, n: int) -> tuple[float, float]:

@@ -40,6 +40,11 @@ class AttemptResult:
     skip_reason: str | None = None
     unmet: tuple[Check, ...] = ()
 
+    @property
+    def may_have_spent(self) -> bool:
+        """If not, its unknown cost leaves a total whole."""
+        return self.verdict != "skipped" or self.cost.usd is not None or self.usage != UNKNOWN_USAGE
+
 
 @attrs.frozen(kw_only=True)
 class Span:

@@ -14,7 +14,9 @@ ToolStatus: TypeAlias = Literal["completed", "failed", "rejected"]
 class Message:
     type: ClassVar[str] = "message"
     text: str
-    role: Literal["assistant", "user"] = "assistant"
+    role: Literal["assistant", "user"] = attrs.field(
+        default="assistant", validator=attrs.validators.in_(("assistant", "user"))
+    )
     parent: str | None = attrs.field(default=None, kw_only=True)
 
 
@@ -40,7 +42,9 @@ class ToolCall:
     input: Any = None
     common_name: str | None = attrs.field(default=None, kw_only=True)
     command: str | None = attrs.field(default=None, kw_only=True)
-    kind: Literal["tool", "subagent"] = attrs.field(default="tool", kw_only=True)
+    kind: Literal["tool", "subagent"] = attrs.field(
+        default="tool", kw_only=True, validator=attrs.validators.in_(("tool", "subagent"))
+    )
     parent: str | None = attrs.field(default=None, kw_only=True)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import attrs
+from cattrs.errors import CattrsError
 
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence
@@ -26,7 +27,14 @@ from niceeval_core.record.publishing import RESULT_COLUMNS, Member
 _SELECT_RESULTS = f"SELECT {', '.join(RESULT_COLUMNS)}, details FROM attempts"
 _COLUMN_KEYS = tuple(map(camel_case, RESULT_COLUMNS))
 _VERDICTS = frozenset(typing.get_args(Verdict))
-_SIGNS_OF_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, sqlite3.DatabaseError)
+_SIGNS_OF_DAMAGE = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    CattrsError,
+    sqlite3.DatabaseError,
+)
 
 
 @attrs.frozen(kw_only=True)

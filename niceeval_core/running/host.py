@@ -149,6 +149,9 @@ class Host:
         if turn.message and turn.message != said and turn.status != "failed":
             events.append(Message(turn.message))
         asks = turn.status == "completed" and any(type(e) is InputRequested for e in events)
+        cost = self._cost(usages, self.context.model)
+        if turn is _UNFINISHED and cost.usd is not None:
+            cost = attrs.evolve(cost, partial=True)  # the request in flight reported nothing
         return Exchange(
             request=request,
             status="waiting" if asks else turn.status,
@@ -156,7 +159,7 @@ class Host:
             data=turn.data,
             events=tuple(events),
             usage=total_usage(usages),
-            cost=self._cost(usages, self.context.model),
+            cost=cost,
             changes=changes,
             error=turn.error,
             gap=ctx.gap or (_("the turn failed") if turn.status == "failed" else None),

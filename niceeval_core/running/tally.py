@@ -23,7 +23,7 @@ class Tally:
         self._verdicts[result.verdict] += 1
         if carried:
             self._carried += 1
-        elif self._cost is not result.cost or result.cost.usd is not None:
+        elif result.may_have_spent:
             self._cost = result.cost if self._cost is None else self._cost + result.cost
         if result.verdict in ("failed", "errored"):
             self._not_passed.add(result.eval_id)
