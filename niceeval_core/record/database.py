@@ -37,7 +37,10 @@ CREATE TABLE attempts (
     verdict TEXT NOT NULL,
     started_at REAL NOT NULL,
     duration_seconds REAL NOT NULL,
-    details BLOB
+    details BLOB,
+    identity TEXT,
+    case_digest TEXT,
+    inputs TEXT
 );
 CREATE INDEX attempts_by_eval ON attempts (experiment_id, eval_id);
 CREATE TABLE evidence (attempt INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
@@ -49,7 +52,39 @@ CREATE TABLE members (
     outcome TEXT NOT NULL,
     locator TEXT
 );
-CREATE INDEX members_by_run ON members (run_id)
+CREATE INDEX members_by_run ON members (run_id);
+CREATE TABLE identities (digest TEXT PRIMARY KEY, body BLOB NOT NULL);
+CREATE TABLE inputs (
+    log TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    entry TEXT NOT NULL,
+    PRIMARY KEY (log, position)
+) WITHOUT ROWID;
+CREATE TABLE adoptions (
+    attempt INTEGER NOT NULL,
+    run_id TEXT NOT NULL,
+    newest_attempt INTEGER NOT NULL,
+    identity TEXT NOT NULL,
+    case_digest TEXT,
+    inputs TEXT
+);
+CREATE TABLE owners (id TEXT PRIMARY KEY, process TEXT NOT NULL, beat_at REAL NOT NULL);
+CREATE TABLE locks (
+    owner TEXT NOT NULL,
+    ticket INTEGER NOT NULL,
+    experiment_id TEXT NOT NULL,
+    eval_id TEXT NOT NULL,
+    PRIMARY KEY (owner, ticket)
+) WITHOUT ROWID;
+CREATE TABLE duties (id TEXT PRIMARY KEY, experiment_id TEXT NOT NULL, owner TEXT NOT NULL);
+CREATE TABLE leases (
+    key TEXT PRIMARY KEY,
+    token TEXT NOT NULL,
+    experiment_id TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    process TEXT NOT NULL,
+    taken_at REAL NOT NULL
+)
 """
 
 

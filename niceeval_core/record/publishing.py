@@ -67,7 +67,7 @@ class Publisher:
             result = self._decoder.value(details, AttemptResult)
         columns = [details.pop(key) for key in _COLUMN_KEYS]
         body = dump(self._encoder.document(evidence))
-        row = (*columns, dump(details) if details else None)
+        row = (*columns, dump(details) if details else None, None, None, None)
         await self._writer.write(_insert_attempts, _Rows(row, body, self._encoder.take_blobs()))
         return result
 

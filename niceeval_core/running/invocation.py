@@ -43,7 +43,9 @@ async def execute(
                 open_broadcast(subscriptions, project.redactor) as broadcast,
             ):
                 services = Services(
+                    invocation_id=new_id(),
                     project=project,
+                    writer=writer,
                     publisher=Publisher(writer, project.redactor),
                     broadcast=broadcast,
                     scheduler=Scheduler(plan.max_concurrency),
@@ -55,7 +57,7 @@ async def execute(
 
 
 async def _run(services: Services, plan: Plan, interruption: trio.CancelScope) -> Receipt:
-    began, invocation_id = trio.current_time(), new_id()
+    began, invocation_id = trio.current_time(), services.invocation_id
     runs = [ExperimentRun(services, planned) for planned in plan.experiments]
     services.broadcast.emit(
         Planned(

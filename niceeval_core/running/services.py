@@ -5,6 +5,7 @@ import attrs
 from niceeval_core.project.project import Project
 from niceeval_core.record.locators import Locators
 from niceeval_core.record.publishing import Publisher
+from niceeval_core.record.writer import Writer
 from niceeval_core.running.broadcast import Broadcast
 from niceeval_core.running.cleanup import Cleanups
 from niceeval_core.running.scheduler import Scheduler
@@ -12,7 +13,9 @@ from niceeval_core.running.scheduler import Scheduler
 
 @attrs.frozen(kw_only=True, eq=False)
 class Services:
+    invocation_id: str
     project: Project
+    writer: Writer
     publisher: Publisher
     broadcast: Broadcast
     scheduler: Scheduler
