@@ -2,10 +2,11 @@
 
 import os
 import sqlite3
+import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from niceeval_core.i18n import _
@@ -15,6 +16,9 @@ FORMAT_VERSION = 1
 FILE_NAME = "record.sqlite"
 _BUSY_SECONDS = 60.0
 _MOST_VARIABLES = 30_000
+_WITHOUT_WRITING = "mode=ro&readonly_shm=1"
+# A process's connections share the log's index: one opened during a read-only look could not write.
+_opening = threading.Lock()
 
 _SCHEMA = """
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -96,9 +100,9 @@ def open_for_writing(folder: Path) -> sqlite3.Connection:
     """Create the record if there is none."""
     with explained(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        connection = _connect(folder, "mode=rwc")
+        connection, version = _open(folder, "mode=rwc")
         try:
-            if _version(connection, folder) == 0:
+            if version == 0:
                 _create(connection, folder)
             connection.execute("PRAGMA synchronous=NORMAL")
         except BaseException:
@@ -109,27 +113,51 @@ def open_for_writing(folder: Path) -> sqlite3.Connection:
 
 def open_for_reading(folder: Path) -> sqlite3.Connection:
     """A record that does not exist reads as an empty one, and is not created."""
-    file = folder / FILE_NAME
     with explained(folder):
-        if file.exists():
-            connection = _connect(folder, _reading_mode(file))
-            try:
+        if (folder / FILE_NAME).exists():
+            connection, version = _open_even_if_unwritable(folder)
+            if version != 0:
                 connection.execute("PRAGMA query_only=ON")
-                if _version(connection, folder) != 0:
-                    return connection
-            except BaseException:
-                connection.close()
-                raise
+                return connection
             connection.close()
         empty = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
         empty.executescript(_SCHEMA)
         return empty
 
 
-def _reading_mode(file: Path) -> str:
-    if os.access(file.parent, os.W_OK) and os.access(file, os.W_OK):
-        return "mode=rw"  # unlike "ro", this tidies away the write-ahead log when it closes
-    return "mode=ro" if Path(f"{file}-wal").exists() else "immutable=1"
+def _open_even_if_unwritable(folder: Path) -> tuple[sqlite3.Connection, int]:
+    if os.access(folder, os.W_OK) and os.access(folder / FILE_NAME, os.W_OK):
+        try:
+            # Unlike "ro", this tidies away the write-ahead log when it closes.
+            return _open(folder, "mode=rw")
+        except sqlite3.OperationalError as error:
+            # Even a reader makes an index of the log, for which a full disk has no room.
+            if explain(folder, error).code != "record-full":
+                raise
+    return _open(folder, _WITHOUT_WRITING if _has_log(folder) else "immutable=1")
+
+
+def _has_log(folder: Path) -> bool:
+    try:
+        return (folder / f"{FILE_NAME}-wal").stat().st_size > 0
+    except FileNotFoundError:
+        return False
+
+
+def _open(folder: Path, mode: str) -> tuple[sqlite3.Connection, int]:
+    """A connection and the format version, which is 0 for an empty file."""
+    with _opening:
+        if _has_log(folder):
+            # Closing a writable connection would fold a killed run's log into the file, so a
+            # record that is refused must be refused before there is one.
+            with suppress(sqlite3.Error), closing(_connect(folder, _WITHOUT_WRITING)) as look:
+                _version(look, folder)
+        connection = _connect(folder, mode)
+        try:
+            return connection, _version(connection, folder)
+        except BaseException:
+            connection.close()
+            raise
 
 
 def _connect(folder: Path, mode: str) -> sqlite3.Connection:
@@ -140,9 +168,20 @@ def _connect(folder: Path, mode: str) -> sqlite3.Connection:
 
 
 def _version(connection: sqlite3.Connection, folder: Path) -> int:
-    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    # One statement, so that a record that another invocation is creating is seen whole or not yet.
+    version, tables, has_meta = connection.execute(
+        "SELECT (SELECT user_version FROM pragma_user_version), count(*), max(name='meta')"
+        " FROM sqlite_master"
+    ).fetchone()
+    if (version == 0 and not tables) or (0 < version <= FORMAT_VERSION and has_meta):
+        return int(version)
     if version <= FORMAT_VERSION:
-        return version
+        raise RecordError(
+            where=folder,
+            cause=_("{file} is some other database, not a record").format(file=FILE_NAME),
+            fix=_("move it aside, or use another record with `--record DIR`; it was not touched"),
+            code="record-damaged",
+        )
     try:
         (producer,) = connection.execute("SELECT value FROM meta WHERE key='producer'").fetchone()
     except (sqlite3.Error, TypeError):
