@@ -1,0 +1,129 @@
+"""The parts of an identity that come from code and from the values that code holds."""
+
+import json
+import uuid
+from collections.abc import Collection
+from functools import cache
+from types import CodeType
+
+from niceeval_core.authoring.evaluation import Evaluation
+from niceeval_core.model.values import Json
+from niceeval_core.project.importing import Importer
+from niceeval_core.project.modules import Modules
+from niceeval_core.project.outlines import digest_of
+from niceeval_core.project.statements import Statement
+from niceeval_core.project.syntax import digest
+from niceeval_core.project.value_walk import SCALARS, Code, ValueWalk, portable
+
+_encode = json.JSONEncoder(check_circular=False).encode
+
+
+class Fingerprints:
+    """Use it while the importer is installed, and before any attempt has altered a value."""
+
+    def __init__(self, importer: Importer) -> None:
+        self._root = str(importer.root)
+        self._modules = Modules(importer)
+        self._code = cache(self._definition)
+        self._shared = cache(self._shared_by_evals)
+
+    def module(self, path: str) -> str:
+        """A project's Python file: by syntax, by bytes if it does not parse, or "missing"."""
+        return self._modules.digest(path)
+
+    def evaluation(self, definition: Evaluation, path: str) -> dict[str, Json]:
+        """`eval.code`, `eval.NAME` for each closure value, and each imported module by its path."""
+        if (outline := self._modules.outline(path)) is None:  # a plugin collected it
+            return self._parts("eval", definition.function) | {path: self.module(path)}
+        names = {name for name, each in self._modules.namespace(path).items() if each is definition}
+        own = outline.reach(names)
+        shared = self._shared(path)
+        felt = outline.closure([each for each in shared if outline.alters_only_imports(each)])
+        around = Code(
+            digest(digest_of(own), digest_of(shared)),
+            self._modules.imported(path, own | shared),
+            self._modules.tables(path, own | felt),
+        )
+        return self._parts("eval", definition.function, around)
+
+    def value(self, name: str, value: object, within: str | None = None) -> dict[str, Json]:
+        """`NAME.code`, `NAME.FIELD` for each value that it holds, and each module by its path.
+
+        `within` is the file that gave the value. What it alters in the value's modules counts too.
+        """
+        return self._parts(name, value, within=within)
+
+    def case(self, case: object) -> str:
+        if type(case) is dict and all(
+            type(key) is str and type(value) is str for key, value in case.items()
+        ):
+            return digest(portable(_encode(case), _encode(self._root)[1:-1]))
+        walk = self._walk(is_data=True)
+        try:
+            described = walk.describe(case)
+        except RecursionError:
+            return _never_equal()
+        return digest(described, *map(self.module, sorted(walk.imported)))
+
+    def _walk(self, *, is_data: bool = False) -> ValueWalk:
+        return ValueWalk(self._root, self._modules.path_of, self._code, is_data=is_data)
+
+    def _parts(
+        self, name: str, value: object, around: Code | None = None, within: str | None = None
+    ) -> dict[str, Json]:
+        walk = self._walk()
+        try:
+            code, fields = walk.open(value, outermost=True)
+            parts = {f"{name}.{field}": self._shown(each, walk) for field, each in fields.items()}
+            around = around or self._alterations(within, walk)
+            code += [walk.include(around)] if around else []
+        except RecursionError:
+            return {f"{name}.code": _never_equal()}
+        modules = {path: self.module(path) for path in sorted(walk.imported)}
+        return {f"{name}.code": digest(*code), **parts, **modules}
+
+    def _shown(self, value: object, walk: ValueWalk) -> Json:
+        if type(value) is str:
+            text = portable(value, self._root)
+            return text if text.encode(errors="replace").decode() == text else digest(text)
+        fits_json = not isinstance(value, int | float) or -(2**63) < value < 2**63
+        return value if type(value) in SCALARS and fits_json else digest(walk.describe(value))
+
+    def _definition(self, path: str, name: str, code: CodeType | None, line: object) -> Code:
+        """`line` is for the cache: code objects from different places may compare equal."""
+        outline = self._modules.outline(path)
+        if outline is None:
+            return Code(self.module(path), set(), {})
+        own = outline.definitions(name, code)
+        # With no `def` or `class` to be found, a call made it, as `namedtuple` does.
+        reached = outline.closure(own) if own else outline.reach([name]) or outline.statements
+        text = digest(*(each.digest for each in own), digest_of(set(reached).difference(own)))
+        return self._with_dependencies(text, path, reached)
+
+    def _with_dependencies(self, text: str, path: str, statements: Collection[Statement]) -> Code:
+        modules = self._modules
+        return Code(text, modules.imported(path, statements), modules.tables(path, statements))
+
+    def _shared_by_evals(self, path: str) -> set[Statement]:
+        outline = self._modules.outline(path)
+        assert outline is not None
+        values = self._modules.namespace(path).items()
+        return outline.shared_by_evals({n for n, each in values if isinstance(each, Evaluation)})
+
+    def _alterations(self, path: str | None, walk: ValueWalk) -> Code | None:
+        if path is None or (outline := self._modules.outline(path)) is None:
+            return None
+        used = walk.homes | walk.imported
+        names = {
+            name
+            for statement in outline.statements
+            if any(used.intersection(self._modules.files(path, i)) for i in statement.imports)
+            for name in statement.binds
+        }
+        altering = outline.reach((), names)
+        return self._with_dependencies(digest_of(altering), path, altering) if altering else None
+
+
+def _never_equal() -> str:
+    """A value nested too deeply to be read may have changed, so its results are stale."""
+    return uuid.uuid4().hex
