@@ -9,7 +9,7 @@ import trio
 
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.run_events import Receipt
-from niceeval_core.planning.plan import Options, Plan, make_plan
+from niceeval_core.planning.plan import Options, Plan, Rerun, make_plan
 from niceeval_core.planning.secrets import secrets_of
 from niceeval_core.project.project import RECORD_FOLDER, Project, open_project
 from niceeval_core.running.invocation import execute
@@ -30,6 +30,7 @@ def run(
     max_concurrency: int | None = None,
     timeout: float | None = None,
     early_exit: bool | None = None,
+    rerun: Rerun | None = None,
     record: str | os.PathLike[str] | None = None,
     reporters: Sequence[Reporter] = (),
 ) -> Outcome:
@@ -47,9 +48,10 @@ def run(
         max_concurrency=max_concurrency,
         timeout=timeout,
         early_exit=early_exit,
+        rerun=rerun,
     )
     named_record = None if record is None else Path(record).absolute()
-    with open_project(Path(project), Redactor()) as opened:
+    with open_project(Path(project), Redactor(), named_record) as opened:
         plan = plan_for(opened, experiments, options)
         folder = named_record or opened.root / RECORD_FOLDER
         return Outcome(receipt=trio.run(execute, opened, plan, folder, reporters))
@@ -57,5 +59,5 @@ def run(
 
 def plan_for(project: Project, experiments: Sequence[str], options: Options) -> Plan:
     plan = make_plan(project.experiments(experiments), project.evals, project.settings, options)
-    project.redactor.add(*secrets_of(plan))
+    project.redactor.add(*secrets_of(plan.experiments))
     return plan

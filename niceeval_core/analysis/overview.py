@@ -30,6 +30,7 @@ def _arm_document(arm: Arm) -> Json:
         "n": totals.evals,
         **{verdict: totals.verdicts[verdict] for verdict in (*_VERDICTS, "skipped")},
         "missing": totals.missing,
+        "stale": arm.stale,
         "meanScore": totals.mean_score,
         **documents.cost_document(totals.cost),
         "run": arm.run
@@ -91,7 +92,7 @@ def _print_rows(screen: Screen, arm: Arm) -> None:
     shown = rows
     if len(rows) > _MOST_ROWS:
         shown = [r for r in rows if r.result and r.result.verdict != "passed"][:_MOST_ROWS]
-    if not shown:
+    if not shown or not any(row.result or row.is_stale for row in rows):
         return
     repeats = any(row.attempt for row in rows)
     screen.write("", screen.styled(printable(arm.experiment_id), "bold"))
@@ -104,7 +105,7 @@ def _print_rows(screen: Screen, arm: Arm) -> None:
 def _cells(row: Row, repeats: bool) -> list[Cell]:
     name = f"{row.eval_id} #{row.attempt}" if repeats else row.eval_id
     if (result := row.result) is None:
-        return ["", name, "", (_("missing"), "dim"), ""]
+        return ["", name, "", (_("stale") if row.is_stale else _("missing"), "dim"), ""]
     return [
         (MARKS[result.verdict], STYLES[result.verdict]),
         name,

@@ -14,7 +14,10 @@ from niceeval_core.record.reader import Reader, StoredRun
 
 @attrs.frozen
 class Row:
-    """`is_spared`: it has no result because an earlier attempt passed under early exit."""
+    """`is_spared`: it has no result because an earlier attempt passed under early exit.
+
+    `is_stale`: it has no result, but had one before the project changed.
+    """
 
     run_id: str | None
     eval_id: str
@@ -22,6 +25,7 @@ class Row:
     membership: Membership
     result: AttemptResult | None = None
     is_spared: bool = False
+    is_stale: bool = False
 
 
 @attrs.frozen(kw_only=True)
@@ -31,6 +35,10 @@ class Arm:
     experiment_id: str
     rows: Sequence[Row]
     run: StoredRun | None = None
+
+    @property
+    def stale(self) -> int:
+        return sum(row.is_stale and not row.is_spared for row in self.rows)
 
 
 @attrs.frozen(kw_only=True)

@@ -53,7 +53,7 @@ class Call:
     def project(self) -> "AbstractContextManager[Project]":
         from niceeval_core.project.project import open_project
 
-        return open_project(Path.cwd(), self.redactor)
+        return open_project(Path.cwd(), self.redactor, self.named_record)
 
     def record_folder(self) -> Path:
         from niceeval_core.project.project import RECORD_FOLDER, require_root
@@ -69,7 +69,8 @@ class Call:
         from niceeval_core.analysis.wording import printable
 
         message = self.redactor.text(str(error))
-        print(f"{_('error')}: {printable(message)}", file=sys.stderr)
+        code = "" if error.code == "definition-error" else f"\n  code: {error.code}"
+        print(f"{_('error')}: {printable(message)}{code}", file=sys.stderr)
         if self.wants_json:
             self.print_json(
                 {"type": "diagnostic", "code": error.code, "level": "error", "message": message}

@@ -8,13 +8,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from niceeval_core.cli.common import Call, CommandWithBareFlags, json_option, place_options
+from niceeval_core.cli.exp_teardown import run_teardown, teardown_options
 from niceeval_core.i18n import _
 from niceeval_core.model.durations import parse_duration
 
 if TYPE_CHECKING:
     from niceeval_core.interfaces.reporter import Reporter
+    from niceeval_core.planning.plan import Options
 
 _COUNT = click.IntRange(min=1)
+_RECOVERY_OPTIONS = (
+    *("recover_shared_state", "owner_token"),
+    *("confirm_owner_terminated", "confirm_remote_quiesced"),
+)
 
 
 @click.command(
@@ -28,6 +34,12 @@ _COUNT = click.IntRange(min=1)
 )
 @click.argument("experiments", required=False, default="", metavar="[EXPERIMENT[,EXPERIMENT...]]")
 @click.argument("evals", nargs=-1, metavar="[EVAL]...")
+@click.option("--dry", is_flag=True, help=_("Say what would run, and why. Write nothing."))
+@click.option(
+    "--rerun",
+    type=click.Choice(["failed", "all"]),
+    help=_("Do not reuse failed attempts (the default), or any."),
+)
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help=_("Only evals with this tag."))
 @click.option("--attempts", type=_COUNT, metavar="N", help=_("Attempts of each eval."))
 @click.option("--early-exit/--no-early-exit", default=None, help=_("Stop an eval once it passes."))
@@ -36,6 +48,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--allow-failures", is_flag=True, help=_("Exit 0 whenever the run is complete."))
 @click.option("--reporter", "reporters", multiple=True, metavar="NAME", help=_("Add a reporter."))
 @click.option("--junit", type=Path, metavar="FILE", help=_("Write a JUnit report."))
+@teardown_options
 @json_option
 @place_options
 @click.pass_obj
@@ -43,6 +56,8 @@ def command(
     call: Call,
     /,
     experiments: str,
+    dry: bool,
+    teardown: bool,
     allow_failures: bool,
     reporters: tuple[str, ...],
     junit: Path | None,
@@ -60,6 +75,15 @@ def command(
 
         return list_experiments(call, options["evals"])
     selectors = [each.strip() for each in experiments.split(",") if each.strip()]
+    recovery = {name: options.pop(name) for name in _RECOVERY_OPTIONS}
+    if teardown and not (dry or options["evals"]):
+        return run_teardown(call, selectors, **recovery)
+    if teardown:
+        raise click.UsageError(_("--teardown is for whole experiments, and cannot be a dry run"))
+    if any(recovery.values()):
+        raise click.UsageError(_("the flags that recover a lease need --teardown"))
+    if dry:
+        return _preview(call, selectors, Options(**options))
     junit = junit and junit.absolute()
     if junit is not None:
         # A project that fails to load must not leave an old green report. The reporter tells of
@@ -73,6 +97,29 @@ def command(
     if receipt.completion == "interrupted":
         return INTERRUPTED
     return 0 if receipt.ok or (allow_failures and receipt.completion == "complete") else 1
+
+
+def _preview(call: Call, selectors: list[str], options: "Options") -> int:
+    from niceeval_core.analysis.documents import diagnostic_document
+    from niceeval_core.analysis.dry_run import dry_run_document, print_dry_run
+    from niceeval_core.analysis.wording import printable
+    from niceeval_core.api import plan_for
+    from niceeval_core.planning.history import History
+    from niceeval_core.planning.preview import preview
+    from niceeval_core.record.reader import Reader
+
+    with call.project() as project, Reader(call.record_folder()) as reader:
+        plan = plan_for(project, selectors, options)
+        histories = [History(project, reader, planned) for planned in plan.experiments]
+        previews = [slot for history in histories for slot in preview(history, reader)]
+    if call.wants_json:
+        warnings = [diagnostic_document(warning) for warning in reader.warnings]
+        call.print_json({**dry_run_document(previews), "warnings": warnings})
+        return 0
+    for warning in reader.warnings:
+        call.screen.write(f"{_('warning')}: {printable(warning.message)}")
+    print_dry_run(call.screen, previews, call.command)
+    return 0
 
 
 def _reporters(call: Call, names: tuple[str, ...], junit: Path | None) -> "list[Reporter]":

@@ -1,5 +1,6 @@
 """`niceeval show`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,6 +10,7 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
 if TYPE_CHECKING:
+    from niceeval_core.analysis.sample import Sample
     from niceeval_core.record.reader import Reader
 
 
@@ -52,18 +54,48 @@ def _show_sample(
     call: Call, reader: "Reader", runs: tuple[str, ...], experiments: tuple[str, ...]
 ) -> None:
     from niceeval_core.analysis.overview import overview_document, print_overview
-    from niceeval_core.analysis.sample import sample_of_runs
 
-    sample = sample_of_runs(reader, runs, experiments)
+    sample = _select(call, reader, runs, experiments)
     if call.wants_json:
         call.print_json(overview_document(sample))
-    elif sample.arms:
+    elif sample.warnings or any(arm.run for arm in sample.arms):
         print_overview(call.screen, sample)
     else:
         call.screen.write(_("There are no results yet. `niceeval exp` makes some."))
 
 
+def _select(
+    call: Call, reader: "Reader", runs: tuple[str, ...], experiments: tuple[str, ...]
+) -> "Sample":
+    import attrs
+
+    from niceeval_core.analysis.current import current_sample
+    from niceeval_core.analysis.sample import sample_of_runs
+    from niceeval_core.model.failures import Diagnostic
+    from niceeval_core.project.project import find_root
+    from niceeval_core.record.database import RecordError
+
+    if runs or find_root(Path.cwd()) is None:
+        return sample_of_runs(reader, runs, experiments)
+    try:
+        with call.project() as project:
+            return current_sample(project, reader, experiments)
+    except RecordError:
+        raise
+    except ConfigError as error:
+        # Paid results must stay readable while the project is broken.
+        sample = sample_of_runs(reader, (), experiments)
+        message = _(
+            "these are the latest runs, which may be stale: the project did not load. {why}"
+        )
+        why = call.redactor.text(str(error))
+        warning = Diagnostic(code="project-unreadable", message=message.format(why=why))
+        return attrs.evolve(sample, warnings=[*sample.warnings, warning])
+
+
 def _show_attempt(call: Call, reader: "Reader", locator: str, wanted: dict[str, Any]) -> None:
+    import attrs
+
     from niceeval_core.analysis import attempt_views as views
     from niceeval_core.analysis.attempt_document import attempt_document
 
@@ -76,6 +108,7 @@ def _show_attempt(call: Call, reader: "Reader", locator: str, wanted: dict[str, 
             fix=_("run that eval again; the other attempts are not affected"),
             code="damaged-attempt",
         )
+    evidence = attrs.evolve(evidence, diagnostics=(*evidence.diagnostics, *reader.warnings))
     if call.wants_json:
         call.print_json(attempt_document(result, evidence))
         return

@@ -25,12 +25,15 @@ class Capabilities:
 
     With `reports_tools`, a turn with no `ToolCall` called no tool; so too `reports_skills` and
     `SkillLoaded`. With `native_schema`, it reads `ctx.schema` and fills `Turn.data` itself.
+    An `opaque` agent, such as a remote service, can change with no change to its identity, so
+    its results are reused only if it has a `version` attribute that is not None.
     """
 
     needs_sandbox: bool = False
     reports_tools: bool = False
     reports_skills: bool = False
     native_schema: bool = False
+    opaque: bool = False
 
 
 class Agent(Protocol):
@@ -42,7 +45,10 @@ class Agent(Protocol):
     def capabilities(self) -> Capabilities: ...
 
     def identity(self) -> Json:
-        """Every setting that can change a result, and no secret."""
+        """Every setting that can change a result, and no secret.
+
+        The content of files counts too if an attribute `inputs` has globs for them.
+        """
 
     def open(self, sandbox: Sandbox | None, ctx: Context) -> AbstractAsyncContextManager[Send]:
         """Get ready for one attempt, and yield the function that takes a turn.

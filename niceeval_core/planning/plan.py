@@ -1,7 +1,8 @@
 """What an invocation will do: which evals of which experiments, and with what settings."""
 
+import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import attrs
 
@@ -10,6 +11,7 @@ from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.authoring.validation import suggestion, validator
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.runs import RunInfo
 from niceeval_core.model.values import Json
 from niceeval_core.planning.environments import Environment, resolve_environment
 from niceeval_core.project import selectors
@@ -17,10 +19,12 @@ from niceeval_core.project.evals import MOST_ATTEMPTS, Eval, too_many_attempts
 from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.settings import Settings
+from niceeval_core.record.locators import new_id
 
 if TYPE_CHECKING:
     from niceeval_core.project.hooks import Hooks
 
+Rerun: TypeAlias = Literal["failed", "all"]
 DEFAULT_CONCURRENCY = 8
 DEFAULT_TIMEOUT_SECONDS = 1800.0
 
@@ -37,6 +41,12 @@ class Options:
     )
     timeout: float | None = attrs.field(default=None, validator=validator(valid.positive_number))
     early_exit: bool | None = attrs.field(default=None, validator=validator(valid.boolean))
+    rerun: Rerun | None = attrs.field(default=None)
+
+    @rerun.validator
+    def _check_rerun(self, _field: object, value: object) -> None:
+        if value not in (None, "failed", "all"):
+            raise valid.wrong_value("rerun", value, _('"failed" or "all"'))
 
 
 @attrs.frozen(kw_only=True)
@@ -70,6 +80,7 @@ class ExperimentPlan:
     jobs: Sequence[Job]
     attempts: int
     early_exit: bool
+    rerun: Rerun | None
     max_concurrency: int
     judge: Mapping[str, Json]
     hooks: "Hooks | None"
@@ -77,6 +88,26 @@ class ExperimentPlan:
     @property
     def total(self) -> int:
         return len(self.jobs) * self.attempts
+
+    def run_info(self, invocation_id: str) -> RunInfo:
+        """A new run of this plan, starting now."""
+        definition, environment = self.experiment.definition, self.jobs[0].conditions.environment
+        return RunInfo(
+            id=new_id(),
+            invocation_id=invocation_id,
+            experiment_id=self.experiment.id,
+            started_at=time.time(),
+            agent=self.experiment.agent.name,
+            eval_ids=tuple(job.eval.id for job in self.jobs),
+            attempts=self.attempts,
+            early_exit=self.early_exit,
+            model=definition.model,
+            reasoning_effort=definition.reasoning_effort,
+            sandbox=environment.provider_name if environment else None,
+            description=definition.description,
+            flags=definition.flags,
+            labels=definition.labels,
+        )
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -171,6 +202,7 @@ def plan_experiment(
         jobs=jobs,
         attempts=options.attempts or definition.attempts or 1,
         early_exit=definition.early_exit if options.early_exit is None else options.early_exit,
+        rerun=options.rerun,
         max_concurrency=min(limits, default=settings.max_concurrency or DEFAULT_CONCURRENCY),
         judge={**settings.judge, **definition.judge},
         hooks=_hooks(definition.plugins, experiment.where),

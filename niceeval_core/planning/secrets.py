@@ -1,17 +1,17 @@
 """The secrets that are known before anything runs."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from niceeval_core.interfaces.agent import HasSecrets
-from niceeval_core.planning.plan import Plan
+from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.toolkit.redaction import secret_values
 
 
-def secrets_of(plan: Plan) -> set[str]:
+def secrets_of(plans: Iterable[ExperimentPlan]) -> set[str]:
     found: set[str] = set()
-    for planned in plan.experiments:
+    for planned in plans:
         experiment = planned.experiment
         holders: list[object] = [experiment.agent]
         found.update(_in_json("", experiment.definition.flags))

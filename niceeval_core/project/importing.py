@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import opcode
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from types import CodeType, ModuleType
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.project.reads import Reads
 from niceeval_core.toolkit.locations import (
     caller,
     forget_sources,
@@ -18,6 +20,9 @@ from niceeval_core.toolkit.locations import (
     raised_at,
     shown_path,
 )
+from niceeval_core.toolkit.reads import reading_for
+
+_IMPORT_OPERATIONS = (opcode.opmap["IMPORT_NAME"], opcode.opmap["IMPORT_FROM"])
 
 
 def is_eval_file(name: str) -> bool:
@@ -27,8 +32,9 @@ def is_eval_file(name: str) -> bool:
 class Importer:
     """`sources` has the bytes that each module was compiled from, by its path in the project."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, reads: Reads | None = None) -> None:
         self.root = root
+        self.reads = reads
         self.sources: dict[str, bytes] = {}
         self._names: list[str] = []
 
@@ -74,7 +80,10 @@ class Importer:
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         self._names.append(name)
         try:
-            with blamed_on(shown_path(file)):
+            with (
+                blamed_on(shown_path(file)),
+                reading_for(self.reads.shared if self.reads else None),
+            ):
                 loader.exec_module(module)
         except ConfigError:
             del sys.modules[name]
@@ -92,12 +101,23 @@ class _Loader(SourceFileLoader):
         source = self.get_data(self.path)
         relative = Path(self.path).relative_to(self._importer.root)
         self._importer.sources[relative.as_posix()] = source
+        if self._importer.reads and _is_imported_by_a_call():
+            self._importer.reads.imported(relative.as_posix())
         tree = ast.parse(source, self.path)
         if relative.parts[0] == "evals" and is_eval_file(relative.name) and b"assert" in source:
             from niceeval_core.authoring.asserts import rewrite_asserts
 
             tree = rewrite_asserts(tree, importlib.util.decode_source(source))
         return compile(tree, self.path, "exec", dont_inherit=True, optimize=0)
+
+
+def _is_imported_by_a_call() -> bool:
+    """An `import` statement is found by reading the code, and `import_module(name)` is not."""
+    frame = sys._getframe(2)
+    while frame.f_back and "importlib" in frame.f_code.co_filename:
+        frame = frame.f_back
+    is_ours = frame.f_globals.get("__name__") == __name__
+    return not is_ours and frame.f_code.co_code[frame.f_lasti] not in _IMPORT_OPERATIONS
 
 
 @contextmanager

@@ -11,8 +11,11 @@ from niceeval_core.model.errors import ConfigError
 from niceeval_core.project.env_file import load_env_file
 from niceeval_core.project.evals import Eval, discover_evals
 from niceeval_core.project.experiments import LoadedExperiment, discover_experiments
+from niceeval_core.project.files import ProjectFiles
+from niceeval_core.project.fingerprints import Fingerprints
 from niceeval_core.project.importing import Importer
 from niceeval_core.project.pricing import PriceTable
+from niceeval_core.project.reads import Reads
 from niceeval_core.project.settings import load_settings
 from niceeval_core.toolkit.redaction import Redactor, secret_values
 
@@ -25,7 +28,10 @@ class Project:
         self.redactor = redactor
         self.settings = load_settings(root)
         self.prices = PriceTable(self.settings.pricing)
-        self.importer = Importer(root)
+        self.files = ProjectFiles(root, self.settings.source)
+        self.reads = Reads(self.files, lambda path: self.fingerprints.module(path))
+        self.importer = Importer(root, self.reads)
+        self.fingerprints: Fingerprints = Fingerprints(self.importer)
 
     @functools.cached_property
     def evals(self) -> list[Eval]:
@@ -52,7 +58,7 @@ def require_root(start: Path) -> Path:
 
 
 @contextlib.contextmanager
-def open_project(start: Path, redactor: Redactor) -> Iterator[Project]:
+def open_project(start: Path, redactor: Redactor, record: Path | None = None) -> Iterator[Project]:
     """Work from the project's root, with it on `sys.path` and its `.env` loaded, until the end."""
     root = require_root(start)
     set_before = set(os.environ)
@@ -67,7 +73,8 @@ def open_project(start: Path, redactor: Redactor) -> Iterator[Project]:
             }
             redactor.add(*secret_values(from_file), *secret_values(in_force))
             project = Project(root, redactor)
-            with project.importer.installed():
+            project.files.exclude(record or root / RECORD_FOLDER)
+            with project.reads.watching(), project.importer.installed():
                 yield project
         finally:
             for name in from_file.keys() - set_before:

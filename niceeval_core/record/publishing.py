@@ -4,13 +4,18 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
 
 import attrs
 
 from niceeval_core.model.attempts import AttemptResult, Evidence, Membership
+from niceeval_core.model.identity import Stamp
 from niceeval_core.model.runs import Completion, RunInfo
+from niceeval_core.model.values import Json
 from niceeval_core.record.codec import Decoder, Encoder, camel_case, dump
-from niceeval_core.record.database import insert
+from niceeval_core.record.database import explained, insert, open_for_writing, transaction
+from niceeval_core.record.stamps import StampRows, StampWriter, insert_stamps
 from niceeval_core.record.writer import Writer
 from niceeval_core.toolkit.redaction import Redactor
 
@@ -34,6 +39,7 @@ class Member:
 @attrs.frozen
 class _Rows:
     attempt: tuple[object, ...]
+    stamp: StampRows
     evidence: bytes
     blobs: Mapping[str, bytes]
 
@@ -43,33 +49,79 @@ class Publisher:
         self._writer = writer
         self._encoder = Encoder(redactor)
         self._decoder = Decoder(lambda _digest: b"")
+        self._stamps = StampWriter()
 
     async def start_run(self, info: RunInfo) -> RunInfo:
         """Returns the run as it is stored, without secrets."""
         document = self._encoder.document(attrs.evolve(info, eval_ids=()))
-        row = (None, info.id, info.experiment_id, None, None, dump(document), dump(info.eval_ids))
-        await self._writer.run(insert, "runs", [row])
+        await self._writer.run(_insert_run, info, document, None)
         return attrs.evolve(self._decoder.value(document, RunInfo), eval_ids=info.eval_ids)
 
     async def add_members(self, run_id: str, members: Sequence[Member]) -> None:
-        rows = [(run_id, m.eval_id, m.attempt, m.outcome, m.locator) for m in members]
-        await self._writer.run(insert, "members", rows)
+        if members:
+            await self._writer.run(_insert_members, run_id, members)
 
     async def finish_run(self, run_id: str, completion: Completion) -> None:
         statement = "UPDATE runs SET completion=?, finished_at=? WHERE id=?"
         values = (completion, time.time(), run_id)
         await self._writer.run(lambda connection: connection.execute(statement, values).rowcount)
 
-    async def publish(self, result: AttemptResult, evidence: Evidence) -> AttemptResult:
+    async def publish(
+        self, result: AttemptResult, evidence: Evidence, stamp: Stamp
+    ) -> AttemptResult:
         """Returns the result as it is stored: that is the one to report."""
         details = self._encoder.document(result)
         if result.error or result.unmet or result.skip_reason:
             result = self._decoder.value(details, AttemptResult)
         columns = [details.pop(key) for key in _COLUMN_KEYS]
         body = dump(self._encoder.document(evidence))
-        row = (*columns, dump(details) if details else None, None, None, None)
-        await self._writer.write(_insert_attempts, _Rows(row, body, self._encoder.take_blobs()))
+        stamped = self._stamps.rows(stamp)
+        row = (*columns, dump(details) if details else None, *stamped.columns)
+        rows = _Rows(row, stamped, body, self._encoder.take_blobs())
+        await self._writer.write(_insert_attempts, rows)
+        self._stamps.committed(stamped)
         return result
+
+
+def publish_adoptions(
+    folder: Path,
+    runs: Sequence[tuple[RunInfo, Sequence[tuple[AttemptResult, Stamp]]]],
+    redactor: Redactor,
+) -> None:
+    """Write runs that refer to old attempts under new stamps: all of them, or nothing."""
+    encoder, stamps = Encoder(redactor), StampWriter()
+    adopt = (
+        "INSERT INTO adoptions SELECT number, ?, (SELECT max(number) FROM attempts), ?, ?, ?"
+        " FROM attempts WHERE locator=?"
+    )
+    with (
+        explained(folder),
+        closing(open_for_writing(folder)) as connection,
+        transaction(connection),
+    ):
+        for info, adopted in runs:
+            document = encoder.document(attrs.evolve(info, eval_ids=()))
+            _insert_run(connection, info, document, "complete")
+            members = [Member(r.eval_id, r.attempt, "accepted", r.locator) for r, _stamp in adopted]
+            _insert_members(connection, info.id, members)
+            for result, stamp in adopted:
+                rows = stamps.rows(stamp)
+                insert_stamps(connection, [rows])
+                stamps.committed(rows)
+                connection.execute(adopt, (info.id, *rows.columns, result.locator))
+
+
+def _insert_run(
+    connection: sqlite3.Connection, info: RunInfo, document: Json, completion: Completion | None
+) -> None:
+    ending = (completion, completion and time.time())
+    row = (None, info.id, info.experiment_id, *ending, dump(document), dump(info.eval_ids))
+    insert(connection, "runs", [row])
+
+
+def _insert_members(connection: sqlite3.Connection, run_id: str, members: Sequence[Member]) -> None:
+    rows = [(run_id, m.eval_id, m.attempt, m.outcome, m.locator) for m in members]
+    insert(connection, "members", rows)
 
 
 def _insert_attempts(connection: sqlite3.Connection, batch: list[_Rows]) -> None:
@@ -80,3 +132,4 @@ def _insert_attempts(connection: sqlite3.Connection, batch: list[_Rows]) -> None
     insert(connection, "evidence", evidence, verb="OR REPLACE")
     blobs = {digest: data for rows in batch for digest, data in rows.blobs.items()}
     insert(connection, "blobs", list(blobs.items()), verb="OR IGNORE")
+    insert_stamps(connection, [rows.stamp for rows in batch])

@@ -1,5 +1,6 @@
 """Reading the record. What is damaged spoils only itself, and leaves a warning."""
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -18,13 +19,25 @@ from niceeval_core.model.attempts import AttemptResult, Evidence
 from niceeval_core.model.checks import Verdict
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import Diagnostic
+from niceeval_core.model.identity import Identity, Input
 from niceeval_core.model.runs import Completion, RunInfo
 from niceeval_core.record.codec import Decoder, camel_case
 from niceeval_core.record.database import explained, open_for_reading
 from niceeval_core.record.locators import parse_locator
+from niceeval_core.record.locks import held_by_others
 from niceeval_core.record.publishing import RESULT_COLUMNS, Member
+from niceeval_core.record.stamps import Candidate
 
-_SELECT_RESULTS = f"SELECT {', '.join(RESULT_COLUMNS)}, details FROM attempts"
+_RESULT = ", ".join(f"attempts.{column}" for column in (*RESULT_COLUMNS, "details"))
+_SELECT_RESULTS = f"SELECT {_RESULT} FROM attempts"
+_SELECT_CANDIDATES = f"""
+SELECT number, identity, case_digest, inputs, NULL, 0 AS adoption, {_RESULT} FROM attempts {{where}}
+UNION ALL
+SELECT newest_attempt, adoptions.identity, adoptions.case_digest, adoptions.inputs,
+    adoptions.run_id, adoptions.rowid, {_RESULT}
+FROM adoptions CROSS JOIN attempts ON number=adoptions.attempt {{where}}
+ORDER BY number DESC, adoption DESC
+"""
 _COLUMN_KEYS = tuple(map(camel_case, RESULT_COLUMNS))
 _VERDICTS = frozenset(typing.get_args(Verdict))
 _SIGNS_OF_DAMAGE = (
@@ -94,6 +107,51 @@ class Reader:
         statement = f"{_SELECT_RESULTS} WHERE experiment_id=? ORDER BY number"
         return filter(None, map(self._result, self.query(statement, experiment_id)))
 
+    def newest_attempt(self) -> int:
+        number: int = self.query("SELECT coalesce(max(number), 0) FROM attempts")[0][0]
+        return number
+
+    def candidates(self, experiment_id: str, eval_id: str | None = None) -> Iterator[Candidate]:
+        """Newest first."""
+        where = "WHERE experiment_id=?1" + " AND eval_id=?2" * (eval_id is not None)
+        ids = filter(None, (experiment_id, eval_id))
+        for row in self.query(_SELECT_CANDIDATES.format(where=where), *ids):
+            if result := self._result(row[6:]):
+                yield Candidate(result, *row[:5])
+
+    def identity(self, digest: str | None) -> Identity | None:
+        for (body,) in self.query("SELECT body FROM identities WHERE digest=?", digest):
+            with contextlib.suppress(*_SIGNS_OF_DAMAGE):
+                found = self._decoder.value(json.loads(body), Identity)
+                return found if found.digest == digest else None
+        return None
+
+    def inputs(self, log: str) -> list[Input]:
+        """As far as the log is whole."""
+        entries: list[Input] = []
+        rows = self.query("SELECT position, entry FROM inputs WHERE log=? ORDER BY 1", log)
+        with contextlib.suppress(*_SIGNS_OF_DAMAGE):
+            for position, entry in rows:
+                kind, path, detail, digest = json.loads(entry)
+                if position != len(entries):
+                    break
+                entries.append(Input(kind, path, tuple(detail), digest))
+        return entries
+
+    def runs_since_complete(self, experiment_id: str) -> set[str]:
+        statement = (
+            "SELECT id FROM runs WHERE experiment_id=?1 AND number > (SELECT"
+            " coalesce(max(number), 0) FROM runs WHERE experiment_id=?1 AND completion='complete')"
+        )
+        return {id for (id,) in self.query(statement, experiment_id)}
+
+    def locked(self) -> set[tuple[str, str]]:
+        with explained(self.folder):
+            return set(held_by_others(self._connection))
+
+    def is_intact(self, locator: str) -> bool:
+        return self._evidence_text(locator) is not None
+
     def find(self, locator: str) -> AttemptResult:
         locator = parse_locator(locator)
         rows = self.query(f"{_SELECT_RESULTS} WHERE locator=?", locator)
@@ -108,6 +166,14 @@ class Reader:
         )
 
     def evidence(self, locator: str) -> Evidence | None:
+        try:
+            text = self._evidence_text(locator)
+            return None if text is None else self._decoder.value(json.loads(text), Evidence)
+        except _SIGNS_OF_DAMAGE as error:
+            self._warn("damaged-attempt", locator, error)
+            return None
+
+    def _evidence_text(self, locator: str) -> bytes | None:
         statement = (
             "SELECT checksum, body FROM evidence"
             " WHERE attempt=(SELECT number FROM attempts WHERE locator=?)"
@@ -116,7 +182,7 @@ class Reader:
             checksum, body = self._connection.execute(statement, (locator,)).fetchone()
             if zlib.crc32(body) != checksum:
                 raise ValueError(_("its checksum does not match"))
-            return self._decoder.value(json.loads(body), Evidence)
+            return bytes(body)
         except _SIGNS_OF_DAMAGE as error:
             self._warn("damaged-attempt", locator, error)
             return None
@@ -134,10 +200,15 @@ class Reader:
             return None
 
     def _blob(self, digest: str) -> bytes:
-        statement = "SELECT data FROM blobs WHERE digest=?"
-        data: bytes = self._connection.execute(statement, (digest,)).fetchone()[0]
-        if hashlib.sha256(data).hexdigest() != digest:
-            raise ValueError(_("a stored file does not match its digest"))
+        """Many attempts may share a file, so a damaged one spoils none of them."""
+        try:
+            statement = "SELECT data FROM blobs WHERE digest=?"
+            data: bytes = self._connection.execute(statement, (digest,)).fetchone()[0]
+            if hashlib.sha256(data).hexdigest() != digest:
+                raise ValueError(_("its checksum does not match"))
+        except _SIGNS_OF_DAMAGE as error:
+            self._warn("damaged-file", _("a stored file"), error)
+            return b"[damaged in the record]\n"
         return data
 
     def _warn(self, code: str, name: str, error: Exception) -> None:

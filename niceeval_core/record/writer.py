@@ -15,7 +15,7 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 Batch: TypeAlias = Callable[[sqlite3.Connection, list[Item]], Sequence[T] | None]
 """Writes many items of one kind, and returns a result for each, or None."""
-_Write: TypeAlias = tuple[Batch[Any, Any], Any, Pending[Any]]
+_Write: TypeAlias = tuple[Batch[Any, Any], Any, Pending[Any] | None]
 
 
 class Writer:
@@ -34,6 +34,10 @@ class Writer:
         self._queue.put((batch, item, pending))
         await pending.wait(cancellable=False)
         return pending.unwrap()
+
+    def write_soon(self, batch: Batch[Any, Any], item: object) -> None:
+        """For what may be lost without harm. It is still ordered with all other writes."""
+        self._queue.put((batch, item, None))
 
     async def run(self, work: Callable[..., T], *args: Any) -> T:
         """Commit `work(connection, *args)`, for what is too rare to batch."""
@@ -60,7 +64,8 @@ class Writer:
                 self._isolate(writes, error)
             else:
                 for pending, result in outcomes:
-                    pending.succeed(result)
+                    if pending is not None:
+                        pending.succeed(result)
             return
 
     def _isolate(self, writes: list[_Write], error: Exception) -> None:
@@ -68,15 +73,15 @@ class Writer:
         if len(writes) > 1:
             for write in writes:
                 self._commit([write])
-        else:
+        elif pending := writes[0][2]:
             is_storage = isinstance(error, sqlite3.Error | OSError)
-            writes[0][2].fail(explain(self._folder, error) if is_storage else error)
+            pending.fail(explain(self._folder, error) if is_storage else error)
 
-    def _try(self, writes: list[_Write]) -> list[tuple[Pending[Any], Any]]:
+    def _try(self, writes: list[_Write]) -> list[tuple[Pending[Any] | None, Any]]:
         by_batch: dict[Batch[Any, Any], list[_Write]] = {}
         for write in writes:
             by_batch.setdefault(write[0], []).append(write)
-        outcomes: list[tuple[Pending[Any], Any]] = []
+        outcomes: list[tuple[Pending[Any] | None, Any]] = []
         with transaction(self._connection):
             for batch, group in by_batch.items():
                 results = batch(self._connection, [write[1] for write in group])

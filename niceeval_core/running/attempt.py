@@ -14,6 +14,7 @@ from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence
 from niceeval_core.model.checks import Check, decide_verdict, total_score
 from niceeval_core.model.failures import ErrorInfo
+from niceeval_core.model.identity import InputLog
 from niceeval_core.model.usage import total_cost, total_usage
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan
@@ -24,6 +25,7 @@ from niceeval_core.running.journal import Journal
 from niceeval_core.running.plugins import enter_plugins
 from niceeval_core.running.services import Services
 from niceeval_core.running.slots import Slot
+from niceeval_core.toolkit.reads import current_reader, reading_for
 
 if TYPE_CHECKING:
     from niceeval_core.toolkit.sandbox import Sandbox
@@ -50,6 +52,8 @@ class Attempt:
         """Only an interruption raises. Whatever else goes wrong is the attempt's `error`."""
         limit = self._conditions.timeout
         self._clock.deadline = trio.current_time() + limit.seconds
+        # Each attempt is a task with a context of its own, so this needs no undoing.
+        current_reader.set(self._services.project.reads.log_of(self._slot.job.eval.definition))
         try:
             with self._clock:
                 async with AsyncExitStack() as stack:
@@ -81,7 +85,8 @@ class Attempt:
             with journal.phase("attempt.setup", _("plugins")):
                 wrappers = conditions.hooks.hook.niceeval_wrap_attempt(sandbox=sandbox, ctx=ctx)
                 await enter_plugins(stack, wrappers, journal)
-        with journal.phase("agent.setup"):
+        agents_log = self._services.project.reads.log_of(ctx.plan.experiment.agent)
+        with journal.phase("agent.setup"), reading_for(agents_log):
             opening = ctx.plan.experiment.agent.open(sandbox, ctx)
             # A function agent has nothing to clean up, and guarding costs a tenth of its attempt.
             if type(opening) is not nullcontext:
@@ -129,6 +134,11 @@ class Attempt:
     def _is_the_projects(self, error: BaseException) -> bool:
         *_outer, (frame, _line) = traceback.walk_tb(error.__traceback__)
         return self._services.project.importer.owns(frame.f_code.co_filename)
+
+    def inputs(self) -> tuple[InputLog, ...]:
+        reads, own = self._services.project.reads, self._journal.inputs
+        owners = (self._context.plan.experiment.agent, self._slot.job.eval.definition)
+        return (reads.shared, *map(reads.log_of, owners), *([InputLog.of(own)] if own else []))
 
     def outcome(self, run_id: str) -> tuple[AttemptResult, Evidence]:
         journal, host, checks = self._journal, self._host, tuple(self._ledger.checks)

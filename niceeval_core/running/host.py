@@ -27,6 +27,7 @@ from niceeval_core.model.turns import Exchange, Request, Turn
 from niceeval_core.model.usage import Cost, Usage, total_cost, total_usage
 from niceeval_core.running.contexts import RunContext, TurnContext
 from niceeval_core.running.errors import innermost, summary
+from niceeval_core.toolkit.reads import reading_for
 
 if TYPE_CHECKING:
     from niceeval_core.toolkit.sandbox import Sandbox
@@ -64,8 +65,15 @@ class Host:
         if self._workspace is not None:
             with self._journal.phase("workspace.diff"):
                 await self._workspace.mark()
+        reads = self._journal.services.project.reads
+        for file in ctx.files:
+            with reading_for(None):
+                await self._journal.uploaded(file, ())
         try:
-            with self._journal.phase("agent.run"):
+            with (
+                self._journal.phase("agent.run"),
+                reading_for(reads.log_of(ctx.plan.experiment.agent)),
+            ):
                 turn, error = await self._ask(request.prompt, ctx, timeout)
         finally:
             # Also on a time-out, which keeps what the agent has done so far.

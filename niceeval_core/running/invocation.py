@@ -1,25 +1,31 @@
 """Executing a plan from its first event to its receipt."""
 
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import trio
 
 from niceeval_core.interfaces.reporter import Reporter
+from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.run_events import Planned, Receipt, RunSummary
 from niceeval_core.model.runs import Completion, Counts
 from niceeval_core.model.usage import total_cost
+from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Plan
 from niceeval_core.project import drivers
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.project import Project
 from niceeval_core.record.locators import new_id
+from niceeval_core.record.locks import Locks
 from niceeval_core.record.publishing import Publisher
+from niceeval_core.record.reader import Reader
 from niceeval_core.record.writer import open_writer
 from niceeval_core.running.broadcast import Subscription, open_broadcast
 from niceeval_core.running.cleanup import Cleanups
 from niceeval_core.running.errors import innermost
 from niceeval_core.running.experiment_run import ExperimentRun
+from niceeval_core.running.ownership import open_ownership
 from niceeval_core.running.scheduler import Scheduler
 from niceeval_core.running.services import Services
 from niceeval_core.running.signals import on_signals
@@ -36,38 +42,54 @@ async def execute(
     interruption = interruption or trio.CancelScope()
     subscriptions = [*map(Subscription, reporters), *_experiments_reporters(plan)]
     cleanups = Cleanups()
+    invocation_id = new_id()
     try:
-        with on_signals(interruption.cancel, cleanups.hurry):
+        async with open_writer(record) as writer, AsyncExitStack() as stack:
+            reader = stack.enter_context(Reader(record))
+            histories = [History(project, reader, planned) for planned in plan.experiments]
+            stack.enter_context(on_signals(interruption.cancel, cleanups.hurry))
             async with (
-                open_writer(record) as writer,
+                open_ownership(writer, invocation_id),
                 open_broadcast(subscriptions, project.redactor) as broadcast,
             ):
                 services = Services(
-                    invocation_id=new_id(),
+                    invocation_id=invocation_id,
                     project=project,
                     writer=writer,
                     publisher=Publisher(writer, project.redactor),
+                    locks=Locks(writer, invocation_id),
                     broadcast=broadcast,
                     scheduler=Scheduler(plan.max_concurrency),
                     cleanups=cleanups,
                 )
-                return await broadcast.close_with(await _run(services, plan, interruption))
+                runs = [ExperimentRun(services, history) for history in histories]
+                receipt = await _run(services, plan, runs, reader.warnings, interruption)
+                return await broadcast.close_with(receipt)
     except ExceptionGroup as group:
         raise innermost(group) from None
 
 
-async def _run(services: Services, plan: Plan, interruption: trio.CancelScope) -> Receipt:
+async def _run(
+    services: Services,
+    plan: Plan,
+    runs: Sequence[ExperimentRun],
+    warnings: Sequence[Diagnostic],
+    interruption: trio.CancelScope,
+) -> Receipt:
     began, invocation_id = trio.current_time(), services.invocation_id
-    runs = [ExperimentRun(services, planned) for planned in plan.experiments]
     services.broadcast.emit(
         Planned(
             invocation_id=invocation_id,
-            runs=tuple([await run.start(invocation_id) for run in runs]),
+            runs=tuple([await run.start() for run in runs]),
             total=plan.total,
-            carried=0,
+            carried=sum(len(run.carried) for run in runs),
             max_concurrency=plan.max_concurrency,
         )
     )
+    for warning in warnings:
+        services.broadcast.diagnose(warning)
+    for run in runs:
+        await run.announce(run.carried)
     # A required reporter that cannot even start is known before anything is spent.
     await services.broadcast.flush()
     if services.broadcast.required_reporter_failed:

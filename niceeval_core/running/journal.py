@@ -1,6 +1,7 @@
 """What is noted down while an attempt, or an experiment's set-up, goes on."""
 
 import functools
+import os
 from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
@@ -10,6 +11,7 @@ import trio
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import Span
 from niceeval_core.model.failures import Diagnostic, Phase
+from niceeval_core.model.identity import Input
 from niceeval_core.model.run_events import AttemptProgressed
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.model.values import Json
@@ -37,6 +39,7 @@ class Journal:
         self.spans: list[Span] = []
         self.diagnostics: list[Diagnostic] = []
         self.commands: list[CommandResult] = []
+        self.inputs: list[Input] = []
         self.installed: dict[str, Json] = {}
         self._now = trio.lowlevel.current_clock().current_time
         self._began = self._now()
@@ -82,11 +85,18 @@ class Journal:
     def ran(self, result: CommandResult) -> None:
         self.commands.append(result)
 
-    def uploaded(self, path: Path, ignore: tuple[str, ...]) -> None:
+    async def uploaded(self, path: Path, ignore: tuple[str, ...]) -> None:
         self.progress(_("uploading {name}").format(name=path.name))
+        project = self.services.project
+        name = project.files.name_of(path)
+        if project.files.counts(name) and not project.reads.was_made_here(name):
+            self.inputs += await trio.to_thread.run_sync(project.files.upload, name, ignore)
 
     def checked_out(self, repository: str, ref: str, commit: str) -> None:
+        if os.path.isabs(repository):
+            repository = self.services.project.files.name_of(repository)
         self.installed[f"checkout {repository}"] = {"ref": ref, "commit": commit}
+        self.inputs.append(Input("checkout", repository, (ref,), commit))
 
     def _show(self, detail: str) -> None:
         if self._open and self.eval_id is not None and self.attempt is not None:

@@ -2,21 +2,28 @@
 
 import itertools
 from collections.abc import Awaitable, Callable
+from typing import Literal, TypeAlias
 
 import attrs
 import trio
 
 from niceeval_core.running.slots import Slot, SlotQueue
 
+Refusal: TypeAlias = Literal["locked", "full"]
+"""Another invocation has the slot's eval, or all of its experiment's seats."""
+Work: TypeAlias = Callable[[Slot], Awaitable[Refusal | None]]
+_COME_BACK_SECONDS = 0.2
+
 
 @attrs.define(eq=False)
 class _Lane:
     queue: SlotQueue
     limit: int
-    work: Callable[[Slot], Awaitable[None]]
+    work: Work
     nursery: trio.Nursery
     drained: trio.Event = attrs.field(factory=trio.Event)
     running: int = 0
+    passed_over: int = 0
     last_served: int = -1
 
 
@@ -35,9 +42,7 @@ class Scheduler:
         self._is_stopped = True
         self._changed.set()
 
-    async def serve(
-        self, queue: SlotQueue, limit: int, work: Callable[[Slot], Awaitable[None]]
-    ) -> None:
+    async def serve(self, queue: SlotQueue, limit: int, work: Work) -> None:
         """Run `work` on each slot of one experiment, at most `limit` at once."""
         async with trio.open_nursery() as nursery:
             lane = _Lane(queue, limit, work, nursery)
@@ -58,7 +63,8 @@ class Scheduler:
                 lane.last_served = next(self._turns)
                 lane.nursery.start_soon(self._occupy, lane, lane.queue.take())
             for lane in self._lanes:
-                if lane.running == 0 and (self._is_stopped or lane.queue.peek() is None):
+                is_idle = lane.running == 0 and lane.passed_over == 0
+                if is_idle and (self._is_stopped or lane.queue.peek() is None):
                     lane.drained.set()
 
     def _most_deserving(self) -> _Lane | None:
@@ -73,9 +79,22 @@ class Scheduler:
 
     async def _occupy(self, lane: _Lane, slot: Slot) -> None:
         try:
-            await lane.work(slot)
+            refusal = await lane.work(slot)
         finally:
-            lane.queue.finish(slot)
-            lane.running -= 1
             self._free += 1
             self._changed.set()
+        if refusal is None:
+            lane.queue.finish(slot)
+            lane.running -= 1
+            return
+        if refusal == "full":
+            # It keeps its place in the lane, since any other slot would be refused as well.
+            await trio.sleep(_COME_BACK_SECONDS)
+            lane.running -= 1
+        else:
+            lane.running -= 1
+            lane.passed_over += 1
+            await trio.sleep(_COME_BACK_SECONDS)
+            lane.passed_over -= 1
+        lane.queue.put_back(slot)
+        self._changed.set()

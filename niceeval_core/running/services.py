@@ -4,6 +4,7 @@ import attrs
 
 from niceeval_core.project.project import Project
 from niceeval_core.record.locators import Locators
+from niceeval_core.record.locks import Locks
 from niceeval_core.record.publishing import Publisher
 from niceeval_core.record.writer import Writer
 from niceeval_core.running.broadcast import Broadcast
@@ -17,6 +18,7 @@ class Services:
     project: Project
     writer: Writer
     publisher: Publisher
+    locks: Locks
     broadcast: Broadcast
     scheduler: Scheduler
     cleanups: Cleanups

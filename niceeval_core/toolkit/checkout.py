@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import tempfile
 from pathlib import Path
 from urllib.parse import unquote
@@ -45,6 +46,8 @@ _OPTIONS = (
     "maintenance.auto=false",
     "protocol.version=2",
 )
+_SHORTEST_HASH = 7
+_LOOK_UP_SECONDS = 30
 _FETCH = ("fetch", "--quiet", "--no-tags", "--update-shallow", "--no-recurse-submodules", "--")
 
 
@@ -112,6 +115,38 @@ async def fetch(repository: str, ref: str, spare: Path) -> tuple[Path, str]:
     return spare, await _resolve(spare, ref, repository)
 
 
+def resolve_now(repository: str, ref: str, known: str) -> str | None:
+    """The commit that `ref` names today, without fetching. It blocks. None: it cannot be told."""
+    if len(ref) >= _SHORTEST_HASH and known.startswith(ref.lower()):
+        return known
+    local = Path(repository).expanduser()
+    names = (ref, f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}")
+    if local.is_dir():
+        argv = ["-C", str(local), "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"]
+    else:
+        argv = ["ls-remote", "--", repository, *names]
+    try:
+        output = subprocess.check_output(
+            ["git", *argv],
+            env=_environment() | _NO_PROMPTS,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            timeout=_LOOK_UP_SECONDS,
+            text=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    if local.is_dir():
+        return output.strip()
+    commits = {name: commit for commit, name in map(str.split, output.splitlines())}
+    return next((commits[name] for name in names if name in commits), None)
+
+
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not _LOCATING.fullmatch(name)}
+
+
 async def _create(folder: Path, option: str) -> None:
     await _git(folder.parent, "init", "--quiet", "--template=", option, folder.name, **_NO_SETTINGS)
 
@@ -136,8 +171,7 @@ def _finish(tree: Path) -> dict[str, Path]:
 
 
 async def _git(folder: Path, *args: str, **settings: str) -> str:
-    env = {name: value for name, value in os.environ.items() if not _LOCATING.fullmatch(name)}
-    env |= _NO_PROMPTS | settings | {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
+    env = _environment() | _NO_PROMPTS | settings | {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
     try:
         done = await trio.run_process(
             ["git", *(word for option in _OPTIONS for word in ("-c", option)), *args],

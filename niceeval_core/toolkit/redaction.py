@@ -49,6 +49,12 @@ class Redactor:
             # Longest first, so that a secret that holds another leaves no remains.
             self._forms = tuple(sorted(forms.union(self._forms), key=len, reverse=True))
 
+    def of_long_secrets(self) -> "Redactor":
+        """Without any that could be an ordinary word, such as the dummy key "test"."""
+        narrowed = Redactor()
+        narrowed._forms = tuple(f for f in self._forms if len(f) >= _SHORTEST_GUESSED_SECRET)
+        return narrowed
+
     def text(self, text: str) -> str:
         for form in self._forms:
             if form in text:

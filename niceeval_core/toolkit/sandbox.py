@@ -18,6 +18,7 @@ from niceeval_core.model.errors import CommandFailedError, ConfigError
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.toolkit import transfer
 from niceeval_core.toolkit.commands import OnText, Output, communicate, run_script, tail_of
+from niceeval_core.toolkit.reads import reading_for
 from niceeval_core.toolkit.redaction import secret_values
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -38,7 +39,7 @@ class SandboxObserver(Protocol):
     def ran(self, result: CommandResult) -> None:
         """A `run` or `shell` has ended. The toolkit's own commands are not reported."""
 
-    def uploaded(self, path: Path, ignore: tuple[str, ...]) -> None:
+    async def uploaded(self, path: Path, ignore: tuple[str, ...]) -> None:
         """`transfer.upload_entries(path, ignore)` lists what is taken from the host."""
 
     def checked_out(self, repository: str, ref: str, commit: str) -> None:
@@ -194,9 +195,11 @@ class Sandbox:
         slash. `ignore` takes gitignore patterns; `__pycache__` is always left out.
         """
         path, patterns, folder = Path(source), _several(ignore), self._absolute(target)
-        entries = await trio.to_thread.run_sync(transfer.upload_entries, path, patterns)
-        if self._observer:
-            self._observer.uploaded(path, patterns)
+        # The observer is told instead: no cache is involved, so this is one attempt's input only.
+        with reading_for(None):
+            entries = await trio.to_thread.run_sync(transfer.upload_entries, path, patterns)
+            if self._observer:
+                await self._observer.uploaded(path, patterns)
         into = os.fspath(target).endswith("/") or PurePosixPath(self.workdir).is_relative_to(folder)
         if not into and not await trio.Path(path).is_dir():
             folder, name = posixpath.split(folder)

@@ -18,6 +18,7 @@ from niceeval_core.i18n import _
 from niceeval_core.interfaces.sandbox import ProvidedSandbox, SharesHost
 from niceeval_core.model.errors import ConfigError, SandboxError
 from niceeval_core.toolkit.commands import batched, read_by, run_script, written_by
+from niceeval_core.toolkit.reads import reading_for
 
 if TYPE_CHECKING:
     import tarfile
@@ -106,7 +107,8 @@ async def put(
     await run_script(provided, "exec sh", stdin=clearing, doing=doing)
     if entries:
         archive = written_by(lambda file: _pack(entries, file))
-        await run_script(provided, 'cd "$1" && tar -xpof -', target, stdin=archive, doing=doing)
+        with reading_for(None):
+            await run_script(provided, 'cd "$1" && tar -xpof -', target, stdin=archive, doing=doing)
 
 
 def _clearing_script(

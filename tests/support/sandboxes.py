@@ -30,7 +30,7 @@ class Observer:
         self.secrets, self.results, self.uploads, self.checkouts = [], [], [], []
         self.add_secret, self.ran = self.secrets.append, self.results.append
 
-    def uploaded(self, *what):
+    async def uploaded(self, *what):
         self.uploads.append(what)
 
     def checked_out(self, *what):

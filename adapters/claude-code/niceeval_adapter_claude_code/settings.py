@@ -80,7 +80,7 @@ class Settings:
         return {
             "executable": os.path.basename(self.executable),
             "version": self.version,
-            "endpoint": self.endpoint,
+            "base_url": _without_secrets("base_url", self.base_url) if self.base_url else None,
             "env": {name: _without_secrets(name, value) for name, value in self.env.items()},
             "max_turns": self.max_turns,
         }

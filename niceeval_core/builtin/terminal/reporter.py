@@ -61,6 +61,9 @@ class _Log:
             concurrency=plan.max_concurrency,
         )
         self._screen.write(self._screen.styled(line, "bold"))
+        if plan.carried:
+            split = _("{carried:,} carried from earlier runs, {left:,} to run")
+            self._screen.write(split.format(carried=plan.carried, left=plan.total - plan.carried))
 
     def _finished(self, result: AttemptResult) -> None:
         screen = self._screen

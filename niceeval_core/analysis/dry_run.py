@@ -1,0 +1,121 @@
+"""What `exp --dry` says, for people and as JSON."""
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+
+from niceeval_core.analysis.screen import Screen
+from niceeval_core.analysis.wording import one_line, printable
+from niceeval_core.i18n import _
+from niceeval_core.model.identity import Change
+from niceeval_core.model.values import Json
+from niceeval_core.planning.preview import Preview
+from niceeval_core.planning.reuse import Decision
+
+_MOST_SLOTS_A_REASON = 12
+_MOST_CHANGES = 6
+_MOST_LOCATORS = 200
+
+
+def dry_run_document(previews: Sequence[Preview]) -> dict[str, Json]:
+    return {
+        "total": len(previews),
+        "reused": sum(not each.executes for each in previews),
+        "matrix": [
+            {
+                "experimentId": each.experiment_id,
+                "evalId": each.eval_id,
+                "attempt": each.attempt,
+                "action": "execute" if each.executes else "reuse",
+                "reason": each.decision.reason,
+                "changed": [change.part for change in each.decision.changes],
+                "locator": _locator(each) or None,
+                "locked": each.is_locked,
+            }
+            for each in previews
+        ],
+    }
+
+
+def print_dry_run(screen: Screen, previews: Sequence[Preview], command: str) -> None:
+    """Slots that share a reason are listed under it, so that each cause is read once."""
+    repeats = any(each.attempt for each in previews)
+    for experiment_id, own in itertools.groupby(previews, lambda each: each.experiment_id):
+        screen.write(screen.styled(printable(experiment_id), "bold"))
+        by_reason: defaultdict[tuple[bool, tuple[str, ...]], list[Preview]] = defaultdict(list)
+        for each in own:
+            by_reason[each.executes, _why(each.decision)].append(each)
+        for (executes, (first, *rest)), slots in sorted(by_reason.items(), key=lambda g: g[0][0]):
+            action = _("execute {count:,}") if executes else _("reuse {count:,}")
+            title = screen.styled(
+                action.format(count=len(slots)), "yellow" if executes else "green"
+            )
+            screen.write(f"  {title}: {first}", *(f"    {_('and')} {line}" for line in rest))
+            _print_slots(screen, slots, repeats)
+        screen.write("")
+    executing = sum(each.executes for each in previews)
+    totals = _("Of {total:,} attempts, {reused:,} would be reused and {executed:,} executed.")
+    screen.write(
+        totals.format(total=len(previews), reused=len(previews) - executing, executed=executing)
+    )
+    if stale := [_locator(each) for each in previews if each.decision.reason == "stale"]:
+        screen.write(
+            _("If the changes cannot have affected them, keep the stale results:"),
+            f"  {command} accept {' '.join(stale[:_MOST_LOCATORS])}",
+        )
+        if len(stale) > _MOST_LOCATORS:
+            more = _("… and {count:,} more; `--json` has them all")
+            screen.write("  " + more.format(count=len(stale) - _MOST_LOCATORS))
+
+
+def describe_change(change: Change) -> str:
+    if change.before is None and change.after is None:
+        return _("`{part}` changed").format(part=one_line(change.part))
+    sides = [_("unset") if side is None else side for side in (change.before, change.after)]
+    bare = [json.loads(side) if side.startswith('"') else side for side in sides]
+    # The quotes stay where they are the whole difference, as between 1 and "1".
+    before, after = bare if bare[0] != bare[1] and all(bare) else sides
+    return f"`{one_line(change.part)}`: {one_line(before, 60)} -> {one_line(after, 60)}"
+
+
+def _why(decision: Decision) -> tuple[str, ...]:
+    if decision.reason == "stale":
+        lines = [describe_change(change) for change in decision.changes[:_MOST_CHANGES]]
+        if (more := len(decision.changes) - _MOST_CHANGES) > 0:
+            lines.append(_("{count:,} more changes").format(count=more))
+        return tuple(lines)
+    words = {
+        "unchanged": _("nothing changed"),
+        "accepted": _("accepted under today's identity"),
+        "early-exit": _("not needed, since an attempt has passed"),
+        "new": _("no result yet"),
+        "errored": _("the last attempt errored"),
+        "skipped": _("the last attempt was skipped"),
+        "over-timeout": _("the stored attempt took longer than today's time-out"),
+        "rerun": _("a fresh run was asked for"),
+        "unversioned-agent": _("the agent may have changed unseen; give it a `version=`"),
+        "damaged": _("the stored attempt is damaged"),
+    }
+    return (words[decision.reason],)
+
+
+def _print_slots(screen: Screen, slots: list[Preview], repeats: bool) -> None:
+    shown = sorted(slots, key=lambda each: not each.is_locked)[:_MOST_SLOTS_A_REASON]
+    screen.table(
+        (),
+        (
+            [
+                f"      {each.eval_id}" + (f" #{each.attempt}" if repeats else ""),
+                (_locator(each), "dim"),
+                (_("locked: another invocation is running it") if each.is_locked else "", "cyan"),
+            ]
+            for each in shown
+        ),
+    )
+    if len(shown) < len(slots):
+        screen.write("      " + _("… and {count:,} more").format(count=len(slots) - len(shown)))
+
+
+def _locator(slot: Preview) -> str:
+    return slot.decision.candidate.result.locator if slot.decision.candidate else ""

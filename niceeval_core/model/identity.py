@@ -1,0 +1,80 @@
+"""What a result depends on, in named parts, so that a stale one can say what changed."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+import attrs
+
+InputKind: TypeAlias = Literal["file", "module", "listing", "upload", "folder", "checkout"]
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Identity:
+    """What is known before an attempt runs, but for its case. Each part is JSON text.
+
+    `provenance` names the flags that were declared not to matter.
+    """
+
+    parts: Mapping[str, str]
+    provenance: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def text(self) -> str:
+        return json.dumps({"parts": self.parts, "provenance": self.provenance}, sort_keys=True)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest_of(self.text)
+
+
+class Input(NamedTuple):
+    """Something that an attempt turned out to use. `path` is relative to the project root.
+
+    `detail` is a folder's ignore patterns, or a checkout's ref.
+    """
+
+    kind: InputKind
+    path: str
+    detail: tuple[str, ...]
+    digest: str
+
+
+@attrs.define(eq=False)
+class InputLog:
+    """Inputs in order of discovery. It only grows, so many attempts can each name a start of it.
+
+    Otherwise n cases that each read a file of their own would store n² entries.
+    """
+
+    id: str
+    entries: list[Input] = attrs.field(factory=list)
+
+    @classmethod
+    def of(cls, entries: list[Input]) -> "InputLog":
+        """A finished log. Equal ones have one id, and so are stored once."""
+        return cls(digest_of(json.dumps(entries)), entries)
+
+
+@attrs.frozen
+class Stamp:
+    """All that an attempt depends on: its identity, its case's digest, and its inputs so far."""
+
+    identity: Identity
+    case: str | None
+    logs: tuple[InputLog, ...]
+
+
+@attrs.frozen
+class Change:
+    """A part that differs. A side is None where it is absent, or is only known by digest."""
+
+    part: str
+    before: str | None = None
+    after: str | None = None

@@ -1,0 +1,106 @@
+"""Checking what `accept` is asked to adopt. Nothing is written here."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import attrs
+
+from niceeval_core.i18n import _
+from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.durations import format_duration
+from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.identity import Change, InputLog, Stamp
+from niceeval_core.planning.history import History
+from niceeval_core.planning.plan import ExperimentPlan, Job, Options, evals_of, plan_experiment
+from niceeval_core.planning.reuse import decide
+from niceeval_core.planning.secrets import secrets_of
+from niceeval_core.project.project import Project
+from niceeval_core.record.locators import parse_locator
+from niceeval_core.record.reader import Reader
+
+
+@attrs.frozen(kw_only=True)
+class Adoption:
+    """`changes` are the differences that the user vouches for."""
+
+    result: AttemptResult
+    stamp: Stamp
+    changes: Sequence[Change]
+
+
+def plan_acceptance(
+    project: Project, reader: Reader, locators: Sequence[str]
+) -> list[tuple[ExperimentPlan, list[Adoption]]]:
+    by_experiment: defaultdict[str, dict[tuple[str, int], AttemptResult]] = defaultdict(dict)
+    for result in map(reader.find, [parse_locator(text) for text in locators]):
+        slots = by_experiment[result.experiment_id]
+        if other := slots.get((result.eval_id, result.attempt)):
+            cause = _("{first} and {second} are both for attempt {attempt} of {eval}")
+            names = {"first": other.locator, "second": result.locator, "eval": result.eval_id}
+            raise ConfigError(
+                where="",
+                cause=cause.format(attempt=result.attempt, **names),
+                fix=_("name one locator for each slot; nothing was accepted"),
+                code="duplicate-accept-member",
+            )
+        slots[result.eval_id, result.attempt] = result
+    return [_adopt(project, reader, list(slots.values())) for slots in by_experiment.values()]
+
+
+def _adopt(
+    project: Project, reader: Reader, results: list[AttemptResult]
+) -> tuple[ExperimentPlan, list[Adoption]]:
+    wanted = results[0].experiment_id
+    try:
+        experiment = next((e for e in project.experiments([wanted]) if e.id == wanted), None)
+    except ConfigError as error:
+        if error.code != "nothing-selected":
+            raise
+        experiment = None
+    if experiment is None:
+        raise _ineligible(results[0], _("its experiment is no longer in the project"))
+    attempts = max(experiment.definition.attempts or 1, *(each.attempt + 1 for each in results))
+    evals = evals_of(experiment, project.evals)
+    plan = plan_experiment(experiment, evals, project.settings, Options(attempts=attempts))
+    project.redactor.add(*secrets_of([plan]))
+    history = History(project, reader, plan)
+    jobs = {job.eval.id: job for job in plan.jobs}
+    return plan, [_adoption(project, reader, history, jobs.get(r.eval_id), r) for r in results]
+
+
+def _adoption(
+    project: Project, reader: Reader, history: History, job: Job | None, result: AttemptResult
+) -> Adoption:
+    if job is None:
+        raise _ineligible(result, _("its eval is no longer in the experiment"))
+    stored = history.stored(job)[result.attempt]
+    candidate = next(each for each in stored if each.result.locator == result.locator)
+    limit = job.conditions.timeout.seconds
+    reason = decide(
+        [candidate],
+        timeout_seconds=limit,
+        changes_since=lambda _candidate: (),
+        objection=lambda _candidate: None if reader.is_intact(result.locator) else "damaged",
+    ).reason
+    if reason == "over-timeout":
+        cause = _("it took {took}, and today's time-out is {limit}")
+        took = format_duration(result.duration_seconds)
+        raise _ineligible(result, cause.format(took=took, limit=format_duration(limit)))
+    if reason not in ("unchanged", "accepted"):
+        cause = _("only a whole attempt that passed or failed can be reused, and it is {state}")
+        raise _ineligible(result, cause.format(state=reason))
+    logs = (project.reads.shared, InputLog.of(history.inputs.as_of_today(candidate.inputs)))
+    return Adoption(
+        result=result,
+        stamp=Stamp(history.identities.of(job), history.identities.case_of(job), logs),
+        changes=history.changes_since(job, candidate),
+    )
+
+
+def _ineligible(result: AttemptResult, cause: str) -> ConfigError:
+    return ConfigError(
+        where=f"{result.locator} ({result.experiment_id} {result.eval_id})",
+        cause=cause,
+        fix=_("leave it out, and run its eval again; nothing was accepted"),
+        code="accept-ineligible",
+    )

@@ -1,0 +1,92 @@
+"""One experiment's stored attempts, seen from today's project."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from niceeval_core.model.identity import Change, Identity
+from niceeval_core.planning.identities import Identities
+from niceeval_core.planning.inputs import InputChecker
+from niceeval_core.planning.plan import ExperimentPlan, Job
+from niceeval_core.planning.reuse import Decision, Reason, decide, differences
+from niceeval_core.project.project import Project
+from niceeval_core.record.reader import Reader
+from niceeval_core.record.stamps import Candidate
+
+
+class History:
+    """It gathers what `decide` needs. `known_up_to` is the newest attempt at planning time."""
+
+    def __init__(self, project: Project, reader: Reader, plan: ExperimentPlan) -> None:
+        self.plan = plan
+        self.identities = Identities(project, plan)
+        self.inputs = InputChecker(project, reader)
+        self.known_up_to = reader.newest_attempt()
+        self._reader = reader
+        self._differences: dict[tuple[str | None, str], list[Change]] = {}
+        self._candidates: defaultdict[str, dict[int, list[Candidate]]] = defaultdict(dict)
+        self.refresh()
+
+    def refresh(self, job: Job | None = None) -> None:
+        """Read one eval's attempts again, or all. Other invocations may have added some."""
+        if job is None:
+            self._candidates.clear()
+        else:
+            self._candidates.pop(job.eval.id, None)
+        for found in self._reader.candidates(self.plan.experiment.id, job.eval.id if job else None):
+            slots = self._candidates[found.result.eval_id]
+            slots.setdefault(found.result.attempt, []).append(found)
+
+    def stored(self, job: Job) -> dict[int, list[Candidate]]:
+        """By attempt number, newest first."""
+        return self._candidates.get(job.eval.id, {})
+
+    def decide(self, job: Job, attempt: int) -> Decision:
+        return decide(
+            self.stored(job).get(attempt, ()),
+            timeout_seconds=job.conditions.timeout.seconds,
+            changes_since=functools.partial(self.changes_since, job),
+            objection=self._objection,
+        )
+
+    def reusable(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Candidate]]:
+        for job in jobs:
+            for attempt in sorted(self.stored(job)):
+                if attempt < self.plan.attempts:
+                    decision = self.decide(job, attempt)
+                    if decision.reuses and decision.candidate:
+                        yield job, decision.candidate
+
+    def changes_since(self, job: Job, candidate: Candidate) -> Sequence[Change]:
+        changes = self._changed_parts(candidate.identity, self.identities.of(job))
+        if candidate.case != self.identities.case_of(job):
+            changes = [*changes, Change("case")]
+        if files := self.inputs.changes(candidate.inputs):
+            changes = list(dict.fromkeys((*changes, *files)))
+        return changes
+
+    def _changed_parts(self, digest: str | None, today: Identity) -> list[Change]:
+        key = (digest, today.digest)
+        if key not in self._differences:
+            stored = today if digest == today.digest else self._reader.identity(digest)
+            self._differences[key] = differences(stored, today) if stored else [Change("identity")]
+        return self._differences[key]
+
+    def _objection(self, candidate: Candidate) -> Reason | None:
+        result, rerun = candidate.result, self.plan.rerun
+        # What another invocation has made since this one began is fresh enough for either rule.
+        if candidate.number <= self.known_up_to:
+            if rerun == "all" or rerun == result.verdict:
+                return "rerun"
+            resumable = self._resumable_runs
+            if not (resumable is None or candidate.adopted_by or result.run_id in resumable):
+                return "unversioned-agent"
+        return None if self._reader.is_intact(result.locator) else "damaged"
+
+    @functools.cached_property
+    def _resumable_runs(self) -> set[str] | None:
+        """For an agent that may have changed unseen, the runs since its last complete one."""
+        agent = self.plan.experiment.agent
+        if not agent.capabilities.opaque or getattr(agent, "version", None) is not None:
+            return None
+        return self._reader.runs_since_complete(self.plan.experiment.id)

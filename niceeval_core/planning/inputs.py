@@ -1,0 +1,75 @@
+"""Hashing again what stored attempts used."""
+
+import functools
+import json
+
+from niceeval_core.model.identity import Change, Input
+from niceeval_core.project.project import Project
+from niceeval_core.record.reader import Reader
+
+_MOST_NAMED = 100
+
+
+class InputChecker:
+    """Each input is hashed once, however many attempts name it."""
+
+    def __init__(self, project: Project, reader: Reader) -> None:
+        self._project = project
+        self._reader = reader
+        self._changed: dict[str, tuple[int, list[tuple[int, str]]]] = {}
+        self._digest_now = functools.cache(self._digest)
+        self.changes = functools.lru_cache(maxsize=1024)(self._changes)
+
+    def as_of_today(self, inputs: str | None) -> list[Input]:
+        """The same inputs with today's digests, and with what has been added to their folders."""
+        today: list[Input] = []
+        for log, length in _lengths(inputs).items():
+            for entry in self._reader.inputs(log)[:length]:
+                if entry.kind == "folder":
+                    today += self._project.files.upload(entry.path, entry.detail)
+                else:
+                    today.append(entry._replace(digest=self._digest_now(entry)))
+        return list(dict.fromkeys(today))
+
+    def _changes(self, inputs: str | None) -> list[Change]:
+        names: dict[str, None] = {}
+        for log, length in _lengths(inputs).items():
+            if self._changed.get(log, (0,))[0] < length:
+                entries = self._reader.inputs(log)
+                stale = [(at, e) for at, e in enumerate(entries) if self._digest_now(e) != e.digest]
+                self._changed[log] = (len(entries), [(at, _name(entry)) for at, entry in stale])
+            known, changed = self._changed[log]
+            names |= dict.fromkeys(name for at, name in changed[:_MOST_NAMED] if at < length)
+            if known < length:
+                names["inputs"] = None  # the record lost some, so nothing can be proved
+        return [Change(name) for name in names]
+
+    def _digest(self, entry: Input) -> str:
+        files = self._project.files
+        match entry.kind:
+            case "module":
+                return self._project.fingerprints.module(entry.path)
+            case "listing":
+                return files.listing(entry.path)
+            case "upload":
+                return files.as_uploaded(entry.path)
+            case "folder":
+                return files.upload(entry.path, entry.detail)[0].digest
+            case "checkout":
+                from niceeval_core.toolkit.checkout import resolve_now
+
+                return resolve_now(entry.path, entry.detail[0], entry.digest) or "unknown"
+        return files.content(entry.path)
+
+
+def _lengths(inputs: str | None) -> dict[str, int]:
+    try:
+        return {str(log): int(length) for log, length in json.loads(inputs or "{}").items()}
+    except (ValueError, TypeError, AttributeError):
+        return {"damaged": 1}
+
+
+def _name(entry: Input) -> str:
+    if entry.kind == "checkout":
+        return f"checkout {entry.path} {entry.detail[0]}"
+    return entry.path

@@ -1,0 +1,36 @@
+"""What a run would do with each slot, and why."""
+
+from collections.abc import Iterator
+
+import attrs
+
+from niceeval_core.planning.history import History
+from niceeval_core.planning.reuse import Decision
+from niceeval_core.record.reader import Reader
+
+
+@attrs.frozen
+class Preview:
+    experiment_id: str
+    eval_id: str
+    attempt: int
+    decision: Decision
+    is_locked: bool
+
+    @property
+    def executes(self) -> bool:
+        return not (self.decision.reuses or self.decision.reason == "early-exit")
+
+
+def preview(history: History, reader: Reader) -> Iterator[Preview]:
+    plan, experiment_id = history.plan, history.plan.experiment.id
+    locked = reader.locked()
+    for job in plan.jobs:
+        decisions = [history.decide(job, attempt) for attempt in range(plan.attempts)]
+        reused = (decision.candidate for decision in decisions if decision.reuses)
+        a_pass = next((c for c in reused if c and c.result.verdict == "passed"), None)
+        for attempt, decision in enumerate(decisions):
+            if plan.early_exit and a_pass and not decision.reuses:
+                decision = Decision("early-exit", a_pass)
+            is_locked = (experiment_id, job.eval.id) in locked
+            yield Preview(experiment_id, job.eval.id, attempt, decision, is_locked)

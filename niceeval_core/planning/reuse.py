@@ -1,0 +1,98 @@
+"""Whether a stored attempt can fill a slot. These are pure functions."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeAlias
+
+import attrs
+
+from niceeval_core.model.identity import Change, Identity
+from niceeval_core.planning.identities import without_port
+from niceeval_core.record.stamps import Candidate
+
+Reason: TypeAlias = Literal[
+    "unchanged",
+    "accepted",
+    "early-exit",
+    "new",
+    "stale",
+    "errored",
+    "skipped",
+    "over-timeout",
+    "rerun",
+    "unversioned-agent",
+    "damaged",
+]
+_DIGEST = re.compile(r'"(?:[0-9a-f]{16,}x?|missing)"')
+
+
+@attrs.frozen
+class Decision:
+    """`candidate` is the attempt to reuse, or the one that came nearest."""
+
+    reason: Reason
+    candidate: Candidate | None = None
+    changes: Sequence[Change] = ()
+
+    @property
+    def reuses(self) -> bool:
+        return self.reason in ("unchanged", "accepted")
+
+
+_NEW = Decision("new")
+
+
+def decide(
+    candidates: Sequence[Candidate],
+    *,
+    timeout_seconds: float,
+    changes_since: Callable[[Candidate], Sequence[Change]],
+    objection: Callable[[Candidate], Reason | None],
+) -> Decision:
+    """`candidates` are one slot's, newest first. A newer, broken one hides no good one."""
+    nearest = _NEW
+    for candidate in candidates:
+        result, changes = candidate.result, changes_since(candidate)
+        reason: Reason
+        if result.verdict == "errored" or result.verdict == "skipped":
+            reason = result.verdict
+        elif changes:
+            reason = "stale"
+        elif result.duration_seconds > timeout_seconds:
+            reason = "over-timeout"
+        else:
+            reason = objection(candidate) or ("accepted" if candidate.adopted_by else "unchanged")
+        decision = Decision(reason, candidate, changes)
+        # Under `--rerun failed`, an older pass must not stand in for the newest failure.
+        if decision.reuses or reason == "rerun":
+            return decision
+        if nearest is _NEW or (reason == "stale" and nearest.reason != "stale" and nearest.changes):
+            nearest = decision
+    return nearest
+
+
+def differences(stored: Identity, today: Identity) -> list[Change]:
+    if stored.digest == today.digest:
+        return []
+    removed = (name for name in stored.provenance if f"flags.{name}" not in today.parts)
+    ignored = [f"flags.{name}" for name in (*today.provenance, *removed)]
+    changes = []
+    for part in sorted(stored.parts.keys() | today.parts.keys()):
+        before, after = stored.parts.get(part), today.parts.get(part)
+        if before == after or part in ignored:
+            continue
+        follows_a_flag = part.startswith(
+            ("agent.", "sandbox.", "plugins.", "setup.", "judge.")
+        ) and any(
+            _is_value_of(before, stored.parts.get(flag))
+            and _is_value_of(after, today.parts.get(flag))
+            for flag in ignored
+        )
+        if not follows_a_flag:
+            is_readable = not any(_DIGEST.fullmatch(side or "") for side in (before, after))
+            changes.append(Change(part, before, after) if is_readable else Change(part))
+    return changes
+
+
+def _is_value_of(setting: str | None, flag: str | None) -> bool:
+    return setting == flag or (flag is not None and setting == without_port(flag))
