@@ -4,7 +4,7 @@ from collections import Counter
 
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.runs import Counts
-from niceeval_core.model.usage import UNKNOWN_COST, Cost
+from niceeval_core.model.usage import Cost
 from niceeval_core.planning.plan import ExperimentPlan
 
 
@@ -41,7 +41,8 @@ class Tally:
 
     @property
     def cost(self) -> Cost:
-        return UNKNOWN_COST if self._cost is None else self._cost
+        """What this invocation spent."""
+        return Cost(usd=0.0) if self._cost is None else self._cost
 
     @property
     def counts(self) -> Counts:

@@ -67,20 +67,20 @@ class Settings:
 
     @property
     def endpoint(self) -> str | None:
-        """The base URL's host and path, or None if it is not a URL."""
+        """The base URL without credentials or a port, or None if it is not a URL."""
         try:
             parts = urlsplit(self.base_url or "https://api.anthropic.com")
         except ValueError:
             return None
         if parts.scheme not in ("http", "https") or not parts.hostname:
             return None
-        return parts.hostname + parts.path.rstrip("/")
+        return f"{parts.scheme}://{parts.hostname}{parts.path}"
 
     def identity(self) -> dict[str, Any]:
         return {
             "executable": os.path.basename(self.executable),
             "version": self.version,
-            "base_url": _without_secrets("base_url", self.base_url) if self.base_url else None,
+            "base_url": self.endpoint,
             "env": {name: _without_secrets(name, value) for name, value in self.env.items()},
             "max_turns": self.max_turns,
         }

@@ -81,7 +81,7 @@ class Summary:
             counts = ((name, getattr(run.counts, name)) for name in titles)
             cells = [(f"{n:,}", STYLES.get(name) if n else "dim") for name, n in counts]
             rows.append([(run.experiment_id, None), *cells, (money(run.cost), None)])
-        header = [_("experiment"), *titles.values(), _("est. cost")]
+        header = [_("experiment"), *titles.values(), _("spent (est.)")]
         self._screen.table(header, rows, numbers=range(1, len(header)))
 
     def _last_word(self, receipt: Receipt) -> str:

@@ -14,6 +14,7 @@ from niceeval_core.model.changes import FileChange, FileState
 from niceeval_core.model.checks import Check
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import ErrorInfo
+from niceeval_core.model.identity import Identity, Stamp
 from niceeval_core.model.turns import Exchange, Request
 from niceeval_core.record.database import FILE_NAME
 from niceeval_core.record.locators import Locators, parse_locator
@@ -56,7 +57,7 @@ def publish(folder, *attempts, secrets=()):
         async with open_writer(folder) as writer, trio.open_nursery() as nursery:
             publisher = Publisher(writer, Redactor(secrets))
             for each in attempts:
-                nursery.start_soon(publisher.publish, *each)
+                nursery.start_soon(publisher.publish, *each, Stamp(Identity(parts={}), None, ()))
 
     trio.run(write)
 
