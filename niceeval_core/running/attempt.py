@@ -39,8 +39,8 @@ class Attempt:
         self._services = services
         self._slot = slot
         self._conditions = slot.job.conditions
-        self._journal = Journal(services, plan.experiment.id, slot.job.eval.id, slot.attempt)
-        self._context = RunContext(self._journal, plan, slot.job)
+        self.journal = Journal(services, plan.experiment.id, slot.job.eval.id, slot.attempt)
+        self._context = RunContext(self.journal, plan, slot.job)
         self._ledger = Ledger()
         self._host: Host | None = None
         self._started_at = time.time()
@@ -67,9 +67,9 @@ class Attempt:
         except BaseException as error:
             if isinstance(innermost(error), trio.Cancelled | GeneratorExit):
                 raise
-            self.error = describe_error(error, self._journal.phase_of(error, "eval.run"))
+            self.error = describe_error(error, self.journal.phase_of(error, "eval.run"))
         if self._clock.cancel_called and not self._clock.shield:
-            self.error = timed_out(limit, self._journal.phase_of(None, "eval.run"))
+            self.error = timed_out(limit, self.journal.phase_of(None, "eval.run"))
 
     def _stop_clock(self) -> None:
         left = self._clock.deadline - trio.current_time()
@@ -77,7 +77,7 @@ class Attempt:
         self._clock.deadline = math.inf
 
     async def _set_up(self, stack: AsyncExitStack) -> Host:
-        journal, ctx, conditions = self._journal, self._context, self._conditions
+        journal, ctx, conditions = self.journal, self._context, self._conditions
         sandbox = workspace = None
         if conditions.environment is not None:
             sandbox, workspace = await self._set_up_sandbox(stack, conditions.environment)
@@ -118,7 +118,7 @@ class Attempt:
         case = () if each.definition.cases is None else (each.fresh_case(),)
         outer_ledger = current_ledger.set(self._ledger)
         try:
-            with self._journal.phase("eval.run"):
+            with self.journal.phase("eval.run"):
                 await each.definition.function(Trial(host, self._ledger), *case)
         except BaseException as raised:
             error = innermost(raised)
@@ -136,12 +136,12 @@ class Attempt:
         return self._services.project.importer.owns(frame.f_code.co_filename)
 
     def inputs(self) -> tuple[InputLog, ...]:
-        reads, own = self._services.project.reads, self._journal.inputs
+        reads, own = self._services.project.reads, self.journal.inputs
         owners = (self._context.plan.experiment.agent, self._slot.job.eval.definition)
         return (reads.shared, *map(reads.log_of, owners), *([InputLog.of(own)] if own else []))
 
     def outcome(self, run_id: str) -> tuple[AttemptResult, Evidence]:
-        journal, host, checks = self._journal, self._host, tuple(self._ledger.checks)
+        journal, host, checks = self.journal, self._host, tuple(self._ledger.checks)
         exchanges = tuple(host.exchanges) if host else ()
         costs = [exchange.cost for exchange in exchanges] + (host.other_costs if host else [])
         skip_reason = self._ledger.skip_reason

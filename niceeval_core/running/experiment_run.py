@@ -36,6 +36,7 @@ class ExperimentRun:
         self._experiment_id = plan.experiment.id
         self._info = plan.run_info(services.invocation_id)
         self._tally = Tally(plan)
+        self._journal = Journal(services, self._experiment_id)
         self._taken: defaultdict[int, set[Job]] = defaultdict(set)
         self._interrupted: list[Member] = []
         self._setup_error: ErrorInfo | None = None
@@ -54,7 +55,7 @@ class ExperimentRun:
             await self._services.broadcast.wait_for_room()
 
     async def execute(self) -> None:
-        ctx = RunContext(Journal(self._services, self._experiment_id), self._plan)
+        ctx = RunContext(self._journal, self._plan)
         crash = None
         try:
             with reading_for(self._services.project.reads.log_of(self._plan.experiment.agent)):
@@ -180,6 +181,8 @@ class ExperimentRun:
         except BaseException:
             self._interrupted.append(Member(job.eval.id, slot.attempt, "interrupted"))
             raise
+        finally:
+            self._journal.diagnostics += lifecycle.failed_cleanups(attempt.journal)
         identities = self._history.identities
         stamp = Stamp(identities.of(job), identities.case_of(job), attempt.inputs())
         result = await self._services.publisher.publish(*attempt.outcome(self._info.id), stamp)
