@@ -36,10 +36,20 @@ class Niceeval:
 
     def count_passed(self, folder, env, output):
         """Another process counts them in the record, which proves that they were stored."""
-        command = [self.program, "show", "--record", "out", "--json"]
-        shown = subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE, check=True)
-        rows = json.loads(shown.stdout)["rows"]
+        rows = self._ask("show", folder, env)["rows"]
         return len({row["evalId"] for row in rows if row["verdict"] == "passed"})
+
+    def results(self, folder, env):
+        """Equal before and after a run only if it executed nothing."""
+        return {row["locator"] for row in self._ask("show", folder, env)["rows"]}
+
+    def count_carried(self, folder, env):
+        return self._ask("exp", folder, env)["counts"]["carried"]
+
+    def _ask(self, verb, folder, env):
+        command = [self.program, verb, "--record", "out", "--json"]
+        done = subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE, check=True)
+        return json.loads(done.stdout.splitlines()[-1])
 
 
 @dataclass(frozen=True)
@@ -80,5 +90,12 @@ class Peer:
         return int(output.split()[-1])
 
 
+class Inspect(Peer):
+    def results(self, folder, env):
+        """A run that executes anything writes a log of its own."""
+        return {log.name: log.read_bytes() for log in folder.glob("out/logs/*.eval")}
+
+
 NICEEVAL = Niceeval()
 PYDANTIC_EVALS = Peer("pydantic-evals", "2.82.0", "pydantic_evals_peer.py")
+INSPECT = Inspect("inspect-ai", "0.3.298", "inspect_peer.py")

@@ -4,6 +4,7 @@ It exits 1 if a harness fails or loses a case. A missed target is shown and does
 """
 
 import argparse
+import functools
 import json
 import os
 import platform
@@ -15,12 +16,15 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harnesses import HERE, NICEEVAL, PYDANTIC_EVALS, SCRATCH, Peer
+from harnesses import HERE, INSPECT, NICEEVAL, PYDANTIC_EVALS, SCRATCH, Peer
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`kind` is what job.py does. A target caps the ratio of niceeval to the peer."""
+    """`kind` is what job.py does. A target caps the ratio of niceeval to the peer.
+
+    With `unchanged`, what is timed is a second run, which finds the results of the first.
+    """
 
     id: str
     kind: str
@@ -28,20 +32,21 @@ class Workload:
     concurrency: int
     peer: Peer
     targets: dict[str, float] = field(default_factory=dict)
+    unchanged: bool = False
 
 
 WORKLOADS = [
-    Workload("W1", "echo", 1, 64, PYDANTIC_EVALS, {"wall s": 0.6}),
+    Workload("W1", "echo", 1, 64, PYDANTIC_EVALS, {"wall s": 0.45}),
     Workload("W2-1000", "echo", 1_000, 64, PYDANTIC_EVALS),
-    Workload("W2-10000", "echo", 10_000, 64, PYDANTIC_EVALS, {"wall s": 2.0}),
+    Workload("W2-10000", "echo", 10_000, 64, PYDANTIC_EVALS, {"wall s": 1.0}),
+    Workload("W4", "echo", 10_000, 64, INSPECT, {"wall s": 0.5}, unchanged=True),
     Workload("W6", "large", 200, 8, PYDANTIC_EVALS),
 ]
 COLUMNS = "{:<10} {:>6}  {:<8} {:>9} {:>9}  {:<15} {:>6}  {}"
 
 
-def measure(harness, workload, folder):
-    """One run into an empty out/. Only the harness's own process is timed."""
-    env = {
+def environment(workload, folder):
+    return {
         "PATH": os.environ["PATH"],
         "HOME": str(folder.parent),
         "LANG": "C.UTF-8",
@@ -49,6 +54,11 @@ def measure(harness, workload, folder):
         "BENCH_COUNT": str(workload.count),
         "BENCH_CONCURRENCY": str(workload.concurrency),
     }
+
+
+def measure(harness, workload, folder):
+    """One run on whatever out/ holds. Only the harness's own process is timed."""
+    env = environment(workload, folder)
     report, log = folder.parent / "measured.json", folder.parent / "output.txt"
     command = [sys.executable, "-IS", HERE / "measure.py", report, *harness.command(workload)]
     with log.open("w") as file:
@@ -60,22 +70,55 @@ def measure(harness, workload, folder):
         sys.exit(f"{output[-4000:]}\n{workload.id}: {harness.name} exited with {code}")
     if (passed := harness.count_passed(folder, env, output)) != workload.count:
         sys.exit(f"{workload.id}: {harness.name} has {passed} of {workload.count} cases as passed")
-    shutil.rmtree(folder / "out")
     return {"wall s": seconds, "peak MB": peak_bytes / 1e6}
+
+
+def first_run(harness, workload, folder):
+    figures = measure(harness, workload, folder)
+    shutil.rmtree(folder / "out")
+    return figures
+
+
+def second_runs(harness, workload, folder):
+    """Do the slow first run once, and return a function that times a run on a copy of it."""
+    env, out, kept = environment(workload, folder), folder / "out", folder.with_suffix(".first")
+    print(f"{workload.id}: the first run of {harness.name}, which is not timed", file=sys.stderr)
+    measure(harness, workload, folder)
+    results = harness.results(folder, env)
+    shutil.copytree(out, kept)
+    if harness is NICEEVAL and (carried := harness.count_carried(folder, env)) != workload.count:
+        sys.exit(f"{workload.id}: {harness.name} carried {carried} of {workload.count} cases")
+
+    def second_run():
+        shutil.rmtree(out)
+        shutil.copytree(kept, out)
+        os.sync()  # or the timed run's own flush would pay for the copy
+        figures = measure(harness, workload, folder)
+        if not results or harness.results(folder, env) != results:
+            sys.exit(f"{workload.id}: {harness.name} executed cases again")
+        return figures
+
+    return second_run
 
 
 def compare(workload, repeat):
     """The medians of niceeval and of the peer."""
     runs = {NICEEVAL: [], workload.peer: []}
+    run_once = {}
     # Not in the system's temporary folder, which may be in memory, where commits are free.
     with tempfile.TemporaryDirectory(dir=SCRATCH, prefix="run-") as scratch:
         for harness in runs:
-            harness.prepare(Path(scratch, harness.name))
+            folder = Path(scratch, harness.name)
+            harness.prepare(folder)
             # One case that does not count, so that neither side pays for a cold disk cache.
-            measure(harness, replace(workload, count=1), Path(scratch, harness.name))
+            first_run(harness, replace(workload, count=1), folder)
+            if workload.unchanged:
+                run_once[harness] = second_runs(harness, workload, folder)
+            else:
+                run_once[harness] = functools.partial(first_run, harness, workload, folder)
         for turn in range(repeat):
             for harness in reversed(runs) if turn % 2 else runs:
-                runs[harness].append(measure(harness, workload, Path(scratch, harness.name)))
+                runs[harness].append(run_once[harness]())
     return [
         {figure: statistics.median(run[figure] for run in side) for figure in side[0]}
         for side in runs.values()
