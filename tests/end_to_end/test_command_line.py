@@ -158,7 +158,7 @@ def test_the_project_is_found_from_a_folder_inside_it(mixed):
 
 
 def test_show_before_any_run_creates_no_record(mixed):
-    assert mixed.json("show")["rows"] == []
+    assert [row["locator"] for row in mixed.json("show")["rows"]] == [None] * 4
     assert not (mixed.root / ".niceeval").exists()
 
 

@@ -52,6 +52,26 @@ def test_the_demo_grades_claude_code_and_its_next_commands_work_as_printed(examp
     assert "ANTHROPIC_API_KEY" in real.stdout + real.stderr
 
 
+def test_a_second_demo_calls_no_agent_and_still_shows_every_result(example):
+    # Each start of Claude Code leaves a line.
+    starts = example.root.parent / "starts.log"
+    counted = example.root.parent / "claude"
+    real = shlex.quote(str(claude_binary()))
+    counted.write_text(f'#!/bin/sh\necho >> {shlex.quote(str(starts))}\nexec {real} "$@"\n')
+    counted.chmod(0o755)
+    example.write("experiments/_claude.py", f"CLAUDE = {str(counted)!r}")
+    first = run_above(example, sys.executable, "bugfix/demo.py")
+    assert first.returncode == 0, first.stdout + first.stderr
+    assert len(starts.read_text()) >= 6
+    starts.unlink()
+
+    second = run_above(example, sys.executable, "bugfix/demo.py")
+
+    assert second.returncode == 0, second.stdout + second.stderr
+    assert not starts.exists()
+    assert second.stdout.partition("See why")[2] == first.stdout.partition("See why")[2] != ""
+
+
 def test_the_demo_fails_if_an_attempt_errors(example):
     example.write("evals/bugs.yaml", "- {id: prices, issue: The script has no answer to this.}")
     demo = run_above(example, sys.executable, "bugfix/demo.py")
