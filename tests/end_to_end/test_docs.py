@@ -17,13 +17,14 @@ stand-in agent and must not be errored; those that check out a repository are on
 """
 
 import ast
+import os
 import re
 import shlex
 from urllib.parse import unquote
 
 import pytest
 
-from support.projects import CHECKOUT
+from support.projects import CHECKOUT, NICEEVAL
 
 MANUAL = sorted(CHECKOUT.glob("docs/*.md"))
 OTHERS = ("README.md", "docs/examples/*/README.md", "[!.]*/*/README.md")
@@ -69,6 +70,8 @@ def replay(project, transcript, locators):
 def test_the_examples_work(page, project):
     text, locators = page.read_text(), {}
     (project.root / "experiments").rmdir()
+    # As for a reader, so that the commands it prints start with plain `niceeval`.
+    project.env["PATH"] = os.pathsep.join([os.path.dirname(NICEEVAL), project.env["PATH"]])
     for block in BLOCK.finditer(text):
         language, body = block.groups()
         if language == "console":
@@ -118,7 +121,7 @@ def test_the_readme_links_every_page_of_the_manual():
 
 def test_the_cli_page_has_every_flag_of_the_cores_commands(project):
     text = (CHECKOUT / "docs/cli.md").read_text()
-    commands = ("init", "list", "exp", "show", "debug", "plugins")
+    commands = ("init", "list", "exp", "show", "accept", "clean", "debug", "plugins")
     helps = "".join(project.run(command, "--help").stdout for command in commands)
 
     assert set(re.findall(r"--[a-z-]+", helps)) <= set(re.findall(r"--[a-z-]+", text))
