@@ -55,10 +55,8 @@ def print_dry_run(screen: Screen, previews: Sequence[Preview], command: str) -> 
             _print_slots(screen, slots, repeats)
         screen.write("")
     executing = sum(each.executes for each in previews)
-    totals = _("Of {total:,} attempts, {reused:,} would be reused and {executed:,} executed.")
-    screen.write(
-        totals.format(total=len(previews), reused=len(previews) - executing, executed=executing)
-    )
+    totals = _("In all: reuse {reused:,}, execute {executed:,}.")
+    screen.write(totals.format(reused=len(previews) - executing, executed=executing))
     if stale := [_locator(each) for each in previews if each.decision.reason == "stale"]:
         screen.write(
             _("If the changes cannot have affected them, keep the stale results:"),

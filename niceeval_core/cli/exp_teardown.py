@@ -40,7 +40,7 @@ def run_teardown(
 ) -> int:
     import trio
 
-    from niceeval_core.planning.plan import Options, Plan, plan_experiment
+    from niceeval_core.planning.plan import Options, plan_experiment
     from niceeval_core.planning.secrets import secrets_of
     from niceeval_core.running.recovery import open_recovery
 
@@ -67,7 +67,7 @@ def run_teardown(
         # With no evals, so that a broken one does not stand in the way.
         experiments = project.experiments(selectors)
         plans = [plan_experiment(each, (), project.settings, Options()) for each in experiments]
-        project.redactor.add(*secrets_of(Plan(experiments=plans, max_concurrency=1)))
+        project.redactor.add(*secrets_of(plans))
         return 0 if trio.run(perform) else 1
 
 

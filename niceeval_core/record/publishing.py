@@ -131,5 +131,6 @@ def _insert_attempts(connection: sqlite3.Connection, batch: list[_Rows]) -> None
     evidence = [(number, zlib.crc32(rows.evidence), rows.evidence) for number, rows in numbered]
     insert(connection, "evidence", evidence, verb="OR REPLACE")
     blobs = {digest: data for rows in batch for digest, data in rows.blobs.items()}
+    connection.executemany("DELETE FROM blobs WHERE digest=? AND data!=?", blobs.items())  # damaged
     insert(connection, "blobs", list(blobs.items()), verb="OR IGNORE")
     insert_stamps(connection, [rows.stamp for rows in batch])

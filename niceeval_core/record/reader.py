@@ -179,7 +179,7 @@ class Reader:
             " WHERE attempt=(SELECT number FROM attempts WHERE locator=?)"
         )
         try:
-            checksum, body = self._connection.execute(statement, (locator,)).fetchone()
+            checksum, body = self._connection.execute(statement, (locator,)).fetchone() or (-1, b"")
             if zlib.crc32(body) != checksum:
                 raise ValueError(_("its checksum does not match"))
             return bytes(body)
@@ -203,7 +203,7 @@ class Reader:
         """Many attempts may share a file, so a damaged one spoils none of them."""
         try:
             statement = "SELECT data FROM blobs WHERE digest=?"
-            data: bytes = self._connection.execute(statement, (digest,)).fetchone()[0]
+            data: bytes = (self._connection.execute(statement, (digest,)).fetchone() or [b""])[0]
             if hashlib.sha256(data).hexdigest() != digest:
                 raise ValueError(_("its checksum does not match"))
         except _SIGNS_OF_DAMAGE as error:

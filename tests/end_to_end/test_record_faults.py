@@ -202,6 +202,8 @@ DAMAGE = {
     "details": f"UPDATE attempts SET details=x'7bff' WHERE number={OF_B}",
     "evidence": f"UPDATE evidence SET body=substr(body, 1, 99) WHERE attempt={OF_B}",
     "no evidence": f"DELETE FROM evidence WHERE attempt={OF_B}",
+}
+FILE_DAMAGE = {
     "blob": "UPDATE blobs SET data=x'00' WHERE instr(data, CAST('def b(' AS BLOB))",
     "no blob": "DELETE FROM blobs WHERE instr(data, CAST('def b(' AS BLOB))",
 }
@@ -234,6 +236,19 @@ def test_a_damaged_attempt_is_named_and_run_again_and_its_neighbours_are_reused(
     for locator in healed:
         project.run("show", locator, "--source")
     assert project.exp().counts["carried"] == 3
+
+
+@pytest.mark.parametrize("part", FILE_DAMAGE)
+def test_a_damaged_file_that_attempts_share_costs_no_result_and_is_mended_by_a_rerun(
+    project, stored, part
+):
+    sql(project, FILE_DAMAGE[part])
+
+    assert "a stored file is damaged" in project.run("show", stored["b"]).stdout
+    assert (project.exp().counts["carried"], calls(project)) == (3, [])
+
+    project.exp("--rerun", "all")
+    assert "def b(" in project.run("show", stored["b"], "--source").stdout
 
 
 def assert_every_command_is_refused_and_changes_nothing(project, stored, code, *words):
