@@ -2,12 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.checks import Check
+from niceeval_core.model.durations import format_duration
 from niceeval_core.model.failures import ErrorInfo
+from niceeval_core.model.runs import Forecast
 from niceeval_core.model.usage import Cost
 
 # Controls could move the cursor, and the marks of direction could reorder what a person reads.
@@ -71,6 +73,20 @@ def money(cost: Cost) -> str:
         return _("unknown")
     amount = f"${cost.usd:,.2f}" if cost.usd >= 1 or cost.usd == 0 else f"${cost.usd:.4f}"
     return _("{amount} (partial)").format(amount=amount) if cost.partial else amount
+
+
+def forecast_words(forecast: Forecast) -> str:
+    def span(ends: tuple[float, float] | None, show: Callable[[float], str]) -> str:
+        if ends is None:
+            return _("unknown")
+        low, high = map(show, ends)
+        return low if low == high else _("{low} to {high}").format(low=low, high=high)
+
+    words = _("Forecast: cost {cost}, time {time}").format(
+        cost=span(forecast.cost_usd, lambda usd: money(Cost(usd=usd))),
+        time=span(forecast.seconds, format_duration),
+    )
+    return _("{words}, plus what has no history").format(words=words) if forecast.partial else words
 
 
 def check_details(check: Check, most_lines: int | None) -> Iterator[str]:

@@ -37,6 +37,7 @@ class AttemptResult:
     usage: Usage = UNKNOWN_USAGE
     cost: Cost = UNKNOWN_COST
     error: ErrorInfo | None = None
+    retries: int = 0
     skip_reason: str | None = None
     unmet: tuple[Check, ...] = ()
 

@@ -1,5 +1,6 @@
 """Where an attempt can fail, and what a failure means for the rest of the run."""
 
+import re
 from typing import Literal, TypeAlias
 
 import attrs
@@ -22,6 +23,7 @@ Phase: TypeAlias = Literal[
     "sandbox.teardown",
     "experiment.teardown",
 ]
+_GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4})+|req_\w{8,}")
 Scope: TypeAlias = Literal["attempt", "eval", "experiment"]
 
 
@@ -55,6 +57,11 @@ class ErrorInfo:
     message: str
     fix: str | None = None
     traceback: str | None = None
+
+    @property
+    def cause(self) -> tuple[str, str]:
+        """Equal for errors that differ only in a generated id, such as a sandbox's name."""
+        return self.code, _GENERATED_ID.sub("…", self.message)
 
 
 @attrs.frozen(kw_only=True)

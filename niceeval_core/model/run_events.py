@@ -6,7 +6,7 @@ import attrs
 
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.failures import Diagnostic, Phase
-from niceeval_core.model.runs import Completion, Counts, RunInfo
+from niceeval_core.model.runs import Completion, Counts, Forecast, RunInfo
 from niceeval_core.model.usage import Cost
 
 
@@ -20,6 +20,8 @@ class Planned:
     total: int
     carried: int
     max_concurrency: int
+    forecast: Forecast = attrs.field(factory=Forecast)
+    budget_usd: float | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -40,6 +42,35 @@ class AttemptProgressed:
     attempt: int
     phase: Phase
     detail: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class AttemptRetrying:
+    """A failure was absorbed. `retry` counts from 1 within the attempt."""
+
+    type: ClassVar[str] = "attempt.retrying"
+    experiment_id: str
+    eval_id: str
+    attempt: int
+    retry: int
+    reason: str
+    delay_seconds: float
+
+
+@attrs.frozen(kw_only=True)
+class SlotsDropped:
+    """So many more of an experiment's slots will not run: halted, or saved by early exit."""
+
+    type: ClassVar[str] = "slots.dropped"
+    experiment_id: str
+    count: int
+
+
+@attrs.frozen(kw_only=True)
+class Interrupted:
+    """A signal arrived. Only clean-up and the receipt follow."""
+
+    type: ClassVar[str] = "interrupted"
 
 
 @attrs.frozen(kw_only=True)
@@ -90,5 +121,13 @@ class Receipt:
 
 
 RunEvent: TypeAlias = (
-    Planned | AttemptStarted | AttemptProgressed | AttemptFinished | Diagnosed | Receipt
+    Planned
+    | AttemptStarted
+    | AttemptProgressed
+    | AttemptRetrying
+    | AttemptFinished
+    | SlotsDropped
+    | Interrupted
+    | Diagnosed
+    | Receipt
 )

@@ -31,6 +31,18 @@ class RunInfo:
 
 
 @attrs.frozen(kw_only=True)
+class Forecast:
+    """What the attempts that will execute should take, from low to high. None is unknown.
+
+    `partial`: some of them have no history, and are not in the ranges.
+    """
+
+    cost_usd: tuple[float, float] | None = None
+    seconds: tuple[float, float] | None = None
+    partial: bool = False
+
+
+@attrs.frozen(kw_only=True)
 class Counts:
     """total = passed + failed + errored + skipped + unstarted + early_exit.
 
