@@ -1,11 +1,13 @@
 """The parts of an identity that come from code and from the values that code holds."""
 
+import contextlib
 import json
 import uuid
 from collections.abc import Collection
 from functools import cache
 from types import CodeType
 
+from niceeval_core.authoring.cases.rows import Row
 from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.model.values import Json
 from niceeval_core.project.importing import Importer
@@ -15,6 +17,7 @@ from niceeval_core.project.statements import Statement
 from niceeval_core.project.syntax import digest
 from niceeval_core.project.value_walk import SCALARS, Code, ValueWalk, portable
 
+_DEEPEST_QUICK_DATA = 5
 _encode = json.JSONEncoder(check_circular=False).encode
 
 
@@ -26,6 +29,7 @@ class Fingerprints:
         self._modules = Modules(importer)
         self._code = cache(self._definition)
         self._shared = cache(self._shared_by_evals)
+        self._table_digests: dict[str, str | None] = {}
 
     def module(self, path: str) -> str:
         """A project's Python file: by syntax, by bytes if it does not parse, or "missing"."""
@@ -35,14 +39,12 @@ class Fingerprints:
         """`eval.code`, `eval.NAME` for each closure value, and each imported module by its path."""
         if (outline := self._modules.outline(path)) is None:  # a plugin collected it
             return self._parts("eval", definition.function) | {path: self.module(path)}
-        names = {name for name, each in self._modules.namespace(path).items() if each is definition}
-        own = outline.reach(names)
-        shared = self._shared(path)
-        felt = outline.closure([each for each in shared if outline.alters_only_imports(each)])
+        names, shared = self._shared(path)
+        own = self._with_dependencies(path, outline.reach(names.get(definition, ())))
         around = Code(
-            digest(digest_of(own), digest_of(shared)),
-            self._modules.imported(path, own | shared),
-            self._modules.tables(path, own | felt),
+            digest(own.digest, shared.digest),
+            own.imported | shared.imported,
+            own.tables | shared.tables,
         )
         return self._parts("eval", definition.function, around)
 
@@ -54,16 +56,27 @@ class Fingerprints:
         return self._parts(name, value, within=within)
 
     def case(self, case: object) -> str:
-        if type(case) is dict and all(
-            type(key) is str and type(value) is str for key, value in case.items()
-        ):
-            return digest(portable(_encode(case), _encode(self._root)[1:-1]))
+        if plain := self._json_digest(case):
+            return plain
         walk = self._walk(is_data=True)
         try:
             described = walk.describe(case)
         except RecursionError:
             return _never_equal()
         return digest(described, *map(self.module, sorted(walk.imported)))
+
+    def _json_digest(self, value: object) -> str | None:
+        """The quick way, for the plain data that most cases are."""
+        if _is_json(value, _DEEPEST_QUICK_DATA):
+            with contextlib.suppress(ValueError):  # an integer that is too long to print
+                return digest(portable(_encode(value), _encode(self._root)[1:-1]))
+        return None
+
+    def _tables(self, path: str, statements: Collection[Statement]) -> dict[str, object]:
+        tables = self._modules.tables(path, statements)
+        for name in tables.keys() - self._table_digests.keys():
+            self._table_digests[name] = self._json_digest(tables[name])
+        return {name: self._table_digests[name] or each for name, each in tables.items()}
 
     def _walk(self, *, is_data: bool = False) -> ValueWalk:
         return ValueWalk(self._root, self._modules.path_of, self._code, is_data=is_data)
@@ -98,17 +111,24 @@ class Fingerprints:
         # With no `def` or `class` to be found, a call made it, as `namedtuple` does.
         reached = outline.closure(own) if own else outline.reach([name]) or outline.statements
         text = digest(*(each.digest for each in own), digest_of(set(reached).difference(own)))
-        return self._with_dependencies(text, path, reached)
+        return self._with_dependencies(path, reached)._replace(digest=text)
 
-    def _with_dependencies(self, text: str, path: str, statements: Collection[Statement]) -> Code:
-        modules = self._modules
-        return Code(text, modules.imported(path, statements), modules.tables(path, statements))
+    def _with_dependencies(self, path: str, statements: Collection[Statement]) -> Code:
+        imported = self._modules.imported(path, statements)
+        return Code(digest_of(statements), imported, self._tables(path, statements))
 
-    def _shared_by_evals(self, path: str) -> set[Statement]:
+    def _shared_by_evals(self, path: str) -> tuple[dict[Evaluation, list[str]], Code]:
+        """The names of a file's evals, and what counts for all of them."""
         outline = self._modules.outline(path)
         assert outline is not None
-        values = self._modules.namespace(path).items()
-        return outline.shared_by_evals({n for n, each in values if isinstance(each, Evaluation)})
+        names: dict[Evaluation, list[str]] = {}
+        for name, each in self._modules.namespace(path).items():
+            if isinstance(each, Evaluation):
+                names.setdefault(each, []).append(name)
+        shared = outline.shared_by_evals({name for some in names.values() for name in some})
+        felt = outline.closure([each for each in shared if outline.alters_only_imports(each)])
+        imported = self._modules.imported(path, shared)
+        return names, Code(digest_of(shared), imported, self._tables(path, felt))
 
     def _alterations(self, path: str | None, walk: ValueWalk) -> Code | None:
         if path is None or (outline := self._modules.outline(path)) is None:
@@ -121,7 +141,17 @@ class Fingerprints:
             for name in statement.binds
         }
         altering = outline.reach((), names)
-        return self._with_dependencies(digest_of(altering), path, altering) if altering else None
+        return self._with_dependencies(path, altering) if altering else None
+
+
+def _is_json(value: object, depth: int) -> bool:
+    if type(value) in (dict, Row) and set(map(type, value)) <= {str}:
+        value = list(value.values())
+    if type(value) is not list:
+        return type(value) in SCALARS
+    if SCALARS.issuperset(map(type, value)):
+        return True
+    return depth > 0 and all(_is_json(each, depth - 1) for each in value)
 
 
 def _never_equal() -> str:

@@ -104,8 +104,9 @@ class Outline:
     def definitions(self, name: str, code: CodeType | None = None) -> list[Statement]:
         """The classes with this name, or the function that `code` was compiled from."""
         nodes = self._definitions.get((name, code.co_firstlineno if code else 0), [])
-        if code and len(nodes) > 1:  # lambdas on one line; on a tie, the innermost
-            nodes = [max(reversed(nodes), key=lambda node: _instructions_in(node, code))]
+        if code and len(nodes) > 1:  # lambdas on one line; on a tie, all of them count
+            best = max(_likeness(node, code) for node in nodes)
+            nodes = [node for node in nodes if _likeness(node, code) == best]
         return [Statement(node) for node in nodes]
 
     @cached_property
@@ -137,12 +138,22 @@ def _one_import_each(body: list[ast.stmt]) -> Iterator[ast.stmt]:
             yield node
 
 
-def _instructions_in(node: ast.AST, code: CodeType) -> int:
+def _likeness(node: ast.AST, code: CodeType) -> tuple[int, bool, bool]:
+    """Instructions that lie within the lambda; equal nesting; and an equal constant result."""
     assert isinstance(node, ast.Lambda)
-    start = (node.body.lineno, node.body.col_offset)
-    end = (node.body.end_lineno, node.body.end_col_offset)
-    return sum(
+    start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+    within = sum(
         start <= (line, column) and (end_line, end_column) <= end
         for line, end_line, column, end_column in code.co_positions()
-        if column is not None
+        if end_column
     )
+    compiled = [code]
+    for each in compiled:
+        compiled += (inner for inner in each.co_consts if isinstance(inner, CodeType))
+    written = sum(isinstance(each, ast.Lambda) for each in ast.walk(node))
+    # Python 3.12 gives no position to the code of a lambda that only returns a constant.
+    same_constant = isinstance(node.body, ast.Constant) and any(
+        (type(each), each) == (type(node.body.value), node.body.value)
+        for each in code.co_consts[-1:]
+    )
+    return within, written == sum(each.co_name == "<lambda>" for each in compiled), same_constant
