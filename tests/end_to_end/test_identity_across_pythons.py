@@ -1,0 +1,116 @@
+"""A record made on one version of Python is reused on the others. This needs a package index."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import needs
+from support.identity_project import build
+from support.projects import CHECKOUT
+
+THIS = "{}.{}".format(*sys.version_info)
+OTHERS = [version for version in ("3.11", "3.12", "3.13") if version != THIS]
+UNUSUAL = r'''
+    import collections, contextlib, dataclasses, datetime, enum, functools, pathlib, re, threading
+
+    def syntax(a, /, b=1, *c, d, e=-0.0, **f):
+        """An indented
+           docstring."""
+        f"", f"{a}{b}", f"{a!r:{b}}", f"{a:>{b}.{d}f}", f"{a:}", f"{a = }", f"{a=:>4}", f"{{{a}}}"
+        "x" f"{a}" "" "y" f"z", u"é\U0001fae8\ud800", rf"\d{a}\{b}", f"\N{BULLET}{a}", 1j
+        f"""{a
+        }\n{f'{b:{d}}'}""", f"{a:\n}", f"{(lambda: 1)()}", f"{a,}", b"\xff", ..., {**f, 1: 2}
+        match a:
+            case [1, *rest] | {"k": None, **rest} if b: pass
+            case str(x, y=True): pass
+        try: del a[1:, ::2]
+        except* OSError as error: raise ValueError from error
+        async def inner():
+            async with a as b, c: return [y async for x in b if (y := await x)]
+
+    @dataclasses.dataclass(slots=True)
+    class Settings:
+        size: int
+
+    class Mode(enum.Enum):
+        FAST = 1
+
+    @contextlib.contextmanager
+    def managed():
+        yield
+
+    def make(*held):
+        class Local:
+            def reply(self, prompt):
+                return prompt if held and syntax else ""
+        return ne.agent(Local().reply)
+
+    Pair = collections.namedtuple("Pair", "a b")
+    experiment = ne.Experiment(
+        agent=make(
+            Settings(1), Mode.FAST, Pair(1, 2), pathlib.Path(__file__), re.compile("a"), managed,
+            threading.Lock(), datetime.date(2020, 1, 1), functools.cache(syntax), str.upper, len,
+            functools.partial(max, 1), collections.Counter("aab"), frozenset({(1, "a"), (2, "b")}),
+            (lambda: lambda: 1)(), lambda: 2, lambda x: x if x else None, re.sub, pathlib.Path,
+        ),
+        evals=["ping/"],
+    )
+'''
+DIGESTS = """
+import json, pathlib, sys
+from niceeval_core.project.fingerprints import Fingerprints
+from niceeval_core.project.importing import Importer
+prints = Fingerprints(Importer(root := pathlib.Path(sys.argv[1])))
+paths = [str(file.relative_to(root)) for file in root.rglob("*.py")]
+print(json.dumps({path: prints.module(path) for path in paths}))
+"""
+
+
+def run(*argv, **options):
+    done = subprocess.run(argv, capture_output=True, text=True, **options)
+    assert done.returncode == 0, f"{argv}\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+def interpreter(version):
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    for found in (
+        shutil.which(f"python{version}"),
+        *CHECKOUT.glob(f".tools/python{version}/bin/python"),
+        *pyenv.glob(f"versions/{version}.*/bin/python"),
+    ):
+        # A version manager's shim is on PATH even when its Python is not selected.
+        if found and subprocess.run([found, "-V"], capture_output=True).returncode == 0:
+            return found
+    return needs.missing(f"Python {version} is not installed")
+
+
+@pytest.mark.parametrize("version", OTHERS)
+def test_identity_is_equal_on_another_python(version, tmp_path, pytestconfig):
+    uv = shutil.which("uv", path=CHECKOUT / ".tools/bin") or shutil.which("uv")
+    if uv is None:
+        needs.missing("uv is not installed; `make setup` installs it")
+    programs = pytestconfig.cache.mkdir(f"python{version}") / "bin"
+    if not (programs / "python").exists():
+        run(uv, "venv", "--clear", "--no-project", "-p", interpreter(version), programs.parent)
+    pins = CHECKOUT / ".ci/constraints.txt"
+    packages = ("-e", CHECKOUT, "-e", CHECKOUT / "adapters/claude-code")
+    run(uv, "pip", "install", "-p", programs / "python", "-c", pins, "-b", pins, *packages)
+    project = build(tmp_path)
+    project.module("experiments/unusual.py", UNUSUAL)
+    assert project.exp().counts["passed"] == 17
+
+    plan = run(programs / "niceeval", "exp", "--dry", "--json", cwd=project.root, env=project.env)
+
+    slots = [(slot["action"], slot["changed"]) for slot in json.loads(plan)["matrix"]]
+    assert slots == [("reuse", [])] * 17
+    corpus = shutil.copytree(CHECKOUT / "niceeval_core/authoring", tmp_path / "corpus")
+    here, there = (
+        run(each, "-c", DIGESTS, corpus) for each in (sys.executable, programs / "python")
+    )
+    assert json.loads(here) == json.loads(there) != {}
