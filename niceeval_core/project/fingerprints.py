@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Collection
 from functools import cache
 from types import CodeType
+from typing import Any
 
 from niceeval_core.authoring.cases.rows import Row
 from niceeval_core.authoring.evaluation import Evaluation
@@ -144,7 +145,7 @@ class Fingerprints:
         return self._with_dependencies(path, altering) if altering else None
 
 
-def _is_json(value: object, depth: int) -> bool:
+def _is_json(value: Any, depth: int) -> bool:
     if type(value) in (dict, Row) and set(map(type, value)) <= {str}:
         value = list(value.values())
     if type(value) is not list:

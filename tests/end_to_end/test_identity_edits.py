@@ -221,3 +221,18 @@ def test_rows_with_no_key_keep_their_results_when_shuffled_and_when_written_into
     matrix = project.json("exp", "--dry")["matrix"]
     assert {slot["evalId"] for slot in matrix if slot["action"] == "reuse"} == ids
     assert list(replies(project, "--attempts", 2).values()) == ["d more"] * 2
+
+
+def test_a_table_that_the_body_loads_for_itself_counts(project):
+    project.module("experiments/main.py", COUNTING_AGENT)
+    project.module(
+        "evals/eval_a.py",
+        """
+        @ne.evaluation
+        async def one(t):
+            assert await t.send(ne.load_cases("evals/table.csv")[0]["text"])
+        """,
+    )
+    for text in ("before", "after"):
+        project.write("evals/table.csv", f"id,text\na,{text}\n")
+        assert list(replies(project).values()) == [text]
