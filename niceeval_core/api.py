@@ -9,6 +9,7 @@ import trio
 
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.run_events import Receipt
+from niceeval_core.planning.forecast import require_prices
 from niceeval_core.planning.plan import Options, Plan, Rerun, make_plan
 from niceeval_core.planning.secrets import secrets_of
 from niceeval_core.project.project import RECORD_FOLDER, Project, open_project
@@ -30,6 +31,7 @@ def run(
     max_concurrency: int | None = None,
     timeout: float | None = None,
     early_exit: bool | None = None,
+    budget: float | None = None,
     rerun: Rerun | None = None,
     record: str | os.PathLike[str] | None = None,
     reporters: Sequence[Reporter] = (),
@@ -48,6 +50,7 @@ def run(
         max_concurrency=max_concurrency,
         timeout=timeout,
         early_exit=early_exit,
+        budget=budget,
         rerun=rerun,
     )
     named_record = None if record is None else Path(record).absolute()
@@ -60,4 +63,5 @@ def run(
 def plan_for(project: Project, experiments: Sequence[str], options: Options) -> Plan:
     plan = make_plan(project.experiments(experiments), project.evals, project.settings, options)
     project.redactor.add(*secrets_of(plan.experiments))
+    require_prices(plan, project.prices)
     return plan

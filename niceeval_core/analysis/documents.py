@@ -6,7 +6,7 @@ import re
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.checks import Check
 from niceeval_core.model.failures import Diagnostic, ErrorInfo
-from niceeval_core.model.runs import Counts, RunInfo
+from niceeval_core.model.runs import Counts, Forecast, RunInfo
 from niceeval_core.model.usage import Cost, Usage
 from niceeval_core.model.values import Json
 
@@ -37,6 +37,7 @@ def result_document(result: AttemptResult) -> dict[str, Json]:
         **cost_document(result.cost),
         "usage": usage_document(result.usage),
         "error": result.error and error_document(result.error),
+        "retries": result.retries,
         "skipReason": result.skip_reason,
     }
 
@@ -115,4 +116,12 @@ def run_document(run: RunInfo) -> dict[str, Json]:
         "labels": run.labels,
         "evals": len(run.eval_ids),
         "attempts": run.attempts,
+    }
+
+
+def forecast_document(forecast: Forecast) -> dict[str, Json]:
+    return {
+        "estimatedCostUSD": forecast.cost_usd,
+        "durationMs": forecast.seconds and [milliseconds(end) for end in forecast.seconds],
+        "isPartial": forecast.partial,
     }

@@ -5,10 +5,12 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
+from niceeval_core.analysis.documents import forecast_document
 from niceeval_core.analysis.screen import Screen
-from niceeval_core.analysis.wording import one_line, printable
+from niceeval_core.analysis.wording import forecast_words, one_line, printable
 from niceeval_core.i18n import _
 from niceeval_core.model.identity import Change
+from niceeval_core.model.runs import Forecast
 from niceeval_core.model.values import Json
 from niceeval_core.planning.preview import Preview
 from niceeval_core.planning.reuse import Decision
@@ -18,10 +20,11 @@ _MOST_CHANGES = 6
 _MOST_LOCATORS = 200
 
 
-def dry_run_document(previews: Sequence[Preview]) -> dict[str, Json]:
+def dry_run_document(previews: Sequence[Preview], forecast: Forecast) -> dict[str, Json]:
     return {
         "total": len(previews),
         "reused": sum(not each.executes for each in previews),
+        "forecast": forecast_document(forecast),
         "matrix": [
             {
                 "experimentId": each.experiment_id,
@@ -38,7 +41,9 @@ def dry_run_document(previews: Sequence[Preview]) -> dict[str, Json]:
     }
 
 
-def print_dry_run(screen: Screen, previews: Sequence[Preview], command: str) -> None:
+def print_dry_run(
+    screen: Screen, previews: Sequence[Preview], forecast: Forecast, command: str
+) -> None:
     """Slots that share a reason are listed under it, so that each cause is read once."""
     repeats = any(each.attempt for each in previews)
     for experiment_id, own in itertools.groupby(previews, lambda each: each.experiment_id):
@@ -57,6 +62,8 @@ def print_dry_run(screen: Screen, previews: Sequence[Preview], command: str) -> 
     executing = sum(each.executes for each in previews)
     totals = _("In all: reuse {reused:,}, execute {executed:,}.")
     screen.write(totals.format(reused=len(previews) - executing, executed=executing))
+    if executing:
+        screen.write(forecast_words(forecast))
     if stale := [_locator(each) for each in previews if each.decision.reason == "stale"]:
         screen.write(
             _("If the changes cannot have affected them, keep the stale results:"),

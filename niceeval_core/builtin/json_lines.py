@@ -52,6 +52,8 @@ def _document(event: RunEvent) -> dict[str, Json] | None:
                 "total": event.total,
                 "carried": event.carried,
                 "maxConcurrency": event.max_concurrency,
+                "forecast": documents.forecast_document(event.forecast),
+                "budgetUSD": event.budget_usd,
                 "runs": [documents.run_document(run) for run in event.runs],
             }
         case Receipt():

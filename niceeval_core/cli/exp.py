@@ -45,6 +45,7 @@ _RECOVERY_OPTIONS = (
 @click.option("--early-exit/--no-early-exit", default=None, help=_("Stop an eval once it passes."))
 @click.option("--max-concurrency", type=_COUNT, metavar="N", help=_("Attempts at once."))
 @click.option("--timeout", type=parse_duration, metavar="90|5m", help=_("Limit of one attempt."))
+@click.option("--budget", type=float, metavar="USD", help=_("Stop starting attempts at this cost."))
 @click.option("--allow-failures", is_flag=True, help=_("Exit 0 whenever the run is complete."))
 @click.option("--reporter", "reporters", multiple=True, metavar="NAME", help=_("Add a reporter."))
 @click.option("--junit", type=Path, metavar="FILE", help=_("Write a JUnit report."))
@@ -111,14 +112,14 @@ def _preview(call: Call, selectors: list[str], options: "Options") -> int:
     with call.project() as project, Reader(call.record_folder()) as reader:
         plan = plan_for(project, selectors, options)
         histories = [History(project, reader, planned) for planned in plan.experiments]
-        previews = [slot for history in histories for slot in preview(history, reader)]
+        previews, expected = preview(histories, reader, plan.max_concurrency)
     if call.wants_json:
         warnings = [diagnostic_document(warning) for warning in reader.warnings]
-        call.print_json({**dry_run_document(previews), "warnings": warnings})
+        call.print_json({**dry_run_document(previews, expected), "warnings": warnings})
         return 0
     for warning in reader.warnings:
         call.screen.write(f"{_('warning')}: {printable(warning.message)}")
-    print_dry_run(call.screen, previews, call.command)
+    print_dry_run(call.screen, previews, expected, call.command)
     return 0
 
 

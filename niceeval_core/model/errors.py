@@ -3,6 +3,7 @@
 import os
 
 from niceeval_core.i18n import _
+from niceeval_core.model.failures import FailureClass
 
 
 class ConfigError(Exception):
@@ -44,6 +45,7 @@ class TurnFailedError(Exception):
     """The agent's provider or process failed, so there is nothing to grade."""
 
     code = "turn-failed"
+    failure_class: FailureClass | None = None
 
 
 class TreatmentError(Exception):

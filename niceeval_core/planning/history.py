@@ -1,9 +1,11 @@
 """One experiment's stored attempts, seen from today's project."""
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.identity import Change, Identity
 from niceeval_core.planning.identities import Identities
 from niceeval_core.planning.inputs import InputChecker
@@ -56,6 +58,25 @@ class History:
                     decision = self.decide(job, attempt)
                     if decision.reuses and decision.candidate:
                         yield job, decision.candidate
+
+    def graded(self) -> dict[str, list[AttemptResult]]:
+        """By eval, newest first: what passed or failed with today's model, stale or not."""
+        today = self.identities.of(self.plan.jobs[0])
+
+        @functools.cache
+        def has_todays_model(digest: str | None) -> bool:
+            return all(change.part != "model" for change in self._changed_parts(digest, today))
+
+        return {
+            eval_id: [
+                each.result
+                for each in sorted(itertools.chain(*slots.values()), key=lambda c: -c.number)
+                if each.result.verdict in ("passed", "failed")
+                and not each.adopted_by
+                and has_todays_model(each.identity)
+            ]
+            for eval_id, slots in self._candidates.items()
+        }
 
     def changes_since(self, job: Job, candidate: Candidate) -> Sequence[Change]:
         changes = self._changed_parts(candidate.identity, self.identities.of(job))

@@ -41,6 +41,7 @@ class Options:
     )
     timeout: float | None = attrs.field(default=None, validator=validator(valid.positive_number))
     early_exit: bool | None = attrs.field(default=None, validator=validator(valid.boolean))
+    budget: float | None = attrs.field(default=None, validator=validator(valid.positive_number))
     rerun: Rerun | None = attrs.field(default=None)
 
     @rerun.validator
@@ -64,6 +65,7 @@ class Conditions:
     judge: Mapping[str, Json]
     plugins: tuple[object, ...]
     hooks: "Hooks | None"
+    group_hooks: "Hooks | None"
 
 
 @attrs.frozen(eq=False)
@@ -72,6 +74,11 @@ class Job:
 
     eval: Eval
     conditions: Conditions
+
+    @property
+    def group(self) -> str | None:
+        group = self.eval.definition.group
+        return None if group is None else group.name
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -114,6 +121,7 @@ class ExperimentPlan:
 class Plan:
     experiments: Sequence[ExperimentPlan]
     max_concurrency: int
+    budget_usd: float | None = None
 
     @property
     def total(self) -> int:
@@ -143,7 +151,11 @@ def make_plan(
         raise _nothing_selected(_("the selected experiments have none of the selected evals"), "")
     widest = max(each.max_concurrency for each in planned)
     usual = settings.max_concurrency or DEFAULT_CONCURRENCY
-    return Plan(experiments=planned, max_concurrency=options.max_concurrency or max(usual, widest))
+    return Plan(
+        experiments=planned,
+        max_concurrency=options.max_concurrency or max(usual, widest),
+        budget_usd=options.budget,
+    )
 
 
 def narrow(evals: Sequence[Eval], wanted: Sequence[str], tags: Sequence[str]) -> Sequence[Eval]:
@@ -220,13 +232,15 @@ def _conditions(
         (settings.timeout, settings.source or ""),
         (DEFAULT_TIMEOUT_SECONDS, _("the default")),
     )
-    plugins = (*experiment.definition.plugins, *(group.plugins if group else ()), *own.plugins)
+    outer = (*experiment.definition.plugins, *(group.plugins if group else ()))
+    plugins = (*outer, *own.plugins)
     return Conditions(
         timeout=next(TimeLimit(seconds=limit, set_by=by) for limit, by in timeouts if limit),
         environment=resolve_environment(experiment, each),
         judge={**settings.judge, **experiment.definition.judge, **own.judge},
         plugins=plugins,
         hooks=_hooks(plugins, each.where if own.plugins or group else experiment.where),
+        group_hooks=_hooks(outer, each.where) if group else None,
     )
 
 

@@ -1,9 +1,12 @@
 """What a run would do with each slot, and why."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import attrs
 
+from niceeval_core.model.runs import Forecast
+from niceeval_core.planning.forecast import Estimates, forecast
 from niceeval_core.planning.history import History
 from niceeval_core.planning.reuse import Decision
 from niceeval_core.record.reader import Reader
@@ -22,7 +25,20 @@ class Preview:
         return not (self.decision.reuses or self.decision.reason == "early-exit")
 
 
-def preview(history: History, reader: Reader) -> Iterator[Preview]:
+def preview(
+    histories: Sequence[History], reader: Reader, seats: int
+) -> tuple[list[Preview], Forecast]:
+    slots, work = [], []
+    for history in histories:
+        own = list(_slots(history, reader))
+        counts = Counter(slot.eval_id for slot in own if slot.executes)
+        jobs = [(job, counts[job.eval.id]) for job in history.plan.jobs if job.eval.id in counts]
+        work.append((Estimates(history), jobs))
+        slots += own
+    return slots, forecast(work, seats)
+
+
+def _slots(history: History, reader: Reader) -> Iterator[Preview]:
     plan, experiment_id = history.plan, history.plan.experiment.id
     locked = reader.locked()
     for job in plan.jobs:

@@ -1,6 +1,5 @@
 """One attempt, from its sandbox to its verdict."""
 
-import math
 import time
 import traceback
 from contextlib import AsyncExitStack, nullcontext
@@ -13,18 +12,23 @@ from niceeval_core.authoring.trial import Trial
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence
 from niceeval_core.model.checks import Check, decide_verdict, total_score
-from niceeval_core.model.failures import ErrorInfo
+from niceeval_core.model.failures import ErrorInfo, Scope
 from niceeval_core.model.identity import InputLog
 from niceeval_core.model.usage import total_cost, total_usage
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan
+from niceeval_core.running.classifying import classify
 from niceeval_core.running.contexts import RunContext
 from niceeval_core.running.errors import describe_error, innermost, timed_out
+from niceeval_core.running.groups import Groups
 from niceeval_core.running.host import Host
 from niceeval_core.running.journal import Journal
 from niceeval_core.running.plugins import enter_plugins
+from niceeval_core.running.retry import Retries
+from niceeval_core.running.scheduler import Seat
 from niceeval_core.running.services import Services
 from niceeval_core.running.slots import Slot
+from niceeval_core.running.stopwatch import Stopwatch
 from niceeval_core.toolkit.reads import current_reader, reading_for
 
 if TYPE_CHECKING:
@@ -35,50 +39,61 @@ _MOST_UNMET_IN_A_RESULT = 5
 
 
 class Attempt:
-    def __init__(self, services: Services, plan: ExperimentPlan, slot: Slot) -> None:
+    """Its time starts when it is made. `scope` is how much of the run its `error` dooms."""
+
+    def __init__(
+        self, services: Services, plan: ExperimentPlan, slot: Slot, seat: Seat, groups: Groups
+    ) -> None:
+        self.journal = Journal(services, plan.experiment.id, slot.job.eval.id, slot.attempt)
+        self.error: ErrorInfo | None = None
+        self.scope: Scope = "attempt"
         self._services = services
         self._slot = slot
+        self._groups = groups
         self._conditions = slot.job.conditions
-        self.journal = Journal(services, plan.experiment.id, slot.job.eval.id, slot.attempt)
         self._context = RunContext(self.journal, plan, slot.job)
         self._ledger = Ledger()
         self._host: Host | None = None
         self._started_at = time.time()
-        self._clock = trio.CancelScope()
-        self._seconds: float | None = None
-        self.error: ErrorInfo | None = None
+        self._stopwatch = Stopwatch(self._conditions.timeout.seconds)
+        self._retries = Retries(self.journal, plan.experiment, self._stopwatch, seat)
+        self.journal.retry = self._retries.run
 
     async def run(self) -> None:
         """Only an interruption raises. Whatever else goes wrong is the attempt's `error`."""
-        limit = self._conditions.timeout
-        self._clock.deadline = trio.current_time() + limit.seconds
         # Each attempt is a task with a context of its own, so this needs no undoing.
         current_reader.set(self._services.project.reads.log_of(self._slot.job.eval.definition))
+        clock = self._stopwatch.scope
         try:
-            with self._clock:
+            with clock:
                 async with AsyncExitStack() as stack:
                     try:
                         self._host = await self._set_up(stack)
                         await self._evaluate(self._host)
                         # The work is paid for, so from here an interruption must not lose it.
-                        self._clock.shield = True
+                        clock.shield = True
                     finally:
-                        self._stop_clock()
+                        self._stopwatch.stop()
         except BaseException as error:
             if isinstance(innermost(error), trio.Cancelled | GeneratorExit):
                 raise
-            self.error = describe_error(error, self.journal.phase_of(error, "eval.run"))
-        if self._clock.cancel_called and not self._clock.shield:
-            self.error = timed_out(limit, self.journal.phase_of(None, "eval.run"))
-
-    def _stop_clock(self) -> None:
-        left = self._clock.deadline - trio.current_time()
-        self._seconds = self._conditions.timeout.seconds - left
-        self._clock.deadline = math.inf
+            phase, experiment = (
+                self.journal.phase_of(error, "eval.run"),
+                self._context.plan.experiment,
+            )
+            self.error = describe_error(error, phase)
+            self.scope = classify(error, phase, experiment, can_retry=False).scope
+        if clock.cancel_called and not clock.shield and self.scope == "attempt":
+            self.error = timed_out(
+                self._conditions.timeout, self.journal.phase_of(None, "eval.run")
+            )
 
     async def _set_up(self, stack: AsyncExitStack) -> Host:
         journal, ctx, conditions = self.journal, self._context, self._conditions
         sandbox = workspace = None
+        if self._slot.job.group is not None:
+            with journal.phase("attempt.setup", _("group")):
+                await self._groups.join(self._slot.job)
         if conditions.environment is not None:
             sandbox, workspace = await self._set_up_sandbox(stack, conditions.environment)
         if conditions.hooks:
@@ -93,7 +108,7 @@ class Attempt:
                 warn = journal.cleanup_warning(_("the agent's clean-up"))
                 opening = self._services.cleanups.guard(opening, warn)
             send = await stack.enter_async_context(opening)
-        return Host(ctx, send, sandbox, workspace)
+        return Host(ctx, send, self._retries, sandbox, workspace)
 
     async def _set_up_sandbox(
         self, stack: AsyncExitStack, environment: Environment
@@ -155,11 +170,12 @@ class Attempt:
             attempt=self._slot.attempt,
             verdict=decide_verdict(checks, errored=bool(error), skipped=skip_reason is not None),
             started_at=self._started_at,
-            duration_seconds=self._seconds or 0.0,
+            duration_seconds=self._stopwatch.seconds_used,
             score=None if error else total_score(checks),
             usage=total_usage(exchange.usage for exchange in exchanges),
             cost=total_cost(costs),
             error=error,
+            retries=self._retries.count,
             skip_reason=skip_reason,
             unmet=tuple(unmet[:_MOST_UNMET_IN_A_RESULT]),
         )

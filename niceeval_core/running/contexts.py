@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +39,7 @@ class RunContext:
 
     @property
     def group(self) -> str | None:
-        group = self.job.eval.definition.group if self.job else None
-        return group.name if group else None
+        return self.job.group if self.job else None
 
     def progress(self, text: str) -> None:
         self.journal.progress(str(text))
@@ -64,16 +63,18 @@ class RunContext:
 
 
 class TurnContext(RunContext):
-    """It also gathers what the agent reports in its turn."""
+    """It also gathers what the agent reports in its turn. `spent` is from absorbed tries."""
 
-    def __init__(self, outer: RunContext, request: Request, session: AgentSession) -> None:
+    def __init__(
+        self, outer: RunContext, request: Request, session: AgentSession, spent: Sequence[Usage]
+    ) -> None:
         super().__init__(outer.journal, outer.plan, outer.job)
         self.session = session
         self.files = tuple(Path(file).absolute() for file in request.files)
         self.responses = request.responses
         self.schema = request.schema
         self.events: list[Event] = []
-        self.usages: list[Usage] = []
+        self.usages = list(spent)
         self.gap: str | None = None
 
     def emit(self, event: Event) -> None:

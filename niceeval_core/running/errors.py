@@ -14,13 +14,32 @@ from niceeval_core.model.errors import (
     TreatmentError,
     TurnFailedError,
 )
-from niceeval_core.model.failures import ErrorInfo, EvalFatalError, ExperimentFatalError, Phase
+from niceeval_core.model.failures import (
+    ErrorInfo,
+    EvalFatalError,
+    ExperimentFatalError,
+    FailureClass,
+    Phase,
+)
 from niceeval_core.planning.plan import TimeLimit
 from niceeval_core.toolkit.locations import is_library, raised_at, shown_path
 
+
+class ClassifiedError(Exception):
+    """Stands for its cause, with what classifying and retrying it came to."""
+
+    def __init__(self, message: str, failure_class: FailureClass) -> None:
+        super().__init__(message)
+        self.failure_class = failure_class
+
+    @property
+    def code(self) -> str:
+        return self.__cause__.code if isinstance(self.__cause__, _SELF_EXPLAINING) else "exception"
+
+
 _SELF_EXPLAINING = (
     *(SandboxError, CommandFailedError, TurnFailedError, TreatmentError),
-    *(EvalFatalError, ExperimentFatalError),
+    *(EvalFatalError, ExperimentFatalError, ClassifiedError),
 )
 _SIGNS_OF_ASYNCIO = (
     *("no running event loop", "no current event loop", "unrecognized yield message"),
@@ -93,7 +112,7 @@ def _users_frames(error: BaseException) -> str | None:
     """The user's own lines that led to the error, and the line that raised it."""
     for link in causes(error):
         frames = traceback.extract_tb(link.__traceback__)
-        if isinstance(link, TurnFailedError) and link.__cause__:
+        if isinstance(link, TurnFailedError | ClassifiedError) and link.__cause__:
             continue
         kept = [frame for frame in frames[:-1] if not is_library(frame.filename)]
         if frames and not (isinstance(link, _SELF_EXPLAINING) and is_library(frames[-1].filename)):

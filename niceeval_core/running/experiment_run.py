@@ -1,6 +1,7 @@
 """One experiment's part of an invocation."""
 
-from collections import defaultdict
+import functools
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AsyncExitStack
 
@@ -9,8 +10,9 @@ import trio
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.failures import Diagnostic, ErrorInfo
 from niceeval_core.model.identity import Stamp
-from niceeval_core.model.run_events import AttemptFinished, AttemptStarted, RunSummary
+from niceeval_core.model.run_events import AttemptFinished, AttemptStarted, RunSummary, SlotsDropped
 from niceeval_core.model.runs import Completion, RunInfo
+from niceeval_core.planning.forecast import Estimates
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Job
 from niceeval_core.record.database import RecordError
@@ -18,18 +20,21 @@ from niceeval_core.record.locks import Claim
 from niceeval_core.record.publishing import Member
 from niceeval_core.running import lifecycle
 from niceeval_core.running.attempt import Attempt
+from niceeval_core.running.budget import Budget, Purse
 from niceeval_core.running.contexts import RunContext
 from niceeval_core.running.errors import summary
+from niceeval_core.running.groups import Groups, in_running_order
 from niceeval_core.running.journal import Journal
-from niceeval_core.running.scheduler import Refusal
+from niceeval_core.running.scheduler import Refusal, Seat
 from niceeval_core.running.services import Services
 from niceeval_core.running.slots import Slot, SlotQueue
+from niceeval_core.running.stop_loss import StopLoss
 from niceeval_core.running.tally import Tally
 from niceeval_core.toolkit.reads import reading_for
 
 
 class ExperimentRun:
-    def __init__(self, services: Services, history: History) -> None:
+    def __init__(self, services: Services, history: History, shared_purse: Purse | None) -> None:
         self._services = services
         self._history = history
         self._plan = plan = history.plan
@@ -40,7 +45,12 @@ class ExperimentRun:
         self._taken: defaultdict[int, set[Job]] = defaultdict(set)
         self._interrupted: list[Member] = []
         self._setup_error: ErrorInfo | None = None
-        self._is_halted = False
+        self.estimates = Estimates(history)
+        own_budget = plan.experiment.definition.budget
+        own_purse = None if own_budget is None else Purse(own_budget, plan.experiment.where)
+        purses = [purse for purse in (own_purse, shared_purse) if purse is not None]
+        self._budget = Budget(purses, self.estimates, self._say) if purses else None
+        self._stop_loss = StopLoss(self._say, self._budget)
         self.carried: Sequence[AttemptResult] = ()
 
     async def start(self) -> RunInfo:
@@ -48,6 +58,12 @@ class ExperimentRun:
         info = await self._services.publisher.start_run(self._info)
         self.carried = await self._carry(self._plan.jobs)
         return info
+
+    def work_left(self) -> list[tuple[Job, int]]:
+        """Each job with attempts to execute, and how many at most."""
+        taken = Counter(job for jobs in self._taken.values() for job in jobs)
+        jobs = (job for job in self._plan.jobs if not self._tally.exits_early(job.eval.id))
+        return [(job, left) for job in jobs if (left := self._plan.attempts - taken[job])]
 
     async def announce(self, carried: Iterable[AttemptResult]) -> None:
         for result in carried:
@@ -63,18 +79,24 @@ class ExperimentRun:
                     try:
                         if await self._get_ready(stack, ctx):
                             await self._serve()
+                        else:
+                            self._count_dropped(
+                                self._tally.counts.unstarted + self._tally.counts.early_exit
+                            )
                     except RecordError as error:
                         self._stop_for(error)
                     except Exception as error:
                         crash = error
         except* Exception as errors:  # a task that one of its plugins keeps running has failed
-            self._halt(summary(errors))
+            self._stop_loss.halt(summary(errors))
         if crash is not None:
             raise crash
 
     async def finish(self, *, interrupted: bool) -> RunSummary:
         counts = self._tally.counts
-        completion: Completion = "incomplete" if counts.unstarted else "complete"
+        completion: Completion = (
+            "incomplete" if counts.unstarted or self._stop_loss.has_halted else "complete"
+        )
         if interrupted:
             completion = "interrupted"
         try:
@@ -96,8 +118,7 @@ class ExperimentRun:
         """Whether there is anything to dispatch."""
         has_work = self._tally.counts.unstarted > 0
         if problem := await lifecycle.take_over(stack, ctx, will_execute=has_work):
-            self._is_halted = True
-            self._services.broadcast.diagnose(problem, self._experiment_id)
+            self._stop_loss.halt(problem)
             return False
         if has_work and self._plan.experiment.definition.shared_state:
             # Whoever held the lease before may have done the work.
@@ -106,24 +127,45 @@ class ExperimentRun:
         if not self._tally.counts.unstarted:
             return False
         if reason := await lifecycle.preflight(ctx):
-            self._halt(reason)
+            self._stop_loss.halt(reason)
             return False
         self._setup_error = await lifecycle.set_up(stack, ctx)
         return True
 
     async def _serve(self) -> None:
-        plan = self._plan
-        slots = (Slot(job, attempt) for attempt in range(plan.attempts) for job in plan.jobs)
-        queue = SlotQueue(slots, turn_key=self._turn_key, wanted=self._is_wanted)
-        await self._services.scheduler.serve(queue, plan.max_concurrency, self._fill)
+        plan, jobs = self._plan, in_running_order(self._plan.jobs)
+        slots = (Slot(job, attempt) for attempt in range(plan.attempts) for job in jobs)
+        queue = SlotQueue(
+            slots, turn_key=self._turn_key, wanted=self._is_wanted, on_drop=self._drop
+        )
+        async with trio.open_nursery() as nursery:
+            groups = Groups(plan, self._journal, nursery)
+            work = functools.partial(self._fill, groups)
+            try:
+                await self._services.scheduler.serve(
+                    queue, plan.max_concurrency, self._budget, work
+                )
+            finally:
+                await groups.close()
 
     def _turn_key(self, slot: Slot) -> Hashable | None:
         # A second attempt beside the first would be paid for even when the first one passes.
-        return slot.job if self._plan.early_exit else None
+        return slot.job.group or (slot.job if self._plan.early_exit else None)
 
     def _is_wanted(self, slot: Slot) -> bool:
+        eval_id = slot.job.eval.id
         is_taken = slot.job in self._taken[slot.attempt]
-        return not (is_taken or self._is_halted or self._tally.exits_early(slot.job.eval.id))
+        return not (is_taken or self._tally.exits_early(eval_id) or self._stop_loss.stops(eval_id))
+
+    def _drop(self, slots: list[Slot]) -> None:
+        unfilled = [slot.job.eval.id for slot in slots if slot.job not in self._taken[slot.attempt]]
+        self._stop_loss.explain(id for id in unfilled if not self._tally.exits_early(id))
+        self._count_dropped(len(unfilled))
+
+    def _count_dropped(self, count: int) -> None:
+        if count:
+            dropped = SlotsDropped(experiment_id=self._experiment_id, count=count)
+            self._services.broadcast.emit(dropped)
 
     async def _carry(self, jobs: Iterable[Job]) -> list[AttemptResult]:
         with reading_for(None):
@@ -138,7 +180,7 @@ class ExperimentRun:
         await self._services.publisher.add_members(self._info.id, members)
         return carried
 
-    async def _fill(self, slot: Slot) -> Refusal | None:
+    async def _fill(self, groups: Groups, slot: Slot, seat: Seat) -> Refusal | None:
         locks = self._services.locks
         claim = Claim(
             next(locks.tickets),
@@ -158,14 +200,20 @@ class ExperimentRun:
                     await self.announce(await self._carry([slot.job]))
                 await trio.lowlevel.checkpoint_if_cancelled()
                 if self._is_wanted(slot):
-                    await self._attempt(slot)
+                    await self._attempt(
+                        slot, Attempt(self._services, self._plan, slot, seat, groups)
+                    )
+                else:
+                    self._drop([slot])
             finally:
                 locks.release(claim)
         except RecordError as error:
             self._stop_for(error)
+        if slot.job.group is not None:
+            await groups.leave_if_done(slot.job.group, self._is_wanted)
         return None
 
-    async def _attempt(self, slot: Slot) -> None:
+    async def _attempt(self, slot: Slot, attempt: Attempt) -> None:
         broadcast, job = self._services.broadcast, slot.job
         self._taken[slot.attempt].add(job)
         broadcast.emit(
@@ -173,7 +221,6 @@ class ExperimentRun:
                 experiment_id=self._experiment_id, eval_id=job.eval.id, attempt=slot.attempt
             )
         )
-        attempt = Attempt(self._services, self._plan, slot)
         attempt.error = self._setup_error
         try:
             if attempt.error is None:
@@ -185,15 +232,18 @@ class ExperimentRun:
             self._journal.diagnostics += lifecycle.failed_cleanups(attempt.journal)
         identities = self._history.identities
         stamp = Stamp(identities.of(job), identities.case_of(job), attempt.inputs())
-        result = await self._services.publisher.publish(*attempt.outcome(self._info.id), stamp)
+        result, evidence = attempt.outcome(self._info.id)
+        if self._budget is not None:
+            self._budget.spend(slot, result)
+        result = await self._services.publisher.publish(result, evidence, stamp)
         self._tally.add(result)
         broadcast.emit(AttemptFinished(result=result))
+        if self._setup_error is None:
+            self._stop_loss.observe(result, attempt.scope)
         await broadcast.wait_for_room()
 
-    def _halt(self, reason: str) -> None:
-        self._is_halted = True
-        diagnostic = Diagnostic(code="dispatch-halted", message=reason, level="error")
-        self._services.broadcast.diagnose(diagnostic, self._experiment_id)
+    def _say(self, diagnostic: Diagnostic, eval_id: str | None = None) -> None:
+        self._services.broadcast.diagnose(diagnostic, self._experiment_id, eval_id)
 
     def _stop_for(self, error: RecordError) -> None:
         self._services.scheduler.stop()

@@ -1,9 +1,11 @@
 """The runner's side of a `Trial`: taking turns with the agent, and calling graders."""
 
+import functools
 import inspect
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -22,11 +24,19 @@ from niceeval_core.model.errors import (
     TreatmentError,
     TurnFailedError,
 )
-from niceeval_core.model.events import Event, InputRequested, Message
+from niceeval_core.model.events import (
+    ContextInjected,
+    ErrorReported,
+    Event,
+    InputRequested,
+    Message,
+)
 from niceeval_core.model.turns import Exchange, Request, Turn
 from niceeval_core.model.usage import Cost, Usage, total_cost, total_usage
+from niceeval_core.running.classifying import classify
 from niceeval_core.running.contexts import RunContext, TurnContext
 from niceeval_core.running.errors import innermost, summary
+from niceeval_core.running.retry import Retries
 from niceeval_core.toolkit.reads import reading_for
 
 if TYPE_CHECKING:
@@ -43,6 +53,7 @@ class Host:
         self,
         context: RunContext,
         send: Send,
+        retries: Retries,
         sandbox: "Sandbox | None",
         workspace: "Workspace | None",
     ) -> None:
@@ -54,46 +65,85 @@ class Host:
         self.spoiled: Exception | None = None
         self._journal = context.journal
         self._send = send
+        self._retries = retries
         self._workspace = workspace
         self._sessions: defaultdict[int, AgentSession] = defaultdict(AgentSession)
 
     async def send(
         self, request: Request, timeout: float | None
     ) -> tuple[Exchange, Exception | None]:
-        ctx = TurnContext(self.context, request, self._sessions[request.session])
-        turn, error = _UNFINISHED, None
-        if self._workspace is not None:
-            with self._journal.phase("workspace.diff"):
-                await self._workspace.mark()
-        reads = self._journal.services.project.reads
-        for file in ctx.files:
+        for file in request.files:
             with reading_for(None):
-                await self._journal.uploaded(file, ())
-        try:
-            with (
-                self._journal.phase("agent.run"),
-                reading_for(reads.log_of(ctx.plan.experiment.agent)),
-            ):
-                turn, error = await self._ask(request.prompt, ctx, timeout)
-        finally:
-            # Also on a time-out, which keeps what the agent has done so far.
-            changes = None if self._workspace is None else await self._changes(self._workspace)
-            exchange = self._exchange(request, turn, ctx, changes)
-            self.exchanges.append(exchange)
+                await self._journal.uploaded(Path(file), ())
+        session, tries = self._sessions[request.session], 0
+        spent: Sequence[Usage] = ()
+        while True:
+            tries += 1
+            ctx = TurnContext(self.context, request, session, spent)
+            exchange, error = await self._take_turn(request, ctx, timeout)
+            if error is None or not await self._absorb(error, exchange, ctx, tries):
+                return exchange, error
+            spent = ctx.usages
+
+    async def _take_turn(
+        self, request: Request, ctx: TurnContext, timeout: float | None
+    ) -> tuple[Exchange, TurnFailedError | None]:
+        turn, error = _UNFINISHED, None
+        agents_log = self._journal.services.project.reads.log_of(ctx.plan.experiment.agent)
+        await self._retries.be_seated()
+        with self._retries.seat:
+            if self._workspace is not None:
+                with self._journal.phase("workspace.diff"):
+                    await self._workspace.mark()
+            try:
+                with self._journal.phase("agent.run"), reading_for(agents_log):
+                    turn, error = await self._ask(request.prompt, ctx, timeout)
+            finally:
+                # Also on a time-out, which keeps what the agent has done so far.
+                changes = None if self._workspace is None else await self._changes(self._workspace)
+                exchange = self._exchange(request, turn, ctx, changes)
+                self.exchanges.append(exchange)
         if error is not None:
             self._journal.blame(error, "agent.run")
             if not isinstance(error, TurnFailedError):
-                self.spoiled = error
+                self.spoiled, error = error, None
         if self.spoiled is not None:
             raise self.spoiled
         return exchange, error
 
+    async def _absorb(
+        self, error: TurnFailedError, exchange: Exchange, ctx: TurnContext, tries: int
+    ) -> bool:
+        """Whether to send again. If not, `error` carries its class from here on."""
+        found = classify(error, "agent.run", ctx.plan.experiment, can_retry=True)
+        error.failure_class = found
+        note = self._retries.why_not_again(found, tries)
+        if found.retryable and self._may_have_acted(exchange, ctx):
+            note = "; " + _("not sent again, since the agent may have acted")
+        if note is not None:
+            error.args = (f"{error}{note}",)
+            return False
+        # Until the sleep is over the turn stays, so that a time-out keeps what it spent.
+        await self._retries.sleep(found, "agent.run", tries)
+        self.exchanges = [other for other in self.exchanges if other is not exchange]
+        return True
+
+    def _may_have_acted(self, exchange: Exchange, ctx: TurnContext) -> bool:
+        """Missing evidence does not prove that it did not."""
+        return (
+            any(not isinstance(event, ErrorReported | ContextInjected) for event in exchange.events)
+            or bool(exchange.message and exchange.error)
+            or ctx.gap is not None
+            or (self._workspace is not None and exchange.changes != ())
+        )
+
     async def judge(self, subject: Any, grader: Callable[..., Any]) -> Grade:
+        if inspect.iscoroutinefunction(type(grader).__call__):
+            ask = functools.partial(grader, subject, self.context)
+        else:
+            ask = functools.partial(self.context.call, grader, subject, self.context)
         with self._journal.phase("judge"):
-            if inspect.iscoroutinefunction(type(grader).__call__):
-                grade = await grader(subject, self.context)
-            else:
-                grade = await self.context.call(grader, subject, self.context)
+            grade = await self._retries.run("judge", ask)
         if isinstance(grade, int | float):
             return Grade(float(grade))
         if not isinstance(grade, Grade):

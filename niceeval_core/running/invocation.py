@@ -8,9 +8,10 @@ import trio
 
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.failures import Diagnostic
-from niceeval_core.model.run_events import Planned, Receipt, RunSummary
+from niceeval_core.model.run_events import Interrupted, Planned, Receipt, RunSummary
 from niceeval_core.model.runs import Completion, Counts
 from niceeval_core.model.usage import Cost, total_cost
+from niceeval_core.planning.forecast import forecast
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Plan
 from niceeval_core.project import drivers
@@ -22,6 +23,7 @@ from niceeval_core.record.publishing import Publisher
 from niceeval_core.record.reader import Reader
 from niceeval_core.record.writer import open_writer
 from niceeval_core.running.broadcast import Subscription, open_broadcast
+from niceeval_core.running.budget import Purse
 from niceeval_core.running.cleanup import Cleanups
 from niceeval_core.running.errors import innermost
 from niceeval_core.running.experiment_run import ExperimentRun
@@ -62,7 +64,8 @@ async def execute(
                     scheduler=Scheduler(plan.max_concurrency),
                     cleanups=cleanups,
                 )
-                runs = [ExperimentRun(services, history) for history in histories]
+                purse = None if plan.budget_usd is None else Purse(plan.budget_usd, "--budget")
+                runs = [ExperimentRun(services, history, purse) for history in histories]
                 receipt = await _run(services, plan, runs, reader.warnings, interruption)
                 return await broadcast.close_with(receipt)
     except ExceptionGroup as group:
@@ -84,6 +87,8 @@ async def _run(
             total=plan.total,
             carried=sum(len(run.carried) for run in runs),
             max_concurrency=plan.max_concurrency,
+            forecast=forecast(((r.estimates, r.work_left()) for r in runs), plan.max_concurrency),
+            budget_usd=plan.budget_usd,
         )
     )
     for warning in warnings:
@@ -96,7 +101,7 @@ async def _run(
         services.scheduler.stop()
     with interruption:
         async with trio.open_nursery() as background:
-            background.start_soon(services.scheduler.dispatch_for_ever)
+            background.start_soon(_dispatch, services, interruption)
             async with trio.open_nursery() as nursery:
                 for run in runs:
                     nursery.start_soon(run.execute)
@@ -111,6 +116,14 @@ async def _run(
         duration_seconds=trio.current_time() - began,
         runs=tuple(summaries),
     )
+
+
+async def _dispatch(services: Services, interruption: trio.CancelScope) -> None:
+    try:
+        await services.scheduler.dispatch_for_ever()
+    finally:
+        if interruption.cancel_called:
+            services.broadcast.emit(Interrupted())
 
 
 def _completion(runs: Sequence[RunSummary]) -> Completion:

@@ -2,9 +2,10 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from types import TracebackType
+from typing import Any, TypeVar
 
 import trio
 
@@ -19,6 +20,7 @@ from niceeval_core.running.errors import innermost
 from niceeval_core.running.services import Services
 from niceeval_core.toolkit.threads import current_inbox
 
+T = TypeVar("T")
 _LONGEST_DETAIL = 200
 
 
@@ -39,6 +41,7 @@ class Journal:
         self.spans: list[Span] = []
         self.diagnostics: list[Diagnostic] = []
         self.commands: list[CommandResult] = []
+        self.retry: Callable[[Phase, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
         self.inputs: list[Input] = []
         self.installed: dict[str, Json] = {}
         self._now = trio.lowlevel.current_clock().current_time
@@ -91,6 +94,10 @@ class Journal:
         name = project.files.name_of(path)
         if project.files.counts(name) and not project.reads.was_made_here(name):
             self.inputs += await trio.to_thread.run_sync(project.files.upload, name, ignore)
+
+    async def retrying(self, work: Callable[[], Awaitable[T]]) -> T:
+        phase = self._open[-1].phase if self._open else "eval.run"
+        return await (work() if self.retry is None else self.retry(phase, work))
 
     def checked_out(self, repository: str, ref: str, commit: str) -> None:
         if os.path.isabs(repository):

@@ -8,8 +8,9 @@ import attrs
 
 from niceeval_core.authoring.layers import Step
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.sandbox import SharesHost
+from niceeval_core.interfaces.sandbox import ProvidedSandbox, SharesHost
 from niceeval_core.model.failures import Diagnostic, Phase
+from niceeval_core.model.sandboxes import SandboxSpec
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import Conditions
 from niceeval_core.running.contexts import RunContext
@@ -25,14 +26,12 @@ async def open_sandbox(
     environment: Environment, conditions: Conditions, ctx: RunContext
 ) -> AsyncIterator[Sandbox]:
     journal = ctx.journal
-    # We pick the name, so that a sandbox cancelled half-made can still be destroyed.
-    name = f"niceeval-{uuid.uuid4().hex[:20]}"
     lifetime = conditions.timeout.seconds + _SPARE_LIFETIME_SECONDS
     spec = attrs.evolve(environment.spec, lifetime_seconds=lifetime)
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(_destroy, environment, name, ctx)
         with journal.phase("sandbox.create", environment.provider_name):
-            provided = await environment.provider.create(name, spec, {})
+            name, provided = await journal.retrying(lambda: _create(environment, spec, ctx))
+        stack.push_async_callback(_destroy, environment, name, ctx)
         if (
             isinstance(provided, SharesHost)
             and ctx.plan.experiment.agent.capabilities.needs_sandbox
@@ -47,6 +46,18 @@ async def open_sandbox(
                 wrappers = conditions.hooks.hook.niceeval_wrap_sandbox(sandbox=sandbox, ctx=ctx)
                 await enter_plugins(stack, wrappers, journal)
         yield sandbox
+
+
+async def _create(
+    environment: Environment, spec: SandboxSpec, ctx: RunContext
+) -> tuple[str, ProvidedSandbox]:
+    # We pick the name, so that a sandbox cancelled half-made can still be destroyed.
+    name = f"niceeval-{uuid.uuid4().hex[:20]}"
+    try:
+        return name, await environment.provider.create(name, spec, {})
+    except BaseException:
+        await _destroy(environment, name, ctx)
+        raise
 
 
 async def run_step(step: Step, phase: Phase, sandbox: Sandbox, ctx: RunContext) -> None:

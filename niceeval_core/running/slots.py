@@ -25,22 +25,25 @@ class SlotQueue:
         *,
         turn_key: Callable[[Slot], Hashable | None],
         wanted: Callable[[Slot], bool],
+        on_drop: Callable[[list[Slot]], None],
     ) -> None:
         self._fresh = slots
         self._turn_key = turn_key
         self._wanted = wanted
+        self._on_drop = on_drop
         self._ready: list[tuple[int, int, Slot]] = []
         self._behind: dict[Hashable, deque[Slot]] = {}
         self._order = itertools.count()
 
     def peek(self) -> Slot | None:
         """The slot that could start now, if any."""
-        while self._ready or self._refill():
-            slot = self._ready[0][2]
-            if self._wanted(slot):
-                return slot
-            self.finish(self.take())
-        return None
+        dropped = []
+        while (self._ready or self._refill()) and not self._wanted(self._ready[0][2]):
+            dropped.append(self.take())
+            self.finish(dropped[-1])
+        if dropped:
+            self._on_drop(dropped)
+        return self._ready[0][2] if self._ready else None
 
     def take(self) -> Slot:
         return heapq.heappop(self._ready)[2]

@@ -1,11 +1,12 @@
 """The handle that evals, steps and agents hold on a sandbox, whoever provides it."""
 
+import functools
 import os
 import posixpath
 import re
 import shlex
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path, PurePosixPath
 from typing import Protocol, TypeAlias, TypedDict, Unpack
@@ -41,6 +42,9 @@ class SandboxObserver(Protocol):
 
     async def uploaded(self, path: Path, ignore: tuple[str, ...]) -> None:
         """`transfer.upload_entries(path, ignore)` lists what is taken from the host."""
+
+    async def retrying(self, work: Callable[[], Awaitable[str]]) -> str:
+        """Do work that is harmless to repeat, again if it fails for a transient reason."""
 
     def checked_out(self, repository: str, ref: str, commit: str) -> None:
         """`repository` is as it was written, less any credentials."""
@@ -227,7 +231,10 @@ class Sandbox:
 
         repository = os.fspath(repo)
         self._add_secrets(checkout.credentials_in(repository))
-        found = await checkout.check_out(self.provided, repository, commit, self._absolute(path))
+        target = self._absolute(path)
+        work = functools.partial(checkout.check_out, self.provided, repository, commit, target)
+        with reading_for(None):
+            found = await (self._observer.retrying(work) if self._observer else work())
         if self._observer:
             self._observer.checked_out(checkout.without_credentials(repository), commit, found)
         return found

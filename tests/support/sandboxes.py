@@ -30,6 +30,9 @@ class Observer:
         self.secrets, self.results, self.uploads, self.checkouts = [], [], [], []
         self.add_secret, self.ran = self.secrets.append, self.results.append
 
+    async def retrying(self, work):
+        return await work()
+
     async def uploaded(self, *what):
         self.uploads.append(what)
 

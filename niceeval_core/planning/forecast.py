@@ -1,0 +1,133 @@
+"""What attempts should cost and take, from what the experiment's stored attempts did."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import attrs
+
+from niceeval_core.i18n import _
+from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.runs import Forecast
+from niceeval_core.planning.history import History
+from niceeval_core.planning.plan import Job, Plan
+from niceeval_core.project.pricing import PriceTable
+
+_NEWEST_AN_EVAL = 10
+# Fewer attempts than this say too little about how much one eval varies.
+_ENOUGH_FOR_A_RANGE = 3
+
+
+@attrs.frozen
+class Spread:
+    """The 10th percentile, the mean and the 90th."""
+
+    low: float
+    mean: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Iterable[float | None]) -> "Spread | None":
+        known = sorted(value for value in values if value is not None)
+        if not known:
+            return None
+        mean, outer = math.fsum(known) / len(known), len(known) // 10
+        return cls(min(known[outer], mean), mean, max(known[-1 - outer], mean))
+
+
+class Estimates:
+    """An eval's own past if it has one, else its experiment's. Another model's does not count."""
+
+    def __init__(self, history: History) -> None:
+        self.plan = history.plan
+        self._history = history
+        self._overall = functools.cache(self._over_all_evals)
+
+    def cost(self, job: Job) -> Spread | None:
+        return self._estimate(job, _cost)
+
+    def seconds(self, job: Job) -> Spread | None:
+        return self._estimate(job, _seconds)
+
+    def _estimate(self, job: Job, figure: Callable[[AttemptResult], float | None]) -> Spread | None:
+        if (overall := self._overall(figure)) is None:
+            return None
+        past = self._past.get(job.eval.id, ())
+        own = Spread.of(map(figure, past))
+        if own is None or len(past) >= _ENOUGH_FOR_A_RANGE or not overall.mean:
+            return own or overall
+        scale = own.mean / overall.mean
+        return Spread(
+            min(own.low, overall.low * scale), own.mean, max(own.high, overall.high * scale)
+        )
+
+    def _over_all_evals(self, figure: Callable[[AttemptResult], float | None]) -> Spread | None:
+        return Spread.of(figure(result) for past in self._past.values() for result in past)
+
+    @functools.cached_property
+    def _past(self) -> dict[str, list[AttemptResult]]:
+        return {id: results[:_NEWEST_AN_EVAL] for id, results in self._history.graded().items()}
+
+
+def _cost(result: AttemptResult) -> float | None:
+    return result.cost.usd
+
+
+def _seconds(result: AttemptResult) -> float:
+    return result.duration_seconds
+
+
+def forecast(work: Iterable[tuple[Estimates, Sequence[tuple[Job, int]]]], seats: int) -> Forecast:
+    """`work` has, for each experiment, its jobs and how many attempts of each will execute."""
+    costs: list[tuple[float, float]] = []
+    times: list[tuple[float, float]] = []
+    shortest = (0.0, 0.0)
+    lacking = set()
+    for estimates, jobs in work:
+        plan, own_times = estimates.plan, []
+        for job, count in jobs:
+            fewest = 1 if plan.early_exit else count
+            if cost := estimates.cost(job):
+                costs.append((cost.low * fewest, cost.high * count))
+            if seconds := estimates.seconds(job):
+                own_times.append((seconds.low * fewest, seconds.high * count))
+                shortest = _larger(shortest, (seconds.low, seconds.high))
+            lacking.add((cost is None, seconds is None))
+        # No run is shorter than its longest attempt, or than its narrowest experiment allows.
+        shortest = _larger(shortest, _shared(own_times, plan.max_concurrency))
+        times += own_times
+    if not lacking:
+        return Forecast(cost_usd=(0.0, 0.0), seconds=(0.0, 0.0))
+    return Forecast(
+        cost_usd=_shared(costs, 1) if costs else None,
+        seconds=_larger(shortest, _shared(times, seats)) if times else None,
+        partial=len(lacking) > 1,
+    )
+
+
+def _shared(ranges: Sequence[tuple[float, float]], ways: int) -> tuple[float, float]:
+    return math.fsum(r[0] for r in ranges) / ways, math.fsum(r[1] for r in ranges) / ways
+
+
+def _larger(one: tuple[float, float], other: tuple[float, float]) -> tuple[float, float]:
+    return max(one[0], other[0]), max(one[1], other[1])
+
+
+def require_prices(plan: Plan, prices: PriceTable) -> None:
+    """A budget cannot hold spending that it cannot count."""
+    for planned in plan.experiments:
+        definition = planned.experiment.definition
+        if plan.budget_usd is None and definition.budget is None:
+            continue
+        judges = {job.conditions.judge.get("model") for job in planned.jobs}
+        for model in filter(None, (definition.model, *sorted(judges, key=str))):
+            if not prices.knows(model):
+                cause = _("there is a budget, and no price for the model {model!r}")
+                fix = _('add [pricing."{model}"] with `input` and `output` to niceeval.toml')
+                raise ConfigError(
+                    where=planned.experiment.where,
+                    cause=cause.format(model=model),
+                    fix=fix.format(model=model),
+                    code="budget-without-price",
+                )

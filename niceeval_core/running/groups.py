@@ -1,0 +1,66 @@
+"""What lasts from the first attempt of a group to its last."""
+
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import trio
+
+from niceeval_core.i18n import _
+from niceeval_core.planning.plan import ExperimentPlan, Job
+from niceeval_core.running.contexts import RunContext
+from niceeval_core.running.errors import summary
+from niceeval_core.running.held import Held
+from niceeval_core.running.journal import Journal
+from niceeval_core.running.plugins import enter_plugins
+from niceeval_core.running.slots import Slot
+
+
+def in_running_order(jobs: Sequence[Job]) -> list[Job]:
+    """Discovery order, but that the evals of a group take its places in id order."""
+    members: defaultdict[str, deque[Job]] = defaultdict(deque)
+    for job in sorted((job for job in jobs if job.group), key=lambda job: job.eval.id):
+        members[job.group or ""].append(job)
+    return [members[job.group].popleft() if job.group else job for job in jobs]
+
+
+class Groups:
+    """`journal` is the experiment's. The scheduler runs a group's attempts one at a time."""
+
+    def __init__(self, plan: ExperimentPlan, journal: Journal, nursery: trio.Nursery) -> None:
+        self._plan = plan
+        self._journal = journal
+        self._nursery = nursery
+        self._open: dict[str, Held[None]] = {}
+        self._ahead: defaultdict[str, list[Slot]] = defaultdict(list)
+        grouped = [job for job in in_running_order(plan.jobs) if job.group]
+        for attempt in reversed(range(plan.attempts if grouped else 0)):
+            for job in reversed(grouped):
+                self._ahead[job.group or ""].append(Slot(job, attempt))
+
+    async def join(self, job: Job) -> None:
+        if job.group is not None and job.group not in self._open:
+            self._open[job.group] = await Held.enter(self._nursery, self._plugins(job))
+
+    async def leave_if_done(self, group: str, is_wanted: Callable[[Slot], bool]) -> None:
+        ahead = self._ahead[group]
+        while ahead and not is_wanted(ahead[-1]):
+            ahead.pop()
+        if not ahead:
+            await self._close(group)
+
+    async def close(self) -> None:
+        for group in reversed(list(self._open)):
+            await self._close(group)
+
+    async def _close(self, group: str) -> None:
+        if (held := self._open.pop(group, None)) and (error := await held.close()):
+            self._journal.cleanup_warning(_("a plugin's clean-up"))(summary(error))
+
+    @asynccontextmanager
+    async def _plugins(self, job: Job) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            if hooks := job.conditions.group_hooks:
+                ctx = RunContext(self._journal, self._plan, job)
+                await enter_plugins(stack, hooks.hook.niceeval_wrap_group(ctx=ctx), self._journal)
+            yield
