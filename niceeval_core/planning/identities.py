@@ -30,6 +30,7 @@ class Identities:
 
     def __init__(self, project: Project, plan: ExperimentPlan) -> None:
         self._project = project
+        self._experiment_file = plan.experiment.path
         self._redact = project.redactor.of_long_secrets().text
         self._provenance = tuple(sorted(plan.experiment.definition.provenance_flags))
         with blamed_on(plan.experiment.where):
@@ -126,7 +127,7 @@ class Identities:
         return digests | {files.name_of(dockerfile): files.content(dockerfile)}
 
     def _code(self, name: str, value: object) -> dict[str, str]:
-        return self._plain(self._project.fingerprints.value(name, value))
+        return self._plain(self._project.fingerprints.value(name, value, self._experiment_file))
 
     def _settings(self, name: str, value: Json) -> dict[str, str]:
         """A part for each leaf. A setting that is not given has none, so plugins can add more."""

@@ -20,7 +20,7 @@ from niceeval_core.toolkit.locations import (
     raised_at,
     shown_path,
 )
-from niceeval_core.toolkit.reads import reading_for
+from niceeval_core.toolkit.reads import is_importing, reading_for
 
 _IMPORT_OPERATIONS = (opcode.opmap["IMPORT_NAME"], opcode.opmap["IMPORT_FROM"])
 
@@ -79,6 +79,7 @@ class Importer:
         assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         self._names.append(name)
+        outer = is_importing.set(True)
         try:
             with (
                 blamed_on(shown_path(file)),
@@ -88,6 +89,8 @@ class Importer:
         except ConfigError:
             del sys.modules[name]
             raise
+        finally:
+            is_importing.reset(outer)
         return module
 
 

@@ -8,7 +8,7 @@ from niceeval_core.authoring.cases.rows import MAX_BYTES, as_rows
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.toolkit.locations import shown_path
-from niceeval_core.toolkit.reads import reading_for
+from niceeval_core.toolkit.reads import reading_cases
 from niceeval_core.toolkit.text_files import decode_text, unreadable
 
 _FORMATS = {
@@ -99,7 +99,7 @@ def _unfenced(text: str) -> str:
 def _read(path: str | os.PathLike[str], where: str) -> bytes:
     """The only access to the file. Each row is part of an eval's identity; the file is not."""
     try:
-        with reading_for(None), open(path, "rb") as file:
+        with reading_cases(), open(path, "rb") as file:
             # A pipe has no size, so the read is bounded too.
             fits = os.fstat(file.fileno()).st_size <= MAX_BYTES
             if fits and len(data := file.read(MAX_BYTES + 1)) <= MAX_BYTES:
