@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from niceeval_core.model.attempts import AttemptResult
     from niceeval_core.model.errors import SandboxError, SandboxLostError, TreatmentError
     from niceeval_core.model.events import Event
+    from niceeval_core.model.failures import Diagnostic
     from niceeval_core.model.run_events import (
         AttemptFinished,
         AttemptProgressed,
@@ -42,6 +43,7 @@ else:
             "model.attempts": "AttemptResult",
             "model.errors": "SandboxError SandboxLostError TreatmentError",
             "model.events": "Event",
+            "model.failures": "Diagnostic",
             "model.run_events": "AttemptFinished AttemptProgressed AttemptStarted Diagnosed "
             "Planned Receipt RunEvent",
             "model.sandboxes": "CommandResult SandboxInfo SandboxSpec",
@@ -64,6 +66,7 @@ __all__ = [
     "Classifier",
     "CommandResult",
     "Diagnosed",
+    "Diagnostic",
     "Event",
     "Grader",
     "Planned",

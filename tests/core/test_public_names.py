@@ -26,7 +26,7 @@ PUBLIC = {
         Capabilities Classifier CommandResult Diagnosed Event Grader Planned Process
         ProvidedSandbox Receipt Report Reporter RunEvent SandboxError SandboxInfo SandboxLostError
         SandboxProvider SandboxSpec Send Skills TreatmentError attach_files communicate read_lines
-        secret_values
+        Diagnostic secret_values
     """,
     "niceeval_adapter_claude_code": """
         ClaudeCode
