@@ -132,6 +132,8 @@ def _reporters(call: Call, names: tuple[str, ...], junit: Path | None) -> "list[
         settings = {"terminal": {"stream": call.out, "command": call.command}}
     if junit is not None:
         settings["junit"] = {"path": junit}
+    if os.environ.get("GITHUB_STEP_SUMMARY"):
+        settings["github"] = {}
     return [
         get_reporter(name, **settings.get(name, {})) for name in dict.fromkeys((*settings, *names))
     ]

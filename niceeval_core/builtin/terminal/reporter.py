@@ -1,58 +1,153 @@
-"""A line for each attempt as it ends, and a summary after the last."""
+"""A live view on a terminal, or lines for a log. Both end with a summary."""
 
+import os
+import re
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import ExitStack, asynccontextmanager
 from typing import TextIO
 
+import trio
+
 from niceeval_core.analysis.screen import Screen
-from niceeval_core.analysis.wording import excerpt, headline, money
-from niceeval_core.builtin.terminal.summary import Summary, slot_name
+from niceeval_core.analysis.wording import excerpt, forecast_words, headline, money, one_line
+from niceeval_core.builtin.terminal.progress import Progress, clock
+from niceeval_core.builtin.terminal.summary import HALTS, Findings, Summary, about, slot_name
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.interfaces.reporter import Report
+from niceeval_core.model import run_events as events
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.durations import format_duration
-from niceeval_core.model.run_events import AttemptFinished, Diagnosed, Planned, Receipt, RunEvent
 
 # In a larger run, a line for each pass would bury the rest.
 _MOST_PASSES_LISTED = 200
-_MOST_DIAGNOSTICS_OF_A_KIND = 5
+_MOST_OF_A_KIND = 5
+_HEARTBEAT_SECONDS = 30
+# GitHub's runner obeys `::` after any indent, and its older `##[` anywhere in a line.
+_WORKFLOW_COMMAND = re.compile(r"^[^\S\n]*:(?=:)|##(?=\[)", re.MULTILINE)
 
 
 class TerminalReporter:
     """`command` is how the user calls niceeval, for the commands that the summary suggests."""
 
     def __init__(self, *, stream: TextIO | None = None, command: str = "niceeval") -> None:
-        self._stream = stream
+        self._stream = stream or sys.stdout
         self._command = command
+        self.wants_progress = Screen(self._stream).is_terminal
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Report]:
-        yield _Log(Screen(self._stream or sys.stdout), self._command).report
+        screen, findings = _Output(self._stream), Findings()
+        log = _Log(screen)
+        with ExitStack() as while_running:
+            follow = log.follow
+            if screen.is_terminal:
+                from niceeval_core.builtin.terminal.live import Live
+
+                live = while_running.enter_context(Live(self._stream))
+                follow, screen.divert = live.add, live.write
+
+            async def report(event: events.RunEvent) -> None:
+                findings.add(event)
+                log.announce(event)
+                follow(event)
+                if isinstance(event, events.Receipt):
+                    log.heart.cancel()
+                    while_running.close()
+                    screen.divert = None
+                    Summary(screen, self._command, findings).show(event)
+
+            async with trio.open_nursery() as nursery:
+                if not screen.is_terminal:
+                    nursery.start_soon(log.beat)
+                yield report
+                log.heart.cancel()
+
+
+class _Output(Screen):
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__(stream)
+        self.divert: Callable[[str], None] | None = None
+        self.written_at = trio.current_time()
+        self._is_on_github = bool({"GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"} & os.environ.keys())
+
+    def write(self, *lines: str) -> None:
+        self.written_at = trio.current_time()
+        text = "\n".join(lines)
+        if self._is_on_github:
+            text = _WORKFLOW_COMMAND.sub(r"\g<0> ", text)
+        if self.divert:
+            self.divert(text + "\n")
+        else:
+            super().write(text)
 
 
 class _Log:
-    def __init__(self, screen: Screen, command: str) -> None:
+    def __init__(self, screen: _Output) -> None:
+        self.heart = trio.CancelScope()
         self._screen = screen
-        self._summary = Summary(screen, command)
-        self._lists_passes = True
+        self._progress: Progress | None = None
+        self._is_large = False
         self._diagnostics: dict[str, set[str]] = {}
+        self._repeats: Counter[Hashable] = Counter()
 
-    async def report(self, event: RunEvent) -> None:
-        if isinstance(event, AttemptFinished):
-            self._summary.add(event.result)
-            if not event.carried and (self._lists_passes or event.result.verdict != "passed"):
-                self._finished(event.result)
-        elif isinstance(event, Planned):
+    def announce(self, event: events.RunEvent) -> None:
+        """Write the lines that stay on a terminal too."""
+        if isinstance(event, events.Planned):
             self._planned(event)
-        elif isinstance(event, Diagnosed):
+        elif isinstance(event, events.Diagnosed):
             self._diagnosed(event)
-        elif isinstance(event, Receipt):
-            self._summary.show(event)
 
-    def _planned(self, plan: Planned) -> None:
-        self._summary.plan = plan
-        self._lists_passes = plan.total - plan.carried <= _MOST_PASSES_LISTED
+    def follow(self, event: events.RunEvent) -> None:
+        """Write the lines that stand in for the live view."""
+        if self._progress is None:
+            return
+        self._progress.add(event, trio.current_time())
+        if isinstance(event, events.AttemptFinished) and not event.carried:
+            if not (self._is_large and event.result.verdict == "passed"):
+                self._finished(event.result, self._progress.plan)
+        elif isinstance(event, events.AttemptRetrying):
+            words = _("retry {retry} in {delay}: {reason}").format(
+                retry=event.retry,
+                delay=format_duration(event.delay_seconds),
+                reason=one_line(event.reason),
+            )
+            self._write_few(event.reason, f"↻ {slot_name(event, self._progress.plan)}  {words}")
+        elif isinstance(event, events.Interrupted):
+            self._screen.write(_("Stopping and cleaning up. Finished attempts are kept."))
+
+    async def beat(self) -> None:
+        with self.heart:
+            while True:
+                written_at = self._screen.written_at
+                await trio.sleep_until(written_at + _HEARTBEAT_SECONDS)
+                if self._screen.written_at == written_at:
+                    self._screen.write(self._standing(trio.current_time()))
+
+    def _standing(self, now: float) -> str:
+        if (progress := self._progress) is None:
+            return "… " + _("setting up")
+        done = _("{done:,}/{total:,} done").format(done=progress.done, total=progress.plan.total)
+        words = ", ".join([done, *(text for text, _style in progress.counts())])
+        line = f"… {progress.times(now)}: {words}"
+        if oldest := next(iter(progress.running.items()), None):
+            (experiment_id, eval_id, _attempt), row = oldest
+            line += "; " + _("longest: {name}, {time}").format(
+                name=one_line(f"{experiment_id} {eval_id}"), time=clock(now - row.since)
+            )
+        return line
+
+    def _write_few(self, kind: Hashable, line: str) -> None:
+        self._repeats[kind] += 1
+        if self._repeats[kind] < _MOST_OF_A_KIND:
+            self._screen.write(line)
+        elif self._repeats[kind] == _MOST_OF_A_KIND:
+            self._screen.write(line, "  " + _("more with this cause are counted, not listed"))
+
+    def _planned(self, plan: events.Planned) -> None:
+        self._progress = Progress(plan, trio.current_time())
+        self._is_large = plan.total - plan.carried > _MOST_PASSES_LISTED
         attempts = ngettext("{count:,} attempt", "{count:,} attempts", plan.total)
         experiments = ngettext("{count} experiment", "{count} experiments", len(plan.runs))
         line = _("{attempts} in {experiments}, {concurrency} at a time").format(
@@ -64,23 +159,29 @@ class _Log:
         if plan.carried:
             split = _("{carried:,} carried from earlier runs, {left:,} to run")
             self._screen.write(split.format(carried=plan.carried, left=plan.total - plan.carried))
+        if plan.total > plan.carried:
+            self._screen.write(self._screen.styled(forecast_words(plan.forecast), "dim"))
 
-    def _finished(self, result: AttemptResult) -> None:
+    def _finished(self, result: AttemptResult, plan: events.Planned) -> None:
         screen = self._screen
         facts = [format_duration(result.duration_seconds)]
         if result.cost.usd is not None:
             facts.append(money(result.cost))
         facts.append(result.locator)
-        name = slot_name(result, self._summary.plan)
+        name = slot_name(result, plan)
         line = f"{screen.mark(result.verdict)} {name}  {screen.styled('  '.join(facts), 'dim')}"
-        screen.write(f"{line}  {headline(result)}".rstrip())
+        line = f"{line}  {headline(result)}".rstrip()
+        if result.error is None:
+            screen.write(line)
+        else:
+            self._write_few(result.error.cause, line)
 
-    def _diagnosed(self, event: Diagnosed) -> None:
+    def _diagnosed(self, event: events.Diagnosed) -> None:
         diagnostic = event.diagnostic
-        about = " ".join(filter(None, (event.experiment_id, event.eval_id)))
-        message = f"{about}: {diagnostic.message}" if about else diagnostic.message
+        message = about(event)
         said = self._diagnostics.setdefault(diagnostic.code, set())
-        is_enough = diagnostic.level != "error" and len(said) >= _MOST_DIAGNOSTICS_OF_A_KIND
+        is_vital = diagnostic.level == "error" and diagnostic.code not in HALTS
+        is_enough = not is_vital and len(said) >= _MOST_OF_A_KIND
         if message in said or is_enough:
             return
         said.add(message)

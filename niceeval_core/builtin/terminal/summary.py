@@ -1,81 +1,157 @@
 """The end of a run: what went wrong, the counts, and what to do next."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from niceeval_core.analysis.screen import STYLES, Screen
-from niceeval_core.analysis.wording import money, printable, verdict_word, what_went_wrong
-from niceeval_core.i18n import _
+from niceeval_core.analysis.wording import money, one_line, printable, verdict_word, what_went_wrong
+from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.durations import format_duration
-from niceeval_core.model.run_events import Planned, Receipt
+from niceeval_core.model.run_events import (
+    AttemptFinished,
+    AttemptRetrying,
+    Diagnosed,
+    Planned,
+    Receipt,
+    RunEvent,
+)
 
 _MOST_FAILURES_SHOWN = 8
 _MOST_CAUSES_SHOWN = 8
 _LINES_A_VALUE = 12
+_MOST_HALTS_SHOWN = 5
+HALTS = ("dispatch-halted", "fail-fast", "budget-exhausted")
 
 
-def slot_name(result: AttemptResult, plan: Planned | None) -> str:
+def slot_name(slot: AttemptResult | AttemptRetrying, plan: Planned | None) -> str:
     repeats = plan is None or any(run.attempts > 1 for run in plan.runs)
-    name = f"{result.experiment_id}  {result.eval_id}"
-    return printable(f"{name} #{result.attempt}" if repeats else name)
+    name = f"{slot.experiment_id}  {slot.eval_id}"
+    return printable(f"{name} #{slot.attempt}" if repeats else name)
 
 
-class Summary:
+def about(event: Diagnosed) -> str:
+    subject = " ".join(filter(None, (event.experiment_id, event.eval_id)))
+    return f"{subject}: {event.diagnostic.message}" if subject else event.diagnostic.message
+
+
+class Findings:
     """It holds a few examples and some counts, however large the run."""
 
-    def __init__(self, screen: Screen, command: str) -> None:
+    def __init__(self) -> None:
         self.plan: Planned | None = None
-        self._screen = screen
-        self._command = command
+        self.left_out = 0
+        self.retries = 0
+        self.any_locator: str | None = None
         self._failures: list[AttemptResult] = []
         self._errors: dict[tuple[str, str], AttemptResult] = {}
         self._repeats: Counter[tuple[str, str]] = Counter()
-        self._left_out = 0
-        self._any_locator: str | None = None
+        self._halts: dict[str, list[str]] = {}
+        self._halts_left_out = 0
 
-    def add(self, result: AttemptResult) -> None:
-        self._any_locator = result.locator
+    def add(self, event: RunEvent) -> None:
+        if isinstance(event, AttemptFinished):
+            self._finished(event.result)
+        elif isinstance(event, Planned):
+            self.plan = event
+        elif isinstance(event, AttemptRetrying):
+            self.retries += 1
+        elif isinstance(event, Diagnosed) and event.diagnostic.code in HALTS:
+            alike = self._halts.setdefault(event.diagnostic.code, [])
+            if len(alike) < _MOST_HALTS_SHOWN:
+                alike.append(one_line(about(event), 400))
+            else:
+                self._halts_left_out += 1
+
+    def _finished(self, result: AttemptResult) -> None:
+        self.any_locator = result.locator
         if result.error is not None:
-            cause = (result.error.code, result.error.message)
+            cause = result.error.cause
             if cause in self._errors or len(self._errors) < _MOST_CAUSES_SHOWN:
                 self._errors.setdefault(cause, result)
                 self._repeats[cause] += 1
             else:
-                self._left_out += 1
+                self.left_out += 1
         elif result.verdict == "failed" and len(self._failures) < _MOST_FAILURES_SHOWN:
             self._failures.append(result)
         elif result.verdict == "failed":
-            self._left_out += 1
+            self.left_out += 1
+
+    def problems(self) -> Iterator[tuple[AttemptResult, str, list[str]]]:
+        """Some failures, and an error of each cause: the attempt, how many are alike, and why."""
+        failures = sorted(self._failures, key=lambda r: (r.experiment_id, r.eval_id, r.attempt))
+        for result in (*failures, *self._errors.values()):
+            more = self._repeats[result.error.cause] - 1 if result.error else 0
+            alike = _("and {count:,} more with this cause").format(count=more) if more else ""
+            yield result, alike, list(what_went_wrong(result, _LINES_A_VALUE))
+
+    def why_unstarted(self, receipt: Receipt) -> list[str]:
+        if not (count := receipt.counts.unstarted):
+            return []
+        reasons = [reason for alike in self._halts.values() for reason in alike]
+        if self._halts_left_out:
+            reasons.append(_("… and {count:,} more").format(count=self._halts_left_out))
+        if receipt.completion == "interrupted":
+            reasons.append(_("the run was interrupted"))
+        title = ngettext(
+            "{count:,} attempt is unstarted", "{count:,} attempts are unstarted", count
+        )
+        return [title.format(count=count) + ":" * bool(reasons), *(f"  {why}" for why in reasons)]
+
+    def last_word(self, receipt: Receipt) -> tuple[str, str]:
+        """The completion, and the sentence that follows it."""
+        word = {
+            "interrupted": _("Interrupted"),
+            "incomplete": _("Incomplete"),
+            "complete": _("Complete"),
+        }[receipt.completion]
+        sentence = _("{passed:,} of {total:,} attempts passed, in {time}").format(
+            passed=receipt.counts.passed,
+            total=receipt.counts.total - receipt.counts.early_exit,
+            time=format_duration(receipt.duration_seconds),
+        )
+        if self.retries:
+            retries = ngettext("with {count:,} retry", "with {count:,} retries", self.retries)
+            sentence += ", " + retries.format(count=self.retries)
+        return word, sentence
+
+
+def count_titles(receipt: Receipt) -> dict[str, str]:
+    """The fields of `Counts` that deserve a column, and their titles."""
+    titles = {verdict: verdict_word(verdict) for verdict in ("passed", "failed", "errored")}
+    rarer = {
+        "skipped": _("skipped"),
+        "unstarted": _("unstarted"),
+        "early_exit": _("early exit"),
+        "carried": _("carried"),
+    }
+    return titles | {name: title for name, title in rarer.items() if getattr(receipt.counts, name)}
+
+
+class Summary:
+    def __init__(self, screen: Screen, command: str, findings: Findings) -> None:
+        self._screen = screen
+        self._command = command
+        self._findings = findings
 
     def show(self, receipt: Receipt) -> None:
-        for result in sorted(self._failures, key=lambda r: (r.experiment_id, r.eval_id, r.attempt)):
-            self._problem(result, 1)
-        for cause, result in self._errors.items():
-            self._problem(result, self._repeats[cause])
-        if self._left_out:
-            self._screen.write("", _("… and {count:,} more").format(count=self._left_out))
-        self._screen.write("")
+        screen, findings = self._screen, self._findings
+        for result, alike, why in findings.problems():
+            name = screen.styled(slot_name(result, findings.plan), "bold")
+            title = f"{screen.mark(result.verdict)} {name}  {result.locator}  {alike}"
+            screen.write("", title.rstrip(), *(f"  {line}" for line in why))
+        if findings.left_out:
+            screen.write("", _("… and {count:,} more").format(count=findings.left_out))
+        screen.write("")
         self._table(receipt)
-        self._screen.write("", self._last_word(receipt))
+        if unstarted := findings.why_unstarted(receipt):
+            screen.write("", *unstarted)
+        word, sentence = findings.last_word(receipt)
+        screen.write("", f"{screen.styled(word, 'green' if receipt.ok else 'red')}: {sentence}")
         self._next_commands()
 
-    def _problem(self, result: AttemptResult, times: int) -> None:
-        screen = self._screen
-        name = screen.styled(slot_name(result, self.plan), "bold")
-        title = f"{screen.mark(result.verdict)} {name}  {result.locator}"
-        if times > 1:
-            title += "  " + _("and {count:,} more with this cause").format(count=times - 1)
-        screen.write("", title, *(f"  {line}" for line in what_went_wrong(result, _LINES_A_VALUE)))
-
     def _table(self, receipt: Receipt) -> None:
-        titles = {verdict: verdict_word(verdict) for verdict in ("passed", "failed", "errored")}
-        rarer = {
-            "skipped": _("skipped"),
-            "unstarted": _("unstarted"),
-            "early_exit": _("early exit"),
-            "carried": _("carried"),
-        }
-        titles |= {name: title for name, title in rarer.items() if getattr(receipt.counts, name)}
+        titles = count_titles(receipt)
         rows = []
         for run in receipt.runs:
             counts = ((name, getattr(run.counts, name)) for name in titles)
@@ -84,23 +160,9 @@ class Summary:
         header = [_("experiment"), *titles.values(), _("spent (est.)")]
         self._screen.table(header, rows, numbers=range(1, len(header)))
 
-    def _last_word(self, receipt: Receipt) -> str:
-        if receipt.completion == "interrupted":
-            word = _("Interrupted")
-        elif receipt.completion == "incomplete":
-            word = _("Incomplete")
-        else:
-            word = _("Complete")
-        return _("{word}: {passed:,} of {total:,} attempts passed, in {time}").format(
-            word=self._screen.styled(word, "green" if receipt.ok else "red"),
-            passed=receipt.counts.passed,
-            total=receipt.counts.total - receipt.counts.early_exit,
-            time=format_duration(receipt.duration_seconds),
-        )
-
     def _next_commands(self) -> None:
-        problems = [*self._failures, *self._errors.values()]
-        if locator := (problems[0].locator if problems else self._any_locator):
+        problems = [result for result, _alike, _why in self._findings.problems()]
+        if locator := (problems[0].locator if problems else self._findings.any_locator):
             self._screen.table(
                 (),
                 [
