@@ -216,7 +216,11 @@ FILES = {
     "skills/review/SKILL.md": "---\nname: review\ndescription: Reviews code.\n---\nRead it.\n",
     "skills/review/references/rules.md": "Always test.",
     ".env": "SOME_SETTING=one\n",
-    "niceeval.toml": 'name = "table"\n',
+    "niceeval.toml": 'name = "table"\n'
+    + "".join(
+        f"[pricing.{model}]\ninput = 1\noutput = 1\n"
+        for model in ("small", "large", "judge-one", "judge-two")
+    ),
     ".git/HEAD": "ref: refs/heads/main\n",
     "venv/pyvenv.cfg": "",
     "venv/lib/x.txt": "installed",
