@@ -14,7 +14,7 @@ from niceeval_core.builtin.terminal.progress import Progress, Running, clock
 from niceeval_core.i18n import _
 
 _SPINNER = "◐◓◑◒"
-_MOST_ROWS = 20
+_MOST_ROWS = 12
 
 
 def draw(progress: Progress, now: float, width: int, height: int) -> list[str]:
@@ -119,6 +119,7 @@ def _failures(progress: Progress, width: int) -> list[Text]:
             f" {name}  ",
             (experiment, "dim"),
             f"  {result.locator}  ",
+            (_("not met:") + " " if result.error is None else "", "dim"),
             (headline(result), STYLES[result.verdict]),
         )
         for result, name, experiment in zip(latest, evals, experiments, strict=True)

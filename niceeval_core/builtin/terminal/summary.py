@@ -1,10 +1,18 @@
 """The end of a run: what went wrong, the counts, and what to do next."""
 
+import shutil
 from collections import Counter
 from collections.abc import Iterator
 
 from niceeval_core.analysis.screen import STYLES, Screen
-from niceeval_core.analysis.wording import money, one_line, printable, verdict_word, what_went_wrong
+from niceeval_core.analysis.wording import (
+    cells,
+    money,
+    one_line,
+    printable,
+    verdict_word,
+    what_went_wrong,
+)
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.durations import format_duration
@@ -155,10 +163,20 @@ class Summary:
         rows = []
         for run in receipt.runs:
             counts = ((name, getattr(run.counts, name)) for name in titles)
-            cells = [(f"{n:,}", STYLES.get(name) if n else "dim") for name, n in counts]
-            rows.append([(run.experiment_id, None), *cells, (money(run.cost), None)])
+            numbers = [(f"{n:,}", STYLES.get(name) if n else "dim") for name, n in counts]
+            rows.append([(run.experiment_id, None), *numbers, (money(run.cost), None)])
         header = [_("experiment"), *titles.values(), _("spent (est.)")]
-        self._screen.table(header, rows, numbers=range(1, len(header)))
+        width = sum(cells(title) + 2 for title in header[1:])
+        width += max(map(cells, [header[0], *(run.experiment_id for run in receipt.runs)]))
+        if not self._screen.is_terminal or width <= shutil.get_terminal_size().columns:
+            self._screen.table(header, rows, numbers=range(1, len(header)))
+            return
+        for (name, _style), *facts in rows:
+            pairs = zip(facts, header[1:], strict=True)
+            words = (f"{title} {text}" for (text, style), title in pairs if style != "dim")
+            self._screen.write(
+                self._screen.styled(printable(name), "bold"), "  " + ", ".join(words)
+            )
 
     def _next_commands(self) -> None:
         problems = [result for result, _alike, _why in self._findings.problems()]
