@@ -3,6 +3,7 @@
 run.py names the job in the environment, which a project and a peer's script can both read.
 """
 
+import asyncio
 import os
 import random
 
@@ -18,6 +19,8 @@ def prompt(number):
 
 async def call_tool(text):
     """The output of the agent's one tool call. No model is called."""
+    if KIND == "sleep":
+        await asyncio.sleep(1)
     if KIND == "large":
         return random.Random(text).randbytes(2_500_000).hex()
     return text

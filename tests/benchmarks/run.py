@@ -39,6 +39,7 @@ WORKLOADS = [
     Workload("W1", "echo", 1, 64, PYDANTIC_EVALS, {"wall s": 0.45}),
     Workload("W2-1000", "echo", 1_000, 64, PYDANTIC_EVALS),
     Workload("W2-10000", "echo", 10_000, 64, PYDANTIC_EVALS, {"wall s": 1.0}),
+    Workload("W3", "sleep", 2_000, 500, PYDANTIC_EVALS, {"wall s": 0.85}),
     Workload("W4", "echo", 10_000, 64, INSPECT, {"wall s": 0.5}, unchanged=True),
     Workload("W6", "large", 200, 8, PYDANTIC_EVALS),
 ]
