@@ -15,6 +15,7 @@ from niceeval_core.model.run_events import (
     AttemptFinished,
     AttemptProgressed,
     Diagnosed,
+    Planned,
     Receipt,
     RunEvent,
 )
@@ -72,12 +73,21 @@ class Broadcast:
         self._feeds = [_Feed(subscription) for subscription in subscriptions]
         self._redactor = redactor
         self._said: set[str] = set()
+        self._before_the_plan: list[RunEvent] | None = []
         self.wants_progress = any(feed.wants_progress for feed in self._feeds)
         self.required_reporter_failed = False
 
     def emit(self, event: RunEvent) -> None:
-        for feed in self._feeds:
-            feed.offer(event)
+        """The plan is always first, so what comes sooner is held back until then."""
+        if (held := self._before_the_plan) is None:
+            for feed in self._feeds:
+                feed.offer(event)
+        elif isinstance(event, Planned):
+            self._before_the_plan = None
+            for each in (event, *held):
+                self.emit(each)
+        else:
+            held.append(event)
 
     def progress(self, event: AttemptProgressed) -> None:
         for feed in self._feeds:
@@ -113,11 +123,14 @@ class Broadcast:
         any that failed at the very end.
         """
         for feed in sorted(self._feeds, key=_is_required)[::-1]:
-            feed.offer(receipt)
+            feed.offer(self._as_it_stands(receipt))
             feed.offer(None)
             await feed.ended.wait()
-            if self.required_reporter_failed and receipt.completion == "complete":
-                receipt = attrs.evolve(receipt, completion="incomplete")
+        return self._as_it_stands(receipt)
+
+    def _as_it_stands(self, receipt: Receipt) -> Receipt:
+        if self.required_reporter_failed and receipt.completion == "complete":
+            return attrs.evolve(receipt, completion="incomplete")
         return receipt
 
     async def _serve(self, feed: _Feed) -> None:

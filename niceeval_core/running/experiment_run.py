@@ -116,6 +116,8 @@ class ExperimentRun:
 
     async def _get_ready(self, stack: AsyncExitStack, ctx: RunContext) -> bool:
         """Whether there is anything to dispatch."""
+        if self._services.scheduler.is_stopped:
+            return False
         has_work = self._tally.counts.unstarted > 0
         if problem := await lifecycle.take_over(stack, ctx, will_execute=has_work):
             self._stop_loss.halt(problem)
@@ -136,7 +138,11 @@ class ExperimentRun:
         plan, jobs = self._plan, in_running_order(self._plan.jobs)
         slots = (Slot(job, attempt) for attempt in range(plan.attempts) for job in jobs)
         queue = SlotQueue(
-            slots, turn_key=self._turn_key, wanted=self._is_wanted, on_drop=self._drop
+            slots,
+            round_length=len(jobs),
+            turn_key=self._turn_key,
+            wanted=self._is_wanted,
+            on_drop=self._drop,
         )
         async with trio.open_nursery() as nursery:
             groups = Groups(plan, self._journal, nursery)

@@ -67,6 +67,9 @@ class Host:
         self._send = send
         self._retries = retries
         self._workspace = workspace
+        self._marking = trio.Lock()
+        self._open_turns = 0
+        self._turns_with_changes = 0
         self._sessions: defaultdict[int, AgentSession] = defaultdict(AgentSession)
 
     async def send(
@@ -80,8 +83,11 @@ class Host:
         while True:
             tries += 1
             ctx = TurnContext(self.context, request, session, spent)
+            before = self._turns_with_changes
             exchange, error = await self._take_turn(request, ctx, timeout)
-            if error is None or not await self._absorb(error, exchange, ctx, tries):
+            # Of turns that overlap, the first to end is given the changes of all.
+            has_changed = self._turns_with_changes > before
+            if error is None or not await self._absorb(error, exchange, ctx, tries, has_changed):
                 return exchange, error
             spent = ctx.usages
 
@@ -93,8 +99,7 @@ class Host:
         await self._retries.be_seated()
         with self._retries.seat:
             if self._workspace is not None:
-                with self._journal.phase("workspace.diff"):
-                    await self._workspace.mark()
+                await self._mark(self._workspace)
             try:
                 with self._journal.phase("agent.run"), reading_for(agents_log):
                     turn, error = await self._ask(request.prompt, ctx, timeout)
@@ -103,6 +108,9 @@ class Host:
                 changes = None if self._workspace is None else await self._changes(self._workspace)
                 exchange = self._exchange(request, turn, ctx, changes)
                 self.exchanges.append(exchange)
+                if self._workspace is not None:
+                    self._open_turns -= 1
+                    self._turns_with_changes += changes != ()
         if error is not None:
             self._journal.blame(error, "agent.run")
             if not isinstance(error, TurnFailedError):
@@ -112,13 +120,18 @@ class Host:
         return exchange, error
 
     async def _absorb(
-        self, error: TurnFailedError, exchange: Exchange, ctx: TurnContext, tries: int
+        self,
+        error: TurnFailedError,
+        exchange: Exchange,
+        ctx: TurnContext,
+        tries: int,
+        has_changed: bool,
     ) -> bool:
         """Whether to send again. If not, `error` carries its class from here on."""
         found = classify(error, "agent.run", ctx.plan.experiment, can_retry=True)
         error.failure_class = found
         note = self._retries.why_not_again(found, tries)
-        if found.retryable and self._may_have_acted(exchange, ctx):
+        if found.retryable and (has_changed or self._may_have_acted(exchange, ctx)):
             note = "; " + _("not sent again, since the agent may have acted")
         if note is not None:
             error.args = (f"{error}{note}",)
@@ -134,7 +147,6 @@ class Host:
             any(not isinstance(event, ErrorReported | ContextInjected) for event in exchange.events)
             or bool(exchange.message and exchange.error)
             or ctx.gap is not None
-            or (self._workspace is not None and exchange.changes != ())
         )
 
     async def judge(self, subject: Any, grader: Callable[..., Any]) -> Grade:
@@ -179,6 +191,14 @@ class Host:
             return _as_turn(await self._send(prompt, ctx), ctx)
         reason = _("the turn reached its limit of {limit}").format(limit=format_duration(timeout))
         return Turn(status="stopped", error=reason)
+
+    async def _mark(self, workspace: "Workspace") -> None:
+        """A turn is open until its changes are known, or a new baseline would lose them."""
+        with self._journal.phase("workspace.diff"):
+            async with self._marking:
+                if not self._open_turns:
+                    await workspace.mark()
+                self._open_turns += 1
 
     async def _changes(self, workspace: "Workspace") -> tuple[FileChange, ...] | None:
         warn = self._journal.cleanup_warning(_("comparing the workspace"), "workspace-unavailable")

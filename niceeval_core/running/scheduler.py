@@ -92,11 +92,11 @@ class Scheduler:
         self._returning: deque[Seat] = deque()
         self._changed = trio.Event()
         self._turns = itertools.count()
-        self._is_stopped = False
+        self.is_stopped = False
 
     def stop(self) -> None:
         """Dispatch nothing more. What is running goes on."""
-        self._is_stopped = True
+        self.is_stopped = True
         self._changed.set()
 
     async def serve(self, queue: SlotQueue, limit: int, gate: Gate | None, work: Work) -> None:
@@ -117,11 +117,11 @@ class Scheduler:
             while self._free > 0 and self._returning:
                 self._free -= 1
                 self._returning.popleft()._regain()
-            while self._free > 0 and not self._is_stopped and (lane := self._most_deserving()):
+            while self._free > 0 and not self.is_stopped and (lane := self._most_deserving()):
                 self._dispatch(lane, lane.queue.take())
             for lane in self._lanes:
                 is_idle = lane.running == 0 and lane.passed_over == 0
-                if is_idle and (self._is_stopped or lane.queue.peek() is None):
+                if is_idle and (self.is_stopped or lane.queue.peek() is None):
                     lane.drained.set()
 
     def _most_deserving(self) -> _Lane | None:

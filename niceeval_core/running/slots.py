@@ -23,11 +23,14 @@ class SlotQueue:
         self,
         slots: Iterator[Slot],
         *,
+        round_length: int,
         turn_key: Callable[[Slot], Hashable | None],
         wanted: Callable[[Slot], bool],
         on_drop: Callable[[list[Slot]], None],
     ) -> None:
         self._fresh = slots
+        self._round_length = round_length
+        self._held_in_a_row = 0
         self._turn_key = turn_key
         self._wanted = wanted
         self._on_drop = on_drop
@@ -56,16 +59,20 @@ class SlotQueue:
             self.put_back(self._behind[key].popleft())
         else:
             del self._behind[key]
+            self._held_in_a_row = 0
 
     def put_back(self, slot: Slot) -> None:
         heapq.heappush(self._ready, (slot.attempt, next(self._order), slot))
 
     def _refill(self) -> bool:
-        for slot in self._fresh:
+        # After a whole round of slots that must wait, so must every later one.
+        while self._held_in_a_row < self._round_length and (slot := next(self._fresh, None)):
             key = self._turn_key(slot)
             if key in self._behind:
                 self._behind[key].append(slot)
+                self._held_in_a_row += 1
                 continue
+            self._held_in_a_row = 0
             if key is not None:
                 self._behind[key] = deque()
             self.put_back(slot)

@@ -1,0 +1,73 @@
+from collections import Counter
+
+import pytest
+import trio
+
+from niceeval_core.running import slots
+from support.simulation import takes
+
+
+def test_attempt_i_of_every_eval_goes_before_attempt_i_plus_one(world):
+    world.script["send"] = takes(1)
+    world.add_evals(*"abcde")
+    for id in "xy":
+        world.add_experiment(id, attempts=3)
+    world.run(max_concurrency=3)
+    in_time = sorted((note.time, note.slot[2]) for note in world.reached("send"))
+    assert [attempt for _time, attempt in in_time] == sorted([0, 1, 2] * 10)
+
+
+def test_experiments_share_the_slots_evenly(world):
+    world.script["send"] = takes(1)
+    world.add_evals(*map(str, range(12)))
+    for id in "xyz":
+        world.add_experiment(id)
+    world.run(max_concurrency=3)
+    for second in range(1, 11):
+        at_work = Counter(note.slot[0] for note in world.reached("send") if note.time == second)
+        assert at_work == Counter("xyz")
+
+
+def test_an_experiments_limit_never_slows_another(world):
+    world.script["send"] = takes(1)
+    world.add_evals(*"abcdef")
+    world.add_experiment("narrow", max_concurrency=1, attempts=2)
+    world.add_experiment("wide", attempts=2)
+    world.run(max_concurrency=4)
+    assert world.times("send", "narrow")[:4] == [0, 1, 2, 3]
+    assert world.times("send", "wide") == sorted([0, 1, 2, 3] * 3)
+
+
+def test_a_slow_set_up_holds_no_slot(world):
+    world.script |= {"send": takes(1), "setup": takes(100)}
+    world.add_evals("a", "b")
+    world.add_experiment("slow", setup=world.function("setup"))
+    world.add_experiment("quick", attempts=2)
+    world.run(max_concurrency=1)
+    assert world.times("send", "quick") == [0, 1, 2, 3]
+    assert world.times("send", "slow") == [100, 101]
+
+
+def test_waiting_for_a_slot_is_not_timed(world):
+    world.script["send"] = takes(9)
+    world.add_evals(*"abc")
+    world.add_experiment(timeout=10)
+    assert world.run(max_concurrency=1).ok
+    assert [result.duration_seconds for result in world.results] == [9, 9, 9]
+
+
+@pytest.mark.parametrize("early_exit", [False, True])
+def test_slots_and_tasks_follow_the_concurrency_not_the_plan(world, monkeypatch, early_exit):
+    made, seen, make = [], [], slots.Slot.__init__
+
+    @world.on("send")
+    async def send(ctx, prompt):
+        await trio.sleep(1)
+        seen.append((len(made), trio.lowlevel.current_statistics().tasks_living))
+        world.interruption.cancel()
+
+    monkeypatch.setattr(slots.Slot, "__init__", lambda *args: made.append(make(*args)))
+    world.add_evals(*"abc")
+    world.add_experiment(attempts=100_000, early_exit=early_exit)
+    assert world.run(max_concurrency=4).counts.total == 300_000
+    assert max(seen[0]) < 30
