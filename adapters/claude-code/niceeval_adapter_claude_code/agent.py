@@ -1,13 +1,13 @@
 """The agent: its identity, and what makes a sandbox ready for it."""
 
 import os
-import re
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 import niceeval_core as ne
+from niceeval_adapter_claude_code import failures
 from niceeval_adapter_claude_code.settings import Settings
 from niceeval_adapter_claude_code.turns import Launcher
 from niceeval_core.extend import Capabilities, Send, Skills, secret_values
@@ -79,9 +79,7 @@ class ClaudeCode:
         await self._skills.check()
 
     def classify(self, failure: ne.Failure) -> ne.FailureClass | None:
-        if re.search(r"\bHTTP 401:", failure.text):
-            return ne.FailureClass(reason="authentication", scope="experiment")
-        return None
+        return failures.classify(failure)
 
     @asynccontextmanager
     async def open(self, sandbox: ne.Sandbox | None, ctx: ne.Context) -> AsyncIterator[Send]:

@@ -37,6 +37,7 @@ class Retrying:
 
     status: int | None
     reason: str
+    delay_seconds: float = 0.0
 
 
 Item: TypeAlias = Event | ne.Usage | Started | Retrying
@@ -114,10 +115,11 @@ class Parser:
                     skills=tuple(texts(data.get("skills"))),
                 )
             case "api_retry":
-                status = data.get("error_status")
+                status, delay = data.get("error_status"), data.get("retry_delay_ms")
                 yield Retrying(
                     status=status if isinstance(status, int) else None,
                     reason=text(data.get("error")),
+                    delay_seconds=delay / 1000 if isinstance(delay, int | float) else 0.0,
                 )
             case "permission_denied":
                 self._denied.add(text(data.get("tool_use_id")))

@@ -7,6 +7,7 @@ import attrs
 import trio
 
 import niceeval_core as ne
+from niceeval_adapter_claude_code.failures import GAVE_UP, cut_short
 from niceeval_adapter_claude_code.parser import Item, Parser, Retrying, Started
 from niceeval_adapter_claude_code.settings import Settings
 from niceeval_adapter_claude_code.usage import Meter
@@ -58,7 +59,9 @@ class _Reader:
         self._parser = Parser(self._meter)
         self._stderr = b""
         self._started = False
-        self._key_refused = False
+        self._is_new_session = _SESSION not in ctx.session.state
+        self._is_retrying = False
+        self._refusal: str | None = None
 
     async def read_stdout(self, stream: trio.abc.ReceiveStream) -> None:
         # A child, such as an MCP server, can keep the CLI from exiting after its last result.
@@ -66,7 +69,7 @@ class _Reader:
             async for line in read_lines(stream):
                 for item in self._parser.feed(line):
                     self._take(item)
-                if self._key_refused:
+                if self._refusal:
                     patience.cancel()
                 elif not self._parser.finished:
                     patience.deadline = math.inf
@@ -90,21 +93,24 @@ class _Reader:
                 "usage-partial",
                 "Claude Code ended before it reported its usage, so output tokens are not counted",
             )
+        # A CLI that was stopped while it waited to repeat its first request has left nothing out.
+        was_idle = self._refusal is not None and not self.acted
         if self._parser.gap:
             self._ctx.mark_gap(self._parser.gap)
-        elif self._started and self._parser.turn() is None:
+        elif self._started and self._parser.turn() is None and not was_idle:
             self._ctx.mark_gap("Claude Code's output ended before its result")
 
     def turn(self, exit_code: int | None) -> ne.Turn:
-        if self._key_refused:
-            error = "HTTP 401: the API key was refused. Check ANTHROPIC_API_KEY or api_key="
-            return ne.Turn(status="failed", error=error)
+        if self._refusal:
+            return ne.Turn(status="failed", error=self._refusal)
         if (turn := self._parser.turn()) is None:
             error = f"Claude Code exited with code {exit_code} before its result"
             stderr = self._stderr.decode(errors="replace").strip()
             return ne.Turn(status="failed", error=f"{error}: {stderr}" if stderr else error)
         if turn.status != "failed" and not self._started:
             Skills.verify(self._skills, ())
+        if turn.status == "failed" and self._is_retrying:
+            return attrs.evolve(turn, error=f"{turn.error} ({GAVE_UP})")
         return turn
 
     def _take(self, item: Item) -> None:
@@ -115,13 +121,16 @@ class _Reader:
             ctx.session.state[_SESSION] = item.session_id
             ctx.progress("waiting for the model")
         elif isinstance(item, Retrying):
-            # The CLI would go on trying a bad key for three minutes.
-            self._key_refused |= item.status == 401
+            # A resumed session has kept the prompt, so the model would see it twice.
+            is_fresh = self._is_new_session and not self.acted
+            self._refusal = self._refusal or cut_short(item, can_be_sent_again=is_fresh)
+            self._is_retrying = True
             ctx.progress(f"Claude Code is retrying: {item.reason}")
         elif isinstance(item, ne.Usage):
             ctx.add_usage(attrs.evolve(item, model=None) if item.model == ctx.model else item)
         else:
-            self.acted |= isinstance(item, ne.Message | ne.Thinking | ne.ToolCall)
+            if isinstance(item, ne.Message | ne.Thinking | ne.ToolCall):
+                self.acted, self._is_retrying = True, False
             ctx.emit(item)
             if isinstance(item, ne.ToolCall):
                 ctx.progress(item.name)
