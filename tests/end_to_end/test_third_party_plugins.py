@@ -155,6 +155,32 @@ def test_its_classifier_loads_by_name_and_with_settings(project):
     assert project.exp("acme").verdicts == {"voice/loud": "passed"}
 
 
+def test_its_classifier_has_a_failure_retried_that_the_default_would_not(project):
+    project.module(
+        "experiments/acme.py",
+        """
+        refused = set()
+
+        @ne.agent
+        def bot(prompt, ctx):
+            if ctx.experiment_id not in refused:
+                refused.add(ctx.experiment_id)
+                raise OSError("ACME_BUSY")
+            return prompt.upper()
+
+        experiments = {
+            "with": ne.Experiment(agent=bot, classifiers=["busy"]),
+            "without": ne.Experiment(agent=bot),
+        }
+        """,
+    )
+
+    ran = project.exp("acme", code=1)
+
+    verdicts = {each["experimentId"]: each["verdict"] for each in ran.finished}
+    assert verdicts == {"acme/with": "passed", "acme/without": "errored"}
+
+
 def test_its_reporter_is_added_by_a_flag_or_by_an_experiment(project):
     reporter = 'ne.get_reporter("verdicts", path="own.txt")'
     define(project, "acme", f"agent=ne.agent(str.lower), reporters=[{reporter}]")
