@@ -22,7 +22,7 @@ from niceeval_core.planning.plan import ExperimentPlan, Options, evals_of, plan_
 from niceeval_core.planning.secrets import secrets_of
 from niceeval_core.project import drivers
 from niceeval_core.project.evals import Eval
-from niceeval_core.project.experiments import _defined_in, experiment_files
+from niceeval_core.project.experiments import defined_in, experiment_files
 from niceeval_core.project.hooks import Hooks
 from niceeval_core.project.project import Project
 from niceeval_core.record import database, duties, leases, leftovers
@@ -101,7 +101,7 @@ class Checkup:
         files = experiment_files(project.root)
         for stem, file in files.items():
             with self.catching(stem):
-                yield from dict(_defined_in(project.importer, stem, file))
+                yield from dict(defined_in(project.importer, stem, file))
         if not files:
             with self.catching("experiments"):
                 project.experiments()

@@ -70,6 +70,7 @@ class Cost:
 
 
 UNKNOWN_COST = Cost()
+NOTHING = Cost(usd=0.0)
 
 
 def total_cost(costs: Iterable[Cost]) -> Cost:

@@ -59,7 +59,7 @@ def discover_experiments(importer: Importer, wanted: Sequence[str]) -> list[Load
     def ids_in(stems: Sequence[str]) -> set[str]:
         for stem in stems:
             if stem not in defined:
-                defined[stem] = dict(_defined_in(importer, stem, files[stem]))
+                defined[stem] = dict(defined_in(importer, stem, files[stem]))
         return {id for stem in stems for id in defined[stem]}
 
     chosen: set[str] = set()
@@ -86,7 +86,7 @@ def discover_experiments(importer: Importer, wanted: Sequence[str]) -> list[Load
     return list(found.values())
 
 
-def _defined_in(importer: Importer, stem: str, file: Path) -> Iterator[tuple[str, Experiment]]:
+def defined_in(importer: Importer, stem: str, file: Path) -> Iterator[tuple[str, Experiment]]:
     namespace = vars(importer.load(file))
     several = namespace.get("experiments")
     named = {stem: namespace["experiment"]} if "experiment" in namespace else {}

@@ -14,7 +14,7 @@ from niceeval_core.model.attempts import AttemptResult, Evidence
 from niceeval_core.model.checks import Check, decide_verdict, total_score
 from niceeval_core.model.failures import ErrorInfo, Scope
 from niceeval_core.model.identity import InputLog
-from niceeval_core.model.usage import total_cost, total_usage
+from niceeval_core.model.usage import UNKNOWN_COST, Cost, total_cost, total_usage
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.running.classifying import classify
@@ -150,6 +150,12 @@ class Attempt:
         *_outer, (frame, _line) = traceback.walk_tb(error.__traceback__)
         return self._services.project.importer.owns(frame.f_code.co_filename)
 
+    @property
+    def cost(self) -> Cost:
+        if (host := self._host) is None:
+            return UNKNOWN_COST
+        return total_cost([*(exchange.cost for exchange in host.exchanges), *host.other_costs])
+
     def inputs(self) -> tuple[InputLog, ...]:
         reads, own = self._services.project.reads, self.journal.inputs
         owners = (self._context.plan.experiment.agent, self._slot.job.eval.definition)
@@ -158,7 +164,6 @@ class Attempt:
     def outcome(self, run_id: str) -> tuple[AttemptResult, Evidence]:
         journal, host, checks = self.journal, self._host, tuple(self._ledger.checks)
         exchanges = tuple(host.exchanges) if host else ()
-        costs = [exchange.cost for exchange in exchanges] + (host.other_costs if host else [])
         skip_reason = self._ledger.skip_reason
         unmet = [check for check in checks if check.outcome != "passed" and check.decides]
         error = self.error or _error_in(checks, unmet, skipped=skip_reason is not None)
@@ -173,7 +178,7 @@ class Attempt:
             duration_seconds=self._stopwatch.seconds_used,
             score=None if error else total_score(checks),
             usage=total_usage(exchange.usage for exchange in exchanges),
-            cost=total_cost(costs),
+            cost=self.cost,
             error=error,
             retries=self._retries.count,
             skip_reason=skip_reason,

@@ -16,7 +16,7 @@ from niceeval_core.planning.forecast import Estimates
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Job
 from niceeval_core.record.database import RecordError
-from niceeval_core.record.locks import Claim
+from niceeval_core.record.locks import Answer, Claim
 from niceeval_core.record.publishing import Member
 from niceeval_core.running import lifecycle
 from niceeval_core.running.attempt import Attempt
@@ -43,6 +43,7 @@ class ExperimentRun:
         self._tally = Tally(plan)
         self._journal = Journal(services, self._experiment_id)
         self._taken: defaultdict[int, set[Job]] = defaultdict(set)
+        self._claiming: Counter[int] = Counter()
         self._interrupted: list[Member] = []
         self._setup_error: ErrorInfo | None = None
         self.estimates = Estimates(history)
@@ -197,7 +198,7 @@ class ExperimentRun:
             self._history.known_up_to,
         )
         try:
-            answer = await locks.claim(claim)
+            answer = await self._claim_in_order(claim)
             if answer == "locked" or answer == "full":
                 return answer
             try:
@@ -219,6 +220,17 @@ class ExperimentRun:
             await groups.leave_if_done(slot.job.group, self._is_wanted)
         return None
 
+    async def _claim_in_order(self, claim: Claim) -> Answer:
+        """trio shuffles the tasks that wake together, and attempt i must still start first."""
+        self._claiming[claim.attempt] += 1
+        try:
+            answer = await self._services.locks.claim(claim)
+            while self._claiming[claim.attempt - 1]:
+                await trio.lowlevel.cancel_shielded_checkpoint()
+            return answer
+        finally:
+            self._claiming[claim.attempt] -= 1
+
     async def _attempt(self, slot: Slot, attempt: Attempt) -> None:
         broadcast, job = self._services.broadcast, slot.job
         self._taken[slot.attempt].add(job)
@@ -233,6 +245,7 @@ class ExperimentRun:
                 await attempt.run()
         except BaseException:
             self._interrupted.append(Member(job.eval.id, slot.attempt, "interrupted"))
+            self._tally.spend(attempt.cost)
             raise
         finally:
             self._journal.diagnostics += lifecycle.failed_cleanups(attempt.journal)

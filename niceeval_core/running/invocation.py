@@ -10,7 +10,7 @@ from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.run_events import Interrupted, Planned, Receipt, RunSummary
 from niceeval_core.model.runs import Completion, Counts
-from niceeval_core.model.usage import Cost, total_cost
+from niceeval_core.model.usage import NOTHING, total_cost
 from niceeval_core.planning.forecast import forecast
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Plan
@@ -112,7 +112,7 @@ async def _run(
         invocation_id=invocation_id,
         completion=_completion(summaries),
         counts=sum((each.counts for each in summaries), Counts()),
-        cost=total_cost([s.cost for s in summaries if s.counts.executed] or [Cost(usd=0.0)]),
+        cost=total_cost([s.cost for s in summaries if s.cost != NOTHING] or [NOTHING]),
         duration_seconds=trio.current_time() - began,
         runs=tuple(summaries),
     )

@@ -1,5 +1,6 @@
 """What surrounds all the attempts of an experiment: lease, preflight, set-up and teardown."""
 
+import os
 import shlex
 import time
 from collections.abc import Callable
@@ -50,6 +51,10 @@ async def take_over(
 async def preflight(ctx: RunContext) -> str | None:
     """Why no attempt could work, if that is so."""
     agent = ctx.plan.experiment.agent
+    for variable in {job.conditions.judge.get("api_key_env") for job in ctx.plan.jobs}:
+        if variable and not os.environ.get(variable):
+            message = _("the judge has no key: set {variable} in the environment or in .env")
+            return message.format(variable=variable)
     try:
         if isinstance(agent, HasPreflight):
             await agent.preflight(ctx)

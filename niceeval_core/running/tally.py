@@ -4,7 +4,7 @@ from collections import Counter
 
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.runs import Counts
-from niceeval_core.model.usage import Cost
+from niceeval_core.model.usage import NOTHING, Cost
 from niceeval_core.planning.plan import ExperimentPlan
 
 
@@ -24,13 +24,16 @@ class Tally:
         if carried:
             self._carried += 1
         elif result.may_have_spent:
-            self._cost = result.cost if self._cost is None else self._cost + result.cost
+            self.spend(result.cost)
         if result.verdict in ("failed", "errored"):
             self._not_passed.add(result.eval_id)
         if self._plan.early_exit:
             self._results[result.eval_id] += 1
             if result.verdict == "passed":
                 self._passed.add(result.eval_id)
+
+    def spend(self, cost: Cost) -> None:
+        self._cost = cost if self._cost is None else self._cost + cost
 
     def exits_early(self, eval_id: str) -> bool:
         return eval_id in self._passed
@@ -42,7 +45,7 @@ class Tally:
     @property
     def cost(self) -> Cost:
         """What this invocation spent."""
-        return Cost(usd=0.0) if self._cost is None else self._cost
+        return NOTHING if self._cost is None else self._cost
 
     @property
     def counts(self) -> Counts:

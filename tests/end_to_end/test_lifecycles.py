@@ -251,3 +251,17 @@ def test_a_second_run_in_one_process_sees_edits_and_leaves_the_process_as_it_was
     printed = subprocess.check_output(command, cwd=project.root.parent, env=project.env, text=True)
     assert printed == "1\n1 True\n"
     assert (project.root.parent / "other" / "record.sqlite").exists()
+
+
+def test_attempts_that_are_dispatched_together_still_start_in_order(project):
+    project.module("experiments/e.py", "experiment = ne.Experiment(agent=ne.agent(str.upper))")
+    project.module(
+        "evals/eval_e.py",
+        """
+        @ne.evaluation(cases=range(3))
+        async def each(t, case):
+            t.score(1)
+        """,
+    )
+    started = project.exp("--attempts", 40).of_type("attempt.started")
+    assert [event["attempt"] for event in started] == sorted(list(range(40)) * 3)
