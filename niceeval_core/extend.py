@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     )
     from niceeval_core.model.sandboxes import CommandResult, SandboxInfo, SandboxSpec
     from niceeval_core.toolkit.attachments import attach_files
+    from niceeval_core.toolkit.bridge import AsyncioLoop
+    from niceeval_core.toolkit.build_context import context_files
     from niceeval_core.toolkit.commands import communicate
     from niceeval_core.toolkit.lines import read_lines
     from niceeval_core.toolkit.redaction import secret_values
@@ -50,6 +52,8 @@ else:
             "toolkit.attachments": "attach_files",
             "toolkit.commands": "communicate",
             "toolkit.lines": "read_lines",
+            "toolkit.bridge": "AsyncioLoop",
+            "toolkit.build_context": "context_files",
             "toolkit.redaction": "secret_values",
             "toolkit.skills": "Skills",
         },
@@ -58,6 +62,7 @@ else:
 __all__ = [
     "Agent",
     "AgentSession",
+    "AsyncioLoop",
     "AttemptFinished",
     "AttemptProgressed",
     "AttemptResult",
@@ -86,6 +91,7 @@ __all__ = [
     "TreatmentError",
     "attach_files",
     "communicate",
+    "context_files",
     "read_lines",
     "secret_values",
 ]

@@ -1,6 +1,6 @@
 """The sandbox provider interface. The core builds everything else on these few calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -100,3 +100,41 @@ class SharesHost(Protocol):
 
     def host_folder(self) -> Path:
         """The folder that holds the workdir. It goes when the sandbox does."""
+
+
+@runtime_checkable
+class PreparesImages(Protocol):
+    async def prepare(self, spec: SandboxSpec, progress: Callable[[str], None]) -> SandboxSpec:
+        """Pull or build what `spec` names, and return the spec to create sandboxes from.
+
+        The result names the image by its content, where the provider can. An invocation asks once
+        for each image, and no attempt's time runs meanwhile. `progress` works from any thread.
+        """
+
+
+@runtime_checkable
+class TakesSnapshots(Protocol):
+    """For `.setup(step, cache=True)`. A key is 32 hexadecimal digits, made from content."""
+
+    async def find_snapshot(self, key: str) -> str | None:
+        """What to give `create` as `spec.snapshot`, if any process has taken this snapshot."""
+
+    async def snapshot(self, id: str, key: str) -> str:
+        """Save a sandbox's files, and nothing of `spec.env` or its labels. It is destroyed next."""
+
+
+@runtime_checkable
+class Suspends(Protocol):
+    """Each returns the sandbox's id from then on. `destroy(name)` works in either state."""
+
+    async def suspend(self, id: str) -> str:
+        """Keep the sandbox, at as little cost as can be, after this process has gone."""
+
+    async def resume(self, id: str) -> str:
+        """Harmless if it is running."""
+
+
+@runtime_checkable
+class OpensTerminals(Protocol):
+    def terminal_command(self, id: str) -> Sequence[str] | None:
+        """A command of this machine that gives a person a shell in the sandbox, if there is one."""

@@ -10,7 +10,8 @@ class SandboxSpec:
     """An environment, for any provider. None leaves the choice to the provider.
 
     `dockerfile` and `context` are relative to the project root, which is the working directory.
-    `lifetime_seconds` is how long the sandbox must be able to live.
+    `lifetime_seconds` is how long the sandbox must be able to live. With a `snapshot`, it starts
+    from that and not from its image.
     """
 
     image: str | None = None
@@ -23,6 +24,7 @@ class SandboxSpec:
     memory_mb: int | None = None
     network: bool | None = None
     lifetime_seconds: float | None = None
+    snapshot: str | None = None
 
 
 @attrs.frozen(kw_only=True)

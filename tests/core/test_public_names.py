@@ -22,7 +22,7 @@ PUBLIC = {
         mentions_path pattern satisfies similarity succeeded
     """,
     "niceeval_core.extend": """
-        Agent AgentSession AttemptFinished AttemptProgressed AttemptResult AttemptStarted
+        Agent AgentSession AsyncioLoop context_files AttemptFinished AttemptProgressed AttemptResult AttemptStarted
         Capabilities Classifier CommandResult Diagnosed Event Grader Planned Process
         ProvidedSandbox Receipt Report Reporter RunEvent SandboxError SandboxInfo SandboxLostError
         SandboxProvider SandboxSpec Send Skills TreatmentError attach_files communicate read_lines
