@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from niceeval_core.toolkit.commands import communicate
     from niceeval_core.toolkit.lines import read_lines
     from niceeval_core.toolkit.redaction import secret_values
+    from niceeval_core.toolkit.remote import RemoteExec, RemoteSandbox
     from niceeval_core.toolkit.skills import Skills
 else:
     __getattr__ = exports(
@@ -55,6 +56,7 @@ else:
             "toolkit.bridge": "AsyncioLoop",
             "toolkit.build_context": "context_files",
             "toolkit.redaction": "secret_values",
+            "toolkit.remote": "RemoteExec RemoteSandbox",
             "toolkit.skills": "Skills",
         },
     )
@@ -78,6 +80,8 @@ __all__ = [
     "Process",
     "ProvidedSandbox",
     "Receipt",
+    "RemoteExec",
+    "RemoteSandbox",
     "Report",
     "Reporter",
     "RunEvent",
