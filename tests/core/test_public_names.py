@@ -32,7 +32,8 @@ PUBLIC = {
         ClaudeCode
     """,
     "niceeval_testkit": """
-        Call Conversation HttpError Queue Reply Request ScriptedModel Think
+        Call ContractError Conversation HttpError Queue Reply Request SANDBOX_CHECKS ScriptedModel
+        Think
     """,
 }
 PLUGINS = {file.parent.name for file in CHECKOUT.glob("[!.]*/*/niceeval_*/__init__.py")}

@@ -1,14 +1,18 @@
-"""A scripted model server, to try real agents and evals with no key and no cost."""
+"""A scripted model server, and a conformance kit for sandbox providers."""
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from niceeval_testkit.conformance import SANDBOX_CHECKS
+    from niceeval_testkit.conformance.check import ContractError
     from niceeval_testkit.model import ScriptedModel
     from niceeval_testkit.requests import Request
     from niceeval_testkit.scripts import Conversation, Queue
     from niceeval_testkit.steps import Call, HttpError, Reply, Think
 else:
     _HOMES = {
+        "SANDBOX_CHECKS": "conformance",
+        "ContractError": "conformance.check",
         "ScriptedModel": "model",
         "Request": "requests",
         **dict.fromkeys(("Conversation", "Queue"), "scripts"),
@@ -25,7 +29,9 @@ else:
 
 
 __all__ = [
+    "SANDBOX_CHECKS",
     "Call",
+    "ContractError",
     "Conversation",
     "HttpError",
     "Queue",
