@@ -10,7 +10,7 @@ import trio
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.run_events import Receipt
 from niceeval_core.planning.forecast import require_prices
-from niceeval_core.planning.plan import Options, Plan, Rerun, make_plan
+from niceeval_core.planning.plan import Options, Plan, Which, make_plan
 from niceeval_core.planning.secrets import secrets_of
 from niceeval_core.project.project import RECORD_FOLDER, Project, open_project
 from niceeval_core.running.invocation import execute
@@ -32,7 +32,9 @@ def run(
     timeout: float | None = None,
     early_exit: bool | None = None,
     budget: float | None = None,
-    rerun: Rerun | None = None,
+    max_build_concurrency: int | None = None,
+    keep_sandbox: Which | None = None,
+    rerun: Which | None = None,
     record: str | os.PathLike[str] | None = None,
     reporters: Sequence[Reporter] = (),
 ) -> Outcome:
@@ -51,6 +53,8 @@ def run(
         timeout=timeout,
         early_exit=early_exit,
         budget=budget,
+        max_build_concurrency=max_build_concurrency,
+        keep_sandbox=keep_sandbox,
         rerun=rerun,
     )
     named_record = None if record is None else Path(record).absolute()

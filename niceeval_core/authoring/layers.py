@@ -67,6 +67,7 @@ class Layer:
     steps: tuple[Step, ...] = ()
     provider: SandboxProvider | None = None
     provider_name: str | None = None
+    provider_settings: Mapping[str, object] | None = attrs.field(default=None, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if self.image and self.dockerfile:

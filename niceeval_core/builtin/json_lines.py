@@ -63,6 +63,7 @@ def _document(event: RunEvent) -> dict[str, Json] | None:
                 "completion": event.completion,
                 **documents.cost_document(event.cost),
                 "durationMs": documents.milliseconds(event.duration_seconds),
+                "keptSandboxes": [sandbox.name for sandbox in event.kept],
                 "counts": documents.counts_document(event.counts),
             }
     return None

@@ -44,6 +44,12 @@ _RECOVERY_OPTIONS = (
 @click.option("--attempts", type=_COUNT, metavar="N", help=_("Attempts of each eval."))
 @click.option("--early-exit/--no-early-exit", default=None, help=_("Stop an eval once it passes."))
 @click.option("--max-concurrency", type=_COUNT, metavar="N", help=_("Attempts at once."))
+@click.option("--max-build-concurrency", type=_COUNT, metavar="N", help=_("Image builds at once."))
+@click.option(
+    "--keep-sandbox",
+    type=click.Choice(["failed", "all"]),
+    help=_("Keep the sandboxes of failed and errored attempts (the default), or all."),
+)
 @click.option("--timeout", type=parse_duration, metavar="90|5m", help=_("Limit of one attempt."))
 @click.option("--budget", type=float, metavar="USD", help=_("Stop starting attempts at this cost."))
 @click.option("--allow-failures", is_flag=True, help=_("Exit 0 whenever the run is complete."))

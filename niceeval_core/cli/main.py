@@ -13,7 +13,18 @@ from niceeval_core.cli.common import Call, place_options
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
-_COMMANDS = ("init", "list", "exp", "show", "accept", "clean", "debug", "plugins", "doctor")
+_COMMANDS = (
+    "init",
+    "list",
+    "exp",
+    "show",
+    "accept",
+    "sandbox",
+    "clean",
+    "debug",
+    "plugins",
+    "doctor",
+)
 _PATIENCE_WITH_THREADS_SECONDS = 2.0
 FAILED, CRASHED, INTERRUPTED = 1, 2, 130
 

@@ -62,7 +62,10 @@ class Agent(Protocol):
 @runtime_checkable
 class HasPreflight(Protocol):
     async def preflight(self, ctx: Context) -> None:
-        """Raise if no attempt could work, as with a missing key. No sandbox exists yet."""
+        """Raise if no attempt could work, as with a missing key. No sandbox exists yet.
+
+        A sandbox provider may have this too.
+        """
 
 
 @runtime_checkable

@@ -102,6 +102,16 @@ class RunSummary:
     all_passed: bool
 
 
+@attrs.frozen
+class KeptSandbox:
+    """`subject` is the eval, or the group, that it served."""
+
+    name: str
+    experiment_id: str
+    subject: str
+    attempt: int
+
+
 @attrs.frozen(kw_only=True)
 class Receipt:
     """Always last."""
@@ -113,6 +123,7 @@ class Receipt:
     cost: Cost
     duration_seconds: float
     runs: tuple[RunSummary, ...]
+    kept: tuple[KeptSandbox, ...] = ()
 
     @property
     def ok(self) -> bool:

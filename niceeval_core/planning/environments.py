@@ -1,6 +1,8 @@
 """Stacking the layers of an experiment, a group and an eval into one sandbox."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -10,20 +12,45 @@ from niceeval_core.i18n import _
 from niceeval_core.interfaces.sandbox import ChecksSpecs, SandboxProvider
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.sandboxes import SandboxSpec
+from niceeval_core.model.values import Json
 from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import LoadedExperiment, as_layer
 from niceeval_core.project.importing import blamed_on
+from niceeval_core.toolkit.redaction import Redactor, looks_secret
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class Environment:
     provider: SandboxProvider
     provider_name: str
+    provider_settings: Mapping[str, object] | None
     spec: SandboxSpec
     steps: tuple[Step, ...]
 
     def steps_of(self, stage: Stage) -> list[Step]:
         return [step for step in self.steps if step.stage == stage]
+
+    @property
+    def sharing_key(self) -> Hashable:
+        """Equal for environments that one sandbox can serve."""
+        lasting = tuple(step.action for step in self.steps if step.stage != "prepare")
+        actions = tuple(action if isinstance(action, str) else id(action) for action in lasting)
+        made_from = (
+            id(self.provider) if self.provider_settings is None else repr(self.provider_settings)
+        )
+        return self.provider_name, made_from, repr(self.spec), actions
+
+    def public_settings(self, redactor: Redactor) -> Mapping[str, Json] | None:
+        """The provider's settings, if all of them can be stored."""
+        settings = self.provider_settings
+        try:
+            text = json.dumps(settings, allow_nan=False)
+        except (TypeError, ValueError):
+            return None
+        has_secret = redactor.text(text) != text or any(
+            map(looks_secret, re.findall(r'"(\w+)":', text))
+        )
+        return None if has_secret or re.search("://[^/]*@", text) else settings
 
 
 def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment | None:
@@ -35,10 +62,9 @@ def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment
         layers = [as_layer(choice) for choice in (experiment.layer, *choices) if choice]
     if not layers and not experiment.agent.capabilities.needs_sandbox:
         return None
-    providers = [(layer.provider, layer.provider_name or "") for layer in layers if layer.provider]
-    if len(providers) != 1:
-        raise _wrong_providers(experiment, each, [name for _provider, name in providers])
-    provider, provider_name = providers[0]
+    naming = [layer for layer in layers if layer.provider]
+    if len(naming) != 1 or (provider := naming[0].provider) is None:
+        raise _wrong_providers(experiment, each, [layer.provider_name or "" for layer in naming])
     spec = _stack(layers)
     if isinstance(provider, ChecksSpecs):
         try:
@@ -47,7 +73,13 @@ def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment
             error.where = each.where if any(choices) else experiment.where
             raise
     steps = tuple(step for layer in layers for step in layer.steps)
-    return Environment(provider=provider, provider_name=provider_name, spec=spec, steps=steps)
+    return Environment(
+        provider=provider,
+        provider_name=naming[0].provider_name or "",
+        provider_settings=naming[0].provider_settings,
+        spec=spec,
+        steps=steps,
+    )
 
 
 def _stack(layers: Sequence[Layer]) -> SandboxSpec:

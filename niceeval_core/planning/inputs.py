@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Iterable
 
 from niceeval_core.model.identity import Change, Input
 from niceeval_core.project.project import Project
@@ -17,19 +18,14 @@ class InputChecker:
         self._project = project
         self._reader = reader
         self._changed: dict[str, tuple[int, list[tuple[int, str]]]] = {}
-        self._digest_now = functools.cache(self._digest)
+        self._digest_now = functools.cache(functools.partial(_digest_now, project))
         self.changes = functools.lru_cache(maxsize=1024)(self._changes)
 
     def as_of_today(self, inputs: str | None) -> list[Input]:
-        """The same inputs with today's digests, and with what has been added to their folders."""
-        today: list[Input] = []
-        for log, length in _lengths(inputs).items():
-            for entry in self._reader.inputs(log)[:length]:
-                if entry.kind == "folder":
-                    today += self._project.files.upload(entry.path, entry.detail)
-                else:
-                    today.append(entry._replace(digest=self._digest_now(entry)))
-        return list(dict.fromkeys(today))
+        logs = _lengths(inputs).items()
+        return as_of_today(
+            self._project, [e for id, n in logs for e in self._reader.inputs(id)[:n]]
+        )
 
     def _changes(self, inputs: str | None) -> list[Change]:
         names: dict[str, None] = {}
@@ -44,22 +40,34 @@ class InputChecker:
                 names["inputs"] = None  # the record lost some, so nothing can be proved
         return [Change(name) for name in names]
 
-    def _digest(self, entry: Input) -> str:
-        files = self._project.files
-        match entry.kind:
-            case "module":
-                return self._project.fingerprints.module(entry.path)
-            case "listing":
-                return files.listing(entry.path)
-            case "upload":
-                return files.as_uploaded(entry.path)
-            case "folder":
-                return files.upload(entry.path, entry.detail)[0].digest
-            case "checkout":
-                from niceeval_core.toolkit.checkout import resolve_now
 
-                return resolve_now(entry.path, entry.detail[0], entry.digest) or "unknown"
-        return files.content(entry.path)
+def as_of_today(project: Project, entries: Iterable[Input]) -> list[Input]:
+    """The same inputs with today's digests, and with what has been added to their folders."""
+    today: list[Input] = []
+    for entry in entries:
+        if entry.kind == "folder":
+            today += project.files.upload(entry.path, entry.detail)
+        else:
+            today.append(entry._replace(digest=_digest_now(project, entry)))
+    return list(dict.fromkeys(today))
+
+
+def _digest_now(project: Project, entry: Input) -> str:
+    files = project.files
+    match entry.kind:
+        case "module":
+            return project.fingerprints.module(entry.path)
+        case "listing":
+            return files.listing(entry.path)
+        case "upload":
+            return files.as_uploaded(entry.path)
+        case "folder":
+            return files.upload(entry.path, entry.detail)[0].digest
+        case "checkout":
+            from niceeval_core.toolkit.checkout import resolve_now
+
+            return resolve_now(entry.path, entry.detail[0], entry.digest) or "unknown"
+    return files.content(entry.path)
 
 
 def _lengths(inputs: str | None) -> dict[str, int]:

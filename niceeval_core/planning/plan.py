@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
 
@@ -24,8 +24,9 @@ from niceeval_core.record.locators import new_id
 if TYPE_CHECKING:
     from niceeval_core.project.hooks import Hooks
 
-Rerun: TypeAlias = Literal["failed", "all"]
+Which: TypeAlias = Literal["failed", "all"]
 DEFAULT_CONCURRENCY = 8
+DEFAULT_BUILD_CONCURRENCY = 2
 DEFAULT_TIMEOUT_SECONDS = 1800.0
 
 
@@ -42,12 +43,17 @@ class Options:
     timeout: float | None = attrs.field(default=None, validator=validator(valid.positive_number))
     early_exit: bool | None = attrs.field(default=None, validator=validator(valid.boolean))
     budget: float | None = attrs.field(default=None, validator=validator(valid.positive_number))
-    rerun: Rerun | None = attrs.field(default=None)
+    max_build_concurrency: int | None = attrs.field(
+        default=None, validator=validator(valid.positive_integer)
+    )
+    rerun: Which | None = attrs.field(default=None)
+    keep_sandbox: Which | None = attrs.field(default=None)
 
     @rerun.validator
-    def _check_rerun(self, _field: object, value: object) -> None:
+    @keep_sandbox.validator
+    def _check_which(self, field: Any, value: object) -> None:
         if value not in (None, "failed", "all"):
-            raise valid.wrong_value("rerun", value, _('"failed" or "all"'))
+            raise valid.wrong_value(field.name, value, _('"failed" or "all"'))
 
 
 @attrs.frozen(kw_only=True)
@@ -87,7 +93,8 @@ class ExperimentPlan:
     jobs: Sequence[Job]
     attempts: int
     early_exit: bool
-    rerun: Rerun | None
+    rerun: Which | None
+    keep_sandbox: Which | None
     max_concurrency: int
     judge: Mapping[str, Json]
     hooks: "Hooks | None"
@@ -122,6 +129,7 @@ class Plan:
     experiments: Sequence[ExperimentPlan]
     max_concurrency: int
     budget_usd: float | None = None
+    max_build_concurrency: int = DEFAULT_BUILD_CONCURRENCY
 
     @property
     def total(self) -> int:
@@ -155,6 +163,7 @@ def make_plan(
         experiments=planned,
         max_concurrency=options.max_concurrency or max(usual, widest),
         budget_usd=options.budget,
+        max_build_concurrency=options.max_build_concurrency or DEFAULT_BUILD_CONCURRENCY,
     )
 
 
@@ -206,6 +215,7 @@ def plan_experiment(
         elif callable(each.definition.sandbox):
             conditions = attrs.evolve(conditions, environment=resolve_environment(experiment, each))
         jobs.append(Job(each, conditions))
+    _check_groups(jobs)
     # An experiment's own limit often guards something that its attempts share, so the flag can
     # lower it and never raise it.
     limits = [limit for limit in (options.max_concurrency, definition.max_concurrency) if limit]
@@ -214,11 +224,30 @@ def plan_experiment(
         jobs=jobs,
         attempts=options.attempts or definition.attempts or 1,
         early_exit=definition.early_exit if options.early_exit is None else options.early_exit,
-        rerun=options.rerun,
+        # A carried attempt has no sandbox to keep.
+        rerun="all" if options.keep_sandbox == "all" else options.rerun or options.keep_sandbox,
+        keep_sandbox=options.keep_sandbox,
         max_concurrency=min(limits, default=settings.max_concurrency or DEFAULT_CONCURRENCY),
         judge={**settings.judge, **definition.judge},
         hooks=_hooks(definition.plugins, experiment.where),
     )
+
+
+def _check_groups(jobs: Sequence[Job]) -> None:
+    def key(job: Job) -> object:
+        return job.conditions.environment and job.conditions.environment.sharing_key
+
+    first: dict[str, Job] = {}
+    for job in jobs:
+        if job.group is not None and key(first.setdefault(job.group, job)) != key(job):
+            cause = _("{one} and {other} share a sandbox in the group {group!r}, but differ on it")
+            raise ConfigError(
+                where=job.eval.where,
+                cause=cause.format(
+                    one=first[job.group].eval.id, other=job.eval.id, group=job.group
+                ),
+                fix=_("describe it once, on the `ne.Group`; an eval may add `.prepare` steps"),
+            )
 
 
 def _conditions(

@@ -38,7 +38,12 @@ def get_adapter(name: str, /, **settings: Any) -> Agent:
 def get_sandbox(name: str, /, **settings: Any) -> Layer:
     """Choose a provider. `ne.Layer`'s keys describe the environment; others are the provider's."""
     environment = {key: settings.pop(key) for key in ENVIRONMENT_KEYS if key in settings}
-    return Layer(provider=_make("sandbox", name, settings), provider_name=name, **environment)
+    return Layer(
+        provider=_make("sandbox", name, settings),
+        provider_name=name,
+        provider_settings=settings,
+        **environment,
+    )
 
 
 def get_classifier(name: str, /, **settings: Any) -> Classifier:

@@ -80,6 +80,15 @@ CREATE TABLE locks (
     eval_id TEXT NOT NULL,
     PRIMARY KEY (owner, ticket)
 ) WITHOUT ROWID;
+CREATE TABLE sandboxes (
+    name TEXT PRIMARY KEY,
+    origin TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    process TEXT NOT NULL,
+    created_at REAL NOT NULL,
+    kept_id TEXT
+);
+CREATE TABLE snapshots (recipe TEXT PRIMARY KEY, inputs TEXT NOT NULL);
 CREATE TABLE duties (id TEXT PRIMARY KEY, experiment_id TEXT NOT NULL, owner TEXT NOT NULL);
 CREATE TABLE leases (
     key TEXT PRIMARY KEY,

@@ -11,7 +11,7 @@ from niceeval_core.authoring.ledger import EvalEnded, Ledger, current_ledger
 from niceeval_core.authoring.trial import Trial
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence
-from niceeval_core.model.checks import Check, decide_verdict, total_score
+from niceeval_core.model.checks import Check, Verdict, decide_verdict, total_score
 from niceeval_core.model.failures import ErrorInfo, Scope
 from niceeval_core.model.identity import InputLog
 from niceeval_core.model.usage import UNKNOWN_COST, Cost, total_cost, total_usage
@@ -114,19 +114,31 @@ class Attempt:
         self, stack: AsyncExitStack, environment: Environment
     ) -> "tuple[Sandbox, Workspace]":
         # Imported here so that a run with no sandbox starts sooner.
-        from niceeval_core.running.sandboxes import open_sandbox, run_step
+        from niceeval_core.running.sandboxes.supply import Tenant
         from niceeval_core.toolkit.workspace import Workspace
 
-        opening = open_sandbox(environment, self._conditions, self._context)
-        sandbox = await stack.enter_async_context(opening)
-        for step in environment.steps_of("prepare"):
-            await run_step(step, "sandbox.prepare", sandbox, self._context)
+        tenant = Tenant(
+            slot=self._slot,
+            environment=environment,
+            ctx=self._context,
+            retries=self._retries,
+            ending=self._ending,
+        )
+        sandbox = await stack.enter_async_context(self._groups.supply.use(tenant))
         definition = self._slot.job.eval.definition
         workspace = Workspace(
             sandbox, ignore=definition.diff_ignore, include=definition.diff_include
         )
         stack.callback(workspace.close)
         return sandbox, workspace
+
+    def _ending(self, raised: BaseException | None) -> Verdict | None:
+        """The verdict, for a sandbox that is left with `raised`. None after an interruption."""
+        if raised is None:
+            checks, is_skipped = self._ledger.checks, self._ledger.skip_reason is not None
+            return decide_verdict(checks, errored=not (checks or is_skipped), skipped=is_skipped)
+        is_cancelled = isinstance(innermost(raised), trio.Cancelled)
+        return None if is_cancelled and not self._stopwatch.scope.cancel_called else "errored"
 
     async def _evaluate(self, host: Host) -> None:
         each = self._slot.job.eval
@@ -159,7 +171,11 @@ class Attempt:
     def inputs(self) -> tuple[InputLog, ...]:
         reads, own = self._services.project.reads, self.journal.inputs
         owners = (self._context.plan.experiment.agent, self._slot.job.eval.definition)
-        return (reads.shared, *map(reads.log_of, owners), *([InputLog.of(own)] if own else []))
+        return (
+            reads.shared,
+            *map(reads.log_of, owners),
+            *([InputLog.of(list(dict.fromkeys(own)))] if own else []),
+        )
 
     def outcome(self, run_id: str) -> tuple[AttemptResult, Evidence]:
         journal, host, checks = self.journal, self._host, tuple(self._ledger.checks)

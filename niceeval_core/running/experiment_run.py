@@ -216,8 +216,11 @@ class ExperimentRun:
                 locks.release(claim)
         except RecordError as error:
             self._stop_for(error)
-        if slot.job.group is not None:
-            await groups.leave_if_done(slot.job.group, self._is_wanted)
+        if (group := slot.job.group) is not None:
+            if group in groups.supply.lost_groups:
+                members = [job.eval.id for job in self._plan.jobs if job.group == group]
+                self._stop_loss.halt_group(group, members)
+            await groups.leave_if_done(slot, self._is_wanted)
         return None
 
     async def _claim_in_order(self, claim: Claim) -> Answer:

@@ -1,8 +1,10 @@
-"""What lasts from the first attempt of a group to its last."""
+"""What an experiment's attempts share: the plugins of groups, and sandboxes."""
 
+import functools
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -14,6 +16,9 @@ from niceeval_core.running.held import Held
 from niceeval_core.running.journal import Journal
 from niceeval_core.running.plugins import enter_plugins
 from niceeval_core.running.slots import Slot
+
+if TYPE_CHECKING:
+    from niceeval_core.running.sandboxes.supply import Supply
 
 
 def in_running_order(jobs: Sequence[Job]) -> list[Job]:
@@ -38,18 +43,30 @@ class Groups:
             for job in reversed(grouped):
                 self._ahead[job.group or ""].append(Slot(job, attempt))
 
+    @functools.cached_property
+    def supply(self) -> "Supply":
+        # Imported here so that a run with no sandbox starts sooner.
+        from niceeval_core.running.sandboxes.supply import Supply
+
+        return Supply(self._plan, self._journal, self._nursery)
+
     async def join(self, job: Job) -> None:
         if job.group is not None and job.group not in self._open:
             self._open[job.group] = await Held.enter(self._nursery, self._plugins(job))
 
-    async def leave_if_done(self, group: str, is_wanted: Callable[[Slot], bool]) -> None:
+    async def leave_if_done(self, slot: Slot, is_wanted: Callable[[Slot], bool]) -> None:
+        group = slot.job.group or ""
         ahead = self._ahead[group]
         while ahead and not is_wanted(ahead[-1]):
             ahead.pop()
+        if not ahead or ahead[-1].attempt != slot.attempt:
+            await self.supply.close_group(group)
         if not ahead:
             await self._close(group)
 
     async def close(self) -> None:
+        if "supply" in vars(self):
+            await self.supply.close()
         for group in reversed(list(self._open)):
             await self._close(group)
 

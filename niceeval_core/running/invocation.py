@@ -1,11 +1,13 @@
 """Executing a plan from its first event to its receipt."""
 
+import sqlite3
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 import trio
 
+from niceeval_core.i18n import ngettext
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.run_events import Interrupted, Planned, Receipt, RunSummary
@@ -17,6 +19,7 @@ from niceeval_core.planning.plan import Plan
 from niceeval_core.project import drivers
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.project import Project
+from niceeval_core.record import sandboxes
 from niceeval_core.record.locators import new_id
 from niceeval_core.record.locks import Locks
 from niceeval_core.record.publishing import Publisher
@@ -24,6 +27,7 @@ from niceeval_core.record.reader import Reader
 from niceeval_core.record.writer import open_writer
 from niceeval_core.running.broadcast import Subscription, open_broadcast
 from niceeval_core.running.budget import Purse
+from niceeval_core.running.builds import Builds
 from niceeval_core.running.cleanup import Cleanups
 from niceeval_core.running.errors import innermost
 from niceeval_core.running.experiment_run import ExperimentRun
@@ -63,6 +67,7 @@ async def execute(
                     broadcast=broadcast,
                     scheduler=Scheduler(plan.max_concurrency),
                     cleanups=cleanups,
+                    builds=Builds(plan.max_build_concurrency),
                 )
                 purse = None if plan.budget_usd is None else Purse(plan.budget_usd, "--budget")
                 runs = [ExperimentRun(services, history, purse) for history in histories]
@@ -91,7 +96,7 @@ async def _run(
             budget_usd=plan.budget_usd,
         )
     )
-    for warning in warnings:
+    for warning in (*warnings, *await services.writer.run(_orphan_warnings)):
         services.broadcast.diagnose(warning)
     for run in runs:
         await run.announce(run.carried)
@@ -115,7 +120,18 @@ async def _run(
         cost=total_cost([s.cost for s in summaries if s.cost != NOTHING] or [NOTHING]),
         duration_seconds=trio.current_time() - began,
         runs=tuple(summaries),
+        kept=tuple(services.kept),
     )
+
+
+def _orphan_warnings(connection: sqlite3.Connection) -> list[Diagnostic]:
+    count = sum(each.state in ("orphan", "unverified") for each in sandboxes.stored(connection))
+    message = ngettext(
+        "an earlier run left {count} orphan sandbox behind; `niceeval sandbox prune` destroys it",
+        "earlier runs left {count} orphan sandboxes behind; `niceeval sandbox prune` destroys them",
+        count,
+    )
+    return [Diagnostic(code="orphan-sandboxes", message=message.format(count=count))] * bool(count)
 
 
 async def _dispatch(services: Services, interruption: trio.CancelScope) -> None:

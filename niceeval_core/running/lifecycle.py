@@ -55,9 +55,12 @@ async def preflight(ctx: RunContext) -> str | None:
         if variable and not os.environ.get(variable):
             message = _("the judge has no key: set {variable} in the environment or in .env")
             return message.format(variable=variable)
+    environments = filter(None, {job.conditions.environment for job in ctx.plan.jobs})
+    providers = {(e.provider_name, repr(e.provider_settings)): e.provider for e in environments}
     try:
-        if isinstance(agent, HasPreflight):
-            await agent.preflight(ctx)
+        for each in (agent, *providers.values()):
+            if isinstance(each, HasPreflight):
+                await each.preflight(ctx)
     except (Exception, SystemExit) as error:
         return summary(error)
     return None

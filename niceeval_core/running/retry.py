@@ -1,7 +1,8 @@
 """Absorbing failures that are transient, within one attempt's limits."""
 
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 import trio
@@ -86,6 +87,14 @@ class Retries:
         with journal.phase(phase, _("waiting to retry: {reason}").format(reason=reason)):
             self.seat.give_up()
             await trio.sleep(delay)
+            await self.be_seated()
+
+    @asynccontextmanager
+    async def standing_aside(self) -> AsyncIterator[None]:
+        """For waiting that is not the attempt's doing: it is not timed, and holds no seat."""
+        with self._stopwatch.paused():
+            self.seat.give_up()
+            yield
             await self.be_seated()
 
     async def be_seated(self) -> None:

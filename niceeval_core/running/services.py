@@ -2,12 +2,14 @@
 
 import attrs
 
+from niceeval_core.model.run_events import KeptSandbox
 from niceeval_core.project.project import Project
 from niceeval_core.record.locators import Locators
 from niceeval_core.record.locks import Locks
 from niceeval_core.record.publishing import Publisher
 from niceeval_core.record.writer import Writer
 from niceeval_core.running.broadcast import Broadcast
+from niceeval_core.running.builds import Builds
 from niceeval_core.running.cleanup import Cleanups
 from niceeval_core.running.scheduler import Scheduler
 
@@ -22,4 +24,6 @@ class Services:
     broadcast: Broadcast
     scheduler: Scheduler
     cleanups: Cleanups
+    builds: Builds
+    kept: list[KeptSandbox] = attrs.field(factory=list)
     locators: Locators = attrs.field(factory=Locators)

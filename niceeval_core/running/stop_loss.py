@@ -1,6 +1,6 @@
 """Which of an experiment's evals are no longer worth dispatching, and saying why once."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult
@@ -41,6 +41,19 @@ class StopLoss:
             self._halts_all = True
         else:
             self._halted.add(eval_id)
+
+    def halt_group(self, group: str, eval_ids: Sequence[str]) -> None:
+        if not self._halted.issuperset(eval_ids):
+            message = _(
+                "the group {group!r} lost its sandbox, so the rest of it is not started; "
+                'with on_lost="replace" it would go on in a new one'
+            )
+            why = Diagnostic(
+                code="dispatch-halted", message=message.format(group=group), level="error"
+            )
+            self._say(why, None)
+            self.has_halted = True
+            self._halted.update(eval_ids)
 
     def observe(self, result: AttemptResult, scope: Scope) -> None:
         eval_id, error = result.eval_id, result.error

@@ -2,9 +2,9 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from niceeval_core.analysis.screen import STYLES, Screen
+from niceeval_core.analysis.screen import STYLES, Cell, Screen
 from niceeval_core.analysis.wording import (
     cells,
     money,
@@ -20,6 +20,7 @@ from niceeval_core.model.run_events import (
     AttemptFinished,
     AttemptRetrying,
     Diagnosed,
+    KeptSandbox,
     Planned,
     Receipt,
     RunEvent,
@@ -157,6 +158,19 @@ class Summary:
         word, sentence = findings.last_word(receipt)
         screen.write("", f"{screen.styled(word, 'green' if receipt.ok else 'red')}: {sentence}")
         self._next_commands()
+        if receipt.kept:
+            self._kept(receipt.kept)
+
+    def _kept(self, kept: Sequence[KeptSandbox]) -> None:
+        command = f"  {self._command} sandbox"
+        rows: list[list[Cell]] = [
+            [f"{command} enter {k.name}", (f"{k.experiment_id} {k.subject} #{k.attempt}", "dim")]
+            for k in kept[:_MOST_FAILURES_SHOWN]
+        ]
+        rows.append([f"{command} list", (_("all that are kept"), "dim")])
+        rows.append([f"{command} stop --all", (_("destroy them"), "dim")])
+        self._screen.write("", _("Sandboxes kept: {count:,}").format(count=len(kept)))
+        self._screen.table((), rows)
 
     def _table(self, receipt: Receipt) -> None:
         titles = count_titles(receipt)
