@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.docker import engine  # noqa: F401
 from support.projects import Project
 
 settings.register_profile(

@@ -31,6 +31,9 @@ PUBLIC = {
     "niceeval_adapter_claude_code": """
         ClaudeCode
     """,
+    "niceeval_sandbox_docker": """
+        DockerProvider
+    """,
     "niceeval_testkit": """
         Call ContractError Conversation HttpError Queue Reply Request SANDBOX_CHECKS ScriptedModel
         Think

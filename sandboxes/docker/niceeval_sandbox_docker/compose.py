@@ -1,0 +1,171 @@
+"""A sandbox that is one service of a Compose file. Each sandbox is a project of its own."""
+
+import functools
+import glob
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import trio
+
+import niceeval_core as ne
+from niceeval_core.extend import SandboxError, SandboxSpec
+from niceeval_sandbox_docker.engine import run_tool
+from niceeval_sandbox_docker.images import Build, Image, Images, Progress
+
+_BUILD_KEYS = {"context", "dockerfile", "args", "target"}
+
+
+class Compose:
+    def __init__(self, file: str, service: str | None) -> None:
+        self.file = file
+        self._service = service
+        self._program: list[str] = []
+        self._resolved: dict[str, Any] = {}
+        self._images: dict[str, Image] = {}
+        self._preparing = trio.Lock()
+
+    @functools.cached_property
+    def _written(self) -> dict[str, Any]:
+        """The file as it is written. Planning reads this, and so needs no Compose."""
+        import yaml
+
+        try:
+            with open(self.file, "rb") as file:
+                written = yaml.safe_load(file)
+        except (OSError, yaml.YAMLError) as error:
+            fix = "give `compose=` the path of a Compose file, from the project root"
+            raise self._mistake(f"cannot be read: {error}", fix) from error
+        services = written.get("services") if isinstance(written, dict) else None
+        if not (isinstance(services, dict) and services) or not all(
+            isinstance(each, dict) for each in services.values()
+        ):
+            raise self._mistake("has no services", "describe each one under `services:`")
+        return dict(written)
+
+    @property
+    def service(self) -> str:
+        names = list(self._written["services"])
+        name = self._service or (names[0] if len(names) == 1 else None)
+        if name is None or name not in names:
+            cause = f"has no service {name!r}" if name else "has several services"
+            raise self._mistake(cause, f"set `service=` to one of: {', '.join(names)}")
+        return str(name)
+
+    def check(self, spec: SandboxSpec) -> None:
+        main, services = self.service, self._written["services"]
+        extended = [each.get("extends") for each in services.values()]
+        if "include" in self._written or any(isinstance(e, dict) and "file" in e for e in extended):
+            cause = "uses other Compose files, where a change would go unnoticed"
+            raise self._mistake(cause, "put their services in this file")
+        for name, each in services.items():
+            if name != main and "container_name" in each:
+                cause = f"names the container of {name}, so two attempts would collide"
+                raise self._mistake(cause, "remove `container_name`, and use the service's name")
+            mode = str(each.get("network_mode", "none"))
+            if spec.network is False and mode != "none" and not mode.startswith("service:"):
+                cause = f"gives {name} the network {mode!r}, against network=False"
+                raise self._mistake(cause, "remove `network_mode`")
+            if isinstance(build := each.get("build"), dict) and (odd := build.keys() - _BUILD_KEYS):
+                cause = f"builds {name} with `{min(odd)}`, which is not supported"
+                raise self._mistake(cause, "build that image yourself, and name it with `image:`")
+
+    @functools.cached_property
+    def inputs(self) -> list[str]:
+        """The file and all that it takes from this machine, as globs."""
+        paths = [self.file, self._path(".env")]
+        for kind in ("configs", "secrets"):
+            entries = (self._written.get(kind) or {}).values()
+            paths += [self._path(each["file"]) for each in entries if "file" in (each or {})]
+        for service in self._written["services"].values():
+            paths += map(self._path, _files_named_by(service))
+            if build := service.get("build"):
+                files = self._build_of(build).files().values()
+                paths += [os.path.relpath(path) for path in files if not path.is_dir()]
+        return [glob.escape(path) for path in paths]
+
+    def _path(self, written: str) -> str:
+        if "$" in written:
+            cause = f"has a variable in the path {written}, where a change would go unnoticed"
+            raise self._mistake(cause, "write the path out")
+        return os.path.normpath(os.path.join(os.path.dirname(self.file), written))
+
+    def _build_of(self, build: str | Mapping[str, Any]) -> Build:
+        keys = {"context": build} if isinstance(build, str) else build
+        context = self._path(keys.get("context", "."))
+        dockerfile = os.path.join(context, keys.get("dockerfile", "Dockerfile"))
+        return Build(dockerfile, context, keys.get("args") or {}, keys.get("target"))
+
+    def _mistake(self, cause: str, fix: str) -> ne.ConfigError:
+        return ne.ConfigError(where="", cause=f"the Compose file {self.file} {cause}", fix=fix)
+
+    async def prepare(self, images: Images, progress: Progress, *, main: bool) -> Image | None:
+        """Get the other services' images, and with `main` return the sandbox's own."""
+        async with self._preparing:
+            if not self._resolved:
+                self._resolved = json.loads(await self._run("niceeval", "config", "--format=json"))
+            for name, service in self._resolved["services"].items():
+                if name not in self._images and (main or name != self.service):
+                    build = service.get("build")
+                    source = self._build_of(build) if build else service["image"]
+                    self._images[name] = await images.get(source, progress)
+        return self._images[self.service] if main else None
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """Of the sandbox's own service, once it has been prepared."""
+        return dict(self._resolved["services"].get(self.service, {}))
+
+    async def up(
+        self, project: str, main: Mapping[str, Any], labels: Mapping[str, str], offline: bool
+    ) -> None:
+        """Start every service, with `main` laid over the sandbox's own, and wait for its health."""
+        services: dict[str, dict[str, Any]] = {
+            name: {"image": image["Id"]} for name, image in self._images.items()
+        }
+        services[self.service] = dict(main)
+        for service in services.values():
+            service |= {"labels": labels, "pull_policy": "never"}
+        networks = {name: {"internal": True} for name in self._resolved.get("networks", ())}
+        overlay = {"services": services, "networks": networks if offline else {}}
+        text = json.dumps(overlay).replace("$", "$$").encode()
+        # Cut short, it could leave a request with the engine that makes a container later.
+        with trio.CancelScope(shield=True):
+            await self._run(project, "--file=-", "up", "--no-build", "--no-start", stdin=text)
+        await self._run(
+            project, "--file=-", "up", "--no-build", "--no-recreate", "--wait", stdin=text
+        )
+
+    async def find_program(self) -> list[str]:
+        for program in () if self._program else (["docker", "compose"], ["docker-compose"]):
+            if shutil.which(program[0]):
+                done = await run_tool([*program, "version", "--short"])
+                if done.returncode == 0 and not done.stdout.startswith(b"1."):
+                    self._program = program
+                    break
+        if not self._program:
+            raise ne.ExperimentFatalError(
+                f"{self.file} needs Docker Compose 2 or later\n"
+                "  fix: install it, until `docker compose version` works"
+            )
+        return self._program
+
+    async def _run(self, project: str, *args: str, stdin: bytes = b"") -> bytes:
+        options = ["--ansi=never", f"--project-name={project}", f"--file={self.file}"]
+        done = await run_tool([*await self.find_program(), *options, *args], stdin)
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip()[-2000:]
+            raise SandboxError(f"Compose failed on {self.file}:\n{said}")
+        return done.stdout
+
+
+def _files_named_by(service: Mapping[str, Any]) -> Iterator[str]:
+    env_files = service.get("env_file") or []
+    for each in [env_files] if isinstance(env_files, str) else env_files:
+        yield each if isinstance(each, str) else each["path"]
+    for each in service.get("volumes") or []:
+        source = each.partition(":")[0] if isinstance(each, str) else each.get("source", "")
+        if source.startswith((".", "$")):
+            yield source

@@ -1,0 +1,118 @@
+"""The connection to the Docker engine: docker-py on worker threads, with its errors mapped."""
+
+import os
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import trio
+
+import niceeval_core as ne
+from niceeval_core.extend import SandboxError
+
+T = TypeVar("T")
+# docker-py's APIClient, which has no types.
+Api: TypeAlias = Any
+
+_CONNECT_SECONDS = 20
+_TOOL_VARIABLES = ("PATH", "HOME", "XDG_RUNTIME_DIR")
+
+
+class EngineError(SandboxError):
+    """The engine refused a request, with this HTTP status."""
+
+    def __init__(self, message: str, status: int | None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._api: Api = None
+        self._connecting = threading.Lock()
+        # Apart from trio's own, which evals may have filled.
+        self._threads = trio.CapacityLimiter(64)
+
+    async def call(self, work: Callable[[Api], T], *, finish: bool = False) -> T:
+        """With `finish`, cancellation waits for the work, so that what it makes can be removed."""
+        return await trio.to_thread.run_sync(
+            self._call, work, abandon_on_cancel=not finish, limiter=self._threads
+        )
+
+    async def find(self, work: Callable[[Api], T]) -> T | None:
+        """None if what the work names does not exist."""
+        try:
+            return await self.call(work)
+        except EngineError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def _call(self, work: Callable[[Api], T]) -> T:
+        from docker.errors import APIError, DockerException
+        from urllib3.exceptions import HTTPError
+
+        with self._connecting:
+            if self._api is None:
+                self._api = _connect()
+        try:
+            return work(self._api)
+        except APIError as error:
+            raise EngineError(f"Docker: {error.explanation or error}", error.status_code) from error
+        except (DockerException, HTTPError, OSError) as error:
+            raise SandboxError(f"a request to the Docker engine failed: {error}") from error
+
+
+def _connect() -> Api:
+    import docker
+
+    host = os.environ.get("DOCKER_HOST", "")
+    if host.startswith("ssh:"):
+        raise _unsupported(host)
+    try:
+        api: Api = docker.from_env(version="auto", timeout=_CONNECT_SECONDS).api
+    except (docker.errors.DockerException, OSError) as error:
+        denied = "PermissionError" in str(error)
+        problem = "you may not use the Docker engine" if denied else "no Docker engine answers"
+        fix = "join the group `docker`" if denied else "start Docker"
+        raise ne.ExperimentFatalError(
+            f"{problem} at {host or 'its default socket'}\n"
+            f"  fix: {fix}, or set DOCKER_HOST, until `docker info` works"
+        ) from error
+    if not api.base_url.startswith(("http://", "http+docker://localhost")):
+        raise _unsupported(host or api.base_url)
+    # A pull, a build or a commit may be silent for minutes. The caller owns every deadline.
+    api.timeout = None
+    api.trust_env = False
+    return api
+
+
+def _unsupported(host: str) -> Exception:
+    return ne.ExperimentFatalError(
+        f"the Docker engine at {host} is behind TLS or SSH, which this provider cannot stream over\n"
+        "  fix: forward its socket (ssh -NL /tmp/docker.sock:/var/run/docker.sock HOST) "
+        "and set DOCKER_HOST=unix:///tmp/docker.sock"
+    )
+
+
+def tool_environment() -> dict[str, str]:
+    """For Docker's own programs. Any other variable could change a sandbox unnoticed."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _TOOL_VARIABLES or name.startswith("DOCKER_")
+    }
+
+
+async def run_tool(argv: Sequence[str], stdin: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
+    # In a session of its own, so that Ctrl-C reaches it only as our cancellation.
+    return await trio.run_process(
+        argv,
+        stdin=stdin,
+        capture_stdout=True,
+        capture_stderr=True,
+        check=False,
+        env=tool_environment(),
+        start_new_session=True,
+    )

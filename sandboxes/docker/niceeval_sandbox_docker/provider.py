@@ -1,0 +1,273 @@
+"""The life of containers: made, listed, saved, suspended and removed."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from operator import methodcaller
+from typing import Any
+
+import attrs
+import trio
+
+import niceeval_core as ne
+from niceeval_core.extend import (
+    Diagnostic,
+    SandboxError,
+    SandboxInfo,
+    SandboxLostError,
+    SandboxSpec,
+)
+from niceeval_sandbox_docker.compose import Compose
+from niceeval_sandbox_docker.engine import Api, Engine, EngineError
+from niceeval_sandbox_docker.images import Build, Image, Images, Progress
+from niceeval_sandbox_docker.sandbox import DockerSandbox
+
+_NAME = "niceeval.docker.name"
+_PROJECT = "com.docker.compose.project"
+_DEFAULT_WORKDIR = "/workspace"
+_LEAST_MEMORY_MB = 6
+# It waits on a stdin that stays open, where `sleep` would fall to an agent's `pkill sleep`.
+_KEEP_ALIVE = ["/bin/sh", "-c", "while :; do read -r line || sleep 3600; done"]
+_SHELL = "command -v bash >/dev/null && exec bash; exec sh"
+
+
+class DockerProvider:
+    """Containers on the engine that `docker` itself would use.
+
+    With `compose`, the path of a Compose file, the sandbox is the container of `service`.
+    """
+
+    def __init__(
+        self, *, compose: str | os.PathLike[str] | None = None, service: str | None = None
+    ) -> None:
+        if service is not None and compose is None:
+            raise _mistake("`service=` names a service of a Compose file", "add `compose=`")
+        self._compose = None if compose is None else Compose(os.fspath(compose), service)
+        self._engine = Engine()
+        self._images = Images(self._engine)
+        # More at once only makes the engine slower, and a queue here can be cancelled.
+        self._creating = trio.CapacityLimiter(8)
+        # The variables of the sandboxes made here, by id. The engine is never given them to keep.
+        self._envs: dict[str, Mapping[str, str]] = {}
+        # These need no engine to destroy, so its absence is one error and not a leak as well.
+        self._never_begun: set[str] = set()
+
+    def identity(self) -> Any:
+        return {"service": self._compose.service} if self._compose else {}
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return self._compose.inputs if self._compose else ()
+
+    def check_spec(self, spec: SandboxSpec) -> None:
+        if self._compose:
+            self._compose.check(spec)
+        elif not (spec.image or spec.dockerfile or spec.snapshot):
+            raise _mistake(
+                "the docker sandbox has no image",
+                'name one, as in `ne.get_sandbox("docker", image="python:3.13-slim")`, '
+                "or give `dockerfile=` or `compose=`",
+            )
+        if spec.workdir is not None and not spec.workdir.startswith("/"):
+            raise _mistake(f"the workdir {spec.workdir!r} is relative", "start it with /")
+        if spec.memory_mb is not None and spec.memory_mb < _LEAST_MEMORY_MB:
+            cause = f"Docker cannot run a container in {spec.memory_mb} MB"
+            raise _mistake(cause, f"set `memory_mb=` to {_LEAST_MEMORY_MB} or more")
+
+    async def examine(self) -> Iterable[Diagnostic]:
+        try:
+            version = await self._engine.call(lambda api: api.version()["Version"])
+            if self._compose:
+                await self._compose.find_program()
+        except (ne.ExperimentFatalError, SandboxError) as error:
+            return [Diagnostic(code="docker-engine", message=str(error), level="error")]
+        return [Diagnostic(code="docker-engine", message=f"Docker Engine {version}", level="info")]
+
+    async def prepare(self, spec: SandboxSpec, progress: Progress) -> SandboxSpec:
+        image = await self._image(spec, progress)
+        return attrs.evolve(spec, image=image["Id"], dockerfile=None, context=None)
+
+    async def _image(self, spec: SandboxSpec, progress: Progress) -> Image:
+        self.check_spec(spec)
+        build = Build(spec.dockerfile, spec.context) if spec.dockerfile else None
+        source = spec.snapshot or build or spec.image
+        if self._compose and (
+            image := await self._compose.prepare(self._images, progress, main=not source)
+        ):
+            return image
+        assert source
+        return await self._images.get(source, progress)
+
+    async def create(
+        self, name: str, spec: SandboxSpec, labels: Mapping[str, str]
+    ) -> DockerSandbox:
+        self._never_begun.add(name)
+        image = await self._image(spec, lambda line: None)
+        self._never_begun.discard(name)
+        config, service = image["Config"] or {}, self._compose.settings if self._compose else {}
+        inherited = service.get("working_dir") or config.get("WorkingDir") or "/"
+        workdir = spec.workdir or (_DEFAULT_WORKDIR if inherited == "/" else inherited)
+        user = spec.user or service.get("user") or config.get("User") or ""
+        spec = attrs.evolve(spec, image=image["Id"], workdir=workdir, user=user)
+        id, labels = _id_of(name), {**labels, _NAME: name}
+        if self._compose:
+            await self._compose.up(id, _service(id, spec, service), labels, spec.network is False)
+        else:
+            async with self._creating:
+                await self._engine.call(lambda api: _start(api, id, spec, labels), finish=True)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self._envs[id] = spec.env
+        sandbox = DockerSandbox(self._engine, id, workdir, spec.env)
+        if user.partition(":")[0] not in ("", "0", "root"):
+            await sandbox.hand_over_workdir()
+        return sandbox
+
+    async def list(self, labels: Mapping[str, str]) -> Sequence[SandboxInfo]:
+        found = {}
+        for container in await self._containers(_NAME, *(f"{k}={v}" for k, v in labels.items())):
+            # A snapshot passes its labels on, emptied.
+            own = {key: value for key, value in container["Labels"].items() if value}
+            if name := own.pop(_NAME, None):
+                found[name] = SandboxInfo(id=_id_of(name), name=name, labels=own)
+        return [*found.values()]
+
+    async def attach(self, id: str) -> DockerSandbox:
+        workdir = (await self._inspect(id))["Config"]["WorkingDir"]
+        return DockerSandbox(self._engine, id, workdir, self._envs.get(id, {}))
+
+    async def destroy(self, name: str) -> None:
+        id = _id_of(name)
+        is_alone = self._envs.pop(id, None) is not None and not self._compose
+        if name in self._never_begun:
+            self._never_begun.remove(name)
+            return
+        await self._remove(id)
+        if not is_alone:
+            await self._remove_project(f"{_PROJECT}={id}")
+
+    async def _remove(self, container: str) -> None:
+        while True:
+            try:
+                await self._engine.find(
+                    lambda api: api.remove_container(container, force=True, v=True)
+                )
+                return
+            except EngineError as error:
+                if "already in progress" not in str(error):
+                    raise
+            await trio.sleep(0.1)
+
+    async def _remove_project(self, label: str) -> None:
+        def remove_the_rest(api: Api) -> None:
+            for network in api.networks(filters={"label": label}):
+                api.remove_network(network["Id"])
+            for volume in api.volumes(filters={"label": label})["Volumes"] or ():
+                api.remove_volume(volume["Name"], force=True)
+
+        for container in await self._containers(label):
+            await self._remove(container["Id"])
+        await self._engine.find(remove_the_rest)
+
+    async def find_snapshot(self, key: str) -> str | None:
+        image = await self._images.find(f"niceeval-snapshot:{key}")
+        return str(image["Id"]) if image else None
+
+    async def snapshot(self, id: str, key: str) -> str:
+        container = await self._inspect(id)
+        workdir = container["Config"]["WorkingDir"]
+        for mount in container["Mounts"]:
+            if f"{workdir}/".startswith(mount["Destination"].rstrip("/") + "/"):
+                raise SandboxError(
+                    f"the workdir {workdir} is on a volume, which Docker leaves out of a snapshot\n"
+                    "  fix: choose another `workdir=`, or leave out `cache=True`"
+                )
+        # The engine adds the container's labels and variables, unless the image has their names.
+        config: dict[str, Any] = {"Labels": dict.fromkeys(container["Config"]["Labels"], "")}
+        if self._compose:
+            names = self._compose.settings.get("environment") or {}
+            config["Env"] = [f"{name}=" for name in names]
+        saved = await self._engine.call(
+            lambda api: api.commit(id, "niceeval-snapshot", key, conf=config)
+        )
+        return str(saved["Id"])
+
+    async def suspend(self, id: str) -> str:
+        """Stopped, not paused: that frees the memory, and outlasts a restart of the engine."""
+        for container in await self._members(id):
+            await self._engine.call(methodcaller("stop", container, timeout=2))
+        return id
+
+    async def resume(self, id: str) -> str:
+        for container in await self._members(id):
+            await self._engine.call(methodcaller("start", container))
+        return id
+
+    def terminal_command(self, id: str) -> Sequence[str] | None:
+        terminal = ["--tty"] if os.isatty(0) else []
+        return ["docker", "exec", "--interactive", *terminal, id, "/bin/sh", "-c", _SHELL]
+
+    async def _members(self, id: str) -> Sequence[str]:
+        """The containers of a sandbox, oldest first, which is the order of their dependencies."""
+        name = (await self._inspect(id))["Config"]["Labels"][_NAME]
+        return [each["Id"] for each in reversed(await self._containers(f"{_NAME}={name}"))]
+
+    async def _containers(self, *labels: str) -> Sequence[Mapping[str, Any]]:
+        filters = {"label": [*labels]}
+        return await self._engine.call(lambda api: api.containers(all=True, filters=filters))
+
+    async def _inspect(self, id: str) -> Mapping[str, Any]:
+        container: Mapping[str, Any] | None = None
+        if id == _id_of(id):
+            container = await self._engine.find(lambda api: api.inspect_container(id))
+        if container is None or not (container["Config"]["Labels"] or {}).get(_NAME):
+            raise SandboxLostError(f"Docker has no sandbox {id}")
+        return container
+
+
+def _id_of(name: str) -> str:
+    """A name for the container and its Compose project, which nobody else's would have."""
+    if re.fullmatch(r"niceeval-[a-z0-9][a-z0-9_-]{0,52}", name):
+        return name
+    return f"niceeval-{hashlib.sha256(name.encode()).hexdigest()[:20]}"
+
+
+def _start(api: Api, id: str, spec: SandboxSpec, labels: Mapping[str, str]) -> None:
+    memory = spec.memory_mb and spec.memory_mb * 2**20
+    host = api.create_host_config(
+        init=True,
+        network_mode="none" if spec.network is False else None,
+        nano_cpus=spec.cpus and round(spec.cpus * 1e9),
+        mem_limit=memory,
+        memswap_limit=memory,
+    )
+    api.create_container(
+        spec.image,
+        name=id,
+        entrypoint=_KEEP_ALIVE,
+        user=spec.user,
+        working_dir=spec.workdir,
+        labels=labels,
+        host_config=host,
+        healthcheck={"test": ["NONE"]},
+        stdin_open=True,
+        detach=True,
+        use_config_proxy=False,
+    )
+    api.start(id)
+
+
+def _service(id: str, spec: SandboxSpec, written: Mapping[str, Any]) -> dict[str, Any]:
+    """What `_start` sets, in the words of a Compose file."""
+    memory = spec.memory_mb and f"{spec.memory_mb}m"
+    keys: dict[str, Any] = {"image": spec.image, "container_name": id, "init": True}
+    keys |= {"working_dir": spec.workdir}
+    keys |= {"user": spec.user, "cpus": spec.cpus, "mem_limit": memory, "memswap_limit": memory}
+    if not (written.get("command") or written.get("entrypoint")):
+        keys |= {"entrypoint": _KEEP_ALIVE, "stdin_open": True}
+        keys["healthcheck"] = None if "healthcheck" in written else {"disable": True}
+    return {key: value for key, value in keys.items() if value}
+
+
+def _mistake(cause: str, fix: str) -> ne.ConfigError:
+    return ne.ConfigError(where="", cause=cause, fix=fix)
