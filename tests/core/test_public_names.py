@@ -34,6 +34,9 @@ PUBLIC = {
     "niceeval_sandbox_docker": """
         DockerProvider
     """,
+    "niceeval_sandbox_ray": """
+        RayProvider
+    """,
     "niceeval_testkit": """
         Call ContractError Conversation HttpError Queue Reply Request SANDBOX_CHECKS ScriptedModel
         Think
