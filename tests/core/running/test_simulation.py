@@ -12,8 +12,9 @@ from niceeval_core.model.run_events import (
     Planned,
     SlotsDropped,
 )
-from niceeval_core.running import invocation, lifecycle, sandboxes
+from niceeval_core.running import invocation, lifecycle
 from niceeval_core.running.cleanup import Cleanups
+from niceeval_core.running.sandboxes import life
 from niceeval_core.running.scheduler import Scheduler
 from niceeval_core.running.tally import Tally
 from niceeval_core.toolkit.workspace import Workspace
@@ -264,7 +265,7 @@ def _one_seat_too_many(patch):
 
 
 def _sandboxes_are_kept(patch):
-    patch.setattr(sandboxes, "_destroy", _do_nothing)
+    patch.setattr(life, "_destroy", _do_nothing)
 
 
 def _clean_up_is_not_shielded(patch):
