@@ -25,7 +25,7 @@ from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import defined_in, experiment_files
 from niceeval_core.project.hooks import Hooks
 from niceeval_core.project.project import Project
-from niceeval_core.record import database, duties, leases, leftovers
+from niceeval_core.record import database, duties, leases, leftovers, sandboxes
 from niceeval_core.toolkit.bridge import call_user_code
 
 PATIENCE_SECONDS = 15.0
@@ -179,6 +179,10 @@ class Checkup:
                 message = _("intact; format {version}; attempts: {count:,}")
                 message = message.format(version=database.FORMAT_VERSION, count=count)
                 self.well("record", "record-intact", message)
+                if any(it.state in ("orphan", "unverified") for it in sandboxes.stored(connection)):
+                    fix = _("`{command} sandbox prune`").format(command=self._command)
+                    message = _("a killed run left sandboxes behind")
+                    self.problem("record", "orphan-sandboxes", message, fix, "warning")
                 stuck = [it for it in leases.standing(connection).values() if not it.in_use]
                 if leftovers.find(connection) or duties.orphaned(connection) or stuck:
                     message = _("a killed or failed run left locks, a teardown or a lease behind")

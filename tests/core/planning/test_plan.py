@@ -122,13 +122,18 @@ def test_layers_stack_with_the_eval_on_top(plan):
         "sandbox=anywhere(dockerfile='D', context='.', cpus=2, network=True, "
         "env=dict(A='x', B='x'))",
         "group=ne.Group('g', sandbox=ne.Layer(cpus=4, user='group', env=dict(B='group'))), "
-        "sandbox=lambda case: ne.Layer(image=case, user='eval', network=False, env=dict(C='eval'))",
+        "sandbox=ne.Layer(image='own', user='eval', network=False, env=dict(C='eval'))",
     )
-    first, second, _third, plain = (job.conditions.environment.spec for job in jobs(made))
-    assert (first.image, second.image, first.dockerfile, first.context) == ("a", "ab", None, None)
+    first, _second, _third, plain = (job.conditions.environment.spec for job in jobs(made))
+    assert (first.image, first.dockerfile, first.context) == ("own", None, None)
     assert (first.cpus, first.user, first.network) == (4, "eval", False)
     assert first.env == {"A": "x", "B": "group", "C": "eval"}
     assert (plain.dockerfile, plain.cpus) == ("D", 2)
+
+
+def test_each_case_can_bring_its_own_layer(plan):
+    made = plan("sandbox=anywhere()", "sandbox=lambda case: ne.Layer(image=case)")
+    assert [job.conditions.environment.spec.image for job in jobs(made)][:2] == ["a", "ab"]
 
 
 def test_adding_a_step_leaves_the_first_layer_as_it_was():
