@@ -37,6 +37,9 @@ PUBLIC = {
     "niceeval_sandbox_ray": """
         RayProvider
     """,
+    "niceeval_sandbox_modal": """
+        ModalProvider
+    """,
     "niceeval_testkit": """
         Call ContractError Conversation HttpError Queue Reply Request SANDBOX_CHECKS ScriptedModel
         Think

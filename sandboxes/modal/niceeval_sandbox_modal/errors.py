@@ -1,0 +1,39 @@
+"""What the SDK's errors mean for an attempt."""
+
+import niceeval_core as ne
+from niceeval_core.extend import SandboxError, SandboxLostError
+
+
+class TransientError(SandboxError):
+    """Modal was busy or out of reach, so another try may work."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        self.failure_class = ne.FailureClass(retryable=True, reason=reason)
+
+
+def lost(name: str) -> SandboxLostError:
+    return SandboxLostError(f"the Modal sandbox {name} is gone")
+
+
+def translate(error: Exception) -> Exception:
+    from modal import exception as sdk
+
+    if isinstance(error, SandboxError | ne.ConfigError | ne.ExperimentFatalError):
+        return error
+    if isinstance(error, sdk.AuthError | sdk.PermissionDeniedError):
+        return ne.ExperimentFatalError(
+            f"Modal's token is missing or was refused: {error}\n"
+            "  fix: set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET, or run `modal token new`"
+        )
+    message = f"Modal: {str(error) or type(error).__name__}"
+    if isinstance(error, sdk.ResourceExhaustedError):
+        return TransientError(message, "rate_limit")
+    if isinstance(error, sdk.ServiceError | sdk.InternalError | sdk.ConnectionError):
+        return TransientError(message, "network")
+    # The SDK lets its transport's errors through once its own retries are spent.
+    if isinstance(error, ConnectionError | TimeoutError) or type(error).__module__.startswith(
+        "grpclib"
+    ):
+        return TransientError(message, "network")
+    return SandboxError(message)
