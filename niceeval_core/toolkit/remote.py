@@ -28,6 +28,7 @@ _BUFFER_BYTES = 4 * 2**20
 _WRITE_BYTES = 2**20
 # What a helper such as `tee` gets to pass on the last output of a command that has exited.
 _LINGER_SECONDS = 0.1
+_RECEIPT_SECONDS = 2
 _CLEANUP_SECONDS = 30
 # asyncio holds its tasks weakly, and these outlive the call that started them.
 _READERS: set["asyncio.Task[None]"] = set()
@@ -219,6 +220,8 @@ class _RemoteProcess:
             exited = asyncio.ensure_future(self._exited.wait())
             try:
                 await asyncio.wait((sent, exited), return_when=asyncio.FIRST_COMPLETED)
+                # The exit may be the answer to this very input, and overtake its receipt.
+                await asyncio.wait([sent], timeout=_RECEIPT_SECONDS)
                 if sent.done():
                     return sent.result()
             finally:

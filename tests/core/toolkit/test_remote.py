@@ -134,6 +134,21 @@ async def test_writing_to_a_command_that_has_exited_is_a_broken_stream(box):
             await process.stdin.send_all(bytes(2**22))
 
 
+async def test_input_that_ends_the_command_counts_as_sent_though_its_receipt_is_late(
+    box, monkeypatch
+):
+    async def write(self, data):
+        self.child.stdin.write(data)
+        await self.child.wait()
+        await asyncio.sleep(0.05)
+
+    monkeypatch.setattr(Exec, "write", write)
+    async with shell(box, "read code; exit $code") as process:
+        await process.stdin.send_all(b"4\n")
+
+        assert await process.wait() == 4
+
+
 async def test_a_command_that_dies_with_its_sandbox_has_no_exit_code(box):
     async with shell(box, "read line; kill -KILL $$") as process:
         box.is_gone = True
