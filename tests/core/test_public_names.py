@@ -40,6 +40,9 @@ PUBLIC = {
     "niceeval_sandbox_modal": """
         ModalProvider
     """,
+    "niceeval_sandbox_e2b": """
+        E2BProvider
+    """,
     "niceeval_testkit": """
         Call ContractError Conversation HttpError Queue Reply Request SANDBOX_CHECKS ScriptedModel
         Think
