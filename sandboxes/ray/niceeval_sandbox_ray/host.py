@@ -96,7 +96,7 @@ class _Operations:
     def _inner(self) -> Any:
         try:
             made = pickle.loads(self._recipe)
-            return ne.get_sandbox(made).provider if isinstance(made, str) else made
+            return ne.get_sandbox(made[0], **made[1]).provider if isinstance(made, tuple) else made
         except Exception as error:
             raise ne.ExperimentFatalError(
                 f"a Ray node cannot load the inner provider: {error}\n"

@@ -47,10 +47,9 @@ class RayProvider:
         self, *, inner: str | ne.Layer | SandboxProvider | None = None, address: str | None = None
     ) -> None:
         self._inner_name, self._inner = _inner_provider(inner)
-        self._recipe = _recipe(self._inner_name, inner if isinstance(inner, str) else self._inner)
+        self._recipe = _recipe(self._inner_name, self._inner, inner)
         self._address = None if address is None else _checked(address, "`address`")
         self._placements: dict[str, _Placement] = {}
-        self.inputs = getattr(self._inner, "inputs", ())
 
     def identity(self) -> Any:
         return {"inner": self._inner_name, "settings": self._inner.identity()}
@@ -61,6 +60,11 @@ class RayProvider:
     def check_spec(self, spec: SandboxSpec) -> None:
         if spec.cpus is not None and spec.cpus < 0.0001:
             raise _mistake(f"Ray cannot reserve cpus={spec.cpus}", "ask for at least 0.0001")
+        if files := getattr(self._inner, "inputs", ()):
+            raise _mistake(
+                f"the settings of `inner` name files that Ray nodes lack: {', '.join(files)}",
+                "leave out `compose=` and the like, and use `image=` or `dockerfile=`",
+            )
         if hasattr(self._inner, "check_spec"):
             self._inner.check_spec(self._for_inner(spec))
 
@@ -286,14 +290,15 @@ def _inner_provider(inner: object) -> tuple[str, Any]:
     return layer.provider_name or type(layer.provider).__name__, layer.provider
 
 
-def _recipe(name: str, inner: object) -> bytes:
-    """What a node makes its own copy of the provider from."""
+def _recipe(name: str, provider: object, given: object) -> bytes:
+    """What a node makes its own provider from: a name with settings, or else a copy."""
+    settings = {} if isinstance(given, str) else getattr(given, "provider_settings", None)
     try:
-        return pickle.dumps(inner)
+        return pickle.dumps(provider if settings is None else (name, dict(settings)))
     except Exception as error:
         raise _mistake(
             f"the inner provider {name} cannot be sent to Ray nodes: {error}",
-            "give it by name, or make it picklable",
+            "give it by name or as ne.get_sandbox(...), with settings that can be pickled",
         ) from error
 
 
