@@ -9,6 +9,13 @@ from niceeval_core.model.errors import ConfigError, SandboxError
 from support.sandboxes import Observer, open_sandbox
 
 
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    return folder
+
+
 @pytest.fixture
 async def sandbox():
     async with open_sandbox("remote") as sandbox:
@@ -40,6 +47,8 @@ def repo(tmp_path_factory):
 @pytest.mark.parametrize("ref", ["{bug}", "{bug:.7}", "v-bug", "at-bug"])
 async def test_nothing_in_a_checkout_leads_to_a_later_commit(sandbox, repo, scheme, ref):
     bug, ref = git(repo, "rev-parse", "at-bug"), ref.format(bug=git(repo, "rev-parse", "at-bug"))
+    # So that the cache holds the fix.
+    await sandbox.checkout(f"{scheme}{repo}", commit="v-fix")
     observer = Observer()
     assert await sandbox.observed_by(observer).checkout(f"{scheme}{repo}", commit=ref) == bug
     here = sandbox.workdir
