@@ -4,7 +4,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Collection, Sequence
-from typing import IO, NamedTuple, Protocol
+from typing import IO, NamedTuple, Protocol, TypeAlias
 
 import trio
 
@@ -18,15 +18,18 @@ from niceeval_core.toolkit.transfer import members
 _FINE_TICK_NS = 50_000_000
 _COARSE_TICK_NS = 2_050_000_000
 _SECOND_NS = 1_000_000_000
-# The first line is the time, if this `find` can print stamps.
-_LISTING = r"""command -v find >/dev/null && command -v tar >/dev/null ||
+# Prints the time, if this `find` can print stamps, then the files, then an empty record. It goes
+# on to run what it is sent, because starting a second command costs more than a small scan.
+_SCANNING = r"""command -v find >/dev/null && command -v tar >/dev/null ||
   { echo "the image needs find and tar" >&2; exit 127; }
 if find . -prune -printf '' 2>/dev/null; then
-  date +%s%N; echo; find . "$@" \( -type f -o -type l \) -printf '%C@ %i %s %p\0'
+  date +%s%N; printf '\000'; find . "$@" \( -type f -o -type l \) -printf '%C@ %i %s %p\0'
 else
-  echo; echo; find . "$@" \( -type f -o -type l \) -exec sh -c 'printf "   %s\000" "$@"' sh {} +
+  printf '\000'; find . "$@" \( -type f -o -type l \) -exec sh -c 'printf "   %s\000" "$@"' sh {} +
 fi
-[ $? -le 1 ]"""
+[ $? -le 1 ] && printf '\000' && exec sh"""
+# 1 and 2 are what tars exit with after a file that was gone, changing or unreadable.
+_PACK = 'pack() { tar -cf - "$@" || [ $? -le 2 ] || exit; }'
 
 
 class Stamp(NamedTuple):
@@ -35,6 +38,10 @@ class Stamp(NamedTuple):
     ctime_ns: int
     inode: int
     size: int
+
+
+Listing: TypeAlias = dict[str, Stamp | None]
+Choose: TypeAlias = Callable[[Listing], Sequence[str]]
 
 
 class Reader(Protocol):
@@ -46,11 +53,14 @@ class Reader(Protocol):
 
 
 class Scanner(Protocol):
-    async def list(self) -> dict[str, Stamp | None]:
+    async def list(self) -> Listing:
         """Every file and link. One with no stamp may have changed at any time."""
 
-    async def read(self, paths: Sequence[str], reader: Reader) -> None:
-        """Files that are gone or may not be read are passed over."""
+    async def scan(self, choose: Choose, reader: Reader) -> None:
+        """List, then read what `choose` picks on a worker thread.
+
+        Files that are gone or may not be read are passed over.
+        """
 
 
 def _stamp(ctime_ns: int, inode: int, size: int, now_ns: int) -> Stamp | None:
@@ -64,10 +74,10 @@ class HostScanner:
         self._root = os.path.join(workdir, "")
         self._pruned = pruned
 
-    async def list(self) -> dict[str, Stamp | None]:
+    async def list(self) -> Listing:
         return await trio.to_thread.run_sync(self._list)
 
-    def _list(self) -> dict[str, Stamp | None]:
+    def _list(self) -> Listing:
         found = {}
         now_ns = time.time_ns()
         folders = [""]
@@ -97,9 +107,9 @@ class HostScanner:
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return []
 
-    async def read(self, paths: Sequence[str], reader: Reader) -> None:
+    async def scan(self, choose: Choose, reader: Reader) -> None:
         def read_all() -> None:
-            for path in paths:
+            for path in choose(self._list()):
                 trio.from_thread.check_cancelled()
                 self._read(path, reader)
 
@@ -125,55 +135,83 @@ class HostScanner:
 
 
 class CommandScanner:
-    """One command lists and one reads. Only GNU find gives stamps; elsewhere all is read again."""
+    """One command lists and reads. Only GNU find gives stamps; elsewhere all is read again."""
 
     def __init__(self, provided: ProvidedSandbox, pruned: Collection[str]) -> None:
         self._provided = provided
         self._pruning = [word for name in pruned for word in ("-name", name, "-prune", "-o")]
 
-    async def list(self) -> dict[str, Stamp | None]:
-        found: dict[str, Stamp | None] = {}
+    async def list(self) -> Listing:
+        found: Listing = {}
 
-        def parse(output: IO[bytes]) -> None:
-            clock, _newline, listing = os.fsdecode(output.read()).partition("\n\n")
-            now_ns = int(clock) if clock.isdigit() else 0
-            for record in listing.split("\0")[:-1]:
-                ctime, inode, size, path = record.split(" ", 3)
-                seconds, _point, fraction = ctime.partition(".")
-                ctime_ns = int(seconds + fraction[:9].ljust(9, "0"))
-                found[path[2:]] = _stamp(ctime_ns, int(inode), int(size), now_ns) if ctime else None
+        def choose(listing: Listing) -> Sequence[str]:
+            found.update(listing)
+            return ()
 
-        doing = _("list the workspace")
-        await run_script(
-            self._provided, _LISTING, *self._pruning, stdout=read_by(parse), doing=doing
-        )
+        await self.scan(choose, None)
         return found
 
-    async def read(self, paths: Sequence[str], reader: Reader) -> None:
+    async def scan(self, choose: Choose, reader: Reader | None) -> None:
         import tarfile
 
-        def parse(output: IO[bytes]) -> None:
-            for member, content in members(output):
-                path = member.name.removeprefix("./")
-                if content:
-                    reader.file(path, stat.S_IMODE(member.mode), member.size, content.read)
-                elif member.issym():
-                    reader.link(path, os.fsencode(member.linkname))
-                elif member.islnk():
-                    reader.hard_link(path, member.linkname.removeprefix("./"))
+        script, is_chosen = bytearray(), trio.Event()
 
-        # 1 and 2 are what tars exit with after a file that was gone, changing or unreadable.
-        commands = batched("pack", (f"./{path}" for path in paths))
-        script = "\n".join(['pack() { tar -cf - "$@" || [ $? -le 2 ] || exit; }', *commands, ""])
+        async def feed(stream: trio.abc.SendStream) -> None:
+            await is_chosen.wait()
+            # The last line spares a wait for end-of-file, which is one more request to a service.
+            await stream.send_all(script + b"\nexit\n")
+
+        def parse(output: IO[bytes]) -> None:
+            listing = _read_listing(output)
+            if listing is None:
+                return
+            commands = batched("pack", (f"./{path}" for path in choose(listing)))
+            script.extend(os.fsencode("\n".join([_PACK, *commands])))
+            trio.from_thread.run_sync(is_chosen.set)
+            if reader:
+                _read_archives(output, reader)
+
         doing = _("read the workspace")
         try:
             await run_script(
                 self._provided,
-                "exec sh",
-                stdin=os.fsencode(script),
+                _SCANNING,
+                *self._pruning,
+                stdin=feed,
                 stdout=read_by(parse),
                 doing=doing,
             )
+            if not is_chosen.is_set():
+                raise tarfile.ReadError(_("the list of its files was cut short"))
         except tarfile.TarError as error:
             message = _("could not {doing}: {error}").format(doing=doing, error=error)
             raise SandboxError(message) from error
+
+
+def _read_listing(output: IO[bytes]) -> Listing | None:
+    """None if it ends early."""
+    printed = bytearray()
+    while not printed.endswith(b"\0\0"):
+        if not (chunk := output.read1()):  # type: ignore[attr-defined]
+            return None
+        printed += chunk
+    clock, *records = os.fsdecode(bytes(printed[:-2])).split("\0")
+    now_ns = int(clock) if clock.strip().isdigit() else 0
+    found = {}
+    for record in records:
+        ctime, inode, size, path = record.split(" ", 3)
+        seconds, _point, fraction = ctime.partition(".")
+        ctime_ns = int(seconds + fraction[:9].ljust(9, "0"))
+        found[path[2:]] = _stamp(ctime_ns, int(inode), int(size), now_ns) if ctime else None
+    return found
+
+
+def _read_archives(output: IO[bytes], reader: Reader) -> None:
+    for member, content in members(output):
+        path = member.name.removeprefix("./")
+        if content:
+            reader.file(path, stat.S_IMODE(member.mode), member.size, content.read)
+        elif member.issym():
+            reader.link(path, os.fsencode(member.linkname))
+        elif member.islnk():
+            reader.hard_link(path, member.linkname.removeprefix("./"))

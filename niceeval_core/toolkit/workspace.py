@@ -129,25 +129,33 @@ class Workspace:
 
         Content is None for a file over 16 MiB, and for the largest ones past 128 MiB in all.
         """
-        self._open_turns = max(0, self._open_turns - 1)
-        async with self._lock:
-            stamps, entries = await self._scan()
-            found = await trio.to_thread.run_sync(self._compare, entries)
-            self._stamps, self._entries = stamps, entries
-            return found
+        try:
+            async with self._lock:
+                stamps, entries = await self._scan()
+                found = await trio.to_thread.run_sync(self._compare, entries)
+                self._stamps, self._entries = stamps, entries
+                return found
+        finally:
+            # No sooner, or a `mark` that is ahead in the queue would take a new baseline.
+            self._open_turns = max(0, self._open_turns - 1)
 
     def close(self) -> None:
         self._contents.close()
 
     async def _scan(self) -> tuple[dict[str, Stamp | None], dict[str, _Entry]]:
-        stamps = await self._scanner.list()
-        if self._is_followed:
-            followed = await trio.to_thread.run_sync(list, filter(self._is_followed, stamps))
-            stamps = {path: stamps[path] for path in followed}
-        stale = [path for path, new in stamps.items() if not new or new != self._stamps.get(path)]
+        stamps: dict[str, Stamp | None] = {}
+        stale: list[str] = []
+
+        def choose(listed: dict[str, Stamp | None]) -> list[str]:
+            if self._is_followed:
+                listed = {path: listed[path] for path in filter(self._is_followed, listed)}
+            stamps.update(listed)
+            old = self._stamps
+            stale.extend(path for path, new in listed.items() if not new or new != old.get(path))
+            return stale
+
         fresh = self._contents.fresh = {}
-        if stale:
-            await self._scanner.read(stale, self._contents)
+        await self._scanner.scan(choose, self._contents)
         if missed := [path for path in stale if path not in fresh]:
             still_there = await self._scanner.list()
             for path in missed:

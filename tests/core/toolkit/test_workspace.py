@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import trio
+import trio.testing
 
 from niceeval_core.model.changes import FileState
 from niceeval_core.model.errors import SandboxLostError
@@ -112,6 +113,34 @@ async def test_a_turn_that_starts_during_another_hides_none_of_its_changes(sandb
     assert await watched.changes() == ()
 
 
+async def test_a_turn_that_starts_as_another_ends_hides_none_of_its_changes(sandbox):
+    watched = Workspace(sandbox)
+    await watched.mark()
+    await sandbox.write_text("early", "")
+
+    async def start_a_turn(task_status):
+        task_status.started()
+        await watched.mark()
+
+    async with trio.open_nursery() as nursery:
+        # The lock is fair, so the order in which these two queue is the order in which they run.
+        await watched._lock.acquire()
+        await nursery.start(start_a_turn)
+        await trio.testing.wait_all_tasks_blocked()
+        watched._lock.release()
+        assert [change.path for change in await watched.changes()] == ["early"]
+
+
+async def test_a_turn_whose_comparison_was_cancelled_is_over(sandbox):
+    watched = Workspace(sandbox)
+    await watched.mark()
+    with trio.move_on_after(0):
+        await watched.changes()
+    await sandbox.write_text("the eval's", "")
+    await watched.mark()
+    assert await watched.changes() == ()
+
+
 @pytest.mark.parametrize(
     ("settings", "seen"),
     [
@@ -152,11 +181,13 @@ async def test_a_lost_sandbox_is_not_taken_for_deletions(sandbox):
         await watched.changes()
 
 
-async def test_an_empty_workspace_costs_one_command_at_each_end_of_a_turn():
+async def test_a_turn_costs_one_command_at_each_end():
     async with open_sandbox("remote") as sandbox:
         watched = Workspace(sandbox)
+        await sandbox.provided.write_bytes(f"{sandbox.workdir}/old", b"")
         await watched.mark()
-        assert await watched.changes() == ()
+        await sandbox.provided.write_bytes(f"{sandbox.workdir}/new", b"")
+        assert [change.path for change in await watched.changes()] == ["new"]
         assert sandbox.provided.commands == 2
 
 
