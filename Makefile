@@ -21,7 +21,7 @@ help:
 	@echo "make demo    grade the real Claude Code against a scripted model: no key, no cost"
 	@echo "make test    run the tests; ARGS='-k name' goes to pytest"
 	@echo "make lint    run ruff, mypy and import-linter"
-	@echo "make bench   measure niceeval beside its peers; ARGS=W1 picks a workload"
+	@echo "make bench   measure niceeval beside its peers; ARGS=W1 or ARGS=workspace picks a workload"
 	@echo "make setup   only make .venv/"
 	@echo "make pins    move $(PINS) to the newest versions"
 
@@ -38,7 +38,8 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
-	@$(BIN)/python tests/benchmarks/run.py $(ARGS)
+	@$(if $(filter workspace,$(firstword $(ARGS))),:,$(BIN)/python tests/benchmarks/run.py $(ARGS))
+	@$(if $(filter workspace,$(firstword $(ARGS) workspace)),$(BIN)/python tests/benchmarks/workspace.py $(filter-out workspace,$(ARGS)),:)
 
 setup: $(INSTALLED)
 
