@@ -23,8 +23,9 @@ class Niceeval:
     def version(self):
         return importlib.metadata.version("niceeval-core")
 
-    def prepare(self, folder):
-        shutil.copytree(HERE / "project", folder)
+    def prepare(self, folder, workload):
+        project = "docker_project" if workload.kind == "docker" else "project"
+        shutil.copytree(HERE / project, folder)
         shutil.copy(HERE / "job.py", folder)
         # An editable install has no bytecode until it has run; the peers' is compiled for them.
         core = Path(importlib.util.find_spec("niceeval_core").origin).parent
@@ -64,7 +65,7 @@ class Peer:
     def _venv(self):
         return SCRATCH / f"{self.name}-{self.version}-{sys.implementation.cache_tag}"
 
-    def prepare(self, folder):
+    def prepare(self, folder, workload):
         self._install()
         folder.mkdir()
         shutil.copy(HERE / "peers" / self.script, folder)
@@ -98,4 +99,5 @@ class Inspect(Peer):
 
 NICEEVAL = Niceeval()
 PYDANTIC_EVALS = Peer("pydantic-evals", "2.82.0", "pydantic_evals_peer.py")
+DOCKER = Peer("docker", "7.2.0", "docker_peer.py")
 INSPECT = Inspect("inspect-ai", "0.3.298", "inspect_peer.py")

@@ -11,6 +11,9 @@ KIND = os.environ["BENCH_KIND"]
 COUNT = int(os.environ["BENCH_COUNT"])
 CONCURRENCY = int(os.environ["BENCH_CONCURRENCY"])
 NEEDLE = "needle"
+# In a container, between writing /tmp/in.txt and reading /tmp/out.txt.
+COMMANDS = ["echo hello", "ls /tmp", "cp /tmp/in.txt /tmp/out.txt"]
+IMAGE = "testbase:local"
 
 
 def prompt(number):

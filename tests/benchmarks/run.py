@@ -16,7 +16,7 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harnesses import HERE, INSPECT, NICEEVAL, PYDANTIC_EVALS, SCRATCH, Peer
+from harnesses import DOCKER, HERE, INSPECT, NICEEVAL, PYDANTIC_EVALS, SCRATCH, Peer
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,10 @@ WORKLOADS = [
     Workload("W2-10000", "echo", 10_000, 64, PYDANTIC_EVALS, {"wall s": 1.0}),
     Workload("W3", "sleep", 2_000, 500, PYDANTIC_EVALS, {"wall s": 0.85}),
     Workload("W4", "echo", 10_000, 64, INSPECT, {"wall s": 0.5}, unchanged=True),
+    Workload("W5", "docker", 20, 4, DOCKER, {"wall s": 1.3}),
     Workload("W6", "large", 200, 8, PYDANTIC_EVALS),
 ]
+DOCKER_HOST = os.environ.get("DOCKER_HOST", "unix:///tmp/niceeval-engine/docker.sock")
 COLUMNS = "{:<10} {:>6}  {:<8} {:>9} {:>9}  {:<15} {:>6}  {}"
 
 
@@ -51,6 +53,7 @@ def environment(workload, folder):
         "PATH": os.environ["PATH"],
         "HOME": str(folder.parent),
         "LANG": "C.UTF-8",
+        "DOCKER_HOST": DOCKER_HOST,
         "BENCH_KIND": workload.kind,
         "BENCH_COUNT": str(workload.count),
         "BENCH_CONCURRENCY": str(workload.concurrency),
@@ -110,7 +113,7 @@ def compare(workload, repeat):
     with tempfile.TemporaryDirectory(dir=SCRATCH, prefix="run-") as scratch:
         for harness in runs:
             folder = Path(scratch, harness.name)
-            harness.prepare(folder)
+            harness.prepare(folder, workload)
             # One case that does not count, so that neither side pays for a cold disk cache.
             first_run(harness, replace(workload, count=1), folder)
             if workload.unchanged:
@@ -138,6 +141,11 @@ def show(workload, ours, theirs):
         print(COLUMNS.format(workload.id, f"{workload.count:,}", *cells).rstrip(), flush=True)
 
 
+def has_engine():
+    inspect = ["docker", "--host", DOCKER_HOST, "image", "inspect", "testbase:local"]
+    return shutil.which("docker") and subprocess.run(inspect, capture_output=True).returncode == 0
+
+
 def main():
     names = sorted({name for each in WORKLOADS for name in (each.id, each.id.split("-")[0])})
     parser = argparse.ArgumentParser(description=__doc__)
@@ -159,7 +167,10 @@ def main():
     )
     print(COLUMNS.format("workload", "cases", "figure", "niceeval", "peer", "", "ratio", "target"))
     for workload in chosen:
-        show(workload, *compare(workload, args.repeat))
+        if workload.kind == "docker" and not has_engine():
+            print(f"{workload.id:<10} not measured: run `.ci/docker-engine start` as root")
+        else:
+            show(workload, *compare(workload, args.repeat))
 
 
 if __name__ == "__main__":

@@ -93,7 +93,7 @@ class Compose:
         return os.path.normpath(os.path.join(os.path.dirname(self.file), written))
 
     def _build_of(self, build: str | Mapping[str, Any]) -> Build:
-        keys = {"context": build} if isinstance(build, str) else build
+        keys: Mapping[str, Any] = {"context": build} if isinstance(build, str) else build
         context = self._path(keys.get("context", "."))
         dockerfile = os.path.join(context, keys.get("dockerfile", "Dockerfile"))
         return Build(dockerfile, context, keys.get("args") or {}, keys.get("target"))

@@ -90,7 +90,7 @@ def _connect() -> Api:
 
 def _unsupported(host: str) -> Exception:
     return ne.ExperimentFatalError(
-        f"the Docker engine at {host} is behind TLS or SSH, which this provider cannot stream over\n"
+        f"the Docker engine at {host} is behind TLS or SSH, which is not supported\n"
         "  fix: forward its socket (ssh -NL /tmp/docker.sock:/var/run/docker.sock HOST) "
         "and set DOCKER_HOST=unix:///tmp/docker.sock"
     )

@@ -53,19 +53,27 @@ class Build:
             digest.update(json.dumps([name, path.lstat().st_mode, content]).encode())
         return f"niceeval-build:{digest.hexdigest()[:32]}"
 
-    def pack(self, into: IO[bytes]) -> None:
+    def pack(self, into: IO[bytes]) -> str:
+        """Write the context as an archive, and return the Dockerfile's name in it."""
         import tarfile
 
+        files = self.files()
+        own = files.pop(_DOCKERFILE)
+        named = (name for name, path in files.items() if path.name == own.name)
+        dockerfile = next((name for name in named if files[name].resolve() == own), _DOCKERFILE)
         with tarfile.open(fileobj=into, mode="w") as archive:
-            for name, path in self.files().items():
-                archive.add(path, name, recursive=False)
-            # The engine leaves what this file names out of `COPY .`.
-            if ".dockerignore" not in archive.getnames():
+            if dockerfile == _DOCKERFILE:
+                # The engine leaves a Dockerfile out of `COPY .` if this file names it.
+                files[_DOCKERFILE] = own
+                files.pop(".dockerignore", None)
                 ignored = f"{_DOCKERFILE}\n.dockerignore\n".encode()
                 member = tarfile.TarInfo(".dockerignore")
                 member.size = len(ignored)
                 archive.addfile(member, io.BytesIO(ignored))
+            for name, path in files.items():
+                archive.add(path, name, recursive=False)
         into.seek(0)
+        return dockerfile
 
 
 class Images:
@@ -87,7 +95,8 @@ class Images:
                     await self._pull(name, progress)
                 else:
                     await self._build(source, name, progress)
-        return await self._engine.call(lambda api: api.inspect_image(name))
+        made: Image = await self._engine.call(lambda api: api.inspect_image(name))
+        return made
 
     async def _pull(self, name: str, progress: Progress) -> None:
         def pull(api: Api) -> None:
@@ -117,11 +126,12 @@ class Images:
 
         progress(f"building {build.dockerfile}")
         with tempfile.TemporaryFile() as context:
-            await trio.to_thread.run_sync(build.pack, context)
+            name = await trio.to_thread.run_sync(build.pack, context)
+            packed = attrs.evolve(build, dockerfile=name)
             if _NEEDS_BUILDKIT.search(await trio.Path(build.dockerfile).read_bytes()):
-                built = await _build_with_buildkit(build, tag, context, say)
+                built = await _build_with_buildkit(packed, tag, context, say)
             else:
-                built = await self._engine.call(lambda api: _build(api, build, tag, context, say))
+                built = await self._engine.call(lambda api: _build(api, packed, tag, context, say))
         if not built:
             raise SandboxError("\n".join([f"could not build {build.dockerfile}:", *log]))
 
@@ -130,7 +140,7 @@ def _build(api: Api, build: Build, tag: str, context: IO[bytes], say: Progress) 
     items: Iterable[dict[str, str]] = api.build(
         fileobj=context,
         custom_context=True,
-        dockerfile=_DOCKERFILE,
+        dockerfile=build.dockerfile,
         tag=tag,
         buildargs=dict(build.args),
         target=build.target,
@@ -151,7 +161,7 @@ async def _build_with_buildkit(build: Build, tag: str, context: IO[bytes], say: 
     if not shutil.which("docker"):
         say("it needs BuildKit\nfix: install the `docker` command, with buildx")
         return False
-    argv = ["docker", "build", "--progress=plain", f"--tag={tag}", f"--file={_DOCKERFILE}"]
+    argv = ["docker", "build", "--progress=plain", f"--tag={tag}", f"--file={build.dockerfile}"]
     argv += [f"--build-arg={name}={value}" for name, value in build.args.items()]
     argv += [f"--target={build.target}"] if build.target else []
     process = await trio.lowlevel.open_process(
@@ -165,7 +175,7 @@ async def _build_with_buildkit(build: Build, tag: str, context: IO[bytes], say: 
     try:
         async with process.stdout:
             async for line in read_lines(process.stdout):
-                say(line)
+                say(line.decode(errors="replace"))
         return await process.wait() == 0
     finally:
         process.terminate()

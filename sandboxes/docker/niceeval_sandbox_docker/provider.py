@@ -214,7 +214,7 @@ class DockerProvider:
 
     async def _containers(self, *labels: str) -> Sequence[Mapping[str, Any]]:
         filters = {"label": [*labels]}
-        return await self._engine.call(lambda api: api.containers(all=True, filters=filters))
+        return [*await self._engine.call(lambda api: api.containers(all=True, filters=filters))]
 
     async def _inspect(self, id: str) -> Mapping[str, Any]:
         container: Mapping[str, Any] | None = None
