@@ -43,11 +43,20 @@ class Machine:
 
     def record(self):
         return {
-            **{"sandboxID": self.id, "templateID": self.request["templateID"], "clientID": "x"},
-            **{"metadata": self.request.get("metadata", {}), "state": self.state},
-            **{"envdVersion": "0.6.13", "envdAccessToken": self.id, "startedAt": DATE},
-            **{"endAt": DATE, "cpuCount": 2, "memoryMB": 512, "diskSizeMB": 1024},
-            **{"pausedRetentionSeconds": None, "expiresAt": None},
+            "sandboxID": self.id,
+            "templateID": self.request["templateID"],
+            "clientID": "x",
+            "metadata": self.request.get("metadata", {}),
+            "state": self.state,
+            "envdVersion": "0.6.13",
+            "envdAccessToken": self.id,
+            "startedAt": DATE,
+            "endAt": DATE,
+            "cpuCount": 2,
+            "memoryMB": 512,
+            "diskSizeMB": 1024,
+            "pausedRetentionSeconds": None,
+            "expiresAt": None,
         }
 
     def power_off(self):

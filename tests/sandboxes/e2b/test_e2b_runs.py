@@ -42,10 +42,17 @@ def test_the_demos_tasks_run_unchanged(project, service, define):
         shutil.copytree(CHECKOUT / "docs/examples/bugfix" / folder, project.root / folder)
     define(agent=FIXER)
 
-    verdicts = project.exp(code=1).verdicts
+    run = project.exp(code=1)
 
-    by_task = {name.rsplit("/", 1)[-1]: verdict for name, verdict in verdicts.items()}
-    assert by_task == {"pagination": "passed", "prices": "passed", "versions": "failed"}
+    # The first check is about tool calls, which a command agent does not report.
+    assert {
+        name: [check["outcome"] for check in project.json("show", event["locator"])["checks"]]
+        for name, event in run.by_eval.items()
+    } == {
+        "bugs/fix/pagination": ["unavailable", "passed"],
+        "bugs/fix/prices": ["unavailable", "passed"],
+        "bugs/fix/versions": ["unavailable", "failed"],
+    }
     assert service.machines == {}
 
 
