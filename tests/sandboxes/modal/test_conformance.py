@@ -5,12 +5,18 @@ import pytest
 from niceeval_core.extend import SandboxSpec
 from niceeval_sandbox_modal import ModalProvider
 from niceeval_testkit import SANDBOX_CHECKS
+from support import needs
+from support.modal_containers import IS_ROOT
 
+CHANGE_USER = ("a_command_runs_as_its_user", "the_specs_user_runs_commands_and_owns_files")
 each_check = pytest.mark.parametrize("check", SANDBOX_CHECKS, ids=lambda check: check.name)
 
 
 @each_check
 async def test_the_provider_conforms_on_the_stand_in(check, provider, standin):
+    if check.name in CHANGE_USER and not IS_ROOT:
+        needs.missing("the stand-in has other users only when it runs as root")
+
     await check.run(provider, SandboxSpec())
 
     assert standin.running == []
