@@ -1,10 +1,11 @@
 """Listing and reading a workdir: straight from the disk, or through `find` and `tar`."""
 
+import contextlib
 import os
 import stat
 import time
-from collections.abc import Callable, Collection, Sequence
-from typing import IO, NamedTuple, Protocol, TypeAlias
+from collections.abc import Callable, Collection, MutableSequence, Sequence
+from typing import IO, Protocol, TypeAlias
 
 import trio
 
@@ -25,21 +26,16 @@ _SCANNING = r"""command -v find >/dev/null && command -v tar >/dev/null ||
 if find . -prune -printf '' 2>/dev/null; then
   date +%s%N; printf '\000'; find . "$@" \( -type f -o -type l \) -printf '%C@ %i %s %p\0'
 else
-  printf '\000'; find . "$@" \( -type f -o -type l \) -exec sh -c 'printf "   %s\000" "$@"' sh {} +
+  printf '\000'; find . "$@" \( -type f -o -type l \) -exec sh -c 'printf " %s\000" "$@"' sh {} +
 fi
 [ $? -le 1 ] && printf '\000' && exec sh"""
 # 1 and 2 are what tars exit with after a file that was gone, changing or unreadable.
 _PACK = 'pack() { tar -cf - "$@" || [ $? -le 2 ] || exit; }'
 
 
-class Stamp(NamedTuple):
-    """Changes whenever a file does. A program can set an mtime back, but not a ctime."""
-
-    ctime_ns: int
-    inode: int
-    size: int
-
-
+# A file's ctime, inode and size, which change whenever it does: a program can set an mtime back,
+# but not a ctime. Stamps are only compared, so each scanner keeps them in its cheapest form.
+Stamp: TypeAlias = tuple[int, int, int] | str
 Listing: TypeAlias = dict[str, Stamp | None]
 Choose: TypeAlias = Callable[[Listing], Sequence[str]]
 
@@ -63,10 +59,9 @@ class Scanner(Protocol):
         """
 
 
-def _stamp(ctime_ns: int, inode: int, size: int, now_ns: int) -> Stamp | None:
+def _has_settled(ctime_ns: int, now_ns: int) -> bool:
     # A second write within the tick of the first would leave the same stamp.
-    tick = _FINE_TICK_NS if ctime_ns % _SECOND_NS else _COARSE_TICK_NS
-    return Stamp(ctime_ns, inode, size) if ctime_ns + tick < now_ns else None
+    return ctime_ns + (_FINE_TICK_NS if ctime_ns % _SECOND_NS else _COARSE_TICK_NS) < now_ns
 
 
 class HostScanner:
@@ -78,34 +73,42 @@ class HostScanner:
         return await trio.to_thread.run_sync(self._list)
 
     def _list(self) -> Listing:
-        found = {}
+        found: Listing = {}
         now_ns = time.time_ns()
         folders = [""]
         while folders:
             trio.from_thread.check_cancelled()
-            folder = folders.pop()
-            for entry in self._entries(folder):
-                try:
-                    status = entry.stat(follow_symlinks=False)
-                except (FileNotFoundError, PermissionError):
-                    continue
-                if stat.S_ISDIR(status.st_mode):
-                    folders.append(f"{folder}{entry.name}/")
-                elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                    stamp = _stamp(status.st_ctime_ns, status.st_ino, status.st_size, now_ns)
-                    found[folder + entry.name] = stamp
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                self._list_folder(folders.pop(), folders, found, now_ns)
         if not os.path.isdir(self._root):
             raise SandboxLostError(
                 _("the sandbox's folder is gone: {path}").format(path=self._root)
             )
         return found
 
-    def _entries(self, folder: str) -> Sequence[os.DirEntry[str]]:
+    def _list_folder(
+        self, folder: str, folders: MutableSequence[str], found: Listing, now_ns: int
+    ) -> None:
+        long_ago_ns = now_ns - _COARSE_TICK_NS
+        # With a descriptor, the system does not walk the whole path again for each file.
+        descriptor = os.open(self._root + folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            with os.scandir(self._root + folder) as entries:
-                return [entry for entry in entries if entry.name not in self._pruned]
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            return []
+            for name in os.listdir(descriptor):
+                if name in self._pruned:
+                    continue
+                try:
+                    status = os.lstat(name, dir_fd=descriptor)
+                except (FileNotFoundError, PermissionError):
+                    continue
+                mode, ctime_ns = status.st_mode, status.st_ctime_ns
+                if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+                    settled = ctime_ns < long_ago_ns or _has_settled(ctime_ns, now_ns)
+                    stamp = (ctime_ns, status.st_ino, status.st_size)
+                    found[folder + name] = stamp if settled else None
+                elif stat.S_ISDIR(mode):
+                    folders.append(f"{folder}{name}/")
+        finally:
+            os.close(descriptor)
 
     async def scan(self, choose: Choose, reader: Reader) -> None:
         def read_all() -> None:
@@ -197,12 +200,17 @@ def _read_listing(output: IO[bytes]) -> Listing | None:
         printed += chunk
     clock, *records = os.fsdecode(bytes(printed[:-2])).split("\0")
     now_ns = int(clock) if clock.strip().isdigit() else 0
-    found = {}
+    # Times of as many digits sort as text, which spares most files the arithmetic.
+    long_ago = str((now_ns - _COARSE_TICK_NS) // _SECOND_NS)
+    found: Listing = {}
     for record in records:
-        ctime, inode, size, path = record.split(" ", 3)
-        seconds, _point, fraction = ctime.partition(".")
-        ctime_ns = int(seconds + fraction[:9].ljust(9, "0"))
-        found[path[2:]] = _stamp(ctime_ns, int(inode), int(size), now_ns) if ctime else None
+        stamp, _space, path = record.partition(" ./")
+        if now_ns and stamp >= long_ago:
+            seconds, _point, fraction = stamp.partition(" ")[0].partition(".")
+            settled = _has_settled(int(seconds + fraction[:9].ljust(9, "0")), now_ns)
+            found[path] = stamp if settled else None
+        else:
+            found[path] = stamp if now_ns else None
     return found
 
 

@@ -147,11 +147,11 @@ class Workspace:
         stale: list[str] = []
 
         def choose(listed: dict[str, Stamp | None]) -> list[str]:
+            nonlocal stamps, stale
             if self._is_followed:
                 listed = {path: listed[path] for path in filter(self._is_followed, listed)}
-            stamps.update(listed)
-            old = self._stamps
-            stale.extend(path for path, new in listed.items() if not new or new != old.get(path))
+            stamps, old = listed, self._stamps
+            stale = [path for path, new in listed.items() if not new or new != old.get(path)]
             return stale
 
         fresh = self._contents.fresh = {}
@@ -163,11 +163,16 @@ class Workspace:
                     fresh[path] = _UNREADABLE
                 else:
                     del stamps[path]
-        return stamps, {path: fresh.get(path) or self._entries[path] for path in stamps}
+        entries = self._entries | fresh
+        # Every listed path is in there, so any more than those are of files that have gone.
+        if len(entries) != len(stamps):
+            entries = {path: entries[path] for path in stamps}
+        return stamps, entries
 
     def _compare(self, entries: dict[str, _Entry]) -> tuple[FileChange, ...]:
         before = self._entries
-        paths = [path for path, entry in entries.items() if entry != before.get(path)]
+        read = self._contents.fresh
+        paths = [path for path in read if path in entries and read[path] != before.get(path)]
         paths += before.keys() - entries.keys()
 
         def weight(path: str) -> int:
