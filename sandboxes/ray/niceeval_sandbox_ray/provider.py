@@ -73,12 +73,13 @@ class RayProvider:
         if not hasattr(self._inner, "check_spec"):
             return spec
         sizeless = attrs.evolve(spec, cpus=None, memory_mb=None)
-        ordinary: list[dict[str, Any]] = [{"cpus": 1}, {"memory_mb": 1024}]
-        for size in ordinary:
+        ordinary: dict[str, Any] = {"cpus": 1, "memory_mb": 1024}
+        unset: Any = None
+        for key, size in ordinary.items():
             try:
-                self._inner.check_spec(attrs.evolve(sizeless, **size))
+                self._inner.check_spec(attrs.evolve(sizeless, **{key: size}))
             except ne.ConfigError:
-                spec = attrs.evolve(spec, **dict.fromkeys(size))
+                spec = attrs.evolve(spec, **{key: unset})
         return spec
 
     async def preflight(self, ctx: object) -> None:
@@ -239,7 +240,7 @@ def _stamp(spec: SandboxSpec) -> str:
     import hashlib
 
     assert spec.dockerfile
-    paths = [spec.dockerfile, *context_files(spec.dockerfile, spec.context).values()]
+    paths = [spec.dockerfile, *map(str, context_files(spec.dockerfile, spec.context).values())]
     facts = [(os.path.abspath(path), os.lstat(path).st_ctime_ns) for path in paths]
     return hashlib.sha256(ascii((spec.context, facts)).encode()).hexdigest()
 

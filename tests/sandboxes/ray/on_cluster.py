@@ -47,6 +47,13 @@ class Nodes:
                 num_cpus=2, memory=memory, node_ip_address="127.0.0.1", **options
             )
 
+    def kill_worker(self):
+        self.cluster.remove_node(self.worker, allow_graceful=False)
+
+    def replace_worker(self):
+        shutil.rmtree(HOME / "worker")
+        self.worker = self.add("worker")
+
     def provider(self, inner="local"):
         return ne.get_sandbox("ray", inner=inner, address=self.address).provider
 
@@ -78,13 +85,13 @@ def project(tmp_path, nodes):
     return isolated(Project(tmp_path / "project"), nodes.address)
 
 
-def experiment(project, inner='"local"', agent='["sh"]', settings=""):
+def experiment(project, inner='"local"', agent='ne.CommandAgent(["sh"])', settings=""):
     project.module(
         "experiments/main.py",
         f"""
         import ray_standins
         experiment = ne.Experiment(
-            agent=ne.CommandAgent({agent}), sandbox=ne.get_sandbox("ray", inner={inner}, {settings})
+            agent={agent}, sandbox=ne.get_sandbox("ray", inner={inner}, {settings})
         )
         """,
     )
@@ -150,7 +157,7 @@ def test_without_a_cluster_there_is_one_error_and_none_is_started(address, tmp_p
 @pytest.mark.parametrize("check", SANDBOX_CHECKS, ids=lambda check: check.name)
 async def test_the_conformance_kit_passes(provider, check):
     if not await check.run(provider, SandboxSpec(cpus=0.25)):
-        pytest.skip("it does not apply to ray over local")
+        pytest.skip(f"{check.name} does not apply to ray over local")
 
 
 async def test_sandboxes_go_where_their_cpus_and_memory_fit(provider):
@@ -345,9 +352,7 @@ def test_the_tasks_of_the_demo_run_unchanged_with_a_command_agent(nodes, tmp_pat
     left_out = shutil.ignore_patterns(".niceeval", ".env", "__pycache__", "experiments")
     copy = shutil.copytree(CHECKOUT / "docs/examples/bugfix", tmp_path / "bugfix", ignore=left_out)
     project = isolated(Project(copy), nodes.address)
-    # A scripted agent, which knows two of the three fixes.
-    fixes = "s|total // per_page|-(-total // per_page)|; s|int(float|round(float|"
-    experiment(project, 'ne.get_sandbox("local")', repr(["sh", "-c", f"sed -i '{fixes}' *.py"]))
+    experiment(project, 'ne.get_sandbox("local")', "ray_standins.Fixer()")
 
     run = project.exp("--keep-sandbox", code=1)
 
@@ -355,10 +360,42 @@ def test_the_tasks_of_the_demo_run_unchanged_with_a_command_agent(nodes, tmp_pat
         "bugs/fix/pagination": "passed",
         "bugs/fix/prices": "passed",
         "bugs/fix/versions": "failed",
-    }, run.finished
+    }
     assert [(it / "workdir/versions.py").exists() for it in folders()] == [True]
     project.run("sandbox", "stop", "--all")
     assert folders() == []
+
+
+STRANDED = """
+@ne.evaluation(cases={"a": 1, "b": 2})
+async def wait(t, case):
+    await t.send("touch waiting; until [ -e " + GO + " ]; do sleep 0.05; done")
+    t.check(await t.sandbox.run("true"), succeeded())
+"""
+
+
+def test_a_dead_node_errors_only_its_own_attempts_and_they_run_again(nodes, project, tmp_path):
+    experiment(project, settings="cpus=2")
+    project.module("evals/eval.py", f"GO = '{tmp_path}/go'\n{STRANDED}")
+    with project.start("exp", "--json") as process:
+        try:
+            until(lambda: sum((it / "workdir/waiting").exists() for it in folders()) == 2)
+            nodes.kill_worker()
+            lines = []
+            for line in process.stdout:
+                lines.append(line)
+                if "attempt.finished" in line:
+                    (tmp_path / "go").touch()
+            run = Invocation("".join(lines))
+        finally:
+            process.kill()
+    nodes.replace_worker()
+
+    assert sorted(run.verdicts.values()) == ["errored", "passed"]
+    assert [it["error"]["code"] for it in run.finished if it["error"]] == ["sandbox-lost"]
+    assert "sandbox-leaked" not in [it["code"] for it in run.diagnostics]
+    again = project.exp(env={"RAY_ADDRESS": "auto"})
+    assert (again.counts["executed"], again.counts["passed"]) == (1, 2)
 
 
 # Last, because the cluster has one node afterwards.
@@ -366,7 +403,7 @@ async def test_a_dead_node_loses_its_own_sandboxes_and_no_others(nodes, provider
     async with making(provider) as make:
         doomed, safe = await make(cpus=2, memory_mb=2048), await make("safe")
         async with start(doomed, "sleep 300") as sleeper, start(safe, "cat") as echo:
-            nodes.cluster.remove_node(nodes.worker, allow_graceful=False)
+            nodes.kill_worker()
 
             with pytest.raises(SandboxLostError):
                 await sleeper.wait()

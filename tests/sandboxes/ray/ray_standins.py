@@ -1,4 +1,4 @@
-"""Stand-ins for inner providers: `local`, with what a test needs to see or hold back."""
+"""A scripted agent, and stand-ins for inner providers: `local` with something added."""
 
 import os
 from pathlib import Path
@@ -8,6 +8,17 @@ import trio
 
 import niceeval_core as ne
 from niceeval_core.builtin.local import LocalProvider
+from niceeval_core.extend import Capabilities
+
+
+class Fixer(ne.CommandAgent):
+    """Knows two of the demo's three fixes. The demo checks tool calls, and this makes none."""
+
+    capabilities = Capabilities(needs_sandbox=True, reports_tools=True)
+
+    def __init__(self):
+        fixes = "s|total // per_page|-(-total // per_page)|; s|int(float|round(float|"
+        super().__init__(["sh", "-c", f"sed -i '{fixes}' *.py"])
 
 
 class SlowToReturn(LocalProvider):
