@@ -61,7 +61,8 @@ class Build:
         own = files.pop(_DOCKERFILE)
         named = (name for name, path in files.items() if path.name == own.name)
         dockerfile = next((name for name in named if files[name].resolve() == own), _DOCKERFILE)
-        with tarfile.open(fileobj=into, mode="w") as archive:
+        # The `docker` command does not take a file that starts with a PAX header for an archive.
+        with tarfile.open(fileobj=into, mode="w", format=tarfile.GNU_FORMAT) as archive:
             if dockerfile == _DOCKERFILE:
                 # The engine leaves a Dockerfile out of `COPY .` if this file names it.
                 files[_DOCKERFILE] = own
