@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from niceeval_core.toolkit.redaction import secret_values
     from niceeval_core.toolkit.remote import RemoteExec, RemoteSandbox
     from niceeval_core.toolkit.skills import Skills
+    from niceeval_core.toolkit.waiting import untimed
 else:
     __getattr__ = exports(
         __name__,
@@ -55,6 +56,7 @@ else:
             "toolkit.lines": "read_lines",
             "toolkit.bridge": "AsyncioLoop",
             "toolkit.build_context": "context_files",
+            "toolkit.waiting": "untimed",
             "toolkit.redaction": "secret_values",
             "toolkit.remote": "RemoteExec RemoteSandbox",
             "toolkit.skills": "Skills",
@@ -98,4 +100,5 @@ __all__ = [
     "context_files",
     "read_lines",
     "secret_values",
+    "untimed",
 ]

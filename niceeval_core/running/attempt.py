@@ -30,6 +30,7 @@ from niceeval_core.running.services import Services
 from niceeval_core.running.slots import Slot
 from niceeval_core.running.stopwatch import Stopwatch
 from niceeval_core.toolkit.reads import current_reader, reading_for
+from niceeval_core.toolkit.waiting import pause_clock
 
 if TYPE_CHECKING:
     from niceeval_core.toolkit.sandbox import Sandbox
@@ -61,8 +62,9 @@ class Attempt:
 
     async def run(self) -> None:
         """Only an interruption raises. Whatever else goes wrong is the attempt's `error`."""
-        # Each attempt is a task with a context of its own, so this needs no undoing.
+        # Each attempt is a task with a context of its own, so these need no undoing.
         current_reader.set(self._services.project.reads.log_of(self._slot.job.eval.definition))
+        pause_clock.set(self._stopwatch.paused)
         clock = self._stopwatch.scope
         try:
             with clock:

@@ -67,8 +67,6 @@ class Host:
         self._send = send
         self._retries = retries
         self._workspace = workspace
-        self._marking = trio.Lock()
-        self._open_turns = 0
         self._turns_with_changes = 0
         self._sessions: defaultdict[int, AgentSession] = defaultdict(AgentSession)
 
@@ -99,7 +97,8 @@ class Host:
         await self._retries.be_seated()
         with self._retries.seat:
             if self._workspace is not None:
-                await self._mark(self._workspace)
+                with self._journal.phase("workspace.diff"):
+                    await self._workspace.mark()
             try:
                 with self._journal.phase("agent.run"), reading_for(agents_log):
                     turn, error = await self._ask(request.prompt, ctx, timeout)
@@ -109,7 +108,6 @@ class Host:
                 exchange = self._exchange(request, turn, ctx, changes)
                 self.exchanges.append(exchange)
                 if self._workspace is not None:
-                    self._open_turns -= 1
                     self._turns_with_changes += changes != ()
         if error is not None:
             self._journal.blame(error, "agent.run")
@@ -191,14 +189,6 @@ class Host:
             return _as_turn(await self._send(prompt, ctx), ctx)
         reason = _("the turn reached its limit of {limit}").format(limit=format_duration(timeout))
         return Turn(status="stopped", error=reason)
-
-    async def _mark(self, workspace: "Workspace") -> None:
-        """A turn is open until its changes are known, or a new baseline would lose them."""
-        with self._journal.phase("workspace.diff"):
-            async with self._marking:
-                if not self._open_turns:
-                    await workspace.mark()
-                self._open_turns += 1
 
     async def _changes(self, workspace: "Workspace") -> tuple[FileChange, ...] | None:
         warn = self._journal.cleanup_warning(_("comparing the workspace"), "workspace-unavailable")

@@ -26,7 +26,7 @@ PUBLIC = {
         Capabilities Classifier CommandResult Diagnosed Event Grader Planned Process
         ProvidedSandbox Receipt Report Reporter RunEvent SandboxError SandboxInfo SandboxLostError
         SandboxProvider SandboxSpec Send Skills TreatmentError attach_files communicate read_lines
-        Diagnostic secret_values RemoteExec RemoteSandbox
+        Diagnostic secret_values untimed RemoteExec RemoteSandbox
     """,
     "niceeval_adapter_claude_code": """
         ClaudeCode

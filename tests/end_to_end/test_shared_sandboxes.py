@@ -298,3 +298,24 @@ def test_cached_set_up_runs_once_by_content_and_its_files_are_every_attempts_inp
     assert project.exp().counts["executed"] == 4
     assert (logged(project).count("cached"), logged(project).count("two")) == (2, 4)
     assert folders(project) == []
+
+
+def test_time_that_a_provider_spends_queueing_is_not_the_attempts(project):
+    project.module(
+        "experiments/e.py",
+        """
+        import math, trio
+        from niceeval_core.extend import untimed
+
+        async def queue(sandbox, ctx):
+            assert trio.current_effective_deadline() < math.inf
+            with untimed():
+                assert trio.current_effective_deadline() == math.inf
+            assert trio.current_effective_deadline() < math.inf
+
+        sandbox = ne.get_sandbox("local").setup(queue)
+        experiment = ne.Experiment(agent=ne.CommandAgent(["sh"]), sandbox=sandbox)
+        """,
+    )
+    project.module("evals/eval_e.py", "@ne.evaluation\nasync def e(t): t.score(1)")
+    assert project.exp().counts["passed"] == 1

@@ -19,6 +19,7 @@ from niceeval_core.extend import (
     SandboxProvider,
     SandboxSpec,
     context_files,
+    untimed,
 )
 from niceeval_sandbox_ray import cluster
 from niceeval_sandbox_ray.cluster import Call, Node, NodeLostError, TransientError
@@ -115,7 +116,8 @@ class RayProvider:
         self.check_spec(spec)
         await self._join()
         placement.is_reserved = True
-        node_id = await cluster.reserve(name, spec.cpus or 1, spec.memory_mb)
+        with untimed():
+            node_id = await cluster.reserve(name, spec.cpus or 1, spec.memory_mb)
         spec, labels = self._for_inner(spec), {**labels, _NODE_LABEL: node_id}
         try:
             node = await cluster.node(node_id, self._recipe)

@@ -42,16 +42,10 @@ def test_the_demos_tasks_run_unchanged(project, service, define):
         shutil.copytree(CHECKOUT / "docs/examples/bugfix" / folder, project.root / folder)
     define(agent=FIXER)
 
-    run = project.exp(code=1)
-
-    # The first check is about tool calls, which a command agent does not report.
-    assert {
-        name: [check["outcome"] for check in project.json("show", event["locator"])["checks"]]
-        for name, event in run.by_eval.items()
-    } == {
-        "bugs/fix/pagination": ["unavailable", "passed"],
-        "bugs/fix/prices": ["unavailable", "passed"],
-        "bugs/fix/versions": ["unavailable", "failed"],
+    assert project.exp(code=1).verdicts == {
+        "bugs/fix/pagination": "passed",
+        "bugs/fix/prices": "passed",
+        "bugs/fix/versions": "failed",
     }
     assert service.machines == {}
 

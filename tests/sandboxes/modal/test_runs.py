@@ -46,17 +46,10 @@ def test_the_demos_tasks_run_unchanged_with_a_command_agent(tmp_path, standin):
     experiment(project, standin, FIXES)
     standin.refuse["SandboxCreateV2"] = [Status.RESOURCE_EXHAUSTED]
 
-    run = project.exp(code=1)
-
-    outcomes = {
-        name: [check["outcome"] for check in project.json("show", event["locator"])["checks"]]
-        for name, event in run.by_eval.items()
-    }
-    # The first check is about tool calls, which a command agent does not report.
-    assert outcomes == {
-        "bugs/fix/pagination": ["unavailable", "passed"],
-        "bugs/fix/prices": ["unavailable", "passed"],
-        "bugs/fix/versions": ["unavailable", "failed"],
+    assert project.exp(code=1).verdicts == {
+        "bugs/fix/pagination": "passed",
+        "bugs/fix/prices": "passed",
+        "bugs/fix/versions": "failed",
     }
     assert len(standin.requests["SandboxCreateV2"]) == 4
     assert standin.running == []

@@ -8,7 +8,8 @@ async def fix(t: ne.Trial, case: dict[str, str]) -> None:
     await t.sandbox.upload(f"tasks/{case['id']}/repo")
 
     turn = await t.send(case["issue"])
-    turn.not_called_tool(command("pip", "install"), label="adds no dependency")
+    # Optional, so that an agent which does not report its tool calls can be graded too.
+    turn.not_called_tool(command("pip", "install"), label="adds no dependency", optional=True)
 
     await t.sandbox.upload(f"tasks/{case['id']}/hidden")
     tests = await t.sandbox.run("python3", "hidden_test.py", timeout=30)
