@@ -22,11 +22,12 @@ PUBLIC = {
         mentions_path pattern satisfies similarity succeeded
     """,
     "niceeval_core.extend": """
-        Agent AgentSession AsyncioLoop context_files AttemptFinished AttemptProgressed AttemptResult AttemptStarted
-        Capabilities Classifier CommandResult Diagnosed Event Grader Planned Process
-        ProvidedSandbox Receipt Report Reporter RunEvent SandboxError SandboxInfo SandboxLostError
-        SandboxProvider SandboxSpec Send Skills TreatmentError attach_files communicate read_lines
-        Diagnostic secret_values untimed RemoteExec RemoteSandbox
+        Agent AgentSession AsyncioLoop AttemptFinished AttemptProgressed AttemptResult
+        AttemptStarted Capabilities Classifier CommandResult Diagnosed Diagnostic Event Grader
+        Planned Process ProvidedSandbox Receipt RemoteExec RemoteSandbox Report Reporter
+        RunEvent SandboxError SandboxInfo SandboxLostError SandboxProvider SandboxSpec Send
+        Skills TreatmentError attach_files communicate context_files read_lines secret_values
+        untimed
     """,
     "niceeval_adapter_claude_code": """
         ClaudeCode

@@ -8,13 +8,10 @@ import trio
 
 import niceeval_core as ne
 from niceeval_core.builtin.local import LocalProvider
-from niceeval_core.extend import Capabilities
 
 
 class Fixer(ne.CommandAgent):
-    """Knows two of the demo's three fixes. The demo checks tool calls, and this makes none."""
-
-    capabilities = Capabilities(needs_sandbox=True, reports_tools=True)
+    """Knows two of the demo's three fixes."""
 
     def __init__(self):
         fixes = "s|total // per_page|-(-total // per_page)|; s|int(float|round(float|"
