@@ -7,11 +7,11 @@ from niceeval_core.lazy import exports
 if TYPE_CHECKING:
     from niceeval_core.interfaces.agent import Agent, Capabilities, Send
     from niceeval_core.interfaces.classifier import Classifier
-    from niceeval_core.interfaces.context import AgentSession
+    from niceeval_core.interfaces.context import AgentSession, TurnTrace
     from niceeval_core.interfaces.grader import Grader
     from niceeval_core.interfaces.reporter import Report, Reporter
     from niceeval_core.interfaces.sandbox import Process, ProvidedSandbox, SandboxProvider
-    from niceeval_core.model.attempts import AttemptResult
+    from niceeval_core.model.attempts import AttemptResult, TraceSpan
     from niceeval_core.model.errors import SandboxError, SandboxLostError, TreatmentError
     from niceeval_core.model.events import Event
     from niceeval_core.model.failures import Diagnostic
@@ -40,11 +40,11 @@ else:
         {
             "interfaces.agent": "Agent Capabilities Send",
             "interfaces.classifier": "Classifier",
-            "interfaces.context": "AgentSession",
+            "interfaces.context": "AgentSession TurnTrace",
             "interfaces.grader": "Grader",
             "interfaces.reporter": "Report Reporter",
             "interfaces.sandbox": "Process ProvidedSandbox SandboxProvider",
-            "model.attempts": "AttemptResult",
+            "model.attempts": "AttemptResult TraceSpan",
             "model.errors": "SandboxError SandboxLostError TreatmentError",
             "model.events": "Event",
             "model.failures": "Diagnostic",
@@ -94,7 +94,9 @@ __all__ = [
     "SandboxSpec",
     "Send",
     "Skills",
+    "TraceSpan",
     "TreatmentError",
+    "TurnTrace",
     "attach_files",
     "communicate",
     "context_files",

@@ -48,6 +48,20 @@ def attempt_document(result: AttemptResult, evidence: Evidence) -> dict[str, Jso
             }
             for span in sorted(evidence.spans, key=lambda span: (span.start, span.depth))
         ],
+        "spans": [
+            {
+                "turn": span.turn,
+                "name": traced.name,
+                "id": traced.id,
+                "parent": traced.parent,
+                "startMs": documents.milliseconds(span.start + traced.start),
+                "durationMs": documents.milliseconds(traced.seconds),
+                "failed": traced.failed,
+                "attributes": traced.attributes,
+            }
+            for span in evidence.spans
+            for traced in span.trace
+        ],
         "installed": evidence.installed,
         "diagnostics": [documents.diagnostic_document(each) for each in evidence.diagnostics],
     }

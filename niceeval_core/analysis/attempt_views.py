@@ -6,6 +6,8 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+import attrs
+
 from niceeval_core.analysis.diffs import changes_in, diff_lines
 from niceeval_core.analysis.screen import STYLES, Screen
 from niceeval_core.analysis.wording import (
@@ -20,13 +22,15 @@ from niceeval_core.analysis.wording import (
 )
 from niceeval_core.i18n import _
 from niceeval_core.model import events
-from niceeval_core.model.attempts import AttemptResult, Evidence, Span
+from niceeval_core.model.attempts import AttemptResult, Evidence, Span, TraceSpan
 from niceeval_core.model.checks import Check
 from niceeval_core.model.durations import format_duration
 
 _LINES_A_VALUE = 40
 _LINES_AN_ITEM = 3
 _BAR_WIDTH = 30
+_ROWS_A_TRACE = 12
+_DEEPEST_TRACE = 12
 
 
 def print_title(screen: Screen, result: AttemptResult) -> None:
@@ -155,18 +159,19 @@ def print_timing(screen: Screen, evidence: Evidence, *, full: bool) -> None:
     end = max((span.start + span.seconds for span in spans), default=0.0) or 1.0
     screen.write("")
     if full:
-        rows = (
-            [
-                "  " * s.depth + s.phase,
-                format_duration(s.seconds),
-                _bar([s], end),
-                one_line(s.detail, 50),
-            ]
-            for s in spans
-        )
-        screen.table((_("phase"), _("time"), "", ""), rows, numbers=(1,))
+        screen.table((_("phase"), _("time"), "", ""), _each_span(spans, end), numbers=(1,))
     else:
         screen.table((_("phase"), _("time"), ""), _by_phase(spans, end), numbers=(1,))
+
+
+def _each_span(spans: list[Span], end: float) -> Iterator[list[str]]:
+    for span in spans:
+        name, detail = "  " * span.depth + span.phase, span.detail or _turn_name(span)
+        yield [name, format_duration(span.seconds), _bar([span], end), one_line(detail, 50)]
+        for depth, traced in _as_tree(span.trace):
+            row = _traced_row(span, span.depth + 1 + depth, [traced], end)
+            facts = " ".join(f"{key}={value}" for key, value in traced.attributes.items())
+            yield [*row, one_line(facts, 50)]
 
 
 def _by_phase(spans: list[Span], end: float) -> Iterator[list[str]]:
@@ -176,12 +181,66 @@ def _by_phase(spans: list[Span], end: float) -> Iterator[list[str]]:
     for (depth, phase), group in groups.items():
         name = "  " * depth + phase + (f" ×{len(group)}" if len(group) > 1 else "")
         yield [name, format_duration(sum(span.seconds for span in group)), _bar(group, end)]
+        for span in group:
+            if span.trace:
+                name = "  " * (depth + 1) + _turn_name(span)
+                yield [name, format_duration(span.seconds), _bar([span], end)]
+                yield from _longest_traced(span, depth + 2, end)
 
 
-def _bar(spans: Iterable[Span], end: float) -> str:
+def _longest_traced(turn: Span, indent: int, end: float) -> Iterator[list[str]]:
+    """A row for the spans that have the same name, under parents that have the same names."""
+    groups: dict[tuple[str, ...], list[TraceSpan]] = {}
+    order: dict[tuple[str, ...], tuple[int, ...]] = {}
+    path: tuple[str, ...] = ()
+    for depth, traced in _as_tree(turn.trace):
+        path = (*path[:depth], traced.name)
+        groups.setdefault(path, []).append(traced)
+        order.setdefault(path, (*order.get(path[:-1], ()), len(order)))
+    longest = sorted(groups, key=lambda path: -sum(each.seconds for each in groups[path]))
+    shown = {path[:n] for path in longest[:_ROWS_A_TRACE] for n in range(1, len(path) + 1)}
+    for path in sorted(shown, key=order.__getitem__):
+        yield _traced_row(turn, indent + len(path) - 1, groups[path], end)
+    if hidden := len(turn.trace) - sum(len(groups[path]) for path in shown):
+        more = _("… and {count:,} more: --timing=full").format(count=hidden)
+        yield ["  " * indent + more, "", ""]
+
+
+def _as_tree(trace: Iterable[TraceSpan]) -> Iterator[tuple[int, TraceSpan]]:
+    """Each span once, with its depth, even if its parent is missing or is its own descendant."""
+    spans = sorted(trace, key=lambda span: span.start)
+    ids = {span.id for span in spans}
+    children: defaultdict[str | None, list[int]] = defaultdict(list)
+    for index, span in enumerate(spans):
+        children[span.parent if span.parent in ids else None].append(index)
+    seen: set[int] = set()
+    stack = [(0, index) for index in reversed([*children[None], *range(len(spans))])]
+    while stack:
+        depth, index = stack.pop()
+        if index not in seen:
+            seen.add(index)
+            yield depth, spans[index]
+            below = reversed(children.pop(spans[index].id, []))
+            stack += ((min(depth + 1, _DEEPEST_TRACE), child) for child in below)
+
+
+def _traced_row(turn: Span, indent: int, group: list[TraceSpan], end: float) -> list[str]:
+    name = one_line(group[0].name, 50) + (f" ×{len(group)}" if len(group) > 1 else "")
+    if any(each.failed for each in group):
+        name += " " + _("(error)")
+    placed = (attrs.evolve(each, start=turn.start + each.start) for each in group)
+    seconds = sum(each.seconds for each in group)
+    return ["  " * indent + name, format_duration(seconds), _bar(placed, end)]
+
+
+def _turn_name(span: Span) -> str:
+    return "" if span.turn is None else _("turn {number}").format(number=span.turn + 1)
+
+
+def _bar(spans: Iterable[Span | TraceSpan], end: float) -> str:
     bar = ["·"] * _BAR_WIDTH
     for span in spans:
-        first = min(_BAR_WIDTH - 1, int(span.start / end * _BAR_WIDTH))
+        first = min(_BAR_WIDTH - 1, max(0, int(span.start / end * _BAR_WIDTH)))
         last = min(
             _BAR_WIDTH, max(first + 1, round((span.start + span.seconds) / end * _BAR_WIDTH))
         )

@@ -108,10 +108,10 @@ class CommandAgent:
         self, sandbox: Sandbox, argv: Sequence[str], prompt: str, ctx: AgentContext
     ) -> Turn:
         prompt = await attach_files(sandbox, prompt, ctx.files)
-        so_far = Output()
+        so_far, env = Output(), _tracing_env(ctx) | self.env
         try:
             result = await sandbox.run(
-                *argv, env=self.env, input=prompt, on_stdout=lambda text: so_far.add(text.encode())
+                *argv, env=env, input=prompt, on_stdout=lambda text: so_far.add(text.encode())
             )
         except trio.Cancelled:
             if text := so_far.text():
@@ -155,6 +155,15 @@ class CommandAgent:
                 path = Path(os.path.abspath(name))
                 found[index] = _FileWord(word.removesuffix(name), path, _in_project(path))
         return found
+
+
+def _tracing_env(ctx: AgentContext) -> dict[str, str]:
+    env = {"TRACEPARENT": ctx.traceparent} if ctx.traceparent else {}
+    if ctx.otlp_endpoint:
+        env["OTEL_TRACES_EXPORTER"] = "otlp"
+        env["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] = ctx.otlp_endpoint
+        env["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"] = "http/protobuf"
+    return env
 
 
 def _in_project(path: Path) -> str | None:

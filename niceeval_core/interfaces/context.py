@@ -1,10 +1,11 @@
 """What the runner tells the code that it calls. Only niceeval implements these."""
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+from niceeval_core.model.attempts import TraceSpan
 from niceeval_core.model.events import Event
 from niceeval_core.model.usage import Usage
 from niceeval_core.model.values import Json
@@ -83,6 +84,17 @@ class AgentContext(Context, Protocol):
     def schema(self) -> Json:
         """The JSON Schema that `Turn.data` must fit, for an agent with `native_schema`."""
 
+    @property
+    def otlp_endpoint(self) -> str | None:
+        """The full URL for this turn's OTLP/HTTP traces, from where the agent runs.
+
+        None, like `traceparent`, unless a plugin traces the turn.
+        """
+
+    @property
+    def traceparent(self) -> str | None:
+        """The W3C trace context of this turn."""
+
     def emit(self, event: Event) -> None:
         """Record an event as it happens, so that a time-out keeps it."""
 
@@ -90,3 +102,23 @@ class AgentContext(Context, Protocol):
 
     def mark_gap(self, reason: str) -> None:
         """Say that events of this turn may be missing, so that no check relies on their absence."""
+
+
+class TurnTrace(Protocol):
+    """Given to a plugin before a turn. The agent gets what it sets the two attributes to."""
+
+    otlp_endpoint: str | None
+    traceparent: str | None
+
+    @property
+    def session(self) -> AgentSession: ...
+    @property
+    def started_at(self) -> float:
+        """In Unix seconds."""
+
+    @property
+    def in_sandbox(self) -> bool:
+        """Whether the agent runs in the attempt's sandbox, and not in this process."""
+
+    def record(self, spans: Iterable[TraceSpan]) -> None:
+        """Add to the evidence, between the end of the turn and that of the attempt. On trio."""

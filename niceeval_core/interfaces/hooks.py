@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from niceeval_core.interfaces.context import Context
+from niceeval_core.interfaces.context import Context, TurnTrace
 from niceeval_core.model.values import Json
 
 if TYPE_CHECKING:
@@ -65,3 +65,7 @@ class ExperimentHooks:
         self, sandbox: Sandbox | None, ctx: Context
     ) -> AbstractAsyncContextManager[object] | None:
         """Surrounds the agent and the eval, after the sandbox's `prepare` steps."""
+
+    @hookspec
+    def niceeval_trace_turn(self, trace: TurnTrace, ctx: Context) -> None:
+        """Called before each try of a turn, with the `ctx` that `niceeval_wrap_attempt` had."""

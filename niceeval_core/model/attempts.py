@@ -48,14 +48,32 @@ class AttemptResult:
 
 
 @attrs.frozen(kw_only=True)
+class TraceSpan:
+    """A stretch of a turn by the agent's own account, in seconds from the start of that turn."""
+
+    name: str
+    id: str
+    parent: str | None = None
+    start: float
+    seconds: float
+    failed: bool = False
+    attributes: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
 class Span:
-    """A stretch of an attempt, in seconds from its dispatch. Spans nest by `depth`."""
+    """A stretch of an attempt, in seconds from its dispatch. Spans nest by `depth`.
+
+    A turn that was traced has its `trace`, and in `turn` its place among the exchanges.
+    """
 
     phase: Phase
     detail: str = ""
     start: float
     seconds: float
     depth: int = 0
+    turn: int | None = None
+    trace: tuple[TraceSpan, ...] = ()
 
 
 @attrs.frozen(kw_only=True)

@@ -2,12 +2,16 @@
 
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.context import AgentSession
+from niceeval_core.model.attempts import TraceSpan
 from niceeval_core.model.events import Event
 from niceeval_core.model.turns import Request
 from niceeval_core.model.usage import Usage
@@ -65,6 +69,9 @@ class RunContext:
 class TurnContext(RunContext):
     """It also gathers what the agent reports in its turn. `spent` is from absorbed tries."""
 
+    otlp_endpoint: str | None = None
+    traceparent: str | None = None
+
     def __init__(
         self, outer: RunContext, request: Request, session: AgentSession, spent: Sequence[Usage]
     ) -> None:
@@ -91,3 +98,24 @@ class TurnContext(RunContext):
 
     def mark_gap(self, reason: str) -> None:
         self.gap = reason
+
+
+class Trace:
+    """`position` is that of the turn's span in the journal, once the turn has ended."""
+
+    def __init__(self, ctx: TurnContext, find_turn: Callable[[], int | None]) -> None:
+        self.otlp_endpoint: str | None = None
+        self.traceparent: str | None = None
+        self.session = ctx.session
+        self.started_at = time.time()
+        self.in_sandbox = ctx.plan.experiment.agent.capabilities.needs_sandbox
+        self.position: int | None = None
+        self._spans = ctx.journal.spans
+        self._find_turn = find_turn
+
+    def record(self, spans: Iterable[TraceSpan]) -> None:
+        if self.position is None:
+            raise RuntimeError(_("a trace is recorded after its turn has ended"))
+        own = self._spans[self.position]
+        trace = (*own.trace, *spans)
+        self._spans[self.position] = attrs.evolve(own, turn=self._find_turn(), trace=trace)

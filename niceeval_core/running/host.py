@@ -34,7 +34,7 @@ from niceeval_core.model.events import (
 from niceeval_core.model.turns import Exchange, Request, Turn
 from niceeval_core.model.usage import Cost, Usage, total_cost, total_usage
 from niceeval_core.running.classifying import classify
-from niceeval_core.running.contexts import RunContext, TurnContext
+from niceeval_core.running.contexts import RunContext, Trace, TurnContext
 from niceeval_core.running.errors import innermost, summary
 from niceeval_core.running.retry import Retries
 from niceeval_core.toolkit.reads import reading_for
@@ -64,6 +64,7 @@ class Host:
         self.other_costs: list[Cost] = []
         self.spoiled: Exception | None = None
         self._journal = context.journal
+        self._hooks = context.job.conditions.hooks if context.job else None
         self._send = send
         self._retries = retries
         self._workspace = workspace
@@ -99,10 +100,13 @@ class Host:
             if self._workspace is not None:
                 with self._journal.phase("workspace.diff"):
                     await self._workspace.mark()
+            trace = self._trace(request, ctx) if self._hooks else None
             try:
                 with self._journal.phase("agent.run"), reading_for(agents_log):
                     turn, error = await self._ask(request.prompt, ctx, timeout)
             finally:
+                if trace is not None:
+                    trace.position = len(self._journal.spans) - 1
                 # Also on a time-out, which keeps what the agent has done so far.
                 changes = None if self._workspace is None else await self._changes(self._workspace)
                 exchange = self._exchange(request, turn, ctx, changes)
@@ -116,6 +120,16 @@ class Host:
         if self.spoiled is not None:
             raise self.spoiled
         return exchange, error
+
+    def _trace(self, request: Request, ctx: TurnContext) -> Trace:
+        def find_turn() -> int | None:
+            return next((n for n, e in enumerate(self.exchanges) if e.request is request), None)
+
+        assert self._hooks is not None
+        trace = Trace(ctx, find_turn)
+        self._hooks.hook.niceeval_trace_turn(trace=trace, ctx=self.context)
+        ctx.otlp_endpoint, ctx.traceparent = trace.otlp_endpoint, trace.traceparent
+        return trace
 
     async def _absorb(
         self,

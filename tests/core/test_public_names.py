@@ -27,7 +27,7 @@ PUBLIC = {
         Planned Process ProvidedSandbox Receipt RemoteExec RemoteSandbox Report Reporter
         RunEvent SandboxError SandboxInfo SandboxLostError SandboxProvider SandboxSpec Send
         Skills TreatmentError attach_files communicate context_files read_lines secret_values
-        untimed
+        TraceSpan TurnTrace untimed
     """,
     "niceeval_adapter_claude_code": """
         ClaudeCode

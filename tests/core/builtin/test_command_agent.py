@@ -18,7 +18,7 @@ async def sandbox(request):
 
 
 async def ask(agent, sandbox, prompt="", files=(), emit=None):
-    ctx = SimpleNamespace(files=files, emit=emit)
+    ctx = SimpleNamespace(files=files, emit=emit, otlp_endpoint=None, traceparent=None)
     async with agent.open(sandbox, ctx) as send:
         return await send(prompt, ctx)
 
