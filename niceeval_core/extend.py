@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from niceeval_core.toolkit.bridge import AsyncioLoop
     from niceeval_core.toolkit.build_context import context_files
     from niceeval_core.toolkit.commands import communicate
+    from niceeval_core.toolkit.installs import Installer
     from niceeval_core.toolkit.lines import read_lines
     from niceeval_core.toolkit.redaction import secret_values
     from niceeval_core.toolkit.remote import RemoteExec, RemoteSandbox
@@ -53,6 +54,7 @@ else:
             "model.sandboxes": "CommandResult SandboxInfo SandboxSpec",
             "toolkit.attachments": "attach_files",
             "toolkit.commands": "communicate",
+            "toolkit.installs": "Installer",
             "toolkit.lines": "read_lines",
             "toolkit.bridge": "AsyncioLoop",
             "toolkit.build_context": "context_files",
@@ -78,6 +80,7 @@ __all__ = [
     "Diagnostic",
     "Event",
     "Grader",
+    "Installer",
     "Planned",
     "Process",
     "ProvidedSandbox",

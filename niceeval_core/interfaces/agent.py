@@ -37,7 +37,11 @@ class Capabilities:
 
 
 class Agent(Protocol):
-    """One object serves every attempt of its experiment at once, on trio."""
+    """One object serves every attempt of its experiment at once, on trio.
+
+    It may have an attribute `layer`: an `ne.Layer` that goes before all others in its sandboxes.
+    A provider with snapshots runs its `cache=True` steps, such as an install, only once.
+    """
 
     @property
     def name(self) -> str: ...

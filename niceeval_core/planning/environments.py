@@ -1,4 +1,4 @@
-"""Stacking the layers of an experiment, a group and an eval into one sandbox."""
+"""Stacking the layers of an agent, an experiment, a group and an eval into one sandbox."""
 
 import json
 import re
@@ -62,6 +62,8 @@ def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment
         layers = [as_layer(choice) for choice in (experiment.layer, *choices) if choice]
     if not layers and not experiment.agent.capabilities.needs_sandbox:
         return None
+    if isinstance(agents := getattr(experiment.agent, "layer", None), Layer):
+        layers.insert(0, agents)
     naming = [layer for layer in layers if layer.provider]
     if len(naming) != 1 or (provider := naming[0].provider) is None:
         raise _wrong_providers(experiment, each, [layer.provider_name or "" for layer in naming])

@@ -24,6 +24,7 @@ PUBLIC = {
     "niceeval_core.extend": """
         Agent AgentSession AsyncioLoop AttemptFinished AttemptProgressed AttemptResult
         AttemptStarted Capabilities Classifier CommandResult Diagnosed Diagnostic Event Grader
+        Installer
         Planned Process ProvidedSandbox Receipt RemoteExec RemoteSandbox Report Reporter
         RunEvent SandboxError SandboxInfo SandboxLostError SandboxProvider SandboxSpec Send
         Skills TreatmentError attach_files communicate context_files read_lines secret_values
