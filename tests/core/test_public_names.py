@@ -46,8 +46,8 @@ PUBLIC = {
         E2BProvider
     """,
     "niceeval_testkit": """
-        Call ContractError Conversation HttpError Queue Reply Request SANDBOX_CHECKS ScriptedModel
-        Think
+        ADAPTER_CHECKS Call ContractError Conversation HttpError Queue Reply Request SANDBOX_CHECKS
+        ScriptedModel Think
     """,
 }
 PLUGINS = {file.parent.name for file in CHECKOUT.glob("[!.]*/*/niceeval_*/__init__.py")}

@@ -1,8 +1,9 @@
-"""A scripted model server, and a conformance kit for sandbox providers."""
+"""A scripted model server, and conformance kits for adapters and sandbox providers."""
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from niceeval_testkit.adapter_checks import ADAPTER_CHECKS
     from niceeval_testkit.conformance import SANDBOX_CHECKS
     from niceeval_testkit.conformance.check import ContractError
     from niceeval_testkit.model import ScriptedModel
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from niceeval_testkit.steps import Call, HttpError, Reply, Think
 else:
     _HOMES = {
+        "ADAPTER_CHECKS": "adapter_checks",
         "SANDBOX_CHECKS": "conformance",
         "ContractError": "conformance.check",
         "ScriptedModel": "model",
@@ -29,6 +31,7 @@ else:
 
 
 __all__ = [
+    "ADAPTER_CHECKS",
     "SANDBOX_CHECKS",
     "Call",
     "ContractError",

@@ -20,7 +20,7 @@ _SHORT.maxstring = _SHORT.maxother = 200
 
 
 class ContractError(AssertionError):
-    """A provider broke a promise of its interface."""
+    """A provider or an adapter broke a promise of its interface."""
 
 
 class NotApplicableError(Exception):
@@ -46,8 +46,8 @@ def require(holds: object, otherwise: str) -> None:
         raise ContractError(otherwise)
 
 
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+def first(error: BaseException) -> BaseException:
+    return first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 @contextlib.contextmanager
@@ -205,7 +205,7 @@ class SandboxCheck:
                     for name in probe.names:
                         await provider.destroy(name)
         except Exception as error:
-            cause = _first(error)
+            cause = first(error)
             if isinstance(cause, NotApplicableError):
                 return False
             if isinstance(cause, ConfigError) and not hasattr(probe, "box"):
