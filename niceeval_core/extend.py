@@ -28,6 +28,10 @@ if TYPE_CHECKING:
     from niceeval_core.toolkit.attachments import attach_files
     from niceeval_core.toolkit.bridge import AsyncioLoop
     from niceeval_core.toolkit.build_context import context_files
+    from niceeval_core.toolkit.cli_agents import json_fields
+    from niceeval_core.toolkit.cli_agents.agent import CliAgent
+    from niceeval_core.toolkit.cli_agents.home import CliHome
+    from niceeval_core.toolkit.cli_agents.processes import CliChannel
     from niceeval_core.toolkit.commands import communicate
     from niceeval_core.toolkit.installs import Installer
     from niceeval_core.toolkit.lines import read_lines
@@ -53,6 +57,10 @@ else:
             "Planned Receipt RunEvent",
             "model.sandboxes": "CommandResult SandboxInfo SandboxSpec",
             "toolkit.attachments": "attach_files",
+            "toolkit.cli_agents": "json_fields",
+            "toolkit.cli_agents.agent": "CliAgent",
+            "toolkit.cli_agents.home": "CliHome",
+            "toolkit.cli_agents.processes": "CliChannel",
             "toolkit.commands": "communicate",
             "toolkit.installs": "Installer",
             "toolkit.lines": "read_lines",
@@ -75,6 +83,9 @@ __all__ = [
     "AttemptStarted",
     "Capabilities",
     "Classifier",
+    "CliAgent",
+    "CliChannel",
+    "CliHome",
     "CommandResult",
     "Diagnosed",
     "Diagnostic",
@@ -103,6 +114,7 @@ __all__ = [
     "attach_files",
     "communicate",
     "context_files",
+    "json_fields",
     "read_lines",
     "secret_values",
     "untimed",

@@ -62,7 +62,9 @@ class Identities:
             "reuse_sandbox": definition.reuse_sandbox or None,
         }
         inputs = (*definition.inputs, *getattr(agent, "inputs", ()))
+        steps = agent.niceeval_steps() if hasattr(agent, "niceeval_steps") else {}
         return _merged(
+            *(self._step(f"agent.{name}", action) for name, action in steps.items()),
             self._plain({name: value for name, value in named.items() if value is not None}),
             {f"flags.{name}": self._flag(value) for name, value in definition.flags.items()},
             self._settings("agent", agent.identity()),
@@ -108,12 +110,11 @@ class Identities:
             pieces.append(self._plain(self._build_inputs(spec.dockerfile, spec.context)))
         for stage in ("setup", "prepare", "teardown"):
             for number, step in enumerate(environment.steps_of(stage)):
-                name, action = f"sandbox.{stage}.{number}", step.action
-                is_script = isinstance(action, str)
-                pieces.append(
-                    self._plain({name: action}) if is_script else self._code(name, action)
-                )
+                pieces.append(self._step(f"sandbox.{stage}.{number}", step.action))
         return _merged(*pieces)
+
+    def _step(self, name: str, action: object) -> dict[str, str]:
+        return self._plain({name: action}) if isinstance(action, str) else self._code(name, action)
 
     def _build_inputs(self, dockerfile: str, context: str | None) -> dict[str, str]:
         from niceeval_core.toolkit.build_context import context_files

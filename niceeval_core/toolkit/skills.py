@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable
@@ -15,13 +14,20 @@ import trio
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.context import Context
 from niceeval_core.model.errors import ConfigError, TreatmentError
-from niceeval_core.toolkit.locations import caller, shown_path
+from niceeval_core.toolkit.sources import (
+    GivenSource,
+    Source,
+    digest_of_folder,
+    portable,
+    sources_of,
+)
 
 if TYPE_CHECKING:
     from niceeval_core.toolkit.sandbox import Sandbox
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _NAME_LINE = re.compile(r"""^name:[ \t]*["']?(.*?)["']?(?:[ \t]+#.*)?[ \t]*$""", re.MULTILINE)
+_COPY = 'mkdir -p "$2" && cp -R "$1/." "$2" && rm -rf "$2/.git"'
 _USABLE_NAME = re.compile(r"\w[\w.-]*")
 
 
@@ -33,25 +39,19 @@ class _Skill:
 
 
 class Skills:
-    """An adapter's `skills=`: folders that each hold a SKILL.md. Making one reads nothing.
+    """An adapter's `skills=`. Making one reads nothing.
 
-    Add `folders` to the adapter's `inputs`, so that their content is part of its identity.
+    Each is a folder that holds a SKILL.md, or `{"repository": URL, "ref": REF, "path": FOLDER}`:
+    every skill under that path, or with `"name"` one of them. Add `folders` to the adapter's
+    `inputs`, so that their content is part of its identity.
     """
 
-    def __init__(self, folders: Iterable[str | os.PathLike[str]] = ()) -> None:
-        listed = [] if isinstance(folders, str | os.PathLike) else list(folders)
-        if isinstance(folders, str | os.PathLike) or not all(
-            isinstance(folder, str | os.PathLike) for folder in listed
-        ):
-            raise ConfigError(
-                where=str(caller() or ""),
-                cause=_("skills must be a list of folders, not {value!r}").format(value=folders),
-                fix=_('write skills=["skills/review"]'),
-            )
-        self.folders = tuple(shown_path(folder) for folder in listed)
+    def __init__(self, given: Iterable[GivenSource] = ()) -> None:
+        self.sources = sources_of("skills", given)
+        self.folders = tuple(source.path for source in self.sources if not source.repository)
 
     def identity(self) -> list[str]:
-        return sorted(os.path.basename(f) if os.path.isabs(f) else f for f in self.folders)
+        return sorted(map(str, self.sources))
 
     async def check(self) -> None:
         """For `preflight`. Raises `ConfigError` unless every folder is a usable skill."""
@@ -60,11 +60,19 @@ class Skills:
     async def install(self, sandbox: Sandbox, into: str, ctx: Context) -> list[str]:
         """Copy each skill to `into`/NAME in the sandbox, record that, and return the names."""
         skills = await self._read()
-        for skill in skills:
+        for skill in skills.values():
             await sandbox.upload(skill.folder, f"{into}/{skill.name}")
-            source = os.path.basename(skill.folder) if os.path.isabs(skill.folder) else skill.folder
-            ctx.record_installed(f"skill:{skill.name}", {"source": source, "sha256": skill.digest})
-        return [skill.name for skill in skills]
+            origin = {"source": portable(skill.folder), "sha256": skill.digest}
+            ctx.record_installed(f"skill:{skill.name}", origin)
+        for source in self.sources:
+            if source.repository:
+                root, origin = await source.copy_to(sandbox)
+                for name, folder in await _skills_under(sandbox, root, source):
+                    _add(skills, _Skill(name=name, folder=str(source), digest=""))
+                    copy = ("sh", "-c", _COPY, "sh", folder, f"{into}/{name}")
+                    await sandbox.observed_by(None).run(*copy, check=True)
+                    ctx.record_installed(f"skill:{name}", origin)
+        return list(skills)
 
     @staticmethod
     def verify(installed: Iterable[str], found: Iterable[str]) -> None:
@@ -77,50 +85,67 @@ class Skills:
                 ).format(names=", ".join(missing))
             )
 
-    async def _read(self) -> list[_Skill]:
+    async def _read(self) -> dict[str, _Skill]:
         skills: dict[str, _Skill] = {}
         for folder in self.folders:
-            skill = await trio.to_thread.run_sync(_read_skill, folder)
-            if (other := skills.setdefault(skill.name, skill)) is not skill:
-                raise ConfigError(
-                    where=folder,
-                    cause=_("the skill in {other} is named {name!r} too").format(
-                        other=other.folder, name=skill.name
-                    ),
-                    fix=_("rename one of them, or leave it out"),
-                )
-        return list(skills.values())
+            _add(skills, await trio.to_thread.run_sync(_read_skill, folder))
+        return skills
+
+
+def _add(skills: dict[str, _Skill], skill: _Skill) -> None:
+    if (other := skills.setdefault(skill.name, skill)) is not skill:
+        raise ConfigError(
+            where=skill.folder,
+            cause=_("the skill in {other} is named {name!r} too").format(
+                other=other.folder, name=skill.name
+            ),
+            fix=_("rename one of them, or leave it out"),
+        )
+
+
+async def _skills_under(sandbox: Sandbox, root: str, source: Source) -> list[tuple[str, str]]:
+    """The name and folder of each. A SKILL.md inside another skill is only one of its files."""
+    listed = await sandbox.observed_by(None).run("find", root, "-name", "SKILL.md", check=True)
+    folders = sorted(os.path.dirname(line) for line in listed.stdout.split("\n") if line)
+    found = []
+    for folder in folders:
+        if not any(folder.startswith(f"{other}/") for other in folders):
+            text = (await sandbox.read_text(f"{folder}/SKILL.md")).removeprefix("\ufeff")
+            name = _name_in(text.replace("\r\n", "\n"), folder, str(source))
+            if source.name in (None, name):
+                found.append((name, folder))
+    if not found:
+        raise ConfigError(
+            where=str(source),
+            cause=_("the repository has no such skill"),
+            fix=_("give the path of a folder that holds a SKILL.md"),
+        )
+    return found
 
 
 def _read_skill(folder: str) -> _Skill:
     manifest = Path(folder, "SKILL.md")
     try:
         text = manifest.read_text(encoding="utf-8-sig", errors="replace")
-        digest = _digest(Path(folder))
+        digest = digest_of_folder(Path(folder))
     except OSError as error:
         raise ConfigError(
             where=error.filename or manifest,
             cause=_("the skill cannot be read: {reason}").format(reason=error.strerror),
             fix=_("give skills= folders that each hold a SKILL.md, relative to the project's root"),
         ) from None
+    return _Skill(name=_name_in(text, folder, str(manifest)), folder=folder, digest=digest)
+
+
+def _name_in(text: str, folder: str, where: str) -> str:
     # Not a YAML parser: the CLIs accept descriptions that are not valid YAML.
     front = _FRONT_MATTER.match(text)
     named = _NAME_LINE.search(front[1]) if front else None
     name = named[1] if named else os.path.basename(folder)
     if not _USABLE_NAME.fullmatch(name):
         raise ConfigError(
-            where=manifest,
+            where=where,
             cause=_("{name!r} cannot be the name of a skill").format(name=name),
             fix=_("set `name:` in the front matter, with letters, digits and hyphens"),
         )
-    return _Skill(name=name, folder=folder, digest=digest)
-
-
-def _digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*")):
-        if path.is_file():
-            digest.update(os.fsencode(path.relative_to(folder)) + b"\0")
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+    return name
