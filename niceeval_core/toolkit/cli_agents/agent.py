@@ -1,6 +1,7 @@
 """The base of an adapter for a coding-agent CLI."""
 
 import abc
+import functools
 import hashlib
 import os
 import posixpath
@@ -16,7 +17,7 @@ from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import Capabilities, Send
 from niceeval_core.interfaces.context import AgentContext, Context
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.model.failures import EvalFatalError, ExperimentFatalError, Failure, FailureClass
+from niceeval_core.model.failures import ExperimentFatalError, Failure, FailureClass
 from niceeval_core.model.turns import Turn
 from niceeval_core.toolkit.attachments import attach_files
 from niceeval_core.toolkit.cli_agents.home import CliHome, Plugin, search_path
@@ -29,6 +30,7 @@ from niceeval_core.toolkit.cli_agents.settings import (
     steps_of,
     strings_of,
 )
+from niceeval_core.toolkit.installs import Installer
 from niceeval_core.toolkit.sandbox import Sandbox
 from niceeval_core.toolkit.skills import Skills
 from niceeval_core.toolkit.sources import GivenSource, StrPath, portable, refuse, sources_of
@@ -36,7 +38,6 @@ from niceeval_core.toolkit.sources import GivenSource, StrPath, portable, refuse
 _HOPELESS = {401: "authentication", 403: "permission", 404: "unknown_model"}
 _BUSY = {429: "rate_limit", 503: "overloaded", 529: "overloaded"}
 _OUT_OF_CREDIT = re.compile(r"(?i)credit balance|insufficient_quota|exceeded your current quota")
-_VERSION = re.compile(r"\d+\.\d+[\w.+-]*")
 
 
 class CliAgent(abc.ABC):
@@ -56,6 +57,8 @@ class CliAgent(abc.ABC):
     """As people write it, for messages."""
     program: ClassVar[str]
     """Its name on PATH."""
+    install_from: ClassVar[Mapping[str, Any]] = {}
+    """The further keywords of its `Installer`, such as `npm` and `default_version`."""
     key_variable: ClassVar[str]
     url_variable: ClassVar[str]
     """The operator's variables that stand in for `api_key` and `base_url`."""
@@ -133,30 +136,20 @@ class CliAgent(abc.ABC):
         Its prompt already names the copies of `ctx.files`.
         """
 
+    @functools.cached_property
+    def installer(self) -> Installer:
+        """For a snapshot to hold the CLI: `self.layer = ne.Layer().setup(it, cache=True)`."""
+        return Installer(
+            command=self.program,
+            version=self.version,
+            executable=self.settings.executable,
+            path_prepend=tuple(self.settings.path_prepend),
+            **self.install_from,
+        )
+
     async def locate(self, home: CliHome, ctx: Context) -> str:
-        """Return the executable, and record its version."""
-        executable, wanted = self.settings.executable or self.program, self.settings.version
-        probe = await home.sandbox.run(executable, "--version", env=home.env)
-        # Only the eval's scope: another eval may bring an image that has it.
-        if probe.exit_code != 0:
-            text = _(
-                "`{executable}` was not found in the sandbox, or does not start ({stderr}). "
-                "Install {title} there, or give its path as executable="
-            )
-            stderr = probe.stderr.strip()
-            raise EvalFatalError(
-                text.format(executable=executable, stderr=stderr, title=self.title)
-            )
-        found = match[0] if (match := _VERSION.search(probe.stdout)) else ""
-        if wanted not in (None, found):
-            raise EvalFatalError(
-                _(
-                    "the experiment asks for {title} {wanted}, but `{executable}` is {found}. "
-                    "Install that version in the sandbox, or change version="
-                ).format(title=self.title, wanted=wanted, executable=executable, found=found)
-            )
-        ctx.record_installed(self.name, {"version": found})
-        return executable
+        """Find or install the CLI, record its version, and return its path."""
+        return (await self.installer.ensure(home.sandbox, ctx)).path
 
     def check_settings_file(self, text: str) -> None:  # noqa: B027
         """Raise `ValueError` with the reason if the CLI could not use it. Asked before the run."""

@@ -121,7 +121,8 @@ def _server(name: str, keys: Mapping[str, Any]) -> McpServer:
         if read[key] is None:
             cause = _("the MCP server {name!r} cannot use its {key!r}")
             refuse(cause.format(name=name, key=key), _shapes())
-    return McpServer(**read | {"files": tuple(map(shown_path, read.get("files", ())))})
+    read["files"] = tuple(map(shown_path, read.get("files", ())))
+    return McpServer(**read)
 
 
 def _read(key: str, value: Any) -> Any:
