@@ -46,6 +46,9 @@ PUBLIC = {
     "niceeval_sandbox_e2b": """
         E2BProvider
     """,
+    "niceeval_otel": """
+        Otel
+    """,
     "niceeval_testkit": """
         ADAPTER_CHECKS Call ContractError Conversation HttpError Queue Reply Request SANDBOX_CHECKS
         ScriptedModel Think

@@ -74,6 +74,19 @@ class DockerSandbox:
     async def write_bytes(self, path: str, data: bytes) -> None:
         await self._on_file(_WRITE, path, data)
 
+    async def route_to_host(self) -> tuple[str, str] | None:
+        """An address of the engine's host to listen on, and the container's name for it."""
+        container = await self.engine.call(lambda api: api.inspect_container(self.id))
+        networks = container["NetworkSettings"]["Networks"] or {}
+        gateway = next(filter(None, (each.get("Gateway") for each in networks.values())), None)
+        if gateway is None:
+            return ("127.0.0.1", "127.0.0.1") if "host" in networks else None
+        version = await self.engine.call(lambda api: api.version())
+        # Its gateway is in a virtual machine, which forwards this name to the real loopback.
+        if version.get("Platform", {}).get("Name", "").startswith("Docker Desktop"):
+            return "127.0.0.1", "host.docker.internal"
+        return gateway, gateway
+
     async def _on_file(self, script: str, path: str, data: bytes = b"") -> bytes:
         # Not the engine's archive calls, which cannot see a tmpfs and ignore the user.
         code, output, errors = await self.script(script, path, posixpath.dirname(path), stdin=data)
