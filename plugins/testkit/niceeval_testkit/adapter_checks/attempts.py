@@ -71,7 +71,7 @@ class TurnContext(Context):
     """One turn. `turn` is None until it has ended."""
 
     files: tuple[Path, ...] = ()
-    schema = None
+    schema = otlp_endpoint = traceparent = None
 
     def __init__(self, outer: Context, session: AgentSession) -> None:
         super().__init__(outer.log, outer.model, outer.attempt)
