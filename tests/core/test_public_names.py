@@ -31,6 +31,9 @@ PUBLIC = {
         Skills TreatmentError attach_files communicate context_files read_lines secret_values
         TraceSpan TurnTrace untimed
     """,
+    "niceeval_adapter_bub": """
+        Bub
+    """,
     "niceeval_adapter_claude_code": """
         ClaudeCode
     """,

@@ -1,0 +1,5 @@
+"""bub as a niceeval agent."""
+
+from niceeval_adapter_bub.agent import Bub
+
+__all__ = ["Bub"]

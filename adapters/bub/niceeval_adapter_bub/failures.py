@@ -1,0 +1,35 @@
+"""The wording of a failed request, and what it means for the rest of the run."""
+
+import re
+
+import niceeval_core as ne
+
+CUT = "the model's stream ended before its reply was whole"
+_TOO_LONG = re.compile(r"context.{0,20}(length|window)|maximum.{0,20}context|prompt.{0,10}too long")
+
+
+def describe(error: str) -> str:
+    """bub's error, with the status of a refused request first."""
+    return re.sub(r"^(?:\[\w+\] )?Error code: (\d{3})(?: - )?", r"HTTP \1: ", error)
+
+
+def is_the_agents_own(error: str) -> bool:
+    """It filled its context, or wrote a tool call that is not JSON. Either ends a turn of bub's."""
+    if _status(error) in (400, 413):
+        return bool(_TOO_LONG.search(error.lower()))
+    return error.endswith("Expected a function tool call with JSON object arguments.")
+
+
+def without_a_status(failure: ne.Failure) -> ne.FailureClass | None:
+    if _status(failure.text):
+        return None
+    if re.search(r"\bOverloaded\b", failure.text):
+        return ne.FailureClass(retryable=True, reason="overloaded")
+    if re.search(r"\b(Connection error|Request timed out)\.", failure.text):
+        return ne.FailureClass(retryable=True, reason="connection")
+    return None
+
+
+def _status(text: str) -> int:
+    found = re.search(r"\bHTTP (\d{3}):", text)
+    return int(found[1]) if found else 0
