@@ -30,7 +30,7 @@ class Writer:
         Raises:
             RecordError: Nothing of the item was written.
         """
-        pending: Pending[T] = Pending()
+        pending: Pending[T] = Pending(urgent=True)
         self._queue.put((batch, item, pending))
         await pending.wait(cancellable=False)
         return pending.unwrap()

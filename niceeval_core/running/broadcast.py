@@ -58,7 +58,10 @@ class _Feed:
             patience.deadline = math.inf
             await self.filled.wait()
             while self.queue:
-                patience.deadline = trio.current_time() + CLEANUP_SECONDS
+                deadline = trio.current_time() + CLEANUP_SECONDS
+                # Moving a deadline costs more than most reporters spend on an event.
+                if abs(deadline - patience.deadline) > 0.05:
+                    patience.deadline = deadline
                 if (event := self.queue[0]) is None:
                     return
                 await report(event)

@@ -8,6 +8,10 @@ from typing import Any, Generic, TypeVar
 import trio
 
 T = TypeVar("T")
+_Posted = tuple[Callable[..., object], tuple[Any, ...]]
+# Hundreds of attempts whose agents answer at once would move in lockstep, each waiting for all the
+# others at every stage. A few at a time, one's successor starts while the rest are still graded.
+_MOST_A_TICK = 24
 
 
 class Inbox:
@@ -15,12 +19,21 @@ class Inbox:
 
     def __init__(self) -> None:
         self._token = trio.lowlevel.current_trio_token()
-        self._waiting: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._waiting: deque[_Posted] = deque()
+        self._urgent: deque[_Posted] = deque()
         self._wake_is_sent = False
 
     def post(self, callback: Callable[..., object], *args: Any) -> None:
         """Safe from any thread. After the run has ended, it does nothing."""
         self._waiting.append((callback, args))
+        self._wake()
+
+    def post_urgently(self, callback: Callable[..., object], *args: Any) -> None:
+        """It goes before whatever `post` has queued."""
+        self._urgent.append((callback, args))
+        self._wake()
+
+    def _wake(self) -> None:
         if not self._wake_is_sent:
             self._wake_is_sent = True
             with contextlib.suppress(trio.RunFinishedError):
@@ -28,9 +41,14 @@ class Inbox:
 
     def _drain(self) -> None:
         self._wake_is_sent = False
-        while self._waiting:
+        while self._urgent:
+            callback, args = self._urgent.popleft()
+            callback(*args)
+        for _count in range(min(len(self._waiting), _MOST_A_TICK)):
             callback, args = self._waiting.popleft()
             callback(*args)
+        if self._waiting:
+            self._wake()
 
 
 _inbox = trio.lowlevel.RunVar[Inbox]("inbox")
@@ -50,22 +68,22 @@ class Pending(Generic[T]):
     It parks the task directly: an event and a shield would cost a tenth of a trivial attempt.
     """
 
-    __slots__ = ("_error", "_inbox", "_value", "_waiter", "is_done")
+    __slots__ = ("_error", "_post", "_value", "_waiter", "is_done")
     _value: T
 
-    def __init__(self) -> None:
+    def __init__(self, *, urgent: bool = False) -> None:
         self.is_done = False
-        self._inbox = current_inbox()
+        self._post = current_inbox().post_urgently if urgent else current_inbox().post
         self._error: BaseException | None = None
         self._waiter: trio.lowlevel.Task | None = None
 
     def succeed(self, value: T) -> None:
         self._value = value
-        self._inbox.post(self._wake)
+        self._post(self._wake)
 
     def fail(self, error: BaseException) -> None:
         self._error = error
-        self._inbox.post(self._wake)
+        self._post(self._wake)
 
     async def wait(self, *, cancellable: bool = True) -> None:
         if not self.is_done:
