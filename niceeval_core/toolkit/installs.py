@@ -44,18 +44,20 @@ done
 for each in "$@" python3 "$(uv python find --no-project ">=$least" 2>/dev/null)"; do
   "$each" -Ic "$code" "$least" 2>/dev/null && exit
 done; exit 0"""
-# Starting it once proves that it works, and writes the bytecode that every later start needs.
-_MAKE_ENVIRONMENT = """set -e; cd "$1"; "$2" -Im venv --without-pip env
-for packages in env/lib/python*/site-packages; do
-  echo 'import site, sys; site.addsitedir(sys.prefix[:-3] + "site")' > "$packages/niceeval.pth"
-done
+# By hand, since slim images lack `venv`. The first start proves that it works, and writes bytecode.
+_MAKE_ENVIRONMENT = """set -e; cd "$1"; packages=env/lib/python$4/site-packages
+mkdir -p env/bin "$packages"; ln -s "$2" env/bin/python
+printf 'home = %s\\ninclude-system-site-packages = false\\n' "${2%/*}" > env/pyvenv.cfg
+echo 'import site, sys; site.addsitedir(sys.prefix[:-3] + "site")' > "$packages/niceeval.pth"
 printf '#!/bin/sh\\nexec "${0%%/*}/python" "${0%%/*}/../../site/bin/%s" "$@"\\n' "$3" > "env/bin/$3"
 chmod +x "env/bin/$3"; unset PYTHONDONTWRITEBYTECODE; mkdir home; HOME=$PWD/home; cd home
 "$1/env/bin/$3" --help >/dev/null; cd ..; rm -rf home"""
 _LIST_PACKAGES = """python=$(sed -n '1s/^#! *\\(\\/[^ ]*python[^ ]*\\).*/\\1/p' "$1")
 [ -x "$python" ] || python=${1%/*}/python; echo "$python"
-"$python" -Ic 'import importlib.metadata as m
-for each in m.distributions(): print(each.name, each.version)'"""
+"$python" -Ic 'import os, sys
+for folder in filter(os.path.isdir, reversed(sys.path)):
+    for name in sorted(os.listdir(folder)):
+        if name.endswith(".dist-info"): print(*name[:-10].rsplit("-", 1))'"""
 _FIND_COPY = """for base in /opt /var/tmp /tmp; do
   case "$base/" in "$1"/*) continue;; esac
   [ -d "$base/$2" ] && echo "ready $(readlink "$base/$2")" && exit
@@ -182,7 +184,7 @@ class Installer:
             said = _VERSION.search(await ask('"$1" --version 2>/dev/null || :', path))
             return Installed(path=path, version=said[0] if said else None)
         python, *lines = (await ask(_LIST_PACKAGES + " || :", path)).splitlines()
-        packages = {_name_of(line): line.rpartition(" ")[2] for line in sorted(lines)}
+        packages = {_name_of(line): line.rpartition(" ")[2] for line in lines}
         version = packages.get(_name_of(self.pip))
         return Installed(
             path=path, version=version, python=python if version else None, packages=packages
@@ -250,10 +252,11 @@ class Installer:
             await downloads.fetch_pip(requirements, folder, target)
             if is_host:
                 script = ("sh", "-c", _MAKE_ENVIRONMENT, "sh")
-                await downloads.run_on_host(*script, folder, python, self.command)
+                await downloads.run_on_host(*script, folder, python, self.command, series)
 
         async def finish(folder: str) -> None:
-            arguments, doing = (folder, python, self.command), _("make a Python environment")
+            arguments = (folder, python, self.command, series)
+            doing = _("make a Python environment")
             await run_script(sandbox.provided, _MAKE_ENVIRONMENT, *arguments, doing=doing)
 
         key = self._key(version, platform, series, python, target, contents)
