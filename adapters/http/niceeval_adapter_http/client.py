@@ -1,0 +1,137 @@
+"""One pool of connections, and reading a response from it."""
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any
+
+import httpx
+import trio
+
+import niceeval_core as ne
+from niceeval_adapter_http.failures import cut, malformed, refused, unreachable
+from niceeval_adapter_http.streams import LARGEST_BYTES, Events
+
+_CONNECT_SECONDS = 30
+_DRAIN_SECONDS = 1
+_ERROR_BODY_SECONDS = 10
+
+
+class Pool:
+    """Open while anything holds it. One agent may serve several experiments at once."""
+
+    def __init__(self) -> None:
+        self._client: httpx.AsyncClient | None = None
+        self._holders = 0
+
+    @asynccontextmanager
+    async def hold(self) -> AsyncIterator[httpx.AsyncClient]:
+        client = self._client = self._client or _new_client()
+        self._holders += 1
+        try:
+            yield client
+        finally:
+            self._holders -= 1
+            if not self._holders:
+                self._client = None
+                with trio.move_on_after(5, shield=True):
+                    await client.aclose()
+
+
+def _new_client() -> httpx.AsyncClient:
+    return httpx.AsyncClient(
+        # The attempt's and the turn's time-outs are the only limits on an agent's silence.
+        timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+        # Idle connections go before common servers drop theirs (2 s and up): a request that meets
+        # a closing connection cannot be told from one that crashed the server.
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=1),
+        # Cookies belong to a session, never to the pool.
+        cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        # A proxy from the environment cannot reach this machine's loopback.
+        mounts=dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]")),
+    )
+
+
+def json_request(url: str, body: Any) -> httpx.Request:
+    # ASCII, so that a lone surrogate in a prompt can be sent.
+    content = json.dumps(body).encode()
+    return httpx.Request("POST", url, content=content, headers={"content-type": "application/json"})
+
+
+@asynccontextmanager
+async def exchange(
+    client: httpx.AsyncClient,
+    request: httpx.Request,
+    headers: Mapping[str, str],
+    ctx: ne.AgentContext,
+    *,
+    is_opening: bool,
+) -> AsyncIterator[httpx.Response]:
+    """Yields a response whose status is a success, with its body still unread."""
+    for name, value in headers.items():
+        request.headers.setdefault(name, value)
+    cookies = ctx.session.state.setdefault("http.cookies", httpx.Cookies())
+    cookies.set_cookie_header(request)
+    try:
+        response = await client.send(request, stream=True)
+    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+        raise unreachable(request.url.netloc.decode(), error) from error
+    except httpx.RequestError as error:
+        raise cut(str(error) or type(error).__name__) from error
+    try:
+        cookies.extract_cookies(response)
+        if not response.is_success:
+            body = await _error_body(response)
+            raise refused(response.status_code, response.headers, body, is_opening=is_opening)
+        yield response
+    except httpx.RequestError as error:
+        raise cut(str(error) or type(error).__name__) from error
+    finally:
+        with trio.move_on_after(5, shield=True):
+            await response.aclose()
+
+
+async def _error_body(response: httpx.Response) -> str:
+    """The status decides, even if the body never ends."""
+    with trio.move_on_after(_ERROR_BODY_SECONDS):
+        try:
+            return (await read_whole(response)).text
+        except Exception:
+            return ""
+    return ""
+
+
+async def read_whole(response: httpx.Response) -> httpx.Response:
+    """A copy with its body read, up to the limit."""
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > LARGEST_BYTES:
+            raise malformed("its body is over the limit of 64 MiB")
+    headers = response.headers.copy()
+    headers.pop("content-encoding", None)  # it is decoded already
+    return httpx.Response(
+        response.status_code, headers=headers, content=bytes(body), request=response.request
+    )
+
+
+async def read_events(response: httpx.Response, take: Callable[[str], Awaitable[bool]]) -> None:
+    """Give each event's data to `take`, which says whether the reply is whole by now."""
+    events, is_over = Events(), False
+    # Reading on to the end lets the connection be reused, but a server may hold it open.
+    with trio.CancelScope() as draining:
+
+        async def give(lines: list[bytes]) -> None:
+            nonlocal is_over
+            for line in lines:
+                if (data := events.data(line)) is not None and await take(data) and not is_over:
+                    is_over, draining.relative_deadline = True, _DRAIN_SECONDS
+
+        try:
+            async for chunk in response.aiter_bytes():
+                await give(events.lines(chunk))
+        except httpx.TransportError:
+            if not is_over:
+                raise
+        await give(events.last_lines())

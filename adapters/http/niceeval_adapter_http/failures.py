@@ -1,0 +1,95 @@
+"""What went wrong with a request, and what it means for the rest of the run."""
+
+import contextlib
+import email.utils
+import math
+import re
+import time
+from collections.abc import Mapping
+
+import niceeval_core as ne
+
+_LONGEST_EXCERPT = 2000
+_BUSY = {408: "request_timeout", 429: "rate_limit", 503: "overloaded", 529: "overloaded"}
+_HOPELESS = {401: "authentication", 402: "quota", 403: "permission", 407: "authentication"}
+# Providers answer 429 for an empty account too, and waiting does not fill it.
+_OUT_OF_MONEY = re.compile(r"(?i)insufficient[ _]quota|exceeded your current quota|credit balance")
+_BUSY_WORDS = {"rate_limit": r"rate[ _-]?limit|too many requests", "overloaded": "overloaded"}
+
+
+class HttpError(Exception):
+    """The class is an argument and not `failure_class`, so that users' classifiers come first."""
+
+    def __init__(
+        self, message: str, meaning: ne.FailureClass, *, status: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.meaning = meaning
+        self.status = status
+
+
+def excerpt(text: str) -> str:
+    """Cut only at a space: half a secret would no longer be recognised and redacted."""
+    text = text.strip()
+    if len(text) <= _LONGEST_EXCERPT:
+        return text
+    return text[:_LONGEST_EXCERPT].rpartition(" ")[0] + " …"
+
+
+def malformed(problem: str) -> HttpError:
+    message = f"the response does not fit the protocol: {problem}"
+    return HttpError(message, ne.FailureClass(reason="bad_response"))
+
+
+def cut(how: str) -> HttpError:
+    return HttpError(f"the response was cut short: {how}", ne.FailureClass(reason="cut_stream"))
+
+
+def reported(text: str) -> HttpError:
+    """An error inside a response whose status was a success."""
+    meaning = ne.FailureClass(reason="server_error")
+    for reason, words in _BUSY_WORDS.items():
+        if re.search(words, text, re.IGNORECASE):
+            meaning = ne.FailureClass(retryable=True, reason=reason)
+    if _OUT_OF_MONEY.search(text):
+        meaning = ne.FailureClass(reason="quota", scope="experiment")
+    return HttpError(f"the server reported an error: {excerpt(text)}", meaning)
+
+
+def unreachable(host: str, error: Exception) -> HttpError:
+    message = f"could not connect to {host}: {str(error) or type(error).__name__}"
+    if "[SSL" in message:
+        return HttpError(message, ne.FailureClass(reason="tls", scope="experiment"))
+    return HttpError(message, ne.FailureClass(retryable=True, reason="no_connection"))
+
+
+def refused(status: int, headers: Mapping[str, str], body: str, *, is_opening: bool) -> HttpError:
+    """`is_opening`: the request names no earlier turn, so only the set-up can be "not found"."""
+    if status in (400, 429) and _OUT_OF_MONEY.search(body):
+        meaning = ne.FailureClass(reason="quota", scope="experiment")
+    elif status in _BUSY:
+        seconds = _retry_after(headers)
+        meaning = ne.FailureClass(retryable=True, reason=_BUSY[status], retry_after_seconds=seconds)
+    elif status in _HOPELESS:
+        meaning = ne.FailureClass(reason=_HOPELESS[status], scope="experiment")
+    elif status < 400 or status in (404, 405):
+        meaning = ne.FailureClass(
+            reason="not_found", scope="experiment" if is_opening else "attempt"
+        )
+    else:
+        # Behind a 500, 502 or 504 the agent may have acted, so the prompt is not sent again.
+        meaning = ne.FailureClass(reason="server_error" if status >= 500 else "bad_request")
+    if status < 400 and "location" in headers:
+        body = f"redirects are not followed; set url= to {headers['location']}"
+    return HttpError(f"HTTP {status}: {excerpt(body) or 'no body'}", meaning, status=status)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    given, seconds = headers.get("retry-after", ""), math.nan
+    with contextlib.suppress(ValueError, OverflowError):
+        seconds = email.utils.parsedate_to_datetime(given).timestamp() - time.time()
+    with contextlib.suppress(ValueError):
+        seconds = float(given)
+    with contextlib.suppress(ValueError):
+        seconds = float(headers.get("retry-after-ms", "")) / 1000
+    return seconds if 0 < seconds < math.inf else None
