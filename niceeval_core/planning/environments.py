@@ -16,6 +16,7 @@ from niceeval_core.model.values import Json
 from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import LoadedExperiment, as_layer
 from niceeval_core.project.importing import blamed_on
+from niceeval_core.toolkit.installs import Installer
 from niceeval_core.toolkit.redaction import Redactor, looks_secret
 
 
@@ -34,7 +35,8 @@ class Environment:
     def sharing_key(self) -> Hashable:
         """Equal for environments that one sandbox can serve."""
         lasting = tuple(step.action for step in self.steps if step.stage != "prepare")
-        actions = tuple(action if isinstance(action, str) else id(action) for action in lasting)
+        # An agent's `layer` may be a property, which makes an equal installer for each eval.
+        actions = tuple(each if isinstance(each, str | Installer) else id(each) for each in lasting)
         made_from = (
             id(self.provider) if self.provider_settings is None else repr(self.provider_settings)
         )

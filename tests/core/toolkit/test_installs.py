@@ -23,14 +23,18 @@ def main():
     print(WORD)
 """
 EXPERIMENT = """
-import contextlib
+import contextlib, copy
 from niceeval_core.extend import Capabilities, Installer
 
 class Tool:
     name, capabilities = "tool", Capabilities(needs_sandbox=True)
 
     def __init__(self, installer):
-        self.installer, self.layer = installer, ne.Layer().setup(installer, cache=True)
+        self.installer = installer
+
+    @property
+    def layer(self):
+        return ne.Layer().setup(copy.copy(self.installer), cache=True)
 
     def identity(self):
         return repr(self.installer)
@@ -123,6 +127,24 @@ def test_the_program_on_path_is_used_unless_another_version_is_pinned(project, r
     assert used(project, f'{NPM}, version="1.0.0"') == theirs
     assert registry.downloads == []
     assert used(project, f'{NPM}, version="2.0.0"')[1] == "tool 2.0.0"
+
+
+def test_a_group_shares_its_sandbox_though_the_agent_makes_its_layer_anew(project, registry):
+    evals = """
+        group = ne.Group("both")
+
+        @ne.evaluation(group=group)
+        async def first(t):
+            await t.send("go")
+            t.check(await t.sandbox.shell("touch ../mark"), succeeded())
+
+        @ne.evaluation(group=group)
+        async def second(t):
+            t.check(await t.sandbox.exists("../mark"), equals(True))
+    """
+    project.module("evals/eval_it.py", evals)
+
+    assert used(project, f'{NPM}, version="1.0.0"')[1] == "tool 1.0.0"
 
 
 def test_an_executable_is_never_replaced(project, registry):
