@@ -7,9 +7,12 @@ from typing import Any, Literal, TypeAlias
 import attrs
 
 import niceeval_core as ne
-from niceeval_adapter_claude_code.fields import mapping, mappings, text, texts
+from niceeval_adapter_claude_code.questions import Asked
 from niceeval_adapter_claude_code.usage import Meter
-from niceeval_core.extend import Event
+from niceeval_core.extend import Event, json_fields
+
+text, texts = json_fields.text, json_fields.texts
+mapping, mappings = json_fields.mapping, json_fields.mappings
 
 _COMMON_NAMES = {
     "Bash": "shell",
@@ -27,8 +30,13 @@ _OWN_LIMITS = ("max_turns", "error_max_turns", "prompt_too_long", "blocking_limi
 
 @attrs.frozen(kw_only=True)
 class Started:
-    session_id: str
-    skills: tuple[str, ...]
+    """What the CLI says that it has loaded. `mcp_servers` gives the status of each."""
+
+    session_id: str = ""
+    skills: tuple[str, ...] = ()
+    mcp_servers: dict[str, str] = attrs.Factory(dict)
+    plugins: tuple[str, ...] = ()
+    plugin_errors: tuple[str, ...] = ()
 
 
 @attrs.frozen(kw_only=True)
@@ -40,14 +48,23 @@ class Retrying:
     delay_seconds: float = 0.0
 
 
-Item: TypeAlias = Event | ne.Usage | Started | Retrying
+Item: TypeAlias = Event | ne.Usage | Started | Retrying | Asked
+
+
+def read_object(line: str | bytes) -> dict[str, Any]:
+    """Empty unless it is a JSON object."""
+    try:
+        return mapping(json.loads(line if isinstance(line, str) else line.decode(errors="replace")))
+    except (ValueError, RecursionError):
+        return {}
 
 
 class Parser:
-    """Reads the output of one process. `gap` says why events may be missing."""
+    """Reads the output that follows one prompt. `gap` says why events may be missing."""
 
     def __init__(self, meter: Meter) -> None:
         self.gap: str | None = None
+        self.had_background_work = False
         self._meter = meter
         self._result: dict[str, Any] | None = None
         self._reply = ""
@@ -63,9 +80,7 @@ class Parser:
         return not self._expects_result and not self._background
 
     def feed(self, line: str | bytes) -> list[Item]:
-        try:
-            data = mapping(json.loads(line))
-        except (ValueError, RecursionError):
+        if not (data := read_object(line)):
             if line.lstrip()[:1] in ("{", b"{"):
                 self.gap = "a line of Claude Code's output could not be read"
             return []
@@ -77,6 +92,9 @@ class Parser:
                 return list(self._assistant(data, parent))
             case "user":
                 return list(self._user(data, parent))
+            case "control_request":
+                request = mapping(data.get("request"))
+                return [Asked(id=text(data.get("request_id")), request=request)]
             case "result":
                 self._result, self._expects_result = data, False
                 return list(self._meter.settle(data))
@@ -110,16 +128,12 @@ class Parser:
         match data.get("subtype"):
             case "init":
                 self._result, self._expects_result = None, True
-                yield Started(
-                    session_id=text(data.get("session_id")),
-                    skills=tuple(texts(data.get("skills"))),
-                )
+                yield _started(data)
             case "api_retry":
-                status, delay = data.get("error_status"), data.get("retry_delay_ms")
                 yield Retrying(
-                    status=status if isinstance(status, int) else None,
+                    status=json_fields.count(data.get("error_status")),
                     reason=text(data.get("error")),
-                    delay_seconds=delay / 1000 if isinstance(delay, int | float) else 0.0,
+                    delay_seconds=(json_fields.amount(data.get("retry_delay_ms")) or 0) / 1000,
                 )
             case "permission_denied":
                 self._denied.add(text(data.get("tool_use_id")))
@@ -128,6 +142,7 @@ class Parser:
                 yield ne.Compaction(trigger or None)
             case "task_started":
                 self._background.add(task)
+                self.had_background_work = True
             case "task_notification":
                 self._background.discard(task)
 
@@ -185,6 +200,17 @@ class Parser:
                     yield ne.SkillLoaded(skill, parent=parent)
             elif data.get("isSynthetic") and (injected := text(block.get("text"))):
                 yield ne.ContextInjected(injected, "claude-code")
+
+
+def _started(data: dict[str, Any]) -> Started:
+    servers, errors = mappings(data.get("mcp_servers")), mappings(data.get("plugin_errors"))
+    return Started(
+        session_id=text(data.get("session_id")),
+        skills=tuple(texts(data.get("skills"))),
+        mcp_servers={text(each.get("name")): text(each.get("status")) for each in servers},
+        plugins=tuple(text(each.get("name")) for each in mappings(data.get("plugins"))),
+        plugin_errors=tuple(f"{each.get('plugin')}: {each.get('message')}" for each in errors),
+    )
 
 
 def _was_refused(note: dict[str, Any]) -> bool:

@@ -168,7 +168,8 @@ class Channels:
     async def close(self) -> None:
         for channel in self._opened:
             if channel.is_open:
-                with suppress(SandboxError):
+                # A cancelled attempt has already killed the process and closed its streams.
+                with suppress(SandboxError, trio.ClosedResourceError, trio.BrokenResourceError):
                     await channel.close()
 
 

@@ -1,10 +1,7 @@
 """The real Claude Code against the scripted model, and stand-ins where it must misbehave."""
 
 import json
-import shlex
 import tempfile
-import uuid
-from contextlib import asynccontextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,95 +9,21 @@ import pytest
 import trio
 
 import niceeval_core as ne
-from niceeval_adapter_claude_code import ClaudeCode, turns
-from niceeval_core.builtin.local import LocalProvider
-from niceeval_core.extend import AgentSession, SandboxSpec, TreatmentError
+from niceeval_adapter_claude_code import ClaudeCode
+from niceeval_core.extend import AgentSession, SandboxError, TreatmentError
 from niceeval_core.model.usage import total_usage
-from niceeval_testkit import Call, Conversation, HttpError, Queue, Reply, ScriptedModel, Think
-from support.claude import claude_binary
-
-INIT = {"type": "system", "subtype": "init", "session_id": "s", "skills": []}
-RESULT = {"type": "result", "subtype": "success", "is_error": False, "result": "Done."}
-NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0"}
-
-
-class Recorder:
-    """A context that keeps what it is given."""
-
-    model = "claude-sonnet-4-6"
-    reasoning_effort = None
-    files = ()
-
-    def __init__(self):
-        self.session = AgentSession()
-        self.events, self.usages, self.gaps, self.installed, self.notes = [], [], [], {}, {}
-        self.emit, self.add_usage = self.events.append, self.usages.append
-        self.mark_gap, self.progress = self.gaps.append, lambda text: None
-        self.record_installed, self.diagnostic = self.installed.__setitem__, self.notes.__setitem__
-
-    def of(self, kind):
-        return [event for event in self.events if isinstance(event, kind)]
-
-
-@pytest.fixture
-def ctx():
-    return Recorder()
-
-
-@pytest.fixture(autouse=True)
-def no_real_key(monkeypatch):
-    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
-    monkeypatch.delenv("ANTHROPIC_BASE_URL", raising=False)
-
-
-@asynccontextmanager
-async def opened(agent, ctx, seen_as=lambda provided: provided):
-    provider, name = LocalProvider(), f"test-{uuid.uuid4().hex}"
-    try:
-        sandbox = ne.Sandbox(seen_as(await provider.create(name, SandboxSpec(), {})))
-        await agent.preflight(ctx)
-        async with agent.open(sandbox, ctx) as send:
-            ctx.sandbox = sandbox
-            yield lambda prompt: send(prompt, ctx)
-    finally:
-        with trio.CancelScope(shield=True):
-            await provider.destroy(name)
-
-
-@asynccontextmanager
-async def real(ctx, *scripts, **settings):
-    with ScriptedModel(*scripts) as model:
-        agent = ClaudeCode(
-            executable=claude_binary(), base_url=model.url, api_key=model.api_key, **settings
-        )
-        async with opened(agent, ctx) as send:
-            yield send, model
-
-
-def stand_in(folder, *records, then="", **settings):
-    (folder / "output").write_text(
-        "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records), "utf-8"
-    )
-    program = folder / "claude"
-    output = shlex.quote(str(folder / "output"))
-    program.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo 1.0 && exit\ncat {output}\n{then}')
-    program.chmod(0o755)
-    return ClaudeCode(executable=program, api_key="dummy", **settings)
-
-
-def write_skill(folder, name, description):
-    folder.mkdir(parents=True)
-    (folder / "SKILL.md").write_text(f"---\nname: {name}\ndescription: {description}\n---\nBody.")
-    return folder
-
-
-def tokens(usage):
-    return (
-        usage.input_tokens,
-        usage.cache_read_tokens,
-        usage.cache_write_tokens,
-        usage.output_tokens,
-    )
+from niceeval_core.toolkit.cli_agents import processes
+from niceeval_testkit import Call, Conversation, HttpError, Queue, Reply, Think
+from support.claude_runs import (
+    INIT,
+    NO_RETRIES,
+    RESULT,
+    opened,
+    real,
+    stand_in,
+    tokens,
+    write_skill,
+)
 
 
 async def test_two_turns_share_a_session_and_use_what_the_server_reported(ctx):
@@ -121,7 +44,7 @@ async def test_two_turns_share_a_session_and_use_what_the_server_reported(ctx):
     request = model.requests[0]
     assert (request.body["model"], request.body["output_config"]["effort"]) == (ctx.model, "low")
     assert request.headers["x-api-key"] == model.api_key
-    assert ctx.installed["claude-code"]["version"].startswith("2.")
+    assert ctx.installed["claude"]["version"].startswith("2.")
     assert (ctx.gaps, ctx.notes) == ([], {})
 
 
@@ -248,9 +171,16 @@ async def test_a_huge_line_and_unusual_line_breaks_are_one_event_each(ctx, tmp_p
 
 @pytest.mark.parametrize("then", ["sleep 600", "exec >&-; sleep 600"])
 async def test_a_cli_that_never_exits_after_its_result_completes(ctx, tmp_path, monkeypatch, then):
-    monkeypatch.setattr(turns, "_EXIT_GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(processes, "EXIT_GRACE_SECONDS", 0.1)
     async with opened(stand_in(tmp_path, INIT, RESULT, then=then), ctx) as send:
         assert await send("Go.") == ne.Turn("Done.")
+
+
+async def test_a_rate_limit_labelled_a_success_fails_the_turn_even_with_exit_code_0(ctx, tmp_path):
+    capture = Path(__file__).with_name("captures") / "fail-after-tool.jsonl"
+    records = map(json.loads, capture.read_bytes().splitlines())
+    async with opened(stand_in(tmp_path, *records, then="exit 0"), ctx) as send:
+        assert (await send("Go.")).status == "failed"
 
 
 async def test_a_crash_fails_the_turn_with_what_it_printed(ctx, tmp_path):
@@ -280,8 +210,8 @@ async def test_what_cannot_work_is_said_before_a_turn_with_its_fix(ctx, tmp_path
             ne.ConfigError,
             "a/b",
         ),
-        (stand_in(tmp_path, version="2.0"), ne.EvalFatalError, "is 1.0"),
-        (ClaudeCode(api_key="dummy", executable=tmp_path / "no"), ne.EvalFatalError, "not found"),
+        (stand_in(tmp_path, version="2.0"), SandboxError, "is version 1.0"),
+        (ClaudeCode(api_key="dummy", executable=tmp_path / "no"), SandboxError, "no program"),
     ]:
         with pytest.raises(kind, match=words):
             async with opened(agent, ctx):

@@ -4,39 +4,58 @@ In them, reply n reports 100n input tokens, 1000n cache reads, 10n cache writes 
 """
 
 import json
+import random
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+import trio.testing
 
 import niceeval_core as ne
 from niceeval_adapter_claude_code.parser import Parser
 from niceeval_adapter_claude_code.usage import Meter
+from niceeval_core.extend import read_lines
 
 CAPTURES = Path(__file__).with_name("captures")
+# The status, the input and output tokens, and a letter for each event.
+LETTERS = {
+    "message": "m",
+    "thinking": "t",
+    "tool_call": "c",
+    "tool_result": "r",
+    "skill_loaded": "s",
+    "context_injected": "i",
+    "error_reported": "e",
+}
 EXPECTED = {
-    "background-subagent": ("completed", 900),
-    "cut-abort": ("failed", 200),
-    "cut-then-ok": ("completed", 300),
-    "edit": ("completed", 1000),
-    "fail-after-tool": ("failed", 100),
-    "http-401": ("failed", 0),
-    "http-429": ("failed", 0),
-    "max-turns": ("stopped", 100),
-    "mcp": ("completed", 600),
-    "output-limit": ("stopped", 1000),
-    "permission-denied": ("completed", 300),
-    "prompt-too-long": ("stopped", 0),
-    "resume-turn1": ("completed", 300),
-    "resume-turn2": ("completed", 300),
-    "resume-unknown": ("failed", 0),
-    "sigint": ("failed", 100),
-    "sigterm": (None, 0),
-    "skill": ("completed", 300),
-    "subagent": ("completed", 1000),
-    "thinking": ("completed", 100),
-    "tool-fail": ("completed", 600),
+    "background-subagent": ("completed", 900, 180, "crmcrmm"),
+    "cut-abort": ("failed", 200, 12, "me"),
+    "cut-eof": ("failed", 200, 12, "me"),
+    "cut-error": ("failed", 0, 0, "e"),
+    "cut-then-ok": ("completed", 300, 46, "m"),
+    "edit": ("completed", 1000, 200, "crcrcrm"),
+    "fail-after-tool": ("failed", 100, 20, "cre"),
+    **{f"http-{n}": ("failed", 0, 0, "e") for n in (400, 401, 429, 500, 529, "529-default")},
+    "max-turns": ("stopped", 100, 20, "cr"),
+    "mcp": ("completed", 600, 120, "crcrm"),
+    "output-limit": ("stopped", 1000, 200, "mimimime"),
+    "permission-denied": ("completed", 300, 60, "mcrm"),
+    "plain": ("completed", 100, 20, "m"),
+    "plugin": ("completed", 300, 60, "crsim"),
+    "prompt-too-long": ("stopped", 0, 0, "e"),
+    "resume-after-failure-turn1": ("failed", 100, 20, "cre"),
+    "resume-after-failure-turn2": ("completed", 300, 60, "m"),
+    "resume-turn1": ("completed", 300, 60, "crm"),
+    "resume-turn2": ("completed", 300, 60, "m"),
+    "resume-unknown": ("failed", 0, 0, ""),
+    "retry-then-ok": ("completed", 200, 40, "m"),
+    "shell": ("completed", 300, 60, "mcrm"),
+    "sigint": ("failed", 100, 20, "cr"),
+    "sigterm": (None, 0, 0, "cr"),
+    "skill": ("completed", 300, 60, "crsim"),
+    "skill-slash": ("completed", 100, 20, "m"),
+    "subagent": ("completed", 1000, 200, "ccrrm"),
+    "thinking": ("completed", 100, 20, "tm"),
+    "tool-fail": ("completed", 600, 120, "crcrm"),
 }
 
 
@@ -57,10 +76,12 @@ class Parsed:
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in CAPTURES.iterdir()))
-def test_each_capture_has_its_status_and_counts_each_token_once(name):
+def test_each_capture_has_its_status_and_events_and_counts_each_token_once(name):
     parsed = Parsed(name)
     tokens = sum(usage.input_tokens for usage in parsed.of(ne.Usage))
-    assert (parsed.turn and parsed.turn.status, tokens) == EXPECTED[name]
+    output = sum(usage.output_tokens for usage in parsed.of(ne.Usage))
+    events = "".join(LETTERS[item.type] for item in parsed.items if hasattr(item, "type"))
+    assert (parsed.turn and parsed.turn.status, tokens, output, events) == EXPECTED[name]
     assert sum(usage.cache_read_tokens for usage in parsed.of(ne.Usage)) == 10 * tokens
 
 
@@ -149,12 +170,41 @@ def places(value):
             yield from places(child)
 
 
-@pytest.mark.parametrize("name", EXPECTED)
-@given(st.data())
-def test_a_field_of_the_wrong_type_never_crashes_or_makes_a_success(name, data):
+WRONG = [None, False, True, -1, 0.5, 1e999, 10**400, "", "x", [], [1], [{}], {}]
+UNKNOWN = [b'{"type":"new"}', b'{"type":"system","subtype":[]}', b"[]", b"\xff{", b"[" * 9000]
+
+
+def damaged(name, dice):
     records = [json.loads(line) for line in lines(name)]
-    holder, key = data.draw(st.sampled_from(list(places(records))))
-    holder[key] = data.draw(st.sampled_from([None, False, True, -1, 1e999, "", "x", [], [1], {}]))
-    turn = Parsed([json.dumps(record) for record in records]).turn
-    if EXPECTED[name][0] != "completed":
-        assert turn is None or turn.status != "completed"
+    if dice.random() < 0.7:
+        holder, key = dice.choice(list(places(records)))
+        holder[key] = dice.choice(WRONG)
+    found = [json.dumps(record).encode() for record in records]
+    at = dice.randrange(len(found))
+    if dice.random() < 0.3:
+        found[at] = found[at][: dice.randrange(len(found[at]))]
+    if dice.random() < 0.3:
+        found.insert(at, dice.choice(UNKNOWN))
+    return found[:at] if dice.random() < 0.1 else found
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_damaged_output_never_crashes_or_makes_a_success(name):
+    for seed in range(150):
+        parsed = Parsed(damaged(name, random.Random(seed)))
+        if EXPECTED[name][0] != "completed":
+            assert parsed.turn is None or parsed.turn.status != "completed", seed
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+async def test_how_the_output_is_chunked_changes_nothing(name):
+    dice, whole = random.Random(name), trio.testing.MemoryReceiveStream()
+    whole.put_data(b"\n".join(lines(name)))
+    whole.put_eof()
+
+    class Chunks:
+        async def receive_some(self):
+            return await whole.receive_some(dice.choice([1, 2, 7, 100, 1000]))
+
+    parsed = Parsed([line async for line in read_lines(Chunks())])
+    assert (parsed.items, parsed.turn) == (Parsed(name).items, Parsed(name).turn)
