@@ -37,6 +37,9 @@ PUBLIC = {
     "niceeval_adapter_claude_code": """
         ClaudeCode
     """,
+    "niceeval_adapter_codex": """
+        Codex
+    """,
     "niceeval_adapter_http": """
         HttpAgent
     """,

@@ -1,0 +1,102 @@
+"""Taking a turn: with a process of its own, or over the session's app-server."""
+
+import json
+from typing import Literal
+
+import attrs
+
+import niceeval_core as ne
+from niceeval_adapter_codex.app_server import Client
+from niceeval_adapter_codex.parser import Parser
+from niceeval_adapter_codex.threads import Thread
+from niceeval_adapter_codex.treatments import raise_for_dead_servers
+from niceeval_core.extend import CliChannel, CliHome
+
+_THREAD, _SERVER = "codex.thread", "codex.server"
+
+
+@attrs.frozen(kw_only=True)
+class Launcher:
+    """Starts the turns of one attempt."""
+
+    home: CliHome
+    interactive: bool
+    approval_policy: object
+
+    async def send(self, prompt: str, ctx: ne.AgentContext) -> ne.Turn:
+        thread: Thread = ctx.session.state.setdefault(_THREAD, Thread(self.home))
+        ctx.progress("waiting for Codex")
+        turn = await (self._converse if self.interactive else self._exec)(prompt, thread, ctx)
+        if turn.status == "failed":
+            raise_for_dead_servers(turn.error or "")
+            # If a first prompt is sent again, the model must not see it twice.
+            if not thread.has_acted:
+                del ctx.session.state[_THREAD]
+        return turn
+
+    @property
+    def _strictness(self) -> list[str]:
+        """Codex ignores a misspelt setting unless told otherwise."""
+        return ["--strict-config"] if self.home.settings_text else []
+
+    async def _exec(self, prompt: str, thread: Thread, ctx: ne.AgentContext) -> ne.Turn:
+        parser = Parser()
+
+        def on_line(line: bytes) -> Literal["finished", "abort"] | None:
+            for event in parser.feed(line):
+                thread.emit(event, ctx)
+            return "abort" if parser.was_refused else "finished" if parser.turn else None
+
+        env = {"TRACEPARENT": ctx.traceparent} if ctx.traceparent else None
+        try:
+            ended = await self.home.run(self._exec_argv(thread, ctx), prompt, on_line, env)
+        finally:
+            await thread.settle(parser, ctx)
+        return parser.turn or ended.failed("Codex")
+
+    def _exec_argv(self, thread: Thread, ctx: ne.AgentContext) -> list[str]:
+        """The prompt goes on stdin, where its size and first character do not matter."""
+        argv = [self.home.executable, "exec", *(["resume", thread.id] if thread.id else [])]
+        argv += ["--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"]
+        if self.home.settings_text or self.home.plugins:
+            # Their hooks would otherwise wait for a person's review, and never run.
+            argv.append("--dangerously-bypass-hook-trust")
+        if ctx.otlp_endpoint:
+            exporter = f'{{endpoint={json.dumps(ctx.otlp_endpoint)},protocol="json"}}'
+            argv.append(f"--config=otel.trace_exporter={{otlp-http={exporter}}}")
+        return [*argv, *self._strictness, "-"]
+
+    async def _converse(self, prompt: str, thread: Thread, ctx: ne.AgentContext) -> ne.Turn:
+        channel, client = await self._server(thread, ctx)
+        if client.is_waiting:
+            client.answer(ctx.responses)
+        else:
+            client.begin(prompt)
+        try:
+            async with channel.turn():
+                while client.turn is None:
+                    while client.outbox:
+                        await channel.send(client.outbox.pop(0))
+                    if (line := await channel.receive()) is None:
+                        break
+                    for event in client.feed(line):
+                        thread.emit(event, ctx)
+                if client.turn is None:
+                    return (await channel.close()).failed("Codex")
+                if client.turn.status == "failed":
+                    await channel.kill()
+                return client.turn
+        finally:
+            await thread.settle(client, ctx)
+
+    async def _server(self, thread: Thread, ctx: ne.AgentContext) -> tuple[CliChannel, Client]:
+        if (running := ctx.session.state.get(_SERVER)) and running[0].is_open:
+            channel, client = running
+            if ctx.responses or not client.is_waiting:
+                return channel, client
+            # A new prompt abandons the turn that was waiting.
+            await channel.close()
+        channel = await self.home.connect([self.home.executable, "app-server", *self._strictness])
+        client = Client(thread.id, self.approval_policy)
+        ctx.session.state[_SERVER] = channel, client
+        return channel, client
