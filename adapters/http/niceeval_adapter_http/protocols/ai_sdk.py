@@ -129,9 +129,17 @@ class AiSdk(Dialogue):
         (self.say if part["type"] == "text" else self.think)(part["text"])
 
     def _tool_call(self, data: Object) -> None:
-        call = ne.ToolCall(
-            required(data, "toolCallId"), required(data, "toolName"), data.get("input")
-        )
+        call_id = required(data, "toolCallId")
+        known = self._tools.get(call_id)
+        # A call that has no result yet may be announced again, as when it has been approved.
+        if known is None or known["state"].startswith("output-"):
+            self._new_call(
+                ne.ToolCall(call_id, required(data, "toolName"), data.get("input")), data
+            )
+        if data["type"] == "tool-input-error":
+            self._tool_result(data)
+
+    def _new_call(self, call: ne.ToolCall, data: Object) -> None:
         part: Object = {"type": f"tool-{call.name}"}
         if data.get("dynamic"):
             part = {"type": "dynamic-tool", "toolName": call.name}
@@ -143,8 +151,6 @@ class AiSdk(Dialogue):
         self._tools[call.id] = part
         self.history.open_calls[call.id] = call
         self.ctx.emit(call)
-        if data["type"] == "tool-input-error":
-            self._tool_result(data)
 
     def _approval(self, data: Object) -> None:
         call = self.history.open_calls.pop(required(data, "toolCallId"), None)
@@ -165,6 +171,8 @@ class AiSdk(Dialogue):
             return
         was_refused = part.get("approval", {}).get("approved") is False
         is_repeated = part["state"].startswith("output-")
+        if part["state"] == "approval-requested":
+            raise malformed(f"there is a result for the call {call_id!r}, which awaits approval")
         self.history.open_calls.pop(call_id, None)
         if data["type"] == "tool-output-denied":
             part["state"] = "output-denied"
