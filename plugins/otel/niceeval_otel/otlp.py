@@ -1,9 +1,10 @@
 """The bodies of OTLP/HTTP trace requests and responses, in JSON and in protobuf."""
 
 import base64
+import gzip
+import io
 import json
 import math
-import zlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -46,7 +47,7 @@ def too_large() -> Refusal:
 
 def decode(body: bytes, media_type: str, encoding: str) -> tuple[list[Span], int]:
     """The spans of a request, and how many more it had that lack an id or a start."""
-    from google.protobuf import json_format, message
+    from google.protobuf import json_format
     from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
     if media_type not in (JSON, PROTOBUF):
@@ -60,7 +61,9 @@ def decode(body: bytes, media_type: str, encoding: str) -> tuple[list[Span], int
             json_format.ParseDict(_load_json(body), data, ignore_unknown_fields=True)
         else:
             data.ParseFromString(body)
-    except (ValueError, TypeError, RecursionError, zlib.error, json_format.Error, message.Error):
+    except Refusal:
+        raise
+    except Exception:  # protobuf's JSON parser lets many kinds through, even SystemError
         # The parsers quote the body, cut short, which could leave part of a secret.
         raise Refusal(400, f"the body is not an OTLP trace request in {media_type}") from None
     spans, count = [], 0
@@ -87,13 +90,7 @@ def accepted(media_type: str, rejected: int) -> bytes:
 
 
 def _gunzip(body: bytes) -> bytes:
-    import gzip
-    import io
-
-    try:
-        plain = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MOST_BYTES + 1)
-    except (OSError, EOFError) as error:
-        raise ValueError from error
+    plain = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MOST_BYTES + 1)
     if len(plain) > MOST_BYTES:
         raise too_large()
     return plain

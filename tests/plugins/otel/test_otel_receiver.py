@@ -91,6 +91,7 @@ async def test_gzipped_json_in_chunks_is_read_and_a_repeated_batch_counts_once()
         pytest.param(b"[]", JSON, 400, id="a list"),
         pytest.param(b"[" * 100_000, JSON, 400, id="deep"),
         pytest.param(batch(span("x", spanId="not hex")), JSON, 400, id="id"),
+        pytest.param(batch(span("x", kind=float("inf"))), JSON, 400, id="infinite"),
         pytest.param(b"\xff\xff", {"content-type": otlp.PROTOBUF}, 400, id="protobuf"),
         pytest.param(gzip.compress(batch())[:-5], GZIP, 400, id="cut gzip"),
         pytest.param(b"{}", {"content-type": "text/html"}, 415, id="type"),
