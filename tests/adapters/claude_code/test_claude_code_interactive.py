@@ -126,5 +126,6 @@ def test_an_attempt_that_times_out_between_turns_still_tears_down(project, tmp_p
         """,
     )
     invocation = project.exp(code=1)
-    assert (invocation.counts["errored"], invocation.diagnostics) == (1, [])
+    assert invocation.counts["errored"] == 1
+    assert [each["code"] for each in invocation.diagnostics] == ["sandbox-not-isolated"]
     assert (tmp_path / "ran").exists()
