@@ -32,7 +32,10 @@ class Codex(CliAgent):
     }
 
     @property
-    def layer(self) -> ne.Layer:
+    def layer(self) -> ne.Layer | None:
+        """With a pinned version to install, a snapshot of the sandbox holds it."""
+        if self.version is None or self.settings.executable:
+            return None
         return ne.Layer().setup(self.installer, cache=True)
 
     def environment(self, home: CliHome, ctx: ne.Context) -> dict[str, str]:

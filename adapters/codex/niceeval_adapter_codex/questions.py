@@ -10,6 +10,7 @@ import niceeval_core as ne
 from niceeval_core.extend import json_fields as fields
 
 _CHOICES = ("allow", "deny")
+_APPROVALS = ("allow", "approve", "accept", "yes", "y")
 
 
 @attrs.frozen(kw_only=True)
@@ -23,7 +24,7 @@ class Asking:
     requests: tuple[ne.InputRequested, ...]
 
     def result(self, responses: Mapping[str, str]) -> tuple[dict[str, Any], bool]:
-        """The server's reply, and whether it refuses the call. Only "allow" approves."""
+        """The server's reply, and whether it refuses the call."""
         answers = [responses.get(request.id, "") for request in self.requests]
         if self.method == "item/tool/requestUserInput":
             keys = [
@@ -32,7 +33,7 @@ class Asking:
             ]
             by_key = {key: {"answers": [said]} for key, said in zip(keys, answers, strict=True)}
             return {"answers": by_key}, False
-        allowed = answers[0].strip().lower() == "allow"
+        allowed = answers[0].strip().lower() in _APPROVALS
         if self.method == "item/permissions/requestApproval":
             granted = self.params.get("permissions") if allowed else {}
             return {"permissions": granted, "scope": "turn"}, not allowed

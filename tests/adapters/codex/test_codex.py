@@ -39,6 +39,7 @@ for message in map(json.loads, sys.stdin):
 CALC = {"calc": {"command": sys.executable, "args": ["-c", CALCULATOR], "env": {"SUM": "5"}}}
 ADD = Call("add", {"a": 2, "b": 3}, namespace="mcp__calc")
 PATCH = Call("apply_patch", "*** Begin Patch\n*** Add File: new.txt\n+new\n*** End Patch\n")
+SAYS_HELLO = "@ne.evaluation\nasync def a(t):\n    (await t.send('Hello.')).succeeded()"
 STARTED = {"type": "thread.started", "thread_id": "t"}
 
 
@@ -401,6 +402,7 @@ def experiment(project, steps, settings, plugins=""):
     project.module(
         "experiments/main.py",
         f"""
+        from niceeval_otel import Otel
         from niceeval_testkit import Call, Conversation, ScriptedModel
         model = ScriptedModel({steps})
         agent = ne.get_adapter(
@@ -464,9 +466,7 @@ def test_plugins_arrive_from_a_marketplace_or_alone(project):
     project.write("solo/.mcp.json", json.dumps({"mcpServers": CALC}))
     script = "Conversation('Hi.', when=['demo:wave', 'solo:wave'])"
     experiment(project, script, {"plugins": ["market", "solo"]})
-    project.module(
-        "evals/eval_a.py", "@ne.evaluation\nasync def a(t):\n (await t.send('x')).succeeded()"
-    )
+    project.module("evals/eval_a.py", SAYS_HELLO)
 
     def run():
         argv = [*offline, NICEEVAL, "exp", "main", "--json"]
@@ -478,3 +478,10 @@ def test_plugins_arrive_from_a_marketplace_or_alone(project):
     project.write("market/demo/.codex-plugin/plugin.json", "{")
     assert b"treatment-missing" in (broken := run()).stdout
     assert b"demo@mk" in broken.stdout
+
+
+def test_codexs_spans_reach_the_attempt(project):
+    experiment(project, "Conversation('Hi.')", {}, plugins="Otel()")
+    project.module("evals/eval_a.py", SAYS_HELLO)
+    [attempt] = project.exp("main").finished
+    assert project.json("show", attempt["locator"])["spans"]
