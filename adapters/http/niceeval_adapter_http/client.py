@@ -119,6 +119,7 @@ async def read_whole(response: httpx.Response) -> httpx.Response:
 async def read_events(response: httpx.Response, take: Callable[[str], Awaitable[bool]]) -> None:
     """Give each event's data to `take`, which says whether the reply is whole by now."""
     events, is_over = Events(), False
+    failure: Exception | None = None
     # Reading on to the end lets the connection be reused, but a server may hold it open.
     with trio.CancelScope() as draining:
 
@@ -130,8 +131,17 @@ async def read_events(response: httpx.Response, take: Callable[[str], Awaitable[
 
         try:
             async for chunk in response.aiter_bytes():
-                await give(events.lines(chunk))
-        except httpx.TransportError:
-            if not is_over:
+                try:
+                    if failure is None:
+                        await give(events.lines(chunk))
+                except Exception as error:
+                    # Cancelling the next read unwinds httpx's generators; raising would leak them.
+                    failure = error
+                    draining.cancel()
+        except httpx.RequestError:
+            if not is_over and failure is None:
                 raise
-        await give(events.last_lines())
+        if failure is None:
+            await give(events.last_lines())
+    if failure is not None:
+        raise failure
