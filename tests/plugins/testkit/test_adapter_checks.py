@@ -84,14 +84,13 @@ class StandIn:
         emit = held.append if self.fault == "emits late" else functools.partial(self.emit, ctx)
         while True:
             try:
-                with trio.move_on_after(1) as patience:
-                    patience.shield = self.fault == "is slow to stop"
-                    if not patience.shield:
-                        patience.deadline = float("inf")
-                    answer = await trio.to_thread.run_sync(
-                        post, self.url, messages, abandon_on_cancel=True
-                    )
-                await trio.lowlevel.checkpoint()
+                answer = await trio.to_thread.run_sync(
+                    post, self.url, messages, abandon_on_cancel=True
+                )
+            except trio.Cancelled:
+                with trio.CancelScope(shield=self.fault == "is slow to stop"):
+                    await trio.sleep(0.3)
+                raise
             except Exception as error:
                 return self.failed(error)
             self.account(answer["usage"], state, ctx)

@@ -81,5 +81,5 @@ async def check_cancelling_a_turn_kills_its_processes(bench: Bench) -> None:
     call = bench.shell(shlex.join(["sh", f"{box.workdir}/child.sh"]))
     async with bench.serving(Conversation(call, _HANG)), bench.attempt(box) as attempt:
         await attempt.cancel_when("Run it.", attempt.new_turn(), lambda: box.exists("ready"))
-        await box.shell("touch go; sleep 0.6")
+        await box.shell("touch go; sleep 1")
         require(not await box.exists("survived"), "a process that the turn started lived on")
