@@ -7,7 +7,7 @@ import os
 import posixpath
 import re
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -203,22 +203,22 @@ class CliAgent(abc.ABC):
         if sandbox is None:
             text = _("{title} needs a sandbox. Set the experiment's sandbox=")
             raise ExperimentFatalError(text.format(title=self.title))
-        async with open_channels() as channels:
+        async with AsyncExitStack() as after_channels, open_channels() as channels:
             home = await self._make_home(sandbox, channels, ctx)
             await self._copy_treatments(home, ctx)
             take_turn = await self.start(home, ctx)
 
             async def send(prompt: str, turn_ctx: AgentContext) -> str | Turn:
-                return await take_turn(
-                    await attach_files(sandbox, prompt, turn_ctx.files), turn_ctx
-                )
+                prompt = await attach_files(sandbox, prompt, turn_ctx.files)
+                return await take_turn(prompt, turn_ctx)
 
             await home.run_steps(self.settings.post_setup, ctx)
+            # Outside the channels' nursery, which a time-out leaves cancelled.
+            after_channels.push_async_callback(home.run_steps, self.settings.pre_teardown, ctx)
             try:
                 yield send
             finally:
                 await channels.close()
-                await home.run_steps(self.settings.pre_teardown, ctx)
 
     async def _make_home(self, sandbox: Sandbox, channels: Channels, ctx: Context) -> CliHome:
         path = await sandbox.scratch(f"{self.program}-home")

@@ -4,6 +4,7 @@ import trio
 
 import niceeval_core as ne
 from niceeval_core.model.usage import total_usage
+from niceeval_core.running.cleanup import Cleanups
 from niceeval_testkit import Call, Conversation, HttpError, Queue, Reply, ScriptedModel
 from support.claude import claude_binary
 from support.claude_runs import INIT, RESULT, opened, real, stand_in, tokens
@@ -104,28 +105,13 @@ async def test_a_crash_fails_the_turn_with_what_it_printed(ctx, tmp_path):
     assert turn.error == "Claude Code exited with code 3 before its result: no memory"
 
 
-def test_an_attempt_that_times_out_between_turns_still_tears_down(project, tmp_path):
-    program = stand_in(tmp_path, INIT, RESULT, then="cat > /dev/null").settings.executable
-    project.module(
-        "experiments/claude.py",
-        f"""
-        agent = ne.get_adapter(
-            "claude-code", executable={program!r}, api_key="dummy", interactive=True,
-            pre_teardown="touch {tmp_path}/ran",
-        )
-        experiment = ne.Experiment(agent=agent, sandbox="local", timeout=3)
-        """,
-    )
-    project.module(
-        "evals/eval.py",
-        """
-        @ne.evaluation
-        async def stalls(t):
-            await t.send("Go.")
-            await t.sandbox.run("sleep", "600")
-        """,
-    )
-    invocation = project.exp(code=1)
-    assert invocation.counts["errored"] == 1
-    assert [each["code"] for each in invocation.diagnostics] == ["sandbox-not-isolated"]
-    assert (tmp_path / "ran").exists()
+async def test_an_attempt_that_is_cancelled_between_turns_still_tears_down(ctx, tmp_path):
+    settings = {"interactive": True, "pre_teardown": f"touch {tmp_path}/ran"}
+    agent = stand_in(tmp_path, INIT, RESULT, then="cat > /dev/null", **settings)
+    warnings = []
+    with trio.CancelScope() as attempt:
+        async with Cleanups().guard(opened(agent, ctx), warnings.append) as send:
+            await send("Go.")
+            attempt.cancel()
+            await trio.sleep_forever()
+    assert ((tmp_path / "ran").exists(), warnings) == (True, [])
