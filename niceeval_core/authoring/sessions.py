@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, NoReturn, Self
 
+import attrs
+
 from niceeval_core.authoring.describing import brief, literal, whole
 from niceeval_core.authoring.host import TrialHost
 from niceeval_core.authoring.ledger import (
@@ -22,7 +24,7 @@ from niceeval_core.authoring.schemas import Schema, load_schema
 from niceeval_core.authoring.turn_checks import TurnChecks
 from niceeval_core.authoring.validation import is_number, mistake, require
 from niceeval_core.i18n import _
-from niceeval_core.model.events import Answer, InputRequested
+from niceeval_core.model.events import Answer, InputRequested, ToolCall
 from niceeval_core.model.turns import Exchange, Request, TurnStatus
 from niceeval_core.model.values import CutText
 
@@ -145,7 +147,7 @@ class Session(TurnChecks):
         fields = {"tool": tool, "prompt": includes(prompt) if isinstance(prompt, str) else prompt}
         wanted = as_matcher({name: it for name, it in fields.items() if it is not None})
         requests = self._open_requests()
-        matches = [wanted.match(request) for request in requests]
+        matches = [wanted.match(self._also_known_as(request, tool)) for request in requests]
         found = [request for request, match in zip(requests, matches, strict=True) if match.score]
         label = call_label("input_request", shown)
         if len(found) != 1:
@@ -155,6 +157,17 @@ class Session(TurnChecks):
             self._end_on_requests(label, expected, requests, gap)
         self._ledger.add(make_check(label, True, STOP, actual=brief(found[0].prompt)), STOP)
         return found[0]
+
+    def _also_known_as(self, request: InputRequested, tool: object) -> InputRequested:
+        """A tool goes by its agent's own name and by the common one, as in `called_tool`."""
+        calls = (e for turn in self._exchanges for e in turn.events if isinstance(e, ToolCall))
+        if (
+            request.tool
+            and isinstance(tool, str)
+            and any({c.name, c.common_name} == {request.tool, tool} for c in calls)
+        ):
+            return attrs.evolve(request, tool=tool)
+        return request
 
     def _open_requests(self) -> list[InputRequested]:
         if self._last is None or self._last.status != "waiting":

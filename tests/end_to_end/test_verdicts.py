@@ -170,3 +170,33 @@ def test_asserts_are_checked_even_when_python_optimises(project, tmp_path):
         "main", "false_assert", "helper_assert", "--record", tmp_path, code=1, env=env
     )
     assert ran.verdicts == {"false_assert": "failed", "helper_assert": "failed"}
+
+
+def test_a_request_for_approval_is_found_by_either_name_of_its_tool(project):
+    project.module(
+        "experiments/e.py",
+        """
+        @ne.agent(reports_tools=True)
+        def asks(prompt, ctx):
+            ctx.emit(ne.ToolCall("c", "Bash", common_name="shell"))
+            ctx.emit(ne.InputRequested("q", "May I?", tool=prompt))
+            return ""
+
+        experiment = ne.Experiment(agent=asks)
+        """,
+    )
+    project.module(
+        "evals/eval_e.py",
+        """
+        @ne.evaluation(cases=["Bash shell", "shell Bash", "Bash edit"], key=str)
+        async def e(t, case):
+            reported, wanted = case.split()
+            await t.send(reported)
+            t.input_request(tool=wanted)
+        """,
+    )
+    assert project.exp(code=1).verdicts == {
+        "e/e/Bash shell": "passed",
+        "e/e/shell Bash": "passed",
+        "e/e/Bash edit": "failed",
+    }
