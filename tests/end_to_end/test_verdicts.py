@@ -172,7 +172,8 @@ def test_asserts_are_checked_even_when_python_optimises(project, tmp_path):
     assert ran.verdicts == {"false_assert": "failed", "helper_assert": "failed"}
 
 
-def test_a_request_for_approval_is_found_by_either_name_of_its_tool(project):
+def test_a_request_for_approval_is_found_by_either_name_of_its_tool(tmp_path):
+    project = Project(tmp_path / "project")
     project.module(
         "experiments/e.py",
         """
