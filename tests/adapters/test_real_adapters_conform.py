@@ -11,7 +11,6 @@ from support import bub
 from support.claude import claude_binary
 from support.codex import codex_binary
 
-
 # bub takes seconds to start, so it gets every check only with NICEEVAL_TEST_ALL_CHECKS=1.
 FOR_BUB = ("a_long_and_awkward", "each_turn_reports", "cancelling_a_turn", "nothing_in_the")
 
