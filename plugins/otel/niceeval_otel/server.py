@@ -122,8 +122,9 @@ class _Connection:
 
     async def _respond(self, status: int, kind: str, body: bytes, *more: tuple[str, str]) -> None:
         headers = [("content-type", kind), ("content-length", str(len(body))), *more]
-        await self._send(h11.Response(status_code=status, headers=headers))
-        await self._send(h11.Data(data=body), h11.EndOfMessage())
+        head = h11.Response(status_code=status, headers=headers)
+        # In one write: the batch that completes a trace may close the server at the next await.
+        await self._send(head, h11.Data(data=body), h11.EndOfMessage())
 
     async def _send(self, *events: h11.Event) -> None:
         await self._stream.send_all(b"".join(self._http.send(event) or b"" for event in events))

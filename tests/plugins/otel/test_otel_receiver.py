@@ -183,14 +183,16 @@ async def test_spans_and_attributes_are_bounded_and_no_text_is_cut_midway():
 async def test_an_attempt_waits_for_a_missing_parent_and_no_longer(mock_clock, nursery):
     async def send_late(url, body):
         await trio.testing.wait_all_tasks_blocked()
-        with suppress(OSError):  # the receiver may close before it has answered
-            await post(url, body)
+        assert await post(url, body) == (200, b"{}")
+        answered.set()
 
+    answered = trio.Event()
     async with attempt(Otel()) as ctx:
         turn = ctx.turn()
         parent = span("parent", 1)
         await post(turn.otlp_endpoint, batch(span("child", 2, parentSpanId=parent["spanId"])))
         nursery.start_soon(send_late, turn.otlp_endpoint, batch(parent))
+    await answered.wait()
 
     assert (names(turn), trio.current_time()) == (["parent", "child"], 0)
 
