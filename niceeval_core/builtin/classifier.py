@@ -7,10 +7,11 @@ from niceeval_core.model.failures import Failure, FailureClass
 # Only signs that a request was refused outright: after anything else, work may have been done.
 _STATUS = r"(?:status|code|http|error)\W{0,4}(?:code\W{0,4})?"
 _REFUSALS = {
-    "rate_limit": rf"rate[ _-]?limit|too many requests|{_STATUS}429\b",
+    "rate_limit": rf"(?<![a-z])rate[ _-]?limit|too many requests|{_STATUS}429\b",
     "overloaded": rf"overloaded|at capacity|service unavailable|{_STATUS}(?:503|529)\b",
     "no_connection": (
-        r"connection ?refused|econnrefused|connecterror|connecttimeout|enotfound|eai_again"
+        r"connection ?refused|\b(?:econnrefused|enotfound|eai_again)\b"
+        r"|(?<!dis)connect(?:error|timeout)"
         r"|all connection attempts failed|name or service not known|could not resolve host"
         r"|temporary failure in name resolution|failed to connect to|network is unreachable"
     ),
