@@ -49,7 +49,8 @@ class Server:
             # The CLI decodes each chunk alone, so only ASCII is safe.
             frame = json.loads(line.decode("ascii"))
         except ValueError:
-            return self._refuse(None, rig.RpcError(-32700, "Parse error"), ["not ASCII JSON"])
+            self._refuse(None, rig.RpcError(-32700, "Parse error"), ["not ASCII JSON"])
+            return
         rig.log(frame=frame)
         if found := schemas.problems(frame, schemas.ENVELOPE):
             self._refuse(None, rig.RpcError(-32600, "Invalid message"), found)
