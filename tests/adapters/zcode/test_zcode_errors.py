@@ -126,11 +126,11 @@ async def test_a_turn_with_no_terminal_frame_is_no_success_and_can_be_cancelled(
 ):
     monkeypatch.setenv("NICEEVAL_ZCODE_TIME_SCALE", "1")
     cli.plant(terminal_frames=[])
-    async with zcode.serving(DONE, mode="app-server"), zcode.attempt() as ctx:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(ctx.say, "Go.")
-            await zcode.asked(1)
-            nursery.cancel_scope.cancel()
+    serving = zcode.serving(DONE, mode="app-server")
+    async with serving, zcode.attempt() as ctx, trio.open_nursery() as nursery:
+        nursery.start_soon(ctx.say, "Go.")
+        await zcode.asked(1)
+        nursery.cancel_scope.cancel()
     assert ctx.turn is None
 
 

@@ -38,13 +38,13 @@ def test_an_eval_answers_a_question_and_allows_one_call_and_refuses_another(proj
 
 async def test_a_request_that_repeats_is_asked_once(zcode, cli):
     cli.plant(repeat_at_once=True)
-    async with zcode.serving(Conversation(touch("a"), "Done."), interactive=True):
-        async with zcode.attempt() as ctx:
-            assert (await ctx.say("Go.")).status == "waiting"
-            assert not await ctx.sandbox.exists("a")
-            [request] = ctx.of(ne.InputRequested)
-            assert (await ctx.say("allow", {request.id: "allow"})).message == "Done."
-            assert await ctx.sandbox.exists("a")
+    serving = zcode.serving(Conversation(touch("a"), "Done."), interactive=True)
+    async with serving, zcode.attempt() as ctx:
+        assert (await ctx.say("Go.")).status == "waiting"
+        assert not await ctx.sandbox.exists("a")
+        [request] = ctx.of(ne.InputRequested)
+        assert (await ctx.say("allow", {request.id: "allow"})).message == "Done."
+        assert await ctx.sandbox.exists("a")
     assert ctx.of(ne.InputRequested) == [request]
     assert tokens(ctx.usage) == tokens(zcode.model.usage)
 

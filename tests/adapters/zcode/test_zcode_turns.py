@@ -14,10 +14,10 @@ def bash(command):
 
 async def test_a_conversation_has_its_replies_calls_and_usage(zcode, generation, mode):
     work = Reply(Think("Hmm."), "Looking.", bash("echo one > a; cat a"), bash("exit 3"))
-    async with zcode.serving(Conversation(work, "Done.", "Again."), mode=mode):
-        async with zcode.attempt() as ctx:
-            turns = [await ctx.say("Go, 北京."), await ctx.say("More.")]
-            assert await ctx.sandbox.read_text("a") == "one\n"
+    serving = zcode.serving(Conversation(work, "Done.", "Again."), mode=mode)
+    async with serving, zcode.attempt() as ctx:
+        turns = [await ctx.say("Go, 北京."), await ctx.say("More.")]
+        assert await ctx.sandbox.read_text("a") == "one\n"
 
     assert [(turn.status, turn.message) for turn in turns] == [
         ("completed", "Done."),
