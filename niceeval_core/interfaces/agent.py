@@ -41,6 +41,7 @@ class Agent(Protocol):
 
     It may have an attribute `layer`: an `ne.Layer` that goes before all others in its sandboxes.
     A provider with snapshots runs its `cache=True` steps, such as an install, only once.
+    `identity()` must cover the settings of those steps.
     """
 
     @property

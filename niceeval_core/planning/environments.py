@@ -22,11 +22,14 @@ from niceeval_core.toolkit.redaction import Redactor, looks_secret
 
 @attrs.frozen(kw_only=True, eq=False)
 class Environment:
+    """The first `agents_steps` of `steps` came from the agent's own layer."""
+
     provider: SandboxProvider
     provider_name: str
     provider_settings: Mapping[str, object] | None
     spec: SandboxSpec
     steps: tuple[Step, ...]
+    agents_steps: int
 
     def steps_of(self, stage: Stage) -> list[Step]:
         return [step for step in self.steps if step.stage == stage]
@@ -83,6 +86,7 @@ def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment
         provider_settings=naming[0].provider_settings,
         spec=spec,
         steps=steps,
+        agents_steps=len(agents.steps) if isinstance(agents, Layer) else 0,
     )
 
 

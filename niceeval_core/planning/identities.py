@@ -108,8 +108,10 @@ class Identities:
         ]
         if spec.dockerfile:
             pieces.append(self._plain(self._build_inputs(spec.dockerfile, spec.context)))
+        # The agent's identity speaks for its own layer, so that one change is named once.
+        steps = environment.steps[environment.agents_steps :]
         for stage in ("setup", "prepare", "teardown"):
-            for number, step in enumerate(environment.steps_of(stage)):
+            for number, step in enumerate(each for each in steps if each.stage == stage):
                 pieces.append(self._step(f"sandbox.{stage}.{number}", step.action))
         return _merged(*pieces)
 
