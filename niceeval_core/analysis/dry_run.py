@@ -90,6 +90,9 @@ def _why(decision: Decision) -> tuple[str, ...]:
         if (more := len(decision.changes) - _MOST_CHANGES) > 0:
             lines.append(_("{count:,} more changes").format(count=more))
         return tuple(lines)
+    if decision.reason == "not-reusable" and decision.candidate:
+        text = _("the stored attempt may not be reused: {reason}")
+        return (text.format(reason=one_line(decision.candidate.result.no_reuse_reason or "")),)
     words = {
         "unchanged": _("nothing changed"),
         "accepted": _("accepted under today's identity"),

@@ -227,6 +227,7 @@ def _context(project: Project, plan: ExperimentPlan) -> Context:
     context = SimpleNamespace(
         **dict.fromkeys(("eval_id", "attempt", "group")),
         **dict.fromkeys(("progress", "diagnostic", "record_installed"), lambda *_said: None),
+        forbid_reuse=lambda _reason: None,
         experiment_id=plan.experiment.id,
         model=definition.model,
         reasoning_effort=definition.reasoning_effort,

@@ -63,6 +63,12 @@ class Context(Protocol):
     def record_installed(self, name: str, details: Json) -> None:
         """Store with the attempt what was installed for it: a source, ref, version or digest."""
 
+    def forbid_reuse(self, reason: str) -> None:
+        """Say that the attempt is not what its identity describes, as when a setting was dropped.
+
+        It is graded and stored with the reason, and the next run executes it again.
+        """
+
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """From trio, run an `async def` on the agents' asyncio loop, or a `def` on a thread."""
 

@@ -22,7 +22,7 @@ class AttemptResult:
     """`started_at` is in Unix seconds. `duration_seconds` leaves out waiting that is not timed.
 
     `unmet` has the first few deciding checks that were not met, so that a report of the failure
-    needs no evidence.
+    needs no evidence. `no_reuse_reason` is what was given to `ctx.forbid_reuse`.
     """
 
     locator: Id
@@ -39,6 +39,7 @@ class AttemptResult:
     error: ErrorInfo | None = None
     retries: int = 0
     skip_reason: str | None = None
+    no_reuse_reason: str | None = None
     unmet: tuple[Check, ...] = ()
 
     @property

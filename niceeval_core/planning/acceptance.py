@@ -86,6 +86,9 @@ def _adoption(
         cause = _("it took {took}, and today's time-out is {limit}")
         took = format_duration(result.duration_seconds)
         raise _ineligible(result, cause.format(took=took, limit=format_duration(limit)))
+    if reason == "not-reusable":
+        cause = _("it may not be reused: {reason}")
+        raise _ineligible(result, cause.format(reason=result.no_reuse_reason))
     if reason not in ("unchanged", "accepted"):
         cause = _("only a whole attempt that passed or failed can be reused, and it is {state}")
         raise _ineligible(result, cause.format(state=reason))

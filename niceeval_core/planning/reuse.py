@@ -19,6 +19,7 @@ Reason: TypeAlias = Literal[
     "errored",
     "skipped",
     "over-timeout",
+    "not-reusable",
     "rerun",
     "unversioned-agent",
     "damaged",
@@ -56,6 +57,8 @@ def decide(
         reason: Reason
         if result.verdict == "errored" or result.verdict == "skipped":
             reason = result.verdict
+        elif result.no_reuse_reason is not None:
+            reason = "not-reusable"
         elif changes:
             reason = "stale"
         elif result.duration_seconds > timeout_seconds:

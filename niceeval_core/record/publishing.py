@@ -71,7 +71,7 @@ class Publisher:
     ) -> AttemptResult:
         """Returns the result as it is stored: that is the one to report."""
         details = self._encoder.document(result)
-        if result.error or result.unmet or result.skip_reason:
+        if result.error or result.unmet or result.skip_reason or result.no_reuse_reason:
             result = self._decoder.value(details, AttemptResult)
         columns = [details.pop(key) for key in _COLUMN_KEYS]
         body = dump(self._encoder.document(evidence))

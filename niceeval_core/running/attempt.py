@@ -200,6 +200,7 @@ class Attempt:
             error=error,
             retries=self._retries.count,
             skip_reason=skip_reason,
+            no_reuse_reason=journal.no_reuse_reason,
             unmet=tuple(unmet[:_MOST_UNMET_IN_A_RESULT]),
         )
         sources = self._services.project.importer.sources

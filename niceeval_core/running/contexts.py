@@ -57,6 +57,9 @@ class RunContext:
     def record_installed(self, name: str, details: Json) -> None:
         self.journal.installed[name] = details
 
+    def forbid_reuse(self, reason: str) -> None:
+        self.journal.no_reuse_reason = str(reason)
+
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return await call_user_code(function, *args, on_abandon=lambda: self._abandon(function))
 

@@ -44,6 +44,7 @@ class Journal:
         self.retry: Callable[[Phase, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
         self.inputs: list[Input] = []
         self.installed: dict[str, Json] = {}
+        self.no_reuse_reason: str | None = None
         self._now = trio.lowlevel.current_clock().current_time
         self._began = self._now()
         self._open: list[_OpenSpan] = []

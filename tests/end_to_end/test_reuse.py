@@ -179,6 +179,25 @@ def test_an_attempt_that_took_longer_than_todays_time_out_is_not_reused(project)
     assert project.exp("--timeout", 0.1, code=1).by_eval["slow"]["error"]["code"] == "timeout"
 
 
+def test_an_attempt_that_forbids_reuse_is_graded_and_runs_again_with_its_reason(project):
+    source = """
+    @ne.agent
+    async def bot(prompt, ctx):
+        ctx.forbid_reuse("it ran without its effort")
+        return prompt
+
+    experiment = ne.Experiment(agent=bot)
+    """
+    project.module("experiments/main.py", source)
+    project.module("evals/eval.py", SLOW)
+    old = first_run(project)
+    slot = dry(project)["slow"]
+    assert (slot["action"], slot["reason"]) == ("execute", "not-reusable")
+    assert "it ran without its effort" in project.run("exp", "--dry").stdout
+    assert "it ran without its effort" in project.run("accept", old["slow"], code=2).stderr
+    assert first_run(project)["slow"] != old["slow"]
+
+
 def test_a_reused_pass_triggers_early_exit_and_a_reused_failure_does_not(project):
     first_run(project)
     counts = project.exp("--attempts", 3, "--early-exit", code=1).counts

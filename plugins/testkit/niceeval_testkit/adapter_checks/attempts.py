@@ -61,6 +61,9 @@ class Context:
     def record_installed(self, name: str, details: Any) -> None:
         self.log.entries.append((name, details))
 
+    def forbid_reuse(self, reason: str) -> None:
+        self.log.entries.append(reason)
+
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
         if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
             return await _LOOP.call(function, *args)
