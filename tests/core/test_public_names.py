@@ -43,6 +43,9 @@ PUBLIC = {
     "niceeval_adapter_http": """
         HttpAgent
     """,
+    "niceeval_adapter_zcode": """
+        ZCode
+    """,
     "niceeval_sandbox_docker": """
         DockerProvider
     """,

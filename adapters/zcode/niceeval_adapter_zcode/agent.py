@@ -1,0 +1,286 @@
+"""The agent: what it takes, what it checks before a run, and which server an attempt gets."""
+
+import functools
+import os
+from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, ClassVar, NoReturn
+from urllib.parse import urlsplit
+
+import attrs
+import trio
+
+import niceeval_core as ne
+from niceeval_adapter_zcode import failures, modes, providers, timing
+from niceeval_adapter_zcode.attempt import Attempt
+from niceeval_adapter_zcode.cli import Cli, find_cli
+from niceeval_adapter_zcode.doctor import examine_cli
+from niceeval_adapter_zcode.options import Options
+from niceeval_adapter_zcode.providers import Provider
+from niceeval_adapter_zcode.servers import NoHomeError, Resident, Server, Setup, pool
+from niceeval_core.extend import Capabilities, CliAgent, CliHome, Diagnostic, Send, secret_values
+
+_ENDING: ContextVar[AsyncExitStack] = ContextVar("zcode-ending")
+"""How `start` leaves its clean-up to the `open` that called it."""
+_OWN_HOME = "leave it out: ZCode gets a home of its own"
+_LOCAL_VARIABLES = {"PATH", "LANG"}
+
+
+class ZCode(CliAgent):
+    """Runs sessions on a resident `zcode app-server`, or else one process for each turn."""
+
+    name = "zcode"
+    title = "ZCode"
+    program = "zcode"
+    key_variable = "ZCODE_API_KEY"
+    url_variable = "ZCODE_BASE_URL"
+    capabilities = Capabilities(needs_sandbox=True, reports_tools=True)
+    unsupported: ClassVar[Mapping[str, str]] = {
+        "max_turns": "ZCode has no limit on steps: use turn_timeout= or max_tool_calls()",
+        "skills": "ZCode cannot say which skills it loaded: put the text in persona=",
+        "plugins": "leave it out, or offer the plugin's tools through mcp_servers=",
+        "settings_file": "use persona=, deny_tools= and mcp_servers=",
+    }
+    reserved_env: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        ("USERPROFILE", "ZCODE_DATA_BASE_DIR", "ZCODE_PERSONAL_PROVIDER_CONFIG_FILE"), _OWN_HOME
+    )
+
+    def __init__(
+        self,
+        *,
+        mode: str = "auto",
+        persona: str | None = None,
+        deny_tools: Sequence[str] = (),
+        isolate: bool = False,
+        provider_kind: str = "anthropic",
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        if mode not in modes.MODES:
+            _refuse(f"mode is {mode!r}", f"use one of: {', '.join(modes.MODES)}")
+        if provider_kind not in (kinds := list(providers.API_TYPES)):
+            _refuse(f"provider_kind is {provider_kind!r}", f"use one of: {', '.join(kinds)}")
+        if not isinstance(persona, str | None):
+            _refuse("persona must be a string", "give the text that is to lead the first prompt")
+        if not isinstance(deny_tools, list | tuple) or not all(
+            isinstance(tool, str) and tool and "," not in tool for tool in deny_tools
+        ):
+            _refuse("deny_tools must be a list of names", 'write deny_tools=["WebFetch", "Bash"]')
+        if not isinstance(isolate, bool):
+            _refuse(f"isolate is {isolate!r}", "give True or False")
+        self._mode, self._persona, self._deny_tools = mode, persona, tuple(deny_tools)
+        self._isolate, self._provider_kind = isolate, provider_kind
+        self._chooser = modes.Chooser()
+        self._without_stream: set[str] = set()
+        self._versions: dict[str, str | None] = {}
+        self._asking_version = trio.Lock()
+        self._invocations = 0
+        self._held: dict[str, Hashable] = {}
+        if problem := self._lost_to_the_pin(None):
+            _refuse(problem, 'leave it out, or use mode="app-server"')
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {
+            "mode": modes.pinned(self._mode),
+            "persona": self._persona,
+            "deny_tools": sorted(self._deny_tools),
+            "isolate": self._isolate,
+            "provider_kind": self._provider_kind,
+            "providers": {each.id: _described(each) for each in self._readable_users_providers()},
+        }
+
+    def secrets(self) -> list[str]:
+        theirs = self._readable_users_providers()
+        in_urls = (secret for each in theirs for secret in secret_values({"url": each.url}))
+        return [*super().secrets(), *(each.key for each in theirs), *in_urls]
+
+    def classify(self, failure: ne.Failure) -> ne.FailureClass | None:
+        return failures.classify(failure) or super().classify(failure)
+
+    async def preflight(self, ctx: ne.Context) -> None:
+        timing.scaled(1)
+        if (given := os.environ.get(modes.PIN_VARIABLE)) and given not in modes.MODES:
+            text = f"{modes.PIN_VARIABLE}={given} is ignored. Use one of: {', '.join(modes.MODES)}"
+            ctx.diagnostic("zcode-mode-ignored", text)
+        if problem := self._lost_to_the_pin(ctx.reasoning_effort):
+            raise ne.ExperimentFatalError(f'{problem}. Leave it out, or use mode="app-server"')
+        self._choose_model(ctx.model)
+        if self.settings.api_key:
+            await super().preflight(ctx)
+        else:
+            for name, server in self.settings.mcp_servers.items():
+                server.check(name)
+
+    async def examine(self) -> list[Diagnostic]:
+        try:
+            known = [each for each in self._providers(None) if each.models]
+            if not known:
+                providers.choose(known, None)
+        except (ne.ExperimentFatalError, ne.ConfigError) as error:
+            return [Diagnostic(code="zcode-models", message=str(error), level="error")]
+        names = ", ".join(providers.model_names(known))
+        if self.settings.api_key:
+            names = f"any that {self.settings.endpoint} serves; {known[0].models[0]} by default"
+        settings, pin = self.settings, modes.pinned(self._mode)
+        found = await examine_cli(settings.executable, settings.env, pin, known[0])
+        return [*found, Diagnostic(code="zcode-models", message=f"models: {names}", level="info")]
+
+    @asynccontextmanager
+    async def open_invocation(self) -> AsyncIterator[None]:
+        self._invocations += 1
+        try:
+            yield
+        finally:
+            self._invocations -= 1
+            while self._held and not self._invocations:
+                await pool().let_go(self._held.popitem()[1])
+
+    @asynccontextmanager
+    async def open(self, sandbox: ne.Sandbox | None, ctx: ne.Context) -> AsyncIterator[Send]:
+        async with AsyncExitStack() as ending:
+            _ENDING.set(ending)
+            # Again on the inside, so that the sessions are closed before `pre_teardown`.
+            async with super().open(sandbox, ctx) as send, ending:
+                yield send
+
+    def environment(self, home: CliHome, ctx: ne.Context) -> dict[str, str]:
+        return {}
+
+    async def locate(self, home: CliHome, ctx: ne.Context) -> str:
+        """There is no package to install, and `start` looks for the file."""
+        return self.settings.executable or self.program
+
+    async def start(self, home: CliHome, ctx: ne.Context) -> Send:
+        ending, settings = _ENDING.get(), self.settings
+        provider, model = self._choose_model(ctx.model)
+        ctx.add_secret(provider.key)
+        sandbox = home.sandbox.observed_by(None)
+        cli = await find_cli(sandbox, settings.executable, home.env.get("PATH"))
+        home.executable, home.env = cli.path, cli.environment(home.path) | home.env
+        setup = Setup(cli=cli, env=settings.env, provider=provider, model=model)
+        servers = await ending.enter_async_context(AsyncExitStack())
+        attempt = Attempt(
+            home=home,
+            setup=setup,
+            options=Options(
+                workdir=sandbox.workdir,
+                provider=provider.id,
+                model=model,
+                effort=ctx.reasoning_effort,
+                persona=self._persona,
+                deny_tools=self._deny_tools,
+                mcp_servers=home.mcp_servers,
+                interactive=settings.interactive,
+            ),
+            pin=modes.pinned(self._mode),
+            version=await self._version(cli, sandbox, home.env),
+            chooser=self._chooser,
+            without_stream=self._without_stream,
+            find_server=functools.partial(self._server, setup, home, servers),
+        )
+        ending.push_async_callback(attempt.end)
+        await attempt.begin(ctx)
+        return attempt.send
+
+    async def _server(self, setup: Setup, home: CliHome, ending: AsyncExitStack) -> Server:
+        sandbox = home.sandbox.observed_by(None)
+        own = Server(attrs.evolve(setup, env=home.env), sandbox, home.path)
+        if self._can_share(setup.cli, home):
+            place = sandbox.id if home.isolated else ""
+            key = (place, setup.key)
+            # With a changed config, the old server ends as soon as its turns have.
+            if self._held.get(place, key) != key:
+                await pool().let_go(self._held.pop(place))
+            server = pool().hold(key, own if place else Resident(setup))
+            ending.push_async_callback(pool().let_go, key)
+            if self._invocations and place not in self._held:
+                self._held[place] = key
+                pool().hold(key, server)
+            try:
+                await server.prepare()
+                return server
+            except NoHomeError:
+                _refuse_if_others_hold_every_home()
+        ending.push_async_callback(own.close)
+        await own.prepare()
+        return own
+
+    def _can_share(self, cli: Cli, home: CliHome) -> bool:
+        """Not if the attempt has a home, a PATH or variables that must reach the agent."""
+        settings = self.settings
+        if self._isolate or settings.post_setup or settings.pre_teardown or settings.path_prepend:
+            return False
+        if home.isolated:
+            return True
+        env = {key: value for key, value in cli.sandbox_env.items() if not key.startswith("__")}
+        is_plain = env.keys() <= _LOCAL_VARIABLES and env.get("PATH") == os.environ.get("PATH")
+        return is_plain and not cli.path.startswith(f"{home.sandbox.workdir}/")
+
+    async def _version(self, cli: Cli, sandbox: ne.Sandbox, env: Mapping[str, str]) -> str | None:
+        if not cli.stamp:
+            return None
+        async with self._asking_version:
+            if cli.stamp not in self._versions:
+                self._versions[cli.stamp] = await cli.version(sandbox, env)
+        found = self._versions[cli.stamp]
+        if self.version and found != self.version:
+            raise ne.ExperimentFatalError(
+                f"version={self.version!r}, but {cli.path} is {found or 'of no known version'}, "
+                "and ZCode has no package to install. Give executable= that version's path"
+            )
+        return found
+
+    def _choose_model(self, reference: str | None) -> tuple[Provider, str]:
+        return providers.choose(self._providers(reference), reference)
+
+    def _providers(self, reference: str | None) -> list[Provider]:
+        key, url = self.settings.api_key, self.settings.base_url
+        if key and url:
+            name, _, model = (reference or providers.DEFAULT_MODEL).rpartition("/")
+            kind = self._provider_kind
+            return [Provider(id=name or "niceeval", kind=kind, url=url, key=key, models=(model,))]
+        if key:
+            raise ne.ExperimentFatalError(
+                "ZCode has a key and no URL for it. Set ZCODE_BASE_URL, or pass base_url="
+            )
+        if url or not (theirs := providers.users_providers()):
+            raise ne.ExperimentFatalError(
+                "ZCode has no API key. Set ZCODE_API_KEY in the environment or in the project's "
+                ".env, or pass api_key=" + ("" if url else ", or add a provider in ZCode itself")
+            )
+        return theirs
+
+    def _readable_users_providers(self) -> list[Provider]:
+        if not (self.settings.api_key or self.settings.base_url):
+            with suppress(ne.ConfigError):  # `preflight` reports it
+                return providers.users_providers()
+        return []
+
+    def _lost_to_the_pin(self, effort: str | None) -> str | None:
+        lost = modes.lost_in_spawn(effort, self.settings.mcp_servers, self.settings.interactive)
+        if lost and modes.pinned(self._mode) == "spawn":
+            return f"ZCode's spawn mode cannot honour {', '.join(f'{name}=' for name in lost)}"
+        return None
+
+
+def _described(provider: Provider) -> dict[str, Any]:
+    endpoint = None
+    with suppress(ValueError):
+        parts = urlsplit(provider.url)
+        endpoint = f"{parts.hostname}{parts.path}"
+    return {"kind": provider.kind, "endpoint": endpoint, "models": sorted(provider.models)}
+
+
+def _refuse_if_others_hold_every_home() -> None:
+    from niceeval_adapter_zcode.home import MOST_HOMES, root
+
+    if not any(server.home for server in pool().servers.values()):
+        raise ne.ExperimentFatalError(
+            f"all {MOST_HOMES} of ZCode's resident homes in {root()} are in use. "
+            "Wait for another run to end, or set isolate=True"
+        ) from None
+
+
+def _refuse(cause: str, fix: str) -> NoReturn:
+    raise ne.ConfigError(where="", cause=cause, fix=fix)

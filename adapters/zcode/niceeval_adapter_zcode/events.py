@@ -1,0 +1,241 @@
+"""From ZCode's events and stored messages to ours, and to the verdict on a turn. No I/O."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import niceeval_core as ne
+from niceeval_adapter_zcode.failures import worded
+from niceeval_core.extend import Event
+from niceeval_core.extend import json_fields as fields
+
+_COMMON_NAMES = {
+    "Bash": "shell",
+    "Read": "read",
+    "Write": "write",
+    "Edit": "edit",
+    "MultiEdit": "edit",
+    "Glob": "search",
+    "Grep": "search",
+    "WebSearch": "web_search",
+    "WebFetch": "web_fetch",
+    "Agent": "subagent",
+    "Task": "subagent",
+    "Skill": "skill",
+}
+_OWN_LIMITS = ("error_max_turns", "error_max_budget", "error_max_tool_calls")
+
+
+def common_name(tool: str) -> str | None:
+    if tool.startswith("mcp__"):
+        return tool.removeprefix("mcp__").replace("__", ".", 1)
+    return _COMMON_NAMES.get(tool)
+
+
+def usage_of(found: Mapping[str, Any]) -> ne.Usage | None:
+    """ZCode counts what the cache read and wrote as part of the input."""
+    given, output = fields.count(found.get("inputTokens")), fields.count(found.get("outputTokens"))
+    if given is None and output is None:
+        return None
+    read, written = (fields.count(found.get(f"cache{way}Tokens")) for way in ("Read", "Write"))
+    return ne.Usage(
+        input_tokens=given and max(0, given - (read or 0) - (written or 0)),
+        output_tokens=output,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        reasoning_tokens=fields.count(found.get("reasoningTokens")),
+        requests=fields.count(found.get("modelRequestCount")),
+    )
+
+
+def _step_usage(part: Mapping[str, Any]) -> ne.Usage | None:
+    tokens = fields.mapping(part.get("tokens"))
+    counts = {**tokens, **{f"cache{k.title()}": n for k, n in _cache(tokens).items()}}
+    return usage_of({f"{key}Tokens": n for key, n in counts.items()} | {"modelRequestCount": 1})
+
+
+def _cache(tokens: Mapping[str, Any]) -> dict[str, Any]:
+    return fields.mapping(tokens.get("cache"))
+
+
+def last_turn(messages: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The assistant's messages since the last prompt. The runtime adds user messages of its own."""
+    found: list[dict[str, Any]] = []
+    for message in messages:
+        info = fields.mapping(message.get("info"))
+        kind = fields.mapping(info.get("semantics")).get("kind", "user_prompt")
+        if info.get("role") == "assistant":
+            found.append(message)
+        elif kind == "user_prompt" and not info.get("synthetic"):
+            found.clear()
+    return found
+
+
+class Transcript:
+    """One turn. `status` is None until an event says how it ended."""
+
+    def __init__(self, emit: Callable[[Event], None]) -> None:
+        self.emit = emit
+        self.status: Literal["completed", "stopped", "failed"] | None = None
+        self.error: str | None = None
+        self.reply = ""
+        self.said = ""
+        self.usage: ne.Usage | None = None
+        self.refused: set[str] = set()
+        self.calls_counted = 0
+        self.calls: set[str] = set()
+        self._results: set[str] = set()
+        self._inputs: dict[str, tuple[str, Any]] = {}
+        self._has_streamed = False
+        self._pieces: list[str] = []
+        self._streaming: tuple[object, object, str | None] = (None, None, None)
+
+    @property
+    def has_acted(self) -> bool:
+        return bool(self.calls or self.said)
+
+    def feed(self, envelope: Mapping[str, Any]) -> None:
+        payload = fields.mapping(envelope.get("payload"))
+        match envelope.get("type"):
+            case "model.streaming":
+                self._stream(payload)
+            case "tool.updated":
+                self._update_tool(payload)
+            case "permission.resolved" if payload.get("decision") == "deny":
+                call = fields.text(payload.get("toolCallId"))
+                self.refused.add(call)
+                self._result(call, payload.get("reason"), False, _parent(payload))
+            case "streamRecovery.updated":
+                if payload.get("assistantMessageId") in (None, self._streaming[1]):
+                    self._pieces.clear()
+            case "turn.completed":
+                self.complete(payload, payload.get("resultType"))
+            case "turn.failed":
+                self._pieces.clear()  # half of a reply that the provider broke off
+                self.fail(worded(payload.get("error")))
+
+    def complete(self, summary: Mapping[str, Any], result: object) -> None:
+        self.reply = fields.text(summary.get("response")) or self.reply
+        self.usage = usage_of(fields.mapping(summary.get("usage"))) or self.usage
+        self.calls_counted = fields.count(summary.get("toolCallCount")) or self.calls_counted
+        if self.status is None and result == "success":
+            self.status = "completed"
+        elif self.status is None:
+            self.status = "stopped" if result in _OWN_LIMITS else "failed"
+            self.error = f"ZCode ended the turn with {result}"
+
+    def fail(self, error: str) -> None:
+        self.status, self.error = "failed", error
+
+    def catch_up(self, messages: Sequence[dict[str, Any]]) -> None:
+        """Take from the turn's stored messages what the stream did not bring."""
+        steps, is_only_source = [], not self._has_streamed and self.status != "failed"
+        for message in messages:
+            parts = fields.mappings(message.get("parts"))
+            text = "".join(fields.text(p.get("text")) for p in parts if p.get("type") == "text")
+            self.reply = text or self.reply
+            unsaid = text
+            for part in parts:
+                match part.get("type"):
+                    case "reasoning" if is_only_source and fields.text(part.get("text")):
+                        self.emit(ne.Thinking(part["text"]))
+                    case "text" if is_only_source and unsaid:
+                        self._say(unsaid)
+                        unsaid = ""
+                    case "tool":
+                        self._stored_tool(part)
+                    case "step-finish" if usage := _step_usage(part):
+                        steps.append(usage)
+        if self.usage is None and steps:
+            self.usage = sum(steps[1:], steps[0])
+
+    def flush(self) -> None:
+        text, (kind, _id, parent) = "".join(self._pieces), self._streaming
+        self._pieces.clear()
+        if text and kind == "reasoning_delta":
+            self.emit(ne.Thinking(text, parent=parent))
+        elif text and parent:
+            self.emit(ne.Message(text, parent=parent))
+        elif text:
+            self._say(text)
+
+    def turn(self) -> ne.Turn:
+        if self.status not in ("completed", "stopped"):
+            self.flush()
+            return ne.Turn(status="failed", error=self.error, usage=self.usage)
+        kind, _id, parent = self._streaming
+        if self.reply and self._pieces and kind == "text_delta" and not parent:
+            self._pieces = [self.reply]
+        self.flush()
+        if self.reply and self.reply != self.said:
+            self._say(self.reply)
+        return ne.Turn(self.said, status=self.status, error=self.error, usage=self.usage)
+
+    def _say(self, text: str) -> None:
+        self.said = text
+        self.emit(ne.Message(text))
+
+    def _stream(self, payload: dict[str, Any]) -> None:
+        kind = payload.get("kind")
+        if kind in ("text_delta", "reasoning_delta"):
+            stream = (kind, payload.get("assistantMessageId"), _parent(payload))
+            if stream != self._streaming:
+                self.flush()
+            self._streaming, self._has_streamed = stream, True
+            self._pieces.append(fields.text(payload.get("delta")))
+        elif kind == "tool_call":
+            # Not a call yet: a stream that breaks after this never runs it.
+            named = fields.text(payload.get("toolName")), payload.get("input")
+            self._inputs[fields.text(payload.get("toolCallId"))] = named
+
+    def announce(self, payload: Mapping[str, Any]) -> None:
+        """Report the call that an event or a question is about, unless that has been done."""
+        call = fields.text(payload.get("toolCallId"))
+        name, given = self._inputs.get(call, ("", None))
+        if name := fields.text(payload.get("toolName")) or name:
+            self.flush()
+            self._call(call, name, payload.get("input", given), _parent(payload))
+
+    def _update_tool(self, payload: dict[str, Any]) -> None:
+        call, parent = fields.text(payload.get("toolCallId")), _parent(payload)
+        if call not in self.calls:
+            self.announce(payload)
+        if payload.get("kind") == "result":
+            result = fields.mapping(payload.get("result"))
+            output = result.get("content", payload.get("result"))
+            self._result(call, output, result.get("success") is not False, parent)
+        elif payload.get("kind") == "error":
+            self._result(call, fields.mapping(payload.get("error")).get("message"), False, parent)
+
+    def _stored_tool(self, part: dict[str, Any]) -> None:
+        call = fields.text(part.get("callId") or part.get("callID"))
+        state = fields.mapping(part.get("state"))
+        self._call(call, fields.text(part.get("tool")), state.get("input"), None)
+        if state.get("status") in ("completed", "error", "failed"):
+            output = state.get("output", state.get("error"))
+            self._result(call, output, state["status"] == "completed", None)
+
+    def _call(self, call: str, name: str, given: Any, parent: str | None) -> None:
+        if not call or call in self.calls:
+            return
+        self.calls.add(call)
+        common = common_name(name)
+        command = fields.text(fields.mapping(given).get("command")) if common == "shell" else None
+        kind: Literal["tool", "subagent"] = "subagent" if common == "subagent" else "tool"
+        self.emit(
+            ne.ToolCall(
+                call, name, given, common_name=common, command=command, kind=kind, parent=parent
+            )
+        )
+
+    def _result(self, call: str, output: Any, succeeded: bool, parent: str | None) -> None:
+        if call not in self.calls:
+            self.announce({"toolCallId": call})
+        if call in self.calls and call not in self._results:
+            self._results.add(call)
+            status: Literal["completed", "failed", "rejected"]
+            status = "rejected" if call in self.refused else "completed" if succeeded else "failed"
+            self.emit(ne.ToolResult(call, output, status, parent=parent))
+
+
+def _parent(payload: Mapping[str, Any]) -> str | None:
+    return fields.text(payload.get("parentToolCallId")) or None
