@@ -194,7 +194,7 @@ def test_an_attempt_that_forbids_reuse_is_graded_and_runs_again_with_its_reason(
     slot = dry(project)["slow"]
     assert (slot["action"], slot["reason"]) == ("execute", "not-reusable")
     assert "it ran without its effort" in project.run("exp", "--dry").stdout
-    assert "it ran without its effort" in project.run("accept", old["slow"], code=2).stderr
+    assert "it ran without its effort" in project.run("accept", old["slow"], code=1).stderr
     assert first_run(project)["slow"] != old["slow"]
 
 

@@ -75,6 +75,7 @@ class ZCode(CliAgent):
         self._without_stream: set[str] = set()
         self._versions: dict[str, str | None] = {}
         self._asking_version = trio.Lock()
+        self._checked_model: str | None = None
         self._invocations = 0
         self._held: dict[str, Hashable] = {}
         if problem := self._lost_to_the_pin(None):
@@ -106,6 +107,7 @@ class ZCode(CliAgent):
         if problem := self._lost_to_the_pin(ctx.reasoning_effort):
             raise ne.ExperimentFatalError(f'{problem}. Leave it out, or use mode="app-server"')
         self._choose_model(ctx.model)
+        self._checked_model = ctx.model
         if self.settings.api_key:
             await super().preflight(ctx)
         else:
@@ -114,14 +116,14 @@ class ZCode(CliAgent):
 
     async def examine(self) -> list[Diagnostic]:
         try:
-            known = [each for each in self._providers(None) if each.models]
+            known = [each for each in self._providers(self._checked_model) if each.models]
             if not known:
                 providers.choose(known, None)
         except (ne.ExperimentFatalError, ne.ConfigError) as error:
             return [Diagnostic(code="zcode-models", message=str(error), level="error")]
         names = ", ".join(providers.model_names(known))
         if self.settings.api_key:
-            names = f"any that {self.settings.endpoint} serves; {known[0].models[0]} by default"
+            names = f"{known[0].models[0]}, or any other that {self.settings.endpoint} serves"
         settings, pin = self.settings, modes.pinned(self._mode)
         found = await examine_cli(settings.executable, settings.env, pin, known[0])
         return [*found, Diagnostic(code="zcode-models", message=f"models: {names}", level="info")]

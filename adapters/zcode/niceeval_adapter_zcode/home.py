@@ -120,10 +120,10 @@ def _alive(noted: dict[str, Any]) -> psutil.Process | None:
 
 
 def _is_server(process: psutil.Process, noted: dict[str, Any]) -> bool:
-    error = abs(process.create_time() * 1000 - (fields.amount(noted.get("startedAt")) or 0))
+    is_same = round(process.create_time() * 1000) == noted.get("startedAt")
     # Newer builds rename themselves, which replaces their whole command line.
     words = " ".join(process.cmdline()).split()
-    return error <= _CLOCK_ERROR_MS and ("app-server" in words or "zcode-cli" in words)
+    return is_same and ("app-server" in words or "zcode-cli" in words)
 
 
 def _kill(processes: list[psutil.Process]) -> None:

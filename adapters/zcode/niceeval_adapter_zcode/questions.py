@@ -10,6 +10,7 @@ from niceeval_core.extend import json_fields as fields
 
 PERMISSION, INPUT = "interaction/requestPermission", "interaction/requestUserInput"
 _APPROVALS = ("allow", "approve", "accept", "yes", "y")
+_REFUSALS = ("deny", "no", "n")
 _NOBODY = "nobody is there to ask"
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "session/requestRuntimePreferences": {
@@ -60,9 +61,12 @@ class Question:
     def answer(self, responses: Mapping[str, str]) -> None:
         said = [responses.get(request.id, "") for request in self.requests]
         if self._is_permission:
-            self.result = {"decision": "allow" if said[0].strip().lower() in _APPROVALS else "deny"}
+            word = said[0].strip().lower()
+            self.result = {"decision": "allow" if word in _APPROVALS else "deny"}
+            if word and word not in (*_APPROVALS, *_REFUSALS):
+                self.result["reason"] = said[0]
             return
-        if not any(said) or (self._is_plan and said[0].strip().lower() in ("deny", "no", "n")):
+        if not any(said) or (self._is_plan and said[0].strip().lower() in _REFUSALS):
             self.result = {"action": "decline"}
             return
         said = [values.get(text, text) for values, text in zip(self._values, said, strict=True)]

@@ -204,7 +204,7 @@ class Session:
     def _answer(self, ctx: ne.AgentContext) -> None:
         for question in self._asked:
             question.answer(ctx.responses)
-            if question.result == {"decision": "deny"}:
+            if question.result and question.result.get("decision") == "deny":
                 self._transcript.refused.add(question.call_id)
             self._reply(question)
         self._asked.clear()
