@@ -1,5 +1,7 @@
 """Each error that the server can give, and each way in which a turn can end badly."""
 
+from pathlib import Path
+
 import pytest
 import trio
 
@@ -77,10 +79,10 @@ async def test_a_session_that_is_still_busy_is_asked_again(zcode, cli):
 
 @pytest.mark.parametrize("code", [-32010, None], ids=["always busy", "never answered"])
 async def test_a_send_that_is_never_taken_fails_with_no_fallback(zcode, cli, monkeypatch, code):
-    monkeypatch.setenv("NICEEVAL_ZCODE_TIME_SCALE", "0.5")
     cli.plant(errors=[error("session/send", code)])
-    async with zcode.serving(DONE):
-        ctx = await zcode.once()
+    async with zcode.serving(DONE), zcode.attempt() as ctx:
+        monkeypatch.setenv("NICEEVAL_ZCODE_TIME_SCALE", "0.3")
+        await ctx.say("Go.")
     assert (ctx.turn.status, cli.spawns(), zcode.model.requests) == ("failed", [], [])
 
 
@@ -130,17 +132,20 @@ async def test_a_turn_with_no_terminal_frame_is_no_success_and_can_be_cancelled(
     async with serving, zcode.attempt() as ctx, trio.open_nursery() as nursery:
         nursery.start_soon(ctx.say, "Go.")
         await zcode.asked(1)
+        stored = Path(cli.workers()[0]["home"], ".zcode/cli/sessions")
+        await zcode.until(lambda: any(stored.glob("*.json")))
         nursery.cancel_scope.cancel()
     assert ctx.turn is None
 
 
-async def cancel_beside_a_neighbour(zcode, gate):
+async def cancel_beside_a_neighbour(zcode, gate, before=lambda: None):
     """The neighbour's turn, which is under way while another is cancelled."""
     async with zcode.attempt() as neighbour, trio.open_nursery() as outer:
         outer.start_soon(neighbour.say, "Wait.")
         async with zcode.attempt() as hung, trio.open_nursery() as inner:
             inner.start_soon(hung.say, "Hang.")
             await zcode.asked(2)
+            before()
             inner.cancel_scope.cancel()
         gate.touch()
     return neighbour.turn
@@ -164,12 +169,15 @@ async def test_a_stop_that_is_ignored_closes_only_that_session(zcode, cli, tmp_p
 async def test_a_server_that_will_neither_stop_nor_close_is_killed_and_replaced(
     zcode, cli, tmp_path, monkeypatch
 ):
-    monkeypatch.setenv("NICEEVAL_ZCODE_TIME_SCALE", "0.5")
+    def scale(factor="0.2"):
+        monkeypatch.setenv("NICEEVAL_ZCODE_TIME_SCALE", factor)
+
     deaf = {"ignore_stop": True, "ignore_sigterm": True, "outlives_stdin": True}
     cli.plant(**deaf, errors=[error("session/close", None)])
     async with zcode.serving(HANG, waits_for(tmp_path / "never"), DONE, mode="app-server"):
-        assert (await cancel_beside_a_neighbour(zcode, tmp_path / "gate")).status == "failed"
-        assert cli.running() == []
+        neighbour = await cancel_beside_a_neighbour(zcode, tmp_path / "gate", before=scale)
+        assert (neighbour.status, cli.running()) == ("failed", [])
+        scale("6")
         cli.plant(**dict.fromkeys(deaf, False), errors=[])
         assert (await zcode.once()).turn.message == "Done."
 

@@ -75,6 +75,19 @@ def test_two_invocations_at_once_get_a_home_each(project, define, cli, tmp_path)
     assert len({each["home"] for each in cli.workers()}) == 2
 
 
+def test_a_ninth_invocation_is_told_that_every_home_is_taken(project, define, cli):
+    cli.plant()
+    with ScriptedModel(HANG) as model, contextlib.ExitStack() as stack:
+        for name in "abcdefghi":
+            define(model.url, name, settings={"persona": name, "mode": "app-server"})
+        racing = [stack.enter_context(started(project, name)) for name in "abcdefghi"]
+        until(lambda: len(model.requests) + sum(p.poll() is not None for p in racing) == 9, 240)
+        [refused] = [process for process in racing if process.poll() is not None]
+        assert "isolate=True" in refused.communicate()[0]
+    assert len({each["home"] for each in cli.workers()}) == 8
+    until(lambda: not cli.running())
+
+
 def test_kill_9_leaves_no_server_and_frees_the_home(project, define, cli):
     cli.plant()
     kill_mid_turn(project, define)

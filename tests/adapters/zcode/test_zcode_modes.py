@@ -91,6 +91,21 @@ async def test_drift_means_spawn_for_this_attempt_and_the_rest(zcode, cli, metho
     assert (cli.requests("session/create"), len(zcode.model.requests)) == (created, 3)
 
 
+async def test_a_missing_cli_fails_the_probe_and_the_turn_names_it(zcode, tmp_path):
+    async with zcode.serving(DONE, executable=str(tmp_path / "absent")):
+        ctx = await zcode.once()
+    assert (ctx.turn.status, ctx.ran_as) == ("failed", ("spawn", "probe-failed"))
+    assert str(tmp_path / "absent") in ctx.turn.error
+
+
+@pytest.mark.parametrize(
+    "setting", [{"interactive": True}, {"mcp_servers": {"a": {"command": "a"}}}]
+)
+def test_a_setting_that_pinned_spawn_would_drop_is_refused(cli, setting):
+    with pytest.raises(ne.ConfigError, match=next(iter(setting))):
+        ne.get_adapter("zcode", executable=cli.executable, mode="spawn", **setting)
+
+
 async def test_drift_after_an_accepted_prompt_repeats_nothing(zcode, cli):
     cli.plant(errors=[error("session/send", -32602, content="More.")])
     async with zcode.serving(DONE), zcode.attempt() as ctx:
