@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from niceeval_core.planning.plan import Options
 
 _COUNT = click.IntRange(min=1)
+_CROWD = 128
 _RECOVERY_OPTIONS = (
     *("recover_shared_state", "owner_token"),
     *("confirm_owner_terminated", "confirm_remote_quiesced"),
@@ -99,6 +101,10 @@ def command(
             os.truncate(junit, 0)
     with call.project() as project:
         plan = plan_for(project, selectors, Options(**options))
+        if plan.max_concurrency > _CROWD:
+            # The agents' loop and the record's writer need the GIL often and briefly. At the
+            # default 5 ms they fall behind, and hundreds of attempts then wait for one another.
+            sys.setswitchinterval(0.0005)
         chosen = _reporters(call, reporters, junit)
         receipt = trio.run(execute, project, plan, call.record_folder(), chosen)
     if receipt.completion == "interrupted":
