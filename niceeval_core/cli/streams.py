@@ -14,7 +14,8 @@ class RedactingStream:
     def __init__(self, inner: TextIO, redactor: Redactor) -> None:
         self.inner = inner
         self._redactor = redactor
-        self._held = ""
+        # By thread: one that prints in the middle of another's secret must not set it free.
+        self._held: dict[int, str] = {}
         self._lock = threading.RLock()
 
     @classmethod
@@ -25,7 +26,10 @@ class RedactingStream:
 
     def write(self, text: str) -> int:
         with self._lock:
-            safe, self._held = self._redactor.split(self._held + text)
+            thread = threading.get_ident()
+            safe, held = self._redactor.split(self._held.pop(thread, "") + text)
+            if held:
+                self._held[thread] = held
             self.inner.write(safe)
         return len(text)
 
@@ -34,8 +38,9 @@ class RedactingStream:
 
     def release(self) -> None:
         """Write what was held back because it might have grown into a secret."""
-        self.inner.write(self._redactor.text(self._held))
-        self._held = ""
+        with self._lock:
+            self.inner.write(self._redactor.text("".join(self._held.values())))
+            self._held.clear()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.inner, name)
