@@ -17,19 +17,19 @@ from niceeval_core.model.checks import Source
 from niceeval_core.model.values import Json
 from niceeval_core.toolkit.locations import caller
 
-_AGENT_MEMBERS = ("name", "capabilities", "identity", "open")
+AGENT_MEMBERS = ("name", "capabilities", "identity", "open")
 
 
 def check_agent(name: str, value: object) -> None:
     if isinstance(value, str):
         return
-    lacking = [member for member in _AGENT_MEMBERS if not hasattr(value, member)]
+    lacking = [member for member in AGENT_MEMBERS if not hasattr(value, member)]
     if lacking or isinstance(value, type):
         wanted = _(
             "a function under `@ne.agent`, `ne.get_adapter(...)`, an adapter's name, "
             "or an object with {members}"
         )
-        raise valid.wrong_value(name, value, wanted.format(members=", ".join(_AGENT_MEMBERS)))
+        raise valid.wrong_value(name, value, wanted.format(members=", ".join(AGENT_MEMBERS)))
 
 
 def _check_evals(name: str, value: object) -> None:

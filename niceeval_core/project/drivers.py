@@ -7,6 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal, TypeAlias, cast
 
 from niceeval_core.authoring import validation as valid
+from niceeval_core.authoring.experiment import AGENT_MEMBERS
 from niceeval_core.authoring.layers import ENVIRONMENT_KEYS, Layer
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import Agent
@@ -23,7 +24,7 @@ GROUPS: Mapping[Kind, str] = {
     "plugin": "niceeval.plugins",
 }
 _REQUIRED_MEMBERS: Mapping[Kind, tuple[str, ...]] = {
-    "adapter": ("name", "capabilities", "identity", "open"),
+    "adapter": AGENT_MEMBERS,
     "sandbox": ("identity", "create", "list", "attach", "destroy"),
     "classifier": ("__call__",),
     "reporter": ("open",),

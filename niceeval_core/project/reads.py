@@ -86,11 +86,11 @@ class Reads:
             self._made.add(path)
         is_read = flags & os.O_ACCMODE != os.O_WRONLY and not self.was_made_here(path)
         # Python's own machinery reads source to import it, or to show a traceback.
-        if is_read and not (path.endswith(".py") and _called_by(_MACHINERY, frame)):
+        if is_read and not (path.endswith(".py") and _called_by_machinery(frame)):
             self._add(self._owner(log, frame), "file", path, self._files.content(path))
 
     def _is_listing_an_input(self, path: str, frame: FrameType) -> bool:
-        if path in self._written_in or self.was_made_here(path) or _called_by(_MACHINERY, frame):
+        if path in self._written_in or self.was_made_here(path) or _called_by_machinery(frame):
             return False
         # An eval file often lists a folder to make its cases, and other cases must not count.
         return not any(
@@ -127,9 +127,9 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _called_by(modules: tuple[str, ...], frame: FrameType) -> bool:
+def _called_by_machinery(frame: FrameType) -> bool:
     nearest = itertools.islice(_stack(frame), 2)
-    return any(each.f_globals.get("__name__", "").startswith(modules) for each in nearest)
+    return any(each.f_globals.get("__name__", "").startswith(_MACHINERY) for each in nearest)
 
 
 def _keywords(frame: FrameType) -> set[object]:

@@ -3,11 +3,11 @@
 import re
 import subprocess
 import sys
-import tomllib
 
 import pytest
 
 from niceeval_testkit import SANDBOX_CHECKS
+from support.pages import install_page
 from support.projects import CHECKOUT
 
 PAGE = (CHECKOUT / "docs/writing-a-provider.md").read_text()
@@ -18,13 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the example nee
 def package(project, tmp_path):
     """The page's files, found by Python and by niceeval as if they were installed."""
     folder = tmp_path / "package"
-    for name, text in re.findall(r"^```\w+\n# (\S+)\n(.*?)^```$", PAGE, re.MULTILINE | re.DOTALL):
-        project.write(folder / name, text)
-    about = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
-    [(group, entries)] = about["entry-points"].items()
-    lines = [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
-    project.write(folder / "acme-0.dist-info/entry_points.txt", "\n".join(lines))
-    project.write(folder / "acme-0.dist-info/METADATA", f"Name: {about['name']}\nVersion: 0\n")
+    install_page(project, PAGE, folder)
     project.env |= {"PYTHONPATH": str(folder), "TMPDIR": str(tmp_path)}
     return folder
 

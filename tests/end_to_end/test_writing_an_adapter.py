@@ -3,11 +3,11 @@
 import re
 import subprocess
 import sys
-import tomllib
 
 import pytest
 
 from niceeval_testkit import ADAPTER_CHECKS, Call, Conversation, ScriptedModel
+from support.pages import install_page
 from support.projects import CHECKOUT
 
 PAGE = (CHECKOUT / "docs/writing-an-adapter.md").read_text()
@@ -17,13 +17,7 @@ PAGE = (CHECKOUT / "docs/writing-an-adapter.md").read_text()
 def package(project, tmp_path):
     """The page's files, found by Python, the shell and niceeval as if they were installed."""
     folder = tmp_path / "package"
-    for name, text in re.findall(r"^```\w+\n# (\S+)\n(.*?)^```$", PAGE, re.MULTILINE | re.DOTALL):
-        project.write(folder / name, text)
-    about = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
-    [(group, entries)] = about["entry-points"].items()
-    lines = [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
-    project.write(folder / "acme-0.dist-info/entry_points.txt", "\n".join(lines))
-    project.write(folder / "acme-0.dist-info/METADATA", f"Name: {about['name']}\nVersion: 0\n")
+    about = install_page(project, PAGE, folder)
     [(command, target)] = about["scripts"].items()
     module, function = target.split(":")
     start = f"import sys; sys.path[0] = {str(folder)!r}; import {module}; {module}.{function}()"
