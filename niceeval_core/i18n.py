@@ -2,23 +2,37 @@
 
 import functools
 import gettext
+import importlib.util
 import os
+from typing import Literal
 
 _LANGUAGE_VARIABLES = ("NICEEVAL_LANG", "LC_ALL", "LC_MESSAGES", "LANG")
 
 
 @functools.cache
-def _catalogue() -> gettext.NullTranslations:
+def language() -> Literal["en", "zh_CN"]:
+    """The language of this process: that of `NICEEVAL_LANG`, or else of the locale."""
     chosen = next(filter(None, map(os.environ.get, _LANGUAGE_VARIABLES)), "en")
-    if not chosen.lower().startswith("zh"):
-        return gettext.NullTranslations()
-    folder = os.path.join(os.path.dirname(__file__), "locale")
-    return gettext.translation("niceeval", folder, languages=["zh_CN"], fallback=True)
+    return "zh_CN" if chosen.lower().startswith("zh") else "en"
+
+
+@functools.cache
+def translator(package: str) -> gettext.NullTranslations:
+    """The catalogue of a module's top-level package: `_ = translator(__name__).gettext`.
+
+    It is `locale/zh_CN/LC_MESSAGES/niceeval.mo` there. What it lacks stays in English.
+    """
+    if language() != "en" and (spec := importlib.util.find_spec(package.partition(".")[0])):
+        for folder in spec.submodule_search_locations or ():
+            locale = os.path.join(folder, "locale")
+            if os.path.isdir(locale):
+                return gettext.translation("niceeval", locale, [language()], fallback=True)
+    return gettext.NullTranslations()
 
 
 def _(message: str) -> str:
-    return _catalogue().gettext(message)
+    return translator(__name__).gettext(message)
 
 
 def ngettext(singular: str, plural: str, count: int) -> str:
-    return _catalogue().ngettext(singular, plural, count)
+    return translator(__name__).ngettext(singular, plural, count)
