@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from niceeval_core.lazy import exports
 
 if TYPE_CHECKING:
+    from niceeval_core.cli.selecting import Chosen, selection_options
+    from niceeval_core.i18n import language, translator
     from niceeval_core.interfaces.agent import Agent, Capabilities, Send
     from niceeval_core.interfaces.classifier import Classifier
     from niceeval_core.interfaces.context import AgentSession, TurnTrace
@@ -43,6 +45,8 @@ else:
     __getattr__ = exports(
         __name__,
         {
+            "cli.selecting": "Chosen selection_options",
+            "i18n": "language translator",
             "interfaces.agent": "Agent Capabilities Send",
             "interfaces.classifier": "Classifier",
             "interfaces.context": "AgentSession TurnTrace",
@@ -82,6 +86,7 @@ __all__ = [
     "AttemptResult",
     "AttemptStarted",
     "Capabilities",
+    "Chosen",
     "Classifier",
     "CliAgent",
     "CliChannel",
@@ -115,7 +120,10 @@ __all__ = [
     "communicate",
     "context_files",
     "json_fields",
+    "language",
     "read_lines",
     "secret_values",
+    "selection_options",
+    "translator",
     "untimed",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from niceeval_core.analysis.sample import Row
+from niceeval_core.analysis.selection import Run
 from niceeval_core.model.usage import Cost, total_cost
 
 _Z_95 = 1.959963984540054
@@ -26,8 +26,8 @@ class Totals:
     cost: Cost
 
 
-def total(rows: Sequence[Row]) -> Totals:
-    results = [row.result for row in rows if row.result]
+def total(run: Run) -> Totals:
+    results = [attempt.result for attempt in run.attempts]
     passes: defaultdict[str, list[float]] = defaultdict(list)
     scores: defaultdict[str, list[float]] = defaultdict(list)
     for result in results:
@@ -38,7 +38,7 @@ def total(rows: Sequence[Row]) -> Totals:
     rate = _mean_of_means(list(passes.values()))
     return Totals(
         verdicts=Counter(result.verdict for result in results),
-        missing=sum(row.result is None and not row.is_spared for row in rows),
+        missing=sum(slot.reason != "spared" for slot in run.empty_slots),
         evals=len(passes),
         pass_rate=rate,
         interval=None if rate is None else wilson_interval(rate, len(passes)),

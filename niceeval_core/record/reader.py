@@ -126,6 +126,17 @@ class Reader:
                 return found if found.digest == digest else None
         return None
 
+    def identity_of(self, locator: str) -> Identity | None:
+        rows = self.query("SELECT identity FROM attempts WHERE locator=?", locator)
+        return self.identity(rows[0][0]) if rows else None
+
+    def revision(self) -> str:
+        statement = (
+            "SELECT (SELECT max(number) FROM attempts), (SELECT max(rowid) FROM members),"
+            " count(*), count(completion) FROM runs"
+        )
+        return "-".join(map(str, self.query(statement)[0]))
+
     def inputs(self, log: str) -> list[Input]:
         """As far as the log is whole."""
         entries: list[Input] = []

@@ -1,0 +1,1 @@
+"""Reports: pages of blocks, made from a selection."""
