@@ -6,6 +6,7 @@ import importlib.util
 import os
 from typing import Literal
 
+CLICK_MODULES = ("core", "decorators", "exceptions", "formatting", "parser", "types")
 _LANGUAGE_VARIABLES = ("NICEEVAL_LANG", "LC_ALL", "LC_MESSAGES", "LANG")
 
 
@@ -36,3 +37,14 @@ def _(message: str) -> str:
 
 def ngettext(singular: str, plural: str, count: int) -> str:
     return translator(__name__).ngettext(singular, plural, count)
+
+
+def translate_click() -> None:
+    """Have click's own words looked up in the core's catalogue.
+
+    click asks gettext's default domain, which only the environment can steer, and agents
+    would inherit that.
+    """
+    if language() != "en":
+        for name in CLICK_MODULES:
+            vars(importlib.import_module(f"click.{name}")).update(_=_, ngettext=ngettext)
