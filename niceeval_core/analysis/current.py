@@ -11,10 +11,11 @@ from niceeval_core.analysis.selection import (
     SelectionWarning,
     spare,
 )
-from niceeval_core.analysis.stored_runs import damage_warnings, run_warnings
+from niceeval_core.analysis.stored_runs import damage_warnings, earlier_failures, run_warnings
 from niceeval_core.i18n import _, ngettext
+from niceeval_core.model.attempts import Membership
 from niceeval_core.planning.history import History
-from niceeval_core.planning.plan import ExperimentPlan, Job, Options, evals_of, plan_experiment
+from niceeval_core.planning.plan import ExperimentPlan, Options, evals_of, plan_experiment
 from niceeval_core.planning.secrets import secrets_of
 from niceeval_core.project.project import Project
 from niceeval_core.record.reader import Reader
@@ -36,25 +37,34 @@ def current_selection(project: Project, reader: Reader, experiments: Sequence[st
 
 def _current_run(project: Project, reader: Reader, plan: ExperimentPlan) -> Run:
     history, experiment_id = History(project, reader, plan), plan.experiment.id
-    slots = [slot for job in plan.jobs for slot in _slots(reader, history, job)]
+    slots = list(_slots(reader, history))
     latest = next(filter(None, map(reader.run, reader.run_ids(experiment_id)[:1])), None)
     if plan.early_exit or (latest and latest.info.early_exit):
         slots = spare(slots)
     return Run(experiment_id, latest, lambda: slots)
 
 
-def _slots(reader: Reader, history: History, job: Job) -> Iterator[Attempt | EmptySlot]:
-    stored, planned = history.stored(job), history.plan.attempts
-    # Attempts beyond the experiment's own number came from `--attempts`, and hold as well.
-    for attempt in sorted({*range(planned), *stored}):
-        candidates = stored.get(attempt, ())
-        found = next((c for c in candidates if not history.changes_since(job, c)), None)
-        if found and found.adopted_by:
-            yield Attempt(found.result, reader, found.adopted_by, "accepted")
-        elif found:
-            yield Attempt(found.result, reader, found.result.run_id)
-        elif attempt < planned:
-            yield EmptySlot(job.eval.id, attempt, "stale" if candidates else "missing")
+def _slots(reader: Reader, history: History) -> Iterator[Attempt | EmptySlot]:
+    planned = range(history.plan.attempts)
+    for job in history.plan.jobs:
+        stored = history.stored(job)
+        # Attempts beyond the experiment's own number came from `--attempts`, and hold as well.
+        has_more = stored and max(stored) not in planned
+        for attempt in sorted({*planned, *stored}) if has_more else planned:
+            rows = stored.get(attempt, ())
+            for row in rows:
+                if not history.changes_since(job, row):
+                    is_rerolled = len(rows) > 1 and any(
+                        not history.changes_since(job, each) for each in earlier_failures(row, rows)
+                    )
+                    membership: Membership = "accepted" if row.adopted_by else "executed"
+                    yield Attempt(
+                        row, reader, row.adopted_by or row.run_id, membership, is_rerolled
+                    )
+                    break
+            else:
+                if attempt in planned:
+                    yield EmptySlot(job.eval.id, attempt, "stale" if rows else "missing")
 
 
 def _stale_warnings(run: Run) -> list[SelectionWarning]:

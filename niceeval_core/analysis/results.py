@@ -62,9 +62,9 @@ class Record:
 
     def find(self, locator: str) -> Selection:
         """A selection of one attempt, in the run that executed it."""
-        result = self._reader.find(locator)
-        attempt = Attempt(result, self._reader, result.run_id)
-        run = Run(result.experiment_id, self._reader.run(result.run_id), lambda: [attempt])
+        row = self._reader.row(locator)
+        attempt = Attempt(row, self._reader, row.run_id)
+        run = Run(row.experiment_id, self._reader.run(row.run_id), lambda: [attempt])
         return Selection(record=self, runs=[run])
 
     def _runs(self, ids: Sequence[str]) -> list[Run]:

@@ -13,14 +13,15 @@ from niceeval_core.model.events import Event
 from niceeval_core.model.failures import ErrorInfo
 from niceeval_core.model.runs import Completion, RunInfo
 from niceeval_core.model.turns import Exchange
-from niceeval_core.model.usage import Cost, Usage
+from niceeval_core.model.usage import UNKNOWN_COST, Cost, Usage
 from niceeval_core.record.reader import Reader, StoredRun
+from niceeval_core.record.rows import Row
 
 if TYPE_CHECKING:
     from niceeval_core.analysis.results import Record
 
 
-@attrs.define(eq=False, repr=False)
+@attrs.define(eq=False, repr=False, on_setattr=attrs.setters.NO_OP)
 class Attempt:
     """A finished attempt in a slot. Evidence is read on first use, and is None when absent.
 
@@ -28,11 +29,12 @@ class Attempt:
     `is_rerolled`: an earlier attempt at this slot, with the same identity, failed or errored.
     """
 
-    result: AttemptResult
+    _row: Row
     _reader: Reader
     run_id: str
     membership: Membership = "executed"
     is_rerolled: bool = False
+    _result: AttemptResult | None = attrs.field(default=None, init=False)
     _evidence: list[Evidence | None] | None = attrs.field(default=None, init=False)
 
     def __repr__(self) -> str:
@@ -40,47 +42,64 @@ class Attempt:
 
     @property
     def locator(self) -> str:
-        return self.result.locator
+        return self._row.locator
 
     @property
     def experiment_id(self) -> str:
-        return self.result.experiment_id
+        return self._row.experiment_id
 
     @property
     def eval_id(self) -> str:
-        return self.result.eval_id
+        return self._row.eval_id
 
     @property
     def attempt(self) -> int:
-        return self.result.attempt
+        return self._row.attempt
 
     @property
     def verdict(self) -> Verdict:
-        return self.result.verdict
+        return self._row.verdict
 
     @property
     def started_at(self) -> float:
-        return self.result.started_at
+        return self._row.started_at
 
     @property
     def duration_seconds(self) -> float:
-        return self.result.duration_seconds
+        return self._row.duration_seconds
 
     @property
     def score(self) -> float | None:
-        return self.result.score
+        return self._row.score
+
+    @property
+    def cost(self) -> Cost:
+        row = self._row
+        if row.cost_usd is None and not row.cost_is_partial:
+            return UNKNOWN_COST
+        return Cost(usd=row.cost_usd, partial=bool(row.cost_is_partial))
 
     @property
     def usage(self) -> Usage:
         return self.result.usage
 
     @property
-    def cost(self) -> Cost:
-        return self.result.cost
-
-    @property
     def error(self) -> ErrorInfo | None:
         return self.result.error
+
+    @property
+    def result(self) -> AttemptResult:
+        """All but the evidence. Damaged details are left out."""
+        if self._result is None:
+            read = self._reader.result
+            found = read(self._row) or read(self._row._replace(details=None))
+            assert found is not None
+            self._result = found if found.cost == self.cost else attrs.evolve(found, cost=self.cost)
+        return self._result
+
+    def with_cost(self, cost: Cost) -> "Attempt":
+        row = self._row._replace(cost_usd=cost.usd, cost_is_partial=cost.partial)
+        return attrs.evolve(self, row=row)
 
     def evidence(self) -> Evidence | None:
         if self._evidence is None:
@@ -109,7 +128,7 @@ class Attempt:
 
     def identity(self) -> Mapping[str, str] | None:
         """Its named parts, each as JSON text."""
-        identity = self._reader.identity_of(self.locator)
+        identity = self._reader.identity(self._row.identity)
         return identity and identity.parts
 
 

@@ -1,9 +1,15 @@
 """The slots of a stored run."""
 
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+
 from niceeval_core.analysis.selection import Attempt, EmptySlot, Run, SelectionWarning, spare
-from niceeval_core.i18n import _
+from niceeval_core.i18n import _, ngettext
+from niceeval_core.model.attempts import Membership
 from niceeval_core.model.runs import RunInfo
+from niceeval_core.planning.inputs import lengths_of
 from niceeval_core.record.reader import Reader, StoredRun
+from niceeval_core.record.rows import Row
 
 
 def stored_run(reader: Reader, stored: StoredRun) -> Run:
@@ -11,27 +17,71 @@ def stored_run(reader: Reader, stored: StoredRun) -> Run:
 
 
 def _slots(reader: Reader, info: RunInfo) -> list[Attempt | EmptySlot]:
-    results = {result.locator: result for result in reader.results(info.experiment_id)}
-    filled: dict[tuple[str, int], Attempt | EmptySlot] = {}
-    for member in reader.members(info.id):
-        result = results.get(member.locator or "")
-        filled[member.eval_id, member.attempt] = (
-            Attempt(result, reader, info.id, member.outcome)
-            if result
-            else EmptySlot(member.eval_id, member.attempt, membership=member.outcome)
+    history = reader.history(info.experiment_id)
+    members = {(member.eval_id, member.attempt): member for member in reader.members(info.id)}
+    has_same_inputs = functools.cache(functools.partial(_has_same_inputs, reader))
+
+    def slot(eval_id: str, attempt: int) -> Attempt | EmptySlot:
+        rows = history.get(eval_id, {}).get(attempt, ())
+        member = members.get((eval_id, attempt))
+        row = next((r for r in rows if (r.adopted_by or r.run_id) == info.id), None)
+        membership: Membership = "accepted" if row and row.adopted_by else "executed"
+        if row is None and member:
+            row = next((r for r in rows if r.locator == member.locator), None)
+            membership = member.outcome
+        if row is None:
+            return EmptySlot(
+                eval_id, attempt, membership=membership if member else "not-dispatched"
+            )
+        is_rerolled = len(rows) > 1 and any(
+            (earlier.identity, earlier.case) == (row.identity, row.case)
+            and has_same_inputs(_logs(earlier), _logs(row))
+            for earlier in earlier_failures(row, rows)
         )
-    for own in results.values():
-        if own.run_id == info.id:
-            filled[own.eval_id, own.attempt] = Attempt(own, reader, info.id)
-    slots = [
-        filled.get((eval_id, attempt)) or EmptySlot(eval_id, attempt)
-        for eval_id in info.eval_ids
-        for attempt in range(info.attempts)
-    ]
+        return Attempt(row, reader, info.id, membership, is_rerolled)
+
+    slots = [slot(id, attempt) for id in info.eval_ids for attempt in range(info.attempts)]
     return spare(slots) if info.early_exit else slots
 
 
+def earlier_failures(row: Row, slot: Iterable[Row]) -> Iterator[Row]:
+    return (r for r in slot if r.verdict in ("failed", "errored") and r.started_at < row.started_at)
+
+
+def _logs(row: Row) -> tuple[str, ...]:
+    return tuple(lengths_of(row.inputs))
+
+
+def _has_same_inputs(reader: Reader, one: Sequence[str], other: Sequence[str]) -> bool:
+    digests = {entry[:3]: entry.digest for log in one for entry in reader.inputs(log)}
+    entries = (entry for log in other for entry in reader.inputs(log))
+    return all(digests.get(entry[:3], entry.digest) == entry.digest for entry in entries)
+
+
 def run_warnings(run: Run) -> list[SelectionWarning]:
+    return [*_unfinished(run), *_rerolled(run)]
+
+
+def _rerolled(run: Run) -> list[SelectionWarning]:
+    locators = [attempt.locator for attempt in run.attempts if attempt.is_rerolled]
+    if not locators:
+        return []
+    message = ngettext(
+        "{experiment}: {count:,} slot was run again after a failure or an error, which can"
+        " flatter the rate",
+        "{experiment}: {count:,} slots were run again after a failure or an error, which can"
+        " flatter the rate",
+        len(locators),
+    ).format(experiment=run.experiment_id, count=len(locators))
+    details = {"count": len(locators), "locators": locators}
+    return [
+        SelectionWarning(
+            code="rerolled", message=message, experiment_id=run.experiment_id, details=details
+        )
+    ]
+
+
+def _unfinished(run: Run) -> list[SelectionWarning]:
     if run.id is None or run.completion == "complete":
         return []
     if run.completion is None:

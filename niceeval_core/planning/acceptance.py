@@ -73,7 +73,7 @@ def _adoption(
 ) -> Adoption:
     if job is None:
         raise _ineligible(result, _("its eval is no longer in the experiment"))
-    stored = history.stored(job)[result.attempt]
+    stored = history.candidates(job, result.attempt)
     candidate = next(each for each in stored if each.result.locator == result.locator)
     limit = job.conditions.timeout.seconds
     reason = decide(

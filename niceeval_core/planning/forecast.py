@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 import attrs
 
 from niceeval_core.i18n import _
-from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import Forecast
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Job, Plan
 from niceeval_core.project.pricing import PriceTable
+from niceeval_core.record.rows import Row
 
 _NEWEST_AN_EVAL = 10
 # Fewer attempts than this say too little about how much one eval varies.
@@ -50,7 +50,7 @@ class Estimates:
     def seconds(self, job: Job) -> Spread | None:
         return self._estimate(job, _seconds)
 
-    def _estimate(self, job: Job, figure: Callable[[AttemptResult], float | None]) -> Spread | None:
+    def _estimate(self, job: Job, figure: Callable[[Row], float | None]) -> Spread | None:
         if (overall := self._overall(figure)) is None:
             return None
         past = self._past.get(job.eval.id, ())
@@ -62,19 +62,19 @@ class Estimates:
             min(own.low, overall.low * scale), own.mean, max(own.high, overall.high * scale)
         )
 
-    def _over_all_evals(self, figure: Callable[[AttemptResult], float | None]) -> Spread | None:
+    def _over_all_evals(self, figure: Callable[[Row], float | None]) -> Spread | None:
         return Spread.of(figure(result) for past in self._past.values() for result in past)
 
     @functools.cached_property
-    def _past(self) -> dict[str, list[AttemptResult]]:
+    def _past(self) -> dict[str, list[Row]]:
         return {id: results[:_NEWEST_AN_EVAL] for id, results in self._history.graded().items()}
 
 
-def _cost(result: AttemptResult) -> float | None:
-    return result.cost.usd
+def _cost(result: Row) -> float | None:
+    return result.cost_usd
 
 
-def _seconds(result: AttemptResult) -> float:
+def _seconds(result: Row) -> float:
     return result.duration_seconds
 
 

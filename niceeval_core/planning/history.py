@@ -2,10 +2,8 @@
 
 import functools
 import itertools
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.identity import Change, Identity
 from niceeval_core.planning.identities import Identities
 from niceeval_core.planning.inputs import InputChecker
@@ -13,7 +11,10 @@ from niceeval_core.planning.plan import ExperimentPlan, Job
 from niceeval_core.planning.reuse import Decision, Reason, decide, differences
 from niceeval_core.project.project import Project
 from niceeval_core.record.reader import Reader
+from niceeval_core.record.rows import Row, by_slot
 from niceeval_core.record.stamps import Candidate
+
+_NONE: Mapping[int, Sequence[Row]] = {}
 
 
 class History:
@@ -26,26 +27,27 @@ class History:
         self.known_up_to = reader.newest_attempt()
         self._reader = reader
         self._differences: dict[tuple[str | None, str], list[Change]] = {}
-        self._candidates: defaultdict[str, dict[int, list[Candidate]]] = defaultdict(dict)
-        self.refresh()
+        self._rows = by_slot(reader.rows(plan.experiment.id))
 
     def refresh(self, job: Job | None = None) -> None:
         """Read one eval's attempts again, or all. Other invocations may have added some."""
-        if job is None:
-            self._candidates.clear()
-        else:
-            self._candidates.pop(job.eval.id, None)
-        for found in self._reader.candidates(self.plan.experiment.id, job.eval.id if job else None):
-            slots = self._candidates[found.result.eval_id]
-            slots.setdefault(found.result.attempt, []).append(found)
+        self._rows |= by_slot(self._reader.rows(self.plan.experiment.id, job and job.eval.id))
 
-    def stored(self, job: Job) -> dict[int, list[Candidate]]:
+    def stored(self, job: Job) -> Mapping[int, Sequence[Row]]:
         """By attempt number, newest first."""
-        return self._candidates.get(job.eval.id, {})
+        return self._rows.get(job.eval.id, _NONE)
+
+    def candidates(self, job: Job, attempt: int) -> Iterator[Candidate]:
+        """Newest first."""
+        for row in self.stored(job).get(attempt, ()):
+            if result := self._reader.result(row):
+                yield Candidate(
+                    result, row.number, row.identity, row.case, row.inputs, row.adopted_by
+                )
 
     def decide(self, job: Job, attempt: int) -> Decision:
         return decide(
-            self.stored(job).get(attempt, ()),
+            self.candidates(job, attempt),
             timeout_seconds=job.conditions.timeout.seconds,
             changes_since=functools.partial(self.changes_since, job),
             objection=self._objection,
@@ -59,7 +61,7 @@ class History:
                     if decision.reuses and decision.candidate:
                         yield job, decision.candidate
 
-    def graded(self) -> dict[str, list[AttemptResult]]:
+    def graded(self) -> dict[str, list[Row]]:
         """By eval, newest first: what passed or failed with today's model, stale or not."""
         today = self.identities.of(self.plan.jobs[0])
 
@@ -69,16 +71,16 @@ class History:
 
         return {
             eval_id: [
-                each.result
-                for each in sorted(itertools.chain(*slots.values()), key=lambda c: -c.number)
-                if each.result.verdict in ("passed", "failed")
+                each
+                for each in sorted(itertools.chain(*slots.values()), key=lambda r: -r.stamped_at)
+                if each.verdict in ("passed", "failed")
                 and not each.adopted_by
                 and has_todays_model(each.identity)
             ]
-            for eval_id, slots in self._candidates.items()
+            for eval_id, slots in self._rows.items()
         }
 
-    def changes_since(self, job: Job, candidate: Candidate) -> Sequence[Change]:
+    def changes_since(self, job: Job, candidate: Candidate | Row) -> Sequence[Change]:
         changes = self._changed_parts(candidate.identity, self.identities.of(job))
         if candidate.case != self.identities.case_of(job):
             changes = [*changes, Change("case")]

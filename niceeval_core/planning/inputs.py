@@ -22,14 +22,14 @@ class InputChecker:
         self.changes = functools.lru_cache(maxsize=1024)(self._changes)
 
     def as_of_today(self, inputs: str | None) -> list[Input]:
-        logs = _lengths(inputs).items()
+        logs = lengths_of(inputs).items()
         return as_of_today(
             self._project, [e for id, n in logs for e in self._reader.inputs(id)[:n]]
         )
 
     def _changes(self, inputs: str | None) -> list[Change]:
         names: dict[str, None] = {}
-        for log, length in _lengths(inputs).items():
+        for log, length in lengths_of(inputs).items():
             if self._changed.get(log, (0,))[0] < length:
                 entries = self._reader.inputs(log)
                 stale = [(at, e) for at, e in enumerate(entries) if self._digest_now(e) != e.digest]
@@ -70,7 +70,7 @@ def _digest_now(project: Project, entry: Input) -> str:
     return files.content(entry.path)
 
 
-def _lengths(inputs: str | None) -> dict[str, int]:
+def lengths_of(inputs: str | None) -> dict[str, int]:
     try:
         return {str(log): int(length) for log, length in json.loads(inputs or "{}").items()}
     except (ValueError, TypeError, AttributeError):

@@ -1,7 +1,7 @@
 """Whether a stored attempt can fill a slot. These are pure functions."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, TypeAlias
 
 import attrs
@@ -44,7 +44,7 @@ _NEW = Decision("new")
 
 
 def decide(
-    candidates: Sequence[Candidate],
+    candidates: Iterable[Candidate],
     *,
     timeout_seconds: float,
     changes_since: Callable[[Candidate], Sequence[Change]],

@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import json
+import operator
 import sqlite3
-import typing
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,30 +17,20 @@ from cattrs.errors import CattrsError
 
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence
-from niceeval_core.model.checks import Verdict
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.identity import Identity, Input
 from niceeval_core.model.runs import Completion, RunInfo
+from niceeval_core.record import rows
 from niceeval_core.record.codec import Decoder, camel_case
 from niceeval_core.record.database import explained, open_for_reading
 from niceeval_core.record.locators import parse_locator
 from niceeval_core.record.locks import held_by_others
 from niceeval_core.record.publishing import RESULT_COLUMNS, Member
-from niceeval_core.record.stamps import Candidate
+from niceeval_core.record.rows import Row
 
-_RESULT = ", ".join(f"attempts.{column}" for column in (*RESULT_COLUMNS, "details"))
-_SELECT_RESULTS = f"SELECT {_RESULT} FROM attempts"
-_SELECT_CANDIDATES = f"""
-SELECT number, identity, case_digest, inputs, NULL, 0 AS adoption, {_RESULT} FROM attempts {{where}}
-UNION ALL
-SELECT newest_attempt, adoptions.identity, adoptions.case_digest, adoptions.inputs,
-    adoptions.run_id, adoptions.rowid, {_RESULT}
-FROM adoptions CROSS JOIN attempts ON number=adoptions.attempt {{where}}
-ORDER BY number DESC, adoption DESC
-"""
 _COLUMN_KEYS = tuple(map(camel_case, RESULT_COLUMNS))
-_VERDICTS = frozenset(typing.get_args(Verdict))
+_COLUMNS = operator.attrgetter(*RESULT_COLUMNS)
 _SIGNS_OF_DAMAGE = (
     ValueError,
     TypeError,
@@ -75,6 +66,10 @@ class Reader:
     def _decoder(self) -> Decoder:
         return Decoder(self._blob)
 
+    @functools.cached_property
+    def _histories(self) -> dict[str, tuple[str, Mapping[str, Mapping[int, Sequence[Row]]]]]:
+        return {}
+
     def query(self, statement: str, *values: object) -> list[Any]:
         with explained(self.folder):
             return self._connection.execute(statement, values).fetchall()
@@ -83,8 +78,13 @@ class Reader:
         return [id for (id,) in self.query("SELECT DISTINCT experiment_id FROM runs ORDER BY 1")]
 
     def run_ids(self, experiment_id: str | None = None) -> list[str]:
-        """Newest first."""
-        statement = "SELECT id FROM runs WHERE ?1 IS NULL OR experiment_id=?1 ORDER BY number DESC"
+        """Newest first, by when they started: an imported run may be older than those before it."""
+        statement = (
+            "SELECT id FROM (SELECT *, CAST(info AS TEXT) AS text FROM runs)"
+            " WHERE ?1 IS NULL OR experiment_id=?1 ORDER BY"
+            " CASE WHEN json_valid(text) THEN json_extract(text, '$.startedAt') ELSE 1e99 END DESC,"
+            " number DESC"
+        )
         return [id for (id,) in self.query(statement, experiment_id)]
 
     def run(self, id: str) -> StoredRun | None:
@@ -102,22 +102,50 @@ class Reader:
         statement = "SELECT eval_id, attempt, outcome, locator FROM members WHERE run_id=?"
         return [Member(*row) for row in self.query(statement, run_id)]
 
+    def rows(self, experiment_id: str, eval_id: str | None = None) -> list[Row]:
+        """Every attempt and every adoption of one, in no order."""
+        where = "experiment_id=?1" + " AND eval_id=?2" * (eval_id is not None)
+        return self._rows(where, *filter(None, (experiment_id, eval_id)))
+
+    def history(self, experiment_id: str) -> Mapping[str, Mapping[int, Sequence[Row]]]:
+        """The rows by eval and attempt number, newest first. Read once, for all of its runs."""
+        revision = self.revision()
+        if self._histories.get(experiment_id, ("",))[0] != revision:
+            self._histories[experiment_id] = (revision, rows.by_slot(self.rows(experiment_id)))
+        return self._histories[experiment_id][1]
+
+    def row(self, locator: str) -> Row:
+        locator = parse_locator(locator)
+        for row in self._rows("locator=?", locator):
+            if self.result(row):
+                return row
+        is_there = self.query("SELECT 1 FROM attempts WHERE locator=?", locator)
+        cause = (
+            _("the attempt {locator} is damaged") if is_there else _("it has no attempt {locator}")
+        )
+        raise ConfigError(
+            where=self.folder,
+            cause=cause.format(locator=locator),
+            fix=_("`niceeval show` lists the attempts; `--record DIR` names another record"),
+            code="locator-not-found",
+        )
+
+    def _rows(self, where: str, *values: str) -> list[Row]:
+        found = self.query(rows.SELECT_OWN.format(where=where), *values)
+        if len(found) != self.query(f"SELECT count(*) FROM attempts WHERE {where}", *values)[0][0]:
+            for (locator,) in self.query(rows.SELECT_DAMAGED.format(where=where), *values):
+                self._warn("damaged-attempt", locator, ValueError(_("its result is unreadable")))
+        found += self.query(rows.SELECT_ADOPTED.format(where=where), *values)
+        return list(map(tuple.__new__, itertools.repeat(Row), found))
+
     def results(self, experiment_id: str) -> Iterator[AttemptResult]:
         """Oldest first."""
-        statement = f"{_SELECT_RESULTS} WHERE experiment_id=? ORDER BY number"
-        return filter(None, map(self._result, self.query(statement, experiment_id)))
+        own = sorted(row for row in self.rows(experiment_id) if not row.adopted_by)
+        return filter(None, map(self.result, own))
 
     def newest_attempt(self) -> int:
         number: int = self.query("SELECT coalesce(max(number), 0) FROM attempts")[0][0]
         return number
-
-    def candidates(self, experiment_id: str, eval_id: str | None = None) -> Iterator[Candidate]:
-        """Newest first."""
-        where = "WHERE experiment_id=?1" + " AND eval_id=?2" * (eval_id is not None)
-        ids = filter(None, (experiment_id, eval_id))
-        for row in self.query(_SELECT_CANDIDATES.format(where=where), *ids):
-            if result := self._result(row[6:]):
-                yield Candidate(result, *row[:5])
 
     def identity(self, digest: str | None) -> Identity | None:
         for (body,) in self.query("SELECT body FROM identities WHERE digest=?", digest):
@@ -125,10 +153,6 @@ class Reader:
                 found = self._decoder.value(json.loads(body), Identity)
                 return found if found.digest == digest else None
         return None
-
-    def identity_of(self, locator: str) -> Identity | None:
-        rows = self.query("SELECT identity FROM attempts WHERE locator=?", locator)
-        return self.identity(rows[0][0]) if rows else None
 
     def revision(self) -> str:
         statement = (
@@ -150,11 +174,9 @@ class Reader:
         return entries
 
     def runs_since_complete(self, experiment_id: str) -> set[str]:
-        statement = (
-            "SELECT id FROM runs WHERE experiment_id=?1 AND number > (SELECT"
-            " coalesce(max(number), 0) FROM runs WHERE experiment_id=?1 AND completion='complete')"
-        )
-        return {id for (id,) in self.query(statement, experiment_id)}
+        statement = "SELECT id FROM runs WHERE experiment_id=? AND completion='complete'"
+        complete = {id for (id,) in self.query(statement, experiment_id)}
+        return set(itertools.takewhile(lambda id: id not in complete, self.run_ids(experiment_id)))
 
     def locked(self) -> set[tuple[str, str]]:
         with explained(self.folder):
@@ -164,17 +186,9 @@ class Reader:
         return self._evidence_text(locator) is not None
 
     def find(self, locator: str) -> AttemptResult:
-        locator = parse_locator(locator)
-        rows = self.query(f"{_SELECT_RESULTS} WHERE locator=?", locator)
-        if rows and (result := self._result(rows[0])):
-            return result
-        cause = _("the attempt {locator} is damaged") if rows else _("it has no attempt {locator}")
-        raise ConfigError(
-            where=self.folder,
-            cause=cause.format(locator=locator),
-            fix=_("`niceeval show` lists the attempts; `--record DIR` names another record"),
-            code="locator-not-found",
-        )
+        result = self.result(self.row(locator))
+        assert result is not None
+        return result
 
     def evidence(self, locator: str) -> Evidence | None:
         try:
@@ -198,16 +212,14 @@ class Reader:
             self._warn("damaged-attempt", locator, error)
             return None
 
-    def _result(self, row: Sequence[Any]) -> AttemptResult | None:
+    def result(self, row: Row) -> AttemptResult | None:
         try:
-            if row[5] not in _VERDICTS:
-                raise ValueError(_("its verdict is unknown"))
-            document = dict(zip(_COLUMN_KEYS, row, strict=False))
-            if row[-1] is not None:
-                document |= json.loads(row[-1])
+            document = dict(zip(_COLUMN_KEYS, _COLUMNS(row), strict=True))
+            if row.details is not None:
+                document |= json.loads(row.details)
             return self._decoder.value(document, AttemptResult)
         except _SIGNS_OF_DAMAGE as error:
-            self._warn("damaged-attempt", row[0], error)
+            self._warn("damaged-attempt", row.locator, error)
             return None
 
     def _blob(self, digest: str) -> bytes:

@@ -1,0 +1,76 @@
+"""An attempt as the table has it: enough to count and compare it, at almost no cost to read."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from niceeval_core.model.checks import Verdict
+
+
+class Row(NamedTuple):
+    """The stamp is the attempt's own, or the one that the run `adopted_by` adopted it with.
+
+    `stamped_at` orders a slot's rows by age, also among those of other machines. `details` is the
+    rest of the result, as JSON.
+    """
+
+    stamped_at: float
+    number: int
+    locator: str
+    run_id: str
+    experiment_id: str
+    eval_id: str
+    attempt: int
+    verdict: Verdict
+    started_at: float
+    duration_seconds: float
+    details: bytes | None
+    score: float | None
+    cost_usd: float | None
+    cost_is_partial: bool | None
+    identity: str | None
+    case: str | None
+    inputs: str | None
+    adopted_by: str | None
+
+
+def by_slot(rows: Iterable[Row]) -> dict[str, dict[int, list[Row]]]:
+    """By eval and attempt number, newest first."""
+    evals: dict[str, dict[int, list[Row]]] = {}
+    repeated = []
+    for row in rows:
+        if (slots := evals.get(row.eval_id)) is None:
+            evals[row.eval_id] = {row.attempt: [row]}
+        elif (slot := slots.get(row.attempt)) is None:
+            slots[row.attempt] = [row]
+        else:
+            slot.append(row)
+            if len(slot) == 2:
+                repeated.append(slot)
+    for slot in repeated:
+        slot.sort(key=lambda row: (row.stamped_at, row.number), reverse=True)
+    return evals
+
+
+_DETAILS = "CAST(details AS TEXT)"
+_IS_WHOLE = f"""(
+    verdict IN ('passed', 'failed', 'errored', 'skipped')
+    AND typeof(attempts.attempt) = 'integer'
+    AND typeof(started_at) = 'real' AND typeof(duration_seconds) = 'real'
+    AND (details IS NULL OR json_valid({_DETAILS}))
+)"""
+_RESULT = f"""
+    locator, attempts.run_id, attempts.experiment_id, eval_id, attempts.attempt, verdict,
+    started_at, duration_seconds, details, json_extract({_DETAILS}, '$.score'),
+    json_extract({_DETAILS}, '$.cost.usd'), json_extract({_DETAILS}, '$.cost.partial')
+"""
+SELECT_OWN = f"""
+SELECT started_at, number, {_RESULT}, identity, case_digest, inputs, NULL
+FROM attempts WHERE {_IS_WHOLE} AND {{where}}
+"""
+SELECT_ADOPTED = f"""
+SELECT coalesce((SELECT finished_at FROM runs WHERE id=adoptions.run_id), started_at),
+    newest_attempt, {_RESULT},
+    adoptions.identity, adoptions.case_digest, adoptions.inputs, adoptions.run_id
+FROM adoptions CROSS JOIN attempts ON number=adoptions.attempt WHERE {_IS_WHOLE} AND {{where}}
+"""
+SELECT_DAMAGED = f"SELECT locator FROM attempts WHERE NOT {_IS_WHOLE} AND {{where}}"
