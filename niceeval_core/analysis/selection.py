@@ -11,7 +11,6 @@ from niceeval_core.model.changes import FileChange, net_changes
 from niceeval_core.model.checks import Check, Verdict
 from niceeval_core.model.events import Event
 from niceeval_core.model.failures import ErrorInfo
-from niceeval_core.model.runs import Completion, RunInfo
 from niceeval_core.model.turns import Exchange
 from niceeval_core.model.usage import UNKNOWN_COST, Cost, Usage
 from niceeval_core.record.reader import Reader, StoredRun
@@ -129,7 +128,7 @@ class Attempt:
     def identity(self) -> Mapping[str, str] | None:
         """Its named parts, each as JSON text."""
         identity = self._reader.identity(self._row.identity)
-        return identity and identity.parts
+        return identity.parts if identity else None
 
 
 @attrs.frozen
@@ -156,10 +155,11 @@ class Run:
         read_slots: Callable[[], Sequence[Attempt | EmptySlot]],
     ) -> None:
         self.experiment_id = experiment_id
-        self.info: RunInfo | None = stored and stored.info
-        self.id: str | None = stored and stored.info.id
-        self.completion: Completion | None = stored and stored.completion
-        self.finished_at: float | None = stored and stored.finished_at
+        self.info = stored.info if stored else None
+        self.id = stored.info.id if stored else None
+        self.completion = stored.completion if stored else None
+        self.finished_at = stored.finished_at if stored else None
+        self._stored = stored
         self._read_slots = read_slots
 
     def __repr__(self) -> str:
@@ -179,10 +179,7 @@ class Run:
         return [slot for slot in self.slots if type(slot) is EmptySlot]
 
     def with_slots(self, slots: Sequence[Attempt | EmptySlot]) -> "Run":
-        stored = self.info and StoredRun(
-            info=self.info, completion=self.completion, finished_at=self.finished_at
-        )
-        return Run(self.experiment_id, stored, lambda: slots)
+        return Run(self.experiment_id, self._stored, lambda: slots)
 
 
 @attrs.frozen(kw_only=True)

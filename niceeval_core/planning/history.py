@@ -31,7 +31,8 @@ class History:
 
     def refresh(self, job: Job | None = None) -> None:
         """Read one eval's attempts again, or all. Other invocations may have added some."""
-        self._rows |= by_slot(self._reader.rows(self.plan.experiment.id, job and job.eval.id))
+        eval_id = job.eval.id if job else None
+        self._rows |= by_slot(self._reader.rows(self.plan.experiment.id, eval_id))
 
     def stored(self, job: Job) -> Mapping[int, Sequence[Row]]:
         """By attempt number, newest first."""
@@ -81,10 +82,12 @@ class History:
         }
 
     def changes_since(self, job: Job, candidate: Candidate | Row) -> Sequence[Change]:
-        changes = self._changed_parts(candidate.identity, self.identities.of(job))
+        today = self.identities.of(job)
+        is_same = candidate.identity == today.digest
+        changes = () if is_same else self._changed_parts(candidate.identity, today)
         if candidate.case != self.identities.case_of(job):
             changes = [*changes, Change("case")]
-        if files := self.inputs.changes(candidate.inputs):
+        if candidate.inputs and (files := self.inputs.changes(candidate.inputs)):
             changes = list(dict.fromkeys((*changes, *files)))
         return changes
 

@@ -25,6 +25,8 @@ def case_key(
     if key is None and given is None:
         return hashlib.sha256(_stable_text(case).encode()).hexdigest()[:_HASH_CHARACTERS]
     value = given if key is None else key(case) if callable(key) else _field(case, key, number)
+    if type(value) is str and value.isalnum():
+        return value
     text = str(value.value if isinstance(value, Enum) else value).strip()
     if not (isinstance(value, str | int | float | Enum) and text and text.isprintable()):
         raise ConfigError(
@@ -37,7 +39,7 @@ def case_key(
 
 def _field(case: Any, name: str, number: int) -> object:
     try:
-        return case[name] if isinstance(case, Mapping) else getattr(case, name)
+        return case[name] if isinstance(case, (dict, Mapping)) else getattr(case, name)
     except (KeyError, AttributeError):
         names = [str(each) for each in (case if isinstance(case, Mapping) else _fields(case))]
         raise ConfigError(

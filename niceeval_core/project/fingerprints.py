@@ -1,7 +1,5 @@
 """The parts of an identity that come from code and from the values that code holds."""
 
-import contextlib
-import json
 import uuid
 from collections.abc import Collection
 from functools import cache
@@ -19,7 +17,7 @@ from niceeval_core.project.syntax import digest
 from niceeval_core.project.value_walk import SCALARS, Code, ValueWalk, portable
 
 _DEEPEST_QUICK_DATA = 5
-_encode = json.JSONEncoder(check_circular=False).encode
+_TEXT = frozenset({str})
 
 
 class Fingerprints:
@@ -27,6 +25,7 @@ class Fingerprints:
 
     def __init__(self, importer: Importer) -> None:
         self._root = str(importer.root)
+        self._ascii_root = ascii(self._root)[1:-1]
         self._modules = Modules(importer)
         self._code = cache(self._definition)
         self._shared = cache(self._shared_by_evals)
@@ -69,8 +68,11 @@ class Fingerprints:
     def _json_digest(self, value: object) -> str | None:
         """The quick way, for the plain data that most cases are."""
         if _is_json(value, _DEEPEST_QUICK_DATA):
-            with contextlib.suppress(ValueError):  # an integer that is too long to print
-                return digest(portable(_encode(value), _encode(self._root)[1:-1]))
+            try:
+                # Several times quicker than JSON and, unlike `repr`, the same in every Python.
+                return digest(portable(ascii(value), self._ascii_root))
+            except ValueError:  # an integer that is too long to print
+                pass
         return None
 
     def _tables(self, path: str, statements: Collection[Statement]) -> dict[str, object]:
@@ -146,10 +148,11 @@ class Fingerprints:
 
 
 def _is_json(value: Any, depth: int) -> bool:
-    if type(value) in (dict, Row) and set(map(type, value)) <= {str}:
-        value = list(value.values())
-    if type(value) is not list:
-        return type(value) in SCALARS
+    kind = type(value)
+    if (kind is dict or kind is Row) and _TEXT.issuperset(map(type, value)):
+        value = value.values()
+    elif kind is not list:
+        return kind in SCALARS
     if SCALARS.issuperset(map(type, value)):
         return True
     return depth > 0 and all(_is_json(each, depth - 1) for each in value)

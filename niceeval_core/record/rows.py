@@ -63,9 +63,10 @@ _RESULT = f"""
     started_at, duration_seconds, details, json_extract({_DETAILS}, '$.score'),
     json_extract({_DETAILS}, '$.cost.usd'), json_extract({_DETAILS}, '$.cost.partial')
 """
+# By number, so that the table is read in the order of the disk and not in that of the index.
 SELECT_OWN = f"""
 SELECT started_at, number, {_RESULT}, identity, case_digest, inputs, NULL
-FROM attempts WHERE {_IS_WHOLE} AND {{where}}
+FROM attempts WHERE {_IS_WHOLE} AND number IN (SELECT number FROM attempts WHERE {{where}})
 """
 SELECT_ADOPTED = f"""
 SELECT coalesce((SELECT finished_at FROM runs WHERE id=adoptions.run_id), started_at),
