@@ -21,7 +21,7 @@ help:
 	@echo "make demo    grade the real Claude Code against a scripted model: no key, no cost"
 	@echo "make test    run the tests; ARGS='-k name' goes to pytest"
 	@echo "make lint    run ruff, mypy and import-linter"
-	@echo "make bench   measure niceeval beside its peers; ARGS=W1 or ARGS=workspace picks a workload"
+	@echo "make bench   measure niceeval beside its peers; ARGS=W1, workspace or reading picks a workload"
 	@echo "make setup   only make .venv/"
 	@echo "make pins    move $(PINS) to the newest versions"
 
@@ -37,9 +37,12 @@ lint: $(INSTALLED)
 	$(BIN)/mypy --strict $(SOURCES)
 	$(BIN)/lint-imports
 
+# With no ARGS, all of them. A first word that names a script picks it; other words are for run.py.
+BENCHMARKS := run workspace reading
+CHOSEN := $(if $(ARGS),$(or $(filter $(BENCHMARKS),$(firstword $(ARGS))),run),$(BENCHMARKS))
+
 bench: $(INSTALLED)
-	@$(if $(filter workspace,$(firstword $(ARGS))),:,$(BIN)/python tests/benchmarks/run.py $(ARGS))
-	@$(if $(filter workspace,$(firstword $(ARGS) workspace)),$(BIN)/python tests/benchmarks/workspace.py $(filter-out workspace,$(ARGS)),:)
+	@$(foreach name,$(CHOSEN),$(BIN)/python tests/benchmarks/$(name).py $(filter-out $(name),$(ARGS)) &&) :
 
 setup: $(INSTALLED)
 
