@@ -29,6 +29,7 @@ from niceeval_core.authoring.validation import is_number, mistake, require
 from niceeval_core.authoring.workspace_checks import WorkspaceChecks
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check
+from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.values import CutText, Json
 
 if TYPE_CHECKING:
@@ -130,7 +131,8 @@ class Trial(Session, WorkspaceChecks):
         try:
             check = settle(await self._ask_grader(subject, grader))
         except Exception as error:
-            check = settle(Match(None, error_text(error)))
+            explains_itself = hasattr(error, "failure_class") or isinstance(error, ConfigError)
+            check = settle(Match(None, (explains_itself and str(error)) or error_text(error)))
             if ends_attempt(error):
                 raise
         if options.stop and not check:

@@ -3,14 +3,16 @@
 import functools
 import inspect
 import math
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
 
+from niceeval_core.analysis.wording import money
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import Send
 from niceeval_core.interfaces.context import AgentSession
@@ -31,6 +33,7 @@ from niceeval_core.model.events import (
     InputRequested,
     Message,
 )
+from niceeval_core.model.identity import Input
 from niceeval_core.model.turns import Exchange, Request, Turn
 from niceeval_core.model.usage import Cost, Usage, total_cost, total_usage
 from niceeval_core.running.classifying import classify
@@ -166,16 +169,33 @@ class Host:
             ask = functools.partial(grader, subject, self.context)
         else:
             ask = functools.partial(self.context.call, grader, subject, self.context)
-        with self._journal.phase("judge"):
-            grade = await self._retries.run("judge", ask)
+        if module := getattr(grader, "prompt_module", None):
+            project = self._journal.services.project
+            path = project.files.name_of(inspect.getfile(sys.modules[module]))
+            self._journal.inputs.append(
+                Input("module", path, (), project.fingerprints.module(path))
+            )
+        grade = await self._retries.run("judge", functools.partial(self._try_grader, ask))
         if isinstance(grade, int | float):
             return Grade(float(grade))
         if not isinstance(grade, Grade):
             message = _("a grader returns an ne.Grade or a number, not {kind}")
             raise TypeError(message.format(kind=type(grade).__name__))
-        if grade.usage is not None:
-            self.other_costs.append(self._cost([grade.usage], self.context.judge.get("model")))
         return grade
+
+    async def _try_grader(self, ask: Callable[[], Awaitable[object]]) -> object:
+        outcome: object = None
+        with (span := self._journal.phase("judge")):
+            try:
+                return (outcome := await ask())
+            except Exception as error:
+                outcome = innermost(error)  # a reply with no grade was paid for too
+                raise
+            finally:
+                if isinstance(usage := getattr(outcome, "usage", None), Usage):
+                    model = usage.model or self.context.judge.get("model")
+                    self.other_costs.append(cost := self._cost([usage], model))
+                    span.detail = _spending(model, usage, cost)
 
     async def _ask(
         self, prompt: str, ctx: TurnContext, timeout: float | None
@@ -253,6 +273,12 @@ class Host:
 
 
 _UNFINISHED = Turn(status="failed", error="cancelled")
+
+
+def _spending(model: str | None, usage: Usage, cost: Cost) -> str:
+    tokens = usage.total_tokens
+    count = None if tokens is None else _("{count} tokens").format(count=f"{tokens:,}")
+    return ", ".join(filter(None, (model, count, None if cost.usd is None else money(cost))))
 
 
 def _as_turn(reply: object, ctx: TurnContext) -> Turn:

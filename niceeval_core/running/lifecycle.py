@@ -19,6 +19,7 @@ from niceeval_core.record.writer import Writer
 from niceeval_core.running.contexts import RunContext
 from niceeval_core.running.errors import describe_error, innermost, summary
 from niceeval_core.running.journal import Journal
+from niceeval_core.running.judges import check_judges
 from niceeval_core.running.plugins import enter_plugins
 
 _POLL_SECONDS = 0.1
@@ -61,6 +62,8 @@ async def preflight(ctx: RunContext) -> str | None:
         for each in (agent, *providers.values()):
             if isinstance(each, HasPreflight):
                 await each.preflight(ctx)
+        if not _may_start_a_judge(ctx):
+            await check_judges(ctx)
     except (Exception, SystemExit) as error:
         return summary(error)
     return None
@@ -81,10 +84,16 @@ async def set_up(stack: AsyncExitStack, ctx: RunContext) -> ErrorInfo | None:
             await ctx.call(experiment.definition.setup, ctx)
         if isinstance(experiment.agent, SpansInvocation):
             await enter_plugins(stack, [experiment.agent.open_invocation()], ctx.journal)
+        if _may_start_a_judge(ctx):
+            await check_judges(ctx)
     except (Exception, SystemExit) as error:
         described = describe_error(error, "experiment.setup")
         return attrs.evolve(described, code="experiment-setup-failed")
     return None
+
+
+def _may_start_a_judge(ctx: RunContext) -> bool:
+    return bool(ctx.plan.hooks or ctx.plan.experiment.definition.setup)
 
 
 async def tear_down(ctx: RunContext) -> None:
