@@ -36,6 +36,17 @@ def cells(text: str) -> int:
     return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in spacing)
 
 
+def shortened(text: str, width: int, *, keep_end: bool = False) -> str:
+    """At most `width` columns. Ids often differ only at the end, so that can be kept."""
+    if cells(text) <= width:
+        return text
+    end = text[len(text) - width // 3 :] if keep_end else ""
+    start = text[:width]
+    while start and cells(start + end) >= width:
+        start = start[:-1]
+    return f"{start}…{end}"
+
+
 def excerpt(text: str, most_lines: int | None) -> list[str]:
     """Printable lines: all of them, or the first and last few, each of a readable length."""
     lines = text.rstrip("\n").replace("\r\n", "\n").split("\n")

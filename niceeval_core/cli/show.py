@@ -1,128 +1,136 @@
 """`niceeval show`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from niceeval_core.cli.common import Call, CommandWithBareFlags, json_option, place_options
+from niceeval_core.cli.common import Call, CommandWithBareFlags, json_option
+from niceeval_core.cli.selecting import Chosen, selection_options
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
 if TYPE_CHECKING:
-    from niceeval_core.analysis.sample import Sample
-    from niceeval_core.record.reader import Reader
+    from niceeval_core.analysis.reports.report import Page, Report
+    from niceeval_core.analysis.selection import Selection
 
 
 @click.command("show", cls=CommandWithBareFlags, help=_("Show results, or one attempt."))
 @click.argument("locator", required=False, metavar="[@LOCATOR]")
-@click.option("--run", "runs", multiple=True, metavar="ID", help=_("Show this run."))
-@click.option(
-    "--experiment", "experiments", multiple=True, metavar="ID", help=_("Only this experiment.")
-)
+@click.option("--report", metavar="NAME|FILE", help=_("A built-in report, or a Python file."))
+@click.option("--page", metavar="NAME", help=_("This page of the report, not its first."))
 @click.option("--source", is_flag=True, help=_("The attempt's checks, in their source."))
 @click.option("--execution", is_flag=True, help=_("What the agent said and did."))
 @click.option("--expand", is_flag=True, help=_("Like --execution, with nothing left out."))
 @click.option("--timing", type=click.Choice(["phases", "full"]), help=_("Where the time went."))
 @click.option("--diff", is_flag=True, help=_("What the agent changed."))
 @json_option
-@place_options
+@selection_options
 @click.pass_obj
 def command(
     call: Call,
     /,
+    chosen: Chosen,
     locator: str | None,
-    runs: tuple[str, ...],
-    experiments: tuple[str, ...],
+    report: str | None,
+    page: str | None,
     **views: Any,
 ) -> None:
-    from niceeval_core.record.reader import Reader
-
     if locator is None and any(views.values()):
         flag = next(name for name, wanted in views.items() if wanted)
         raise click.UsageError(
             _("--{flag} is for one attempt: give its @LOCATOR").format(flag=flag)
         )
-    with Reader(call.record_folder()) as reader:
-        if locator is None:
-            _show_sample(call, reader, runs, experiments)
-        else:
-            _show_attempt(call, reader, locator, views)
+    if call.wants_json and (report or page):
+        raise click.UsageError(_("--json is the same for every report: drop --report and --page"))
+    if locator is not None:
+        _show_attempt(call, locator, chosen.report(report or "attempt"), page, views)
+    elif call.wants_json:
+        from niceeval_core.analysis.overview import overview_document
 
-
-def _show_sample(
-    call: Call, reader: "Reader", runs: tuple[str, ...], experiments: tuple[str, ...]
-) -> None:
-    from niceeval_core.analysis.overview import overview_document, print_overview
-
-    sample = _select(call, reader, runs, experiments)
-    if call.wants_json:
-        call.print_json(overview_document(sample))
-    elif sample.warnings or any(arm.run for arm in sample.arms):
-        print_overview(call.screen, sample)
+        with chosen.open() as selection:
+            are_stored = bool(click.get_current_context().params["runs"])
+            call.print_json(overview_document(selection, are_stored=are_stored))
     else:
-        call.screen.write(_("There are no results yet. `niceeval exp` makes some."))
+        loaded = chosen.report(report)
+        wanted = _page(loaded, page)
+        with chosen.open() as selection:
+            _show_page(call, loaded, wanted, selection)
 
 
-def _select(
-    call: Call, reader: "Reader", runs: tuple[str, ...], experiments: tuple[str, ...]
-) -> "Sample":
-    import attrs
-
-    from niceeval_core.analysis.current import current_sample
-    from niceeval_core.analysis.sample import sample_of_runs
-    from niceeval_core.model.failures import Diagnostic
-    from niceeval_core.project.project import find_root
-    from niceeval_core.record.database import RecordError
-
-    if runs or find_root(Path.cwd()) is None:
-        return sample_of_runs(reader, runs, experiments)
-    try:
-        with call.project() as project:
-            return current_sample(project, reader, experiments)
-    except RecordError:
-        raise
-    except ConfigError as error:
-        # Paid results must stay readable while the project is broken.
-        sample = sample_of_runs(reader, (), experiments)
-        message = _(
-            "these are the latest runs, which may be stale: the project did not load. {why}"
-        )
-        why = call.redactor.text(str(error))
-        warning = Diagnostic(code="project-unreadable", message=message.format(why=why))
-        return attrs.evolve(sample, warnings=[*sample.warnings, warning])
+def _page(report: "Report", name: str | None) -> "Page":
+    for page in report.pages:
+        if name in (None, page.name):
+            return page
+    raise ConfigError(
+        where="--page",
+        cause=_("the report has no page {name!r}").format(name=name),
+        fix=_("use one of: {names}").format(names=", ".join(page.name for page in report.pages)),
+    )
 
 
-def _show_attempt(call: Call, reader: "Reader", locator: str, wanted: dict[str, Any]) -> None:
-    import attrs
+def _show_page(call: Call, report: "Report", page: "Page", selection: "Selection") -> None:
+    from niceeval_core.analysis.reports.terminal import print_blocks
 
-    from niceeval_core.analysis import attempt_views as views
-    from niceeval_core.analysis.attempt_document import attempt_document
-
-    result = reader.find(locator)
-    evidence = reader.evidence(result.locator)
-    if evidence is None:
-        raise ConfigError(
-            where=reader.folder,
-            cause=reader.warnings[-1].message,
-            fix=_("run that eval again; the other attempts are not affected"),
-            code="damaged-attempt",
-        )
-    evidence = attrs.evolve(evidence, diagnostics=(*evidence.diagnostics, *reader.warnings))
-    if call.wants_json:
-        call.print_json(attempt_document(result, evidence))
-        return
     screen = call.screen
-    views.print_title(screen, result)
-    if wanted["source"]:
-        views.print_source(screen, evidence)
-    if wanted["execution"] or wanted["expand"]:
-        views.print_execution(screen, evidence, expand=wanted["expand"])
-    if wanted["timing"]:
-        views.print_timing(screen, evidence, full=wanted["timing"] == "full")
-    if wanted["diff"]:
-        views.print_diff(screen, evidence)
-    if not any(wanted.values()):
-        views.print_summary(screen, result, evidence)
+    if not selection.warnings and not any(run.info for run in selection.runs):
+        screen.write(_("There are no results yet. `niceeval exp` makes some."))
+        return
+    print_blocks(screen, report.blocks(page, selection))
+    if others := [other.name for other in report.pages if other is not page]:
+        more = _("More, with --page: {names}").format(names=", ".join(others))
+        screen.write("", screen.styled(more, "dim"))
+
+
+def _show_attempt(
+    call: Call, locator: str, report: "Report", page: str | None, views: dict[str, Any]
+) -> None:
+    import attrs
+
+    from niceeval_core.analysis.attempt_document import attempt_document
+    from niceeval_core.analysis.results import Record
+    from niceeval_core.analysis.stored_runs import damage_warnings
+    from niceeval_core.record.opening import open_reader
+
+    with open_reader(call.record_folder()) as reader:
+        selection = Record(reader).find(locator)
+        (attempt,) = selection.attempts
+        if (evidence := attempt.evidence()) is None:
+            raise ConfigError(
+                where=reader.folder,
+                cause=reader.warnings[-1].message,
+                fix=_("run that eval again; the other attempts are not affected"),
+                code="damaged-attempt",
+            )
+        if call.wants_json:
+            evidence = attrs.evolve(evidence, diagnostics=(*evidence.diagnostics, *reader.warnings))
+            call.print_json(attempt_document(attempt.result, evidence))
+        else:
+            selection = attrs.evolve(selection, warnings=damage_warnings(reader))
+            _print_attempt(call, report, page, selection, views)
+
+
+def _print_attempt(
+    call: Call, report: "Report", page: str | None, selection: "Selection", views: dict[str, Any]
+) -> None:
+    import attrs
+
+    from niceeval_core.analysis.reports.attempt import attempt as builtin
+    from niceeval_core.analysis.reports.blocks import Conversation, Timeline
+    from niceeval_core.analysis.reports.terminal import print_blocks
+    from niceeval_core.analysis.reports.terminal_attempt import print_title
+
+    asked = {**views, "execution": views["execution"] or views["expand"]}
+    flagged = [name for name in ("source", "execution", "timing", "diff") if asked[name]]
+    names = [page, *flagged] if page or not flagged else flagged
+    blocks = [block for name in names for block in report.blocks(_page(report, name), selection)]
+    for at, block in enumerate(blocks):
+        if isinstance(block, Conversation) and views["expand"]:
+            blocks[at] = attrs.evolve(block, expanded=True)
+        elif isinstance(block, Timeline) and views["timing"]:
+            blocks[at] = attrs.evolve(block, full=views["timing"] == "full")
+    screen = call.screen
+    print_title(screen, selection.attempts[0].result)
+    print_blocks(screen, blocks, continues=True)
+    if report is builtin and names == [None]:
         more = _("More: add --source, --execution, --timing or --diff.")
         screen.write("", screen.styled(more, "dim"))

@@ -1,4 +1,4 @@
-"""One attempt for people: its summary, and its source, execution, timing and diff."""
+"""The terminal forms of one attempt's checks, conversation, timeline and diff."""
 
 import itertools
 import json
@@ -9,12 +9,11 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from niceeval_core.analysis.diffs import changes_in, diff_lines
+from niceeval_core.analysis.reports.blocks import Checks, Conversation, Diff, Timeline
 from niceeval_core.analysis.screen import STYLES, Screen
 from niceeval_core.analysis.wording import (
     check_details,
-    error_details,
     excerpt,
-    labelled,
     money,
     one_line,
     printable,
@@ -48,27 +47,25 @@ def print_title(screen: Screen, result: AttemptResult) -> None:
     )
 
 
-def print_summary(screen: Screen, result: AttemptResult, evidence: Evidence) -> None:
-    if result.error is not None:
-        screen.write("", *error_details(result.error, None))
-    if result.skip_reason:
-        screen.write("", *labelled(_("skipped") + ":", result.skip_reason, None))
+def print_evidence(screen: Screen, block: Checks | Conversation | Diff | Timeline) -> None:
+    if (evidence := block.attempt.evidence()) is None:
+        screen.write("", _("The evidence of this attempt is absent or damaged."))
+    elif isinstance(block, Checks):
+        (_print_source if block.in_source and evidence.sources else _print_checks)(screen, evidence)
+    elif isinstance(block, Conversation):
+        _print_execution(screen, evidence, expand=block.expanded)
+    elif isinstance(block, Timeline):
+        _print_timing(screen, evidence, full=block.full)
+    else:
+        _print_diff(screen, evidence)
+
+
+def _print_checks(screen: Screen, evidence: Evidence) -> None:
     for section, checks in itertools.groupby(evidence.checks, lambda check: check.section):
         screen.write("", screen.styled(one_line(section or _("Checks")), "bold"))
         for check in checks:
             details = () if check else check_details(check, _LINES_A_VALUE)
             screen.write(f"  {_check_line(screen, check)}", *(f"      {line}" for line in details))
-    if changes := changes_in(evidence.exchanges):
-        words = {"added": _("added"), "modified": _("modified"), "deleted": _("deleted")}
-        screen.write("", screen.styled(_("Changes"), "bold"))
-        screen.table((), (["", words[c.status], c.path] for c in changes[:_LINES_A_VALUE]))
-        if len(changes) > _LINES_A_VALUE:
-            screen.write(
-                "  " + _("… and {count:,} more").format(count=len(changes) - _LINES_A_VALUE)
-            )
-    for diagnostic in evidence.diagnostics:
-        label = f"{_('warning')} ({one_line(diagnostic.code)}):"
-        screen.write("", *labelled(label, diagnostic.message, _LINES_A_VALUE))
 
 
 def _check_line(screen: Screen, check: Check) -> str:
@@ -83,7 +80,7 @@ def _check_line(screen: Screen, check: Check) -> str:
     return f"{screen.mark(check.outcome)} {one_line(check.label)}{noted}"
 
 
-def print_source(screen: Screen, evidence: Evidence) -> None:
+def _print_source(screen: Screen, evidence: Evidence) -> None:
     """The files as they were when the attempt ran, with each check at its line."""
     at: defaultdict[tuple[str, int], list[Check]] = defaultdict(list)
     for check in evidence.checks:
@@ -103,7 +100,7 @@ def print_source(screen: Screen, evidence: Evidence) -> None:
                     screen.write(screen.styled(f"       │ {detail}", STYLES[check.outcome]))
 
 
-def print_execution(screen: Screen, evidence: Evidence, *, expand: bool) -> None:
+def _print_execution(screen: Screen, evidence: Evidence, *, expand: bool) -> None:
     def item(title: str, style: str | None, text: str, indent: str = "  ") -> None:
         lines = excerpt(text, None if expand else _LINES_AN_ITEM - 1) if text else []
         screen.write(
@@ -154,7 +151,7 @@ def _as_text(value: object) -> str:
     return value or "" if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)
 
 
-def print_timing(screen: Screen, evidence: Evidence, *, full: bool) -> None:
+def _print_timing(screen: Screen, evidence: Evidence, *, full: bool) -> None:
     spans = sorted(evidence.spans, key=lambda span: (span.start, span.depth))
     end = max((span.start + span.seconds for span in spans), default=0.0) or 1.0
     screen.write("")
@@ -248,7 +245,7 @@ def _bar(spans: Iterable[Span | TraceSpan], end: float) -> str:
     return "".join(bar)
 
 
-def print_diff(screen: Screen, evidence: Evidence) -> None:
+def _print_diff(screen: Screen, evidence: Evidence) -> None:
     changes = changes_in(evidence.exchanges)
     if any(turn.changes is None for turn in evidence.exchanges):
         screen.write("", _("The workspace was not compared: there was no sandbox, or it was lost."))
