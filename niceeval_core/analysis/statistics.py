@@ -87,7 +87,7 @@ def total(run: Run) -> Totals:
         pass_at_k={k: None if early_exit else _estimate(tallies, k, _any_passes) for k in ks},
         pass_all_k={k: None if early_exit else _estimate(tallies, k, _all_pass) for k in ks},
         mean_score=mean(list(scores.values())),
-        score_interval=mean_interval(list(scores.values())),
+        score_interval=_score_interval(list(scores.values())),
         scored=len(scores),
         cost=cost,
         cost_per_pass=Cost(usd=per_pass, partial=cost.partial and per_pass is not None),
@@ -141,13 +141,31 @@ def rate_interval(rate: float, n: int) -> tuple[float, float]:
     return low, high
 
 
-def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
-    """95%, Student's. Values that are all alike say nothing of the spread."""
-    centre, n = mean(values), len(values)
-    if centre is None or min(values) == max(values):
+def mean_interval(
+    values: Sequence[float], ends: tuple[float, float] | None = None
+) -> tuple[float, float] | None:
+    """95%, Student's, widened to hold the one with two more values at each end of the range.
+
+    A small sample often lacks the rare values that pull the true mean away. `ends` are the
+    lowest and highest possible; without them, values that are all alike give no interval.
+    """
+    if not values or (ends := ends or (min(values), max(values)))[0] == ends[1]:
         return None
+    bounds = [*_student(values), *_student([*values, *ends, *ends])]
+    return min(bounds), max(bounds)
+
+
+def _student(values: Sequence[float]) -> tuple[float, float]:
+    if (n := len(values)) == 1:
+        return values[0], values[0]
+    centre = math.fsum(values) / n
     half = t_quantile(0.975, n - 1) * math.dist(values, [centre] * n) / math.sqrt(n * (n - 1))
     return centre - half, centre + half
+
+
+def _score_interval(scores: Sequence[float]) -> tuple[float, float] | None:
+    interval = mean_interval(scores)
+    return (max(0.0, interval[0]), interval[1]) if interval and min(scores) >= 0 else interval
 
 
 def _any_passes(tries: int, passes: int, k: int) -> float:
@@ -172,7 +190,7 @@ def _total_cost(attempts: Iterable[Attempt]) -> Cost:
     """As `total_cost`, without a new object for each attempt."""
     costs = [attempt.cost for attempt in attempts]
     known = [cost.usd for cost in costs if cost.usd is not None]
-    partial = 0 < len(known) < len(costs) or any([cost.partial for cost in costs])
+    partial = 0 < len(known) < len(costs) or any(cost.partial for cost in costs)
     return Cost(usd=math.fsum(known) if known else None, partial=partial)
 
 
