@@ -8,7 +8,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import attrs
 
-InputKind: TypeAlias = Literal["file", "module", "listing", "upload", "folder", "checkout"]
+InputKind: TypeAlias = Literal[
+    "file", "module", "installed", "listing", "upload", "folder", "checkout"
+]
 
 
 def digest_of(text: str) -> str:

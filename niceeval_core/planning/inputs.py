@@ -57,6 +57,8 @@ def _digest_now(project: Project, entry: Input) -> str:
     match entry.kind:
         case "module":
             return project.fingerprints.module(entry.path)
+        case "installed":
+            return project.fingerprints.installed(entry.path)
         case "listing":
             return files.listing(entry.path)
         case "upload":

@@ -1,5 +1,7 @@
 """The parts of an identity that come from code and from the values that code holds."""
 
+import contextlib
+import importlib.util
 import uuid
 from collections.abc import Collection
 from functools import cache
@@ -34,6 +36,13 @@ class Fingerprints:
     def module(self, path: str) -> str:
         """A project's Python file: by syntax, by bytes if it does not parse, or "missing"."""
         return self._modules.digest(path)
+
+    def installed(self, name: str) -> str:
+        """An installed module, wherever it is."""
+        with contextlib.suppress(ImportError):
+            if (spec := importlib.util.find_spec(name)) and spec.origin:
+                return self.module(spec.origin)
+        return "missing"
 
     def evaluation(self, definition: Evaluation, path: str) -> dict[str, Json]:
         """`eval.code`, `eval.NAME` for each closure value, and each imported module by its path."""

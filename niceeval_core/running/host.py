@@ -3,7 +3,6 @@
 import functools
 import inspect
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -170,11 +169,8 @@ class Host:
         else:
             ask = functools.partial(self.context.call, grader, subject, self.context)
         if module := getattr(grader, "prompt_module", None):
-            project = self._journal.services.project
-            path = project.files.name_of(inspect.getfile(sys.modules[module]))
-            self._journal.inputs.append(
-                Input("module", path, (), project.fingerprints.module(path))
-            )
+            digest = self._journal.services.project.fingerprints.installed(module)
+            self._journal.inputs.append(Input("installed", module, (), digest))
         grade = await self._retries.run("judge", functools.partial(self._try_grader, ask))
         if isinstance(grade, int | float):
             return Grade(float(grade))
