@@ -85,7 +85,7 @@ def _one_of(choices: object) -> Any:
     return check
 
 
-def _an_attempt(_block: object, _field: object, value: object) -> None:
+def _an_attempt(_block: object, _field: object, value: Attempt) -> None:
     _listed([value], Attempt)
 
 

@@ -1,7 +1,7 @@
 """The built-in reports of a selection: `standard`, and `run`, which lists every attempt."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
@@ -16,7 +16,7 @@ from niceeval_core.model.usage import Cost
 summarize = total
 
 _Row: TypeAlias = list[b.Cell | str | float | None]
-_BRIEF = 10
+_BRIEF = 8
 _MOST_RUNS = 30
 
 
@@ -49,7 +49,13 @@ def _money(cost: Cost) -> b.Cell:
     return b.Cell(money(cost), value=cost.usd, tone="muted" if cost.usd is None else "plain")
 
 
-def _figures(first: Sequence[str], rows: Sequence[tuple[_Row, Totals]], *, costs: bool) -> b.Table:
+def _figures(
+    first: Sequence[str],
+    rows: Sequence[tuple[_Row, Totals]],
+    *,
+    costs: bool,
+    title: str | None = None,
+) -> b.Table:
     has_scores = any(totals.scored for _start, totals in rows)
     costs = costs and any(totals.cost.usd is not None for _start, totals in rows)
     has_per_pass = costs and any(totals.cost_per_pass.usd for _start, totals in rows)
@@ -78,7 +84,7 @@ def _figures(first: Sequence[str], rows: Sequence[tuple[_Row, Totals]], *, costs
             *[_money(totals.cost_per_pass)] * has_per_pass,
         ]
 
-    return b.Table(columns, ([*start, *cells(totals)] for start, totals in rows))
+    return b.Table(columns, ([*start, *cells(totals)] for start, totals in rows), title=title)
 
 
 def _experiments(totals: Mapping[str, Totals]) -> Iterator[b.Block]:
@@ -113,7 +119,8 @@ def _overview(selection: Selection) -> Iterator[b.Block]:
     if len(unpassed) > _BRIEF:
         title = _("Did not pass: {shown} of {count:,}; the page `attempts` has more")
         title = title.format(shown=_BRIEF, count=len(unpassed))
-        yield b.AttemptList(unpassed[:: len(unpassed) // _BRIEF][:_BRIEF], title=title)
+        spread = [unpassed[at * (len(unpassed) - 1) // (_BRIEF - 1)] for at in range(_BRIEF)]
+        yield b.AttemptList(spread, title=title)
     elif unpassed:
         yield b.AttemptList(unpassed, title=_("Did not pass"))
     yield from _in_brief(totals)
@@ -248,11 +255,13 @@ def _history(selection: Selection) -> Iterator[b.Block]:
             connected=True,
             web_only=len(points) == len({point.series for point in points}),
         )
-    rows: list[tuple[_Row, Totals]] = []
+    rows: defaultdict[str, list[tuple[_Row, Totals]]] = defaultdict(list)
     for run, totals in past:
         day = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started_at))
-        rows.append(([run.experiment_id, run.id, b.Cell(day, value=run.started_at)], totals))
-    yield _figures([_("experiment"), _("run"), _("started")], rows, costs=False)
+        rows[run.experiment_id].append(([run.id, b.Cell(day, value=run.started_at)], totals))
+    for name, own in rows.items():
+        # A report's own prices do not reach past runs, so their costs could contradict it.
+        yield _figures([_("run"), _("started")], own, costs=False, title=name)
     note = _("Up to {count} runs each, as they were: they may have selected different evals.")
     yield b.Text(note.format(count=_MOST_RUNS), tone="muted")
 

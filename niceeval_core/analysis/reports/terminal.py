@@ -21,7 +21,7 @@ _TONES = {"plain": None, "good": "green", "bad": "red", "warning": "yellow", "mu
 _MOST_ROWS = 200
 _MOST_EVALS = 10
 _MOST_MARKS = 10
-_PLOT_HEIGHT = 9
+_PLOT_HEIGHT = 8
 
 
 def print_blocks(screen: Screen, blocks: Iterable[b.Block], *, continues: bool = False) -> None:
@@ -42,7 +42,9 @@ def print_blocks(screen: Screen, blocks: Iterable[b.Block], *, continues: bool =
         if first.title:
             screen.write(screen.styled(one_line(first.title, screen.width), "bold"))
         if figures := [block for block in group if isinstance(block, b.Figure)]:
-            rows = ([f.label, (f.value, _TONES[f.tone]), (f.note or "", "dim")] for f in figures)
+            rows: list[list[screens.Cell]] = [
+                [f.label, (f.value, _TONES[f.tone]), (f.note or "", "dim")] for f in figures
+            ]
             screen.table((), rows, fit=True)
         else:
             for block in group:
