@@ -160,14 +160,16 @@ def test_a_changed_question_or_prompt_wording_makes_results_stale(project, tmp_p
         file.write_text(text.replace(old, new))
         (slot,) = project.json("exp", "--dry")["matrix"]
         file.write_text(text)
-        return [Path(name).name for name in slot["changed"]]
+        return slot["changed"]
 
     with ScriptedModel(Conversation(YES)) as model:
         define(project, model)
         project.exp()
 
     assert changed_by(installed / "prompts.py", "# Providers", "# Vendors") == []
-    assert changed_by(installed / "prompts.py", "You grade", "You mark") == ["prompts.py"]
+    assert changed_by(installed / "prompts.py", "You grade", "You mark") == [
+        "niceeval_judge.prompts"
+    ]
     assert changed_by(project.root / "evals/eval.py", "kind?", "nice?") == ["eval.code"]
 
 
