@@ -1,0 +1,1 @@
+"""Adds `niceeval view`: results in a browser, live or as a static site."""

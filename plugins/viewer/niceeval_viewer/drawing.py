@@ -1,0 +1,105 @@
+"""The templates, and what they may call."""
+
+import datetime
+import functools
+import itertools
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+import jinja2
+from markupsafe import Markup
+
+from niceeval_core import extend, reports
+from niceeval_core.reports import BarChart, Block, Figure, Scatter
+from niceeval_viewer import charts, code, conversation, lists, timeline
+
+
+def attempt_path(locator: str) -> str:
+    """A report may give any text as a locator, and none must lead out of the folder."""
+    letters = "".join(filter(str.isalnum, locator.encode("ascii", "ignore").decode()))
+    return f"attempts/{letters.upper()[:20] or 'none'}.html"
+
+
+@attrs.frozen
+class Links:
+    """Makes links relative to one page, and notes where they lead."""
+
+    root: str
+    linked: set[str]
+
+    def to(self, path: str) -> str:
+        self.linked.add(path)
+        return self.root + path
+
+    def attempt(self, locator: str) -> str:
+        return self.to(attempt_path(locator))
+
+    def part(self, path: str, index: int, number: int) -> str:
+        if number == 1:
+            return f"{self.to(path)}#b{index}"
+        return self.to(f"{path.removesuffix('.html')}.{index}.{number}.html")
+
+
+def draw(template: str, **values: Any) -> bytes:
+    return _templates().get_template(template).render(values).encode(errors="backslashreplace")
+
+
+def _kind(block: Block) -> str:
+    """A report may subclass a block."""
+    return next(c.__name__ for c in type(block).__mro__ if c.__name__ in reports.__all__)
+
+
+def _rows(blocks: Sequence[Block], first: int) -> Iterator[tuple[str, list[tuple[int, Block]]]]:
+    """Figures that follow each other share a row, and so do charts."""
+
+    def row(numbered: tuple[int, Block]) -> str:
+        if isinstance(numbered[1], Figure):
+            return "figures"
+        return "charts" if isinstance(numbered[1], BarChart | Scatter) else "stack"
+
+    for name, group in itertools.groupby(enumerate(blocks, first), row):
+        yield name, list(group)
+
+
+def _as_text(value: object) -> object:
+    """Escaping leaves controls and marks of direction, which could disguise what is shown."""
+    return value if isinstance(value, Markup) else extend.printable(str(value))
+
+
+def _moment(seconds: float) -> str:
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="seconds")
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    words = extend.translator(__name__)
+    templates.globals.update(
+        _=words.gettext,
+        ngettext=words.ngettext,
+        language=extend.language().replace("_", "-"),
+        charts=charts,
+        code=code,
+        conversation=conversation,
+        lists=lists,
+        timeline=timeline,
+        kind=_kind,
+        rows=_rows,
+        moment=_moment,
+        shell_join=shlex.join,
+        duration=extend.format_duration,
+        headline=extend.headline,
+        money=extend.money,
+        verdict_word=extend.verdict_word,
+    )
+    return templates

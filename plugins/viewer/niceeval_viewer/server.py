@@ -1,0 +1,170 @@
+"""Serving the site while the record changes."""
+
+import contextlib
+import errno
+import ipaddress
+import os
+import socket
+import socketserver
+import sys
+import threading
+import webbrowser
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from niceeval_core import ConfigError
+from niceeval_core.extend import Chosen, translator
+from niceeval_core.reports import Report
+from niceeval_viewer.site import REVISION, NoSuchPageError, Site, open_site
+
+_ = translator(__name__).gettext
+
+_USUAL_PORT = 4173
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_TYPES[".svg"] = "image/svg+xml"
+
+
+class LiveSite:
+    """The site of the record as it is now. Any thread may read it."""
+
+    def __init__(self, chosen: Chosen, report: Report) -> None:
+        self._chosen, self._report = chosen, report
+        self._lock = threading.Lock()
+        self._opened = contextlib.ExitStack()
+        self._site: Site = self._opened.enter_context(open_site(chosen, report))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        # Ctrl-C does not wait for a page, and must not close the record under it.
+        if self._lock.acquire(blocking=False):
+            self._opened.close()
+
+    def read(self, path: str) -> tuple[HTTPStatus, bytes]:
+        try:
+            if path == REVISION:
+                return HTTPStatus.OK, self._chosen.revision().encode()
+            if path.startswith("assets/"):
+                return HTTPStatus.OK, self._site.read(path)
+            with self._lock:
+                if path.endswith(".html") and self._chosen.revision() != self._site.revision:
+                    self._select_again()
+                return HTTPStatus.OK, self._site.read(path)
+        except NoSuchPageError:
+            return HTTPStatus.NOT_FOUND, self._site.problem(_("There is no such page"), "")
+        except ConfigError as error:
+            page = self._site.problem(_("This page could not be built"), str(error))
+            return HTTPStatus.INTERNAL_SERVER_ERROR, page
+
+    def _select_again(self) -> None:
+        fresh = contextlib.ExitStack()
+        self._site = fresh.enter_context(open_site(self._chosen, self._report))
+        self._opened.close()
+        self._opened = fresh
+
+
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, site: LiveSite, host: str, port: int | None) -> None:
+        self.site, self._host = site, host.strip("[]").lower()
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            try:
+                super().__init__((self._host, _USUAL_PORT if port is None else port), _Handler)
+            except OSError as error:
+                if port is not None or error.errno != errno.EADDRINUSE:
+                    raise
+                super().__init__((self._host, 0), _Handler)
+        except (OSError, TypeError) as error:
+            raise _cannot_listen(host, port, error) from None
+        self._address = ipaddress.ip_address(self.server_address[0])
+        self.is_private = self._address.is_loopback
+
+    @property
+    def url(self) -> str:
+        host = "localhost" if self._address.is_unspecified else self._host
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}/"
+
+    def answers_to(self, header: str) -> bool:
+        """Another site could point its own name at this address, and so read the results."""
+        try:
+            name = urlsplit(f"//{header}").hostname
+            if name in ("localhost", self._host):
+                return True
+            if not self.is_private and name == socket.gethostname().lower():
+                return True
+            return ipaddress.ip_address(name or "").is_loopback or not self.is_private
+        except ValueError:
+            return False
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
+
+def _cannot_listen(host: str, port: int | None, error: Exception) -> ConfigError:
+    if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
+        return ConfigError(
+            where=f"--port {port}",
+            cause=_("another program is listening on this port"),
+            fix=_("name another port, or leave `--port` out to get a free one"),
+            code="port-in-use",
+        )
+    return ConfigError(
+        where=f"{host}:{port or _USUAL_PORT}",
+        cause=_("cannot listen there: {why}").format(why=error),
+        fix=_("give `--host` an address of this machine, and `--port` a number above 1023"),
+        code="cannot-listen",
+    )
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    timeout = 60
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0].removeprefix("/") or "index.html"
+        if self.server.answers_to(self.headers.get("Host", "")):
+            status, body = self.server.site.read(path)
+            suffix = os.path.splitext(path)[1] if status == HTTPStatus.OK else ".html"
+        else:
+            refusal = _("This host name is not served. `niceeval view --host NAME` allows one.")
+            status, body, suffix = HTTPStatus.FORBIDDEN, refusal.encode(), ".txt"
+        self.send_response(status)
+        for name, value in {
+            "Content-Type": f"{_TYPES.get(suffix, 'text/plain')}; charset=utf-8",
+            "Content-Length": str(len(body)),
+            "Content-Security-Policy": _POLICY,
+            "Cross-Origin-Resource-Policy": "same-origin",
+            "X-Content-Type-Options": "nosniff",
+            "Cache-Control": "no-store",
+            # Pages are the same bytes in an export; this tells them that asking again is of use.
+            "Niceeval-Live": "1",
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def do_HEAD(self) -> None:
+        self.do_GET()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+def open_browser(url: str) -> threading.Thread:
+    """On a thread, since some launchers return only when the browser closes."""
+    thread = threading.Thread(target=webbrowser.open, args=[url], daemon=True)
+    thread.start()
+    return thread
