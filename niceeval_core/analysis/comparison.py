@@ -60,7 +60,8 @@ class Comparison:
 
     A win is an eval on which the candidate is better: for cost and duration, lower.
     `evals_needed` counts those already there. `detectable` is the smallest change for the worse
-    that these evals would show four times in five.
+    that these evals would show four times in five. `is_uneven`: some eval has more attempts on
+    one side, so `p_value` is the larger of those from all attempts and from equal numbers.
     """
 
     metric: Metric
@@ -76,6 +77,7 @@ class Comparison:
     p_value: float
     p_value_without_errored: float
     is_exact: bool
+    is_uneven: bool
     wins: int
     losses: int
     ties: int
@@ -114,17 +116,20 @@ def compare(base: Run, candidate: Run, metric: Metric = "pass") -> Comparison:
     old, new = _arm(base, metric), _arm(candidate, metric)
     paired = [id for id in old.values if id in new.values]
     differences, clean = _differences(old.values, new.values), _differences(old.clean, new.clean)
-    test = sign_flips.sign_flip_test(differences)
-    clean_test = test if clean == differences else sign_flips.sign_flip_test(clean)
-    p_value, difference = max(test.p_value, clean_test.p_value), mean(differences)
+    even = _even_differences(old, new)
+    views = [tuple(each) for each in (differences, even or differences, clean)]
+    tests = {view: sign_flips.sign_flip_test(view) for view in dict.fromkeys(views)}
+    full_p, even_p, clean_p = (tests[view].p_value for view in views)
+    p_value, difference = max(full_p, even_p, clean_p), mean(differences)
     verdict: Outcome = "inconclusive"
     needed = None
-    if difference and p_value < sign_flips.LEVEL and difference * math.fsum(clean) > 0:
+    is_one_way = difference and all(difference * math.fsum(view) > 0 for view in tests)
+    if difference and is_one_way and p_value < sign_flips.LEVEL:
         verdict = "better" if difference * _good(metric) > 0 else "worse"
-    elif p_value == test.p_value >= sign_flips.LEVEL or clean == differences:
-        needed = sign_flips.evals_to_decide(differences)
     else:
-        needed = sign_flips.evals_to_decide(clean)
+        weakest = max(tests, key=lambda view: tests[view].p_value)
+        if needed := sign_flips.evals_to_decide(weakest):
+            needed += len(paired) - len(weakest)
     base_mean = mean([old.values[id] for id in paired])
     step = {"pass": 1.0, "score": abs(base_mean or 0.0)}.get(metric, 0.0)
     detectable = sign_flips.detectable_shift(differences, step)
@@ -141,9 +146,10 @@ def compare(base: Run, candidate: Run, metric: Metric = "pass") -> Comparison:
         verdict=verdict,
         difference=difference,
         interval=_interval(differences, metric, None if verdict == "inconclusive" else p_value),
-        p_value=test.p_value,
-        p_value_without_errored=clean_test.p_value,
-        is_exact=test.is_exact and clean_test.is_exact,
+        p_value=max(full_p, even_p),
+        p_value_without_errored=clean_p,
+        is_exact=all(test.is_exact for test in tests.values()),
+        is_uneven=even is not None,
         wins=wins,
         losses=len(paired) - wins - ties,
         ties=ties,
@@ -198,6 +204,23 @@ def _change(before: float, after: float) -> float:
 
 def _differences(old: Mapping[str, float], new: Mapping[str, float]) -> list[float]:
     return [_change(value, new[id]) for id, value in old.items() if id in new]
+
+
+def _even_differences(old: Arm, new: Arm) -> list[float] | None:
+    """From as many attempts on one side as on the other; None if that is all of them.
+
+    One attempt of an agent that mostly passes usually beats the mean of ten of its own, so with
+    unequal numbers the two signs are not equally likely.
+    """
+    pairs = [(each, new.by_eval[id]) for id, each in old.by_eval.items() if id in new.by_eval]
+    if all(len(before) == len(after) for before, after in pairs):
+        return None
+    differences = []
+    for pair in pairs:
+        count = min(map(len, pair))
+        before, after = (math.fsum(map(_value, side[:count])) / count for side in pair)
+        differences.append(_change(before, after))
+    return differences
 
 
 def _interval(

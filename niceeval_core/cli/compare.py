@@ -68,6 +68,8 @@ def command(
 
     if not gate and (require or max_errored is not None):
         raise click.UsageError(_("--require and --max-errored only work with --gate"))
+    if not base or not candidate:  # An unset variable in a CI job, which is a prefix of every id.
+        raise click.UsageError(_("BASE and CANDIDATE cannot be empty"))
     if markdown and call.wants_json:
         raise click.UsageError(_("give --json or --markdown, not both"))
     if markdown:

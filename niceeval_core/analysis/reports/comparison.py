@@ -155,13 +155,19 @@ def _why(attempt: Attempt) -> str:
 
 def _changes(result: Comparison) -> Iterator[Block]:
     rows = [
-        [change.part, *(one_line(side or "-", 40) for side in (change.before, change.after))]
+        [change.part, *_from_first_difference(change.before or "-", change.after or "-")]
         if change.before or change.after
         else [change.part, "", _("differs")]
         for change in result.changes()
     ]
     if rows:
         yield Table([_("part"), _("base"), _("candidate")], rows, title=_("What differs"))
+
+
+def _from_first_difference(*sides: str) -> list[str]:
+    unlike = (at for at, (old, new) in enumerate(zip(*sides, strict=False)) if old != new)
+    start = next(unlike, min(map(len, sides))) - 10
+    return [one_line(f"…{side[start:]}" if start > 10 else side, 40) for side in sides]
 
 
 def _caveats(result: Comparison) -> Iterator[str]:
@@ -172,6 +178,13 @@ def _caveats(result: Comparison) -> Iterator[str]:
             "{count:,} evals are left out, as a side has no value for them: {names}",
             count,
         ).format(count=count, names=names)
+    if result.is_uneven:
+        yield _("the sides have unequal numbers of attempts, so equal numbers were tested too")
+    old, new = (
+        {a.locator for a, _value in arm.measured} for arm in (result.base, result.candidate)
+    )
+    if old and old == new:
+        yield _("both sides are the very same attempts, so nothing could differ")
     for arm in (result.base, result.candidate):
         if count := len(arm.unknown):
             yield ngettext(

@@ -1,0 +1,43 @@
+"""Runs made of bare numbers, and simulated agents, for testing statistics without a record."""
+
+from niceeval_core.analysis.selection import Attempt, Run
+from niceeval_core.record.rows import Row
+
+_VERDICTS = {"P": "passed", "F": "failed", "E": "errored", "S": "skipped"}
+_BLANK = Row(*[None] * len(Row._fields))._replace(duration_seconds=1.0)
+
+
+def attempt(eval_number, number, letter="P", **fields):
+    row = _BLANK._replace(
+        eval_id=f"e{eval_number}", attempt=number, verdict=_VERDICTS[letter], **fields
+    )
+    return Attempt(row, None, "run")
+
+
+def run_of(slots):
+    return Run("arm", None, lambda: slots)
+
+
+def arm(evals):
+    """Each eval is a string with a letter for each attempt's verdict."""
+    return run_of(
+        [
+            attempt(at, number, letter)
+            for at, letters in enumerate(evals)
+            for number, letter in enumerate(letters)
+        ]
+    )
+
+
+def valued(field, values):
+    return run_of([attempt(at, 0, **{field: value}) for at, value in enumerate(values)])
+
+
+def chances(generator, evals, rate, correlation):
+    """Each eval's own chance to pass, so that two attempts at it have this correlation."""
+    size = 1 / correlation - 1
+    return [generator.betavariate(rate * size, (1 - rate) * size) for _ in range(evals)]
+
+
+def played(generator, chances, attempts):
+    return arm(["".join(generator.choices("PF", (p, 1 - p), k=attempts)) for p in chances])
