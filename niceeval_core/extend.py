@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 from niceeval_core.lazy import exports
 
 if TYPE_CHECKING:
+    from niceeval_core.analysis.diffs import diff_lines
+    from niceeval_core.analysis.reports.terminal_attempt import span_tree
+    from niceeval_core.analysis.wording import headline, money, printable, verdict_word
     from niceeval_core.cli.selecting import Chosen, selection_options
     from niceeval_core.i18n import language, translator
     from niceeval_core.interfaces.agent import Agent, Capabilities, Send
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
     from niceeval_core.interfaces.reporter import Report, Reporter
     from niceeval_core.interfaces.sandbox import Process, ProvidedSandbox, SandboxProvider
     from niceeval_core.model.attempts import AttemptResult, TraceSpan
+    from niceeval_core.model.durations import format_duration
     from niceeval_core.model.errors import SandboxError, SandboxLostError, TreatmentError
     from niceeval_core.model.events import Event
     from niceeval_core.model.failures import Diagnostic
@@ -45,6 +49,9 @@ else:
     __getattr__ = exports(
         __name__,
         {
+            "analysis.diffs": "diff_lines",
+            "analysis.reports.terminal_attempt": "span_tree",
+            "analysis.wording": "headline money printable verdict_word",
             "cli.selecting": "Chosen selection_options",
             "i18n": "language translator",
             "interfaces.agent": "Agent Capabilities Send",
@@ -54,6 +61,7 @@ else:
             "interfaces.reporter": "Report Reporter",
             "interfaces.sandbox": "Process ProvidedSandbox SandboxProvider",
             "model.attempts": "AttemptResult TraceSpan",
+            "model.durations": "format_duration",
             "model.errors": "SandboxError SandboxLostError TreatmentError",
             "model.events": "Event",
             "model.failures": "Diagnostic",
@@ -119,11 +127,18 @@ __all__ = [
     "attach_files",
     "communicate",
     "context_files",
+    "diff_lines",
+    "format_duration",
+    "headline",
     "json_fields",
     "language",
+    "money",
+    "printable",
     "read_lines",
     "secret_values",
     "selection_options",
+    "span_tree",
     "translator",
     "untimed",
+    "verdict_word",
 ]

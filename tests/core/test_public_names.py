@@ -30,6 +30,12 @@ PUBLIC = {
         RunEvent SandboxError SandboxInfo SandboxLostError SandboxProvider SandboxSpec Send
         Skills TreatmentError attach_files communicate context_files read_lines secret_values
         TraceSpan TurnTrace untimed
+        diff_lines format_duration headline money printable span_tree verdict_word
+    """,
+    "niceeval_core.reports": """
+        Attempt AttemptList Bar BarChart Block Cell Checks Conversation Diff EmptySlot Figure
+        Matrix Page Point Report Run Scatter Selection Table Text Timeline attempt comparison run
+        standard summarize
     """,
     "niceeval_adapter_bub": """
         Bub
@@ -61,6 +67,7 @@ PUBLIC = {
     "niceeval_otel": """
         Otel
     """,
+    "niceeval_viewer": "",
     "niceeval_testkit": """
         ADAPTER_CHECKS Call ContractError Conversation HttpError Queue Reply Request SANDBOX_CHECKS
         ScriptedModel Think

@@ -165,7 +165,7 @@ def _each_span(spans: list[Span], end: float) -> Iterator[list[str]]:
     for span in spans:
         name, detail = "  " * span.depth + span.phase, span.detail or _turn_name(span)
         yield [name, format_duration(span.seconds), _bar([span], end), one_line(detail, 50)]
-        for depth, traced in _as_tree(span.trace):
+        for depth, traced in span_tree(span.trace):
             row = _traced_row(span, span.depth + 1 + depth, [traced], end)
             facts = " ".join(f"{key}={value}" for key, value in traced.attributes.items())
             yield [*row, one_line(facts, 50)]
@@ -190,7 +190,7 @@ def _longest_traced(turn: Span, indent: int, end: float) -> Iterator[list[str]]:
     groups: dict[tuple[str, ...], list[TraceSpan]] = {}
     order: dict[tuple[str, ...], tuple[int, ...]] = {}
     path: tuple[str, ...] = ()
-    for depth, traced in _as_tree(turn.trace):
+    for depth, traced in span_tree(turn.trace):
         path = (*path[:depth], traced.name)
         groups.setdefault(path, []).append(traced)
         order.setdefault(path, (*order.get(path[:-1], ()), len(order)))
@@ -203,7 +203,7 @@ def _longest_traced(turn: Span, indent: int, end: float) -> Iterator[list[str]]:
         yield ["  " * indent + more, "", ""]
 
 
-def _as_tree(trace: Iterable[TraceSpan]) -> Iterator[tuple[int, TraceSpan]]:
+def span_tree(trace: Iterable[TraceSpan]) -> Iterator[tuple[int, TraceSpan]]:
     """Each span once, with its depth, even if its parent is missing or is its own descendant."""
     spans = sorted(trace, key=lambda span: span.start)
     ids = {span.id for span in spans}
