@@ -53,6 +53,7 @@ class Chosen:
         from niceeval_core.analysis.results import Record
         from niceeval_core.analysis.selection import SelectionWarning
         from niceeval_core.project.project import find_root
+        from niceeval_core.project.selectors import unmatched
         from niceeval_core.record.database import RecordError
 
         if self._runs:
@@ -65,6 +66,8 @@ class Chosen:
         except RecordError:
             raise
         except ConfigError as error:
+            if unmatched(self._experiments, reader.experiment_ids()):
+                raise  # The project's error says more than that the record lacks it too.
             # Paid results must stay readable while the project is broken.
             latest = Record(reader).latest(self._experiments)
             message = _(

@@ -64,6 +64,9 @@ PUBLIC = {
     "niceeval_sandbox_e2b": """
         E2BProvider
     """,
+    "niceeval_judge": """
+        closed_qa factuality rubric summarizes
+    """,
     "niceeval_otel": """
         Otel
     """,

@@ -123,8 +123,9 @@ def test_show_gives_the_rate_without_skips_and_a_locator_for_each_row(finished):
     project, ran = finished
     (totals,) = project.json("show")["experiments"]
     assert (totals["passRate"], totals["n"]) == (pytest.approx(1 / 3), 3)
-    assert totals["interval"] == pytest.approx([0.0615, 0.7923], abs=1e-4)
-    printed = project.run("show").stdout
+    assert totals["interval"] == pytest.approx([0.0084, 0.9057], abs=1e-4)
+    assert is_harmless(project.run("show").stdout)
+    printed = project.run("show", "--page", "attempts").stdout
     assert is_harmless(printed)
     assert all(each["locator"] in printed for each in ran.finished)
 

@@ -1,17 +1,29 @@
 """Runs made of bare numbers, and simulated agents, for testing statistics without a record."""
 
+import functools
+from pathlib import Path
+
 from niceeval_core.analysis.selection import Attempt, Run
+from niceeval_core.record.reader import Reader
 from niceeval_core.record.rows import Row
 
 _VERDICTS = {"P": "passed", "F": "failed", "E": "errored", "S": "skipped"}
-_BLANK = Row(*[None] * len(Row._fields))._replace(duration_seconds=1.0)
+_BLANK = Row(*[None] * len(Row._fields))._replace(
+    locator="@0000000000000",
+    run_id="run",
+    experiment_id="arm",
+    started_at=0.0,
+    duration_seconds=1.0,
+)
+_NO_RECORD = Reader(Path(__file__).with_name("no-record"))
 
 
+@functools.cache
 def attempt(eval_number, number, letter="P", **fields):
     row = _BLANK._replace(
         eval_id=f"e{eval_number}", attempt=number, verdict=_VERDICTS[letter], **fields
     )
-    return Attempt(row, None, "run")
+    return Attempt(row, _NO_RECORD, "run")
 
 
 def run_of(slots):

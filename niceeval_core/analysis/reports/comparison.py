@@ -142,7 +142,8 @@ def _flips(result: Comparison) -> Iterator[Block]:
         ]
         if rows:
             columns = [_("eval"), _("base"), "", _("candidate"), "", _("what went wrong")]
-            width = 6 if any(row[-1] for row in rows) else 5
+            is_about_checks = result.metric in ("pass", "score")
+            width = 6 if is_about_checks and any(row[-1] for row in rows) else 5
             yield Table(columns[:width], [row[:width] for row in rows], title=title)
         if len(own) > len(rows):
             more = _("… and {count:,} more; `--json` has them all")
@@ -186,6 +187,12 @@ def _caveats(result: Comparison) -> Iterator[str]:
     if old and old == new:
         yield _("both sides are the very same attempts, so nothing could differ")
     for arm in (result.base, result.candidate):
+        if count := arm.missing:
+            yield ngettext(
+                "{experiment}: {count:,} result is missing; `niceeval exp` runs what is missing",
+                "{experiment}: {count:,} results are missing; `niceeval exp` runs what is missing",
+                count,
+            ).format(experiment=arm.run.experiment_id, count=count)
         if count := len(arm.unknown):
             yield ngettext(
                 "{experiment}: {count:,} attempt is left out: {metric} unknown or partial",
@@ -219,7 +226,8 @@ def _gap(metric: Metric, value: float) -> str:
     if metric != "pass":
         return sign + _amount(metric, abs(value)).text
     points = abs(value) * 100
-    return _("{number} points").format(number=f"{sign}{points:.{1 if points < 1 else 3}g}")
+    digits = 1 if points < 1 else 2 if points < 10 else 3
+    return _("{number} points").format(number=f"{sign}{points:.{digits}g}")
 
 
 def _p(value: float) -> str:
