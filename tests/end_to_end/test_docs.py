@@ -121,7 +121,18 @@ def test_the_readme_links_every_page_of_the_manual():
 
 def test_the_cli_page_has_every_flag_of_the_cores_commands(project):
     text = (CHECKOUT / "docs/cli.md").read_text()
-    commands = ("init", "list", "exp", "show", "accept", "clean", "debug", "plugins", "doctor")
+    commands = (
+        "init",
+        "list",
+        "exp",
+        "show",
+        "compare",
+        "accept",
+        "clean",
+        "debug",
+        "plugins",
+        "doctor",
+    )
     helps = "".join(project.run(command, "--help").stdout for command in commands)
 
     assert set(re.findall(r"--[a-z-]+", helps)) <= set(re.findall(r"--[a-z-]+", text))
