@@ -1,1 +1,3 @@
 """Adds `niceeval view`: results in a browser, live or as a static site."""
+
+__all__: list[str] = []

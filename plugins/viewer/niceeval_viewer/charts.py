@@ -9,11 +9,11 @@ from typing import Any
 import attrs
 
 from niceeval_core.extend import format_duration, printable
-from niceeval_core.reports import BarChart, Point, Scatter
+from niceeval_core.reports import BarChart, Scatter
 
 
 def amount(value: float | None, unit: str) -> str:
-    if value is None or not math.isfinite(value):
+    if value is None:
         return "—"
     sign, size = "−" * (value < 0), abs(value)
     match unit:
@@ -40,20 +40,12 @@ class Axis:
 
 
 def bar_axis(chart: BarChart) -> Axis:
-    values = [v for bar in chart.bars for v in (bar.value, *(bar.interval or ())) if is_known(v)]
+    values = [v for bar in chart.bars for v in (bar.value, *(bar.interval or ()))]
     ends = [0.0, *filter(None, values)]
     low, high = min(ends), max(ends)
     if chart.unit == "percent" and low == 0:
         high = max(high, 1.0)
     return Axis(low, high if high > low else 1.0)
-
-
-def is_known(value: float | None) -> bool:
-    return value is not None and math.isfinite(value)
-
-
-def drawable(chart: Scatter) -> list[Point]:
-    return [point for point in chart.points if is_known(point.x) and is_known(point.y)]
 
 
 def span(interval: tuple[float, float] | None, unit: str) -> str:
@@ -62,8 +54,8 @@ def span(interval: tuple[float, float] | None, unit: str) -> str:
 
 def scatter_json(chart: Scatter) -> str:
     series: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
-    for point in sorted(drawable(chart), key=lambda point: point.x if chart.connected else 0):
-        ends = point.interval if point.interval and all(map(is_known, point.interval)) else None
+    for point in sorted(chart.points, key=lambda point: point.x if chart.connected else 0):
+        ends = point.interval
         y = amount(point.y, chart.y_unit) + (f" ({span(ends, chart.y_unit)})" if ends else "")
         series[printable(point.series)].append(
             {

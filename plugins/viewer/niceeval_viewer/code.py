@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -37,6 +38,10 @@ def highlighted(path: str, lines: Sequence[str]) -> list[Markup]:
             if len(pieces := html.split("\n")[:-1]) == len(lines):
                 return [*map(Markup, pieces)]
     return [*map(escape, lines)]
+
+
+def anchor(path: str, line: int = 0) -> str:
+    return f"L{line}-{zlib.crc32(ascii(path).encode()):x}"
 
 
 @attrs.frozen

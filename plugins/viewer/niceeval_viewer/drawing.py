@@ -1,6 +1,5 @@
 """The templates, and what they may call."""
 
-import datetime
 import functools
 import itertools
 import shlex
@@ -68,10 +67,6 @@ def _as_text(value: object) -> object:
     return value if isinstance(value, Markup) else extend.printable(str(value))
 
 
-def _moment(seconds: float) -> str:
-    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="seconds")
-
-
 @functools.cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
@@ -95,7 +90,6 @@ def _templates() -> jinja2.Environment:
         timeline=timeline,
         kind=_kind,
         rows=_rows,
-        moment=_moment,
         shell_join=shlex.join,
         duration=extend.format_duration,
         headline=extend.headline,

@@ -84,6 +84,12 @@ def states(slots: Sequence[Slot]) -> list[str]:
     return sorted(set(map(state, slots)), key=_URGENCY.__getitem__)
 
 
+def states_in(block: Block, part: Part) -> list[str]:
+    if isinstance(block, Matrix):
+        return states([slot for _eval_id, cells in part.rows for slots in cells for slot in slots])
+    return states(part.rows) if isinstance(block, AttemptList) else []
+
+
 def marks(slots: Sequence[Slot]) -> Sequence[Slot]:
     return slots if len(slots) <= _MARKS_A_CELL else sorted(slots, key=urgency)[:_MARKS_A_CELL]
 
@@ -99,7 +105,7 @@ def cell(value: Cell | str | float | None) -> Cell:
         return value
     if isinstance(value, str):
         return Cell(value)
-    if value is None or not math.isfinite(value):
+    if value is None:
         return Cell("—", tone="muted")
     is_whole = value == round(value) or abs(value) >= 1000
     return Cell(f"{value:,.0f}" if is_whole else f"{value:.4g}", value=value)

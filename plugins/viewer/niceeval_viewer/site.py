@@ -13,7 +13,7 @@ import attrs
 
 from niceeval_core import ConfigError, reports
 from niceeval_core.extend import Chosen, translator
-from niceeval_core.reports import Block, Page, Report, Run, Selection
+from niceeval_core.reports import Attempt, Block, Page, Report, Run, Selection, Timeline
 from niceeval_viewer import assets, lists
 from niceeval_viewer.drawing import Links, attempt_path, draw
 
@@ -135,14 +135,25 @@ class Site:
             if error.code in ("locator-not-found", "malformed-locator"):
                 raise NoSuchPageError from None
             raise
-        [attempt] = selection.attempts
+        sections = self._built_in(reports.attempt, selection)
+        # A block's attempt has the report's own prices.
+        attempt = next(b.attempt for s in sections for b in s.blocks if isinstance(b, Timeline))
         return {
             "template": "attempt.html",
             "title": f"{attempt.eval_id} #{attempt.attempt}",
-            "sections": self._built_in(reports.attempt, selection),
+            "sections": sections,
             "attempt": attempt,
             "run": selection.runs[0],
+            "siblings": self._by_eval.get(attempt.eval_id, {}),
         }
+
+    @functools.cached_property
+    def _by_eval(self) -> dict[str, dict[str, list[Attempt]]]:
+        found: dict[str, dict[str, list[Attempt]]] = {}
+        for name, run in self._runs.items():
+            for attempt in run.attempts:
+                found.setdefault(attempt.eval_id, {}).setdefault(name, []).append(attempt)
+        return found
 
     def _built_in(self, report: Report, selection: Selection) -> list[Section]:
         priced = attrs.evolve(report, pricing=self._report.pricing)
