@@ -79,6 +79,14 @@ def verdict_word(verdict: str) -> str:
     }[verdict]
 
 
+def percent(share: float) -> str:
+    """Only all is 100%, and only none is 0%."""
+    for digits in range(6):
+        if share in (0, 1) or round(share, digits + 2) not in (0, 1):
+            return f"{share:.{digits}%}"
+    return f"{share:.0%}"
+
+
 def money(cost: Cost) -> str:
     if cost.usd is None:
         return _("unknown")

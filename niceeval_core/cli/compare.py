@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from niceeval_core.cli.common import Call, json_option, place_options
-from niceeval_core.cli.selecting import Chosen
+from niceeval_core.cli.selecting import Chosen, collect_seldom
 from niceeval_core.cli.streams import take_stdout
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
@@ -74,6 +74,7 @@ def command(
         raise click.UsageError(_("give --json or --markdown, not both"))
     if markdown:
         call.out = take_stdout()  # What a project prints on import must not reach the comment.
+    collect_seldom()
     with _both(call, (base, candidate)) as selection:
         result = compare(selection.runs[0], selection.runs[1], metric)
         reasons = None

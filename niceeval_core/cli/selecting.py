@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,6 +76,11 @@ class Chosen:
             ).format(why=self._call.redactor.text(str(error)))
             warning = SelectionWarning(code="project-unreadable", message=message)
             return attrs.evolve(latest, warnings=[*latest.warnings, warning])
+
+
+def collect_seldom() -> None:
+    """For a command that reads results and exits: it keeps nearly every object that it makes."""
+    gc.set_threshold(2_000_000)
 
 
 def selection_options(function: Callable[..., Any]) -> Callable[..., Any]:

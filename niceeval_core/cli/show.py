@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from niceeval_core.cli.common import Call, CommandWithBareFlags, json_option
-from niceeval_core.cli.selecting import Chosen, selection_options
+from niceeval_core.cli.selecting import Chosen, collect_seldom, selection_options
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
@@ -40,8 +40,12 @@ def command(
         raise click.UsageError(
             _("--{flag} is for one attempt: give its @LOCATOR").format(flag=flag)
         )
+    if locator and "@" not in locator:
+        hint = _("a locator starts with @; for an experiment, use --experiment {id}")
+        raise click.UsageError(hint.format(id=locator))
     if call.wants_json and (report or page):
         raise click.UsageError(_("--json is the same for every report: drop --report and --page"))
+    collect_seldom()
     if locator is not None:
         _show_attempt(call, locator, chosen.report(report or "attempt"), page, views)
     elif call.wants_json:

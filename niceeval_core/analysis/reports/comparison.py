@@ -8,7 +8,7 @@ from niceeval_core.analysis.reports.report import Page, Report
 from niceeval_core.analysis.selection import Attempt, Selection
 from niceeval_core.analysis.sign_flips import FEWEST_EVALS
 from niceeval_core.analysis.statistics import exited_early
-from niceeval_core.analysis.wording import headline, money, one_line
+from niceeval_core.analysis.wording import headline, money, one_line, percent
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.usage import Cost
@@ -211,7 +211,7 @@ def _name(metric: Metric) -> str:
 
 def _amount(metric: Metric, value: float) -> Cell:
     if metric == "pass":
-        text = f"{value:.0%}" if round(value, 2) not in (0, 1) or value % 1 == 0 else f"{value:.2%}"
+        text = percent(value)
     elif metric == "cost":
         text = money(Cost(usd=value))
     elif metric == "duration":

@@ -9,7 +9,7 @@ from niceeval_core.analysis.reports import blocks as b
 from niceeval_core.analysis.reports.report import Page, Report
 from niceeval_core.analysis.selection import Run, Selection
 from niceeval_core.analysis.statistics import Totals, total
-from niceeval_core.analysis.wording import money, one_line, verdict_word
+from niceeval_core.analysis.wording import money, one_line, percent, verdict_word
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.usage import Cost
 
@@ -38,7 +38,7 @@ def _totals(selection: Selection) -> dict[str, Totals]:
 
 
 def _rate(rate: float | None) -> b.Cell | None:
-    return None if rate is None else b.Cell(f"{rate:.0%}", value=rate)
+    return None if rate is None else b.Cell(percent(rate), value=rate)
 
 
 def _count(count: int, tone: b.Tone) -> b.Cell:
@@ -66,7 +66,7 @@ def _figures(
     def cells(totals: Totals) -> _Row:
         interval = score = None
         if totals.interval:
-            low, high = (f"{end:.0%}" for end in totals.interval)
+            low, high = map(percent, totals.interval)
             words = _("{low} to {high}").format(low=low, high=high)
             interval = b.Cell(words, value=totals.interval[0])
         if totals.mean_score is not None:

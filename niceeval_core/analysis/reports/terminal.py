@@ -12,7 +12,15 @@ from niceeval_core.analysis.reports import blocks as b
 from niceeval_core.analysis.reports import terminal_attempt
 from niceeval_core.analysis.screen import MARKS, STYLES, Screen
 from niceeval_core.analysis.selection import Attempt, EmptySlot
-from niceeval_core.analysis.wording import cells, headline, money, one_line, printable, shortened
+from niceeval_core.analysis.wording import (
+    cells,
+    headline,
+    money,
+    one_line,
+    percent,
+    printable,
+    shortened,
+)
 from niceeval_core.i18n import _
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.usage import Cost
@@ -40,7 +48,7 @@ def print_blocks(screen: Screen, blocks: Iterable[b.Block], *, continues: bool =
         if (number or continues) and (first.title or not hasattr(first, "attempt")):
             screen.write("")
         if first.title:
-            screen.write(screen.styled(one_line(first.title, screen.width), "bold"))
+            _print_heading(screen, first.title, "bold")
         if figures := [block for block in group if isinstance(block, b.Figure)]:
             rows: list[list[screens.Cell]] = [
                 [f.label, (f.value, _TONES[f.tone]), (f.note or "", "dim")] for f in figures
@@ -49,6 +57,10 @@ def print_blocks(screen: Screen, blocks: Iterable[b.Block], *, continues: bool =
         else:
             for block in group:
                 _print_block(screen, block)
+
+
+def _print_heading(screen: Screen, text: str, style: str) -> None:
+    screen.write(screen.styled(shortened(one_line(text, screen.width), screen.width), style))
 
 
 def _print_block(screen: Screen, block: b.Block) -> None:
@@ -82,7 +94,7 @@ def _amount(value: float | None, unit: b.Unit = "number") -> str:
     if value is None:
         return "-"
     if unit == "percent":
-        return f"{value:.0%}"
+        return percent(value)
     if unit == "time" and 0 <= value < 1e11:
         return time.strftime("%Y-%m-%d %H:%M", time.localtime(value))
     if unit in ("usd", "seconds"):
@@ -168,7 +180,7 @@ def _print_scatter(screen: Screen, chart: b.Scatter) -> None:
     drawn = {at: screen.styled(line, "dim") for at, line in lines.items()}
     drawn |= {at: screen.styled(mark, "cyan") for at, mark in marks.items()}
     if chart.y_label:
-        screen.write(screen.styled(one_line(chart.y_label, screen.width), "dim"))
+        _print_heading(screen, chart.y_label, "dim")
     for y in reversed(range(_PLOT_HEIGHT)):
         row = "".join(drawn.get((x, y), " ") for x in range(width))
         screen.write(f"{ticks.get(y, ''):>{margin}} {'┤' if y in ticks else '│'} {row}".rstrip())
