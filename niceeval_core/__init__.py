@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from niceeval_core.lazy import exports
 
 if TYPE_CHECKING:
+    from niceeval_core.analysis.results import open_record
     from niceeval_core.api import run
     from niceeval_core.authoring.cases import load_cases
     from niceeval_core.authoring.evaluation import evaluation
@@ -42,6 +43,7 @@ else:
     __getattr__ = exports(
         __name__,
         {
+            "analysis.results": "open_record",
             "api": "run",
             "authoring.cases": "load_cases",
             "authoring.evaluation": "evaluation",
@@ -100,5 +102,6 @@ __all__ = [
     "get_reporter",
     "get_sandbox",
     "load_cases",
+    "open_record",
     "run",
 ]

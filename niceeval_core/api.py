@@ -1,5 +1,6 @@
-"""Running experiments from Python."""
+"""Running experiments, and reading their results, from Python."""
 
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import attrs
 import trio
 
+from niceeval_core.analysis.results import open_record
+from niceeval_core.analysis.selection import Selection
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.run_events import Receipt
 from niceeval_core.planning.forecast import require_prices
@@ -17,9 +20,16 @@ from niceeval_core.running.invocation import execute
 from niceeval_core.toolkit.redaction import Redactor
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Outcome:
     receipt: Receipt
+    _folder: Path = attrs.field(repr=False)
+
+    @functools.cached_property
+    def selection(self) -> Selection:
+        """The results of this invocation's runs, carried ones too."""
+        record, ids = open_record(self._folder), [each.run_id for each in self.receipt.runs]
+        return record.select(ids) if ids else Selection(record=record, runs=[])
 
 
 def run(
@@ -61,7 +71,7 @@ def run(
     with open_project(Path(project), Redactor(), named_record) as opened:
         plan = plan_for(opened, experiments, options)
         folder = named_record or opened.root / RECORD_FOLDER
-        return Outcome(receipt=trio.run(execute, opened, plan, folder, reporters))
+        return Outcome(receipt=trio.run(execute, opened, plan, folder, reporters), folder=folder)
 
 
 def plan_for(project: Project, experiments: Sequence[str], options: Options) -> Plan:

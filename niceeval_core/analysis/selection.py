@@ -207,6 +207,12 @@ class Selection:
                 unique.setdefault(attempt.locator, attempt)
         return list(unique.values())
 
+    def rows(self) -> list[dict[str, Any]]:
+        """One flat dict for each of `attempts`, for pandas or polars. Unknown is None."""
+        from niceeval_core.analysis.flat_rows import flat_rows
+
+        return list(flat_rows(self))
+
     def filter(self, keep: Callable[[Run], bool]) -> "Selection":
         """The runs that `keep` accepts, with the warnings that concern them."""
         runs = [run for run in self.runs if keep(run)]

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
+from niceeval_core.analysis.cautions import skip_warning
 from niceeval_core.analysis.selection import Attempt, EmptySlot, Run, SelectionWarning, spare
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.attempts import Membership
@@ -40,6 +41,10 @@ def _slots(reader: Reader, info: RunInfo) -> list[Attempt | EmptySlot]:
         )
         return Attempt(row, reader, info.id, membership, is_rerolled)
 
+    if info.producer:  # Another harness lists no slots beforehand, and numbers them its own way.
+        own = (row for slots in history.values() for rows in slots.values() for row in rows)
+        filled = [(r.eval_id, r.attempt) for r in sorted(own) if r.run_id == info.id]
+        return [slot(*each) for each in dict.fromkeys([*filled, *members])]
     slots = [slot(id, attempt) for id in info.eval_ids for attempt in range(info.attempts)]
     return spare(slots) if info.early_exit else slots
 
@@ -95,4 +100,6 @@ def _unfinished(run: Run) -> list[SelectionWarning]:
 
 
 def damage_warnings(reader: Reader) -> list[SelectionWarning]:
-    return [SelectionWarning(code=each.code, message=each.message) for each in reader.warnings]
+    damaged = [SelectionWarning(code=each.code, message=each.message) for each in reader.warnings]
+    unread = (each for each in reader.skipped if not any(each.where in w.message for w in damaged))
+    return [*damaged, *map(skip_warning, unread)]

@@ -25,14 +25,13 @@ from niceeval_core.authoring.matchers.values import as_matcher, has
 from niceeval_core.authoring.validation import is_count, is_number, require
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check
-from niceeval_core.model.events import Event, SkillLoaded, ToolCall, ToolResult
+from niceeval_core.model.events import EVENT_CLASSES, Event, SkillLoaded, ToolCall, ToolResult
 from niceeval_core.model.turns import Exchange
 from niceeval_core.model.usage import Usage, total_cost, total_usage
 
 CallStatus: TypeAlias = Literal["completed", "failed", "rejected", "pending"]
 EventKind: TypeAlias = str | type[Event] | Matcher
 _Test: TypeAlias = Callable[[Any], Match]
-_EVENT_CLASSES: dict[str, Any] = {kind.type: kind for kind in typing.get_args(Event)}
 
 
 @attrs.frozen
@@ -366,8 +365,8 @@ def _kind_name(kind: EventKind) -> str | None:
         return None
     name = getattr(kind, "type", None) if isinstance(kind, type) else kind
     wanted = _("a matcher, an event class or one of: {kinds}")
-    valid = isinstance(name, str) and name in _EVENT_CLASSES
-    require(valid, _("the kind of event"), kind, wanted.format(kinds=", ".join(_EVENT_CLASSES)))
+    valid = isinstance(name, str) and name in EVENT_CLASSES
+    require(valid, _("the kind of event"), kind, wanted.format(kinds=", ".join(EVENT_CLASSES)))
     return name
 
 
@@ -375,7 +374,7 @@ def _event_test(kind: EventKind, fields: Mapping[str, Any]) -> _Test:
     name = _kind_name(kind)
     if name is None:
         return (as_matcher(kind) & has(fields)).match
-    known = attrs.fields_dict(_EVENT_CLASSES[name])
+    known = attrs.fields_dict(EVENT_CLASSES[name])
     for field in fields:
         require(field in known, _("a field of {kind}").format(kind=name), field, " | ".join(known))
     return has({"type": name, **fields}).match

@@ -116,7 +116,7 @@ def place_options(function: F) -> F:
     )(function)
     return click.option(
         "-C",
-        "folder",
+        "working_folder",
         metavar="DIR",
         type=click.Path(exists=True, file_okay=False),
         is_eager=True,

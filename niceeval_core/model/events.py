@@ -3,7 +3,7 @@
 `parent` is the id of the subagent call that an event happened inside, if any.
 """
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 import attrs
 
@@ -125,3 +125,4 @@ Event: TypeAlias = (
     | Compaction
     | ErrorReported
 )
+EVENT_CLASSES: dict[str, Any] = {kind.type: kind for kind in get_args(Event)}

@@ -8,11 +8,17 @@ import attrs
 from niceeval_core.model.values import Id
 
 Completion: TypeAlias = Literal["complete", "incomplete", "interrupted"]
+MOST_ATTEMPTS = 1_000_000
 
 
 @attrs.frozen(kw_only=True)
 class RunInfo:
-    """What is known when a run starts. Its slots are `eval_ids` times `attempts`."""
+    """What is known when a run starts. Its slots are `eval_ids` times `attempts`.
+
+    The rest is for a run from elsewhere. `producer` is the other harness that made it.
+    `other_eval_ids` were known for its experiment there. `is_synthetic`: it named no experiment.
+    `undated` counts its attempts that gave no start time.
+    """
 
     id: Id
     invocation_id: Id
@@ -28,6 +34,21 @@ class RunInfo:
     description: str | None = None
     flags: Mapping[str, Any] = attrs.field(factory=dict)
     labels: Mapping[str, Any] = attrs.field(factory=dict)
+    producer: str | None = None
+    other_eval_ids: tuple[Id, ...] = attrs.field(default=(), repr=False)
+    is_synthetic: bool = False
+    undated: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class SkippedRun:
+    """Results that are there but were not read. `where` is a folder, or a run's id."""
+
+    where: str
+    reason: Literal["incompatible-version", "malformed", "incomplete"]
+    detail: str
+    producer: str | None = None
+    schema_version: int | None = None
 
 
 @attrs.frozen(kw_only=True)

@@ -11,11 +11,11 @@ from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.authoring.validation import suggestion, validator
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.model.runs import RunInfo
+from niceeval_core.model.runs import MOST_ATTEMPTS, RunInfo
 from niceeval_core.model.values import Json
 from niceeval_core.planning.environments import Environment, resolve_environment
 from niceeval_core.project import selectors
-from niceeval_core.project.evals import MOST_ATTEMPTS, Eval, too_many_attempts
+from niceeval_core.project.evals import Eval, too_many_attempts
 from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.settings import Settings

@@ -11,11 +11,11 @@ import attrs
 from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.runs import MOST_ATTEMPTS
 from niceeval_core.project import drivers
 from niceeval_core.project.case_keys import case_key
 from niceeval_core.project.importing import Importer, blamed_on, is_eval_file
 
-MOST_ATTEMPTS = 1_000_000
 _NEVER_SEARCHED = ("__pycache__", "node_modules")
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import json
 import operator
-import typing
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -12,13 +11,12 @@ import attrs
 from cattrs import Converter
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
-from niceeval_core.model.events import Event
+from niceeval_core.model.events import EVENT_CLASSES, Event
 from niceeval_core.model.values import Id, Json
 from niceeval_core.record.storable import storable, storable_bytes, storable_text
 from niceeval_core.toolkit.redaction import Redactor
 
 T = TypeVar("T")
-_EVENT_CLASSES = {kind.type: kind for kind in typing.get_args(Event)}
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
@@ -77,7 +75,7 @@ class Encoder:
         blobs, self.blobs = self.blobs, {}
         return blobs
 
-    def _blob(self, data: bytes) -> str:
+    def _blob(self, data: bytes) -> Json:
         data = storable_bytes(data, self._redactor)
         digest = hashlib.sha256(data).hexdigest()
         self.blobs[digest] = data
@@ -85,11 +83,11 @@ class Encoder:
 
 
 class Decoder:
-    def __init__(self, read_blob: Callable[[str], bytes]) -> None:
+    def __init__(self, read_blob: Callable[[Json], bytes]) -> None:
         converter = self._converter = Converter(detailed_validation=False)
 
         def event(document: Mapping[str, Any], _kind: object) -> object:
-            return converter.structure(document, _EVENT_CLASSES[document["type"]])
+            return converter.structure(document, EVENT_CLASSES[document["type"]])
 
         converter.register_structure_hook(bytes, lambda digest, _kind: read_blob(digest))
         converter.register_structure_hook(Event, event)

@@ -1,5 +1,7 @@
 """The short names that attempts, runs and invocations go by."""
 
+import hashlib
+import json
 import os
 import re
 import time
@@ -25,6 +27,12 @@ class Locators:
             letters = _random_letters(_LENGTH * 256)
             self._spare = [letters[at : at + _LENGTH] for at in range(0, len(letters), _LENGTH)]
         return "@" + self._spare.pop()
+
+
+def locator_for(key: object) -> str:
+    """For an attempt from elsewhere that has none: every copy of it gets the same."""
+    digest = hashlib.sha256(json.dumps(key).encode()).digest()
+    return "@" + digest[:_LENGTH].translate(_TO_CROCKFORD).decode()
 
 
 def new_id() -> str:

@@ -2,8 +2,14 @@
 
 from pathlib import Path
 
+from niceeval_core.record.database import FILE_NAME
 from niceeval_core.record.reader import Reader
 
 
 def open_reader(folder: Path) -> Reader:
-    return Reader(folder)
+    """A record, or else exported trees. A folder that is not there reads as an empty record."""
+    if (folder / FILE_NAME).exists() or not folder.is_dir():
+        return Reader(folder)
+    from niceeval_core.record.trees import TreeReader
+
+    return TreeReader(folder)

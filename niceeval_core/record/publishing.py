@@ -37,11 +37,25 @@ class Member:
 
 
 @attrs.frozen
-class _Rows:
+class AttemptRows:
     attempt: tuple[object, ...]
-    stamp: StampRows
+    stamp: StampRows | None
     evidence: bytes
     blobs: Mapping[str, bytes]
+
+    @classmethod
+    def of(
+        cls, result: Json, evidence: Evidence, stamp: StampRows | None, encoder: Encoder
+    ) -> "AttemptRows":
+        body = dump(encoder.document(evidence))
+        row = (*result_columns(result), *(stamp.columns if stamp else (None, None, None)))
+        return cls(row, stamp, body, encoder.take_blobs())
+
+
+def result_columns(document: Json) -> list[object]:
+    """`RESULT_COLUMNS`, which are taken out of the document, and then the rest of it."""
+    columns = [document.pop(key) for key in _COLUMN_KEYS]
+    return [*columns, dump(document) if document else None]
 
 
 class Publisher:
@@ -54,12 +68,12 @@ class Publisher:
     async def start_run(self, info: RunInfo) -> RunInfo:
         """Returns the run as it is stored, without secrets."""
         document = self._encoder.document(attrs.evolve(info, eval_ids=()))
-        await self._writer.run(_insert_run, info, document, None)
+        await self._writer.run(insert, "runs", [_run_row(info, document, None, None)])
         return attrs.evolve(self._decoder.value(document, RunInfo), eval_ids=info.eval_ids)
 
     async def add_members(self, run_id: str, members: Sequence[Member]) -> None:
         if members:
-            await self._writer.run(_insert_members, run_id, members)
+            await self._writer.run(insert_members, run_id, members)
 
     async def finish_run(self, run_id: str, completion: Completion) -> None:
         statement = "UPDATE runs SET completion=?, finished_at=? WHERE id=?"
@@ -73,12 +87,9 @@ class Publisher:
         details = self._encoder.document(result)
         if result.error or result.unmet or result.skip_reason or result.no_reuse_reason:
             result = self._decoder.value(details, AttemptResult)
-        columns = [details.pop(key) for key in _COLUMN_KEYS]
-        body = dump(self._encoder.document(evidence))
         stamped = self._stamps.rows(stamp)
-        row = (*columns, dump(details) if details else None, *stamped.columns)
-        rows = _Rows(row, stamped, body, self._encoder.take_blobs())
-        await self._writer.write(_insert_attempts, rows)
+        rows = AttemptRows.of(details, evidence, stamped, self._encoder)
+        await self._writer.write(insert_attempts, rows)
         self._stamps.committed(stamped)
         return result
 
@@ -100,10 +111,9 @@ def publish_adoptions(
         transaction(connection),
     ):
         for info, adopted in runs:
-            document = encoder.document(attrs.evolve(info, eval_ids=()))
-            _insert_run(connection, info, document, "complete")
+            insert_run(connection, info, encoder, "complete", time.time())
             members = [Member(r.eval_id, r.attempt, "accepted", r.locator) for r, _stamp in adopted]
-            _insert_members(connection, info.id, members)
+            insert_members(connection, info.id, members)
             for result, stamp in adopted:
                 rows = stamps.rows(stamp)
                 insert_stamps(connection, [rows])
@@ -111,26 +121,36 @@ def publish_adoptions(
                 connection.execute(adopt, (info.id, *rows.columns, result.locator))
 
 
-def _insert_run(
-    connection: sqlite3.Connection, info: RunInfo, document: Json, completion: Completion | None
+def insert_run(
+    connection: sqlite3.Connection,
+    info: RunInfo,
+    encoder: Encoder,
+    completion: Completion | None,
+    finished_at: float | None,
 ) -> None:
-    ending = (completion, completion and time.time())
-    row = (None, info.id, info.experiment_id, *ending, dump(document), dump(info.eval_ids))
-    insert(connection, "runs", [row])
+    document = encoder.document(attrs.evolve(info, eval_ids=()))
+    insert(connection, "runs", [_run_row(info, document, completion, finished_at)])
 
 
-def _insert_members(connection: sqlite3.Connection, run_id: str, members: Sequence[Member]) -> None:
+def _run_row(info: RunInfo, document: Json, *ending: object) -> tuple[object, ...]:
+    return (None, info.id, info.experiment_id, *ending, dump(document), dump(info.eval_ids))
+
+
+def insert_members(connection: sqlite3.Connection, run_id: str, members: Sequence[Member]) -> None:
     rows = [(run_id, m.eval_id, m.attempt, m.outcome, m.locator) for m in members]
     insert(connection, "members", rows)
 
 
-def _insert_attempts(connection: sqlite3.Connection, batch: list[_Rows]) -> None:
+def insert_attempts(connection: sqlite3.Connection, batch: list[AttemptRows]) -> None:
     (last,) = connection.execute("SELECT coalesce(max(number), 0) FROM attempts").fetchone()
     numbered = list(enumerate(batch, last + 1))
     insert(connection, "attempts", [(number, *rows.attempt) for number, rows in numbered])
     evidence = [(number, zlib.crc32(rows.evidence), rows.evidence) for number, rows in numbered]
     insert(connection, "evidence", evidence, verb="OR REPLACE")
-    blobs = {digest: data for rows in batch for digest, data in rows.blobs.items()}
+    insert_blobs(connection, {id: data for rows in batch for id, data in rows.blobs.items()})
+    insert_stamps(connection, [rows.stamp for rows in batch if rows.stamp])
+
+
+def insert_blobs(connection: sqlite3.Connection, blobs: Mapping[str, bytes]) -> None:
     connection.executemany("DELETE FROM blobs WHERE digest=? AND data!=?", blobs.items())  # damaged
     insert(connection, "blobs", list(blobs.items()), verb="OR IGNORE")
-    insert_stamps(connection, [rows.stamp for rows in batch])

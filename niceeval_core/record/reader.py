@@ -7,6 +7,7 @@ import itertools
 import json
 import operator
 import sqlite3
+import weakref
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,10 +21,10 @@ from niceeval_core.model.attempts import AttemptResult, Evidence
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.identity import Identity, Input
-from niceeval_core.model.runs import Completion, RunInfo
+from niceeval_core.model.runs import Completion, RunInfo, SkippedRun
 from niceeval_core.record import rows
 from niceeval_core.record.codec import Decoder, camel_case
-from niceeval_core.record.database import explained, open_for_reading
+from niceeval_core.record.database import explained, open_for_reading, open_for_writing
 from niceeval_core.record.locators import parse_locator
 from niceeval_core.record.locks import held_by_others
 from niceeval_core.record.publishing import RESULT_COLUMNS, Member
@@ -31,7 +32,7 @@ from niceeval_core.record.rows import Row
 
 _COLUMN_KEYS = tuple(map(camel_case, RESULT_COLUMNS))
 _COLUMNS = operator.attrgetter(*RESULT_COLUMNS)
-_SIGNS_OF_DAMAGE = (
+SIGNS_OF_DAMAGE = (
     ValueError,
     TypeError,
     LookupError,
@@ -54,13 +55,19 @@ class Reader:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.warnings: list[Diagnostic] = []
-        self._connection = open_for_reading(folder)
+        self.skipped: list[SkippedRun] = []
+        self._connect()
+
+    def _connect(self) -> None:
+        self._connection = open_for_reading(self.folder)
+        # A notebook opens a record and never closes it.
+        self._close = weakref.finalize(self, self._connection.close)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        self._connection.close()
+        self._close()
 
     @functools.cached_property
     def _decoder(self) -> Decoder:
@@ -70,12 +77,28 @@ class Reader:
     def _histories(self) -> dict[str, tuple[str, Mapping[str, Mapping[int, Sequence[Row]]]]]:
         return {}
 
+    def open_for_writing(self) -> sqlite3.Connection:
+        """If that creates the record, this reads the new one from then on."""
+        connection = open_for_writing(self.folder)
+        self._close()
+        self._connect()
+        return connection
+
     def query(self, statement: str, *values: object) -> list[Any]:
         with explained(self.folder):
             return self._connection.execute(statement, values).fetchall()
 
     def experiment_ids(self) -> list[str]:
         return [id for (id,) in self.query("SELECT DISTINCT experiment_id FROM runs ORDER BY 1")]
+
+    def eval_ids(self, experiment_id: str) -> set[str]:
+        """Those that have an attempt, here or where a run was imported from."""
+        statement = """
+            SELECT eval_id FROM attempts WHERE experiment_id=?1 UNION
+            SELECT value FROM runs, json_each(CAST(info AS TEXT), '$.otherEvalIds')
+            WHERE experiment_id=?1 AND json_valid(CAST(info AS TEXT))
+        """
+        return {id for (id,) in self.query(statement, experiment_id)}
 
     def run_ids(self, experiment_id: str | None = None) -> list[str]:
         """Newest first, by when they started: an imported run may be older than those before it."""
@@ -94,8 +117,10 @@ class Reader:
                 described = self._decoder.value(json.loads(info), RunInfo)
                 described = attrs.evolve(described, eval_ids=tuple(json.loads(eval_ids)))
                 return StoredRun(info=described, completion=completion, finished_at=finished_at)
-            except _SIGNS_OF_DAMAGE as error:
+            except SIGNS_OF_DAMAGE as error:
                 self._warn("damaged-run", id, error)
+                if all(each.where != id for each in self.skipped):
+                    self.skipped.append(SkippedRun(where=id, reason="malformed", detail=str(error)))
         return None
 
     def members(self, run_id: str) -> list[Member]:
@@ -149,7 +174,7 @@ class Reader:
 
     def identity(self, digest: str | None) -> Identity | None:
         for (body,) in self.query("SELECT body FROM identities WHERE digest=?", digest):
-            with contextlib.suppress(*_SIGNS_OF_DAMAGE):
+            with contextlib.suppress(*SIGNS_OF_DAMAGE):
                 found = self._decoder.value(json.loads(body), Identity)
                 return found if found.digest == digest else None
         return None
@@ -165,7 +190,7 @@ class Reader:
         """As far as the log is whole."""
         entries: list[Input] = []
         rows = self.query("SELECT position, entry FROM inputs WHERE log=? ORDER BY 1", log)
-        with contextlib.suppress(*_SIGNS_OF_DAMAGE):
+        with contextlib.suppress(*SIGNS_OF_DAMAGE):
             for position, entry in rows:
                 kind, path, detail, digest = json.loads(entry)
                 if position != len(entries):
@@ -194,7 +219,7 @@ class Reader:
         try:
             text = self._evidence_text(locator)
             return None if text is None else self._decoder.value(json.loads(text), Evidence)
-        except _SIGNS_OF_DAMAGE as error:
+        except SIGNS_OF_DAMAGE as error:
             self._warn("damaged-attempt", locator, error)
             return None
 
@@ -208,7 +233,7 @@ class Reader:
             if zlib.crc32(body) != checksum:
                 raise ValueError(_("its checksum does not match"))
             return bytes(body)
-        except _SIGNS_OF_DAMAGE as error:
+        except SIGNS_OF_DAMAGE as error:
             self._warn("damaged-attempt", locator, error)
             return None
 
@@ -218,7 +243,7 @@ class Reader:
             if row.details is not None:
                 document |= json.loads(row.details)
             return self._decoder.value(document, AttemptResult)
-        except _SIGNS_OF_DAMAGE as error:
+        except SIGNS_OF_DAMAGE as error:
             self._warn("damaged-attempt", row.locator, error)
             return None
 
@@ -229,7 +254,7 @@ class Reader:
             data: bytes = (self._connection.execute(statement, (digest,)).fetchone() or [b""])[0]
             if hashlib.sha256(data).hexdigest() != digest:
                 raise ValueError(_("its checksum does not match"))
-        except _SIGNS_OF_DAMAGE as error:
+        except SIGNS_OF_DAMAGE as error:
             self._warn("damaged-file", _("a stored file"), error)
             return b"[damaged in the record]\n"
         return data

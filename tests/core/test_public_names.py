@@ -15,7 +15,7 @@ PUBLIC = {
         ErrorReported EvalFatalError Experiment ExperimentFatalError Failure FailureClass Grade
         Group InputRequested Layer Message Sandbox Session SkillLoaded Thinking ToolCall
         ToolResult Trial Turn TurnResult Usage agent evaluation get_adapter get_classifier
-        get_reporter get_sandbox load_cases run
+        get_reporter get_sandbox load_cases open_record run
     """,
     "niceeval_core.expect": """
         Matcher command conforms equals excludes has has_sections includes includes_url measure

@@ -9,6 +9,7 @@ Each page has one empty project, and its fenced blocks are taken from the top do
   a closing `# exits 1`. The lines under it must be lines of its output, in any order; `...` stands
   for any text, and durations and spacing may differ. A locator stands for the real one in the
   output line that first showed it.
+- A file at the top of the project that calls `ne.open_record` or `ne.run` is also run as a script.
 - Other Python blocks must compile. `sh` and `text` blocks are not run: use them for what needs a
   key, installs something, or is only a pattern.
 
@@ -20,6 +21,8 @@ import ast
 import os
 import re
 import shlex
+import subprocess
+import sys
 from urllib.parse import unquote
 
 import pytest
@@ -81,6 +84,8 @@ def test_the_examples_work(page, project):
         elif named := FILE_NAME.match(body):
             is_bare = language == "python" and "import " not in body
             (project.module if is_bare else project.write)(named[1], body)
+            if "/" not in named[1] and re.search(r"ne\.(open_record|run)\(", body):
+                subprocess.run([sys.executable, named[1]], cwd=project.root, check=True)
         elif language == "python":
             compile(body, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
 

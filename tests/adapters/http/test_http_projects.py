@@ -73,6 +73,7 @@ def test_a_token_that_the_server_repeats_is_nowhere(project):
     experiment(project, f'protocol="openai-chat", headers={{"Authorization": "Bearer {token}"}}')
     with serving(answer({"error": f"{token} has expired"}, 401)) as server:
         commands = ["exp --junit out.xml", "exp --json", "show --json", "debug e a/hello"]
+        commands += ["export out/tree", "export out/table --format csv"]
         runs = [project.run(*c.split(), code=None, env={"URL": server.url}) for c in commands]
 
     assert server.requests[0].headers["authorization"] == f"Bearer {token}"
@@ -80,7 +81,8 @@ def test_a_token_that_the_server_repeats_is_nowhere(project):
     assert "[redacted] has expired" in project.read("out.xml")
     assert not any(token in run.stdout + run.stderr for run in runs)
     kept = [file for file in (project.root / ".niceeval").rglob("*") if file.is_file()]
-    assert kept
+    kept += [*project.root.glob("out/*/*.*"), *project.root.glob("out/**/a0/*")]
+    assert "[redacted] has expired" in project.read("out/tree/summary.json")
     assert not any(token.encode() in f.read_bytes() for f in [*kept, project.root / "out.xml"])
 
 

@@ -1,0 +1,48 @@
+"""`niceeval export`."""
+
+from pathlib import Path
+
+import click
+
+from niceeval_core.cli.common import Call, json_option
+from niceeval_core.cli.selecting import Chosen, selection_options
+from niceeval_core.i18n import _, ngettext
+
+
+@click.command("export", help=_("Write results to a new folder, as JSON files or CSV."))
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(["results", "csv"]),
+    default="results",
+    help=_("A tree that `niceeval import` reads, or one table."),
+)
+@click.option(
+    "--artifacts",
+    metavar="KIND,...",
+    help=_("Only this evidence: events, diff, sources, trace, o11y; or none."),
+)
+@json_option
+@selection_options
+@click.pass_obj
+def command(
+    call: Call, /, folder: Path, format_name: str, artifacts: str | None, chosen: Chosen
+) -> None:
+    from niceeval_core.analysis.exporting import export, kinds_named
+    from niceeval_core.analysis.wording import printable
+
+    if artifacts is not None and format_name == "csv":
+        raise click.UsageError(_("a CSV file holds no evidence, so it takes no --artifacts"))
+    kinds, target = kinds_named(artifacts), folder.absolute()
+    with chosen.open() as selection:
+        count, warnings = export(selection, target, format_name, kinds)
+    if call.wants_json:
+        listed = [{"code": each.code, "message": each.message} for each in warnings]
+        call.print_json({"folder": str(target), "attempts": count, "warnings": listed})
+        return
+    done = ngettext(
+        "Exported {count:,} attempt to {folder}.", "Exported {count:,} attempts to {folder}.", count
+    )
+    lines = [f"{_('warning')}: {each.message}" for each in warnings]
+    call.screen.write(*map(printable, [*lines, done.format(count=count, folder=folder)]))
