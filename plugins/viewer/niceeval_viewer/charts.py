@@ -1,8 +1,8 @@
 """Charts: where the bars lie, and the data that the page hands to Chart.js."""
 
-import datetime
 import json
 import math
+import time
 from collections import defaultdict
 from typing import Any
 
@@ -18,13 +18,15 @@ def amount(value: float | None, unit: str) -> str:
     sign, size = "−" * (value < 0), abs(value)
     match unit:
         case "percent":
-            return f"{sign}{size:.1%}".replace(".0%", "%")
+            # Only none and all may read as 0% and 100%.
+            is_clear = round(size, 2) not in (0, 1) or size in (0, 1)
+            return f"{sign}{size:.{0 if is_clear else 2}%}"
         case "usd":
             return f"{sign}${size:,.2f}" if size >= 1 or size == 0 else f"{sign}${size:.4f}"
         case "seconds":
             return sign + format_duration(size)
         case "time" if 0 <= value < 1e11:
-            return f"{datetime.datetime.fromtimestamp(value, datetime.UTC):%Y-%m-%d %H:%M} UTC"
+            return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(value))
     return f"{sign}{size:,.0f}" if size >= 1000 else f"{sign}{size:.4g}"
 
 

@@ -56,7 +56,10 @@ def gist(text: str) -> str:
 
 
 def call_gist(call: ToolCall) -> str:
-    return gist(call.command or next((text for _name, text in arguments(call)), ""))
+    """Its command or its first text, which is most often a path, a pattern or a prompt."""
+    values = call.input.values() if isinstance(call.input, Mapping) else ()
+    text = next((value for value in values if value and isinstance(value, str)), "")
+    return gist(call.command or text or as_text(call.input or None))
 
 
 def opening(text: str) -> str:

@@ -4,6 +4,8 @@
 const SERIES_COLOURS = ["var(--accent)", "#0f9ba8", "#d9822b", "#d2559a", "#6f9a2a", "#8a7f72"];
 const POINT_SHAPES = ["circle", "rectRot", "rect", "triangle", "rectRounded"];
 const MOST_LABELS = 16;
+const DAY = 86400;
+const TIME_STEPS = [1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 12 * 3600];
 let chartLibrary;
 
 function loadChartLibrary() {
@@ -23,12 +25,22 @@ function resolved(colour) {
   return found;
 }
 
+// Round times of the reader's own clock, where a linear scale would pick round Unix seconds.
+function timeTicks({ min, max }) {
+  const rough = (max - min) / 6;
+  const step = TIME_STEPS.find((each) => each >= rough) ?? Math.ceil(rough / DAY) * DAY;
+  const offset = new Date(min * 1000).getTimezoneOffset() * 60;
+  const first = Math.ceil((min - offset) / step) * step + offset;
+  const length = Math.floor((max - first) / step) + 1;
+  return Array.from({ length }, (_, at) => ({ value: first + at * step }));
+}
+
 function tickText(value, unit, range) {
   const language = document.documentElement.lang;
   const number = (size) => size.toLocaleString(language, { maximumSignificantDigits: 6 });
   if (unit === "time") {
     const day = range > 3600 ? { month: "short", day: "numeric" } : { second: "2-digit" };
-    const hour = range > 7 * 86400 ? {} : { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+    const hour = range > 3 * DAY ? {} : { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
     return new Date(value * 1000).toLocaleString(language, { ...day, ...hour });
   }
   if (unit === "percent") return `${number(value * 100)}%`;
@@ -40,7 +52,10 @@ function scale({ label, unit }, values) {
   const high = values.reduce((a, b) => Math.max(a, b), -Infinity);
   const margin = Math.max(2, (high - low) * 0.04);
   let ends = { beginAtZero: unit !== "number", grace: "12%", suggestedMin: low, suggestedMax: high };
-  if (unit === "time") ends = { min: low - margin, max: high + margin };
+  if (unit === "time") {
+    const afterBuildTicks = (axis) => (axis.ticks = timeTicks(axis));
+    ends = { min: low - margin, max: high + margin, afterBuildTicks };
+  }
   if (unit === "percent" && low >= 0 && high <= 1) ends = { min: 0, max: 1 };
   return {
     ...ends,
@@ -51,7 +66,6 @@ function scale({ label, unit }, values) {
     ticks: {
       maxTicksLimit: 6,
       maxRotation: 0,
-      includeBounds: unit !== "time",
       callback: (value) => tickText(value, unit, high - low),
     },
   };
@@ -91,6 +105,7 @@ const names = {
     pen.save();
     pen.font = `12px ${Chart.defaults.font.family}`;
     Object.assign(pen, { fillStyle: resolved("var(--text)"), textBaseline: "middle" });
+    Object.assign(pen, { strokeStyle: resolved("var(--surface)"), lineWidth: 4, lineJoin: "round" });
     for (const [{ label }, { x, y }] of drawnPoints(chart)) {
       const { width } = pen.measureText(label);
       const sides = [x + 10, x - 10 - width];
@@ -98,6 +113,7 @@ const names = {
       const place = places.find(isFree);
       if (!place) continue;
       taken.push(place);
+      pen.strokeText(label, place[0], place[1]);
       pen.fillText(label, place[0], place[1]);
     }
     pen.restore();
