@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import repeat
 
 import attrs
 
@@ -68,9 +69,9 @@ def total(run: Run) -> Totals:
     passes = ever_passed
     if early_exit:
         passes = Counter([attempt.eval_id for attempt in sample if attempt.verdict == "passed"])
-    tallies = Counter([(n, passes.get(eval_id, 0)) for eval_id, n in tries.items()])
+    tallies = Counter(zip(tries.values(), map(passes.get, tries, repeat(0)), strict=True))
     rate = _estimate(tallies, 1, _any_passes)
-    ks = sorted({*_USUAL_KS, max(tries.values(), default=1)})
+    ks = sorted({*_USUAL_KS, max(tallies, default=(1, 0))[0]})
     scores = means_by_eval([(a.eval_id, s) for a in sample if (s := a.score) is not None])
     free = UNKNOWN_COST, UNKNOWN_USAGE
     cost = _total_cost([*ran, *(a for a in by_verdict["skipped"] if (a.cost, a.usage) != free)])

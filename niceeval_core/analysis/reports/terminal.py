@@ -205,16 +205,18 @@ def _outcome(slot: Attempt | EmptySlot) -> str:
 def _print_matrix(screen: Screen, matrix: b.Matrix) -> None:
     """Where evals must be left out, those that something did not pass come first."""
     columns = matrix.columns.values()
-    evals = dict.fromkeys(slot.eval_id for slots in columns for slot in slots)
+    ids = [[slot.eval_id for slot in slots] for slots in columns]
+    evals = dict.fromkeys(itertools.chain(*ids))
     count = len(evals)
     if count > _MOST_EVALS:
         bad = (s.eval_id for c in columns for s in c if _outcome(s) in ("failed", "errored"))
-        evals = dict.fromkeys(itertools.islice(dict.fromkeys(bad) | evals, _MOST_EVALS))
+        first = dict.fromkeys([*bad, *itertools.islice(evals, _MOST_EVALS)])
+        evals = dict.fromkeys(itertools.islice(first, _MOST_EVALS))
     rows: dict[str, list[screens.Cell]] = {id: [id] for id in evals}
-    for slots in columns:
+    for slots, own_ids in zip(columns, ids, strict=True):
         outcomes: dict[str, list[str]] = {id: [] for id in evals}
-        for slot in slots:
-            if slot.eval_id in outcomes and (outcome := _outcome(slot)) != "spared":
+        for slot in itertools.compress(slots, map(evals.__contains__, own_ids)):
+            if (outcome := _outcome(slot)) != "spared":
                 outcomes[slot.eval_id].append(outcome)
         for id, found in outcomes.items():
             marks = [MARKS.get(outcome, "·") for outcome in found]
