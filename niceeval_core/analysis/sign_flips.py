@@ -60,7 +60,8 @@ def _count(moved: Sequence[float]) -> float | None:
 
 def _net_heads(count: int) -> list[tuple[int, float]]:
     """Heads less tails in so many flips, with its chance, wherever that is above 1e-30."""
-    weights, weight = [], 1.0
+    weights: list[tuple[int, float]] = []
+    weight = 1.0
     for net in range(count % 2, count + 1, 2):
         weights += [(net, weight), (-net, weight)] if net else [(net, weight)]
         if (weight := weight * (count - net) / (count + net + 2)) < 1e-30:

@@ -150,9 +150,10 @@ def mean_interval(
     A small sample often lacks the rare values that pull the true mean away. `ends` are the
     lowest and highest possible; without them, values that are all alike give no interval.
     """
-    if not values or (ends := ends or (min(values), max(values)))[0] == ends[1]:
+    low, high = ends or (min(values, default=0.0), max(values, default=0.0))
+    if not values or low == high:
         return None
-    bounds = [*_student(values), *_student([*values, *ends, *ends])]
+    bounds = [*_student(values), *_student([*values, low, low, high, high])]
     return min(bounds), max(bounds)
 
 

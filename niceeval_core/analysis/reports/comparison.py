@@ -52,7 +52,7 @@ def _page(selection: Selection) -> Iterator[Block]:
     if len(selection.runs) < 2:
         yield Text(_("A comparison needs two runs: a base and a candidate."), tone="muted")
     else:
-        yield from comparison_blocks(compare(*selection.runs[:2]), selection)
+        yield from comparison_blocks(compare(selection.runs[0], selection.runs[1]), selection)
 
 
 def _names(result: Comparison) -> dict[str, str]:
