@@ -2,6 +2,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -41,7 +42,14 @@ def test_the_demo_grades_claude_code_and_its_next_commands_work_as_printed(examp
     unpassed = [(r["experimentId"], r["evalId"]) for r in rows if r["verdict"] != "passed"]
     assert (len(rows), unpassed) == (6, [("scripted/baseline", "bugs/fix/versions")])
 
-    printed = demo.stdout.partition("See why")[2].splitlines()
+    advice, _, ending = demo.stdout.partition("See why")[2].partition("\n$ ")
+    assert "Inconclusive" in ending
+    assert "1 win and 0 losses in 3 evals" in ending
+    site = Path(ending.splitlines()[-1].removeprefix("Wrote the site: "))
+    assert "scripted/with-skill" in site.read_text()
+    assert len(list(site.parent.glob("attempts/*.html"))) == 6
+
+    printed = advice.splitlines()
     why, execution, diff, real = (
         run_above(example, *shlex.split(line)) for line in printed if line.startswith("  ")
     )

@@ -1,4 +1,4 @@
-"""Run the scripted experiments, and say what to try next."""
+"""Run the scripted experiments, say what to try next, compare them and write their site."""
 
 import json
 import os
@@ -13,6 +13,7 @@ NICEEVAL = [
     os.path.relpath(Path(__file__).parent),
 ]
 SHOW = ["show", "--experiment", "scripted"]
+SITE = Path(__file__).resolve().parent / ".niceeval/site"
 
 
 def typed(*args: str) -> str:
@@ -46,7 +47,9 @@ def main() -> int:
         "Ask a real model (needs ANTHROPIC_API_KEY; 18 paid attempts)": ["exp", "real"],
     }.items():
         print(f"\n{purpose}:\n  {typed(*args)}")
-    return 0
+
+    compared = run("compare", "scripted/baseline", "scripted/with-skill")
+    return compared or run("view", "--experiment", "scripted", "--out", str(SITE))
 
 
 if __name__ == "__main__":
