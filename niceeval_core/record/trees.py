@@ -30,7 +30,7 @@ _UNREADABLE = (*SIGNS_OF_DAMAGE, OSError, ConfigError, RecursionError, OverflowE
 
 
 class _Place(NamedTuple):
-    folders: list[Path]
+    folders: list[str]
     checks: list[Json]
     is_whole: bool
 
@@ -66,7 +66,7 @@ class TreeReader(Reader):
         ]
 
     def _load(self, run: Path) -> None:
-        summary = self._read(run / SUMMARY)
+        summary = self._read(run, SUMMARY)
         if not isinstance(summary, dict):
             return
         is_bare = "format" not in summary and {"results", "startedAt"} <= summary.keys()
@@ -96,19 +96,22 @@ class TreeReader(Reader):
             if place.is_whole and not known.is_whole:
                 self._places[locator] = place
 
-    def _folders(self, run: Path, entry: Entry) -> list[Path]:
+    def _folders(self, run: Path, entry: Entry) -> list[str]:
         named = ((run, entry.get("artifactsDir")), (self._root, entry.get("artifactBase")))
-        return [self._inside(base / name) for base, name in named if name]
+        return [self._inside(os.path.join(base, name)) for base, name in named if name]
 
-    def _inside(self, path: Path) -> Path:
-        if not path.resolve().is_relative_to(self._root):
+    def _inside(self, path: str) -> str:
+        if not f"{os.path.realpath(path)}/".startswith(os.path.join(self._root, "")):
             raise ValueError(_("{path} leads outside the folder").format(path=path))
         return path
 
-    def _read(self, path: Path) -> Json:
-        if not self._inside(path).is_file():
+    def _read(self, folder: str | Path, name: str) -> Json:
+        """`folder` is known to be inside."""
+        path = os.path.join(folder, name)
+        if not os.path.isfile(self._inside(path) if os.path.islink(path) else path):
             return None
-        return json.loads(decode_text(path.read_bytes(), where=path.name))
+        with open(path, "rb") as file:
+            return json.loads(decode_text(file.read(), where=name))
 
     def open_for_writing(self) -> sqlite3.Connection:
         if self._places or self.skipped:
@@ -128,7 +131,7 @@ class TreeReader(Reader):
         folders, checks, is_whole = self._places[locator]
 
         def load(name: str) -> Json:
-            return next(filter(None, (self._read(at / f"{name}.json") for at in folders)), None)
+            return next(filter(None, (self._read(at, f"{name}.json") for at in folders)), None)
 
         try:
             return tree_evidence.from_files(checks, load, self._inline, is_whole=is_whole)
