@@ -56,7 +56,7 @@ class SummaryLoader:
         snapshots = summary.get("snapshots", {})
         groups: dict[str, list[Entry]] = defaultdict(list, {id: [] for id in snapshots})
         for entry in summary["results"]:
-            synthetic = f"{entry.get('agent', 'agent')}/{entry.get('model') or 'default'}"
+            synthetic = f"{entry.get('agent') or 'agent'}/{entry.get('model') or 'default'}"
             groups[entry.get("experimentId") or synthetic].append(entry)
         for experiment_id, entries in groups.items():
             snapshot = snapshots.get(experiment_id, {})
@@ -156,7 +156,7 @@ def _foreign_run(
         "id": f"{datetime.fromtimestamp(started_at, UTC):%Y%m%dT%H%M%S}-{name}",
         "invocationId": str(started_at),
         "startedAt": started_at,
-        "agent": entries[0].get("agent", "agent"),
+        "agent": entries[0].get("agent") or "agent",
         "model": entries[0].get("model"),
         "evalIds": list(dict.fromkeys(each["id"] for each in entries)),
         "producer": producer_of(summary) or "unknown",
