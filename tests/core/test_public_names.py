@@ -31,6 +31,7 @@ PUBLIC = {
         Skills TreatmentError attach_files communicate context_files read_lines secret_values
         TraceSpan TurnTrace untimed
         diff_lines format_duration headline money printable span_tree verdict_word
+        Chosen language selection_options translator
     """,
     "niceeval_core.reports": """
         Attempt AttemptList Bar BarChart Block Cell Checks Conversation Diff EmptySlot Figure

@@ -19,8 +19,8 @@ def amount(value: float | None, unit: str) -> str:
     match unit:
         case "percent":
             # Only none and all may read as 0% and 100%.
-            is_clear = round(size, 2) not in (0, 1) or size in (0, 1)
-            return f"{sign}{size:.{0 if is_clear else 2}%}"
+            clear = (n for n in range(4) if size in (0, 1) or round(size, n + 2) not in (0, 1))
+            return f"{sign}{size:.{next(clear, 4)}%}"
         case "usd":
             return f"{sign}${size:,.2f}" if size >= 1 or size == 0 else f"{sign}${size:.4f}"
         case "seconds":

@@ -110,10 +110,10 @@ def diffs(attempt: Attempt) -> Iterator[FileDiff]:
         hunks = lines[len(notes) :]
         shown = hunks[: min(room, _MOST_LINES_A_FILE)]
         room -= len(shown)
-        old, new = (
-            highlighted(change.path, ((shown and side and side.text) or "").split("\n"))
-            for side in (change.before, change.after)
-        )
+        texts = [(shown and side and side.text) or "" for side in (change.before, change.after)]
+        # Line ends are shown only where they differ, since they may then be the change.
+        end = "\r\n" if all(text.count("\r\n") == text.count("\n") for text in texts) else "\n"
+        old, new = (highlighted(change.path, text.split(end)) for text in texts)
         added, removed = (sum(line[0] == sign for line in hunks) for sign in "+-")
         numbered = list(_numbered(shown, old, new))
         left_out = len(hunks) - len(shown)

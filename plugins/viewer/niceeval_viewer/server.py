@@ -87,7 +87,7 @@ class Server(socketserver.ThreadingTCPServer):
                 super().__init__((self._host, 0), _Handler)
         except (OSError, TypeError) as error:
             raise _cannot_listen(host, port, error) from None
-        self._address = ipaddress.ip_address(self.server_address[0])
+        self._address = ipaddress.ip_address(self.socket.getsockname()[0])
         self.is_private = self._address.is_loopback
 
     @property

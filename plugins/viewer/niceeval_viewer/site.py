@@ -78,7 +78,8 @@ class Site:
             return assets.files()[path].read_bytes()
         links = Links("../" * path.count("/"), set() if linked is None else linked)
         if continued := _CONTINUED.fullmatch(path):
-            return self._continued(f"{continued[1]}.html", *map(int, continued.groups()[1:]), links)
+            page, index, number = continued.groups()
+            return self._continued(f"{page}.html", int(index), int(number), links)
         return self._draw(links, path=path, **self._content(path))
 
     def files(self) -> Iterator[tuple[str, bytes]]:

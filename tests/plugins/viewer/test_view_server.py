@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from niceeval_viewer.server import Server
 from support.viewer import viewing, write_echoes
 
 
@@ -111,3 +112,12 @@ def test_a_busy_port_is_named(sample):
 
     assert "another program is listening on this port" in refused.stderr
     assert "Traceback" not in refused.stderr
+
+
+def test_a_public_address_also_answers_to_addresses_but_not_to_any_name():
+    with Server(None, "127.0.0.1", 0) as server:
+        server.is_private = False
+
+        assert server.answers_to("192.0.2.1:4173")
+        assert server.answers_to(socket.gethostname())
+        assert not server.answers_to("other.example")

@@ -44,6 +44,7 @@ function tickText(value, unit, range) {
     return new Date(value * 1000).toLocaleString(language, { ...day, ...hour });
   }
   if (unit === "percent") return `${number(value * 100)}%`;
+  if (unit === "usd" && /^-?\d+\.\d$/.test(number(value))) return `$${number(value)}0`;
   return unit === "usd" ? `$${number(value)}` : number(value) + (unit === "seconds" ? "s" : "");
 }
 
