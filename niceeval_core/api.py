@@ -45,6 +45,7 @@ def run(
     max_build_concurrency: int | None = None,
     keep_sandbox: Which | None = None,
     rerun: Which | None = None,
+    regrade: bool = False,
     record: str | os.PathLike[str] | None = None,
     reporters: Sequence[Reporter] = (),
 ) -> Outcome:
@@ -66,6 +67,7 @@ def run(
         max_build_concurrency=max_build_concurrency,
         keep_sandbox=keep_sandbox,
         rerun=rerun,
+        regrade=regrade,
     )
     named_record = None if record is None else Path(record).absolute()
     with open_project(Path(project), Redactor(), named_record) as opened:

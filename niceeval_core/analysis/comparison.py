@@ -179,11 +179,9 @@ def _measure(attempt: Attempt, metric: Metric) -> float | None:
         return float(attempt.verdict == "passed")
     if metric == "score":
         return attempt.score
-    if attempt.membership == "regraded":  # Its cost and time are only its graders'.
-        return None
     if metric == "duration":
         return attempt.duration_seconds
-    return None if (cost := attempt.cost).partial else cost.usd
+    return None if (cost := attempt.full_cost).partial else cost.usd
 
 
 def _means(measured: Iterable[tuple[Attempt, float]]) -> dict[str, float]:

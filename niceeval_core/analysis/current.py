@@ -11,9 +11,13 @@ from niceeval_core.analysis.selection import (
     SelectionWarning,
     spare,
 )
-from niceeval_core.analysis.stored_runs import damage_warnings, earlier_failures, run_warnings
+from niceeval_core.analysis.stored_runs import (
+    damage_warnings,
+    earlier_failures,
+    membership_of,
+    run_warnings,
+)
 from niceeval_core.i18n import _, ngettext
-from niceeval_core.model.attempts import Membership
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import ExperimentPlan, Options, evals_of, plan_experiment
 from niceeval_core.planning.secrets import secrets_of
@@ -57,10 +61,8 @@ def _slots(reader: Reader, history: History) -> Iterator[Attempt | EmptySlot]:
                     is_rerolled = len(rows) > 1 and any(
                         not history.changes_since(job, each) for each in earlier_failures(row, rows)
                     )
-                    membership: Membership = "accepted" if row.adopted_by else "executed"
-                    yield Attempt(
-                        row, reader, row.adopted_by or row.run_id, membership, is_rerolled
-                    )
+                    run_id = row.adopted_by or row.run_id
+                    yield Attempt(row, reader, run_id, membership_of(row), is_rerolled)
                     break
             else:
                 if attempt in planned:

@@ -39,6 +39,7 @@ def result_document(result: AttemptResult) -> dict[str, Json]:
         "error": result.error and error_document(result.error),
         "retries": result.retries,
         "skipReason": result.skip_reason,
+        "regradedFrom": result.regraded and result.regraded.original,
     }
 
 

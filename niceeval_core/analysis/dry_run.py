@@ -2,17 +2,21 @@
 
 import itertools
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from niceeval_core.analysis.documents import forecast_document
+from niceeval_core.analysis.documents import forecast_document, milliseconds
 from niceeval_core.analysis.screen import Screen
-from niceeval_core.analysis.wording import forecast_words, one_line, printable
-from niceeval_core.i18n import _
+from niceeval_core.analysis.wording import forecast_words, money, one_line, printable
+from niceeval_core.i18n import _, ngettext
+from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.durations import format_duration
 from niceeval_core.model.identity import Change
 from niceeval_core.model.runs import Forecast
+from niceeval_core.model.usage import Cost, total_cost
 from niceeval_core.model.values import Json
 from niceeval_core.planning.preview import Preview
+from niceeval_core.planning.regrading import Refusal
 from niceeval_core.planning.reuse import Decision
 
 _MOST_SLOTS_A_REASON = 12
@@ -25,20 +29,37 @@ def dry_run_document(previews: Sequence[Preview], forecast: Forecast) -> dict[st
         "total": len(previews),
         "reused": sum(not each.executes for each in previews),
         "forecast": forecast_document(forecast),
+        "regrade": _saving_document(previews),
         "matrix": [
             {
                 "experimentId": each.experiment_id,
                 "evalId": each.eval_id,
                 "attempt": each.attempt,
-                "action": "execute" if each.executes else "reuse",
+                "action": each.action,
                 "reason": each.decision.reason,
                 "changed": [change.part for change in each.decision.changes],
                 "locator": _locator(each) or None,
                 "locked": each.is_locked,
+                "regradable": isinstance(each.regrade, AttemptResult),
+                "regradeRefusal": each.regrade.code if isinstance(each.regrade, Refusal) else None,
             }
             for each in previews
         ],
     }
+
+
+def _saving(previews: Sequence[Preview]) -> tuple[int, Cost, float]:
+    """How many attempts could be regraded, and what they cost and took when they ran."""
+    originals = [each.regrade for each in previews if isinstance(each.regrade, AttemptResult)]
+    cost = total_cost(
+        each.regraded.agent_cost if each.regraded else each.cost for each in originals
+    )
+    return len(originals), cost, sum(each.duration_seconds for each in originals)
+
+
+def _saving_document(previews: Sequence[Preview]) -> Json:
+    count, cost, seconds = _saving(previews)
+    return {"count": count, "savedCostUSD": cost.usd, "savedDurationMs": milliseconds(seconds)}
 
 
 def print_dry_run(
@@ -48,22 +69,48 @@ def print_dry_run(
     repeats = any(each.attempt for each in previews)
     for experiment_id, own in itertools.groupby(previews, lambda each: each.experiment_id):
         screen.write(screen.styled(printable(experiment_id), "bold"))
-        by_reason: defaultdict[tuple[bool, tuple[str, ...]], list[Preview]] = defaultdict(list)
+        by_reason: defaultdict[tuple[str, tuple[str, ...]], list[Preview]] = defaultdict(list)
         for each in own:
-            by_reason[each.executes, _why(each.decision)].append(each)
-        for (executes, (first, *rest)), slots in sorted(by_reason.items(), key=lambda g: g[0][0]):
-            action = _("execute {count:,}") if executes else _("reuse {count:,}")
-            title = screen.styled(
-                action.format(count=len(slots)), "yellow" if executes else "green"
-            )
-            screen.write(f"  {title}: {first}", *(f"    {_('and')} {line}" for line in rest))
-            _print_slots(screen, slots, repeats)
+            why = _why(each.decision)
+            if each.action == "leave" and isinstance(each.regrade, Refusal):
+                why = (one_line(each.regrade.message),)
+            by_reason[each.action, why].append(each)
+        titles = {
+            "reuse": (_("reuse {count:,}"), "green"),
+            "regrade": (_("regrade {count:,}"), "cyan"),
+            "execute": (_("execute {count:,}"), "yellow"),
+            "leave": (_("leave {count:,}"), "yellow"),
+        }
+        for action, (words, style) in titles.items():
+            for (its_action, (first, *rest)), slots in by_reason.items():
+                if its_action == action:
+                    title = screen.styled(words.format(count=len(slots)), style)
+                    screen.write(f"  {title}: {first}", *(f"    {_('and')} {x}" for x in rest))
+                    _print_slots(screen, slots, repeats)
         screen.write("")
-    executing = sum(each.executes for each in previews)
-    totals = _("In all: reuse {reused:,}, execute {executed:,}.")
-    screen.write(totals.format(reused=len(previews) - executing, executed=executing))
-    if executing:
+    actions = Counter(each.action for each in previews)
+    if only_regrades := any(each.only_regrades for each in previews):
+        totals = _("In all: reuse {reused:,}, regrade {regraded:,}, leave {left:,}.")
+    else:
+        totals = _("In all: reuse {reused:,}, execute {executed:,}.")
+    reused, executed, regraded, left = (
+        actions[n] for n in ("reuse", "execute", "regrade", "leave")
+    )
+    screen.write(totals.format(reused=reused, executed=executed, regraded=regraded, left=left))
+    if executed:
         screen.write(forecast_words(forecast))
+    count, cost, seconds = _saving(previews)
+    if count:
+        saving = ngettext(
+            "`--regrade` can grade {count:,} attempt again with no agent, if its prompts and"
+            " workdir are the same. It took {time}; its cost was {cost}.",
+            "`--regrade` can grade {count:,} attempts again with no agent, if their prompts and"
+            " workdirs are the same. They took {time}; their cost was {cost}.",
+            count,
+        )
+        screen.write(saving.format(count=count, time=format_duration(seconds), cost=money(cost)))
+    if only_regrades:
+        return
     if stale := [_locator(each) for each in previews if each.decision.reason == "stale"]:
         screen.write(
             _("If the changes cannot have affected them, keep the stale results:"),

@@ -1,14 +1,16 @@
 """Writing a selection to a new folder, in one of the formats."""
 
 import csv
+import json
 import shutil
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from niceeval_core.analysis.atif import trajectories
 from niceeval_core.analysis.flat_rows import flat_rows
 from niceeval_core.analysis.selection import Selection, SelectionWarning
 from niceeval_core.analysis.stored_runs import damage_warnings
-from niceeval_core.analysis.tree_export import TreeExport
+from niceeval_core.analysis.tree_export import Places, TreeExport
 from niceeval_core.analysis.wording import printable
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
@@ -47,6 +49,11 @@ def export(
         try:
             if format_name == "csv":
                 _write_csv(selection, folder / "results.csv")
+            elif format_name == "atif":
+                if lacking := count - (count := _write_trajectories(selection, folder)):
+                    message = _("attempts with no turn, and so no trajectory: {count:,}")
+                    message = message.format(count=lacking)
+                    warnings.append(SelectionWarning(code="no-trajectory", message=message))
             else:
                 count = (tree := TreeExport(selection, folder, kinds)).write()
                 warnings += tree.warnings
@@ -74,6 +81,23 @@ def _make_empty(folder: Path) -> None:
             code="target-not-empty",
         )
     folder.mkdir(parents=True, exist_ok=True)
+
+
+def _write_trajectories(selection: Selection, folder: Path) -> int:
+    """Returns how many attempts have any."""
+    places, count = Places(), 0
+    infos = {a.locator: run.info for run in reversed(selection.runs) for a in run.attempts}
+    for attempt in selection.attempts:
+        evidence, info = selection.record._reader.evidence(attempt.locator), infos[attempt.locator]
+        if not (info and evidence and evidence.exchanges):
+            continue
+        count += 1
+        (place := folder / places.of(attempt, info)).mkdir(parents=True)
+        for session, document in trajectories(attempt, evidence, info).items():
+            name = f"trajectory-{session}.json" if session else "trajectory.json"
+            text = json.dumps(document, ensure_ascii=False, indent=2)
+            (place / name).write_text(text, encoding="utf-8", errors="replace")
+    return count
 
 
 def _write_csv(selection: Selection, path: Path) -> None:

@@ -72,4 +72,5 @@ def _row_document(run: Run, slot: Attempt | EmptySlot, are_stored: bool) -> Json
         "estimatedCostUSD": attempt and attempt.cost.usd,
         "costIsPartial": bool(attempt and attempt.cost.partial),
         "membershipOutcome": slot.membership,
+        "regradedFrom": attempt and attempt.regraded_from,
     }

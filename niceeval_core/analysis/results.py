@@ -9,7 +9,12 @@ import attrs
 
 from niceeval_core.analysis.cautions import cautions
 from niceeval_core.analysis.selection import Attempt, Run, Selection, SelectionWarning
-from niceeval_core.analysis.stored_runs import damage_warnings, run_warnings, stored_run
+from niceeval_core.analysis.stored_runs import (
+    damage_warnings,
+    membership_of,
+    run_warnings,
+    stored_run,
+)
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import SkippedRun
@@ -88,7 +93,7 @@ class Record:
     def find(self, locator: str) -> Selection:
         """A selection of one attempt, in the run that executed it."""
         row = self._reader.row(locator)
-        attempt = Attempt(row, self._reader, row.run_id)
+        attempt = Attempt(row, self._reader, row.run_id, membership_of(row))
         run = Run(row.experiment_id, self._reader.run(row.run_id), lambda: [attempt])
         return Selection(record=self, runs=[run])
 

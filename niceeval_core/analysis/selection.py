@@ -33,6 +33,7 @@ class Attempt:
     run_id: str
     membership: Membership = "executed"
     is_rerolled: bool = False
+    _repriced: bool = False
     _result: AttemptResult | None = attrs.field(default=None, init=False)
     _evidence: list[Evidence | None] | None = attrs.field(default=None, init=False)
 
@@ -79,6 +80,19 @@ class Attempt:
         return Cost(usd=row.cost_usd, partial=bool(row.cost_is_partial))
 
     @property
+    def full_cost(self) -> Cost:
+        """What its result took: for a regraded attempt, with the turns that it replayed."""
+        if self._repriced or not self._row.is_regraded or not (regraded := self.result.regraded):
+            return self.cost
+        return regraded.agent_cost + self.cost if self.cost.usd != 0 else regraded.agent_cost
+
+    @property
+    def regraded_from(self) -> str | None:
+        """The locator of its original."""
+        regraded = self._row.is_regraded and self.result.regraded
+        return regraded.original if regraded else None
+
+    @property
     def usage(self) -> Usage:
         return self.result.usage
 
@@ -98,7 +112,7 @@ class Attempt:
 
     def with_cost(self, cost: Cost) -> "Attempt":
         row = self._row._replace(cost_usd=cost.usd, cost_is_partial=cost.partial)
-        return attrs.evolve(self, row=row)
+        return attrs.evolve(self, row=row, repriced=True)
 
     def evidence(self) -> Evidence | None:
         if self._evidence is None:

@@ -190,7 +190,7 @@ def _estimate(
 
 def _total_cost(attempts: Iterable[Attempt]) -> Cost:
     """As `total_cost`, without a new object for each attempt."""
-    costs = [attempt.cost for attempt in attempts]
+    costs = [attempt.full_cost for attempt in attempts]
     known = [cost.usd for cost in costs if cost.usd is not None]
     partial = 0 < len(known) < len(costs) or any(cost.partial for cost in costs)
     return Cost(usd=math.fsum(known) if known else None, partial=partial)

@@ -26,7 +26,7 @@ def _slots(reader: Reader, info: RunInfo) -> list[Attempt | EmptySlot]:
         rows = history.get(eval_id, {}).get(attempt, ())
         member = members.get((eval_id, attempt))
         row = next((r for r in rows if (r.adopted_by or r.run_id) == info.id), None)
-        membership: Membership = "accepted" if row and row.adopted_by else "executed"
+        membership = membership_of(row) if row else "not-dispatched"
         if row is None and member:
             row = next((r for r in rows if r.locator == member.locator), None)
             membership = member.outcome
@@ -49,7 +49,13 @@ def _slots(reader: Reader, info: RunInfo) -> list[Attempt | EmptySlot]:
     return spare(slots) if info.early_exit else slots
 
 
+def membership_of(row: Row) -> Membership:
+    return "accepted" if row.adopted_by else "regraded" if row.is_regraded else "executed"
+
+
 def earlier_failures(row: Row, slot: Iterable[Row]) -> Iterator[Row]:
+    if row.is_regraded:  # The agent had no second chance.
+        return iter(())
     return (r for r in slot if r.verdict in ("failed", "errored") and r.started_at < row.started_at)
 
 

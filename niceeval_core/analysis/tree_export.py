@@ -25,14 +25,25 @@ from niceeval_core.record.tree_evidence import InlineEncoder, to_files
 from niceeval_core.record.tree_summary import FORMAT, SCHEMA_VERSION, timestamp
 from niceeval_core.record.trees import SUMMARY
 
-_UNSAFE = re.compile(r"[^\w.@=+-]|^\.|\.$")
+_UNSAFE = re.compile(r"[^\w.@=+-]|^\.|\.$|\.(?=json)")
 _LONGEST_NAME = 60
 _DEEPEST = 8
 
 
-def safe_name(text: str) -> str:
-    """One harmless component of a path. Different texts may give the same one."""
-    return _UNSAFE.sub("_", text[:_LONGEST_NAME]) or "_"
+class Places:
+    """A folder for each attempt, named after it. No name can lead outside, or clash."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def of(self, attempt: Attempt, info: RunInfo) -> str:
+        names = (*attempt.eval_id.split("/", _DEEPEST), info.agent, info.model or "default")
+        names += (attempt.experiment_id, f"a{attempt.attempt}")
+        place = "/".join(_UNSAFE.sub("_", name[:_LONGEST_NAME]) or "_" for name in names)
+        if place.casefold() in self._taken:
+            place += f"-{attempt.locator[1:]}"
+        self._taken.add(place.casefold())
+        return place
 
 
 class TreeExport:
@@ -41,7 +52,7 @@ class TreeExport:
         self._selection, self._folder, self._kinds = selection, folder, kinds
         self._reader = selection.record._reader
         self._encoder = InlineEncoder()
-        self._taken: set[str] = set()
+        self._places = Places()
         self._identities: set[str] = set()
         self._logs: set[str] = set()
 
@@ -122,11 +133,11 @@ class TreeExport:
         # Not through the attempt, which would keep every one's evidence in memory.
         evidence = self._reader.evidence(attempt.locator) or Evidence()
         checks, files = to_files(evidence, self._kinds, self._encoder)
-        folder = self._place(attempt, info)
+        folder = self._places.of(attempt, info)
         for name, document in files.items():
             (self._folder / folder).mkdir(parents=True, exist_ok=True)
             (self._folder / folder / f"{name}.json").write_text(json_text(document), "utf-8")
-        is_carried = attempt.membership == "executed" and row.run_id != info.id
+        is_carried = attempt.membership in ("executed", "regraded") and row.run_id != info.id
         for key in ("evalId", "verdict", "startedAt", "durationSeconds", "cost"):
             result.pop(key, None)
         return {
@@ -157,15 +168,6 @@ class TreeExport:
         self._identities.update(filter(None, [row.identity]))
         self._logs.update(logs := lengths_of(row.inputs))
         return {"identity": row.identity, "case": row.case, "inputs": logs}
-
-    def _place(self, attempt: Attempt, info: RunInfo) -> str:
-        names = (*attempt.eval_id.split("/", _DEEPEST), info.agent, info.model or "default")
-        names += (attempt.experiment_id, f"a{attempt.attempt}")
-        place = "/".join(n.replace(".json", "_json") for n in map(safe_name, names))
-        if place.casefold() in self._taken:
-            place += f"-{attempt.locator[1:]}"
-        self._taken.add(place.casefold())
-        return place
 
 
 def _listed(run: Run) -> list[tuple[str, int, str]]:

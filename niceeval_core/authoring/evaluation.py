@@ -17,6 +17,10 @@ from niceeval_core.toolkit.locations import caller
 Body: TypeAlias = Callable[..., Awaitable[object]]
 
 
+def is_eval_file(name: str) -> bool:
+    return name == "eval.py" or (name.startswith("eval_") and name.endswith(".py"))
+
+
 class Options(TypedDict, total=False):
     cases: Iterable[Any]
     key: str | Callable[[Any], object]
@@ -30,6 +34,7 @@ class Options(TypedDict, total=False):
     judge: Mapping[str, Json]
     diff_ignore: Sequence[str]
     diff_include: Sequence[str]
+    regrade: bool
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -50,6 +55,7 @@ class Evaluation:
     judge: Mapping[str, Json] = attrs.field(factory=dict, validator=validator(valid.json_object))
     diff_ignore: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
     diff_include: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
+    regrade: bool = attrs.field(default=True, validator=validator(valid.boolean))
 
     def __attrs_post_init__(self) -> None:
         self._check_function()

@@ -42,6 +42,7 @@ _RECOVERY_OPTIONS = (
     type=click.Choice(["failed", "all"]),
     help=_("Do not reuse failed attempts (the default), or any."),
 )
+@click.option("--regrade", is_flag=True, help=_("Grade stored turns again. Call no agent."))
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help=_("Only evals with this tag."))
 @click.option("--attempts", type=_COUNT, metavar="N", help=_("Attempts of each eval."))
 @click.option("--early-exit/--no-early-exit", default=None, help=_("Stop an eval once it passes."))

@@ -14,9 +14,9 @@ from niceeval_core.i18n import _, ngettext
 @click.option(
     "--format",
     "format_name",
-    type=click.Choice(["results", "csv"]),
+    type=click.Choice(["results", "atif", "csv"]),
     default="results",
-    help=_("A tree that `niceeval import` reads, or one table."),
+    help=_("A tree that `niceeval import` reads, Harbor's trajectories, or one table."),
 )
 @click.option(
     "--artifacts",
@@ -32,8 +32,8 @@ def command(
     from niceeval_core.analysis.exporting import export, kinds_named
     from niceeval_core.analysis.wording import printable
 
-    if artifacts is not None and format_name == "csv":
-        raise click.UsageError(_("a CSV file holds no evidence, so it takes no --artifacts"))
+    if artifacts is not None and format_name != "results":
+        raise click.UsageError(_("--artifacts is only for --format results"))
     kinds, target = kinds_named(artifacts), folder.absolute()
     with chosen.open() as selection:
         count, warnings = export(selection, target, format_name, kinds)

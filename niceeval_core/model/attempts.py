@@ -18,11 +18,20 @@ Membership: TypeAlias = Literal[
 
 
 @attrs.frozen(kw_only=True)
+class Regraded:
+    """`original` is the locator of the attempt whose turns were replayed, and paid for."""
+
+    original: Id
+    agent_cost: Cost = UNKNOWN_COST
+
+
+@attrs.frozen(kw_only=True)
 class AttemptResult:
     """`started_at` is in Unix seconds. `duration_seconds` leaves out waiting that is not timed.
 
     `unmet` has the first few deciding checks that were not met, so that a report of the failure
     needs no evidence. `no_reuse_reason` is what was given to `ctx.forbid_reuse`.
+    One that is `regraded` has its original's duration, and only its graders' cost.
     """
 
     locator: Id
@@ -41,6 +50,7 @@ class AttemptResult:
     skip_reason: str | None = None
     no_reuse_reason: str | None = None
     unmet: tuple[Check, ...] = ()
+    regraded: Regraded | None = None
 
     @property
     def may_have_spent(self) -> bool:
@@ -82,7 +92,8 @@ class Evidence:
     """`sources` holds the text of each file that a check was made in, as it was then.
 
     `commands` are those that the eval and the steps ran. `installed` is the agent's own account
-    of what it was given: sources, refs, versions and digests.
+    of what it was given: sources, refs, versions and digests. `has_stand_ins`: a value that is not
+    JSON was stored as text.
     """
 
     checks: tuple[Check, ...] = ()
@@ -92,3 +103,4 @@ class Evidence:
     diagnostics: tuple[Diagnostic, ...] = ()
     installed: Mapping[str, Any] = attrs.field(factory=dict)
     sources: Mapping[Id, bytes] = attrs.field(factory=dict)
+    has_stand_ins: bool = False

@@ -5,6 +5,8 @@ from typing import Literal
 
 import attrs
 
+from niceeval_core.model.values import Id
+
 
 @attrs.frozen(kw_only=True)
 class FileState:
@@ -39,6 +41,20 @@ class FileChange:
         if self.before is None:
             return "added"
         return "deleted" if self.after is None else "modified"
+
+
+@attrs.frozen(kw_only=True)
+class WorkspaceNotes:
+    """What a replay of a turn needs beside its changed files.
+
+    `started_from` is a digest of the workdir before it. `unrecorded` names what changed and is
+    not among those files, such as `node_modules`.
+    """
+
+    started_from: Id
+    new_folders: tuple[str, ...] = ()
+    gone_folders: tuple[str, ...] = ()
+    unrecorded: tuple[str, ...] = ()
 
 
 def net_changes(changes: Iterable[FileChange]) -> list[FileChange]:

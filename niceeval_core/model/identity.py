@@ -11,6 +11,7 @@ import attrs
 InputKind: TypeAlias = Literal[
     "file", "module", "installed", "listing", "upload", "folder", "checkout"
 ]
+GRADING = "eval-"
 
 
 def digest_of(text: str) -> str:
@@ -21,15 +22,17 @@ def digest_of(text: str) -> str:
 class Identity:
     """What is known before an attempt runs, but for its case. Each part is JSON text.
 
-    `provenance` names the flags that were declared not to matter.
+    `provenance` names the flags that were declared not to matter. `grading` names the parts that
+    only the eval or the judge has, so that a change in them can be regraded.
     """
 
     parts: Mapping[str, str]
     provenance: tuple[str, ...] = ()
+    grading: tuple[str, ...] = ()
 
     @functools.cached_property
     def text(self) -> str:
-        return json.dumps({"parts": self.parts, "provenance": self.provenance}, sort_keys=True)
+        return json.dumps(attrs.asdict(self, recurse=False), sort_keys=True)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -59,9 +62,14 @@ class InputLog:
     entries: list[Input] = attrs.field(factory=list)
 
     @classmethod
-    def of(cls, entries: list[Input]) -> "InputLog":
+    def of(cls, entries: list[Input], prefix: str = "") -> "InputLog":
         """A finished log. Equal ones have one id, and so are stored once."""
-        return cls(digest_of(json.dumps(entries)), entries)
+        return cls(prefix + digest_of(json.dumps(entries)), entries)
+
+
+def is_grading_log(id: str) -> bool:
+    """Whether its inputs were the eval's alone, and could reach no agent but through a prompt."""
+    return id.startswith(GRADING)
 
 
 @attrs.frozen

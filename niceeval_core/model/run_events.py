@@ -59,11 +59,15 @@ class AttemptRetrying:
 
 @attrs.frozen(kw_only=True)
 class SlotsDropped:
-    """So many more of an experiment's slots will not run: halted, or saved by early exit."""
+    """So many more of an experiment's slots will not run: halted, or saved by early exit.
+
+    `started` is the eval and attempt number of one that had started, and could not be regraded.
+    """
 
     type: ClassVar[str] = "slots.dropped"
     experiment_id: str
     count: int
+    started: tuple[str, int] | None = None
 
 
 @attrs.frozen(kw_only=True)

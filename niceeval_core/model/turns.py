@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-from niceeval_core.model.changes import FileChange
+from niceeval_core.model.changes import FileChange, WorkspaceNotes
 from niceeval_core.model.events import Event
 from niceeval_core.model.usage import UNKNOWN_COST, UNKNOWN_USAGE, Cost, Usage
 
@@ -54,6 +54,7 @@ class Exchange:
 
     `gap` says why events may be missing, such as a cut stream; absence then proves nothing.
     `changes` is None where the workspace was not, or could not be, compared.
+    `timeout` is what the eval gave to `send`.
     """
 
     request: Request
@@ -66,3 +67,5 @@ class Exchange:
     changes: tuple[FileChange, ...] | None = None
     error: str | None = None
     gap: str | None = None
+    timeout: float | None = None
+    workspace: WorkspaceNotes | None = None

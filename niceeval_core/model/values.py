@@ -15,5 +15,8 @@ class CutText(str):
     __slots__ = ()
 
 
+CUT_MARKER = r"\n\[\.\.\. [\d,]+ \w+ cut \.\.\.\]\n"
+
+
 def cut_marker(missing: int, unit: str = "characters") -> str:
     return f"\n[... {missing:,} {unit} cut ...]\n"

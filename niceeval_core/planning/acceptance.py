@@ -9,7 +9,7 @@ from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.model.identity import Change, InputLog, Stamp
+from niceeval_core.model.identity import Change, Stamp
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import ExperimentPlan, Job, Options, evals_of, plan_experiment
 from niceeval_core.planning.reuse import decide
@@ -92,7 +92,7 @@ def _adoption(
     if reason not in ("unchanged", "accepted"):
         cause = _("only a whole attempt that passed or failed can be reused, and it is {state}")
         raise _ineligible(result, cause.format(state=reason))
-    logs = (project.reads.shared, InputLog.of(history.inputs.as_of_today(candidate.inputs)))
+    logs = (*project.reads.at_import, *history.inputs.as_of_today(candidate.inputs))
     return Adoption(
         result=result,
         stamp=Stamp(history.identities.of(job), history.identities.case_of(job), logs),

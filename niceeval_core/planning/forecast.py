@@ -51,7 +51,7 @@ class Estimates:
         return self._estimate(job, _seconds)
 
     def _estimate(self, job: Job, figure: Callable[[Row], float | None]) -> Spread | None:
-        if (overall := self._overall(figure)) is None:
+        if self.plan.regrade or (overall := self._overall(figure)) is None:
             return None
         past = self._past.get(job.eval.id, ())
         own = Spread.of(map(figure, past))

@@ -2,11 +2,14 @@
 
 import functools
 import itertools
+import json
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from niceeval_core.model.identity import Change, Identity
+from niceeval_core.authoring.evaluation import is_eval_file
+from niceeval_core.model.identity import Change, Identity, is_grading_log
 from niceeval_core.planning.identities import Identities
-from niceeval_core.planning.inputs import InputChecker
+from niceeval_core.planning.inputs import InputChecker, lengths_of
 from niceeval_core.planning.plan import ExperimentPlan, Job
 from niceeval_core.planning.reuse import Decision, Reason, decide, differences
 from niceeval_core.project.project import Project
@@ -25,14 +28,14 @@ class History:
         self.identities = Identities(project, plan)
         self.inputs = InputChecker(project, reader)
         self.known_up_to = reader.newest_attempt()
-        self._reader = reader
+        self.reader = reader
         self._differences: dict[tuple[str | None, str], list[Change]] = {}
         self._rows = by_slot(reader.rows(plan.experiment.id))
 
     def refresh(self, job: Job | None = None) -> None:
         """Read one eval's attempts again, or all. Other invocations may have added some."""
         eval_id = job.eval.id if job else None
-        self._rows |= by_slot(self._reader.rows(self.plan.experiment.id, eval_id))
+        self._rows |= by_slot(self.reader.rows(self.plan.experiment.id, eval_id))
 
     def stored(self, job: Job) -> Mapping[int, Sequence[Row]]:
         """By attempt number, newest first."""
@@ -41,7 +44,7 @@ class History:
     def candidates(self, job: Job, attempt: int) -> Iterator[Candidate]:
         """Newest first."""
         for row in self.stored(job).get(attempt, ()):
-            if result := self._reader.result(row):
+            if result := self.reader.result(row):
                 yield Candidate(
                     result, row.number, row.identity, row.case, row.inputs, row.adopted_by
                 )
@@ -75,7 +78,7 @@ class History:
                 each
                 for each in sorted(itertools.chain(*slots.values()), key=lambda r: -r.stamped_at)
                 if each.verdict in ("passed", "failed")
-                and not each.adopted_by
+                and not (each.adopted_by or each.is_regraded)
                 and has_todays_model(each.identity)
             ]
             for eval_id, slots in self._rows.items()
@@ -91,10 +94,31 @@ class History:
             changes = list(dict.fromkeys((*changes, *files)))
         return changes
 
+    def changes_for_the_agent(self, job: Job, candidate: Candidate) -> list[Change]:
+        """Those that are not the eval's or the judge's alone."""
+        today, stored = self.identities.of(job), self.reader.identity(candidate.identity)
+        sides = (today, stored or Identity(parts={"identity": ""}))
+        changes = [
+            change
+            for change in self._changed_parts(candidate.identity, today)
+            if any(change.part in side.parts and change.part not in side.grading for side in sides)
+        ]
+        # An agent that comes from an eval file may use what that file read.
+        shares_reads = any(
+            is_eval_file(os.path.basename(part)) for part in today.parts.keys() - today.grading
+        )
+        logs = lengths_of(candidate.inputs).items()
+        seen = {log: length for log, length in logs if shares_reads or not is_grading_log(log)}
+        return [*changes, *self.inputs.changes(json.dumps(seen))]
+
+    def is_unversioned(self, candidate: Candidate) -> bool:
+        resumable, result = self._resumable_runs, candidate.result
+        return not (resumable is None or candidate.adopted_by or result.run_id in resumable)
+
     def _changed_parts(self, digest: str | None, today: Identity) -> list[Change]:
         key = (digest, today.digest)
         if key not in self._differences:
-            stored = today if digest == today.digest else self._reader.identity(digest)
+            stored = today if digest == today.digest else self.reader.identity(digest)
             self._differences[key] = differences(stored, today) if stored else [Change("identity")]
         return self._differences[key]
 
@@ -104,10 +128,9 @@ class History:
         if candidate.number <= self.known_up_to:
             if rerun == "all" or rerun == result.verdict:
                 return "rerun"
-            resumable = self._resumable_runs
-            if not (resumable is None or candidate.adopted_by or result.run_id in resumable):
+            if self.is_unversioned(candidate):
                 return "unversioned-agent"
-        return None if self._reader.is_intact(result.locator) else "damaged"
+        return None if self.reader.is_intact(result.locator) else "damaged"
 
     @functools.cached_property
     def _resumable_runs(self) -> set[str] | None:
@@ -115,4 +138,4 @@ class History:
         agent = self.plan.experiment.agent
         if not agent.capabilities.opaque or getattr(agent, "version", None) is not None:
             return None
-        return self._reader.runs_since_complete(self.plan.experiment.id)
+        return self.reader.runs_since_complete(self.plan.experiment.id)

@@ -40,8 +40,12 @@ class Identities:
         for job in plan.jobs:
             if job.conditions not in self._identities:
                 with blamed_on(job.eval.where):
-                    parts = _merged(shared, self._of_job(job))
-                identity = Identity(parts=parts, provenance=self._provenance)
+                    seen, grading = _merged(shared, self._around(job)), self._of_eval(job)
+                identity = Identity(
+                    parts=_merged(seen, grading),
+                    provenance=self._provenance,
+                    grading=tuple(sorted(grading.keys() - seen.keys())),
+                )
                 self._identities[job.conditions] = distinct.setdefault(identity.digest, identity)
         digest = project.fingerprints.case
         with_cases = (job for job in plan.jobs if job.eval.definition.cases is not None)
@@ -74,16 +78,16 @@ class Identities:
             self._plain(self._project.files.matching(inputs)),
         )
 
-    def _of_job(self, job: Job) -> dict[str, str]:
-        conditions, definition = job.conditions, job.eval.definition
-        judge = {
-            key: value for key, value in conditions.judge.items() if key not in _JUDGE_PLUMBING
-        }
-        pieces = [
+    def _of_eval(self, job: Job) -> dict[str, str]:
+        definition, judge = job.eval.definition, job.conditions.judge
+        return _merged(
             self._plain(self._project.fingerprints.evaluation(definition, job.eval.path)),
             self._plain(self._project.files.matching(definition.inputs)),
-            self._settings("judge", judge),
-        ]
+            self._settings("judge", {k: v for k, v in judge.items() if k not in _JUDGE_PLUMBING}),
+        )
+
+    def _around(self, job: Job) -> dict[str, str]:
+        conditions, pieces = job.conditions, []
         for number, plugin in enumerate(conditions.plugins):
             # One with no identity only observes, and must be free to come and go.
             if describe := getattr(plugin, "niceeval_identity", None):

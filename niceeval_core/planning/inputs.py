@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Iterable
 
-from niceeval_core.model.identity import Change, Input
+from niceeval_core.model.identity import GRADING, Change, Input, InputLog, is_grading_log
 from niceeval_core.project.project import Project
 from niceeval_core.record.reader import Reader
 
@@ -21,11 +21,11 @@ class InputChecker:
         self._digest_now = functools.cache(functools.partial(_digest_now, project))
         self.changes = functools.lru_cache(maxsize=1024)(self._changes)
 
-    def as_of_today(self, inputs: str | None) -> list[Input]:
-        logs = lengths_of(inputs).items()
-        return as_of_today(
-            self._project, [e for id, n in logs for e in self._reader.inputs(id)[:n]]
-        )
+    def as_of_today(self, inputs: str | None) -> list[InputLog]:
+        entries: dict[str, list[Input]] = {"": [], GRADING: []}
+        for id, length in lengths_of(inputs).items():
+            entries[GRADING * is_grading_log(id)] += self._reader.inputs(id)[:length]
+        return [InputLog.of(as_of_today(self._project, it), role) for role, it in entries.items()]
 
     def _changes(self, inputs: str | None) -> list[Change]:
         names: dict[str, None] = {}

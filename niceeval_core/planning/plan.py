@@ -48,6 +48,7 @@ class Options:
     )
     rerun: Which | None = attrs.field(default=None)
     keep_sandbox: Which | None = attrs.field(default=None)
+    regrade: bool = attrs.field(default=False, validator=validator(valid.boolean))
 
     @rerun.validator
     @keep_sandbox.validator
@@ -95,6 +96,7 @@ class ExperimentPlan:
     early_exit: bool
     rerun: Which | None
     keep_sandbox: Which | None
+    regrade: bool
     max_concurrency: int
     judge: Mapping[str, Json]
     hooks: "Hooks | None"
@@ -227,6 +229,7 @@ def plan_experiment(
         # A carried attempt has no sandbox to keep.
         rerun="all" if options.keep_sandbox == "all" else options.rerun or options.keep_sandbox,
         keep_sandbox=options.keep_sandbox,
+        regrade=options.regrade,
         max_concurrency=min(limits, default=settings.max_concurrency or DEFAULT_CONCURRENCY),
         judge={**settings.judge, **definition.judge},
         hooks=_hooks(definition.plugins, experiment.where),

@@ -2,23 +2,38 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import attrs
 
+from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.runs import Forecast
 from niceeval_core.planning.forecast import Estimates, forecast
 from niceeval_core.planning.history import History
+from niceeval_core.planning.regrading import Original, Refusal, Regrader
 from niceeval_core.planning.reuse import Decision
 from niceeval_core.record.reader import Reader
 
 
 @attrs.frozen
 class Preview:
+    """`regrade` is the stored attempt that could be regraded, or why none can."""
+
     experiment_id: str
     eval_id: str
     attempt: int
     decision: Decision
     is_locked: bool
+    regrade: AttemptResult | Refusal | None
+    only_regrades: bool
+
+    @property
+    def action(self) -> Literal["reuse", "execute", "regrade", "leave"]:
+        if not self.executes:
+            return "reuse"
+        if not self.only_regrades:
+            return "execute"
+        return "regrade" if isinstance(self.regrade, AttemptResult) else "leave"
 
     @property
     def executes(self) -> bool:
@@ -40,7 +55,7 @@ def preview(
 
 def _slots(history: History, reader: Reader) -> Iterator[Preview]:
     plan, experiment_id = history.plan, history.plan.experiment.id
-    locked = reader.locked()
+    locked, regrader = reader.locked(), Regrader(history)
     for job in plan.jobs:
         decisions = [history.decide(job, attempt) for attempt in range(plan.attempts)]
         reused = (decision.candidate for decision in decisions if decision.reuses)
@@ -49,4 +64,9 @@ def _slots(history: History, reader: Reader) -> Iterator[Preview]:
             if plan.early_exit and a_pass and not decision.reuses:
                 decision = Decision("early-exit", a_pass)
             is_locked = (experiment_id, job.eval.id) in locked
-            yield Preview(experiment_id, job.eval.id, attempt, decision, is_locked)
+            is_settled = decision.reuses or decision.reason == "early-exit"
+            found = None if is_settled else regrader.original(job, attempt)
+            regrade = found.result if isinstance(found, Original) else found
+            yield Preview(
+                experiment_id, job.eval.id, attempt, decision, is_locked, regrade, plan.regrade
+            )

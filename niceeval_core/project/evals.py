@@ -1,6 +1,8 @@
 """Finding a project's evals and giving each its id."""
 
 import copy
+import functools
+import itertools
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -8,13 +10,13 @@ from typing import Any
 
 import attrs
 
-from niceeval_core.authoring.evaluation import Evaluation
+from niceeval_core.authoring.evaluation import Evaluation, is_eval_file
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import MOST_ATTEMPTS
 from niceeval_core.project import drivers
 from niceeval_core.project.case_keys import case_key
-from niceeval_core.project.importing import Importer, blamed_on, is_eval_file
+from niceeval_core.project.importing import Importer, blamed_on
 
 _NEVER_SEARCHED = ("__pycache__", "node_modules")
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
@@ -89,28 +91,48 @@ def files_under(folder: Path) -> Iterator[Path]:
 
 def _definitions(importer: Importer) -> Iterator[tuple[str, str, Evaluation]]:
     """Each definition with its file and the id that it has before any case key."""
-    folder = importer.root / "evals"
-    hooks = None
-    for file in files_under(folder):
-        path = file.relative_to(importer.root).as_posix()
-        prefix = file.parent.relative_to(folder).parts
-        if is_eval_file(file.name):
-            stem = () if file.name == "eval.py" else (file.stem.removeprefix("eval_"),)
-            for name, definition in _defined_in(vars(importer.load(file)), path):
-                yield path, "/".join((*prefix, *stem, name)), definition
-        elif hooks or drivers.installed("plugin"):
-            from niceeval_core.project.hooks import installed_hooks
+    top, owned = importer.root / "evals", None
+    load_hooks = functools.cache(_installed_hooks)
+    for folder, in_folder in itertools.groupby(files_under(top), lambda file: file.parent):
+        if owned and folder.is_relative_to(owned):
+            continue
+        paths = {file: file.relative_to(importer.root).as_posix() for file in in_folder}
+        prefix = folder.relative_to(top).parts
+        collected: dict[Path, list[Evaluation]] = {}
+        for file, path in paths.items():
+            if not is_eval_file(file.name) and (hooks := load_hooks()):
+                with blamed_on(path):
+                    collected[file] = [
+                        e for some in hooks.niceeval_collect(path=file) for e in some
+                    ]
+                    if collected[file] and any(hooks.niceeval_owns_folder(path=file)):
+                        owned = folder
+        for file, path in paths.items():
+            for definition in collected.get(file, ()):
+                name = "/".join(filter(None, (*prefix, definition.function.__name__)))
+                yield path, name or file.stem, definition
+            if is_eval_file(file.name) and folder != owned:
+                stem = () if file.name == "eval.py" else (file.stem.removeprefix("eval_"),)
+                for name, definition in _defined_in(vars(importer.load(file)), path):
+                    yield path, "/".join((*prefix, *stem, name)), definition
 
-            hooks = hooks or installed_hooks()
-            with blamed_on(path):
-                collected = [e for some in hooks.hook.niceeval_collect(path=file) for e in some]
-            for definition in collected:
-                yield path, "/".join((*prefix, definition.function.__name__)), definition
+
+def _installed_hooks() -> Any:
+    if not drivers.installed("plugin"):
+        return None
+    from niceeval_core.project.hooks import installed_hooks
+
+    return installed_hooks().hook
 
 
-def _defined_in(namespace: Mapping[str, object], path: str) -> Iterator[tuple[str, Evaluation]]:
+def _defined_in(namespace: Mapping[str, Any], path: str) -> Iterator[tuple[str, Evaluation]]:
     seen = set()
     for name, value in namespace.items():
+        # Asked after the import, so that what it reads is not an input of every eval.
+        if hasattr(type(value), "niceeval_evals"):
+            with blamed_on(path):
+                members = dict(value.niceeval_evals())
+            yield from ((f"{name}/{key}", each) for key, each in members.items())
         if not isinstance(value, Evaluation) or value in seen:
             continue
         # One imported from another eval file belongs to that file.

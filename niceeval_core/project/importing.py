@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from niceeval_core.authoring.evaluation import is_eval_file
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.project.reads import Reads
@@ -23,10 +24,6 @@ from niceeval_core.toolkit.locations import (
 from niceeval_core.toolkit.reads import is_importing, reading_for
 
 _IMPORT_OPERATIONS = (opcode.opmap["IMPORT_NAME"], opcode.opmap["IMPORT_FROM"])
-
-
-def is_eval_file(name: str) -> bool:
-    return name == "eval.py" or (name.startswith("eval_") and name.endswith(".py"))
 
 
 class Importer:

@@ -6,13 +6,13 @@ import opcode
 import os
 import sys
 import uuid
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from niceeval_core.model.identity import Input, InputKind, InputLog
+from niceeval_core.authoring.evaluation import Evaluation, is_eval_file
+from niceeval_core.model.identity import GRADING, Input, InputKind, InputLog
 from niceeval_core.project.files import ProjectFiles
 from niceeval_core.toolkit.reads import current_reader, reading_for
 
@@ -21,27 +21,31 @@ _MACHINERY = ("importlib", "_frozen_importlib", "linecache", "pkgutil")
 _STORE_GLOBAL = opcode.opmap["STORE_GLOBAL"]
 
 
-def _new_log() -> InputLog:
-    return InputLog(uuid.uuid4().hex)
+def _new_log(prefix: str = "") -> InputLog:
+    return InputLog(prefix + uuid.uuid4().hex)
 
 
 class Reads:
     """Loaders cache, so a log belongs to an eval function or an agent, not to one attempt.
 
     `shared` has what any attempt may be using: reads at import, by threads with no owner, and
-    by functions that are seen to cache.
+    by functions that are seen to cache. `at_import` adds those that an eval file made.
     """
 
     def __init__(self, files: ProjectFiles, module_digest: Callable[[str], str]) -> None:
         self.shared = _new_log()
+        self._shared_by_evals = _new_log(GRADING)
+        self.at_import = (self.shared, self._shared_by_evals)
         self._files = files
         self._module_digest = module_digest
-        self._logs: defaultdict[int, InputLog] = defaultdict(_new_log)
+        self._logs: dict[int, InputLog] = {}
         self._seen: set[tuple[str, Input]] = set()
         self._made: set[str] = set()
         self._written_in: set[str] = set()
 
     def log_of(self, owner: object) -> InputLog:
+        if id(owner) not in self._logs:
+            self._logs[id(owner)] = _new_log(GRADING if isinstance(owner, Evaluation) else "")
         return self._logs[id(owner)]
 
     def was_made_here(self, path: str) -> bool:
@@ -103,7 +107,8 @@ class Reads:
             code = each.f_code
             is_memoised = hasattr(each.f_globals.get(code.co_name), "cache_info")
             if is_memoised or code.co_name == "<module>" or _STORE_GLOBAL in code.co_code[::2]:
-                return self.shared
+                is_evals = is_eval_file(os.path.basename(code.co_filename))
+                return self._shared_by_evals if is_evals else self.shared
         return log
 
     def _project_frames(self, frame: FrameType) -> Iterator[FrameType]:

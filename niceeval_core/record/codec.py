@@ -41,6 +41,7 @@ class Encoder:
 
     def __init__(self, redactor: Redactor, *, sparse: bool = True) -> None:
         self.blobs: dict[str, bytes] = {}
+        self.stand_ins = 0
         self._redactor = redactor
         converter = self._converter = Converter(unstruct_collection_overrides={tuple: list})
 
@@ -52,7 +53,7 @@ class Encoder:
             return plain if isinstance(plain, str) else _encode(plain)
 
         def anything(value: object) -> Json:
-            return storable(value, redactor)
+            return storable(value, redactor, self._count_stand_in)
 
         def event(value: Event) -> Json:
             return {"type": value.type, **converter.unstructure(value)}
@@ -74,6 +75,9 @@ class Encoder:
     def take_blobs(self) -> dict[str, bytes]:
         blobs, self.blobs = self.blobs, {}
         return blobs
+
+    def _count_stand_in(self) -> None:
+        self.stand_ins += 1
 
     def _blob(self, data: bytes) -> Json:
         data = storable_bytes(data, self._redactor)

@@ -47,7 +47,10 @@ class AttemptRows:
     def of(
         cls, result: Json, evidence: Evidence, stamp: StampRows | None, encoder: Encoder
     ) -> "AttemptRows":
-        body = dump(encoder.document(evidence))
+        stand_ins, document = encoder.stand_ins, encoder.document(evidence)
+        body = dump(
+            document if encoder.stand_ins == stand_ins else document | {"hasStandIns": True}
+        )
         row = (*result_columns(result), *(stamp.columns if stamp else (None, None, None)))
         return cls(row, stamp, body, encoder.take_blobs())
 

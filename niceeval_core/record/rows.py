@@ -32,6 +32,11 @@ class Row(NamedTuple):
     inputs: str | None
     adopted_by: str | None
 
+    @property
+    def is_regraded(self) -> bool:
+        # Inside a JSON string the quotes would be escaped, so only the key itself matches.
+        return self.details is not None and b'"regraded":{' in self.details
+
 
 def by_slot(rows: Iterable[Row]) -> dict[str, dict[int, list[Row]]]:
     """By eval and attempt number, newest first."""

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from niceeval_core.model.values import Json, cut_marker
 from niceeval_core.toolkit.redaction import Redactor
@@ -31,14 +31,17 @@ def storable_bytes(data: bytes, redactor: Redactor) -> bytes:
     return data[:_KEPT_AT_EACH_END] + marker + data[-_KEPT_AT_EACH_END:]
 
 
-def storable(value: object, redactor: Redactor) -> Json:
+def storable(
+    value: object, redactor: Redactor, on_stand_in: Callable[[], None] = lambda: None
+) -> Json:
     """What is not JSON becomes a readable stand-in. A huge structure becomes its cut JSON text."""
     if isinstance(value, str):
         return storable_text(value, redactor)
-    walk = _Walk(redactor)
+    walk = _Walk(redactor, on_stand_in)
     try:
         plain = walk.plain(value, ())
     except Exception:  # too many items, or a container that changed or failed under us
+        on_stand_in()
         return f"<{type(value).__name__} that could not be stored>"
     if walk.size <= WHOLE_UP_TO:
         return plain
@@ -46,10 +49,11 @@ def storable(value: object, redactor: Redactor) -> Json:
 
 
 class _Walk:
-    __slots__ = ("items", "redactor", "size")
+    __slots__ = ("items", "on_stand_in", "redactor", "size")
 
-    def __init__(self, redactor: Redactor) -> None:
+    def __init__(self, redactor: Redactor, on_stand_in: Callable[[], None]) -> None:
         self.redactor = redactor
+        self.on_stand_in = on_stand_in
         self.size = 0
         self.items = 0
 
@@ -65,15 +69,18 @@ class _Walk:
         if isinstance(value, float) and math.isfinite(value):
             return value
         if id(value) in within or len(within) > _DEEPEST:
+            self.on_stand_in()
             return "..."
         within = (*within, id(value))
         if isinstance(value, dict | Mapping):
             return {self._key(key): self.plain(item, within) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.plain(item, within) for item in value]
-        return self._text(_stand_in(value))
+        return self._key(value)
 
     def _key(self, key: object) -> str:
+        if not isinstance(key, str):
+            self.on_stand_in()
         return self._text(key if isinstance(key, str) else _stand_in(key))
 
     def _text(self, text: str) -> str:

@@ -14,7 +14,7 @@ from niceeval_core.toolkit.redaction import Redactor
 
 KINDS = ("events", "diff", "sources", "trace", "o11y")
 LEFT_OUT = "evidence-left-out"
-_O11Y = ("commands", "diagnostics", "installed")
+_O11Y = ("commands", "diagnostics", "installed", "hasStandIns")
 
 
 class InlineEncoder(Encoder):

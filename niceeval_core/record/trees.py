@@ -74,9 +74,7 @@ class TreeReader(Reader):
             return
         if (version := summary.get("schemaVersion", 1)) != SCHEMA_VERSION:
             producer = producer_of(summary)
-            detail = _(
-                "its schema version is {found!r}, from {producer}; niceeval reads {ours}"
-            )
+            detail = _("its schema version is {found!r}, from {producer}; niceeval reads {ours}")
             detail = detail.format(found=version, producer=producer or "?", ours=SCHEMA_VERSION)
             skipped = SkippedRun(
                 where=str(run),

@@ -5,16 +5,17 @@ import traceback
 from contextlib import AsyncExitStack, nullcontext
 from typing import TYPE_CHECKING
 
+import attrs
 import trio
 
 from niceeval_core.authoring.ledger import EvalEnded, Ledger, current_ledger
 from niceeval_core.authoring.trial import Trial
 from niceeval_core.i18n import _
-from niceeval_core.model.attempts import AttemptResult, Evidence
+from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded
 from niceeval_core.model.checks import Check, Verdict, decide_verdict, total_score
 from niceeval_core.model.failures import ErrorInfo, Scope
-from niceeval_core.model.identity import InputLog
-from niceeval_core.model.usage import UNKNOWN_COST, Cost, total_cost, total_usage
+from niceeval_core.model.identity import GRADING, InputLog
+from niceeval_core.model.usage import NOTHING, UNKNOWN_COST, Cost, total_cost, total_usage
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.running.classifying import classify
@@ -29,10 +30,12 @@ from niceeval_core.running.scheduler import Seat
 from niceeval_core.running.services import Services
 from niceeval_core.running.slots import Slot
 from niceeval_core.running.stopwatch import Stopwatch
+from niceeval_core.running.turns import LiveHost
 from niceeval_core.toolkit.reads import current_reader, reading_for
 from niceeval_core.toolkit.waiting import pause_clock
 
 if TYPE_CHECKING:
+    from niceeval_core.planning.regrading import Original, Refusal
     from niceeval_core.toolkit.sandbox import Sandbox
     from niceeval_core.toolkit.workspace import Workspace
 
@@ -40,11 +43,21 @@ _MOST_UNMET_IN_A_RESULT = 5
 
 
 class Attempt:
-    """Its time starts when it is made. `scope` is how much of the run its `error` dooms."""
+    """Its time starts when it is made. `scope` is how much of the run its `error` dooms.
+
+    With an `original` it is a regrading, which replays that attempt's turns.
+    """
 
     def __init__(
-        self, services: Services, plan: ExperimentPlan, slot: Slot, seat: Seat, groups: Groups
+        self,
+        services: Services,
+        plan: ExperimentPlan,
+        slot: Slot,
+        seat: Seat,
+        groups: Groups,
+        original: "Original | None" = None,
     ) -> None:
+        self._original = original
         self.journal = Journal(services, plan.experiment.id, slot.job.eval.id, slot.attempt)
         self.error: ErrorInfo | None = None
         self.scope: Scope = "attempt"
@@ -102,6 +115,10 @@ class Attempt:
             with journal.phase("attempt.setup", _("plugins")):
                 wrappers = conditions.hooks.hook.niceeval_wrap_attempt(sandbox=sandbox, ctx=ctx)
                 await enter_plugins(stack, wrappers, journal)
+        if self._original is not None:
+            from niceeval_core.running.replay import ReplayHost
+
+            return ReplayHost(ctx, self._retries, sandbox, workspace, self._original)
         agents_log = self._services.project.reads.log_of(ctx.plan.experiment.agent)
         with journal.phase("agent.setup"), reading_for(agents_log):
             opening = ctx.plan.experiment.agent.open(sandbox, ctx)
@@ -110,7 +127,7 @@ class Attempt:
                 warn = journal.cleanup_warning(_("the agent's clean-up"))
                 opening = self._services.cleanups.guard(opening, warn)
             send = await stack.enter_async_context(opening)
-        return Host(ctx, send, self._retries, sandbox, workspace)
+        return LiveHost(ctx, send, self._retries, sandbox, workspace)
 
     async def _set_up_sandbox(
         self, stack: AsyncExitStack, environment: Environment
@@ -165,19 +182,30 @@ class Attempt:
         return self._services.project.importer.owns(frame.f_code.co_filename)
 
     @property
+    def refusal(self) -> "Refusal | None":
+        """Why a regrading could not be finished. It then has no outcome."""
+        return getattr(self._host, "refusal", None)
+
+    @property
     def cost(self) -> Cost:
-        if (host := self._host) is None:
+        host = self._host
+        if self._original is not None:
+            return total_cost((host and host.other_costs) or [NOTHING])
+        if host is None:
             return UNKNOWN_COST
         return total_cost([*(exchange.cost for exchange in host.exchanges), *host.other_costs])
 
     def inputs(self) -> tuple[InputLog, ...]:
         reads, own = self._services.project.reads, self.journal.inputs
         owners = (self._context.plan.experiment.agent, self._slot.job.eval.definition)
-        return (
-            reads.shared,
-            *map(reads.log_of, owners),
-            *([InputLog.of(list(dict.fromkeys(own)))] if own else []),
-        )
+        logs = [*reads.at_import, *map(reads.log_of, owners)]
+        if own:
+            # What came after the last turn, and a grader's own prompt, the agent cannot have seen.
+            last = self._host.inputs_seen if self._host else len(own)
+            seen = dict.fromkeys(each for each in own[:last] if each.kind != "installed")
+            rest = dict.fromkeys(each for each in own if each not in seen)
+            logs += [InputLog.of(list(seen)), InputLog.of(list(rest), GRADING)]
+        return (*logs, *(self._original.inputs if self._original else ()))
 
     def outcome(self, run_id: str) -> tuple[AttemptResult, Evidence]:
         journal, host, checks = self.journal, self._host, tuple(self._ledger.checks)
@@ -203,6 +231,8 @@ class Attempt:
             no_reuse_reason=journal.no_reuse_reason,
             unmet=tuple(unmet[:_MOST_UNMET_IN_A_RESULT]),
         )
+        if self._original is not None:
+            result = _as_regraded(result, self._original)
         sources = self._services.project.importer.sources
         paths = {self._slot.job.eval.path, *(c.source.path for c in checks if c.source)}
         evidence = Evidence(
@@ -215,6 +245,17 @@ class Attempt:
             sources={path: sources[path] for path in paths if path in sources},
         )
         return result, evidence
+
+
+def _as_regraded(result: AttemptResult, original: "Original") -> AttemptResult:
+    paid = total_cost(turn.cost for turn in original.turns)
+    regraded = original.result.regraded or Regraded(
+        original=original.result.locator, agent_cost=paid
+    )
+    seconds = original.result.duration_seconds
+    if original.result.error and original.result.error.code == "timeout":
+        seconds = result.duration_seconds  # or it would never fit today's time-out
+    return attrs.evolve(result, regraded=regraded, duration_seconds=seconds)
 
 
 def _error_in(checks: tuple[Check, ...], unmet: list[Check], *, skipped: bool) -> ErrorInfo | None:

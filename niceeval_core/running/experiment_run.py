@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
 
 import trio
@@ -25,6 +25,7 @@ from niceeval_core.running.contexts import RunContext
 from niceeval_core.running.errors import summary
 from niceeval_core.running.groups import Groups, in_running_order
 from niceeval_core.running.journal import Journal
+from niceeval_core.running.regrades import Regrades
 from niceeval_core.running.scheduler import Refusal, Seat
 from niceeval_core.running.services import Services
 from niceeval_core.running.slots import Slot, SlotQueue
@@ -53,6 +54,7 @@ class ExperimentRun:
         self._budget = Budget(purses, self.estimates, self._say) if purses else None
         self._stop_loss = StopLoss(self._say, self._budget)
         self.carried: Sequence[AttemptResult] = ()
+        self._regrades: Regrades | None = Regrades(history, self._say) if plan.regrade else None
 
     async def start(self) -> RunInfo:
         """Record the run, with what it carries from the start."""
@@ -94,6 +96,8 @@ class ExperimentRun:
             raise crash
 
     async def finish(self, *, interrupted: bool) -> RunSummary:
+        if self._regrades:
+            self._regrades.tell()
         counts = self._tally.counts
         completion: Completion = (
             "incomplete" if counts.unstarted or self._stop_loss.has_halted else "complete"
@@ -129,6 +133,10 @@ class ExperimentRun:
             await self.announce(await self._carry(self._plan.jobs))
         if not self._tally.counts.unstarted:
             return False
+        if self._regrades:
+            with reading_for(None):
+                if not self._regrades.screen(filter(self._is_wanted, self._slots(self._plan.jobs))):
+                    return False
         if reason := await lifecycle.preflight(ctx):
             self._stop_loss.halt(reason)
             return False
@@ -137,9 +145,8 @@ class ExperimentRun:
 
     async def _serve(self) -> None:
         plan, jobs = self._plan, in_running_order(self._plan.jobs)
-        slots = (Slot(job, attempt) for attempt in range(plan.attempts) for job in jobs)
         queue = SlotQueue(
-            slots,
+            self._slots(jobs),
             round_length=len(jobs),
             turn_key=self._turn_key,
             wanted=self._is_wanted,
@@ -155,6 +162,9 @@ class ExperimentRun:
             finally:
                 await groups.close()
 
+    def _slots(self, jobs: Sequence[Job]) -> Iterator[Slot]:
+        return (Slot(job, attempt) for attempt in range(self._plan.attempts) for job in jobs)
+
     def _turn_key(self, slot: Slot) -> Hashable | None:
         # A second attempt beside the first would be paid for even when the first one passes.
         return slot.job.group or (slot.job if self._plan.early_exit else None)
@@ -162,6 +172,8 @@ class ExperimentRun:
     def _is_wanted(self, slot: Slot) -> bool:
         eval_id = slot.job.eval.id
         is_taken = slot.job in self._taken[slot.attempt]
+        if self._regrades and slot in self._regrades.refused:
+            return False
         return not (is_taken or self._tally.exits_early(eval_id) or self._stop_loss.stops(eval_id))
 
     def _drop(self, slots: list[Slot]) -> None:
@@ -206,9 +218,13 @@ class ExperimentRun:
                     self._history.refresh(slot.job)
                     await self.announce(await self._carry([slot.job]))
                 await trio.lowlevel.checkpoint_if_cancelled()
+                original = None
+                if self._regrades and self._is_wanted(slot):
+                    with reading_for(None):
+                        original = self._regrades.original(slot)
                 if self._is_wanted(slot):
                     await self._attempt(
-                        slot, Attempt(self._services, self._plan, slot, seat, groups)
+                        slot, Attempt(self._services, self._plan, slot, seat, groups, original)
                     )
                 else:
                     self._drop([slot])
@@ -252,6 +268,14 @@ class ExperimentRun:
             raise
         finally:
             self._journal.diagnostics += lifecycle.failed_cleanups(attempt.journal)
+        if self._regrades and attempt.refusal:
+            self._regrades.leave(slot, attempt.refusal)
+            self._tally.spend(attempt.cost)
+            started = (job.eval.id, slot.attempt)
+            broadcast.emit(
+                SlotsDropped(experiment_id=self._experiment_id, count=1, started=started)
+            )
+            return
         identities = self._history.identities
         stamp = Stamp(identities.of(job), identities.case_of(job), attempt.inputs())
         result, evidence = attempt.outcome(self._info.id)

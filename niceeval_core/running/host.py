@@ -1,43 +1,20 @@
-"""The runner's side of a `Trial`: taking turns with the agent, and calling graders."""
+"""The runner's side of a `Trial`: what it has whether the agent is called or replayed."""
 
+import abc
 import functools
 import inspect
-import math
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import attrs
-import trio
-
 from niceeval_core.analysis.wording import money
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.agent import Send
-from niceeval_core.interfaces.context import AgentSession
-from niceeval_core.model.changes import FileChange
 from niceeval_core.model.checks import Grade
-from niceeval_core.model.durations import format_duration
-from niceeval_core.model.errors import (
-    ConfigError,
-    SandboxError,
-    SandboxLostError,
-    TreatmentError,
-    TurnFailedError,
-)
-from niceeval_core.model.events import (
-    ContextInjected,
-    ErrorReported,
-    Event,
-    InputRequested,
-    Message,
-)
 from niceeval_core.model.identity import Input
-from niceeval_core.model.turns import Exchange, Request, Turn
-from niceeval_core.model.usage import Cost, Usage, total_cost, total_usage
-from niceeval_core.running.classifying import classify
-from niceeval_core.running.contexts import RunContext, Trace, TurnContext
-from niceeval_core.running.errors import innermost, summary
+from niceeval_core.model.turns import Exchange, Request
+from niceeval_core.model.usage import Cost, Usage, total_cost
+from niceeval_core.running.contexts import RunContext
+from niceeval_core.running.errors import innermost
 from niceeval_core.running.retry import Retries
 from niceeval_core.toolkit.reads import reading_for
 
@@ -45,16 +22,16 @@ if TYPE_CHECKING:
     from niceeval_core.toolkit.sandbox import Sandbox
     from niceeval_core.toolkit.workspace import Workspace
 
-_NOT_THE_AGENTS = (SandboxError, TreatmentError, ConfigError)
 
+class Host(abc.ABC):
+    """`spoiled` is an error that decides the attempt even if the eval catches it.
 
-class Host:
-    """`spoiled` is an error that decides the attempt even if the eval catches it."""
+    `inputs_seen` is how many of the journal's inputs there were when the latest turn ended.
+    """
 
     def __init__(
         self,
         context: RunContext,
-        send: Send,
         retries: Retries,
         sandbox: "Sandbox | None",
         workspace: "Workspace | None",
@@ -65,103 +42,20 @@ class Host:
         self.exchanges: list[Exchange] = []
         self.other_costs: list[Cost] = []
         self.spoiled: Exception | None = None
+        self.inputs_seen = len(context.journal.inputs)
         self._journal = context.journal
-        self._hooks = context.job.conditions.hooks if context.job else None
-        self._send = send
         self._retries = retries
         self._workspace = workspace
-        self._turns_with_changes = 0
-        self._sessions: defaultdict[int, AgentSession] = defaultdict(AgentSession)
 
+    @abc.abstractmethod
     async def send(
         self, request: Request, timeout: float | None
-    ) -> tuple[Exchange, Exception | None]:
+    ) -> tuple[Exchange, Exception | None]: ...
+
+    async def _note_attachments(self, request: Request) -> None:
         for file in request.files:
             with reading_for(None):
                 await self._journal.uploaded(Path(file), ())
-        session, tries = self._sessions[request.session], 0
-        spent: Sequence[Usage] = ()
-        while True:
-            tries += 1
-            ctx = TurnContext(self.context, request, session, spent)
-            before = self._turns_with_changes
-            exchange, error = await self._take_turn(request, ctx, timeout)
-            # Of turns that overlap, the first to end is given the changes of all.
-            has_changed = self._turns_with_changes > before
-            if error is None or not await self._absorb(error, exchange, ctx, tries, has_changed):
-                return exchange, error
-            spent = ctx.usages
-
-    async def _take_turn(
-        self, request: Request, ctx: TurnContext, timeout: float | None
-    ) -> tuple[Exchange, TurnFailedError | None]:
-        turn, error = _UNFINISHED, None
-        agents_log = self._journal.services.project.reads.log_of(ctx.plan.experiment.agent)
-        await self._retries.be_seated()
-        with self._retries.seat:
-            if self._workspace is not None:
-                with self._journal.phase("workspace.diff"):
-                    await self._workspace.mark()
-            trace = self._trace(request, ctx) if self._hooks else None
-            try:
-                with self._journal.phase("agent.run"), reading_for(agents_log):
-                    turn, error = await self._ask(request.prompt, ctx, timeout)
-            finally:
-                if trace is not None:
-                    trace.position = len(self._journal.spans) - 1
-                # Also on a time-out, which keeps what the agent has done so far.
-                changes = None if self._workspace is None else await self._changes(self._workspace)
-                exchange = self._exchange(request, turn, ctx, changes)
-                self.exchanges.append(exchange)
-                if self._workspace is not None:
-                    self._turns_with_changes += changes != ()
-        if error is not None:
-            self._journal.blame(error, "agent.run")
-            if not isinstance(error, TurnFailedError):
-                self.spoiled, error = error, None
-        if self.spoiled is not None:
-            raise self.spoiled
-        return exchange, error
-
-    def _trace(self, request: Request, ctx: TurnContext) -> Trace:
-        def find_turn() -> int | None:
-            return next((n for n, e in enumerate(self.exchanges) if e.request is request), None)
-
-        assert self._hooks is not None
-        trace = Trace(ctx, find_turn)
-        self._hooks.hook.niceeval_trace_turn(trace=trace, ctx=self.context)
-        ctx.otlp_endpoint, ctx.traceparent = trace.otlp_endpoint, trace.traceparent
-        return trace
-
-    async def _absorb(
-        self,
-        error: TurnFailedError,
-        exchange: Exchange,
-        ctx: TurnContext,
-        tries: int,
-        has_changed: bool,
-    ) -> bool:
-        """Whether to send again. If not, `error` carries its class from here on."""
-        found = classify(error, "agent.run", ctx.plan.experiment, can_retry=True)
-        error.failure_class = found
-        note = self._retries.why_not_again(found, tries)
-        if found.retryable and (has_changed or self._may_have_acted(exchange, ctx)):
-            note = "; " + _("not sent again, since the agent may have acted")
-        if note is not None:
-            error.args = (f"{error}{note}",)
-            return False
-        # Until the sleep is over the turn stays, so that a time-out keeps what it spent.
-        await self._retries.sleep(found, "agent.run", tries)
-        self.exchanges = [other for other in self.exchanges if other is not exchange]
-        return True
-
-    def _may_have_acted(self, exchange: Exchange, ctx: TurnContext) -> bool:
-        """Missing evidence does not prove that it did not."""
-        return (
-            any(not isinstance(event, ErrorReported | ContextInjected) for event in exchange.events)
-            or bool(exchange.message and exchange.error)
-            or ctx.gap is not None
-        )
 
     async def judge(self, subject: Any, grader: Callable[..., Any]) -> Grade:
         if inspect.iscoroutinefunction(type(grader).__call__):
@@ -193,107 +87,12 @@ class Host:
                     self.other_costs.append(cost := self._cost([usage], model))
                     span.detail = _spending(model, usage, cost)
 
-    async def _ask(
-        self, prompt: str, ctx: TurnContext, timeout: float | None
-    ) -> tuple[Turn, Exception | None]:
-        """A `failed` turn comes with its exception."""
-        timeout = timeout or self.context.plan.experiment.definition.turn_timeout
-        try:
-            if timeout is None:
-                turn = _as_turn(await self._send(prompt, ctx), ctx)
-            else:
-                turn = await self._ask_within(timeout, prompt, ctx)
-        except (Exception, SystemExit) as raised:
-            failed = Turn(status="failed", error=summary(raised))
-            if isinstance(cause := innermost(raised), _NOT_THE_AGENTS):
-                return failed, cause
-            error = TurnFailedError(failed.error)
-            error.__cause__ = cause
-            return failed, error
-        if turn.status != "failed":
-            return turn, None
-        return turn, TurnFailedError(turn.error or turn.message or _("the agent's turn failed"))
-
-    async def _ask_within(self, timeout: float, prompt: str, ctx: TurnContext) -> Turn:
-        with trio.move_on_after(timeout):
-            return _as_turn(await self._send(prompt, ctx), ctx)
-        reason = _("the turn reached its limit of {limit}").format(limit=format_duration(timeout))
-        return Turn(status="stopped", error=reason)
-
-    async def _changes(self, workspace: "Workspace") -> tuple[FileChange, ...] | None:
-        warn = self._journal.cleanup_warning(_("comparing the workspace"), "workspace-unavailable")
-        is_cancelled = trio.current_effective_deadline() == -math.inf
-        with self._journal.phase("workspace.diff"):
-            if is_cancelled:
-                with self._journal.services.cleanups.allow(warn):
-                    return await workspace.changes()
-                return None
-            try:
-                return await workspace.changes()
-            except trio.Cancelled:
-                pass  # raised again at the next await, once the turn has been kept
-            except SandboxLostError as error:
-                self._journal.blame(error, "workspace.diff")
-                self.spoiled = error
-            except Exception as error:
-                warn(summary(error))
-        return None
-
-    def _exchange(
-        self, request: Request, turn: Turn, ctx: TurnContext, changes: tuple[FileChange, ...] | None
-    ) -> Exchange:
-        events, usages = list(ctx.events), list(ctx.usages)
-        said = _last_said(events)
-        if turn.message and turn.message != said and turn.status != "failed":
-            events.append(Message(turn.message))
-        asks = turn.status == "completed" and any(type(e) is InputRequested for e in events)
-        cost = self._cost(usages, self.context.model)
-        if turn is _UNFINISHED and cost.usd is not None:
-            cost = attrs.evolve(cost, partial=True)  # the request in flight reported nothing
-        return Exchange(
-            request=request,
-            status="waiting" if asks else turn.status,
-            message=turn.message or said,
-            data=turn.data,
-            events=tuple(events),
-            usage=total_usage(usages),
-            cost=cost,
-            changes=changes,
-            error=turn.error,
-            gap=ctx.gap or (_("the turn failed") if turn.status == "failed" else None),
-        )
-
     def _cost(self, usages: Sequence[Usage], model: str | None) -> Cost:
         prices = self._journal.services.project.prices
         return total_cost(prices.estimate(u, model) for u in usages if u.total_tokens is not None)
-
-
-_UNFINISHED = Turn(status="failed", error="cancelled")
 
 
 def _spending(model: str | None, usage: Usage, cost: Cost) -> str:
     tokens = usage.total_tokens
     count = None if tokens is None else _("{count} tokens").format(count=f"{tokens:,}")
     return ", ".join(filter(None, (model, count, None if cost.usd is None else money(cost))))
-
-
-def _as_turn(reply: object, ctx: TurnContext) -> Turn:
-    if isinstance(reply, str):
-        return Turn(reply)
-    if reply is None and ctx.events:
-        return Turn()
-    if not isinstance(reply, Turn):
-        message = _("an agent returns a string or an ne.Turn, not {kind}")
-        raise TypeError(message.format(kind=type(reply).__name__))
-    for event in reply.events:
-        ctx.emit(event)
-    if reply.usage is not None:
-        ctx.add_usage(reply.usage)
-    return attrs.evolve(reply, events=(), usage=None)
-
-
-def _last_said(events: Sequence[Event]) -> str:
-    for event in reversed(events):
-        if type(event) is Message and event.role == "assistant" and event.parent is None:
-            return event.text
-    return ""

@@ -59,7 +59,7 @@ async def preflight(ctx: RunContext) -> str | None:
     environments = filter(None, {job.conditions.environment for job in ctx.plan.jobs})
     providers = {(e.provider_name, repr(e.provider_settings)): e.provider for e in environments}
     try:
-        for each in (agent, *providers.values()):
+        for each in (None if ctx.plan.regrade else agent, *providers.values()):
             if isinstance(each, HasPreflight):
                 await each.preflight(ctx)
         if not _may_start_a_judge(ctx):
@@ -82,7 +82,7 @@ async def set_up(stack: AsyncExitStack, ctx: RunContext) -> ErrorInfo | None:
             stack.push_async_callback(tear_down, ctx)
         if experiment.definition.setup is not None:
             await ctx.call(experiment.definition.setup, ctx)
-        if isinstance(experiment.agent, SpansInvocation):
+        if isinstance(experiment.agent, SpansInvocation) and not ctx.plan.regrade:
             await enter_plugins(stack, [experiment.agent.open_invocation()], ctx.journal)
         if _may_start_a_judge(ctx):
             await check_judges(ctx)

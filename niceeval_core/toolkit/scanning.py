@@ -19,14 +19,20 @@ from niceeval_core.toolkit.transfer import members
 _FINE_TICK_NS = 50_000_000
 _COARSE_TICK_NS = 2_050_000_000
 _SECOND_NS = 1_000_000_000
+# Where the workdir is /, following these would mean copying the whole image before each turn.
+_SYSTEM = "bin boot dev etc lib lib64 opt proc root run sbin sys tmp usr var".split()  # noqa: SIM905
 # Prints the time, if this `find` can print stamps, then the files, then an empty record. It goes
 # on to run what it is sent, because starting a second command costs more than a small scan.
 _SCANNING = r"""command -v find >/dev/null && command -v tar >/dev/null ||
   { echo "the image needs find and tar" >&2; exit 127; }
 if find . -prune -printf '' 2>/dev/null; then
-  date +%s%N; printf '\000'; find . "$@" \( -type f -o -type l \) -printf '%C@ %i %s %p\0'
+  date +%s%N; printf '\000'
+  find . ! -name . -type d -printf '0 %p/\0' -false -o "$@" \
+    \( -type f -o -type l \) -printf '%C@ %i %s %p\0'
 else
-  printf '\000'; find . "$@" \( -type f -o -type l \) -exec sh -c 'printf " %s\000" "$@"' sh {} +
+  printf '\000'
+  find . ! -name . -type d -exec sh -c 'printf " %s/\000" "$@"' sh {} + ! -type d -o "$@" \
+    \( -type f -o -type l \) -exec sh -c 'printf " %s\000" "$@"' sh {} +
 fi
 [ $? -le 1 ] && printf '\000' && exec sh"""
 # 1 and 2 are what tars exit with after a file that was gone, changing or unreadable.
@@ -50,7 +56,10 @@ class Reader(Protocol):
 
 class Scanner(Protocol):
     async def list(self) -> Listing:
-        """Every file and link. One with no stamp may have changed at any time."""
+        """Every file and link. One with no stamp may have changed at any time.
+
+        Folders are listed too, pruned ones among them, with a slash at the end.
+        """
 
     async def scan(self, choose: Choose, reader: Reader) -> None:
         """List, then read what `choose` picks on a worker thread.
@@ -94,13 +103,15 @@ class HostScanner:
         descriptor = os.open(self._root + folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             for name in os.listdir(descriptor):
-                if name in self._pruned:
-                    continue
                 try:
                     status = os.lstat(name, dir_fd=descriptor)
                 except (FileNotFoundError, PermissionError):
                     continue
                 mode, ctime_ns = status.st_mode, status.st_ctime_ns
+                if stat.S_ISDIR(mode):
+                    found[f"{folder}{name}/"] = "0"
+                if name in self._pruned:
+                    continue
                 if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
                     settled = ctime_ns < long_ago_ns or _has_settled(ctime_ns, now_ns)
                     stamp = (ctime_ns, status.st_ino, status.st_size)
@@ -143,6 +154,8 @@ class CommandScanner:
     def __init__(self, provided: ProvidedSandbox, pruned: Collection[str]) -> None:
         self._provided = provided
         self._pruning = [word for name in pruned for word in ("-name", name, "-prune", "-o")]
+        if provided.workdir == "/":
+            self._pruning += [w for name in _SYSTEM for w in ("-path", f"./{name}", "-prune", "-o")]
 
     async def list(self) -> Listing:
         found: Listing = {}

@@ -10,20 +10,16 @@ from typing import IO, Literal, NamedTuple
 import trio
 
 from niceeval_core.interfaces.sandbox import SharesHost
-from niceeval_core.model.changes import FileChange, FileState
+from niceeval_core.model.changes import FileChange, FileState, WorkspaceNotes
+from niceeval_core.model.identity import digest_of
 from niceeval_core.toolkit.sandbox import Sandbox
 from niceeval_core.toolkit.scanning import CommandScanner, HostScanner, Scanner, Stamp
 from niceeval_core.toolkit.transfer import gitignore
+from niceeval_core.toolkit.unrecorded import CACHES, STORES, fingerprints
 
 FILE_LIMIT_BYTES = 16 * 2**20
 TURN_LIMIT_BYTES = 128 * 2**20
-# Names, at any depth.
-IGNORED = frozenset(
-    {".git", ".hg", ".svn", ".DS_Store", ".niceeval"}
-    | {"node_modules", ".npm", ".pnpm-store", ".next", ".turbo", ".parcel-cache", ".eslintcache"}
-    | {"__pycache__", ".venv", ".tox", ".nox", ".hypothesis", ".coverage", ".ipynb_checkpoints"}
-    | {".pytest_cache", ".mypy_cache", ".ruff_cache", ".cache", ".gradle"}
-)
+IGNORED = CACHES | STORES
 _CHUNK_BYTES = 2**20
 
 
@@ -38,6 +34,27 @@ class _Entry(NamedTuple):
 
 
 _UNREADABLE = _Entry("file", 0, 0, b"")
+
+
+class _State(NamedTuple):
+    """A workdir at one moment. `total` adds up a hash of each file, so that it can be updated."""
+
+    stamps: dict[str, Stamp | None]
+    entries: dict[str, _Entry]
+    folders: set[str]
+    unrecorded: dict[str, str]
+    total: int
+
+    @property
+    def digest(self) -> str:
+        return digest_of("\0".join([hex(self.total), *sorted(self.folders)]))
+
+
+def _hash(path: str, entry: _Entry | None) -> int:
+    if entry is None:
+        return 0
+    named = f"{path}\0{entry.kind}{entry.mode}\0".encode(errors="surrogatepass") + entry.digest
+    return int.from_bytes(hashlib.sha256(named).digest())
 
 
 class _Contents:
@@ -107,10 +124,11 @@ class Workspace:
             if isinstance(sandbox.provided, SharesHost)
             else CommandScanner(sandbox.provided, pruned)
         )
-        self._is_followed = _following(ignore, include) if ignore or include else None
+        self._is_followed = _following(ignore, include)
+        self._has_patterns = bool(ignore or include)
         self._contents = _Contents()
-        self._entries: dict[str, _Entry] = {}
-        self._stamps: dict[str, Stamp | None] = {}
+        self._provided = sandbox.provided
+        self._baseline = _State({}, {}, set(), {}, 0)
         self._lock = trio.Lock()
         self._open_turns = 0
 
@@ -121,20 +139,33 @@ class Workspace:
         """
         async with self._lock:
             if not self._open_turns:
-                self._stamps, self._entries = await self._scan()
+                self._baseline = await self._scan()
             self._open_turns += 1
 
-    async def changes(self) -> tuple[FileChange, ...]:
+    async def digest(self) -> str:
+        """Of the workdir as it is now. No turn may be open."""
+        self._baseline = await self._scan()
+        return self._baseline.digest
+
+    async def changes(self) -> tuple[tuple[FileChange, ...], WorkspaceNotes]:
         """What differs from the baseline, by path. The present then becomes the baseline.
 
         Content is None for a file over 16 MiB, and for the largest ones past 128 MiB in all.
         """
         try:
             async with self._lock:
-                stamps, entries = await self._scan()
-                found = await trio.to_thread.run_sync(self._compare, entries)
-                self._stamps, self._entries = stamps, entries
-                return found
+                old, new = self._baseline, await self._scan()
+                found = await trio.to_thread.run_sync(self._compare, new.entries)
+                self._baseline = new
+                differing = {
+                    name for name, _value in old.unrecorded.items() ^ new.unrecorded.items()
+                }
+                return found, WorkspaceNotes(
+                    started_from=old.digest,
+                    new_folders=tuple(sorted(new.folders - old.folders)),
+                    gone_folders=tuple(sorted(old.folders - new.folders)),
+                    unrecorded=tuple(sorted(differing)),
+                )
         finally:
             # No sooner, or a `mark` that is ahead in the queue would take a new baseline.
             self._open_turns = max(0, self._open_turns - 1)
@@ -142,16 +173,24 @@ class Workspace:
     def close(self) -> None:
         self._contents.close()
 
-    async def _scan(self) -> tuple[dict[str, Stamp | None], dict[str, _Entry]]:
+    async def _scan(self) -> _State:
+        old = self._baseline
         stamps: dict[str, Stamp | None] = {}
         stale: list[str] = []
+        folders: set[str] = set()
+        unfollowed: list[str] = []
 
         def choose(listed: dict[str, Stamp | None]) -> list[str]:
-            nonlocal stamps, stale
-            if self._is_followed:
-                listed = {path: listed[path] for path in filter(self._is_followed, listed)}
-            stamps, old = listed, self._stamps
-            stale = [path for path, new in listed.items() if not new or new != old.get(path)]
+            for path, stamp in listed.items():
+                is_folder = path[-1] == "/"
+                if (is_folder or self._has_patterns) and not self._is_followed(path):
+                    unfollowed.append(path)
+                elif is_folder:
+                    folders.add(path[:-1])
+                else:
+                    stamps[path] = stamp
+                    if not stamp or stamp != old.stamps.get(path):
+                        stale.append(path)
             return stale
 
         fresh = self._contents.fresh = {}
@@ -163,14 +202,18 @@ class Workspace:
                     fresh[path] = _UNREADABLE
                 else:
                     del stamps[path]
-        entries = self._entries | fresh
+        entries = old.entries | fresh
         # Every listed path is in there, so any more than those are of files that have gone.
+        touched = set(fresh)
         if len(entries) != len(stamps):
+            touched |= entries.keys() - stamps.keys()
             entries = {path: entries[path] for path in stamps}
-        return stamps, entries
+        total = sum(_hash(at, entries.get(at)) - _hash(at, old.entries.get(at)) for at in touched)
+        unrecorded = await fingerprints(self._provided, unfollowed)
+        return _State(stamps, entries, folders, unrecorded, old.total + total)
 
     def _compare(self, entries: dict[str, _Entry]) -> tuple[FileChange, ...]:
-        before = self._entries
+        before = self._baseline.entries
         read = self._contents.fresh
         paths = [path for path in read if path in entries and read[path] != before.get(path)]
         paths += before.keys() - entries.keys()

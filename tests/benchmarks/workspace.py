@@ -65,8 +65,8 @@ async def two_turns(sides, files):
                 started = time.perf_counter()
                 found = await getattr(side, step)()
                 seconds[name, turn] += time.perf_counter() - started
-                if step == "changes" and name != "git" and len(found) != EDITS:
-                    raise SystemExit(f"the {name} path saw {len(found)} of {EDITS} changes")
+                if step == "changes" and name != "git" and len(found[0]) != EDITS:
+                    raise SystemExit(f"the {name} path saw {len(found[0])} of {EDITS} changes")
     return seconds
 
 

@@ -79,6 +79,13 @@ def test_a_second_demo_calls_no_agent_and_still_shows_every_result(example):
     assert not starts.exists()
     assert second.stdout.partition("See why")[2] == first.stdout.partition("See why")[2] != ""
 
+    hidden = "tasks/versions/hidden/hidden_test.py"
+    example.write(hidden, example.read(hidden).partition("assert needs_update")[0])
+    regraded = example.exp("scripted", "--regrade")
+
+    assert (regraded.counts["executed"], regraded.counts["passed"]) == (2, 6)
+    assert not starts.exists()
+
 
 def test_the_demo_fails_if_an_attempt_errors(example):
     example.write("evals/bugs.yaml", "- {id: prices, issue: The script has no answer to this.}")

@@ -9,6 +9,7 @@ from support import bub
 from support.claude import claude_binary
 from support.codex import codex_binary
 from support.docker import IMAGE
+from support.harbor import assert_valid_trajectories
 from support.projects import Invocation
 
 EVAL = """
@@ -172,6 +173,10 @@ def test_one_eval_passes_on_every_cli(project, name):
     write(project, name)
 
     assert_passed_with_the_servers_totals(project, project.exp())
+    project.run("export", "out", "--format", "atif")
+    (trajectory,) = assert_valid_trajectories(project.root / "out")
+    assert trajectory["steps"][-1]["message"] == "There are 42."
+    assert trajectory["agent"]["version"][0].isdigit()
 
 
 @pytest.mark.parametrize("name", ["claude-code", "codex"])

@@ -25,6 +25,9 @@ def _only(selection: Selection) -> Attempt:
 
 def _summary(selection: Selection) -> Iterator[b.Block]:
     one = _only(selection)
+    if original := one.regraded_from:
+        note = b.Cell(_("its turns were replayed, and only the workdir was restored"), tone="muted")
+        yield b.Table([_("regraded from"), ""], [[b.Cell(original, locator=original), note]])
     if one.error is not None:
         yield b.Text("\n".join(error_details(one.error, None)), tone="bad", verbatim=True)
     if one.result.skip_reason:

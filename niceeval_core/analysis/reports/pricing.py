@@ -39,7 +39,7 @@ def repriced(selection: Selection, prices: Mapping[str, Price]) -> Selection:
         # with the evidence that it read.
         if turns := attrs.evolve(slot).turns():
             before = total_cost(turn.cost for turn in turns)
-            rest = max(0.0, (slot.cost.usd or 0) - (before.usd or 0))
+            rest = max(0.0, (slot.full_cost.usd or 0) - (before.usd or 0))
             cost += Cost(usd=rest, partial=slot.cost.partial and before.usd is not None)
         return slot.with_cost(cost)
 

@@ -20,9 +20,8 @@ from niceeval_core.authoring.validation import is_count, mistake, require
 from niceeval_core.i18n import _
 from niceeval_core.model.events import ToolCall
 from niceeval_core.model.sandboxes import CommandResult
-from niceeval_core.model.values import CutText
+from niceeval_core.model.values import CUT_MARKER, CutText
 
-_CUT_MARKER = r"\n\[\.\.\. [\d,]+ \w+ cut \.\.\.\]\n"
 _URL = r"(?i)\bhttps?://[^\s<>\"'`()\[\]，。；）]+"
 _LARGEST_EDIT_TABLE = 10**10
 
@@ -33,7 +32,7 @@ def unknown_in_cut_text() -> Match:
 
 def kept_parts(text: str) -> list[str]:
     """The text itself, without the note that stands for a part that was cut."""
-    return re.split(_CUT_MARKER, text) if isinstance(text, CutText) else [text]
+    return re.split(CUT_MARKER, text) if isinstance(text, CutText) else [text]
 
 
 def search_text(value: object, finds: Callable[[str], object]) -> Match:
@@ -116,7 +115,7 @@ def pattern(regex: str | re.Pattern[str], flags: int = 0) -> Matcher:
     compiled = compile_regex(regex, flags)
 
     def finds(text: str) -> object:
-        marker = re.search(_CUT_MARKER, text) if isinstance(text, CutText) else None
+        marker = re.search(CUT_MARKER, text) if isinstance(text, CutText) else None
         if marker is None:
             return compiled.search(text)
         spans = (found.span() for found in compiled.finditer(text))

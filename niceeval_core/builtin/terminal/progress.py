@@ -57,6 +57,8 @@ class Progress:
             self._finished(event.result, event.carried, now)
         elif isinstance(event, events.SlotsDropped):
             self.dropped += event.count
+            if event.started:
+                self.running.pop((event.experiment_id, *event.started), None)
         elif isinstance(event, events.Interrupted):
             self.is_interrupted = True
 

@@ -125,7 +125,11 @@ async def _snapshot(
         with reading_for(read):
             for step in steps:
                 await run_step(step, "sandbox.setup", sandbox, shared_ctx)
-        at_import = () if only_scripts else services.project.reads.shared.entries
+        at_import = (
+            ()
+            if only_scripts
+            else [e for log in services.project.reads.at_import for e in log.entries]
+        )
         used = [*journal.inputs[uploaded_before:], *read.entries, *at_import]
         with journal.phase("sandbox.setup", _("snapshot")):
             snapshot = await provider.snapshot(sandbox.id, _key(recipe, used))

@@ -14,6 +14,7 @@ from niceeval_core.extend import AgentSession, SandboxSpec, TreatmentError
 from niceeval_core.model.usage import total_usage
 from niceeval_testkit import Call, Conversation, HttpError, Queue, Reply, ScriptedModel, Think
 from support import bub
+from support.harbor import valid_trajectory
 
 CALCULATOR = """
 import json, sys
@@ -214,6 +215,7 @@ async def test_subagents_are_reported_and_counted_once(ctx):
     for parent_id in subagents:
         inside = [event.type for event in ctx.events if event.parent == parent_id]
         assert inside == ["tool_call", "tool_result", "message"]
+    assert len(valid_trajectory(ctx.events)["subagent_trajectories"]) == 2
     assert tokens(total_usage(ctx.usages)) == tokens(model.usage)
     assert (ctx.gaps, ctx.notes) == ([], {})
 

@@ -24,6 +24,7 @@ from support.claude_runs import (
     tokens,
     write_skill,
 )
+from support.harbor import valid_trajectory
 
 
 async def test_two_turns_share_a_session_and_use_what_the_server_reported(ctx):
@@ -50,13 +51,16 @@ async def test_two_turns_share_a_session_and_use_what_the_server_reported(ctx):
 
 async def test_the_tokens_of_a_subagent_count_under_its_own_model(ctx):
     task = {"description": "d", "prompt": "SUBTASK", "model": "haiku", "run_in_background": False}
-    inner = Conversation(Reply("Three.", usage=ne.Usage(input_tokens=800)), prompt="SUBTASK")
+    work = (Call("Bash", {"command": "true"}), "Three.")
+    replies = (Reply(block, usage=ne.Usage(input_tokens=400)) for block in work)
+    inner = Conversation(*replies, prompt="SUBTASK")
     steps = (Reply(block, usage=ne.Usage(input_tokens=100)) for block in (Call("Agent", task), "3"))
     async with real(ctx, inner, Conversation(*steps)) as (send, model):
         assert await send("Count.") == ne.Turn("3")
 
     other = model.requests[1].body["model"]
     assert {usage.model: usage.input_tokens for usage in ctx.usages} == {None: 200, other: 800}
+    assert len(valid_trajectory(ctx.events)["subagent_trajectories"]) == 1
 
 
 async def test_a_rate_limit_after_a_tool_call_fails_the_turn(ctx):

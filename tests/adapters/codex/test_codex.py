@@ -20,6 +20,7 @@ from niceeval_core.model.usage import total_usage
 from niceeval_testkit import Call, Conversation, HttpError, Queue, Reply, ScriptedModel, Think
 from support import needs
 from support.codex import codex_binary
+from support.harbor import valid_trajectory
 from support.projects import NICEEVAL
 
 both_modes = pytest.mark.parametrize("interactive", [False, True], ids=["exec", "app-server"])
@@ -191,6 +192,7 @@ async def test_a_subagents_calls_and_tokens_are_counted(ctx, tmp_path, interacti
     ]
     assert (inside[1].command, inside[2].output) == ("echo kid", "kid\n")
     assert tokens(*ctx.usages) == tokens(model.usage) == (1200, 12000, 240, 6)
+    assert len(valid_trajectory(ctx.events)["subagent_trajectories"]) == 1
     assert ctx.gaps == []
 
 

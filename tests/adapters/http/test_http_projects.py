@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from support.harbor import assert_valid_trajectories
 from support.http_agents import answer, chat_says, serving, ui_stream, ui_text
 
 HELLO = """
@@ -41,6 +42,8 @@ def test_a_refused_approval_is_a_rejected_call(project):
     ends = ui_stream({"type": "tool-output-denied", "toolCallId": "c"}, *ui_text("Not paid."))
     with serving(answer(asks), answer(ends)) as server:
         assert project.exp(env={"URL": server.url}).verdicts == {"pay/refused": "passed"}
+    project.run("export", "out", "--format", "atif", env={"URL": server.url})
+    assert assert_valid_trajectories(project.root / "out")[0]["steps"][-1]["message"] == "Not paid."
 
 
 def test_results_outlive_a_port_and_a_key_but_not_the_code_of_a_function(project):

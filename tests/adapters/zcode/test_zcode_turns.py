@@ -6,6 +6,7 @@ import trio
 import niceeval_core as ne
 from niceeval_testkit import Call, Conversation, Queue, Reply, Think
 from support.claude_runs import tokens
+from support.harbor import valid_trajectory
 
 
 def bash(command):
@@ -29,6 +30,7 @@ async def test_a_conversation_has_its_replies_calls_and_usage(zcode, generation,
     assert [each.text for each in ctx.of(ne.Thinking)] == ["Hmm."]
     assert tokens(ctx.usage) == tokens(zcode.model.usage)
     assert (ctx.gaps, ctx.ran_as) == ([], (mode, None))
+    assert valid_trajectory(ctx.events)["steps"][1]["reasoning_content"] == "Hmm."
 
 
 async def test_fifty_attempts_share_one_server_and_no_event(zcode, cli, tmp_path):

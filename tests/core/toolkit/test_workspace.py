@@ -32,6 +32,10 @@ async def until_stamped(sandbox):
         await trio.sleep(0.01)
 
 
+async def files_changed(watched):
+    return (await watched.changes())[0]
+
+
 async def changes_by(sandbox, before, turn, **settings):
     await sandbox.shell(f"set -e; umask 022; {before}", check=True)
     await until_stamped(sandbox)
@@ -39,7 +43,7 @@ async def changes_by(sandbox, before, turn, **settings):
     await watched.mark()
     await sandbox.shell(f"set -e; umask 022; {turn}", check=True)
     await until_stamped(sandbox)
-    changes = await watched.changes()
+    changes = await files_changed(watched)
     watched.close()
     return {change.path: change for change in changes}
 
@@ -84,7 +88,7 @@ async def test_any_name_is_seen(sandbox):
     watched = Workspace(sandbox)
     await watched.mark()
     write_tree(Path(sandbox.workdir), {name: ascii(name) for name in names})
-    found = [(change.path, change.after.text) for change in await watched.changes()]
+    found = [(change.path, change.after.text) for change in await files_changed(watched)]
     assert found == [(name, ascii(name)) for name in sorted(names)]
 
 
@@ -95,7 +99,7 @@ async def test_what_the_eval_does_between_turns_is_not_the_agents(sandbox):
         await sandbox.write_text(f"hidden{turn}", "eval")
         await watched.mark()
         await sandbox.write_text("shared", f"try{turn}")
-        [change] = await watched.changes()
+        [change] = await files_changed(watched)
         assert (change.path, change.before.text, change.after.text) == (
             "shared",
             "eval",
@@ -109,8 +113,8 @@ async def test_a_turn_that_starts_during_another_hides_none_of_its_changes(sandb
     await watched.mark()
     await sandbox.write_text("early", "")
     await watched.mark()
-    assert [change.path for change in await watched.changes()] == ["early"]
-    assert await watched.changes() == ()
+    assert [change.path for change in await files_changed(watched)] == ["early"]
+    assert await files_changed(watched) == ()
 
 
 async def test_a_turn_that_starts_as_another_ends_hides_none_of_its_changes(sandbox):
@@ -128,17 +132,17 @@ async def test_a_turn_that_starts_as_another_ends_hides_none_of_its_changes(sand
         await nursery.start(start_a_turn)
         await trio.testing.wait_all_tasks_blocked()
         watched._lock.release()
-        assert [change.path for change in await watched.changes()] == ["early"]
+        assert [change.path for change in await files_changed(watched)] == ["early"]
 
 
 async def test_a_turn_whose_comparison_was_cancelled_is_over(sandbox):
     watched = Workspace(sandbox)
     await watched.mark()
     with trio.move_on_after(0):
-        await watched.changes()
+        await files_changed(watched)
     await sandbox.write_text("the eval's", "")
     await watched.mark()
-    assert await watched.changes() == ()
+    assert await files_changed(watched) == ()
 
 
 @pytest.mark.parametrize(
@@ -178,7 +182,7 @@ async def test_a_lost_sandbox_is_not_taken_for_deletions(sandbox):
     await watched.mark()
     shutil.rmtree(sandbox.workdir)
     with pytest.raises(SandboxLostError):
-        await watched.changes()
+        await files_changed(watched)
 
 
 async def test_a_turn_costs_one_command_at_each_end():
@@ -187,7 +191,7 @@ async def test_a_turn_costs_one_command_at_each_end():
         await sandbox.provided.write_bytes(f"{sandbox.workdir}/old", b"")
         await watched.mark()
         await sandbox.provided.write_bytes(f"{sandbox.workdir}/new", b"")
-        assert [change.path for change in await watched.changes()] == ["new"]
+        assert [change.path for change in await files_changed(watched)] == ["new"]
         assert sandbox.provided.commands == 2
 
 

@@ -1,0 +1,148 @@
+"""Whether a stored attempt's turns can stand in for the agent under today's eval."""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
+
+import attrs
+
+from niceeval_core.i18n import _
+from niceeval_core.model.attempts import AttemptResult, Evidence
+from niceeval_core.model.identity import InputLog, is_grading_log
+from niceeval_core.model.turns import Exchange
+from niceeval_core.model.values import CUT_MARKER
+from niceeval_core.planning.history import History
+from niceeval_core.planning.inputs import lengths_of
+from niceeval_core.planning.plan import Job
+from niceeval_core.record.stamps import Candidate
+from niceeval_core.toolkit.redaction import REDACTED
+
+Code: TypeAlias = Literal[
+    "no-result",
+    "opted-out",
+    "agent-changed",
+    "not-reusable",
+    "no-turns",
+    "turn-failed",
+    "evidence-missing",
+    "evidence-cut",
+    "ignored-changes",
+    "prompt-differs",
+    "workspace-differs",
+]
+_LOSS = re.compile(f"{CUT_MARKER}|{re.escape(REDACTED)}")
+
+
+@attrs.frozen
+class Refusal:
+    code: Code
+    message: str
+
+
+@attrs.frozen
+class Original:
+    """`inputs` are what its agent and its sandbox used, which a regraded attempt depends on too."""
+
+    result: AttemptResult
+    turns: Sequence[Exchange]
+    inputs: Sequence[InputLog]
+
+
+class Regrader:
+    """It says what is known beforehand. A prompt or a workspace may still turn out to differ."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._reader = history.reader
+        self._entries = functools.cache(self._reader.inputs)
+
+    def original(self, job: Job, attempt: int) -> Original | Refusal:
+        """The newest that will do, whatever its verdict; or why the newest will not."""
+        # One that was regraded may have taken only some of the turns.
+        candidates = sorted(
+            self._history.candidates(job, attempt), key=lambda each: bool(each.result.regraded)
+        )
+        refusals = []
+        for candidate in candidates:
+            found = self._refusal(job, candidate) or self._load(candidate)
+            if isinstance(found, Original):
+                return found
+            refusals.append(found)
+        return refusals[0] if refusals else Refusal("no-result", _("there is no stored attempt"))
+
+    def _refusal(self, job: Job, candidate: Candidate) -> Refusal | None:
+        result, history = candidate.result, self._history
+        if not job.eval.definition.regrade:
+            return Refusal("opted-out", _("the eval has `regrade=False`"))
+        if changed := history.changes_for_the_agent(job, candidate):
+            message = _("`{part}` changed, which the agent may have seen")
+            return Refusal("agent-changed", message.format(part=changed[0].part))
+        if result.error and result.error.phase not in ("eval.run", "judge"):
+            return Refusal("turn-failed", _("the stored attempt errored outside the eval's code"))
+        if result.duration_seconds > job.conditions.timeout.seconds and not result.error:
+            message = _("the stored attempt took longer than today's time-out")
+            return Refusal("not-reusable", message)
+        if history.is_unversioned(candidate):
+            message = _("the agent may have changed unseen; give it a `version=`")
+            return Refusal("not-reusable", message)
+        if result.no_reuse_reason is not None:
+            message = _("the stored attempt may not be reused: {reason}")
+            return Refusal("not-reusable", message.format(reason=result.no_reuse_reason))
+        return None
+
+    def _load(self, candidate: Candidate) -> Original | Refusal:
+        evidence = self._reader.evidence(candidate.result.locator)
+        if evidence is None or any(
+            each.code == "evidence-left-out" for each in evidence.diagnostics
+        ):
+            return Refusal("evidence-missing", _("its evidence is damaged, or was not exported"))
+        logs = (
+            each for each in lengths_of(candidate.inputs).items() if not is_grading_log(each[0])
+        )
+        return why_not_replayable(evidence) or Original(
+            candidate.result,
+            evidence.exchanges,
+            [InputLog(id, self._entries(id)[:length]) for id, length in logs],
+        )
+
+
+def why_not_replayable(evidence: Evidence) -> Refusal | None:
+    from niceeval_core.toolkit.replaying import stays_inside
+
+    turns = evidence.exchanges
+    if not turns:
+        return Refusal("no-turns", _("the stored attempt never called the agent"))
+    if any(turn.status == "failed" for turn in turns):
+        return Refusal("turn-failed", _("a stored turn failed or was cut short"))
+    if evidence.has_stand_ins or any(_has_loss(attrs.evolve(t, changes=None)) for t in turns):
+        return Refusal(
+            "evidence-cut", _("part of a turn was cut, redacted or not JSON when stored")
+        )
+    for turn in turns:
+        if turn.workspace is None:
+            continue
+        if names := turn.workspace.unrecorded:
+            message = _("the agent made changes that are not recorded: {names}")
+            return Refusal("ignored-changes", message.format(names=", ".join(names)))
+        if not stays_inside(turn.changes or (), turn.workspace):
+            return Refusal("evidence-missing", _("a stored change leads outside the workdir"))
+        for change in turn.changes or ():
+            after = change.after
+            content = b"" if after is None else after.content
+            is_whole = content is not None and len(content) == (after.size if after else 0)
+            if not is_whole or REDACTED.encode() in (content or b"") or _has_loss(change.path):
+                message = _("{path} was cut or redacted when stored").format(path=change.path)
+                return Refusal("evidence-cut", message)
+    return None
+
+
+def _has_loss(value: object) -> bool:
+    if isinstance(value, str):
+        return _LOSS.search(value) is not None
+    parts: Iterable[object] = ()
+    if attrs.has(type(value)):
+        parts = attrs.astuple(value, recurse=False)  # type: ignore[arg-type]
+    elif isinstance(value, dict | list | tuple):
+        parts = value.items() if isinstance(value, dict) else value
+    return any(map(_has_loss, parts))

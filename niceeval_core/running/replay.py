@@ -1,0 +1,93 @@
+"""A host that answers each `send` with a stored turn, and calls no agent."""
+
+from typing import TYPE_CHECKING, NoReturn
+
+import attrs
+import trio
+
+from niceeval_core.i18n import _
+from niceeval_core.model.turns import Exchange, Request
+from niceeval_core.planning.regrading import Original, Refusal
+from niceeval_core.record.storable import storable
+from niceeval_core.running.contexts import RunContext
+from niceeval_core.running.host import Host
+from niceeval_core.running.retry import Retries
+from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.toolkit.replaying import apply_changes
+
+if TYPE_CHECKING:
+    from niceeval_core.toolkit.sandbox import Sandbox
+    from niceeval_core.toolkit.workspace import Workspace
+
+
+class _RefusedError(Exception):
+    """Ends the eval. The attempt is then dropped, and never stored."""
+
+
+class ReplayHost(Host):
+    """`refusal` is why today's eval turned out to need the agent."""
+
+    def __init__(
+        self,
+        context: RunContext,
+        retries: Retries,
+        sandbox: "Sandbox | None",
+        workspace: "Workspace | None",
+        original: Original,
+    ) -> None:
+        super().__init__(context, retries, sandbox, workspace)
+        self.refusal: Refusal | None = None
+        self._stored = original.turns
+        self._unasked = list(range(len(self._stored)))
+        self._lock = trio.Lock()
+
+    async def send(
+        self, request: Request, timeout: float | None
+    ) -> tuple[Exchange, Exception | None]:
+        if request.files:
+            await self._note_attachments(request)
+        async with self._lock:
+            if self.spoiled is not None:
+                raise self.spoiled
+            position = self._take(request, timeout)
+            # Turns that overlapped were stored as they ended, and so were their changes.
+            while len(self.exchanges) <= position:
+                await self._restore(turn := self._stored[len(self.exchanges)])
+                self.exchanges.append(turn)
+        self.inputs_seen = len(self._journal.inputs)
+        return self._stored[position], None
+
+    def _take(self, request: Request, timeout: float | None) -> int:
+        own = (at for at in self._unasked if self._stored[at].request.session == request.session)
+        if (position := next(own, None)) is None:
+            self._refuse(Refusal("prompt-differs", _("the eval now takes a turn that it did not")))
+        self._unasked.remove(position)
+        stored = self._stored[position]
+        request = attrs.evolve(request, schema=storable(request.schema, Redactor()))
+        if (request, timeout) != (stored.request, stored.timeout):
+            message = _("turn {number} now has another prompt, other files or another time limit")
+            self._refuse(Refusal("prompt-differs", message.format(number=position + 1)))
+        return position
+
+    async def _restore(self, turn: Exchange) -> None:
+        if self._workspace is None or self.sandbox is None:
+            return
+        if turn.workspace is None or turn.changes is None:
+            self._refuse(Refusal("evidence-missing", _("a turn's changes were not recorded")))
+        with self._journal.phase("workspace.diff", _("replay")):
+            try:
+                if is_same := await self._workspace.digest() == turn.workspace.started_from:
+                    await apply_changes(self.sandbox.provided, turn.changes, turn.workspace)
+            except Exception as error:
+                self.spoiled = error  # The eval must not go on to grade a half-made workdir.
+                raise
+        if not is_same:
+            message = _("the workdir before turn {number} is not what the agent was given")
+            self._refuse(
+                Refusal("workspace-differs", message.format(number=len(self.exchanges) + 1))
+            )
+
+    def _refuse(self, refusal: Refusal) -> NoReturn:
+        self.refusal = refusal
+        self.spoiled = _RefusedError(refusal.message)
+        raise self.spoiled

@@ -1,0 +1,64 @@
+"""Making a turn's stored changes again, in another sandbox."""
+
+import io
+import os
+import time
+from collections.abc import Sequence
+from typing import IO
+
+from niceeval_core.i18n import _
+from niceeval_core.interfaces.sandbox import ProvidedSandbox
+from niceeval_core.model.changes import FileChange, WorkspaceNotes
+from niceeval_core.toolkit.commands import batched, run_script, written_by
+
+
+def stays_inside(changes: Sequence[FileChange], notes: WorkspaceNotes) -> bool:
+    """A real turn's do. An imported one's might name a path outside, or one through a link."""
+    links = {each.path for each in changes if each.after and each.after.kind == "link"}
+    made = [*notes.new_folders, *(each.path for each in changes if each.after)]
+    paths = [*notes.new_folders, *notes.gone_folders, *(each.path for each in changes)]
+    return not any(
+        "\0" in path or {"", ".", ".."}.intersection(path.split("/")) for path in paths
+    ) and not any(path[:at] in links for path in made for at in _slashes(path))
+
+
+def _slashes(path: str) -> list[int]:
+    return [at for at, letter in enumerate(path) if letter == "/"]
+
+
+async def apply_changes(
+    provided: ProvidedSandbox, changes: Sequence[FileChange], notes: WorkspaceNotes
+) -> None:
+    """The workdir must be as it was before that turn, and all contents must be there."""
+    doing = _("replay the workspace's changes")
+    gone = [*(each.path for each in changes if each.before), *notes.gone_folders]
+    paths = [*gone, *notes.new_folders, *(each.path for each in changes)]
+    parents = sorted({f"./{path[:at]}" for path in paths for at in _slashes(path)})
+    lines = [
+        "set -e",
+        # A link in the place of a folder goes first, so that nothing is done through it.
+        'unlink_all() { for p do [ ! -L "$p" ] || rm -f "$p"; done; }',
+        *batched("unlink_all", parents),
+        *batched("rm -rf", (f"./{path}" for path in gone)),
+        *batched("mkdir -p", (f"./{path}" for path in notes.new_folders)),
+    ]
+    await run_script(provided, "exec sh", stdin=os.fsencode("\n".join(lines) + "\n"), doing=doing)
+    if any(each.after for each in changes):
+        archive = written_by(lambda file: _pack(changes, file))
+        await run_script(provided, "tar -xpof -", stdin=archive, doing=doing)
+
+
+def _pack(changes: Sequence[FileChange], file: IO[bytes]) -> None:
+    import tarfile
+
+    with tarfile.open(fileobj=file, mode="w|", format=tarfile.GNU_FORMAT) as archive:
+        for change in changes:
+            if (state := change.after) is None or state.content is None:
+                continue
+            member = tarfile.TarInfo(f"./{change.path}")
+            member.mode, member.mtime = state.mode, int(time.time())
+            if state.kind == "link":
+                member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(state.content)
+            else:
+                member.size = len(state.content)
+            archive.addfile(member, io.BytesIO(state.content))
