@@ -172,7 +172,7 @@ class ExperimentRun:
     def _is_wanted(self, slot: Slot) -> bool:
         eval_id = slot.job.eval.id
         is_taken = slot.job in self._taken[slot.attempt]
-        if self._regrades and slot in self._regrades.refused:
+        if self._regrades and self._regrades.has_left(slot):
             return False
         return not (is_taken or self._tally.exits_early(eval_id) or self._stop_loss.stops(eval_id))
 

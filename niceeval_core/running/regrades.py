@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.planning.history import History
+from niceeval_core.planning.plan import Job
 from niceeval_core.planning.regrading import Original, Refusal, Regrader
 from niceeval_core.running.slots import Slot
 
@@ -17,7 +18,7 @@ class Regrades:
         self._regrader = Regrader(history)
         self._say = say
         self._left: defaultdict[Refusal, list[Slot]] = defaultdict(list)
-        self.refused: set[Slot] = set()
+        self._refused: set[tuple[Job, int]] = set()
 
     def screen(self, slots: Iterable[Slot]) -> bool:
         """Whether any can be regraded, so that nothing is set up in vain."""
@@ -39,15 +40,18 @@ class Regrades:
         return None
 
     def leave(self, slot: Slot, refusal: Refusal) -> None:
-        self.refused.add(slot)
+        self._refused.add((slot.job, slot.attempt))
         self._left[refusal].append(slot)
+
+    def has_left(self, slot: Slot) -> bool:
+        return (slot.job, slot.attempt) in self._refused
 
     def tell(self) -> None:
         for refusal, slots in self._left.items():
             ids = list(dict.fromkeys(slot.job.eval.id for slot in slots))
             message = ngettext(
-                "{count:,} attempt needs the agent, as {why} ({evals})",
-                "{count:,} attempts need the agent, as {why} ({evals})",
+                "{count:,} attempt needs a plain `exp`, as {why} ({evals})",
+                "{count:,} attempts need a plain `exp`, as {why} ({evals})",
                 len(slots),
             ).format(
                 count=len(slots),

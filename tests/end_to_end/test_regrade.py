@@ -221,6 +221,9 @@ def test_each_reason_to_refuse_leaves_its_attempt_stale_and_says_so(project):
         for name in each["message"].rpartition("(")[2].rstrip(")").split(", ")
     }
     assert told == {name: case[2] for name, case in REFUSED.items()}
+    assert sum(
+        int(e["message"].split()[0]) for e in ran.diagnostics if "plain" in e["message"]
+    ) == len(told)
     foreseen = {name: None if code.endswith("differs") else code for name, code in told.items()}
     assert {each["evalId"]: each["regradeRefusal"] for each in dry} == foreseen
     assert (ran.finished, ran.counts["unstarted"]) == ([], len(REFUSED))

@@ -141,12 +141,12 @@ def _flips(result: Comparison) -> Iterator[Block]:
             for flip in own[:_MOST_FLIPS]
         ]
         if rows:
-            columns = [_("eval"), _("base"), "", _("candidate"), "", _("what went wrong")]
+            columns = [_("eval"), _("base"), "", _("candidate"), "", _("unmet check or error")]
             is_about_checks = result.metric in ("pass", "score")
             width = 6 if is_about_checks and any(row[-1] for row in rows) else 5
             yield Table(columns[:width], [row[:width] for row in rows], title=title)
         if len(own) > len(rows):
-            more = _("… and {count:,} more; `--json` has them all")
+            more = _("… and {count:,} more; compare --json has them all")
             yield Text(more.format(count=len(own) - len(rows)), tone="muted")
 
 
@@ -224,7 +224,8 @@ def _amount(metric: Metric, value: float) -> Cell:
 def _gap(metric: Metric, value: float) -> str:
     sign = "" if value == 0 else "+" if value > 0 else "-"
     if metric != "pass":
-        return sign + _amount(metric, abs(value)).text
+        amount = _amount(metric, abs(value)).text
+        return sign + amount if amount != _amount(metric, 0).text else amount
     points = abs(value) * 100
     digits = 1 if points < 1 else 2 if points < 10 else 3
     return _("{number} points").format(number=f"{sign}{points:.{digits}g}")

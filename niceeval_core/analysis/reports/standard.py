@@ -117,7 +117,7 @@ def _overview(selection: Selection) -> Iterator[b.Block]:
         if attempt.verdict in ("failed", "errored")
     ]
     if len(unpassed) > _BRIEF:
-        title = _("Did not pass: {shown} of {count:,}; the page `attempts` has more")
+        title = _("Did not pass: {shown} of {count:,}; the attempts page has more")
         title = title.format(shown=_BRIEF, count=len(unpassed))
         spread = [unpassed[at * (len(unpassed) - 1) // (_BRIEF - 1)] for at in range(_BRIEF)]
         yield b.AttemptList(spread, title=title)
