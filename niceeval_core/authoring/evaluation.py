@@ -11,6 +11,7 @@ from niceeval_core.authoring.layers import Group, SandboxChoice, sandbox_choice
 from niceeval_core.authoring.validation import validator
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Source
+from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.values import Json
 from niceeval_core.toolkit.locations import caller
 
@@ -35,6 +36,7 @@ class Options(TypedDict, total=False):
     diff_ignore: Sequence[str]
     diff_include: Sequence[str]
     regrade: bool
+    refusal: ConfigError
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -56,6 +58,7 @@ class Evaluation:
     diff_ignore: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
     diff_include: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
     regrade: bool = attrs.field(default=True, validator=validator(valid.boolean))
+    refusal: ConfigError | None = None
 
     def __attrs_post_init__(self) -> None:
         self._check_function()
@@ -70,6 +73,8 @@ class Evaluation:
             )
         if not callable(self.sandbox):
             sandbox_choice("sandbox", self.sandbox)
+        if not isinstance(self.refusal, ConfigError | None):
+            raise valid.wrong_value("refusal", self.refusal, "`ne.ConfigError(...)`")
         if not isinstance(self.group, Group | None):
             raise valid.wrong_value("group", self.group, "`ne.Group(name)`")
 

@@ -1,6 +1,7 @@
 """What a `Trial` is handed by the runner."""
 
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
 from niceeval_core.interfaces.agent import Capabilities
@@ -25,6 +26,9 @@ class TrialHost(Protocol):
 
         A `failed` turn comes with the exception to raise for it. A lost sandbox raises at once.
         """
+
+    def open_sandbox(self, name: str) -> AbstractAsyncContextManager[Sandbox]:
+        """Create a companion of the eval's sandbox, and destroy it on leaving."""
 
     async def judge(self, subject: Any, grader: Callable[..., Any]) -> Grade:
         """Run a grader and count its cost. Raises whatever the grader finally raised."""

@@ -10,6 +10,7 @@ from niceeval_core.authoring import validation as valid
 from niceeval_core.authoring.validation import validator
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.sandbox import SandboxProvider
+from niceeval_core.model.values import Json
 from niceeval_core.toolkit.bridge import is_async
 
 StepAction: TypeAlias = str | Callable[[Any, Any], Awaitable[object]]
@@ -42,11 +43,19 @@ def _path(value: str | os.PathLike[str] | None) -> str | None:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _companion(name: str, value: object) -> None:
+    if not isinstance(value, Layer) or value.provider or value.companions:
+        raise valid.wrong_value(name, value, _("an `ne.Layer` with no provider and no companions"))
+
+
 @attrs.frozen(kw_only=True, eq=False)
 class Layer:
     """An environment for any provider. Each method returns a new layer with one more step.
 
-    Paths on the host are relative to the project root.
+    Paths on the host are relative to the project root. `requires` and `prefers` are settings of
+    the provider's own: one that lacks them is refused, or goes without. `agent_user`,
+    `mcp_servers` and `skills_dir` are for the agent, and name things in the sandbox.
+    `companions` are further sandboxes of the same provider, for `t.open_sandbox(name)`.
     """
 
     image: str | None = attrs.field(default=None, validator=validator(valid.text))
@@ -64,6 +73,17 @@ class Layer:
     cpus: float | None = attrs.field(default=None, validator=validator(valid.positive_number))
     memory_mb: int | None = attrs.field(default=None, validator=validator(valid.positive_integer))
     network: bool | None = attrs.field(default=None, validator=validator(valid.boolean))
+    requires: Mapping[str, Json] = attrs.field(factory=dict, validator=validator(valid.json_object))
+    prefers: Mapping[str, Json] = attrs.field(factory=dict, validator=validator(valid.json_object))
+    reusable: bool = attrs.field(default=True, validator=validator(valid.boolean))
+    agent_user: str | None = attrs.field(default=None, validator=validator(valid.text))
+    mcp_servers: Mapping[str, Json] = attrs.field(
+        factory=dict, repr=False, validator=validator(valid.json_object)
+    )
+    skills_dir: str | None = attrs.field(default=None, validator=validator(valid.text))
+    companions: Mapping[str, "Layer"] = attrs.field(
+        factory=dict, validator=validator(valid.mapping_of(_companion))
+    )
     steps: tuple[Step, ...] = ()
     provider: SandboxProvider | None = None
     provider_name: str | None = None

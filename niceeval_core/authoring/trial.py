@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
 from niceeval_core.authoring.describing import as_label, brief, error_text, literal, name_of, whole
@@ -72,6 +72,10 @@ class Trial(Session, WorkspaceChecks):
                 _('give the experiment or the eval one, such as sandbox="local"'),
             )
         return self._host.sandbox
+
+    def open_sandbox(self, name: str) -> AbstractAsyncContextManager[Sandbox]:
+        """For `async with`: a new sandbox, as `ne.Layer(companions=)` describes it."""
+        return self._host.open_sandbox(name)
 
     def new_session(self) -> Session:
         """Start another conversation with the same agent, in the same sandbox."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 import attrs
 
@@ -83,6 +83,16 @@ class ClassifiesFailures(Protocol):
 class SpansInvocation(Protocol):
     def open_invocation(self) -> AbstractAsyncContextManager[object]:
         """Entered once before this agent's first attempt, and left after its last."""
+
+
+@runtime_checkable
+class TakesEquipment(Protocol):
+    def equipped(self, *, mcp_servers: Mapping[str, Any], skills_dir: str | None) -> Agent:
+        """An agent to `open` instead, which also uses what an eval's sandbox offers.
+
+        Commands and the folder are the sandbox's. It is asked before the run, and raises
+        `ConfigError` for what it cannot honour.
+        """
 
 
 @runtime_checkable

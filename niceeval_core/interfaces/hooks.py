@@ -35,7 +35,14 @@ class InstalledHooks:
         """Return the `@ne.evaluation` objects that a file under `evals/` stands for.
 
         Called during discovery for every file that the core does not import. Their ids start
-        with the path of the file's folder.
+        with the path of the file's folder, and end with the function's name unless it is empty.
+        """
+
+    @hookspec
+    def niceeval_owns_folder(self, path: Path) -> bool | None:
+        """Whether the folder of a file that was collected holds nothing but that file's data.
+
+        If so, no file in or below it is imported, and none below it is collected.
         """
 
 

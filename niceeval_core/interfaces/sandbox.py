@@ -103,6 +103,14 @@ class SharesHost(Protocol):
 
 
 @runtime_checkable
+class HasServices(Protocol):
+    """A sandbox with other containers beside it, as in a Compose project."""
+
+    async def service(self, name: str) -> ProvidedSandbox:
+        """Raises `SandboxError` if no such service is running."""
+
+
+@runtime_checkable
 class PreparesImages(Protocol):
     async def prepare(self, spec: SandboxSpec, progress: Callable[[str], None]) -> SandboxSpec:
         """Pull or build what `spec` names, and return the spec to create sandboxes from.

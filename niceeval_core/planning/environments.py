@@ -1,5 +1,6 @@
 """Stacking the layers of an agent, an experiment, a group and an eval into one sandbox."""
 
+import functools
 import json
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -9,10 +10,12 @@ import attrs
 
 from niceeval_core.authoring.layers import ENVIRONMENT_KEYS, Layer, Stage, Step, sandbox_choice
 from niceeval_core.i18n import _
+from niceeval_core.interfaces.agent import Agent, TakesEquipment
 from niceeval_core.interfaces.sandbox import ChecksSpecs, SandboxProvider
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.sandboxes import SandboxSpec
 from niceeval_core.model.values import Json
+from niceeval_core.project import drivers
 from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import LoadedExperiment, as_layer
 from niceeval_core.project.importing import blamed_on
@@ -22,7 +25,10 @@ from niceeval_core.toolkit.redaction import Redactor, looks_secret
 
 @attrs.frozen(kw_only=True, eq=False)
 class Environment:
-    """The first `agents_steps` of `steps` came from the agent's own layer."""
+    """The first `agents_steps` of `steps` came from the agent's own layer.
+
+    `agent` is the experiment's, with the MCP servers and skills that `for_agent` names.
+    """
 
     provider: SandboxProvider
     provider_name: str
@@ -30,6 +36,9 @@ class Environment:
     spec: SandboxSpec
     steps: tuple[Step, ...]
     agents_steps: int
+    agent: Agent
+    for_agent: Mapping[str, Any]
+    companions: Mapping[str, "Environment"]
 
     def steps_of(self, stage: Stage) -> list[Step]:
         return [step for step in self.steps if step.stage == stage]
@@ -62,31 +71,106 @@ def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment
     """None where nothing asks for a sandbox."""
     own, group = each.definition.sandbox, each.definition.group
     with blamed_on(each.where):
+        if each.definition.refusal is not None:
+            raise each.definition.refusal
         choices = (group and group.sandbox, own(each.fresh_case()) if callable(own) else own)
         sandbox_choice("sandbox(case)", choices[1])
         layers = [as_layer(choice) for choice in (experiment.layer, *choices) if choice]
     if not layers and not experiment.agent.capabilities.needs_sandbox:
         return None
-    if isinstance(agents := getattr(experiment.agent, "layer", None), Layer):
-        layers.insert(0, agents)
+    where = each.where if any(choices) else experiment.where
     naming = [layer for layer in layers if layer.provider]
-    if len(naming) != 1 or (provider := naming[0].provider) is None:
+    try:
+        agent = _equipped(experiment.agent, _for_agent(layers))
+    except ConfigError as error:
+        error.where = where
+        raise
+    if isinstance(agents := getattr(agent, "layer", None), Layer):
+        layers.insert(0, agents)
+        naming[:0] = [agents] if agents.provider else []
+    if len(naming) != 1:
         raise _wrong_providers(experiment, each, [layer.provider_name or "" for layer in naming])
-    spec = _stack(layers)
-    if isinstance(provider, ChecksSpecs):
-        try:
-            provider.check_spec(spec)
-        except ConfigError as error:
-            error.where = each.where if any(choices) else experiment.where
-            raise
-    steps = tuple(step for layer in layers for step in layer.steps)
+    if experiment.definition.reuse_sandbox and not all(layer.reusable for layer in layers):
+        raise ConfigError(
+            where=where,
+            cause=_("the eval {eval} needs a new sandbox for each attempt").format(eval=each.id),
+            fix=_("leave out `reuse_sandbox=True`"),
+        )
+    try:
+        return _environment(naming[0], layers, agent, agents if isinstance(agents, Layer) else None)
+    except ConfigError as error:
+        error.where = where
+        raise
+
+
+def _environment(
+    named: Layer, layers: Sequence[Layer], agent: Agent, agents: Layer | None = None
+) -> Environment:
+    required, preferred = (
+        json.dumps({k: v for layer in layers for k, v in getattr(layer, kind).items()})
+        for kind in ("requires", "prefers")
+    )
+    chosen = named if required == preferred == "{}" else _remade(named, required, preferred)
+    spec, for_agent = _stack(layers), _for_agent(layers)
+    assert chosen.provider is not None
+    if isinstance(chosen.provider, ChecksSpecs):
+        chosen.provider.check_spec(spec)
+        if user := for_agent["agent_user"]:
+            chosen.provider.check_spec(attrs.evolve(spec, user=user))
+    companions = {name: each for layer in layers for name, each in layer.companions.items()}
     return Environment(
-        provider=provider,
-        provider_name=naming[0].provider_name or "",
-        provider_settings=naming[0].provider_settings,
+        provider=chosen.provider,
+        provider_name=chosen.provider_name or "",
+        provider_settings=chosen.provider_settings,
         spec=spec,
-        steps=steps,
-        agents_steps=len(agents.steps) if isinstance(agents, Layer) else 0,
+        steps=tuple(step for layer in layers for step in layer.steps),
+        agents_steps=len(agents.steps) if agents else 0,
+        agent=agent,
+        for_agent=for_agent,
+        companions={name: _environment(named, [each], agent) for name, each in companions.items()},
+    )
+
+
+# Cached so that evals which ask for the same share one provider, with its connections and limits.
+@functools.lru_cache(maxsize=1024)
+def _remade(named: Layer, required: str, preferred: str) -> Layer:
+    """The provider with further settings, which are given as JSON."""
+    name, given, needed = named.provider_name or "", named.provider_settings, json.loads(required)
+    known = [] if given is None else drivers.settings_of("sandbox", name)
+    if lacking := [key for key in needed if key not in known]:
+        raise ConfigError(
+            where="",
+            cause=_("the sandbox {name!r} cannot honour {names}").format(
+                name=name, names=", ".join(f"{key}={needed[key]!r}" for key in lacking)
+            ),
+            fix=_("use a provider that has these settings, or leave this eval out"),
+        )
+    wanted = {key: value for key, value in json.loads(preferred).items() if key in known}
+    settings = {**wanted, **(given or {}), **needed}
+    return named if settings == (given or {}) else drivers.get_sandbox(name, **settings)
+
+
+def _for_agent(layers: Sequence[Layer]) -> dict[str, Any]:
+    keys: dict[str, Any] = {"agent_user": None, "mcp_servers": {}, "skills_dir": None}
+    for layer in layers:
+        keys["agent_user"] = layer.agent_user or keys["agent_user"]
+        keys["skills_dir"] = layer.skills_dir or keys["skills_dir"]
+        keys["mcp_servers"] |= layer.mcp_servers
+    return keys
+
+
+def _equipped(agent: Agent, for_agent: Mapping[str, Any]) -> Agent:
+    offered = {key: for_agent[key] for key in ("mcp_servers", "skills_dir")}
+    if not any(offered.values()):
+        return agent
+    if isinstance(agent, TakesEquipment):
+        return agent.equipped(**offered)
+    raise ConfigError(
+        where="",
+        cause=_("the agent {name!r} cannot use this sandbox's {names}").format(
+            name=agent.name, names=", ".join(key for key, value in offered.items() if value)
+        ),
+        fix=_("use the adapter of a coding-agent CLI, or leave this eval out"),
     )
 
 

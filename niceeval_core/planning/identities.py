@@ -105,11 +105,14 @@ class Identities:
         spec = environment.spec
         pieces = [
             self._plain({"sandbox.provider": environment.provider_name}),
-            self._settings("sandbox", attrs.asdict(spec)),
+            self._settings("sandbox", {**attrs.asdict(spec), **environment.for_agent}),
             self._settings("sandbox.provider", environment.provider.identity()),
             self._code("sandbox.provider", environment.provider),
             self._plain(self._project.files.matching(getattr(environment.provider, "inputs", ()))),
         ]
+        for name, companion in environment.companions.items():
+            parts = self._of_environment(companion)
+            pieces.append({f"companions.{name}.{part}": text for part, text in parts.items()})
         if spec.dockerfile:
             pieces.append(self._plain(self._build_inputs(spec.dockerfile, spec.context)))
         # The agent's identity speaks for its own layer, so that one change is named once.

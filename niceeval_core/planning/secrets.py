@@ -20,8 +20,9 @@ def secrets_of(plans: Iterable[ExperimentPlan]) -> set[str]:
             if key := os.environ.get(str(conditions.judge.get("api_key_env"))):
                 found.add(key)
             if environment := conditions.environment:
-                holders.append(environment.provider)
-                found.update(secret_values(environment.spec.env))
+                for each in (environment, *environment.companions.values()):
+                    holders += [each.provider, each.agent]
+                    found.update(secret_values(each.spec.env))
         with blamed_on(experiment.where):
             for holder in {id(holder): holder for holder in holders}.values():
                 if isinstance(holder, HasSecrets):

@@ -47,6 +47,10 @@ def get_sandbox(name: str, /, **settings: Any) -> Layer:
     )
 
 
+def settings_of(kind: Kind, name: str) -> list[str]:
+    return list(inspect.signature(load(kind, name)).parameters)
+
+
 def get_classifier(name: str, /, **settings: Any) -> Classifier:
     """Make the classifier that an installed package registers under `name`."""
     return cast(Classifier, _make("classifier", name, settings))

@@ -121,7 +121,11 @@ class Attempt:
             return ReplayHost(ctx, self._retries, sandbox, workspace, self._original)
         agents_log = self._services.project.reads.log_of(ctx.plan.experiment.agent)
         with journal.phase("agent.setup"), reading_for(agents_log):
-            opening = ctx.plan.experiment.agent.open(sandbox, ctx)
+            agent, agents_sandbox = ctx.plan.experiment.agent, sandbox
+            if sandbox and (environment := conditions.environment):
+                agent = environment.agent
+                agents_sandbox = sandbox.as_user(environment.for_agent["agent_user"])
+            opening = agent.open(agents_sandbox, ctx)
             # A function agent has nothing to clean up, and guarding costs a tenth of its attempt.
             if type(opening) is not nullcontext:
                 warn = journal.cleanup_warning(_("the agent's clean-up"))

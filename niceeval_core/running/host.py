@@ -4,6 +4,7 @@ import abc
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +57,11 @@ class Host(abc.ABC):
         for file in request.files:
             with reading_for(None):
                 await self._journal.uploaded(Path(file), ())
+
+    def open_sandbox(self, name: str) -> "AbstractAsyncContextManager[Sandbox]":
+        from niceeval_core.running.sandboxes.companions import open_companion
+
+        return open_companion(name, self.context, self._retries)
 
     async def judge(self, subject: Any, grader: Callable[..., Any]) -> Grade:
         if inspect.iscoroutinefunction(type(grader).__call__):

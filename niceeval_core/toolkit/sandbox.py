@@ -14,13 +14,14 @@ from typing import Protocol, TypeAlias, TypedDict, Unpack
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.sandbox import Process, ProvidedSandbox, SharesHost
-from niceeval_core.model.errors import CommandFailedError, ConfigError
+from niceeval_core.interfaces.sandbox import HasServices, Process, ProvidedSandbox, SharesHost
+from niceeval_core.model.errors import CommandFailedError, ConfigError, SandboxError
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.toolkit import transfer
 from niceeval_core.toolkit.commands import OnText, Output, communicate, run_script, tail_of
 from niceeval_core.toolkit.reads import reading_for
 from niceeval_core.toolkit.redaction import secret_values
+from niceeval_core.toolkit.users import AsUser
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -83,6 +84,16 @@ class Sandbox:
     def observed_by(self, observer: SandboxObserver | None) -> "Sandbox":
         """Another handle on the same sandbox."""
         return Sandbox(self.provided, observer)
+
+    def as_user(self, user: str | None) -> "Sandbox":
+        """A handle whose commands, files and uploads are this user's. None changes nothing."""
+        return self if user is None else Sandbox(AsUser(self.provided, user), self._observer)
+
+    async def service(self, name: str) -> "Sandbox":
+        """A handle on a container beside this one, such as another service of a Compose file."""
+        if not isinstance(self.provided, HasServices):
+            raise SandboxError(_("this sandbox has no service {name!r}").format(name=name))
+        return Sandbox(await self.provided.service(name), self._observer)
 
     async def run(self, *argv: StrPath, **options: Unpack[CommandOptions]) -> CommandResult:
         """Run a program, without a shell, until it exits.

@@ -14,9 +14,9 @@ import trio
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.context import Context
 from niceeval_core.model.errors import ConfigError, TreatmentError
+from niceeval_core.model.values import Json
 from niceeval_core.toolkit.sources import (
     GivenSource,
-    Source,
     digest_of_folder,
     portable,
     sources_of,
@@ -57,21 +57,42 @@ class Skills:
         """For `preflight`. Raises `ConfigError` unless every folder is a usable skill."""
         await self._read()
 
-    async def install(self, sandbox: Sandbox, into: str, ctx: Context) -> list[str]:
-        """Copy each skill to `into`/NAME in the sandbox, record that, and return the names."""
+    async def install(
+        self, sandbox: Sandbox, into: str, ctx: Context, also_from: str | None = None
+    ) -> list[str]:
+        """Copy each skill to `into`/NAME in the sandbox, record that, and return the names.
+
+        `also_from` is a folder in the sandbox that holds further skills.
+        """
         skills = await self._read()
         for skill in skills.values():
             await sandbox.upload(skill.folder, f"{into}/{skill.name}")
             origin = {"source": portable(skill.folder), "sha256": skill.digest}
             ctx.record_installed(f"skill:{skill.name}", origin)
+
+        async def copy_from(root: str, where: str, only: str | None, origin: Json) -> int:
+            found = await _skills_under(sandbox, root, where, only)
+            for name, folder in found:
+                _add(skills, _Skill(name=name, folder=where, digest=""))
+                copy = ("sh", "-c", _COPY, "sh", folder, f"{into}/{name}")
+                await sandbox.observed_by(None).run(*copy, check=True)
+                ctx.record_installed(f"skill:{name}", origin)
+            return len(found)
+
         for source in self.sources:
             if source.repository:
-                root, origin = await source.copy_to(sandbox)
-                for name, folder in await _skills_under(sandbox, root, source):
-                    _add(skills, _Skill(name=name, folder=str(source), digest=""))
-                    copy = ("sh", "-c", _COPY, "sh", folder, f"{into}/{name}")
-                    await sandbox.observed_by(None).run(*copy, check=True)
-                    ctx.record_installed(f"skill:{name}", origin)
+                root, details = await source.copy_to(sandbox)
+                if not await copy_from(root, str(source), source.name, details):
+                    raise ConfigError(
+                        where=str(source),
+                        cause=_("the repository has no such skill"),
+                        fix=_("give the path of a folder that holds a SKILL.md"),
+                    )
+        if also_from and not (
+            await sandbox.exists(also_from)
+            and await copy_from(f"{also_from}/", also_from, None, {"source": also_from})
+        ):
+            raise TreatmentError(_("the sandbox has no skill in {path}").format(path=also_from))
         return list(skills)
 
     @staticmethod
@@ -103,7 +124,9 @@ def _add(skills: dict[str, _Skill], skill: _Skill) -> None:
         )
 
 
-async def _skills_under(sandbox: Sandbox, root: str, source: Source) -> list[tuple[str, str]]:
+async def _skills_under(
+    sandbox: Sandbox, root: str, where: str, only: str | None
+) -> list[tuple[str, str]]:
     """The name and folder of each. A SKILL.md inside another skill is only one of its files."""
     listed = await sandbox.observed_by(None).run("find", root, "-name", "SKILL.md", check=True)
     folders = sorted(os.path.dirname(line) for line in listed.stdout.split("\n") if line)
@@ -111,15 +134,9 @@ async def _skills_under(sandbox: Sandbox, root: str, source: Source) -> list[tup
     for folder in folders:
         if not any(folder.startswith(f"{other}/") for other in folders):
             text = (await sandbox.read_text(f"{folder}/SKILL.md")).removeprefix("\ufeff")
-            name = _name_in(text.replace("\r\n", "\n"), folder, str(source))
-            if source.name in (None, name):
+            name = _name_in(text.replace("\r\n", "\n"), folder, where)
+            if only in (None, name):
                 found.append((name, folder))
-    if not found:
-        raise ConfigError(
-            where=str(source),
-            cause=_("the repository has no such skill"),
-            fix=_("give the path of a folder that holds a SKILL.md"),
-        )
     return found
 
 

@@ -45,7 +45,7 @@ async def open_sandbox(
             sandbox.provided, SharesHost
         ):
             journal.services.broadcast.diagnose_once(_not_isolated(environment))
-        stack.push_async_callback(_tear_down, environment, sandbox, ctx)
+        stack.push_async_callback(tear_down, environment, sandbox, ctx)
         for step in start.steps:
             await run_step(step, "sandbox.setup", sandbox, ctx)
         if ctx.job is not None and (hooks := ctx.job.conditions.hooks):
@@ -101,7 +101,7 @@ async def _create(
         raise
 
 
-async def _tear_down(environment: Environment, sandbox: Sandbox, ctx: RunContext) -> None:
+async def tear_down(environment: Environment, sandbox: Sandbox, ctx: RunContext) -> None:
     for step in environment.steps_of("teardown"):
         warn = ctx.journal.cleanup_warning(_("the step `{step}`").format(step=step.title))
         with ctx.journal.services.cleanups.allow(warn):

@@ -27,7 +27,7 @@ from niceeval_core.toolkit.restoring import restore_workdir, save_workdir
 from niceeval_core.toolkit.sandbox import Sandbox
 
 # Room for the clean-up that follows an attempt's time-out.
-_SPARE_SECONDS = 300.0
+SPARE_SECONDS = 300.0
 # Cloud providers end a sandbox after a day at most.
 _LONGEST_SHARED_SECONDS = 23 * 3600.0
 
@@ -44,7 +44,7 @@ class Tenant:
 
     @property
     def seconds(self) -> float:
-        return self.slot.job.conditions.timeout.seconds + _SPARE_SECONDS
+        return self.slot.job.conditions.timeout.seconds + SPARE_SECONDS
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -73,7 +73,7 @@ class Supply:
         self._of_group: dict[str, _Shared] = {}
         self._group_seconds: Counter[str | None] = Counter()
         for job in plan.jobs:
-            self._group_seconds[job.group] += int(job.conditions.timeout.seconds + _SPARE_SECONDS)
+            self._group_seconds[job.group] += int(job.conditions.timeout.seconds + SPARE_SECONDS)
 
     @asynccontextmanager
     async def use(self, tenant: Tenant) -> AsyncIterator[Sandbox]:

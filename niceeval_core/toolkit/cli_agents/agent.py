@@ -1,6 +1,7 @@
 """The base of an adapter for a coding-agent CLI."""
 
 import abc
+import copy
 import functools
 import hashlib
 import os
@@ -9,8 +10,9 @@ import re
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+import attrs
 import trio
 
 from niceeval_core.i18n import _
@@ -154,6 +156,21 @@ class CliAgent(abc.ABC):
     def check_settings_file(self, text: str) -> None:  # noqa: B027
         """Raise `ValueError` with the reason if the CLI could not use it. Asked before the run."""
 
+    def equipped(self, *, mcp_servers: Mapping[str, Any], skills_dir: str | None) -> Self:
+        if skills_dir and "skills" in self.unsupported:
+            cause = _("{title} cannot honour {name}=").format(title=self.title, name="skills_dir")
+            refuse(cause, _("use another agent, or leave this eval out"))
+        offered = mcp_servers_of(mcp_servers)
+        servers = {name: attrs.evolve(each, in_sandbox=True) for name, each in offered.items()}
+        twin = copy.copy(self)
+        twin.settings = attrs.evolve(
+            self.settings,
+            mcp_servers=servers | {**self.settings.mcp_servers},
+            skills_dir=skills_dir,
+        )
+        twin._refuse_what_it_cannot_honour()
+        return twin
+
     def identity(self) -> dict[str, Any]:
         return self.settings.identity()
 
@@ -240,7 +257,7 @@ class CliAgent(abc.ABC):
     async def _copy_treatments(self, home: CliHome, ctx: Context) -> None:
         settings, sandbox = self.settings, home.sandbox
         home.skills = await settings.skills.install(
-            sandbox, f"{home.path}/{self.skills_folder}", ctx
+            sandbox, f"{home.path}/{self.skills_folder}", ctx, settings.skills_dir
         )
         for name, server in settings.mcp_servers.items():
             home.mcp_servers[name] = (await server.copied_to(sandbox)).config()

@@ -26,7 +26,10 @@ _QUERY_PAIR = re.compile(r"[?&]([^=&#]+)=([^&#]*)")
 
 @attrs.frozen(kw_only=True, repr=False)
 class McpServer:
-    """It has a `command` or a `url`. `files` are further files and folders of the project."""
+    """It has a `command` or a `url`. `files` are further files and folders of the project.
+
+    One that is `in_sandbox` came with its sandbox, and no word of it names a project's file.
+    """
 
     command: str | None = None
     args: tuple[str, ...] = ()
@@ -34,6 +37,7 @@ class McpServer:
     files: tuple[str, ...] = ()
     url: str | None = None
     headers: Mapping[str, str] = attrs.Factory(dict)
+    in_sandbox: bool = False
 
     def config(self) -> dict[str, Any]:
         """An entry of `mcpServers`: `{command, args, env}` or `{url, headers}`."""
@@ -62,6 +66,8 @@ class McpServer:
                 yield from secret_values({option or before * before.startswith("-"): value})
 
     def project_files(self) -> list[str]:
+        if self.in_sandbox:
+            return []
         named = (_project_file(_split(word)[1]) for word in (self._program_path(), *self.args))
         return list(dict.fromkeys((*filter(None, named), *self.files)))
 

@@ -43,6 +43,7 @@ class CliSettings:
     pre_teardown: Sequence[Step]
     interactive: bool
     inputs: Sequence[str]
+    skills_dir: str | None = None
 
     def __attrs_post_init__(self) -> None:
         texts = {"version": self.version, "api_key": self.given_key, "base_url": self.given_url}

@@ -19,7 +19,10 @@ _BUILD_KEYS = {"context", "dockerfile", "args", "target"}
 
 
 class Compose:
-    def __init__(self, file: str, service: str | None) -> None:
+    """With `adds_service`, the file may leave the sandbox's own service out."""
+
+    def __init__(self, file: str, service: str | None, *, adds_service: bool = False) -> None:
+        self._adds_service = adds_service and service is not None
         self.file = file
         self._service = service
         self._program: list[str] = []
@@ -39,6 +42,8 @@ class Compose:
             fix = "give `compose=` the path of a Compose file, from the project root"
             raise self._mistake(f"cannot be read: {error}", fix) from error
         services = written.get("services") if isinstance(written, dict) else None
+        if self._adds_service and isinstance(services, dict):
+            services[self._service] = services.get(self._service) or {}
         if not (isinstance(services, dict) and services) or not all(
             isinstance(each, dict) for each in services.values()
         ):
@@ -60,6 +65,8 @@ class Compose:
         if "include" in self._written or any(isinstance(e, dict) and "file" in e for e in extended):
             cause = "uses other Compose files, where a change would go unnoticed"
             raise self._mistake(cause, "put their services in this file")
+        if not (spec.image or spec.dockerfile or spec.snapshot or self._names_its_image):
+            raise self._mistake(f"gives {main} no image", "add `image:` or `build:` to it")
         for name, each in services.items():
             if name != main and "container_name" in each:
                 cause = f"names the container of {name}, so two attempts would collide"
@@ -71,6 +78,10 @@ class Compose:
             if isinstance(build := each.get("build"), dict) and (odd := build.keys() - _BUILD_KEYS):
                 cause = f"builds {name} with `{min(odd)}`, which is not supported"
                 raise self._mistake(cause, "build that image yourself, and name it with `image:`")
+
+    @property
+    def _names_its_image(self) -> bool:
+        return bool(self._written["services"][self.service].keys() & {"image", "build", "extends"})
 
     @functools.cached_property
     def inputs(self) -> list[str]:
@@ -105,7 +116,11 @@ class Compose:
         """Get the other services' images, and with `main` return the sandbox's own."""
         async with self._preparing:
             if not self._resolved:
-                self._resolved = json.loads(await self._run("niceeval", "config", "--format=json"))
+                # Compose refuses a service with no image, and the real one is not known yet.
+                filler = {} if self._names_its_image else {self.service: {"image": "scratch"}}
+                overlay = json.dumps({"services": filler}).encode()
+                arguments = ("--file=-", "config", "--format=json")
+                self._resolved = json.loads(await self._run("niceeval", *arguments, stdin=overlay))
             for name, service in self._resolved["services"].items():
                 if name not in self._images and (main or name != self.service):
                     build = service.get("build")

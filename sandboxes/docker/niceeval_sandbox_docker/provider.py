@@ -17,14 +17,14 @@ from niceeval_core.extend import (
     SandboxInfo,
     SandboxLostError,
     SandboxSpec,
+    secret_values,
 )
 from niceeval_sandbox_docker.compose import Compose
 from niceeval_sandbox_docker.engine import Api, Engine, EngineError
 from niceeval_sandbox_docker.images import Build, Image, Images, Progress
-from niceeval_sandbox_docker.sandbox import DockerSandbox
+from niceeval_sandbox_docker.sandbox import PROJECT, DockerSandbox
 
 _NAME = "niceeval.docker.name"
-_PROJECT = "com.docker.compose.project"
 _DEFAULT_WORKDIR = "/workspace"
 _LEAST_MEMORY_MB = 6
 # It waits on a stdin that stays open, where `sleep` would fall to an agent's `pkill sleep`.
@@ -36,14 +36,22 @@ class DockerProvider:
     """Containers on the engine that `docker` itself would use.
 
     With `compose`, the path of a Compose file, the sandbox is the container of `service`.
+    With `image_defaults`, the image's ENTRYPOINT, HEALTHCHECK and WORKDIR hold as in `docker run`.
     """
 
     def __init__(
-        self, *, compose: str | os.PathLike[str] | None = None, service: str | None = None
+        self,
+        *,
+        compose: str | os.PathLike[str] | None = None,
+        service: str | None = None,
+        image_defaults: bool = False,
     ) -> None:
         if service is not None and compose is None:
             raise _mistake("`service=` names a service of a Compose file", "add `compose=`")
-        self._compose = None if compose is None else Compose(os.fspath(compose), service)
+        self._image_defaults = image_defaults
+        self._compose = None
+        if compose is not None:
+            self._compose = Compose(os.fspath(compose), service, adds_service=image_defaults)
         self._engine = Engine()
         self._images = Images(self._engine)
         # More at once only makes the engine slower, and a queue here can be cancelled.
@@ -54,7 +62,8 @@ class DockerProvider:
         self._never_begun: set[str] = set()
 
     def identity(self) -> Any:
-        return {"service": self._compose.service} if self._compose else {}
+        own = {"image_defaults": True} if self._image_defaults else {}
+        return {**own, "service": self._compose.service} if self._compose else own
 
     @property
     def inputs(self) -> Sequence[str]:
@@ -107,21 +116,37 @@ class DockerProvider:
         self._never_begun.discard(name)
         config, service = image["Config"] or {}, self._compose.settings if self._compose else {}
         inherited = service.get("working_dir") or config.get("WorkingDir") or "/"
-        workdir = spec.workdir or (_DEFAULT_WORKDIR if inherited == "/" else inherited)
+        is_kept = inherited != "/" or self._image_defaults
+        workdir = spec.workdir or (inherited if is_kept else _DEFAULT_WORKDIR)
         user = spec.user or service.get("user") or config.get("User") or ""
         spec = attrs.evolve(spec, image=image["Id"], workdir=workdir, user=user)
         id, labels = _id_of(name), {**labels, _NAME: name}
+        program = _program(config, service, spec, self._image_defaults)
         if self._compose:
-            await self._compose.up(id, _service(id, spec, service), labels, spec.network is False)
+            await self._compose.up(id, _service(id, spec, program), labels, spec.network is False)
         else:
             async with self._creating:
-                await self._engine.call(lambda api: _start(api, id, spec, labels), finish=True)
+                await self._engine.call(
+                    lambda api: _start(api, id, spec, labels, program), finish=True
+                )
+            if self._image_defaults and config.get("Healthcheck"):
+                await self._wait_for_health(id)
         await trio.lowlevel.checkpoint_if_cancelled()
         self._envs[id] = spec.env
         sandbox = DockerSandbox(self._engine, id, workdir, spec.env)
-        if user.partition(":")[0] not in ("", "0", "root"):
+        if user.partition(":")[0] not in ("", "0", "root") and not self._image_defaults:
             await sandbox.hand_over_workdir()
         return sandbox
+
+    async def _wait_for_health(self, id: str) -> None:
+        while True:
+            state = (await self._inspect(id))["State"]
+            status = (state.get("Health") or {}).get("Status", "healthy")
+            if status == "unhealthy" or not state["Running"]:
+                raise SandboxError(f"the container {id} did not pass its image's HEALTHCHECK")
+            if status == "healthy":
+                return
+            await trio.sleep(0.2)
 
     async def list(self, labels: Mapping[str, str]) -> Sequence[SandboxInfo]:
         found = {}
@@ -144,7 +169,7 @@ class DockerProvider:
             return
         await self._remove(id)
         if not is_alone:
-            await self._remove_project(f"{_PROJECT}={id}")
+            await self._remove_project(f"{PROJECT}={id}")
 
     async def _remove(self, container: str) -> None:
         while True:
@@ -184,9 +209,19 @@ class DockerProvider:
                 )
         # The engine adds the container's labels and variables, unless the image has their names.
         config: dict[str, Any] = {"Labels": dict.fromkeys(container["Config"]["Labels"], "")}
-        if self._compose:
-            names = self._compose.settings.get("environment") or {}
-            config["Env"] = [f"{name}=" for name in names]
+        names = [*(self._compose.settings.get("environment") or {})] if self._compose else []
+        held = container["Config"]["Env"] or ()
+        given = {k: v for k, v in self._envs.get(id, {}).items() if f"{k}={v}" in held}
+        if self._image_defaults:
+            # An image also keeps a copy of its container's configuration, which nothing can blank.
+            if any(secret_values(given)):
+                raise SandboxError(
+                    "the image's entrypoint was given a secret, which a snapshot would keep\n"
+                    "  fix: leave out `cache=True`, or install the agent in the image"
+                )
+            names += given
+        if names:
+            config["Env"] = [f"{name}=" for name in dict.fromkeys(names)]
         saved = await self._engine.call(
             lambda api: api.commit(id, "niceeval-snapshot", key, conf=config)
         )
@@ -232,7 +267,25 @@ def _id_of(name: str) -> str:
     return f"niceeval-{hashlib.sha256(name.encode()).hexdigest()[:20]}"
 
 
-def _start(api: Api, id: str, spec: SandboxSpec, labels: Mapping[str, str]) -> None:
+def _program(
+    image: Mapping[str, Any], written: Mapping[str, Any], spec: SandboxSpec, image_defaults: bool
+) -> dict[str, Any]:
+    """What the container runs, in words that the engine and Compose share."""
+    is_written = written.get("command") or written.get("entrypoint")
+    if image_defaults:
+        keys = {} if written.get("command") else {"command": _KEEP_ALIVE, "stdin_open": True}
+        return keys | (
+            {"environment": {**spec.env}} if is_written or image.get("Entrypoint") else {}
+        )
+    if is_written:
+        return {}
+    keys = {"entrypoint": _KEEP_ALIVE, "stdin_open": True}
+    return keys if "healthcheck" in written else keys | {"healthcheck": {"test": ["NONE"]}}
+
+
+def _start(
+    api: Api, id: str, spec: SandboxSpec, labels: Mapping[str, str], program: Mapping[str, Any]
+) -> None:
     memory = spec.memory_mb and spec.memory_mb * 2**20
     host = api.create_host_config(
         init=True,
@@ -244,29 +297,24 @@ def _start(api: Api, id: str, spec: SandboxSpec, labels: Mapping[str, str]) -> N
     api.create_container(
         spec.image,
         name=id,
-        entrypoint=_KEEP_ALIVE,
         user=spec.user,
         working_dir=spec.workdir,
         labels=labels,
         host_config=host,
-        healthcheck={"test": ["NONE"]},
-        stdin_open=True,
         detach=True,
         use_config_proxy=False,
+        **program,
     )
     api.start(id)
 
 
-def _service(id: str, spec: SandboxSpec, written: Mapping[str, Any]) -> dict[str, Any]:
+def _service(id: str, spec: SandboxSpec, program: Mapping[str, Any]) -> dict[str, Any]:
     """What `_start` sets, in the words of a Compose file."""
     memory = spec.memory_mb and f"{spec.memory_mb}m"
     keys: dict[str, Any] = {"image": spec.image, "container_name": id, "init": True}
     keys |= {"working_dir": spec.workdir}
     keys |= {"user": spec.user, "cpus": spec.cpus, "mem_limit": memory, "memswap_limit": memory}
-    if not (written.get("command") or written.get("entrypoint")):
-        keys |= {"entrypoint": _KEEP_ALIVE, "stdin_open": True}
-        keys["healthcheck"] = None if "healthcheck" in written else {"disable": True}
-    return {key: value for key, value in keys.items() if value}
+    return {key: value for key, value in {**keys, **program}.items() if value}
 
 
 def _mistake(cause: str, fix: str) -> ne.ConfigError:

@@ -15,6 +15,7 @@ from niceeval_sandbox_docker.engine import Api, Engine, EngineError
 from niceeval_sandbox_docker.streams import Input, Output, frames, start_exec
 
 ROOT = "0:0"
+PROJECT = "com.docker.compose.project"
 _KILLED = 137
 _PATIENCE_SECONDS = 120
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -73,6 +74,14 @@ class DockerSandbox:
 
     async def write_bytes(self, path: str, data: bytes) -> None:
         await self._on_file(_WRITE, path, data)
+
+    async def service(self, name: str) -> "DockerSandbox":
+        filters = {"label": [f"{PROJECT}={self.id}", f"com.docker.compose.service={name}"]}
+        running = await self.engine.call(lambda api: api.containers(filters=filters))
+        if not running:
+            raise SandboxError(f"the sandbox {self.id} has no running service {name!r}")
+        found = await self.engine.call(lambda api: api.inspect_container(running[0]["Id"]))
+        return DockerSandbox(self.engine, found["Id"], found["Config"]["WorkingDir"] or "/", {})
 
     async def route_to_host(self) -> tuple[str, str] | None:
         """An address of the engine's host to listen on, and the container's name for it."""
