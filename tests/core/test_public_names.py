@@ -72,6 +72,7 @@ PUBLIC = {
         Otel
     """,
     "niceeval_viewer": "",
+    "niceeval_harbor": "load_tasks",
     "niceeval_testkit": """
         ADAPTER_CHECKS Call ContractError Conversation HttpError Queue Reply Request SANDBOX_CHECKS
         ScriptedModel Think

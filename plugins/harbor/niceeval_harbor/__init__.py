@@ -1,0 +1,5 @@
+"""Harbor's task folders as evals."""
+
+from niceeval_harbor.suite import load_tasks
+
+__all__ = ["load_tasks"]

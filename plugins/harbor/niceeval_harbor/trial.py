@@ -1,0 +1,124 @@
+"""One attempt at a task: its steps in order, and the checks that their rewards make."""
+
+import shlex
+import statistics
+
+import niceeval_core as ne
+from niceeval_core.expect import satisfies
+from niceeval_harbor import containers
+from niceeval_harbor.agents import Assignment, current_assignment
+from niceeval_harbor.command import EXPECTED, why_broken
+from niceeval_harbor.messages import _, mistake
+from niceeval_harbor.rewards import Rewards, combine, deciding, reaches
+from niceeval_harbor.task import Step, Task
+from niceeval_harbor.verifying import verify
+
+# A mean of rewards, or a verifier's own sum, may fall short by rounding alone.
+_ROUNDING = 1e-9
+
+
+class SetUp:
+    """It comes before the agent, whose MCP servers the health check may wait for."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    def niceeval_identity(self) -> dict[str, object]:
+        """What else shapes the agent's work. The tests do not, so they can be regraded."""
+        task = self._task
+        checks = [task.config.environment.healthcheck, *(step.healthcheck for step in task.steps)]
+        return {
+            "health": [check and check.command for check in checks],
+            "seconds": [step.agent_seconds for step in task.steps],
+            "solution_env": task.config.solution.env,
+        }
+
+    async def run(self, sandbox: ne.Sandbox) -> None:
+        task = self._task
+        await task.container.start(sandbox)
+        check = task.config.environment.healthcheck
+        if check and (problem := await containers.wait_until_healthy(sandbox, check)):
+            raise mistake(task.file, problem, _("correct the task's environment"), "task-not-ready")
+
+
+async def attempt(task: Task, t: ne.Trial) -> None:
+    if unknown := ", ".join(task.config.unknown_keys()):
+        message = _("{file} has settings that Harbor and niceeval ignore: {names}")
+        t.diagnostic("unknown-setting", message.format(file=task.file, names=unknown))
+    graded: list[Rewards] = []
+    agent = None
+    for step in task.steps:
+        if problem := await _prepare(t.sandbox, step, is_first=not graded):
+            _end_early(task, t, graded, f"{step.name}: {problem}")
+            break
+        assignment = Assignment(task, step)
+        token = current_assignment.set(assignment)
+        try:
+            session = t.new_session() if graded else t
+            await session.send(step.instruction, timeout=step.agent_seconds)
+        finally:
+            current_assignment.reset(token)
+        agent = assignment.taken_by
+        graded.append(await verify(t, step))
+        if step.name:
+            with t.section(step.name):
+                _record(t, graded[-1], _bar(task))
+        if not reaches(graded[-1], step.min_rewards):
+            break
+    _conclude(task, t, combine(graded, task.config.multi_step_reward_strategy), agent)
+
+
+async def _prepare(sandbox: ne.Sandbox, step: Step, *, is_first: bool) -> str | None:
+    """Returns what went wrong, if the step cannot start."""
+    root, agents = sandbox.as_user(containers.ROOT), sandbox.as_user(step.agent_user)
+    if not is_first:
+        logs = (containers.AGENT_LOGS, containers.VERIFIER_LOGS, containers.ARTIFACTS)
+        await containers.empty_folders(root, *logs, "/tests")
+    if step.files:
+        await step.files.to(root, ".")
+        if step.files.has("setup.sh"):
+            script = shlex.quote(f"{sandbox.workdir.rstrip('/')}/setup.sh")
+            if code := (await agents.shell(f"bash {script}")).exit_code:
+                return _("`{command}` exited with code {code}").format(
+                    command="setup.sh", code=code
+                )
+    check = step.healthcheck
+    return await containers.wait_until_healthy(agents, check) if check else None
+
+
+def _end_early(task: Task, t: ne.Trial, graded: list[Rewards], problem: str) -> None:
+    """A step may build on one that the agent failed. With no such failure, the task is at fault."""
+    strategy = task.config.multi_step_reward_strategy
+    if strategy == "final" or not graded or _passes(task, combine(graded, strategy)):
+        raise mistake(task.file, problem, _("correct the task's environment"), "task-not-ready")
+    t.diagnostic("step-not-ready", problem)
+
+
+def _conclude(task: Task, t: ne.Trial, rewards: Rewards, agent: str | None) -> None:
+    main = deciding(rewards)
+    _record(t, rewards, _bar(task), main)
+    t.score(statistics.fmean(main.values()))
+    if task.config.metadata.niceeval.pass_at is None and max(main.values()) > 1 + _ROUNDING:
+        t.diagnostic("reward-above-1", _("a reward above 1 passes; set `pass_at` for another bar"))
+    verdict = "passed" if _passes(task, rewards) else "failed"
+    if agent and verdict != EXPECTED[agent]:
+        message = _("the task {name} is broken: {why}")
+        t.diagnostic("broken-task", message.format(name=task.folder, why=why_broken(agent)))
+
+
+def _record(t: ne.Trial, rewards: Rewards, bar: float, main: Rewards | None = None) -> None:
+    def is_enough(reward: float) -> bool:
+        return reward >= bar - _ROUNDING
+
+    for name, reward in rewards.items():
+        label, decides = f"{name} >= {bar:g}", name in (main or ())
+        t.check(reward, satisfies(is_enough), label=label, optional=not decides)
+
+
+def _bar(task: Task) -> float:
+    given = task.config.metadata.niceeval.pass_at
+    return 1.0 if given is None else given
+
+
+def _passes(task: Task, rewards: Rewards) -> bool:
+    return min(deciding(rewards).values()) >= _bar(task) - _ROUNDING

@@ -1,0 +1,3 @@
+#!/bin/bash
+echo "$MOTTO" >/run/motto
+exec "$@"

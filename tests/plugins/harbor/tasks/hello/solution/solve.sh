@@ -1,0 +1,3 @@
+#!/bin/bash
+[ -e /tests ] || echo hello >hello.txt
+exit 3

@@ -1,0 +1,1 @@
+raise RuntimeError("a task's own file is never imported on the host")

@@ -1,0 +1,2 @@
+#!/bin/bash
+[ "$FOR_SOLUTION$FOR_VERIFIER" = solution ] && cp seed.txt copy.txt
