@@ -10,7 +10,7 @@ import attrs
 import pathspec
 
 import niceeval_core as ne
-from niceeval_harbor.messages import _, mistake
+from niceeval_harbor.messages import UNSUPPORTED, _, mistake
 
 _IGNORE_FILE = ".harborignore"
 _CANARY = re.compile(r"<!--.*canary.*-->|#.*canary.*", re.IGNORECASE)
@@ -53,6 +53,10 @@ class Upload:
         if not folder.is_dir():
             return None
         _check_link(folder, task)
+        for script in (folder / "test.sh", folder / "setup.sh"):
+            if script.is_file() and script.read_bytes().partition(b"\n")[0].endswith(b"\r"):
+                cause = _("this script has Windows line ends, so a shell cannot run it")
+                raise mistake(script, cause, _("save it with LF line ends"), UNSUPPORTED)
         left_out = _left_out(folder, task.resolve(), [] if filtered else None)
         return cls(folder, [path.relative_to(folder).as_posix() for path in left_out])
 

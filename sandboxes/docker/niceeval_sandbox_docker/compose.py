@@ -65,8 +65,6 @@ class Compose:
         if "include" in self._written or any(isinstance(e, dict) and "file" in e for e in extended):
             cause = "uses other Compose files, where a change would go unnoticed"
             raise self._mistake(cause, "put their services in this file")
-        if not (spec.image or spec.dockerfile or spec.snapshot or self._names_its_image):
-            raise self._mistake(f"gives {main} no image", "add `image:` or `build:` to it")
         for name, each in services.items():
             if name != main and "container_name" in each:
                 cause = f"names the container of {name}, so two attempts would collide"
@@ -78,6 +76,8 @@ class Compose:
             if isinstance(build := each.get("build"), dict) and (odd := build.keys() - _BUILD_KEYS):
                 cause = f"builds {name} with `{min(odd)}`, which is not supported"
                 raise self._mistake(cause, "build that image yourself, and name it with `image:`")
+        if not (spec.image or spec.dockerfile or spec.snapshot or self._names_its_image):
+            raise self._mistake(f"gives {main} no image", "add `image:` or `build:` to it")
 
     @property
     def _names_its_image(self) -> bool:

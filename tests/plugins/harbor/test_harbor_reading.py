@@ -93,6 +93,7 @@ def test_what_cannot_be_honoured_is_named(project, toml, files, named):
         (IMAGE + "[metadata.niceeval]\nregard = true", {}, "metadata.niceeval.regard"),
         (IMAGE + '[verifier.env]\nA = "${NOT_SET_ANYWHERE}"', {}, "NOT_SET_ANYWHERE"),
         (IMAGE, {"tests/.harborignore": "*.sh"}, "no verifier"),
+        (IMAGE, {"tests/test.sh": "#!/bin/sh\r\ntrue\r\n"}, "Windows line ends"),
         (IMAGE, {"instruction.md": "# canary\n"}, "empty"),
     ],
 )
