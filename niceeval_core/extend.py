@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from niceeval_core.interfaces.classifier import Classifier
     from niceeval_core.interfaces.context import AgentSession, TurnTrace
     from niceeval_core.interfaces.grader import Grader
-    from niceeval_core.interfaces.reporter import Report, Reporter
+    from niceeval_core.interfaces.reporter import Reporter
     from niceeval_core.interfaces.sandbox import Process, ProvidedSandbox, SandboxProvider
     from niceeval_core.model.attempts import AttemptResult, TraceSpan
     from niceeval_core.model.durations import format_duration
@@ -58,7 +58,7 @@ else:
             "interfaces.classifier": "Classifier",
             "interfaces.context": "AgentSession TurnTrace",
             "interfaces.grader": "Grader",
-            "interfaces.reporter": "Report Reporter",
+            "interfaces.reporter": "Reporter",
             "interfaces.sandbox": "Process ProvidedSandbox SandboxProvider",
             "model.attempts": "AttemptResult TraceSpan",
             "model.durations": "format_duration",
@@ -111,7 +111,6 @@ __all__ = [
     "Receipt",
     "RemoteExec",
     "RemoteSandbox",
-    "Report",
     "Reporter",
     "RunEvent",
     "SandboxError",

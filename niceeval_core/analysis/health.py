@@ -20,7 +20,7 @@ from niceeval_core.interfaces.hooks import InstalledHooks
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.planning.plan import ExperimentPlan, Options, evals_of, plan_experiment
 from niceeval_core.planning.secrets import secrets_of
-from niceeval_core.project import drivers
+from niceeval_core.project import entry_points
 from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import defined_in, experiment_files
 from niceeval_core.project.hooks import Hooks
@@ -65,11 +65,11 @@ class Checkup:
             self.problem(subject, error.code, place + error.cause, error.fix)
 
     def plugins(self) -> None:
-        for kind in drivers.GROUPS:
+        for kind in entry_points.GROUPS:
             loaded = []
-            for name in dict.fromkeys(entry.name for entry in drivers.installed(kind)):
+            for name in dict.fromkeys(entry.name for entry in entry_points.installed(kind)):
                 with self.catching("plugins"):
-                    plugin = drivers.load(kind, name)
+                    plugin = entry_points.load(kind, name)
                     if kind == "plugin":
                         Hooks(InstalledHooks).add(plugin, repr(name))
                     loaded.append(name)

@@ -7,7 +7,11 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
 
-@click.command("debug", help=_("Print the steps of one eval under one experiment; run nothing."))
+@click.command(
+    "debug",
+    short_help=_("Print the steps of one eval; run nothing."),
+    help=_("Print the steps of one eval under one experiment; run nothing."),
+)
 @click.argument("experiment")
 @click.argument("eval_id", metavar="EVAL")
 @json_option

@@ -9,7 +9,11 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
 
-@click.command("import", help=_("Add the results of an export, or of another record, to this one."))
+@click.command(
+    "import",
+    short_help=_("Add the results of another machine."),
+    help=_("Add the results of an export, or of another record, to this one."),
+)
 @click.argument(
     "folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)
 )

@@ -33,21 +33,21 @@ def command(call: Call) -> None:
 
 def survey_plugins() -> "list[dict[str, Json]]":
     from niceeval_core.model.errors import ConfigError
-    from niceeval_core.project import drivers
+    from niceeval_core.project import entry_points
 
     listed = []
-    for kind in drivers.GROUPS:
-        for entry in drivers.installed(kind):
+    for kind in entry_points.GROUPS:
+        for entry in entry_points.installed(kind):
             problem = None
             try:
-                drivers.load(kind, entry.name)
+                entry_points.load(kind, entry.name)
             except ConfigError as error:
                 problem = " ".join(error.cause.split())
             listed.append(
                 {
                     "kind": kind,
                     "name": entry.name,
-                    "package": drivers.package_of(entry),
+                    "package": entry_points.package_of(entry),
                     "version": entry.dist.version if entry.dist else "",
                     "error": problem,
                 }

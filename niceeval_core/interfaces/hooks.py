@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from niceeval_core.interfaces.context import Context, TurnTrace
-from niceeval_core.model.values import Json
-
 if TYPE_CHECKING:
     import click
 
+    from niceeval_core.interfaces.context import Context, TurnTrace
+    from niceeval_core.model.values import Json
     from niceeval_core.toolkit.sandbox import Sandbox
 
 hookspec = pluggy.HookspecMarker("niceeval")

@@ -1,9 +1,12 @@
 """The exceptions that niceeval raises on purpose."""
 
 import os
+from typing import TYPE_CHECKING
 
 from niceeval_core.i18n import _
-from niceeval_core.model.failures import FailureClass
+
+if TYPE_CHECKING:
+    from niceeval_core.model.failures import FailureClass
 
 
 class ConfigError(Exception):
@@ -45,7 +48,7 @@ class TurnFailedError(Exception):
     """The agent's provider or process failed, so there is nothing to grade."""
 
     code = "turn-failed"
-    failure_class: FailureClass | None = None
+    failure_class: "FailureClass | None" = None
 
 
 class TreatmentError(Exception):

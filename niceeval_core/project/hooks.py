@@ -10,7 +10,7 @@ import pluggy
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.hooks import ExperimentHooks, InstalledHooks
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.project import drivers
+from niceeval_core.project import entry_points
 
 if TYPE_CHECKING:
     import click
@@ -53,9 +53,9 @@ class Hooks(pluggy.PluginManager):
 def installed_hooks() -> Hooks:
     """A broken plugin is left out, so that it does not stop the others."""
     hooks = Hooks(InstalledHooks)
-    for entry in drivers.installed("plugin"):
+    for entry in entry_points.installed("plugin"):
         try:
-            hooks.add(drivers.load("plugin", entry.name), repr(entry.name))
+            hooks.add(entry_points.load("plugin", entry.name), repr(entry.name))
         except ConfigError as error:
             _warn(str(error))
     return hooks

@@ -32,6 +32,8 @@ class Niceeval:
         compileall.compile_dir(core, quiet=1)
 
     def command(self, workload):
+        if workload.kind == "help":
+            return [self.program, "--help"]
         concurrency = str(workload.concurrency)
         return [self.program, "exp", "--record", "out", "--max-concurrency", concurrency]
 
@@ -60,6 +62,7 @@ class Peer:
     name: str
     version: str
     script: str
+    python: str = sys.executable
 
     @property
     def _venv(self):
@@ -78,7 +81,7 @@ class Peer:
         if (uv := own if own.exists() else shutil.which("uv")) is None:
             sys.exit("uv is needed to install the peers: run `make bench`")
         print(f"Installing {self.name} {self.version}", file=sys.stderr)
-        venv = ["venv", "--clear", "--no-project", "--python", sys.executable, self._venv]
+        venv = ["venv", "--clear", "--no-project", "--python", self.python, self._venv]
         install = ["pip", "install", "--compile-bytecode", "--python", self._venv / "bin/python"]
         for arguments in (venv, [*install, f"{self.name}=={self.version}"]):
             subprocess.run([uv, "--quiet", "--no-progress", *arguments], cwd=SCRATCH, check=True)
@@ -97,7 +100,46 @@ class Inspect(Peer):
         return {log.name: log.read_bytes() for log in folder.glob("out/logs/*.eval")}
 
 
+class Harbor(Peer):
+    def prepare(self, folder, workload):
+        super().prepare(folder, workload)
+        for number in range(workload.count):
+            task = folder / f"tasks/case-{number}"
+            for name, text in {
+                "task.toml": '[environment]\ndocker_image = "unused"\n',
+                "instruction.md": f"case {number} needle",
+                "tests/test.sh": "#!/bin/sh\n",
+                "environment/.keep": "",
+            }.items():
+                (task / name).parent.mkdir(parents=True, exist_ok=True)
+                (task / name).write_text(text)
+
+    def command(self, workload):
+        program = str(self._venv / "bin/harbor")
+        if workload.kind == "help":
+            return [program, "--help"]
+        settings = {
+            "job_name": "bench",
+            "jobs_dir": "out",
+            "n_concurrent_trials": workload.concurrency,
+            "quiet": True,
+            "datasets": [{"path": "tasks", "n_tasks": workload.count}],
+            "agents": [{"import_path": "harbor_peer:Agent"}],
+            "verifier": {"import_path": "harbor_peer:Contains"},
+            "environment": {"import_path": "harbor_peer:Nowhere"},
+        }
+        (config := SCRATCH / "harbor.json").write_text(json.dumps(settings))
+        return [shutil.which("env"), "PYTHONPATH=.", program, "run", "-y", "-c", str(config)]
+
+    def count_passed(self, folder, env, output):
+        results = (json.loads(file.read_text()) for file in folder.glob("out/*/*/result.json"))
+        return sum(each["verifier_result"] == {"rewards": {"reward": 1}} for each in results)
+
+
 NICEEVAL = Niceeval()
 PYDANTIC_EVALS = Peer("pydantic-evals", "2.82.0", "pydantic_evals_peer.py")
 DOCKER = Peer("docker", "7.2.0", "docker_peer.py")
 INSPECT = Inspect("inspect-ai", "0.3.298", "inspect_peer.py")
+# It needs Python 3.12, which .ci/run leaves in .tools/ where the machine has none.
+_NEWER = [*CHECKOUT.glob(".tools/python3.12/bin/python"), "3.12"][0]
+HARBOR = Harbor("harbor", "0.26.0", "harbor_peer.py", str(_NEWER))

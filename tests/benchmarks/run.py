@@ -16,7 +16,7 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harnesses import DOCKER, HERE, INSPECT, NICEEVAL, PYDANTIC_EVALS, SCRATCH, Peer
+from harnesses import DOCKER, HARBOR, HERE, INSPECT, NICEEVAL, PYDANTIC_EVALS, SCRATCH, Peer
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,18 @@ class Workload:
 
 
 WORKLOADS = [
+    Workload("HELP", "help", 0, 1, HARBOR, {"wall s": 0.15}),
     Workload("W1", "echo", 1, 64, PYDANTIC_EVALS, {"wall s": 0.45}),
     Workload("W2-1000", "echo", 1_000, 64, PYDANTIC_EVALS),
     Workload("W2-10000", "echo", 10_000, 64, PYDANTIC_EVALS, {"wall s": 1.0}),
     Workload("W3", "sleep", 2_000, 500, PYDANTIC_EVALS, {"wall s": 0.85}),
     Workload("W4", "echo", 10_000, 64, INSPECT, {"wall s": 0.5}, unchanged=True),
     Workload("W5", "docker", 20, 4, DOCKER, {"wall s": 1.3}),
-    Workload("W6", "large", 200, 8, PYDANTIC_EVALS),
+    Workload("W6", "large", 200, 8, HARBOR, {"peak MB": 1.0}),
 ]
+# niceeval beside itself: ten times the cases may take this much longer, and this much memory.
+SCALE = Workload("SCALE", "echo", 100_000, 64, NICEEVAL, {"wall s": 11.0})
+SCALE_PEAK_MB = 400
 DOCKER_HOST = os.environ.get("DOCKER_HOST", "unix:///tmp/niceeval-engine/docker.sock")
 COLUMNS = "{:<10} {:>6}  {:<8} {:>9} {:>9}  {:<15} {:>6}  {}"
 
@@ -54,6 +58,8 @@ def environment(workload, folder):
         "HOME": str(folder.parent),
         "LANG": "C.UTF-8",
         "DOCKER_HOST": DOCKER_HOST,
+        "HARBOR_TELEMETRY": "0",
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         "BENCH_KIND": workload.kind,
         "BENCH_COUNT": str(workload.count),
         "BENCH_CONCURRENCY": str(workload.concurrency),
@@ -72,14 +78,14 @@ def measure(harness, workload, folder):
     output = log.read_text()
     if code != 0:
         sys.exit(f"{output[-4000:]}\n{workload.id}: {harness.name} exited with {code}")
-    if (passed := harness.count_passed(folder, env, output)) != workload.count:
+    if workload.count and (passed := harness.count_passed(folder, env, output)) != workload.count:
         sys.exit(f"{workload.id}: {harness.name} has {passed} of {workload.count} cases as passed")
     return {"wall s": seconds, "peak MB": peak_bytes / 1e6}
 
 
 def first_run(harness, workload, folder):
     figures = measure(harness, workload, folder)
-    shutil.rmtree(folder / "out")
+    shutil.rmtree(folder / "out", ignore_errors=not workload.count)
     return figures
 
 
@@ -115,18 +121,29 @@ def compare(workload, repeat):
             folder = Path(scratch, harness.name)
             harness.prepare(folder, workload)
             # One case that does not count, so that neither side pays for a cold disk cache.
-            first_run(harness, replace(workload, count=1), folder)
+            first_run(harness, replace(workload, count=min(1, workload.count)), folder)
             if workload.unchanged:
                 run_once[harness] = second_runs(harness, workload, folder)
             else:
                 run_once[harness] = functools.partial(first_run, harness, workload, folder)
-        for turn in range(repeat):
+        # A process that takes a tenth of a second needs more runs for a steady median.
+        for turn in range(repeat * (5 if workload.count < 2 else 1)):
             for harness in reversed(runs) if turn % 2 else runs:
                 runs[harness].append(run_once[harness]())
-    return [
-        {figure: statistics.median(run[figure] for run in side) for figure in side[0]}
-        for side in runs.values()
-    ]
+    return list(map(medians, runs.values()))
+
+
+def scale(repeat):
+    """The medians of niceeval on 100,000 cases and on 10,000."""
+    with tempfile.TemporaryDirectory(dir=SCRATCH, prefix="run-") as scratch:
+        NICEEVAL.prepare(folder := Path(scratch, "niceeval"), SCALE)
+        sizes = (SCALE, replace(SCALE, count=SCALE.count // 10))
+        rounds = [[first_run(NICEEVAL, size, folder) for size in sizes] for _ in range(repeat)]
+    return list(map(medians, zip(*rounds, strict=True)))
+
+
+def medians(runs):
+    return {figure: statistics.median(run[figure] for run in runs) for figure in runs[0]}
 
 
 def show(workload, ours, theirs):
@@ -135,6 +152,8 @@ def show(workload, ours, theirs):
         target = ""
         if (limit := workload.targets.get(figure)) is not None:
             target = f"<= {limit:g} {'met' if ratio <= limit else 'MISSED'}"
+        elif workload is SCALE:
+            target = f"< {SCALE_PEAK_MB} MB {'met' if ours[figure] < SCALE_PEAK_MB else 'MISSED'}"
         digits = 2 if figure == "wall s" else 0
         both = (f"{side[figure]:,.{digits}f}" for side in (ours, theirs))
         cells = (figure, *both, workload.peer.name, f"{ratio:.2f}", target)
@@ -147,7 +166,9 @@ def has_engine():
 
 
 def main():
-    names = sorted({name for each in WORKLOADS for name in (each.id, each.id.split("-")[0])})
+    names = sorted(
+        {name for each in [*WORKLOADS, SCALE] for name in (each.id, each.id.split("-")[0])}
+    )
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(names))
     parser.add_argument("--repeat", type=int, default=3, metavar="N", help="runs a side (3)")
@@ -171,6 +192,8 @@ def main():
             print(f"{workload.id:<10} not measured: run `.ci/docker-engine start` as root")
         else:
             show(workload, *compare(workload, args.repeat))
+    if SCALE.id in wanted:
+        show(SCALE, *scale(args.repeat))
 
 
 if __name__ == "__main__":

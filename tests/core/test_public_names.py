@@ -26,7 +26,7 @@ PUBLIC = {
         Agent AgentSession AsyncioLoop AttemptFinished AttemptProgressed AttemptResult
         AttemptStarted Capabilities Classifier CommandResult Diagnosed Diagnostic Event Grader
         Installer
-        Planned Process ProvidedSandbox Receipt RemoteExec RemoteSandbox Report Reporter
+        Planned Process ProvidedSandbox Receipt RemoteExec RemoteSandbox Reporter
         RunEvent SandboxError SandboxInfo SandboxLostError SandboxProvider SandboxSpec Send
         Skills TreatmentError attach_files communicate context_files read_lines secret_values
         TraceSpan TurnTrace untimed

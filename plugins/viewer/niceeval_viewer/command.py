@@ -13,7 +13,11 @@ def niceeval_commands() -> list[click.Command]:
     return [view]
 
 
-@click.command("view", help=_("Show the results in a browser, or write them as a static site."))
+@click.command(
+    "view",
+    short_help=_("Show the results in a browser."),
+    help=_("Show the results in a browser, or write them as a static site."),
+)
 @click.option("--out", metavar="DIR", help=_("Write the site to DIR instead of serving it."))
 @click.option(
     "--port",
