@@ -62,7 +62,6 @@ class Peer:
     name: str
     version: str
     script: str
-    python: str = sys.executable
 
     @property
     def _venv(self):
@@ -81,7 +80,7 @@ class Peer:
         if (uv := own if own.exists() else shutil.which("uv")) is None:
             sys.exit("uv is needed to install the peers: run `make bench`")
         print(f"Installing {self.name} {self.version}", file=sys.stderr)
-        venv = ["venv", "--clear", "--no-project", "--python", self.python, self._venv]
+        venv = ["venv", "--clear", "--no-project", "--python", sys.executable, self._venv]
         install = ["pip", "install", "--compile-bytecode", "--python", self._venv / "bin/python"]
         for arguments in (venv, [*install, f"{self.name}=={self.version}"]):
             subprocess.run([uv, "--quiet", "--no-progress", *arguments], cwd=SCRATCH, check=True)
@@ -101,6 +100,14 @@ class Inspect(Peer):
 
 
 class Harbor(Peer):
+    """It needs Python 3.12, so it comes from the environment that the tests keep for it."""
+
+    def _install(self):
+        sys.path.append(str(HERE.parent))
+        from support.harbor import harbor_python
+
+        return Path(harbor_python())
+
     def prepare(self, folder, workload):
         super().prepare(folder, workload)
         for number in range(workload.count):
@@ -115,7 +122,7 @@ class Harbor(Peer):
                 (task / name).write_text(text)
 
     def command(self, workload):
-        program = str(self._venv / "bin/harbor")
+        program = str(self._install().with_name("harbor"))
         if workload.kind == "help":
             return [program, "--help"]
         settings = {
@@ -140,6 +147,4 @@ NICEEVAL = Niceeval()
 PYDANTIC_EVALS = Peer("pydantic-evals", "2.82.0", "pydantic_evals_peer.py")
 DOCKER = Peer("docker", "7.2.0", "docker_peer.py")
 INSPECT = Inspect("inspect-ai", "0.3.298", "inspect_peer.py")
-# It needs Python 3.12, which .ci/run leaves in .tools/ where the machine has none.
-_NEWER = [*CHECKOUT.glob(".tools/python3.12/bin/python"), "3.12"][0]
-HARBOR = Harbor("harbor", "0.26.0", "harbor_peer.py", str(_NEWER))
+HARBOR = Harbor("harbor", "0.26.0", "harbor_peer.py")
