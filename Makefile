@@ -15,15 +15,18 @@ HAS_UV := .tools/uv-$(UV_VERSION)
 # Named by content, because a file's date misses a package that was moved or a branch that is older.
 INSTALLED := .venv/installed-$(firstword $(shell (echo $(PROJECTS); cat $(PROJECTS) $(wildcard $(PINS))) | cksum))
 
-.PHONY: help demo test lint bench setup pins
+.PHONY: help demo test lint docs packages bounds bench setup pins
 
 help:
-	@echo "make demo    grade the real Claude Code against a scripted model: no key, no cost"
-	@echo "make test    run the tests; ARGS='-k name' goes to pytest"
-	@echo "make lint    run ruff, mypy and import-linter"
-	@echo "make bench   measure niceeval beside its peers; ARGS=W1, workspace or reading picks a workload"
-	@echo "make setup   only make .venv/"
-	@echo "make pins    move $(PINS) to the newest versions"
+	@echo "make demo      grade the real Claude Code against a scripted model: no key, no cost"
+	@echo "make test      run the tests; ARGS='-k name' goes to pytest"
+	@echo "make lint      run ruff, mypy and import-linter"
+	@echo "make docs      build the manual as a site, in build/site/"
+	@echo "make packages  install each wheel beside the core alone, and use it"
+	@echo "make bounds    test at the lower bounds of dependencies, and on every Python"
+	@echo "make bench     measure niceeval beside its peers; ARGS=W1, workspace or reading picks a workload"
+	@echo "make setup     only make .venv/"
+	@echo "make pins      move $(PINS) to the newest versions"
 
 demo: $(INSTALLED)
 	@$(BIN)/python docs/examples/bugfix/demo.py
@@ -36,6 +39,19 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict $(SOURCES)
 	$(BIN)/lint-imports
+
+# It reads the source without importing it, so it has a small environment of its own.
+docs: $(HAS_UV)
+	@test -x .tools/docs/bin/python || $(UV) venv --quiet --clear --no-project \
+		--python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" .tools/docs
+	@$(UV) pip install --quiet --python .tools/docs/bin/python --constraints $(PINS) --group docs
+	NO_MKDOCS_2_WARNING=1 .tools/docs/bin/mkdocs build --config-file .mkdocs.yml
+
+packages: $(INSTALLED)
+	$(BIN)/pytest tests/end_to_end/installed_alone.py $(ARGS)
+
+bounds: $(INSTALLED)
+	$(BIN)/pytest tests/end_to_end/at_the_bounds.py $(ARGS)
 
 # With no ARGS, all of them. A first word that names a script picks it; other words are for run.py.
 BENCHMARKS := run workspace reading
@@ -76,6 +92,6 @@ $(INSTALLED): | $(HAS_UV)
 		--python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" .venv
 	@$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode \
 		--constraints $(PINS) --build-constraints $(PINS) \
-		$(addprefix --editable ,$(PACKAGES)) $$($(BIN)/python -c '$(LIST_GROUPS)')
+		$(addprefix --editable ,$(PACKAGES)) --group=test --group=lint --group=agents
 	@$(BIN)/python -m compileall -q $(SOURCES)
 	@rm -f .venv/installed-* && touch $@

@@ -1,30 +1,57 @@
-"""The core alone, installed by plain pip in a new environment. This needs a package index."""
+"""The quick checks of packaging; `make packages` has the slow ones. This needs a package index."""
 
+import ast
 import json
-import subprocess
 import sys
+from importlib.metadata import packages_distributions
 
-import pytest
+from packaging.utils import canonicalize_name
 
-from support import needs
+from support import packages
+from support.packages import CORE, PACKAGES, run
 from support.projects import CHECKOUT
 
-
-def run(*argv, **options):
-    done = subprocess.run(argv, capture_output=True, text=True, **options)
-    assert done.returncode == 0, f"{argv}\n{done.stdout}\n{done.stderr}"
-    return done.stdout
+# It is copied into the sandbox, and runs in bub's own environment.
+RUNS_ELSEWHERE = {CHECKOUT / "adapters/bub/niceeval_adapter_bub/relay.py"}
 
 
-@pytest.mark.parametrize("source", ["folder", "git"])
-def test_the_core_alone_runs_its_example(source, tmp_path):
-    if source == "git" and not (CHECKOUT / ".git").exists():
-        needs.missing("this is not a git checkout")
-    requirement = {"folder": CHECKOUT, "git": f"git+{CHECKOUT.as_uri()}"}[source]
+def imported_by(package):
+    for file in set(package.source.rglob("*.py")) - RUNS_ELSEWHERE:
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                yield node.module.partition(".")[0]
+
+
+def test_every_package_declares_what_it_imports_and_needs_no_plugin():
+    givers = packages_distributions() | {"niceeval_core": ["niceeval-core"]}
+    for name, package in PACKAGES.items():
+        declared = {canonicalize_name(each.name) for each in package.requirements}
+        modules = set(imported_by(package)) - sys.stdlib_module_names - {package.source.name}
+
+        undeclared = {
+            m for m in modules if declared.isdisjoint(map(canonicalize_name, givers.get(m, ())))
+        }
+        assert undeclared == set(), name
+        assert {each for each in declared if each.startswith("niceeval")} <= {"niceeval-core"}, name
+
+
+def test_every_package_has_the_same_licence():
+    assert len({(package.folder / "LICENSE").read_text() for package in PACKAGES.values()}) == 1
+
+
+def test_every_package_builds_whole_and_the_core_alone_runs_its_example(tmp_path):
+    dist = packages.build(tmp_path / "dist")
+    for name, package in PACKAGES.items():
+        assert package.lacking_in(dist) == set(), name
+
     programs, project = tmp_path / "venv/bin", tmp_path / "project"
     project.mkdir()
     run(sys.executable, "-m", "venv", programs.parent)
-    run(programs / "pip", "install", "--no-compile", requirement, cwd=project)
+    report = tmp_path / "report.json"
+    run(programs / "pip", "install", "--no-compile", "--report", report, CORE.wheel_in(dist))
+    assert len(json.loads(report.read_text())["install"]) <= 35
     place = {"cwd": project, "env": {"PATH": str(programs), "HOME": str(tmp_path)}}
 
     run("/bin/sh", "-c", "niceeval init --example && niceeval exp", **place)

@@ -23,11 +23,13 @@ def interpreter(version):
     return needs.missing(f"Python {version} is not installed")
 
 
-def uv(*arguments):
+def uv_program():
     program = shutil.which("uv", path=CHECKOUT / ".tools/bin") or shutil.which("uv")
-    if program is None:
-        needs.missing("uv is not installed; `make setup` installs it")
-    done = subprocess.run([program, *arguments], capture_output=True, text=True)
+    return program or needs.missing("uv is not installed; `make setup` installs it")
+
+
+def uv(*arguments):
+    done = subprocess.run([uv_program(), *arguments], capture_output=True, text=True)
     if done.returncode:
         needs.missing(f"uv failed, perhaps for want of a package index: {done.stderr}")
 

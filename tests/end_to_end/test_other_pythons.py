@@ -1,20 +1,22 @@
-"""A record made on one version of Python is reused on the others. This needs a package index."""
+"""The core on the other versions of Python; `make bounds` has more. This needs a package index."""
 
 import json
-import os
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from support import needs
 from support.identity_project import build
+from support.packages import on_python, run, run_tests
 from support.projects import CHECKOUT
 
 THIS = "{}.{}".format(*sys.version_info)
 OTHERS = [version for version in ("3.11", "3.12", "3.13") if version != THIS]
+# What leans most on the interpreter, or on a dependency: 3.12 has them at their lower bounds.
+SUBSET = """
+    authoring cli model planning project analysis/test_reports.py builtin/test_terminal.py
+    record/test_store.py running/test_lifecycle.py running/test_retry.py toolkit/test_bridge.py
+""".split()  # noqa: SIM905
 UNUSUAL = r'''
     import collections, contextlib, dataclasses, datetime, enum, functools, pathlib, re, threading
 
@@ -71,36 +73,14 @@ print(json.dumps({path: prints.module(path) for path in paths}))
 """
 
 
-def run(*argv, **options):
-    done = subprocess.run(argv, capture_output=True, text=True, **options)
-    assert done.returncode == 0, f"{argv}\n{done.stdout}\n{done.stderr}"
-    return done.stdout
-
-
-def interpreter(version):
-    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    for found in (
-        shutil.which(f"python{version}"),
-        *CHECKOUT.glob(f".tools/python{version}/bin/python"),
-        *pyenv.glob(f"versions/{version}.*/bin/python"),
-    ):
-        # A version manager's shim is on PATH even when its Python is not selected.
-        if found and subprocess.run([found, "-V"], capture_output=True).returncode == 0:
-            return found
-    return needs.missing(f"Python {version} is not installed")
+@pytest.mark.parametrize("version", OTHERS)
+def test_a_subset_of_the_cores_tests_passes(version, tmp_path):
+    run_tests(on_python(version), tmp_path, *(f"tests/core/{each}" for each in SUBSET))
 
 
 @pytest.mark.parametrize("version", OTHERS)
-def test_identity_is_equal_on_another_python(version, tmp_path, pytestconfig):
-    uv = shutil.which("uv", path=CHECKOUT / ".tools/bin") or shutil.which("uv")
-    if uv is None:
-        needs.missing("uv is not installed; `make setup` installs it")
-    programs = pytestconfig.cache.mkdir(f"python{version}") / "bin"
-    if not (programs / "python").exists():
-        run(uv, "venv", "--clear", "--no-project", "-p", interpreter(version), programs.parent)
-    pins = CHECKOUT / ".ci/constraints.txt"
-    packages = ("-e", CHECKOUT, "-e", CHECKOUT / "adapters/claude-code")
-    run(uv, "pip", "install", "-p", programs / "python", "-c", pins, "-b", pins, *packages)
+def test_identity_is_equal(version, tmp_path):
+    programs = on_python(version)
     project = build(tmp_path)
     project.module("experiments/unusual.py", UNUSUAL)
     assert project.exp().counts["passed"] == 17

@@ -1,0 +1,238 @@
+"""Each wheel, installed by plain pip beside the core's alone, does its job: `make packages`.
+
+Models and services are stand-ins that run in this process, so they add nothing to the environment.
+"""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from sandboxes.ray.test_ray_cluster import ISOLATED
+
+from niceeval_testkit import Conversation, ScriptedModel
+from support import bub, e2b_standin, modal_standin, packages, projects, zcode
+from support.claude import claude_binary
+from support.codex import codex_binary
+from support.docker import IMAGE
+from support.harbor_tasks import add_experiments, add_tasks
+from support.packages import CORE, PLUGINS, run
+
+HELLO = """
+    @ne.evaluation
+    async def hello(t):
+        t.check((await t.send("Hello.")).message, includes("Hello."))
+"""
+ECHO = 'agent=ne.CommandAgent(["cat"])'
+TRACED = """
+    import json, os, time, urllib.request
+
+    now = time.time_ns()
+    span = {"traceId": "ab" * 16, "spanId": "cd" * 8, "name": "pondering"}
+    span |= {"startTimeUnixNano": now, "endTimeUnixNano": now + 1}
+    body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}).encode()
+    url = os.environ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
+    urllib.request.urlopen(urllib.request.Request(url, body, {"content-type": "application/json"}))
+    print("Hello.")
+"""
+# For each adapter: what finds its CLI, the path of its API, and a model that it accepts.
+CLIS = {
+    "claude-code": (lambda folder: claude_binary(), "", "claude-sonnet-4-6"),
+    "codex": (lambda folder: codex_binary(), "/v1", "gpt-5.5"),
+    "bub": (lambda folder: bub.executable(), "/v1", "gpt-5.5"),
+    "zcode": (lambda folder: zcode.Cli(folder).executable, "", zcode.MODEL),
+}
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    return packages.build(tmp_path_factory.mktemp("dist"))
+
+
+@pytest.fixture(scope="module")
+def pip(tmp_path_factory):
+    run(sys.executable, "-m", "venv", folder := tmp_path_factory.mktemp("pip"))
+    return folder / "bin/pip"
+
+
+@pytest.fixture
+def install(dist, pip, project, tmp_path, monkeypatch):
+    """Installs plugins beside the core, in a new environment that `project` then runs from."""
+    programs = tmp_path / "venv/bin"
+    run(sys.executable, "-m", "venv", "--without-pip", programs.parent)
+    monkeypatch.setattr(projects, "NICEEVAL", str(programs / "niceeval"))
+
+    def add(*names, core=CORE.wheel_in(dist)):  # noqa: B008
+        wheels = [PLUGINS[name].wheel_in(dist) for name in names]
+        run(pip, "--python", programs / "python", "install", "--no-compile", core, *wheels)
+        assert [each for each in project.json("plugins")["plugins"] if each["error"]] == []
+        return programs
+
+    yield add
+    shutil.rmtree(programs.parent)
+
+
+def define(project, settings, before="", evals=HELLO):
+    project.module("evals/eval.py", evals)
+    project.module("experiments/main.py", f"{before}\nexperiment = ne.Experiment({settings})")
+
+
+def passes(project):
+    (attempt,) = project.exp().finished
+    assert attempt["verdict"] == "passed"
+    return attempt["locator"]
+
+
+def test_every_plugin_has_a_job_here():
+    named = {name.split("_")[1] for name in globals() if name.startswith("test_")}
+
+    assert set(PLUGINS) <= named | set(CLIS)
+
+
+def test_core_installs_from_a_git_url(install, project):
+    install(core=f"git+{projects.CHECKOUT.as_uri()}")
+    define(project, f'{ECHO}, sandbox="local"')
+
+    assert passes(project) in project.run("show", "--json").stdout
+
+
+def test_core_has_its_templates_and_its_catalogue(install, project):
+    install()
+    (project.root / "experiments").rmdir()
+    project.run("init", "--example")
+
+    assert project.exp().counts["passed"] == 3
+    assert "通过" in project.run("show", env={"NICEEVAL_LANG": "zh_CN"}).stdout
+
+
+@pytest.mark.parametrize("name", CLIS)
+def test_adapter_drives_its_cli(name, install, project, tmp_path):
+    find, path, model_name = CLIS[name]
+    install(name)
+    with ScriptedModel(Conversation("Hello.")) as model:
+        settings = {"executable": find(tmp_path / "cli"), "base_url": model.url + path}
+        agent = f"ne.get_adapter({name!r}, api_key={model.api_key!r}, **{settings!r})"
+        define(project, f'agent={agent}, sandbox="local", model={model_name!r}')
+        passes(project)
+
+    assert model.requests
+
+
+def test_http_talks_to_an_endpoint(install, project):
+    install("http")
+    with ScriptedModel(Conversation("Hello.")) as model:
+        agent = f'ne.get_adapter("http", url="{model.url}/v1", protocol="openai-chat")'
+        define(project, f'agent={agent}, model="scripted"')
+        passes(project)
+
+
+def test_docker_runs_an_attempt(engine, install, project):
+    install("docker")
+    define(project, f'{ECHO}, sandbox=ne.get_sandbox("docker", image="{IMAGE}")')
+    passes(project)
+
+
+def test_e2b_runs_an_attempt(install, project):
+    install("e2b")
+    define(project, f'{ECHO}, sandbox="e2b"')
+    with e2b_standin.StandIn() as service:
+        project.env |= service.env
+        passes(project)
+
+    assert len(service.creates) == 1
+
+
+def test_modal_runs_an_attempt(install, project, tmp_path_factory):
+    install("modal")
+    define(project, f'{ECHO}, sandbox="modal"')
+    service = modal_standin.StandIn(tmp_path_factory.mktemp("modal"))
+    project.env |= service.env
+    try:
+        passes(project)
+    finally:
+        service.close()
+
+
+def test_ray_runs_an_attempt(install, project):
+    programs = install("ray")
+    define(project, f'{ECHO}, sandbox=ne.get_sandbox("ray", inner="local")')
+    script = "ray start --head --include-dashboard=false --node-ip-address=127.0.0.1 >&2"
+    script += " && niceeval exp --json"
+    # Short, because Ray puts Unix sockets in it.
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as home:
+        Path(home, "nsswitch.conf").write_text("hosts: files\n")
+        path = f"{programs}:{os.environ['PATH']}:/usr/sbin:/sbin"
+        env = {"PATH": path, "HOME": home, "RAY_TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0"}
+        printed = run(*ISOLATED, "sh", "-c", script, cwd=project.root, env=project.env | env)
+
+    assert projects.Invocation(printed).verdicts == {"hello": "passed"}
+
+
+def test_harbor_reads_a_task_alone_and_runs_it_with_a_provider(engine, install, project):
+    install("harbor")
+    add_tasks(project, "hello")
+    assert "hello" in project.run("list").stdout
+
+    install("docker")
+    add_experiments(project, "oracle")
+    passes(project)
+
+
+def test_judge_grades_a_reply(install, project):
+    install("judge")
+    evals = """
+        from niceeval_judge import closed_qa
+
+        @ne.evaluation
+        async def kind(t):
+            await t.judge(await t.send("Hello."), closed_qa("Is it kind?"), at_least=1)
+    """
+    define(project, f'{ECHO}, sandbox="local"', evals=evals)
+    project.env["KEY"] = "dummy-judge-key"
+    with ScriptedModel(Conversation('{"explanation": "It greets.", "grade": "yes"}')) as model:
+        judge = f'[judge]\nmodel = "scripted"\nbase_url = "{model.url}"\napi_key_env = "KEY"'
+        project.write("niceeval.toml", judge)
+        locator = passes(project)
+
+    assert project.json("show", locator)["checks"][0]["detail"] == "It greets."
+
+
+def test_otel_stores_a_span(install, project):
+    install("otel")
+    command = [sys.executable, str(project.write("agent.py", TRACED))]
+    settings = f'agent=ne.CommandAgent({command}), sandbox="local", plugins=[Otel(wait=0)]'
+    define(project, settings, "from niceeval_otel import Otel")
+
+    assert "pondering" in project.run("show", passes(project), "--timing=full").stdout
+
+
+def test_testkit_serves_a_script_and_checks_a_provider(install, project):
+    programs = install("testkit")
+    script = """
+        import trio, urllib.request
+        import niceeval_core as ne
+        from niceeval_testkit import SANDBOX_CHECKS, Conversation, ScriptedModel
+
+        trio.run(SANDBOX_CHECKS[0].run, ne.get_sandbox("local").provider)
+        with ScriptedModel(Conversation("Hello.")) as model:
+            body = b'{"model": "m", "messages": [{"role": "user", "content": "Hi"}]}'
+            print(urllib.request.urlopen(model.url + "/v1/chat/completions", body).read().decode())
+    """
+
+    reply = json.loads(run(programs / "python", project.write("use.py", script), env=project.env))
+
+    assert reply["choices"][0]["message"]["content"] == "Hello."
+
+
+def test_viewer_writes_a_site_in_chinese(install, project):
+    install("viewer")
+    define(project, f'{ECHO}, sandbox="local"')
+    locator = passes(project)
+
+    project.run("view", "--out", "site", env={"NICEEVAL_LANG": "zh_CN"})
+
+    assert "通过" in project.read(f"site/attempts/{locator[1:]}.html")
+    assert list(project.root.glob("site/**/chart*.js"))
