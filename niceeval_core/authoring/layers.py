@@ -55,6 +55,7 @@ class Layer:
     Paths on the host are relative to the project root. `requires` and `prefers` are settings of
     the provider's own: one that lacks them is refused, or goes without. `agent_user`,
     `mcp_servers` and `skills_dir` are for the agent, and name things in the sandbox.
+    `agent_inside` refuses an agent that does not work in the sandbox.
     `companions` are further sandboxes of the same provider, for `t.open_sandbox(name)`.
     """
 
@@ -76,6 +77,7 @@ class Layer:
     requires: Mapping[str, Json] = attrs.field(factory=dict, validator=validator(valid.json_object))
     prefers: Mapping[str, Json] = attrs.field(factory=dict, validator=validator(valid.json_object))
     reusable: bool = attrs.field(default=True, validator=validator(valid.boolean))
+    agent_inside: bool = attrs.field(default=False, validator=validator(valid.boolean))
     agent_user: str | None = attrs.field(default=None, validator=validator(valid.text))
     mcp_servers: Mapping[str, Json] = attrs.field(
         factory=dict, repr=False, validator=validator(valid.json_object)

@@ -79,6 +79,13 @@ def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment
     if not layers and not experiment.agent.capabilities.needs_sandbox:
         return None
     where = each.where if any(choices) else experiment.where
+    if any(it.agent_inside for it in layers) and not experiment.agent.capabilities.needs_sandbox:
+        cause = _("the agent {name!r} does not work in the sandbox, so it could only fail {eval}")
+        raise ConfigError(
+            where=where,
+            cause=cause.format(name=experiment.agent.name, eval=each.id),
+            fix=_("use the adapter of a coding-agent CLI, or leave this eval out"),
+        )
     naming = [layer for layer in layers if layer.provider]
     try:
         agent = _equipped(experiment.agent, _for_agent(layers))

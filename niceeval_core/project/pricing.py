@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from niceeval_core.model.usage import UNKNOWN_COST, Cost, Price, Usage
 
@@ -13,6 +13,14 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 _LOOKUP_LOCK = threading.Lock()
+
+
+class _Rates(NamedTuple):
+    """`reasoning` is the price of a million such tokens, where it is not that of other output."""
+
+    tokens: Price
+    request_usd: float = 0.0
+    reasoning: float | None = None
 
 
 class PriceTable:
@@ -36,13 +44,17 @@ class PriceTable:
         found = self._price(usage.model or model, request_tokens)
         if found is None:
             return UNKNOWN_COST
-        price, request_fee = found
+        price, request_fee, reasoning_price = found
         millionths = (
             fresh * price.input
             + output * price.output
             + read * (price.input if price.cache_read is None else price.cache_read)
             + written * (price.input if price.cache_write is None else price.cache_write)
         )
+        if reasoning_price is not None:
+            millionths += min(usage.reasoning_tokens or 0, output) * (
+                reasoning_price - price.output
+            )
         return Cost(
             usd=millionths / 1e6 + request_fee * (usage.requests or 0),
             partial=usage.input_tokens is None
@@ -50,13 +62,12 @@ class PriceTable:
             or (request_fee > 0 and usage.requests is None),
         )
 
-    def _price(self, model: str | None, request_tokens: float) -> tuple[Price, float] | None:
-        """The price of tokens, and the USD that each request costs besides."""
+    def _price(self, model: str | None, request_tokens: float) -> _Rates | None:
         if not model:
             return None
-        for key in _keys(model):
+        for key in price_keys(model):
             if key in self._overrides:
-                return self._overrides[key], 0.0
+                return _Rates(self._overrides[key])
         listing = _listing(model)
         return None if listing is None else _listed_price(listing, request_tokens)
 
@@ -67,7 +78,7 @@ def _split(model: str) -> tuple[str, str] | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _keys(model: str) -> tuple[str, ...]:
+def price_keys(model: str) -> tuple[str, ...]:
     """The settings keys that may price a model, best first."""
     if (parts := _split(model)) is None:
         return (model,)
@@ -94,7 +105,7 @@ def _listing(model: str) -> "ModelInfo | None":
     return None
 
 
-def _listed_price(listing: "ModelInfo", request_tokens: float) -> tuple[Price, float] | None:
+def _listed_price(listing: "ModelInfo", request_tokens: float) -> _Rates | None:
     # The rates are taken out because calc_price() treats its usage as one request, and as input
     # that includes the cache's tokens.
     from genai_prices.types import TieredPrices
@@ -117,4 +128,4 @@ def _listed_price(listing: "ModelInfo", request_tokens: float) -> tuple[Price, f
         cache_read=rate("cache_read_mtok"),
         cache_write=rate("cache_write_mtok"),
     )
-    return price, (rate("requests_kcount") or 0.0) / 1000
+    return _Rates(price, (rate("requests_kcount") or 0.0) / 1000, rate("output_reasoning_mtok"))

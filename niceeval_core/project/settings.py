@@ -32,7 +32,7 @@ class Settings:
     source: str | None = None
 
 
-class _BadSettingError(Exception):
+class BadSettingError(Exception):
     def __init__(self, keys: _Keys, cause: str, fix: str) -> None:
         self.keys, self.cause, self.fix = keys, cause, fix
 
@@ -63,7 +63,7 @@ def _load(path: Path) -> Settings | None:
         return None
     try:
         return Settings(**_table(document, (), _SETTINGS), source=path.name)
-    except _BadSettingError as bad:
+    except BadSettingError as bad:
         where = path.name + _line_of(("tool", *bad.keys) if shared else bad.keys, text)
         raise ConfigError(where=where, cause=bad.cause, fix=bad.fix) from None
 
@@ -93,9 +93,9 @@ def _line_of(keys: _Keys, text: str) -> str:
     return "" if position is None else f":{line_at(text, position)}"
 
 
-def _wrong(value: object, keys: _Keys, wanted: str) -> _BadSettingError:
+def _wrong(value: object, keys: _Keys, wanted: str) -> BadSettingError:
     name = ".".join(keys) or "tool.niceeval"
-    return _BadSettingError(
+    return BadSettingError(
         keys,
         _("{name} cannot be {value!r:.60}").format(name=name, value=value),
         _("give it {wanted}").format(wanted=wanted),
@@ -111,7 +111,7 @@ def _table(value: object, keys: _Keys, readers: Mapping[str, _Reader]) -> dict[s
     return {key: readers[key](item, (*keys, key)) for key, item in value.items()}
 
 
-def _unknown(key: str, keys: _Keys, known: list[str]) -> _BadSettingError:
+def _unknown(key: str, keys: _Keys, known: list[str]) -> BadSettingError:
     from difflib import get_close_matches
 
     fix = _("use one of: {names}").format(names=", ".join(known))
@@ -120,7 +120,7 @@ def _unknown(key: str, keys: _Keys, known: list[str]) -> _BadSettingError:
     elif close := get_close_matches(key.lower(), known, n=1):
         fix = _("did you mean {name!r}?").format(name=close[0])
     cause = _("there is no setting {name!r}").format(name=".".join((*keys, key)))
-    return _BadSettingError((*keys, key), cause, fix)
+    return BadSettingError((*keys, key), cause, fix)
 
 
 def _text(value: object, keys: _Keys) -> str:
@@ -152,7 +152,7 @@ def _judge(value: object, keys: _Keys) -> dict[str, Json]:
     return _table(value, keys, _JUDGE)
 
 
-def _pricing(value: object, keys: _Keys) -> dict[str, Price]:
+def read_pricing(value: object, keys: _Keys) -> dict[str, Price]:
     if not isinstance(value, dict):
         raise _wrong(value, keys, _('a table for each model, as in [pricing."MODEL"]'))
     return {model: _price(rates, (*keys, model)) for model, rates in value.items()}
@@ -161,19 +161,19 @@ def _pricing(value: object, keys: _Keys) -> dict[str, Price]:
 def _price(value: object, keys: _Keys) -> Price:
     # TOML reads the unquoted [pricing.gpt-5.4] as a table "4" inside a table "gpt-5".
     if not isinstance(value, dict) or any(isinstance(item, dict) for item in value.values()):
-        raise _BadSettingError(
+        raise BadSettingError(
             keys,
             _("{name} is not a table of prices").format(name=".".join(keys)),
             _('put input and output under the model\'s name in quotes: [pricing."gpt-5.4"]'),
         )
     if "*" in keys[-1].removesuffix("/*"):
         cause = _("{key!r} would match no model").format(key=keys[-1])
-        raise _BadSettingError(keys, cause, _('use an exact name, or "PROVIDER/*"'))
+        raise BadSettingError(keys, cause, _('use an exact name, or "PROVIDER/*"'))
     rates = _table(value, keys, dict.fromkeys(attrs.fields_dict(Price), _usd))
     for needed in ("input", "output"):
         if needed not in rates:
             cause = _("{model!r} has no {needed} price").format(model=keys[-1], needed=needed)
-            raise _BadSettingError(keys, cause, _("add it, in USD per million tokens"))
+            raise BadSettingError(keys, cause, _("add it, in USD per million tokens"))
     return Price(**rates)
 
 
@@ -189,5 +189,5 @@ _SETTINGS: dict[str, _Reader] = {
     "max_concurrency": _count,
     "report": _text,
     "judge": _judge,
-    "pricing": _pricing,
+    "pricing": read_pricing,
 }

@@ -20,7 +20,7 @@ from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.running.classifying import classify
 from niceeval_core.running.contexts import RunContext
-from niceeval_core.running.errors import describe_error, innermost, timed_out
+from niceeval_core.running.errors import describe_error, timed_out
 from niceeval_core.running.groups import Groups
 from niceeval_core.running.host import Host
 from niceeval_core.running.journal import Journal
@@ -31,6 +31,7 @@ from niceeval_core.running.services import Services
 from niceeval_core.running.slots import Slot
 from niceeval_core.running.stopwatch import Stopwatch
 from niceeval_core.running.turns import LiveHost
+from niceeval_core.toolkit.causes import innermost
 from niceeval_core.toolkit.reads import current_reader, reading_for
 from niceeval_core.toolkit.waiting import pause_clock
 

@@ -15,10 +15,13 @@ from niceeval_core.interfaces.classifier import Classifier
 from niceeval_core.model.failures import Failure, FailureClass, Phase
 from niceeval_core.project import drivers
 from niceeval_core.project.experiments import LoadedExperiment
-from niceeval_core.running.errors import causes, summary
+from niceeval_core.running.errors import summary
+from niceeval_core.toolkit.causes import causes
 
 _UNKNOWN = FailureClass()
-_RETRY_AFTER = re.compile(r"(?i)retry[- _]after\W{0,4}(\d+(?:\.\d+)?)\s*(ms|milli)?")
+_RETRY_AFTER = re.compile(
+    r"(?i)(?:retry[- _]after|retry in|try again in)\W{0,4}(\d+(?:\.\d+)?)\s*(ms|milli)?"
+)
 
 
 def classify(

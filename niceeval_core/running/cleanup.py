@@ -8,7 +8,8 @@ from typing import TypeVar
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.running.errors import innermost, summary
+from niceeval_core.running.errors import summary
+from niceeval_core.toolkit.causes import innermost
 
 T = TypeVar("T")
 CLEANUP_SECONDS = 30.0

@@ -1,9 +1,6 @@
 """From an exception to the error that an attempt stores."""
 
 import traceback
-from collections.abc import Iterator
-
-import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.model.durations import format_duration
@@ -22,6 +19,7 @@ from niceeval_core.model.failures import (
     Phase,
 )
 from niceeval_core.planning.plan import TimeLimit
+from niceeval_core.toolkit.causes import causes, innermost
 from niceeval_core.toolkit.locations import is_library, raised_at, shown_path
 
 
@@ -45,24 +43,6 @@ _SIGNS_OF_ASYNCIO = (
     *("no running event loop", "no current event loop", "unrecognized yield message"),
     "Timeout context manager should be used inside a task",
 )
-
-
-def innermost(error: BaseException) -> BaseException:
-    """Look through the groups that nurseries wrap an exception in."""
-    while isinstance(error, BaseExceptionGroup):
-        members = [innermost(each) for each in error.exceptions]
-        error = next((each for each in members if not isinstance(each, trio.Cancelled)), members[0])
-    return error
-
-
-def causes(error: BaseException) -> Iterator[BaseException]:
-    """The exception, then what it was raised from, and so on."""
-    seen: set[int] = set()
-    link: BaseException | None = error
-    while link is not None and id(link := innermost(link)) not in seen:
-        seen.add(id(link))
-        yield link
-        link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
 
 
 def summary(error: BaseException) -> str:

@@ -15,8 +15,8 @@ from niceeval_core.model.identity import Input
 from niceeval_core.model.turns import Exchange, Request
 from niceeval_core.model.usage import Cost, Usage, total_cost
 from niceeval_core.running.contexts import RunContext
-from niceeval_core.running.errors import innermost
 from niceeval_core.running.retry import Retries
+from niceeval_core.toolkit.causes import innermost
 from niceeval_core.toolkit.reads import reading_for
 
 if TYPE_CHECKING:

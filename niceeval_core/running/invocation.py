@@ -29,12 +29,12 @@ from niceeval_core.running.broadcast import Subscription, open_broadcast
 from niceeval_core.running.budget import Purse
 from niceeval_core.running.builds import Builds
 from niceeval_core.running.cleanup import Cleanups
-from niceeval_core.running.errors import innermost
 from niceeval_core.running.experiment_run import ExperimentRun
 from niceeval_core.running.ownership import open_ownership
 from niceeval_core.running.scheduler import Scheduler
 from niceeval_core.running.services import Services
 from niceeval_core.running.signals import on_signals
+from niceeval_core.toolkit.causes import innermost
 
 
 async def execute(
@@ -85,13 +85,14 @@ async def _run(
     interruption: trio.CancelScope,
 ) -> Receipt:
     began, invocation_id = trio.current_time(), services.invocation_id
+    own_limits = sum(each.max_concurrency for each in plan.experiments)
     services.broadcast.emit(
         Planned(
             invocation_id=invocation_id,
             runs=tuple([await run.start() for run in runs]),
             total=plan.total,
             carried=sum(len(run.carried) for run in runs),
-            max_concurrency=plan.max_concurrency,
+            max_concurrency=min(plan.max_concurrency, own_limits),
             forecast=forecast(((r.estimates, r.work_left()) for r in runs), plan.max_concurrency),
             budget_usd=plan.budget_usd,
         )

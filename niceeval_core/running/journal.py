@@ -16,8 +16,8 @@ from niceeval_core.model.identity import Input
 from niceeval_core.model.run_events import AttemptProgressed
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.model.values import Json
-from niceeval_core.running.errors import innermost
 from niceeval_core.running.services import Services
+from niceeval_core.toolkit.causes import innermost
 from niceeval_core.toolkit.threads import current_inbox
 
 T = TypeVar("T")

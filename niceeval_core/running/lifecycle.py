@@ -17,10 +17,11 @@ from niceeval_core.record.database import RecordError
 from niceeval_core.record.leases import Lease
 from niceeval_core.record.writer import Writer
 from niceeval_core.running.contexts import RunContext
-from niceeval_core.running.errors import describe_error, innermost, summary
+from niceeval_core.running.errors import describe_error, summary
 from niceeval_core.running.journal import Journal
 from niceeval_core.running.judges import check_judges
 from niceeval_core.running.plugins import enter_plugins
+from niceeval_core.toolkit.causes import innermost
 
 _POLL_SECONDS = 0.1
 

@@ -19,11 +19,11 @@ from niceeval_core.record.locators import new_id
 from niceeval_core.record.writer import Writer, open_writer
 from niceeval_core.running.cleanup import Cleanups
 from niceeval_core.running.contexts import RunContext
-from niceeval_core.running.errors import innermost
 from niceeval_core.running.journal import Journal
 from niceeval_core.running.lifecycle import adopt, describe, recovery_command
 from niceeval_core.running.ownership import open_ownership
 from niceeval_core.running.signals import on_signals
+from niceeval_core.toolkit.causes import innermost
 
 Say = Callable[[Diagnostic, str], None]
 """Is given a remark and the experiment that it is about, from any thread."""

@@ -13,10 +13,11 @@ from niceeval_core.model.failures import FailureClass, Phase
 from niceeval_core.model.run_events import AttemptRetrying
 from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.running.classifying import classify
-from niceeval_core.running.errors import ClassifiedError, innermost, summary
+from niceeval_core.running.errors import ClassifiedError, summary
 from niceeval_core.running.journal import Journal
 from niceeval_core.running.scheduler import Seat
 from niceeval_core.running.stopwatch import Stopwatch
+from niceeval_core.toolkit.causes import innermost
 
 T = TypeVar("T")
 MOST_TRIES = 4

@@ -31,9 +31,10 @@ from niceeval_core.model.turns import Exchange, Request, Turn
 from niceeval_core.model.usage import Usage, total_usage
 from niceeval_core.running.classifying import classify
 from niceeval_core.running.contexts import RunContext, Trace, TurnContext
-from niceeval_core.running.errors import innermost, summary
+from niceeval_core.running.errors import summary
 from niceeval_core.running.host import Host
 from niceeval_core.running.retry import Retries
+from niceeval_core.toolkit.causes import innermost
 from niceeval_core.toolkit.reads import reading_for
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ from niceeval_core.i18n import _
 from niceeval_core.interfaces.sandbox import Process, ProvidedSandbox
 from niceeval_core.model.errors import SandboxError
 from niceeval_core.model.values import CutText, cut_marker
+from niceeval_core.toolkit.causes import innermost
 
 OUTPUT_LIMIT_BYTES = 64 * 2**20
 _TAIL_CHARACTERS = 2000
@@ -110,9 +111,7 @@ def _ungrouped() -> Iterator[None]:
     try:
         yield
     except BaseExceptionGroup as group:
-        error: BaseException = group.split(trio.Cancelled)[1] or group
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = innermost(group)
         raise error from error.__cause__
 
 

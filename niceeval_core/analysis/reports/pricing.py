@@ -8,15 +8,15 @@ import attrs
 from niceeval_core.analysis.selection import Attempt, EmptySlot, Selection
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.usage import Cost, Price, total_cost
-from niceeval_core.project.pricing import PriceTable, _keys
-from niceeval_core.project.settings import _BadSettingError, _pricing
+from niceeval_core.project.pricing import PriceTable, price_keys
+from niceeval_core.project.settings import BadSettingError, read_pricing
 from niceeval_core.toolkit.locations import caller
 
 
 def read_prices(given: Mapping[str, Any]) -> dict[str, Price]:
     try:
-        return _pricing(given, ("pricing",))
-    except _BadSettingError as bad:
+        return read_pricing(given, ("pricing",))
+    except BadSettingError as bad:
         example = 'pricing={"MODEL": {"input": 3, "output": 15}}'
         fix = example if "[pricing." in bad.fix else bad.fix
         raise ConfigError(where=str(caller() or ""), cause=bad.cause, fix=fix) from None
@@ -30,7 +30,7 @@ def repriced(selection: Selection, prices: Mapping[str, Price]) -> Selection:
         if isinstance(slot, EmptySlot):
             return slot
         model = slot.usage.model or models.get(slot.result.run_id)
-        if not model or prices.keys().isdisjoint(_keys(model)):
+        if not model or prices.keys().isdisjoint(price_keys(model)):
             return slot
         cost = table.estimate(slot.usage, model)
         if cost.usd is None:

@@ -7,6 +7,7 @@ from niceeval_core.authoring.describing import as_label, error_text, is_short, l
 from niceeval_core.authoring.validation import mistake, require
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError, SandboxError
+from niceeval_core.toolkit.causes import causes
 from niceeval_core.toolkit.locations import raised_at
 
 
@@ -70,15 +71,11 @@ def measured(score: Any) -> Match:
 
 def ends_attempt(error: BaseException) -> bool:
     """Whether the runner must see an error: the sandbox is gone, or more attempts are hopeless."""
-    seen = set()
-    link: BaseException | None = error
-    while link is not None and id(link) not in seen:
-        scope = getattr(getattr(link, "failure_class", None), "scope", "attempt")
-        if isinstance(link, SandboxError) or scope != "attempt":
-            return True
-        seen.add(id(link))
-        link = link.__cause__
-    return False
+    return any(
+        isinstance(link, SandboxError)
+        or getattr(getattr(link, "failure_class", None), "scope", "attempt") != "attempt"
+        for link in causes(error)
+    )
 
 
 class Matcher:

@@ -15,13 +15,14 @@ from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.running import lifecycle
 from niceeval_core.running.contexts import RunContext
-from niceeval_core.running.errors import causes, summary
+from niceeval_core.running.errors import summary
 from niceeval_core.running.held import Held
 from niceeval_core.running.journal import Journal
 from niceeval_core.running.retry import Retries
 from niceeval_core.running.sandboxes.images import find_start
 from niceeval_core.running.sandboxes.life import Start, open_sandbox, run_step
 from niceeval_core.running.slots import Slot
+from niceeval_core.toolkit.causes import causes
 from niceeval_core.toolkit.reads import reading_for
 from niceeval_core.toolkit.restoring import restore_workdir, save_workdir
 from niceeval_core.toolkit.sandbox import Sandbox

@@ -29,10 +29,10 @@ current_assignment: ContextVar[Assignment | None] = ContextVar("assignment", def
 
 
 class Nop:
-    """Does nothing, on any eval."""
+    """Does nothing, on any eval that has a sandbox."""
 
     name = "nop"
-    capabilities = Capabilities(reports_tools=True, reports_skills=True)
+    capabilities = Capabilities(needs_sandbox=True, reports_tools=True, reports_skills=True)
 
     def __init__(self, *, version: str | None = None, inputs: tuple[str, ...] = ()) -> None:
         self.version = version

@@ -62,6 +62,7 @@ def _layer(task: Task) -> ne.Layer:
     apart = {step.companion: step.verifier.container for step in task.steps}
     return attrs.evolve(
         task.container.layer,
+        agent_inside=True,
         agent_user=task.steps[0].agent_user,
         mcp_servers=servers,
         skills_dir=settings.skills_dir or None,
