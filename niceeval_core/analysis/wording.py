@@ -20,6 +20,7 @@ _LONGEST_LINE = 300
 
 
 def printable(text: str) -> str:
+    """The text with its control characters escaped, so that a terminal only shows them."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -70,6 +71,7 @@ def labelled(label: str, text: str, most_lines: int | None) -> Iterator[str]:
 
 
 def verdict_word(verdict: str) -> str:
+    """A verdict, or a check's outcome, in the reader's language."""
     return {
         "passed": _("passed"),
         "failed": _("failed"),
@@ -88,6 +90,7 @@ def percent(share: float) -> str:
 
 
 def money(cost: Cost) -> str:
+    """A cost in dollars, which says so when it is unknown or partial."""
     if cost.usd is None:
         return _("unknown")
     amount = f"${cost.usd:,.2f}" if cost.usd >= 1 or cost.usd == 0 else f"${cost.usd:.4f}"

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from niceeval_core.toolkit.sandbox import Sandbox
 
 Send: TypeAlias = Callable[[str, AgentContext], Awaitable[str | Turn]]
+"""What `Agent.open` yields: it takes a prompt, plays one turn, and returns the reply."""
 
 
 @attrs.frozen(kw_only=True)

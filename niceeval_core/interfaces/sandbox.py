@@ -70,6 +70,8 @@ class ProvidedSandbox(Protocol):
 
 
 class SandboxProvider(Protocol):
+    """Makes, finds and destroys the sandboxes of one kind."""
+
     def identity(self) -> Json:
         """Every setting of the provider's own that can change a result, and no secret."""
 

@@ -12,6 +12,8 @@ ToolStatus: TypeAlias = Literal["completed", "failed", "rejected"]
 
 @attrs.frozen
 class Message:
+    """Text from the agent, or from the user."""
+
     type: ClassVar[str] = "message"
     text: str
     role: Literal["assistant", "user"] = attrs.field(
@@ -22,6 +24,8 @@ class Message:
 
 @attrs.frozen
 class Thinking:
+    """The agent's reasoning, as far as it shows it."""
+
     type: ClassVar[str] = "thinking"
     text: str
     parent: str | None = attrs.field(default=None, kw_only=True)
@@ -50,6 +54,8 @@ class ToolCall:
 
 @attrs.frozen
 class ToolResult:
+    """What came of the `ToolCall` with the same `id`."""
+
     type: ClassVar[str] = "tool_result"
     id: str
     output: Any = None
@@ -61,6 +67,8 @@ class ToolResult:
 
 @attrs.frozen
 class SkillLoaded:
+    """The agent loaded a skill."""
+
     type: ClassVar[str] = "skill_loaded"
     name: str
     parent: str | None = attrs.field(default=None, kw_only=True)
@@ -102,6 +110,8 @@ class ContextInjected:
 
 @attrs.frozen
 class Compaction:
+    """The agent shortened its context."""
+
     type: ClassVar[str] = "compaction"
     reason: str | None = None
 
@@ -125,4 +135,5 @@ Event: TypeAlias = (
     | Compaction
     | ErrorReported
 )
+"""Anything that an agent can emit during a turn."""
 EVENT_CLASSES: dict[str, Any] = {kind.type: kind for kind in get_args(Event)}

@@ -26,6 +26,8 @@ class Planned:
 
 @attrs.frozen(kw_only=True)
 class AttemptStarted:
+    """An attempt has begun. Attempts count from 0."""
+
     type: ClassVar[str] = "attempt.started"
     experiment_id: str
     eval_id: str
@@ -88,6 +90,8 @@ class AttemptFinished:
 
 @attrs.frozen(kw_only=True)
 class Diagnosed:
+    """A diagnostic, with the experiment and the eval that it is about, if any."""
+
     type: ClassVar[str] = "diagnostic"
     diagnostic: Diagnostic
     experiment_id: str | None = None
@@ -146,3 +150,4 @@ RunEvent: TypeAlias = (
     | Diagnosed
     | Receipt
 )
+"""Anything that a reporter can be told during an invocation."""

@@ -53,3 +53,4 @@ attempt = Report(
         Page("timing", _("Timing"), lambda selection: [b.Timeline(_only(selection))]),
     ]
 )
+"""The built-in report of one attempt."""

@@ -141,6 +141,8 @@ class Table(Block):
 
 @attrs.frozen
 class Bar:
+    """One bar of a `BarChart`."""
+
     label: str = attrs.field(converter=str)
     value: float | None = attrs.field(converter=_finite)
     interval: tuple[float, float] | None = attrs.field(

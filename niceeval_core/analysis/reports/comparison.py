@@ -236,3 +236,4 @@ def _p(value: float) -> str:
 
 
 comparison = Report(pages=[Page("comparison", _("Comparison"), _page)])
+"""The built-in report of a candidate against a base."""

@@ -9,3 +9,4 @@ ADAPTER_CHECKS = tuple(
     for name, function in vars(module).items()
     if name.startswith("check_")
 )
+"""One check for each promise of the agent interface. Each has a `name` and an async `run`."""

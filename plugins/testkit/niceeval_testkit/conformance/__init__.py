@@ -9,3 +9,4 @@ SANDBOX_CHECKS = tuple(
     for name, function in vars(module).items()
     if name.startswith("check_")
 )
+"""One check for each promise of a provider. Each has a `name` and an async `run`."""
