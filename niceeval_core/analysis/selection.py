@@ -110,7 +110,7 @@ class Attempt:
             self._result = found if found.cost == self.cost else attrs.evolve(found, cost=self.cost)
         return self._result
 
-    def with_cost(self, cost: Cost) -> "Attempt":
+    def _with_cost(self, cost: Cost) -> "Attempt":
         row = self._row._replace(cost_usd=cost.usd, cost_is_partial=cost.partial)
         return attrs.evolve(self, row=row, repriced=True)
 
@@ -192,7 +192,7 @@ class Run:
     def empty_slots(self) -> Sequence[EmptySlot]:
         return [slot for slot in self.slots if type(slot) is EmptySlot]
 
-    def with_slots(self, slots: Sequence[Attempt | EmptySlot]) -> "Run":
+    def _with_slots(self, slots: Sequence[Attempt | EmptySlot]) -> "Run":
         return Run(self.experiment_id, self._stored, lambda: slots)
 
 

@@ -97,7 +97,7 @@ class TreeExport:
         for slot in itertools.chain(*(run.slots for run in runs)):
             if not isinstance(slots.get((slot.eval_id, slot.attempt)), Attempt):
                 slots[slot.eval_id, slot.attempt] = slot
-        merged, original = newest.with_slots(list(slots.values())), stored_run(self._reader, stored)
+        merged, original = newest._with_slots(list(slots.values())), stored_run(self._reader, stored)
         all_of_them = {attempt.locator for run in runs for attempt in run.attempts}
         if left_out := len(all_of_them) - len(merged.attempts):
             message = _("{experiment}: older attempts that share a slot were left out: {count:,}")

@@ -41,7 +41,7 @@ def repriced(selection: Selection, prices: Mapping[str, Price]) -> Selection:
             before = total_cost(turn.cost for turn in turns)
             rest = max(0.0, (slot.full_cost.usd or 0) - (before.usd or 0))
             cost += Cost(usd=rest, partial=slot.cost.partial and before.usd is not None)
-        return slot.with_cost(cost)
+        return slot._with_cost(cost)
 
-    runs = [run.with_slots([*map(priced, run.slots)]) for run in selection.runs]
+    runs = [run._with_slots([*map(priced, run.slots)]) for run in selection.runs]
     return attrs.evolve(selection, runs=runs)
