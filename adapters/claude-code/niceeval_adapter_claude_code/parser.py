@@ -15,7 +15,7 @@ text, texts = json_fields.text, json_fields.texts
 mapping, mappings = json_fields.mapping, json_fields.mappings
 
 _COMMON_NAMES = {
-    "Bash": "shell",
+    **dict.fromkeys(("Bash", "Monitor"), "shell"),
     "Read": "read",
     "Write": "write",
     **dict.fromkeys(("Edit", "MultiEdit", "NotebookEdit"), "edit"),

@@ -104,6 +104,14 @@ def test_tools_get_their_common_names():
     assert (call.name, call.common_name, call.command) == ("Bash", "shell", "echo 1")
 
 
+def test_a_script_that_the_monitor_tool_runs_is_a_shell_command():
+    use = {"type": "tool_use", "id": "a", "name": "Monitor", "input": {"command": "rm -rf x"}}
+    [call] = Parser(Meter({})).feed(
+        json.dumps({"type": "assistant", "message": {"content": [use]}})
+    )
+    assert (call.common_name, call.command) == ("shell", "rm -rf x")
+
+
 def test_a_denied_call_is_rejected_and_one_that_went_wrong_is_failed():
     assert [r.status for r in Parsed("permission-denied").of(ne.ToolResult)] == ["rejected"]
     assert {r.status for r in Parsed("tool-fail").of(ne.ToolResult)} == {"failed"}
