@@ -26,7 +26,10 @@ Image: TypeAlias = Mapping[str, Any]
 _DOCKERFILE = ".niceeval.Dockerfile"
 _LOG_LINES = 20
 _NEEDS_BUILDKIT = re.compile(
-    rb"^(#\s*syntax\s*=|\s*RUN\s+--|\s*(COPY|ADD)\s.*--(link|chmod|parents|exclude|checksum)"
+    rb"^(#\s*syntax\s*=|\s*RUN\s+--"
+    rb"|\s*(COPY|ADD)\s.*--(link|chmod|parents|exclude|checksum|keep-git-dir|unpack)"
+    # The older builder leaves these variables empty, and says nothing.
+    rb"|\s*(FROM\s.*\$\{?|ARG\s(.*\s)?)(TARGET|BUILD)(PLATFORM|OS|ARCH|VARIANT)\b(?!=)"
     rb"|\s*(RUN|COPY)\s.*<<-?[\"']?[A-Z])",
     re.MULTILINE | re.IGNORECASE,
 )

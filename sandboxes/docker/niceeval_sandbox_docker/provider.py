@@ -18,6 +18,7 @@ from niceeval_core.extend import (
     SandboxLostError,
     SandboxSpec,
     secret_values,
+    untimed,
 )
 from niceeval_sandbox_docker.compose import Compose
 from niceeval_sandbox_docker.engine import Api, Engine, EngineError
@@ -125,10 +126,14 @@ class DockerProvider:
         if self._compose:
             await self._compose.up(id, _service(id, spec, program), labels, spec.network is False)
         else:
-            async with self._creating:
+            with untimed():
+                await self._creating.acquire()
+            try:
                 await self._engine.call(
                     lambda api: _start(api, id, spec, labels, program), finish=True
                 )
+            finally:
+                self._creating.release()
             if self._image_defaults and config.get("Healthcheck"):
                 await self._wait_for_health(id)
         await trio.lowlevel.checkpoint_if_cancelled()

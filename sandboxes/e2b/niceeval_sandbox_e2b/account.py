@@ -49,12 +49,18 @@ class Account:
     async def check_key(self) -> None:
         await AsyncSandbox.list(limit=1, **self._api).next_items()
 
-    async def create(self, name: str, spec: SandboxSpec, labels: Mapping[str, str]) -> E2BSandbox:
+    async def wait_to_create(self, spec: SandboxSpec) -> str:
+        """Return the template, once it is built and the plan allows another sandbox."""
         template = spec.snapshot or await self.templates.name_for(spec, lambda line: None)
+        await _throttle.wait(self._interval)
+        return template
+
+    async def create(
+        self, name: str, template: str, spec: SandboxSpec, labels: Mapping[str, str]
+    ) -> E2BSandbox:
         cpu_count, memory_mb = (None, None) if spec.snapshot else size_of(spec)
         life = math.ceil(min(spec.lifetime_seconds or math.inf, self._longest))
         own = {_NAME: name, _USER: spec.user, _WORKDIR: spec.workdir}
-        await _throttle.wait(self._interval)
         creation = _creations[name] = asyncio.create_task(
             AsyncSandbox.create(
                 template,

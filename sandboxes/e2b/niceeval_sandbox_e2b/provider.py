@@ -15,6 +15,7 @@ from niceeval_core.extend import (
     SandboxError,
     SandboxInfo,
     SandboxSpec,
+    untimed,
 )
 
 if TYPE_CHECKING:
@@ -89,7 +90,9 @@ class E2BProvider:
         self, name: str, spec: SandboxSpec, labels: Mapping[str, str]
     ) -> ProvidedSandbox:
         self.check_spec(spec)
-        return await self._call(lambda account: account.create(name, spec, labels))
+        with untimed():
+            template = await self._call(lambda account: account.wait_to_create(spec))
+        return await self._call(lambda account: account.create(name, template, spec, labels))
 
     async def list(self, labels: Mapping[str, str]) -> Sequence[SandboxInfo]:
         return await self._call(lambda account: account.list(labels))

@@ -1,15 +1,24 @@
 """The provider: its settings and checks, and the way from trio to the SDK."""
 
 import asyncio
+import math
 import os
 import re
+import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import attrs
 
 import niceeval_core as ne
-from niceeval_core.extend import AsyncioLoop, Diagnostic, SandboxError, SandboxInfo, SandboxSpec
+from niceeval_core.extend import (
+    AsyncioLoop,
+    Diagnostic,
+    SandboxError,
+    SandboxInfo,
+    SandboxSpec,
+    untimed,
+)
 from niceeval_sandbox_modal import errors
 from niceeval_sandbox_modal.sandbox import ModalSandbox
 
@@ -23,6 +32,21 @@ T = TypeVar("T")
 _LOOP = AsyncioLoop("niceeval-modal")
 _MOST_SECONDS = 86_400
 _SECRET_VARIABLES = ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET", "MODAL_ACCESS_TOKEN")
+
+
+class _Throttle:
+    def __init__(self) -> None:
+        self._queue = asyncio.Lock()
+        self._last = -math.inf
+
+    async def wait(self, interval: float) -> None:
+        async with self._queue:
+            await asyncio.sleep(max(0, self._last + interval - time.monotonic()))
+            self._last = time.monotonic()
+
+
+# Modal's limit is the workspace's, so every experiment's provider waits in one queue.
+_throttle = _Throttle()
 
 
 class ModalProvider:
@@ -96,12 +120,14 @@ class ModalProvider:
         async def launch(service: "Service") -> ModalSandbox:
             from niceeval_sandbox_modal.service import Record
 
-            image = spec.snapshot or await service.image(spec)
             handle = await service.launch(Record.of(name, spec, labels), image)
             return await self._open(handle, name, spec.workdir, spec.user)
 
         self.check_spec(spec)
         self._envs[name] = spec.env
+        with untimed():
+            image = spec.snapshot or await self._ask(lambda service: service.image(spec))
+            await _LOOP.call(_throttle.wait, self._spacing_seconds)
         return await self._ask(launch)
 
     async def attach(self, id: str) -> ModalSandbox:
@@ -125,6 +151,7 @@ class ModalProvider:
         return id
 
     async def resume(self, id: str) -> str:
+        await _LOOP.call(_throttle.wait, self._spacing_seconds)
         await self._ask(lambda service: service.resume(id))
         return id
 
@@ -154,7 +181,7 @@ class ModalProvider:
                     app = await modal.App.lookup.aio(
                         self._app, client=client, environment_name=place, create_if_missing=True
                     )
-                    self._service = Service(client, app, place, self._spacing_seconds)
+                    self._service = Service(client, app, place)
             return await work(self._service)
 
         return await _call(connected)

@@ -55,9 +55,7 @@ class Record:
 
 
 class Service:
-    def __init__(
-        self, client: modal.Client, app: modal.App, environment: str | None, spacing_seconds: float
-    ) -> None:
+    def __init__(self, client: modal.Client, app: modal.App, environment: str | None) -> None:
         self._client = client
         self._app = app
         self._records, self._snapshots = (
@@ -69,9 +67,6 @@ class Service:
             )
             for kind in ("sandboxes", "snapshots")
         )
-        self._spacing_seconds = spacing_seconds
-        self._turn = asyncio.Lock()
-        self._next_create = 0.0
         self._creating: dict[str, asyncio.Task[modal.Sandbox]] = {}
         self._handles: dict[str, modal.Sandbox] = {}
 
@@ -93,9 +88,6 @@ class Service:
         return built.object_id
 
     async def launch(self, record: Record, image: str) -> modal.Sandbox:
-        async with self._turn:
-            await asyncio.sleep(self._next_create - time.monotonic())
-            self._next_create = time.monotonic() + self._spacing_seconds
         # Hanging up would not stop Modal, so the request goes on and `destroy` looks out for it.
         task = self._creating[record.name] = asyncio.create_task(self._create(record, image))
         task.add_done_callback(lambda done: done.cancelled() or done.exception())

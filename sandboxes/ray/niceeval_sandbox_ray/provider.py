@@ -121,7 +121,9 @@ class RayProvider:
         spec, labels = self._for_inner(spec), {**labels, _NODE_LABEL: node_id}
         try:
             node = await cluster.node(node_id, self._recipe)
-            image = await _prepare(node, spec)
+            # A node that has joined since `prepare` builds the image now.
+            with untimed():
+                image = await _prepare(node, spec)
             placement.node_id = node_id
             placement.creation = Call(node, "create", name, spec, labels, image)
             sandbox = RaySandbox(node, *await placement.creation.result_or_cancel())

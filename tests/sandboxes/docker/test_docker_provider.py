@@ -9,8 +9,10 @@ import trio
 import niceeval_core as ne
 from niceeval_core.extend import SandboxError, SandboxLostError, SandboxSpec
 from niceeval_sandbox_docker import DockerProvider
+from niceeval_sandbox_docker.images import _NEEDS_BUILDKIT
 from niceeval_sandbox_docker.streams import Output
 from support.docker import IMAGE
+from support.queueing import waits_untimed
 
 
 def unique():
@@ -59,6 +61,34 @@ async def test_a_dockerfile_may_need_buildkit(engine, folder):
 
     async with sandbox(dockerfile="Dockerfile") as box:
         assert await box.read_text("/made") == f"{word}\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "is_needed"),
+    [
+        ("ARG TARGETARCH", True),
+        ("ARG VERSION=1 TARGETOS\r", True),
+        ("FROM --platform=$BUILDPLATFORM golang", True),
+        ("ADD --keep-git-dir=true repository /src", True),
+        ("ARG TARGETARCH=amd64", False),
+        ("ARG BUILDARCHIVE", False),
+        ("FROM --platform=linux/amd64 golang", False),
+    ],
+)
+def test_what_only_buildkit_understands_is_told_from_the_rest(line, is_needed):
+    assert bool(_NEEDS_BUILDKIT.search(f"FROM a\n{line}\nRUN true\n".encode())) == is_needed
+
+
+async def test_queueing_for_the_engine_is_not_timed(monkeypatch):
+    async def image(spec, progress):
+        return {"Id": "sha256:0", "Config": {}}
+
+    provider = DockerProvider()
+    monkeypatch.setattr(provider, "_image", image)
+    while provider._creating.available_tokens:
+        provider._creating.acquire_on_behalf_of_nowait(object())
+
+    assert await waits_untimed(provider.create, "a", SandboxSpec(image="a"), {})
 
 
 async def test_a_failed_build_shows_the_end_of_its_log(engine, folder):

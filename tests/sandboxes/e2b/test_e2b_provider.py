@@ -10,6 +10,7 @@ import niceeval_core as ne
 from niceeval_core.extend import SandboxError, SandboxLostError, SandboxSpec
 from niceeval_sandbox_e2b import E2BProvider
 from support.e2b_standin import KEY
+from support.queueing import waits_untimed
 
 
 async def exit_code(box, script, user=None):
@@ -112,6 +113,13 @@ async def test_creation_is_throttled_across_providers_and_listing_is_paged(servi
     assert len(service.creates) == 7
     listed = await providers[0].list({"run": "a&b=c d"})
     assert sorted(each.name for each in listed) == list("0123456")
+
+
+async def test_waiting_for_the_throttle_is_not_timed(provider, service):
+    await provider.create("a", SandboxSpec(), {})
+
+    assert await waits_untimed(E2BProvider(creates_per_second=0.001).create, "b", SandboxSpec(), {})
+    assert len(service.creates) == 1
 
 
 async def test_a_life_longer_than_the_plans_is_clamped_and_renewed(service):

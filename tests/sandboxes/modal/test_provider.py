@@ -11,6 +11,7 @@ from niceeval_core.extend import SandboxError, SandboxLostError, SandboxSpec
 from niceeval_sandbox_modal import ModalProvider
 from support import needs
 from support.modal_containers import IS_ROOT
+from support.queueing import waits_untimed
 
 KEY = "0123456789abcdef" * 2
 
@@ -205,13 +206,12 @@ async def test_a_sandbox_that_appears_after_its_create_was_cancelled_is_destroye
     assert (len(standin.boxes), standin.running) == (before + 1, [])
 
 
-async def test_creation_is_spaced_out(standin):
-    provider = ModalProvider(creates_per_second=0.001)
-    await provider.create("a", SandboxSpec(), {})
+async def test_creation_is_spaced_out_across_providers_and_the_wait_is_not_timed(provider, standin):
+    slow = ModalProvider(creates_per_second=0.001)
+    spec = await slow.prepare(SandboxSpec(), print)
+    await provider.create("a", spec, {})
 
-    with trio.move_on_after(0.5):
-        await provider.create("b", SandboxSpec(), {})
-
+    assert await waits_untimed(slow.create, "b", spec, {})
     assert len(standin.requests["SandboxCreateV2"]) == 1
 
 

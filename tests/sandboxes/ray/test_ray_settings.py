@@ -3,12 +3,17 @@
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
+import trio
 
 import niceeval_core as ne
 from niceeval_core.builtin.local import LocalProvider
 from niceeval_core.extend import SandboxSpec
+from niceeval_sandbox_ray import cluster
+from support.queueing import waits_untimed
 
 
 def provider(**settings):
@@ -89,3 +94,11 @@ def test_identity_and_secrets_are_the_inner_providers_and_the_address_is_in_neit
 
     assert made.identity() == {"inner": "Limited", "settings": {"kernel": "6"}}
     assert made.secrets() == ["a-dummy-key"]
+
+
+async def test_waiting_for_a_nodes_image_is_not_timed(monkeypatch):
+    node = SimpleNamespace(call=lambda *request: trio.sleep_forever())
+    for name, answer in {"join": None, "reserve": "its-id", "node": node}.items():
+        monkeypatch.setattr(cluster, name, AsyncMock(return_value=answer))
+
+    assert await waits_untimed(provider(inner=Limited()).create, "a", SandboxSpec(image="a"), {})
