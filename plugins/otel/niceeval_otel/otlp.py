@@ -89,6 +89,16 @@ def accepted(media_type: str, rejected: int) -> bytes:
     return str(MessageToJson(response, indent=None)).encode()
 
 
+def refused(media_type: str, reason: str) -> tuple[str, bytes]:
+    """The media type and the body of a refusal, which OTLP wants as a `google.rpc.Status`."""
+    from opentelemetry.proto.trace.v1.trace_pb2 import Status
+
+    if media_type == JSON:
+        return JSON, json.dumps({"message": reason}).encode()
+    # A span's status has its message in the same field, and that saves a dependency.
+    return PROTOBUF, bytes(Status(message=reason).SerializeToString())
+
+
 def _gunzip(body: bytes) -> bytes:
     plain = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MOST_BYTES + 1)
     if len(plain) > MOST_BYTES:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import h11
 import trio
 
-from niceeval_otel.otlp import MOST_BYTES, Refusal, too_large
+from niceeval_otel.otlp import MOST_BYTES, Refusal, refused, too_large
 
 _MOST_CONNECTIONS = 256
 _PATIENCE_SECONDS = 60
@@ -73,23 +73,27 @@ class _Connection:
 
     async def answer(self, handle: Handler) -> bool:
         """Returns whether another request may follow."""
+        media_type = ""
         try:
             head = await self._next()
             if not isinstance(head, h11.Request):
                 return False
             headers = {name: value.decode("latin-1").lower() for name, value in head.headers}
+            media_type = headers.get(b"content-type", "").partition(";")[0].strip()
             request = Request(
                 method=head.method.decode(),
                 path=head.target.decode("latin-1").partition("?")[0],
-                media_type=headers.get(b"content-type", "").partition(";")[0].strip(),
+                media_type=media_type,
                 encoding=headers.get(b"content-encoding", ""),
                 read=lambda: self._body(int(headers.get(b"content-length", 0))),
             )
-            await self._respond(200, request.media_type, await handle(request))
+            await self._respond(200, media_type, await handle(request))
         except Refusal as refusal:
-            await self._refuse(refusal.status, str(refusal))
+            await self._refuse(refusal.status, media_type, str(refusal))
         except h11.RemoteProtocolError as error:
-            await self._refuse(error.error_status_hint, "this is not an HTTP/1.1 request")
+            await self._refuse(
+                error.error_status_hint, media_type, "this is not an HTTP/1.1 request"
+            )
         if self._http.our_state is not h11.DONE:
             return False
         self._http.start_next_cycle()
@@ -112,8 +116,8 @@ class _Connection:
                 raise too_large()
         return bytes(body)
 
-    async def _refuse(self, status: int, reason: str) -> None:
-        await self._respond(status, "text/plain", reason.encode(), ("connection", "close"))
+    async def _refuse(self, status: int, media_type: str, reason: str) -> None:
+        await self._respond(status, *refused(media_type, reason), ("connection", "close"))
         # Closing with unread data resets the connection, and the client would miss the answer.
         await self._stream.send_eof()
         with trio.move_on_after(_LINGER_SECONDS):

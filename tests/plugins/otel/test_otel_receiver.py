@@ -111,6 +111,19 @@ async def test_a_bad_request_is_answered_and_reported_and_harms_no_other(body, h
     assert (names(turn), [*ctx.warnings]) == (["good"], ["otel-bad-request"])
 
 
+async def test_a_refusal_is_a_status_message_in_the_requests_encoding():
+    async with attempt() as ctx:
+        url = ctx.turn().otlp_endpoint
+        _, as_json = await post(url, b"{")
+        _, as_protobuf = await post(url, b"\xff", {"content-type": otlp.PROTOBUF})
+
+    assert json.loads(as_json) == {
+        "message": f"the body is not an OTLP trace request in {otlp.JSON}"
+    }
+    said = f"the body is not an OTLP trace request in {otlp.PROTOBUF}".encode()
+    assert as_protobuf == bytes([2 << 3 | 2, len(said)]) + said  # field 2, a string
+
+
 async def test_only_traces_by_post_are_taken_and_the_port_closes_afterwards():
     async with attempt() as ctx:
         url = ctx.turn().otlp_endpoint
