@@ -120,3 +120,13 @@ def test_without_tokens_the_cost_is_unknown_and_the_price_list_is_not_loaded():
         "assert 'genai_prices' not in sys.modules\n"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_reasoning_with_a_rate_of_its_own_costs_what_the_library_says():
+    counts = {"input_tokens": 1000, "output_tokens": 2000}
+    theirs = genai_prices.Usage(**counts, output_reasoning_tokens=500)
+    expected = genai_prices.calc_price(theirs, "sonar-deep-research", provider_id="perplexity")
+
+    cost = LISTED.estimate(Usage(**counts, reasoning_tokens=500), "perplexity/sonar-deep-research")
+
+    assert cost.usd == pytest.approx(float(expected.total_price))
