@@ -2,7 +2,7 @@
 
 import re
 
-from niceeval_core.model.failures import Failure, FailureClass
+from niceeval_core.model.failures import Failure, FailureClass, is_out_of_credit
 
 # Only signs that a request was refused outright: after anything else, work may have been done.
 _STATUS = r"(?:status|code|http|error)\W{0,4}(?:code\W{0,4})?"
@@ -16,15 +16,13 @@ _REFUSALS = {
         r"|temporary failure in name resolution|failed to connect to|network is unreachable"
     ),
 }
-# Providers answer 429 for an empty account too, and waiting does not fill it.
-_OUT_OF_MONEY = r"insufficient[ _]quota|exceeded your current quota|credit balance"
 
 
 class DefaultClassifier:
     """Retries what was refused. It never widens a failure's scope."""
 
     def __call__(self, failure: Failure, /) -> FailureClass | None:
-        if re.search(_OUT_OF_MONEY, failure.text, re.IGNORECASE):
+        if is_out_of_credit(failure.text):
             return FailureClass(reason="quota")
         for reason, signs in _REFUSALS.items():
             if re.search(signs, failure.text, re.IGNORECASE):

@@ -24,7 +24,21 @@ Phase: TypeAlias = Literal[
     "experiment.teardown",
 ]
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4})+|req_\w{8,}")
+_OUT_OF_CREDIT = re.compile(
+    r"(?is)insufficient[ _]quota|credit[ _]balance|(?:spend|usage)_limit_(?:exceeded|reached)"
+    r"|reached your [a-z ]{0,20}API usage limits"
+    # Google words a limit per minute in the same way, and then says how long to wait.
+    r"|exceeded your current quota(?!.{0,4000}retry in \d)"
+)
 Scope: TypeAlias = Literal["attempt", "eval", "experiment"]
+
+
+def is_out_of_credit(text: str) -> bool:
+    """Whether a model API's error says that the account is empty, or at its spending limit.
+
+    Providers answer 400 or 429 for that, and waiting does not help.
+    """
+    return _OUT_OF_CREDIT.search(text) is not None
 
 
 @attrs.frozen(kw_only=True)

@@ -19,7 +19,12 @@ from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import Capabilities, Send
 from niceeval_core.interfaces.context import AgentContext, Context
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.model.failures import ExperimentFatalError, Failure, FailureClass
+from niceeval_core.model.failures import (
+    ExperimentFatalError,
+    Failure,
+    FailureClass,
+    is_out_of_credit,
+)
 from niceeval_core.model.turns import Turn
 from niceeval_core.toolkit.attachments import attach_files
 from niceeval_core.toolkit.cli_agents.home import CliHome, Plugin, search_path
@@ -39,7 +44,6 @@ from niceeval_core.toolkit.sources import GivenSource, StrPath, portable, refuse
 
 _HOPELESS = {401: "authentication", 403: "permission", 404: "unknown_model"}
 _BUSY = {429: "rate_limit", 503: "overloaded", 529: "overloaded"}
-_OUT_OF_CREDIT = re.compile(r"(?i)credit balance|insufficient_quota|exceeded your current quota")
 
 
 class CliAgent(abc.ABC):
@@ -172,7 +176,10 @@ class CliAgent(abc.ABC):
         return twin
 
     def identity(self) -> dict[str, Any]:
-        return self.settings.identity()
+        # A newer adapter may install a newer CLI.
+        is_unpinned = not (self.version or self.settings.executable)
+        default = self.install_from.get("default_version") if is_unpinned else None
+        return self.settings.identity() | ({"default_version": default} if default else {})
 
     def niceeval_steps(self) -> Mapping[str, Step]:
         return self.settings.steps()
@@ -209,7 +216,7 @@ class CliAgent(abc.ABC):
         status, gave_up = int(found[1]) if found else 0, self.GAVE_UP in failure.text
         if status in _HOPELESS:
             return FailureClass(reason=_HOPELESS[status], scope="experiment")
-        if status == 402 or (status in (400, 429) and _OUT_OF_CREDIT.search(failure.text)):
+        if status == 402 or (status in (400, 429) and is_out_of_credit(failure.text)):
             return FailureClass(reason="quota", scope="experiment")
         if status in _BUSY or status >= 500 or gave_up:
             return FailureClass(retryable=not gave_up, reason=_BUSY.get(status, "server_error"))

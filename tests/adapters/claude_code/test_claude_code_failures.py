@@ -102,6 +102,7 @@ def test_what_the_cli_gave_up_on_is_not_retried_again(project):
         *((f"HTTP {status}: no", (True, "attempt")) for status in (429, 500, 502, 503, 529)),
         *((f"HTTP {status}: no", (False, "experiment")) for status in (401, 403, 404)),
         ("HTTP 400: Credit balance is too low", (False, "experiment")),
+        ("HTTP 400: You have reached your specified API usage limits", (False, "experiment")),
         ("HTTP 400: the page said HTTP 401: no", None),
         ("Claude Code exited with code 3 before its result", None),
     ],
@@ -109,3 +110,19 @@ def test_what_the_cli_gave_up_on_is_not_retried_again(project):
 def test_a_failure_is_classified_by_its_status(text, expected):
     found = ClaudeCode().classify(ne.Failure(text=text, phase="agent.run"))
     assert (found and (found.retryable, found.scope)) == expected
+
+
+def test_a_model_that_never_answers_is_named_before_the_cli_gives_up(project):
+    with ScriptedModel(Conversation("Done.")) as model:
+        keys = {"ANTHROPIC_API_KEY": model.api_key, "ANTHROPIC_BASE_URL": model.url}
+    settings = f"executable={claude_binary()!r}, env={{'CLAUDE_CODE_MAX_RETRIES': '2'}}"
+    project.module(
+        "experiments/claude.py",
+        f"experiment = ne.Experiment(agent=ne.get_adapter('claude-code', {settings}), "
+        "sandbox='local')",
+    )
+    project.module("evals/eval.py", "@ne.evaluation\nasync def talks(t): await t.send('Hi.')")
+
+    ran = project.exp("--timeout", 60, code=1, env=keys)
+
+    assert [each["code"] for each in ran.diagnostics].count("model-unreachable") == 1
