@@ -1,15 +1,14 @@
-"""Running experiments, and reading their results, from Python."""
+"""Running experiments from Python."""
 
 import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
-from niceeval_core.analysis.results import open_record
-from niceeval_core.analysis.selection import Selection
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.run_events import Receipt
 from niceeval_core.planning.forecast import require_prices
@@ -19,6 +18,9 @@ from niceeval_core.project.project import RECORD_FOLDER, Project, open_project
 from niceeval_core.running.invocation import execute
 from niceeval_core.toolkit.redaction import Redactor
 
+if TYPE_CHECKING:
+    from niceeval_core.analysis.selection import Selection
+
 
 @attrs.frozen(kw_only=True, slots=False)
 class Outcome:
@@ -26,8 +28,11 @@ class Outcome:
     _folder: Path = attrs.field(repr=False)
 
     @functools.cached_property
-    def selection(self) -> Selection:
+    def selection(self) -> "Selection":
         """The results of this invocation's runs, carried ones too."""
+        from niceeval_core.analysis.results import open_record
+        from niceeval_core.analysis.selection import Selection
+
         record, ids = open_record(self._folder), [each.run_id for each in self.receipt.runs]
         return record.select(ids) if ids else Selection(record=record, runs=[])
 

@@ -1,6 +1,7 @@
 """`niceeval exp`."""
 
 import contextlib
+import gc
 import os
 import sys
 from pathlib import Path
@@ -73,6 +74,8 @@ def command(
     junit: Path | None,
     **options: Any,
 ) -> int:
+    # What these imports make lasts as long as the process, so the collector need never visit it.
+    gc.disable()
     import trio
 
     from niceeval_core.api import plan_for
@@ -80,6 +83,8 @@ def command(
     from niceeval_core.running.invocation import execute
     from niceeval_core.running.signals import INTERRUPTED
 
+    gc.freeze()
+    gc.enable()
     if experiments == "list":
         from niceeval_core.cli.exp_list import list_experiments
 

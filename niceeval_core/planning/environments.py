@@ -19,7 +19,6 @@ from niceeval_core.project import drivers
 from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import LoadedExperiment, as_layer
 from niceeval_core.project.importing import blamed_on
-from niceeval_core.toolkit.installs import Installer
 from niceeval_core.toolkit.redaction import Redactor, looks_secret
 
 
@@ -46,6 +45,8 @@ class Environment:
     @property
     def sharing_key(self) -> Hashable:
         """Equal for environments that one sandbox can serve."""
+        from niceeval_core.toolkit.installs import Installer
+
         lasting = tuple(step.action for step in self.steps if step.stage != "prepare")
         # An agent's `layer` may be a property, which makes an equal installer for each eval.
         actions = tuple(each if isinstance(each, str | Installer) else id(each) for each in lasting)
