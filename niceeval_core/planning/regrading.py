@@ -9,6 +9,7 @@ import attrs
 
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence
+from niceeval_core.model.changes import FileState
 from niceeval_core.model.identity import InputLog, is_grading_log
 from niceeval_core.model.turns import Exchange
 from niceeval_core.model.values import CUT_MARKER
@@ -102,7 +103,7 @@ class Regrader:
         )
         return why_not_replayable(evidence) or Original(
             candidate.result,
-            evidence.exchanges,
+            list(map(_without_cut_originals, evidence.exchanges)),
             [InputLog(id, self._entries(id)[:length]) for id, length in logs],
         )
 
@@ -128,13 +129,27 @@ def why_not_replayable(evidence: Evidence) -> Refusal | None:
         if not stays_inside(turn.changes or (), turn.workspace):
             return Refusal("evidence-missing", _("a stored change leads outside the workdir"))
         for change in turn.changes or ():
-            after = change.after
-            content = b"" if after is None else after.content
-            is_whole = content is not None and len(content) == (after.size if after else 0)
-            if not is_whole or REDACTED.encode() in (content or b"") or _has_loss(change.path):
+            if not _is_whole(change.after) or _has_loss(change.path):
                 message = _("{path} was cut or redacted when stored").format(path=change.path)
                 return Refusal("evidence-cut", message)
     return None
+
+
+def _is_whole(state: FileState | None) -> bool:
+    if state is None or state.content is None:
+        return state is None
+    return len(state.content) == state.size and REDACTED.encode() not in state.content
+
+
+def _without_cut_originals(turn: Exchange) -> Exchange:
+    """A replay needs no file's old content, but a check must not take a part for the whole."""
+    changes = turn.changes and tuple(
+        attrs.evolve(each, before=attrs.evolve(each.before, content=None))
+        if each.before and not _is_whole(each.before)
+        else each
+        for each in turn.changes
+    )
+    return attrs.evolve(turn, changes=changes)
 
 
 def _has_loss(value: object) -> bool:

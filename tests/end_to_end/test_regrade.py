@@ -264,3 +264,20 @@ def test_an_import_can_be_regraded_unless_its_evidence_was_left_out(project, tmp
 
     assert [each["code"] for each in part.diagnostics] == ["regrade-evidence-missing"]
     assert whole.verdicts == {"fix": "passed"}
+
+
+def test_a_check_on_the_cut_old_content_of_a_file_is_unavailable(project):
+    evaluation = """
+        @ne.evaluation
+        async def shrinks(t):
+            await t.sandbox.write_text("big", "a" * 10**6 + "middle" + "a" * 10**6)
+            await t.send("echo small > big")
+            t.file_changed("big", before=includes("middle"), label="first")
+    """
+    build(project, evaluation)
+    project.exp()
+    edit(project, "evals/eval.py", "first", "second")
+
+    (regraded,) = project.exp("--regrade", code=1).finished
+
+    assert regraded["error"]["code"] == "check-unavailable"
