@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from niceeval_core.lazy import exports
 
 if TYPE_CHECKING:
-    from niceeval_core.analysis.diffs import diff_lines
     from niceeval_core.analysis.reports.terminal_attempt import span_tree
     from niceeval_core.analysis.wording import headline, money, printable, verdict_word
     from niceeval_core.cli.selecting import Chosen, selection_options
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from niceeval_core.model.durations import format_duration
     from niceeval_core.model.errors import SandboxError, SandboxLostError, TreatmentError
     from niceeval_core.model.events import Event
-    from niceeval_core.model.failures import Diagnostic
+    from niceeval_core.model.failures import Diagnostic, is_out_of_credit
     from niceeval_core.model.run_events import (
         AttemptFinished,
         AttemptProgressed,
@@ -39,6 +38,7 @@ if TYPE_CHECKING:
     from niceeval_core.toolkit.cli_agents.home import CliHome
     from niceeval_core.toolkit.cli_agents.processes import CliChannel
     from niceeval_core.toolkit.commands import communicate
+    from niceeval_core.toolkit.diffs import diff_lines
     from niceeval_core.toolkit.installs import Installer
     from niceeval_core.toolkit.lines import read_lines
     from niceeval_core.toolkit.redaction import secret_values
@@ -49,7 +49,7 @@ else:
     __getattr__ = exports(
         __name__,
         {
-            "analysis.diffs": "diff_lines",
+            "toolkit.diffs": "diff_lines",
             "analysis.reports.terminal_attempt": "span_tree",
             "analysis.wording": "headline money printable verdict_word",
             "cli.selecting": "Chosen selection_options",
@@ -64,7 +64,7 @@ else:
             "model.durations": "format_duration",
             "model.errors": "SandboxError SandboxLostError TreatmentError",
             "model.events": "Event",
-            "model.failures": "Diagnostic",
+            "model.failures": "Diagnostic is_out_of_credit",
             "model.run_events": "AttemptFinished AttemptProgressed AttemptStarted Diagnosed "
             "Planned Receipt RunEvent",
             "model.sandboxes": "CommandResult SandboxInfo SandboxSpec",
@@ -129,6 +129,7 @@ __all__ = [
     "diff_lines",
     "format_duration",
     "headline",
+    "is_out_of_credit",
     "json_fields",
     "language",
     "money",

@@ -1,10 +1,10 @@
 """One attempt with its evidence, as `show @LOCATOR --json` gives it."""
 
 from niceeval_core.analysis import documents
-from niceeval_core.analysis.diffs import changes_in, diff_lines
 from niceeval_core.model.attempts import AttemptResult, Evidence
 from niceeval_core.model.values import Json
 from niceeval_core.record.codec import Encoder
+from niceeval_core.toolkit.diffs import changes_in, diff_lines
 from niceeval_core.toolkit.redaction import Redactor
 
 

@@ -30,7 +30,8 @@ from niceeval_core.authoring.workspace_checks import WorkspaceChecks
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.model.values import CutText, Json
+from niceeval_core.model.values import CutText, Json, cut_marker
+from niceeval_core.toolkit.diffs import diff_lines
 
 if TYPE_CHECKING:
     from niceeval_core.toolkit.sandbox import Sandbox
@@ -72,6 +73,24 @@ class Trial(Session, WorkspaceChecks):
                 _('give the experiment or the eval one, such as sandbox="local"'),
             )
         return self._host.sandbox
+
+    @property
+    def diff(self) -> str:
+        """The agent's net change so far, as a unified diff.
+
+        It counts as cut if some of the change is unknown, so no check takes it for the whole.
+        """
+        if self._host.sandbox is None:
+            raise mistake(
+                _("this eval uses t.diff, but it has no sandbox"),
+                _('give the experiment or the eval one, such as sandbox="local"'),
+            )
+        changes = self._changes()
+        text = "".join(f"{line}\n" for change in changes for line in diff_lines(change))
+        if unknown := sum(turn.changes is None for turn in self._exchanges):
+            return CutText(text + cut_marker(unknown, "turns"))
+        states = (state for change in changes for state in (change.before, change.after) if state)
+        return CutText(text) if any(state.content is None for state in states) else text
 
     def open_sandbox(self, name: str) -> AbstractAsyncContextManager[Sandbox]:
         """For `async with`: a new sandbox, as `ne.Layer(companions=)` describes it."""
@@ -144,7 +163,8 @@ class Trial(Session, WorkspaceChecks):
         return check
 
     async def _ask_grader(self, subject: object, grader: Callable[..., Any]) -> Match:
-        if isinstance(subject, CutText):
+        parts = subject.values() if isinstance(subject, Mapping) else (subject,)
+        if any(isinstance(part, CutText) for part in parts):
             return unknown_in_cut_text()
         with setting(current_ledger, None):
             grade = await self._host.judge(subject, grader)

@@ -52,6 +52,8 @@ class GitHubReporter:
                     file.write(cut if room > 0 else b"")
                     return
                 room -= file.write(data)
+            # Or else what the step appends next would become a row of our table.
+            file.write(b"\n")
 
 
 def _blocks(findings: Findings, receipt: Receipt) -> Iterator[str]:

@@ -62,13 +62,20 @@ def discover_experiments(importer: Importer, wanted: Sequence[str]) -> list[Load
                 defined[stem] = dict(defined_in(importer, stem, files[stem]))
         return {id for stem in stems for id in defined[stem]}
 
+    def known_ids() -> Iterator[str]:
+        for stem in files:
+            try:
+                yield from ids_in([stem])
+            except ConfigError:
+                yield stem
+
     chosen: set[str] = set()
     for selector in wanted or [""]:
         ids = ids_in([stem for stem in files if f"{selector}/".startswith(f"{stem}/")])
         if selector not in ids:
             ids |= ids_in([stem for stem in files if stem.startswith(selector)])
         if selectors.unmatched([selector], ids):
-            raise _no_such_experiment(selector, sorted(ids.union(files)))
+            raise _no_such_experiment(selector, sorted(known_ids()))
         chosen.update(filter(selectors.matcher([selector], ids), ids))
 
     found: dict[str, LoadedExperiment] = {}

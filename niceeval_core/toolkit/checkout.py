@@ -33,6 +33,8 @@ from niceeval_core.toolkit.git import without_credentials as without_credentials
 from niceeval_core.toolkit.transfer import put, walk
 
 _REMOTE = re.compile(r"[^/]+:")
+_ANCESTOR_OF_HASH = re.compile(rf"([0-9a-fA-F]{{{SHORTEST_HASH},64}})(?:[~^]\d*)+")
+_WHOLE_HASH = 40
 _LOOK_UP_SECONDS = 30
 # Each holds a work tree and its whole history.
 _IDLE_EXPORTS = 4
@@ -159,7 +161,11 @@ def resolve_now(repository: str, ref: str, known: str) -> str | None:
     if len(ref) >= SHORTEST_HASH and known.startswith(ref.lower()):
         return known
     local = Path(repository).expanduser()
-    names = (ref, f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}")
+    ancestor = _ANCESTOR_OF_HASH.fullmatch(ref)
+    name = ancestor[1] if ancestor else ref
+    if ancestor and len(name) >= _WHOLE_HASH:
+        return known
+    names = (name, f"refs/tags/{name}^{{}}", f"refs/tags/{name}", f"refs/heads/{name}")
     if local.is_dir():
         argv = ["-C", str(local), "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"]
     else:
@@ -178,5 +184,8 @@ def resolve_now(repository: str, ref: str, known: str) -> str | None:
         return None
     if local.is_dir():
         return output.strip()
+    if ancestor:
+        # A commit's ancestors never change, but a branch may have a name that looks like a hash.
+        return None if output else known
     commits = {name: commit for commit, name in map(str.split, output.splitlines())}
     return next((commits[name] for name in names if name in commits), None)

@@ -86,6 +86,7 @@ def test_a_corrected_hidden_test_changes_the_verdict_and_calls_no_agent(project)
     shown = project.json("show")
     assert (shown["rows"][0]["membershipOutcome"], shown["warnings"]) == ("regraded", [])
     assert shown["experiments"][0]["costPerPassUSD"] == 4
+    assert "$4.00" in project.run("show", "--page", "attempts").stdout
     assert project.exp().counts["carried"] == 1
     assert project.read("calls.log") == "xx"
 

@@ -19,6 +19,10 @@ _TITLE = "Claude Code"
 _STATE = "claude-code"
 # The end of a background task can set the model going again, just after a result.
 _QUIET_SECONDS = 1.5
+_UNREACHABLE = (
+    "Claude Code gets no answer from its model, and keeps trying. Check that the sandbox can reach "
+    "`base_url`: in a container, 127.0.0.1 is the container itself"
+)
 
 
 @attrs.define
@@ -132,6 +136,7 @@ class _Reader:
         self._can_be_sent_again = session.id is None
         self._acted = self._is_retrying = False
         self._refusal: str | None = None
+        self._unanswered = 0
 
     def feed(self, line: bytes) -> Literal["finished", "abort"] | None:
         for item in self.parser.feed(line):
@@ -186,6 +191,10 @@ class _Reader:
             refusal = cut_short(item, can_be_sent_again=self._can_be_sent_again)
             self._refusal, self._is_retrying = self._refusal or refusal, True
             ctx.progress(f"Claude Code is retrying: {item.reason}")
+            if item.status is None and not self._acted:
+                self._unanswered += 1
+                if self._unanswered == 2:  # Once may be a hiccup.
+                    ctx.diagnostic("model-unreachable", _UNREACHABLE)
         elif isinstance(item, Asked):
             self.session.asked = item
             for request in item.requests():

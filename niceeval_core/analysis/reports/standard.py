@@ -116,13 +116,16 @@ def _overview(selection: Selection) -> Iterator[b.Block]:
         for attempt in run.attempts
         if attempt.verdict in ("failed", "errored")
     ]
+    # A list has a column of experiments only if it holds several.
+    owners = {attempt.experiment_id for attempt in unpassed}
+    whose = f" ({owners.pop()})" if len(owners) == 1 and len(columns) > 1 else ""
     if len(unpassed) > _BRIEF:
         title = _("Did not pass: {shown} of {count:,}; the attempts page has more")
         title = title.format(shown=_BRIEF, count=len(unpassed))
         spread = [unpassed[at * (len(unpassed) - 1) // (_BRIEF - 1)] for at in range(_BRIEF)]
-        yield b.AttemptList(spread, title=title)
+        yield b.AttemptList(spread, title=title + whose)
     elif unpassed:
-        yield b.AttemptList(unpassed, title=_("Did not pass"))
+        yield b.AttemptList(unpassed, title=_("Did not pass") + whose)
     yield from _in_brief(totals)
 
 

@@ -234,7 +234,7 @@ def _print_attempts(screen: Screen, slots: Sequence[Attempt | EmptySlot]) -> Non
     repeats = any(slot.attempt for slot in shown)
     has_several = len({attempt.experiment_id for attempt in attempts}) > 1
     is_wide = screen.width >= 110
-    has_costs = is_wide and any(attempt.cost.usd is not None for attempt in attempts)
+    has_costs = is_wide and any(attempt.full_cost.usd is not None for attempt in attempts)
     reasons = {"missing": _("missing"), "stale": _("stale"), "spared": _("not needed")}
     rows: list[list[screens.Cell]] = []
     for slot in shown:
@@ -249,7 +249,7 @@ def _print_attempts(screen: Screen, slots: Sequence[Attempt | EmptySlot]) -> Non
                 *[slot.experiment_id] * has_several,
                 name,
                 *[(format_duration(slot.duration_seconds), "dim")] * is_wide,
-                *[(money(slot.cost), "dim")] * has_costs,
+                *[(money(slot.full_cost), "dim")] * has_costs,
                 slot.locator,
                 headline(slot.result),
             ]

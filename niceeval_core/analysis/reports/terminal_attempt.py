@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
-from niceeval_core.analysis.diffs import changes_in, diff_lines
 from niceeval_core.analysis.reports.blocks import Checks, Conversation, Diff, Timeline
 from niceeval_core.analysis.screen import STYLES, Screen
 from niceeval_core.analysis.wording import (
@@ -24,6 +23,7 @@ from niceeval_core.model import events
 from niceeval_core.model.attempts import AttemptResult, Evidence, Span, TraceSpan
 from niceeval_core.model.checks import Check
 from niceeval_core.model.durations import format_duration
+from niceeval_core.toolkit.diffs import changes_in, diff_lines
 
 _LINES_A_VALUE = 40
 _LINES_AN_ITEM = 3

@@ -169,3 +169,30 @@ async def test_the_content_of_a_file_too_large_to_keep_is_unknown():
     assert t.file_changed("big", status="added")
     assert t.file_changed("big", after=includes("x")).outcome == "unavailable"
     assert t.not_in_diff("x").outcome == "unavailable"
+
+
+async def test_the_diff_is_the_net_change_and_is_cut_where_some_of_it_is_unknown():
+    async def diff_after(*turns):
+        t, host, _ledger = make_trial(*turns)
+        host.sandbox = object()
+        for _turn in turns:
+            await t.send("go")
+        return t.diff
+
+    edit, undo = turn(changes=EDITS[::2]), turn(changes=(change("scratch", "x", None),))
+    whole = await diff_after(edit, undo)
+    assert whole == "--- a/a.py\n+++ b/a.py\n@@ -1,2 +1,2 @@\n+new\n keep\n-skip\n"
+    assert not isinstance(whole, CutText)
+    assert isinstance(await diff_after(edit, turn(changes=None)), CutText)
+    assert isinstance(await diff_after(turn(changes=(change("big", None, ...),))), CutText)
+    with pytest.raises(ne.ConfigError, match="no sandbox"):
+        _ = (await after(edit)).diff
+
+
+async def test_a_cut_text_among_what_a_judge_would_read_is_not_graded():
+    async def grader(subject, ctx):
+        return ne.Grade(1.0)
+
+    t = await after()
+    assert await t.judge({"diff": "+x"}, grader, at_least=1)
+    assert (await t.judge({"diff": CutText("+x")}, grader, at_least=1)).outcome == "unavailable"

@@ -193,3 +193,14 @@ def test_the_cache_may_be_deleted_during_an_invocation(origin, cache, monkeypatc
             return await sandbox.read_text("code")
 
     assert trio.run(main) == "first"
+
+
+def test_the_parent_of_a_hash_at_a_url_stays_the_same_commit(origin):
+    fix = origin.commit("fix")
+    assert checkout.resolve_now(origin.url, f"{fix}^", origin.first) == origin.first
+    assert origin.asked == 0
+    assert checkout.resolve_now(origin.url, f"{fix[:8]}~1", origin.first) == origin.first
+
+    git(origin.folder, "branch", "20240101")
+    git(origin.folder, "update-server-info")
+    assert checkout.resolve_now(origin.url, "20240101^", origin.first) is None
