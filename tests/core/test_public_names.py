@@ -22,7 +22,7 @@ PUBLIC = {
         mentions_path pattern satisfies similarity succeeded
     """,
     "niceeval_core.extend": """
-        CliAgent CliChannel CliHome json_fields
+        CliAgent CliChannel CliHome is_out_of_credit json_fields
         Agent AgentSession AsyncioLoop AttemptFinished AttemptProgressed AttemptResult
         AttemptStarted Capabilities Classifier CommandResult Diagnosed Diagnostic Event Grader
         Installer

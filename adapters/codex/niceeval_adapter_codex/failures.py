@@ -3,16 +3,17 @@
 import re
 
 import niceeval_core as ne
+from niceeval_core.extend import is_out_of_credit
 
 _STATUS = re.compile(r"(?:unexpected status|last status:) (\d{3})\b")
 _OWN_LIMIT = re.compile(
     r"ran out of room in the model's context window"
     r"|Incomplete response returned, reason: (?:max_output_tokens|content_filter)"
 )
-_HOPELESS = {401: "authentication", 403: "permission", 404: "unknown_model"}
+_HOPELESS = {401: "authentication", 402: "quota", 403: "permission", 404: "unknown_model"}
 _BUSY = {429: "rate_limit", 503: "overloaded", 529: "overloaded"}
 _HOPELESS_WORDS = {
-    "quota": r"Quota exceeded|insufficient_quota|hit your usage limit",
+    "quota": r"Quota exceeded|hit your usage limit",
     "unknown_model": r"model_not_found",
 }
 _PASSING_WORDS = {
@@ -37,6 +38,8 @@ def is_pointless_to_retry(notice: str) -> bool:
 
 def classify(failure: ne.Failure) -> ne.FailureClass | None:
     status = _status(failure.text)
+    if is_out_of_credit(failure.text):
+        return ne.FailureClass(reason="quota", scope="experiment")
     for reason, words in _HOPELESS_WORDS.items():
         if re.search(words, failure.text):
             return ne.FailureClass(reason=reason, scope="experiment")

@@ -8,12 +8,11 @@ import time
 from collections.abc import Mapping
 
 import niceeval_core as ne
+from niceeval_core.extend import is_out_of_credit
 
 _LONGEST_EXCERPT = 2000
 _BUSY = {408: "request_timeout", 429: "rate_limit", 503: "overloaded", 529: "overloaded"}
 _HOPELESS = {401: "authentication", 402: "quota", 403: "permission", 407: "authentication"}
-# Providers answer 429 for an empty account too, and waiting does not fill it.
-_OUT_OF_MONEY = re.compile(r"(?i)insufficient[ _]quota|exceeded your current quota|credit balance")
 _BUSY_WORDS = {"rate_limit": r"rate[ _-]?limit|too many requests", "overloaded": "overloaded"}
 
 
@@ -26,6 +25,11 @@ class HttpError(Exception):
         super().__init__(message)
         self.meaning = meaning
         self.status = status
+
+    @property
+    def is_context_full(self) -> bool:
+        """The Responses API says so inside a stream that began with a 200."""
+        return self.status in (None, 400) and "context_length_exceeded" in str(self)
 
 
 def excerpt(text: str) -> str:
@@ -51,7 +55,7 @@ def reported(text: str) -> HttpError:
     for reason, words in _BUSY_WORDS.items():
         if re.search(words, text, re.IGNORECASE):
             meaning = ne.FailureClass(retryable=True, reason=reason)
-    if _OUT_OF_MONEY.search(text):
+    if is_out_of_credit(text):
         meaning = ne.FailureClass(reason="quota", scope="experiment")
     return HttpError(f"the server reported an error: {excerpt(text)}", meaning)
 
@@ -65,7 +69,7 @@ def unreachable(host: str, error: Exception) -> HttpError:
 
 def refused(status: int, headers: Mapping[str, str], body: str, *, is_opening: bool) -> HttpError:
     """`is_opening`: the request names no earlier turn, so only the set-up can be "not found"."""
-    if status in (400, 429) and _OUT_OF_MONEY.search(body):
+    if status in (400, 429) and is_out_of_credit(body):
         meaning = ne.FailureClass(reason="quota", scope="experiment")
     elif status in _BUSY:
         seconds = _retry_after(headers)

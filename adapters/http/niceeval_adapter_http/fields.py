@@ -74,9 +74,13 @@ def usage(
     cost: Any = None,
 ) -> ne.Usage:
     """All three protocols count cached tokens inside the input."""
-    fresh = None if whole_input is None else max(0, whole_input - (read or 0) - (written or 0))
-    if reasoning and output is not None and total == (whole_input or 0) + output + reasoning:
-        output += reasoning  # the total shows that this server counts it apart
+    cached = (read or 0) + (written or 0)
+    fresh = None if whole_input is None else max(0, whole_input - cached)
+    if total and whole_input is not None and output is not None:
+        # The total shows where a server counts reasoning apart. Some count it nowhere else.
+        apart = total - whole_input - output
+        if apart == reasoning or (reasoning is None and 0 < apart != cached):
+            output, reasoning = output + apart, apart
     return ne.Usage(
         input_tokens=fresh,
         output_tokens=output,

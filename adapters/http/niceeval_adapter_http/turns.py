@@ -43,7 +43,7 @@ class Turns:
             try:
                 stop = await self._step(dialogue)
             except HttpError as error:
-                if error.status == 400 and "context_length_exceeded" in str(error):
+                if error.is_context_full:
                     return ne.Turn(status="stopped", error=str(error))
                 raise
             history.known = len(history.items)
@@ -121,9 +121,11 @@ class Turns:
             try:
                 yield response
             except Exception as error:
-                # Only a server whose silence can be believed can be "busy" after it said 200.
-                is_busy = isinstance(error, HttpError) and error.meaning.retryable
-                if not (is_busy and self.settings.reports_tools):
+                # Only a server whose silence can be believed can refuse after it said 200.
+                is_refusal = isinstance(error, HttpError) and (
+                    error.meaning.retryable or error.is_context_full
+                )
+                if not (is_refusal and self.settings.reports_tools):
                     ctx.mark_gap("the response broke off after the server had taken the request")
                 raise
 

@@ -60,6 +60,8 @@ def read_reply(endpoint: Endpoint, body: Any) -> Reply | None:
     problem = _("the judge refused to answer") if stop in _REFUSED else None
     if stop in _CUT:
         problem = _("the judge's reply was cut off at its limit of tokens")
+    if stop == "schema_enforcement_failed":
+        problem = _("the judge's reply has no grade")
     return Reply(str(content or ""), _usage(endpoint, _at(body, "usage")), problem)
 
 
@@ -77,8 +79,14 @@ def _usage(endpoint: Endpoint, usage: Any) -> ne.Usage:
         read = count("prompt_tokens_details", "cached_tokens")
         written = count("prompt_tokens_details", "cache_write_tokens")
         reasoning = count("completion_tokens_details", "reasoning_tokens")
+        cached = (read or 0) + (written or 0)
+        if fresh is not None and output is not None:
+            # Some servers count reasoning apart from the completion, or only in the total.
+            apart = (count("total_tokens") or 0) - fresh - output
+            if apart == reasoning or (reasoning is None and 0 < apart != cached):
+                output, reasoning = output + apart, apart
         # Here the cache's tokens are counted inside the prompt's.
-        fresh = fresh and max(0, fresh - (read or 0) - (written or 0))
+        fresh = fresh and max(0, fresh - cached)
     return ne.Usage(
         input_tokens=fresh,
         output_tokens=output,

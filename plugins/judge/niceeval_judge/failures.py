@@ -1,16 +1,14 @@
 """Why there is no grade, and what that means for the rest of the run."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import niceeval_core as ne
+from niceeval_core.extend import is_out_of_credit
 
 _LONGEST_EXCERPT = 500
 _BUSY = {429: "rate_limit", 503: "overloaded", 529: "overloaded"}
 _HOPELESS = {401: "authentication", 402: "quota", 403: "permission", 404: "not_found"}
-# Providers answer 429 for an empty account too, and waiting does not fill it.
-_OUT_OF_MONEY = re.compile(r"(?i)insufficient[ _]quota|exceeded your current quota|credit balance")
 
 
 class JudgeError(Exception):
@@ -34,12 +32,12 @@ class JudgeError(Exception):
 
 
 def meaning_of(status: int, body: str) -> dict[str, Any]:
-    if _OUT_OF_MONEY.search(body):
+    if is_out_of_credit(body):
         return {"reason": "quota", "scope": "experiment"}
     if status in _HOPELESS or 300 <= status < 400:
         return {"reason": _HOPELESS.get(status, "redirect"), "scope": "experiment"}
     # Unlike a prompt to an agent, a request for a grade is harmless to repeat.
-    if status in (408, 429) or status >= 500:
+    if status in (408, 409, 429) or status >= 500:
         return {"reason": _BUSY.get(status, "server_error"), "retryable": True}
     return {"reason": "bad_request"}
 

@@ -8,6 +8,7 @@ import pytest
 import trio.testing
 
 import niceeval_core as ne
+from niceeval_adapter_codex import Codex
 from niceeval_adapter_codex.app_server import Client
 from niceeval_adapter_codex.failures import classify
 from niceeval_adapter_codex.parser import Parser
@@ -218,3 +219,18 @@ def test_a_rollout_gives_the_same_in_any_pieces_and_survives_being_spoilt():
         pieces = (rollout.feed(data[rollout.bytes_read : end]) for end in [*ends, None])
         assert [item for piece in pieces for item in piece] == whole
         list(Rollout(root, {}, set()).feed(b"\n".join(spoilt(lines, rng))))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["unexpected status 402 Payment Required: pay", "stream error: project_spend_limit_exceeded"],
+)
+def test_an_account_with_no_money_halts_the_experiment(text):
+    found = classify(ne.Failure(text=text, phase="agent.run"))
+    assert (found.reason, found.scope) == ("quota", "experiment")
+
+
+def test_the_version_that_would_be_installed_is_in_the_identity():
+    assert Codex().identity()["default_version"] == Codex.install_from["default_version"]
+    for chosen in ({"version": "0.1.0"}, {"executable": "/bin/codex"}):
+        assert "default_version" not in Codex(**chosen).identity()

@@ -27,6 +27,10 @@ def class_of(agent, ctx):
         (answer({}, 429, {"retry-after-ms": "1500"}), (True, "rate_limit", "attempt", 1.5)),
         (answer({}, 503, {"retry-after": "soon"}, "abort"), (True, "overloaded", "attempt", None)),
         (answer({"code": "insufficient_quota"}, 429), (False, "quota", "experiment", None)),
+        (
+            answer("reached your specified API usage limits", 400),
+            (False, "quota", "experiment", None),
+        ),
         (answer({}, 401), (False, "authentication", "experiment", None)),
         (answer({}, 403), (False, "permission", "experiment", None)),
         (answer({}, 404), (False, "not_found", "experiment", None)),

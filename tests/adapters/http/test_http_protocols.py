@@ -290,3 +290,25 @@ async def test_a_streamed_reply_function_must_end_the_turn(is_whole):
 
     assert ctx.turn == (ne.Turn("Hello") if is_whole else None)
     assert ctx.events == ([] if is_whole else [ne.Message("Hello")])
+
+
+FULL = {"code": "context_length_exceeded", "message": "The input is too long."}
+
+
+@pytest.mark.parametrize(
+    "event",
+    [{"type": "error", **FULL}, {"type": "response.failed", "response": {"error": FULL}}],
+)
+async def test_a_full_context_stops_the_turn_also_inside_a_stream(event):
+    with serving(answer(sse(event))) as server:
+        ctx = await take_turn(HttpAgent(server.url, protocol="openai-responses"))
+
+    assert (ctx.turn.status, ctx.gap) == ("stopped", None)
+
+
+async def test_reasoning_that_only_the_total_shows_is_output():
+    counts = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 60}
+    with serving(answer(sse(chat_chunk("stop", content="Hi") | {"usage": counts}))) as server:
+        ctx = await take_turn(HttpAgent(server.url, protocol="openai-chat"))
+
+    assert [(each.output_tokens, each.reasoning_tokens) for each in ctx.usages] == [(50, 45)]

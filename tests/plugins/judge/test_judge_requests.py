@@ -109,6 +109,27 @@ async def test_each_api_gets_its_own_fields_and_no_token_counts_twice(serve, pat
     assert usage.total_tokens == asked.usage.total_tokens
 
 
+async def test_the_messages_api_is_asked_for_a_version_that_exists(serve):
+    model, ctx = serve(says("yes"), path=MESSAGES)
+    await KIND("hi", ctx)
+    assert model.requests[0].headers["anthropic-version"] == "2026-10-21"
+
+
+@pytest.mark.parametrize(
+    ("completion", "details"),
+    [(50, {"reasoning_tokens": 45}), (5, {"reasoning_tokens": 45}), (5, None)],
+    ids=["inside", "apart", "only in the total"],
+)
+async def test_reasoning_is_paid_for_once_wherever_it_is_counted(answering, completion, details):
+    counts = {"prompt_tokens": 10, "completion_tokens": completion, "total_tokens": 60}
+    body = {
+        "choices": [{"message": {"content": says("yes")}}],
+        "usage": counts | {"completion_tokens_details": details},
+    }
+    usage = (await KIND("hi", answering(body))).usage
+    assert (usage.input_tokens, usage.output_tokens, usage.reasoning_tokens) == (10, 50, 45)
+
+
 async def test_a_vendors_key_goes_to_no_other_server(serve):
     model, ctx = serve(says("yes"))
     await KIND("hi", ctx)
@@ -216,6 +237,7 @@ async def test_a_grade_that_the_judge_quotes_from_the_agent_is_no_grade(serve):
         (CHAT, Reply(stop_reason="content_filter"), "refused"),
         (MESSAGES, Reply(Think("hm"), stop_reason="max_tokens"), "cut off"),
         (MESSAGES, Reply(says("no"), stop_reason="refusal"), "refused"),
+        (MESSAGES, Reply(says("no"), stop_reason="schema_enforcement_failed"), "no grade"),
     ],
 )
 async def test_a_reply_with_no_grade_is_paid_for_and_not_retried(serve, path, reply, words):
@@ -249,6 +271,9 @@ async def test_an_odd_body_is_explained_and_its_cost_is_unknown(answering, body,
         (HttpError(502), True, "attempt"),
         (Reply("x", cut="abort"), True, "attempt"),
         (HttpError(429, "You exceeded your current quota"), False, "experiment"),
+        (HttpError(429, "You have reached your API usage limits: it is"), False, "experiment"),
+        (HttpError(429, "You exceeded your current quota. Please retry in 9s."), True, "attempt"),
+        (HttpError(409), True, "attempt"),
         (HttpError(401), False, "experiment"),
         (HttpError(404), False, "experiment"),
     ],
