@@ -12,6 +12,7 @@ import attrs
 from niceeval_core.analysis import sign_flips
 from niceeval_core.analysis.selection import Attempt, Run
 from niceeval_core.analysis.statistics import fair_sample, mean, mean_interval, means_by_eval
+from niceeval_core.i18n import _
 from niceeval_core.model.identity import Change, Identity
 from niceeval_core.planning.reuse import differences as identity_differences
 
@@ -108,6 +109,9 @@ class Comparison:
             old, new = (arm.by_eval[id][0][0].identity() for arm in (self.base, self.candidate))
             if old and new:
                 for change in identity_differences(Identity(parts=old), Identity(parts=new)):
+                    sides = [_("present") if change.part in side else None for side in (old, new)]
+                    if None in sides and not (change.before or change.after):
+                        change = Change(change.part, *sides)
                     found.setdefault(change.part, change)
         return [found[part] for part in sorted(found)]
 

@@ -153,3 +153,13 @@ def test_a_broken_project_fails_the_gate_and_leaves_runs_comparable(arms, copy):
 )
 def test_a_mistake_is_explained(arms, words, message):
     assert message in arms.run("compare", *words, code=1).stderr
+
+
+def test_a_file_that_only_one_side_has_is_shown_as_present(project):
+    project.write("skill.md", "Be brief.")
+    project.module("evals/eval.py", "@ne.evaluation\nasync def it(t): assert await t.send('?')")
+    arms = "{n: ne.Experiment(agent=ne.agent(lambda p: p), inputs=i) for n, i in INPUTS.items()}"
+    project.module("experiments/a.py", f"INPUTS = dict(old=[], new=['*.md'])\nexperiments = {arms}")
+    project.exp()
+
+    assert "skill.md - present" in " ".join(project.run("compare", "a/old", "a/new").stdout.split())
