@@ -39,6 +39,8 @@ plugins:
           options:
             allow_inspection: false
             filters: ["!^_"]
+            inherited_members: true
+            line_length: 80
             members_order: source
             merge_init_into_class: true
             separate_signature: true
