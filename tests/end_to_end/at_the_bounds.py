@@ -28,6 +28,7 @@ QUICK = {
 }
 # What those tests need themselves.
 EXTRA = {"e2b": ["aiohttp"], "otel": ["httpx"], "testkit": ["httpx"], "viewer": ["playwright"]}
+OTHER_PLUGINS = {"harbor": ["docker"], "zcode": ["claude-code"]}
 
 
 @pytest.fixture
@@ -53,7 +54,8 @@ def test_core(version, lowest, install, tmp_path):
 
 @pytest.mark.parametrize("name", PLUGINS)
 def test_plugin(name, install, tmp_path):
-    wanted = for_testing(CORE, PLUGINS["testkit"], PLUGINS[name], lowest=True)
+    plugins = [PLUGINS[each] for each in {name, "testkit", *OTHER_PLUGINS.get(name, ())}]
+    wanted = for_testing(CORE, *plugins, lowest=True)
     programs = install("3.11", *wanted, *pinned(*EXTRA.get(name, ())))
 
     assert bounds_not_met(PLUGINS[name], programs) == {}
