@@ -249,6 +249,7 @@ class Attempt:
             installed=journal.installed,
             sources={path: sources[path] for path in paths if path in sources},
         )
+        journal.close()
         return result, evidence
 
 

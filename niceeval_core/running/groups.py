@@ -1,7 +1,7 @@
 """What an experiment's attempts share: the plugins of groups, and sandboxes."""
 
 import functools
-from collections import defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
@@ -23,10 +23,15 @@ if TYPE_CHECKING:
 
 def in_running_order(jobs: Sequence[Job]) -> list[Job]:
     """Discovery order, but that the evals of a group take its places in id order."""
-    members: defaultdict[str, deque[Job]] = defaultdict(deque)
+    members = {group: iter(own) for group, own in _members(jobs).items()}
+    return [next(members[job.group]) if job.group else job for job in jobs]
+
+
+def _members(jobs: Sequence[Job]) -> dict[str, list[Job]]:
+    members: defaultdict[str, list[Job]] = defaultdict(list)
     for job in sorted((job for job in jobs if job.group), key=lambda job: job.eval.id):
         members[job.group or ""].append(job)
-    return [members[job.group].popleft() if job.group else job for job in jobs]
+    return members
 
 
 class Groups:
@@ -37,11 +42,8 @@ class Groups:
         self._journal = journal
         self._nursery = nursery
         self._open: dict[str, Held[None]] = {}
-        self._ahead: defaultdict[str, list[Slot]] = defaultdict(list)
-        grouped = [job for job in in_running_order(plan.jobs) if job.group]
-        for attempt in reversed(range(plan.attempts if grouped else 0)):
-            for job in reversed(grouped):
-                self._ahead[job.group or ""].append(Slot(job, attempt))
+        self._members = _members(plan.jobs)
+        self._passed: Counter[str] = Counter()
 
     @functools.cached_property
     def supply(self) -> "Supply":
@@ -56,13 +58,20 @@ class Groups:
 
     async def leave_if_done(self, slot: Slot, is_wanted: Callable[[Slot], bool]) -> None:
         group = slot.job.group or ""
-        ahead = self._ahead[group]
-        while ahead and not is_wanted(ahead[-1]):
-            ahead.pop()
-        if not ahead or ahead[-1].attempt != slot.attempt:
+        ahead = self._next_wanted(group, is_wanted)
+        if ahead is None or ahead.attempt != slot.attempt:
             await self.supply.close_group(group)
-        if not ahead:
+        if ahead is None:
             await self._close(group)
+
+    def _next_wanted(self, group: str, is_wanted: Callable[[Slot], bool]) -> Slot | None:
+        members = self._members[group]
+        while self._passed[group] < len(members) * self._plan.attempts:
+            attempt, place = divmod(self._passed[group], len(members))
+            if is_wanted(slot := Slot(members[place], attempt)):
+                return slot
+            self._passed[group] += 1
+        return None
 
     async def close(self) -> None:
         if "supply" in vars(self):

@@ -17,7 +17,7 @@ from niceeval_core.model.run_events import AttemptProgressed
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.model.values import Json
 from niceeval_core.running.services import Services
-from niceeval_core.toolkit.causes import innermost
+from niceeval_core.toolkit.causes import drop_tracebacks, innermost
 from niceeval_core.toolkit.threads import current_inbox
 
 T = TypeVar("T")
@@ -54,6 +54,14 @@ class Journal:
     def phase(self, phase: Phase, detail: str = "") -> "_OpenSpan":
         """A context manager that times a phase, and remembers what was raised in it."""
         return _OpenSpan(self, phase, detail)
+
+    def close(self) -> None:
+        """The attempt is over. Left to the cycle collector, its output would pile up for long."""
+        self.retry = None
+        # An error of building an image may be shared with other attempts.
+        drop_tracebacks(error for error, phase in self._blamed if not phase.startswith("sandbox."))
+        self._blamed.clear()
+        self.commands.clear()
 
     def blame(self, error: BaseException, phase: Phase) -> None:
         self._blamed.append((innermost(error), phase))

@@ -9,6 +9,9 @@ import attrs
 
 from niceeval_core.planning.plan import Job
 
+# How many slots, beyond one round, may be set aside to reach one that can start.
+_LOOK_AHEAD = 1000
+
 
 @attrs.frozen(eq=False)
 class Slot:
@@ -31,6 +34,7 @@ class SlotQueue:
         self._fresh = slots
         self._round_length = round_length
         self._held_in_a_row = 0
+        self._room_behind = round_length + _LOOK_AHEAD
         self._turn_key = turn_key
         self._wanted = wanted
         self._on_drop = on_drop
@@ -57,6 +61,7 @@ class SlotQueue:
             return
         if self._behind[key]:
             self.put_back(self._behind[key].popleft())
+            self._room_behind += 1
         else:
             del self._behind[key]
             self._held_in_a_row = 0
@@ -66,10 +71,13 @@ class SlotQueue:
 
     def _refill(self) -> bool:
         # After a whole round of slots that must wait, so must every later one.
-        while self._held_in_a_row < self._round_length and (slot := next(self._fresh, None)):
+        while self._room_behind and self._held_in_a_row < self._round_length:
+            if (slot := next(self._fresh, None)) is None:
+                break
             key = self._turn_key(slot)
             if key in self._behind:
                 self._behind[key].append(slot)
+                self._room_behind -= 1
                 self._held_in_a_row += 1
                 continue
             self._held_in_a_row = 0

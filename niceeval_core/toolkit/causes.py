@@ -1,6 +1,6 @@
 """Finding what really went wrong in an exception."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import trio
 
@@ -21,3 +21,13 @@ def causes(error: BaseException) -> Iterator[BaseException]:
         seen.add(id(link))
         yield link
         link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+
+
+def drop_tracebacks(errors: Iterable[BaseException]) -> None:
+    """Free their frames now. A frame that names its own exception is in a cycle with it."""
+    left = list(errors)
+    while left:
+        if (error := left.pop()).__traceback__ is not None:
+            error.__traceback__ = None
+            left += filter(None, (error.__cause__, error.__context__))
+            left += error.exceptions if isinstance(error, BaseExceptionGroup) else ()

@@ -81,7 +81,7 @@ async def communicate(
 ) -> int | None:
     """Return the exit code, or None once the process has been killed for taking too long."""
     code = None
-    with _ungrouped():
+    try:
         async with trio.open_nursery() as readers:
             readers.start_soon(stdout, process.stdout)
             readers.start_soon(stderr, process.stderr)
@@ -93,7 +93,12 @@ async def communicate(
                 writer.cancel_scope.cancel()
             if code is None:
                 await process.kill()
-    return code
+        return code
+    except BaseExceptionGroup as group:
+        # Callers catch `SandboxLostError`, `Cancelled` or a callback's error, not groups of them.
+        errors = [innermost(group)]
+    # Not from a variable, nor while handling the group: either cycle would keep the output alive.
+    raise errors.pop()
 
 
 async def _feed(stream: trio.abc.SendStream, source: bytes | Feed) -> None:
@@ -103,16 +108,6 @@ async def _feed(stream: trio.abc.SendStream, source: bytes | Feed) -> None:
         elif source:
             await stream.send_all(source)
         await stream.aclose()
-
-
-@contextlib.contextmanager
-def _ungrouped() -> Iterator[None]:
-    """Callers catch `SandboxLostError`, `Cancelled` or a callback's error, not groups of them."""
-    try:
-        yield
-    except BaseExceptionGroup as group:
-        error = innermost(group)
-        raise error from error.__cause__
 
 
 async def run_script(

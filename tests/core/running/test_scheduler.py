@@ -1,8 +1,12 @@
+import gc
+import weakref
 from collections import Counter
 
 import pytest
 import trio
 
+import niceeval_core as ne
+from niceeval_core.expect import satisfies
 from niceeval_core.running import slots
 from support.simulation import takes
 
@@ -71,3 +75,44 @@ def test_slots_and_tasks_follow_the_concurrency_not_the_plan(world, monkeypatch,
     world.add_experiment(attempts=100_000, early_exit=early_exit)
     assert world.run(max_concurrency=4).counts.total == 300_000
     assert max(seen[0]) < 30
+
+
+def test_slots_that_wait_for_a_group_do_not_follow_the_plan(world, monkeypatch):
+    made, make = [], slots.Slot.__init__
+
+    @world.on("send")
+    async def send(ctx, prompt):
+        if ctx.eval_id == "slow":
+            await trio.sleep(1)
+            world.interruption.cancel()
+
+    monkeypatch.setattr(slots, "_LOOK_AHEAD", 10)
+    monkeypatch.setattr(slots.Slot, "__init__", lambda *args: made.append(make(*args)))
+    world.add_evals("slow", group=ne.Group("g"))
+    world.add_evals("quick")
+    world.add_experiment(attempts=1000, sandbox=world.layer())
+    world.run(max_concurrency=4)
+    assert 20 < len(made) < 40
+
+
+@pytest.mark.parametrize("passes", [True, False])
+def test_a_finished_attempt_is_freed_without_the_cycle_collector(world, passes):
+    class Output:
+        pass
+
+    alive, counts = weakref.WeakSet(), []
+
+    async def body(t):
+        counts.append(len(alive))
+        alive.add(output := Output())
+        await t.send("Hi")
+        t.check(output, satisfies(lambda _: passes), stop=True)
+
+    world.add_evals(*map(str, range(10)), body=body)
+    world.add_experiment()
+    gc.disable()
+    try:
+        world.run(max_concurrency=1)
+    finally:
+        gc.enable()
+    assert (len(counts), max(counts) <= 2) == (10, True)
