@@ -8,8 +8,10 @@ ERRNOS: dict[int | None, int] = {91: errno.ENOENT, 92: errno.EISDIR, 93: errno.E
 # Arguments: a mark, a folder, the command. The first line of stdout is the command's pid, which
 # is also its session. Once it has exited, both streams get the report: byte 254, the mark and the
 # exit code. The reporting shell stays outside the session, and keeps its "Killed" to itself.
+# It outlives a `pkill sh`: with no report, a child in the background would keep `wait` waiting.
 WRAPPER = r"""
 exec 3>&2 2>/dev/null
+trap : HUP INT TERM
 for _ne_setsid in /usr/bin/setsid /bin/setsid ""; do [ -x "$_ne_setsid" ] && break; done
 (exec $_ne_setsid /bin/sh -c '
     echo $$; export NICEEVAL_PROCESS="$1"; cd "$2" || exit 127; shift 2; exec "$@"

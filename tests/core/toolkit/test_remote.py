@@ -110,6 +110,15 @@ async def test_a_background_child_neither_delays_nor_dies(box):
         await run(box, "sh", "-c", "touch go; until [ -e done ]; do sleep 0.01; done")
 
 
+async def test_a_command_that_signals_the_shell_above_it_still_has_its_exit_code(box):
+    child = "until [ -e go ]; do sleep 0.01; done"
+    try:
+        with trio.fail_after(20):
+            assert await run(box, "sh", "-c", f"kill $PPID; ({child}) & exit 3") == (3, b"", b"")
+    finally:
+        await box.write_bytes(f"{box.workdir}/go", b"")
+
+
 async def test_leaving_kills_children_that_left_the_session_or_the_environment(box):
     script = "a=$(setsid sleep 60 >&2 & echo $!); setsid env -i sleep 60 & echo $$ $a $!; wait"
     async with shell(box, script) as process:
