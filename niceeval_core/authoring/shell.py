@@ -37,35 +37,48 @@ _BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*+)`?", re.DOTALL)
 _FUNCTION_PARENTHESES = re.compile(r"\([ \t]*\)")
 _ARITHMETIC = re.compile(r"\$?\(\((?:[^()`]|(?<!\$)\([^()`]*+\))*+\)\)")
 _LINE = re.compile(r"([^\n]*)\n?")
+# Each level may read the rest of the script again, and takes a few frames of Python's stack.
+_DEEPEST = 40
 
 
-def commands_in(script: str) -> list[Sequence[str]]:
-    reader = _Reader(script)
+class TooNestedError(ValueError):
+    """Substitutions, subshells or wrappers go deeper than any script that was meant."""
+
+
+def _deeper(depth: int) -> int:
+    if depth >= _DEEPEST:
+        raise TooNestedError
+    return depth + 1
+
+
+def commands_in(script: str, depth: int = 0) -> list[Sequence[str]]:
+    reader = _Reader(script, depth)
     reader.read_commands()
     return reader.found
 
 
-def commands_run_by(argv: Sequence[str]) -> Iterator[Sequence[str]]:
+def commands_run_by(argv: Sequence[str], depth: int = 0) -> Iterator[Sequence[str]]:
     """A command, and those that it runs in turn, as `sudo` and `bash -c` do."""
     if not argv:
         return
     yield argv
-    program = _program(argv)
+    program, depth = _program(argv), _deeper(depth)
     if program in _WRAPPERS:
-        yield from commands_run_by(_wrapped(program, argv[1:]))
+        yield from commands_run_by(_wrapped(program, argv[1:]), depth)
     elif program == "eval":
-        yield from commands_in(" ".join(argv[1:]))
+        yield from commands_in(" ".join(argv[1:]), depth)
     elif program in _SHELLS:
         flags = (at for at, word in enumerate(argv) if re.fullmatch(r"-(?=.*c)[a-zA-Z]+", word))
         after = argv[next(flags, len(argv)) :]
-        yield from commands_in(next((word for word in after if not word.startswith("-")), ""))
+        script = next((word for word in after if not word.startswith("-")), "")
+        yield from commands_in(script, depth)
     elif program == "find":
         inner: list[str] | None = None
         for word in (*argv, ";"):
             if inner is None:
                 inner = [] if word in ("-exec", "-execdir", "-ok", "-okdir") else None
             elif word in (";", "+"):
-                yield from commands_run_by(inner)
+                yield from commands_run_by(inner, depth)
                 inner = None
             else:
                 inner.append(word)
@@ -92,10 +105,11 @@ class _Command:
 
 
 class _Reader:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, depth: int) -> None:
         self.found: list[Sequence[str]] = []
         self._text = text
         self._at = 0
+        self._depth = _deeper(depth)
         # Here-documents, whose bodies start on the next line: delimiter, expands, reader.
         self._documents: list[tuple[str, bool, _Command]] = []
 
@@ -122,7 +136,7 @@ class _Reader:
                 if in_pattern:
                     in_pattern = operator[0] != ")"
                 elif operator[0] == "(":
-                    self.read_commands(nested=True)
+                    self._read_nested()
                 elif operator[0] == ")" and nested:
                     return
                 else:
@@ -130,6 +144,11 @@ class _Reader:
             else:
                 in_pattern = self._add_word(words, in_pattern)
         self._finish(command, runs=not in_pattern)
+
+    def _read_nested(self) -> None:
+        self._depth = _deeper(self._depth)
+        self.read_commands(nested=True)
+        self._depth -= 1
 
     def _add_word(self, words: list[str], in_pattern: bool) -> bool:
         """Return whether the reader is now in the patterns of a `case`."""
@@ -150,14 +169,14 @@ class _Reader:
     def _finish(self, command: _Command, *, runs: bool) -> None:
         if not runs or command.words[:1] in (["for"], ["select"], ["(("]):
             return
-        commands = list(commands_run_by(command.words))
+        commands = list(commands_run_by(command.words, self._depth))
         self.found += commands
         command.is_shell = bool(commands) and (
             _program(commands[-1]) in _SHELLS
             and all(word.startswith("-") for word in commands[-1][1:])
         )
         if command.is_shell and command.input_text:
-            self.found += commands_in(command.input_text)
+            self.found += commands_in(command.input_text, self._depth)
 
     def _skip_array(self) -> None:
         self._at += 1
@@ -183,7 +202,7 @@ class _Reader:
                 if line[1].strip("\t\r") == delimiter:
                     break
                 lines.append(line[0])
-            body = _Reader("".join(lines))
+            body = _Reader("".join(lines), self._depth)
             if command.is_shell:
                 body.read_commands()
             elif expands:
@@ -234,11 +253,11 @@ class _Reader:
     def _expansion(self) -> str:
         """Read a substitution or a lone `$`. What a substitution prints cannot be known."""
         if backticks := self._take(_BACKTICKS):
-            self.found += commands_in(re.sub(r"\\([`\\$])", r"\1", backticks[1]))
+            self.found += commands_in(re.sub(r"\\([`\\$])", r"\1", backticks[1]), self._depth)
         elif self._text.startswith("(", self._at + 1):
             if not self._take(_ARITHMETIC):
                 self._at += 2
-                self.read_commands(nested=True)
+                self._read_nested()
         else:
             self._at += 1
             return "$"

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from niceeval_core.toolkit.sandbox import Sandbox
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
-_NAME_LINE = re.compile(r"""^name:[ \t]*["']?(.*?)["']?(?:[ \t]+#.*)?[ \t]*$""", re.MULTILINE)
+_NAME_LINE = re.compile(r"^name:(.*)", re.MULTILINE)
 _COPY = 'mkdir -p "$2" && cp -R "$1/." "$2" && rm -rf "$2/.git"'
 _USABLE_NAME = re.compile(r"\w[\w.-]*")
 
@@ -155,10 +155,15 @@ def _read_skill(folder: str) -> _Skill:
 
 
 def _name_in(text: str, folder: str, where: str) -> str:
+    if "\0" in text:  # The CLIs read UTF-16 as UTF-8, and offer the model the result.
+        cause = _("SKILL.md holds NUL characters, as it does when saved as UTF-16")
+        raise ConfigError(where=where, cause=cause, fix=_("save it as UTF-8"))
     # Not a YAML parser: the CLIs accept descriptions that are not valid YAML.
     front = _FRONT_MATTER.match(text)
     named = _NAME_LINE.search(front[1]) if front else None
-    name = named[1] if named else os.path.basename(folder)
+    name = os.path.basename(folder)
+    if named:
+        name = re.split(r"[ \t]#", named[1])[0].strip().strip("\"'")
     if not _USABLE_NAME.fullmatch(name):
         raise ConfigError(
             where=where,

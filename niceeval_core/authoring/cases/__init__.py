@@ -100,9 +100,9 @@ def _read(path: str | os.PathLike[str], where: str) -> bytes:
     """The only access to the file. Each row is part of an eval's identity; the file is not."""
     try:
         with reading_cases(), open(path, "rb") as file:
-            # A pipe has no size, so the read is bounded too.
-            fits = os.fstat(file.fileno()).st_size <= MAX_BYTES
-            if fits and len(data := file.read(MAX_BYTES + 1)) <= MAX_BYTES:
+            # A read reserves all that it asks for. A pipe has no size, so it gets the most.
+            size = os.fstat(file.fileno()).st_size or MAX_BYTES
+            if size <= MAX_BYTES and len(data := file.read(size + 1)) <= MAX_BYTES:
                 return data
     except FileNotFoundError:
         raise _missing(where) from None

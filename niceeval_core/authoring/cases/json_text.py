@@ -13,7 +13,7 @@ from niceeval_core.toolkit.text_files import line_at
 _SPACE = re.compile(r"\s*")
 _TOKEN = re.compile(
     r'(?P<string>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*:)?|[\[\]{}]'
-    r"|(?P<number>NaN|-?Infinity|-?[0-9][0-9.eE+-]*)"
+    r"|(?P<number>NaN|-?Infinity|-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)"
 )
 
 

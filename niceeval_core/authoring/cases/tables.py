@@ -16,6 +16,7 @@ _LINE = re.compile(r".*\n|.+")
 _DECLARED = re.compile(r'"?sep=([^\n])"?[,;\t ]*\n', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[0-9]+(?:[.,][0-9]+)?")
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|[合总]计[:：]?", re.IGNORECASE)
+_UNIT = re.compile(r"[-–—/%°µμ$€£¥]\w{0,2}|\(\S{1,12}\)|\[\S{1,12}\]|[^\W\d_]{1,4}(?:/\w{1,3})?")
 _NAME = re.compile(r"#? ?[^\W\d][\w ./()%#-]{0,60}")
 
 Record = tuple[int, list[str]]
@@ -52,7 +53,14 @@ class Table:
         records = self._records(layout.delimiter, layout.header_line)
         if (header := next(records, None)) is None:
             return []
-        return self._body(header, records)
+        rows = self._body(header, records)
+        if header_line is None and _starts_with_units(rows):
+            raise self._error(
+                self._sample(layout.delimiter, layout.header_line)[1][0],
+                _("this row looks like the columns' units, not a case"),
+                _("remove it; if it is a case, pass header_line={0}").format(header[0]),
+            )
+        return rows
 
     def _error(self, line: int, cause: str, fix: str) -> ConfigError:
         return ConfigError(where=f"{self.where}:{line}", cause=cause, fix=fix)
@@ -245,6 +253,20 @@ def _has_spaces(cells: list[str]) -> bool:
 def _is_total(row: Row) -> bool:
     label, *rest = row.values()
     return _TOTAL.fullmatch(label.strip()) is not None and "" in rest
+
+
+def _starts_with_units(rows: list[Row]) -> bool:
+    """Whether the first row holds only such as `kg` or `(s)`, one of them above numbers."""
+    if len(rows) < 3:
+        return False
+    first, *below = rows[:_SAMPLE_ROWS]
+    units = {name: cell.strip() for name, cell in first.items() if cell.strip()}
+    if not all(map(_UNIT.fullmatch, units.values())):
+        return False
+    # A case has a first cell, such as its id.
+    is_marked = not next(iter(first.values())).strip() or all(u[0] in "([-" for u in units.values())
+    columns = (_filled([row[name] for row in below]) for name in units)
+    return is_marked and any(cells and all(map(_NUMBER.fullmatch, cells)) for cells in columns)
 
 
 def _is_note(record: Record, below: Record) -> bool:

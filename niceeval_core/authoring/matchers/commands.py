@@ -7,7 +7,7 @@ from niceeval_core.authoring.describing import last_lines
 from niceeval_core.authoring.matchers.base import MET, NOT_MET, Match, Matcher, misfit, yes_or_no
 from niceeval_core.authoring.matchers.text import unknown_in_cut_text
 from niceeval_core.authoring.matchers.values import from_json_text
-from niceeval_core.authoring.shell import commands_in, commands_run_by
+from niceeval_core.authoring.shell import TooNestedError, commands_in, commands_run_by
 from niceeval_core.authoring.validation import require
 from niceeval_core.i18n import _
 from niceeval_core.model.events import ToolCall
@@ -56,6 +56,12 @@ def command(program: str, *args: str | Matcher) -> Matcher:
             require(isinstance(argument, str), _("an argument"), argument, _("a string or matcher"))
 
     def test(value: object) -> Match:
+        try:
+            return search(value)
+        except TooNestedError:
+            return Match(None, _("the script is nested too deeply to be read"))
+
+    def search(value: object) -> Match:
         script = _script_of(value)
         if isinstance(script, str):
             commands: Iterable[Sequence[str]] = commands_in(script)

@@ -41,6 +41,7 @@ from niceeval_core.toolkit.installs import Installer
 from niceeval_core.toolkit.sandbox import Sandbox
 from niceeval_core.toolkit.skills import Skills
 from niceeval_core.toolkit.sources import GivenSource, StrPath, portable, refuse, sources_of
+from niceeval_core.toolkit.text_files import decode_text
 
 _HOPELESS = {401: "authentication", 403: "permission", 404: "unknown_model"}
 _BUSY = {429: "rate_limit", 503: "overloaded", 529: "overloaded"}
@@ -310,9 +311,9 @@ class CliAgent(abc.ABC):
 
     def _read_settings_file(self, file: str) -> str:
         try:
-            text = Path(file).read_text(encoding="utf-8-sig")
+            text = decode_text(Path(file).read_bytes(), where=file)
             self.check_settings_file(text)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise ConfigError(
                 where=file,
                 cause=_("{title} cannot use this settings file: {reason}").format(

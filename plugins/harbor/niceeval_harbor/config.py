@@ -226,7 +226,7 @@ def read_config(file: Path, options: dict[str, Any]) -> Config:
         config = Config.model_validate(tomllib.loads(read_text(file)))
         own = config.metadata.niceeval.model_dump() | options
         config.metadata.niceeval = Options.model_validate(own)
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise mistake(file, _("it is not TOML: {error}").format(error=error), fix) from None
     except pydantic.ValidationError as error:
         first = error.errors()[0]

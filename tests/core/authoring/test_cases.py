@@ -74,6 +74,9 @@ def test_a_file_as_people_save_it_gives_the_rows_of_the_clean_one(name):
     ("name", "content", "place", "words"),
     [
         ("f.csv", CLEAN + "c\n", ":4", "1 cell(s)"),
+        ("f.csv", "id,mass\n,kg\na,1.5\nb,2\n", ":2", "units"),
+        ("f.csv", "time,mass\n(s),[kg]\n1,1.5\n2,2\n", ":2", "units"),
+        ("f.json", "[1e9991e9]", ":1", "1e9991 is not a finite number"),
         ("f.csv", "id,prompt,note\na,x,\nb,Hi, you,\n", ":3", "4 cell(s)"),
         ("f.csv", "id,prompt\na,Hi, you\nb,Bye, you\n", ":2", "column 3 has no name"),
         ("f.csv", "prompt\nHi, you\nBye, you\nYes, you\n", ":2", "column 2 has no name"),
@@ -117,7 +120,13 @@ def test_a_header_is_not_taken_for_a_title_because_every_row_holds_a_comma():
     assert [row["text"] for row in rows] == ["Hi,you", "Bye,you", "No,you"]
 
 
+def test_a_short_first_case_is_not_taken_for_units():
+    assert len(load("f.csv", "id,answer\na,no\nb,1\nc,2\n")) == 3
+    assert len(load("f.csv", "hint,answer\n,no\nx,yes\ny,no\n")) == 3
+
+
 def test_an_option_settles_each_ambiguity():
+    assert len(load("f.csv", "id,mass\n,kg\na,1.5\nb,2\n", header_line=1)) == 3
     assert load("f.csv", CLEAN.encode("cp1252"), encoding="cp1252") == ROWS
     assert load("f.csv", "Cases, March\n\n" + CLEAN, header_line=3) == ROWS
     assert load("f.csv", "a;b,c\nd;e,f\n", delimiter=";") == [{"a": "d", "b,c": "e,f"}]

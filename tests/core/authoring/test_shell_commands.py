@@ -118,3 +118,9 @@ PIECES = [*" \n\t\r;&|()<>'\"\\$`#={}-2", "a", "case", "in", "esac", "sh", "[[",
 @given(st.lists(st.sampled_from(PIECES), max_size=30))
 def test_any_text_can_be_read(pieces):
     assert all(commands_in("".join(pieces)))
+
+
+@pytest.mark.parametrize("level", ["( ", "$(", "sudo ", "eval ", "sh <<a\n"])
+def test_a_script_nested_without_end_is_unknown_and_never_a_crash(level):
+    assert REMOVES.match(level * 10 + "rm -rf x").score is True
+    assert REMOVES.match(level * 2000 + "rm -rf x").score is None

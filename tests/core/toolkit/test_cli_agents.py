@@ -6,6 +6,7 @@ import pytest
 
 import niceeval_core as ne
 from niceeval_core.extend import CliAgent
+from niceeval_core.toolkit.skills import Skills
 
 ADAPTER = """
 from niceeval_core.extend import CliAgent
@@ -139,3 +140,12 @@ def test_the_secrets_of_mcp_servers_are_known_and_are_not_in_the_identity():
 )
 def test_a_failure_is_classified_by_its_status(text, expected):
     assert Shell().classify(ne.Failure(text=text, phase="agent.run")) == expected
+
+
+async def test_utf_16_is_read_in_a_settings_file_and_named_in_a_skill(tmp_path):
+    for name in ("settings.txt", "SKILL.md"):
+        (tmp_path / name).write_text("café\r\n", encoding="utf-16")
+
+    assert Shell()._read_settings_file(str(tmp_path / "settings.txt")) == "café\n"
+    with pytest.raises(ne.ConfigError, match="UTF-16"):
+        await Skills([str(tmp_path)]).check()

@@ -1,0 +1,57 @@
+"""Whatever text a parser of ours is given, it returns or raises its documented error."""
+
+import contextlib
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from niceeval_core import ConfigError
+from niceeval_core.authoring.cases import load_cases
+from niceeval_core.authoring.schemas import load_schema
+from niceeval_core.expect import command
+from niceeval_core.project import env_file, settings
+from niceeval_core.toolkit import scanning, skills
+
+
+def listing(file):
+    return scanning._read_listing(io.BufferedReader(io.BytesIO(file.read_bytes() + b"\0\0")))
+
+
+def on_text(parse):
+    return lambda file: parse(file.read_text())
+
+
+JSON = '[ ] { } : , - . e "a": NaN \\u \\ud800 1e999 null {"a":1} ``` ```\n'
+# Each parser, by the name of its file, with the pieces of its language.
+PARSERS = {
+    "a.csv": (load_cases, ', ; | "" id,p\n a,1\n ,kg\n sep= Total \ufeff \u200b ```\n'),
+    "a.json": (load_cases, JSON),
+    "a.yaml": (load_cases, "[ ] { } : , - ? | > ' ! &a *a <<: ---\n !!int !!float %YAML \x85"),
+    "reply": (on_text(lambda text: load_schema({"type": "object"}).read_reply(text)), JSON),
+    "script": (
+        on_text(lambda text: command("rm").match(text)),
+        "; & | ( ) < > ' $ ` = { $( (( <<a\n <<< eval sudo sh -c find -exec case in [[ a=(",
+    ),
+    ".env": (on_text(env_file._parse), "= ' $ { } :- A= export ${A} A=b\n \\x \\N"),
+    "niceeval.toml": (
+        settings._load,
+        "= [ ] { } . , ' timeout= name= [judge]\n [pricing.a]\n input= output=1\n nan inf 0x",
+    ),
+    "SKILL.md": (lambda file: skills._read_skill(str(file.parent)), "---\n name: ' \0"),
+    "listing": (listing, "\0 ./ . ² 1700000000000000000\n\0 1800000000.5"),
+}
+
+
+@pytest.mark.parametrize("name", PARSERS)
+@given(data=st.data())
+def test_any_text_is_read_or_refused(tmp_path, name, data):
+    parse, pieces = PARSERS[name]
+    piece = st.sampled_from([*pieces.split(" "), *' \n\t\r"\\#a1é', "9" * 400])
+    start, repeated, end = (data.draw(st.lists(piece, max_size=most)) for most in (8, 3, 8))
+    text = "".join(start + repeated * data.draw(st.sampled_from([1, 1, 2, 1100])) + end)
+    (tmp_path / name).write_bytes(text.encode())
+
+    with contextlib.suppress(ConfigError):
+        assert parse(tmp_path / name) == parse(tmp_path / name)
