@@ -24,7 +24,7 @@ help:
 	@echo "make docs      build the manual as a site, in build/site/"
 	@echo "make packages  install each wheel beside the core alone, and use it"
 	@echo "make bounds    test at the lower bounds of dependencies, and on every Python"
-	@echo "make bench     measure niceeval beside its peers; ARGS=W1, workspace or reading picks a workload"
+	@echo "make bench     measure niceeval beside its peers; ARGS=W1, workspace, reading, soak or limits picks one"
 	@echo "make setup     only make .venv/"
 	@echo "make pins      move $(PINS) to the newest versions"
 
@@ -53,9 +53,9 @@ packages: $(INSTALLED)
 bounds: $(INSTALLED)
 	$(BIN)/pytest tests/end_to_end/at_the_bounds.py $(ARGS)
 
-# With no ARGS, all of them. A first word that names a script picks it; other words are for run.py.
+# With no ARGS, these three. A first word that names a script picks it; other words are for run.py.
 BENCHMARKS := run workspace reading
-CHOSEN := $(if $(ARGS),$(or $(filter $(BENCHMARKS),$(firstword $(ARGS))),run),$(BENCHMARKS))
+CHOSEN := $(if $(ARGS),$(or $(filter $(BENCHMARKS) soak limits,$(firstword $(ARGS))),run),$(BENCHMARKS))
 
 bench: $(INSTALLED)
 	@$(foreach name,$(CHOSEN),$(BIN)/python tests/benchmarks/$(name).py $(filter-out $(name),$(ARGS)) &&) :
