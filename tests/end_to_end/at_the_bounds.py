@@ -28,7 +28,7 @@ QUICK = {
 }
 # What those tests need themselves.
 EXTRA = {"e2b": ["aiohttp"], "otel": ["httpx"], "testkit": ["httpx"], "viewer": ["playwright"]}
-OTHER_PLUGINS = {"harbor": ["docker"], "zcode": ["claude-code"]}
+OTHER_PLUGINS = {"harbor": ["codex", "docker", "modal", "zcode"], "zcode": ["claude-code"]}
 
 
 @pytest.fixture

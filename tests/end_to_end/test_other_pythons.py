@@ -15,7 +15,7 @@ OTHERS = [version for version in ("3.11", "3.12", "3.13") if version != THIS]
 # What leans most on the interpreter, or on a dependency: 3.12 has them at their lower bounds.
 SUBSET = """
     authoring cli model planning project analysis/test_reports.py builtin/test_terminal.py
-    record/test_store.py running/test_lifecycle.py running/test_retry.py toolkit/test_bridge.py
+    record/test_store.py running/test_scheduler.py running/test_retry.py toolkit/test_bridge.py
 """.split()  # noqa: SIM905
 UNUSUAL = r'''
     import collections, contextlib, dataclasses, datetime, enum, functools, pathlib, re, threading
