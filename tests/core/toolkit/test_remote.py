@@ -129,9 +129,11 @@ async def test_leaving_kills_children_that_left_the_session_or_the_environment(b
 
 
 async def test_unread_output_holds_the_command_back_but_not_its_killing(box):
-    async with shell(box, "head -c 20000000 /dev/zero") as process:
+    # Killing lets the output flow, so without the sleep the command could end before the signal.
+    async with shell(box, "head -c 20000000 /dev/zero; touch whole; sleep 600") as process:
         with trio.move_on_after(0.5) as waiting:
             await process.wait()
+        assert os.listdir(box.workdir) == []
         await process.kill()
 
         assert (waiting.cancelled_caught, await process.wait()) == (True, 137)
