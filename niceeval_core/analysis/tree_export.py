@@ -20,10 +20,10 @@ from niceeval_core.model.runs import RunInfo
 from niceeval_core.model.usage import total_cost, total_usage
 from niceeval_core.model.values import Json
 from niceeval_core.planning.inputs import lengths_of
+from niceeval_core.record.database import SUMMARY
 from niceeval_core.record.rows import Row
 from niceeval_core.record.tree_evidence import InlineEncoder, to_files
 from niceeval_core.record.tree_summary import FORMAT, SCHEMA_VERSION, timestamp
-from niceeval_core.record.trees import SUMMARY
 
 _UNSAFE = re.compile(r"[^\w.@=+-]|^\.|\.$|\.(?=json)")
 _LONGEST_NAME = 60
@@ -97,7 +97,10 @@ class TreeExport:
         for slot in itertools.chain(*(run.slots for run in runs)):
             if not isinstance(slots.get((slot.eval_id, slot.attempt)), Attempt):
                 slots[slot.eval_id, slot.attempt] = slot
-        merged, original = newest._with_slots(list(slots.values())), stored_run(self._reader, stored)
+        merged, original = (
+            newest._with_slots(list(slots.values())),
+            stored_run(self._reader, stored),
+        )
         all_of_them = {attempt.locator for run in runs for attempt in run.attempts}
         if left_out := len(all_of_them) - len(merged.attempts):
             message = _("{experiment}: older attempts that share a slot were left out: {count:,}")
@@ -153,6 +156,7 @@ class TreeExport:
             "membership": "carried" if is_carried else attempt.membership,
             "assertions": checks,
             "artifactsDir": folder,
+            "evidenceFiles": [f"{name}.json" for name in files],
             **{f"has{kind.title()}": kind in files for kind in ("events", "trace", "sources")},
             **dict(self._stamps(row)),
         }

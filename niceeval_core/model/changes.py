@@ -1,6 +1,6 @@
 """What an agent changed in its workspace."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import attrs
@@ -48,13 +48,17 @@ class WorkspaceNotes:
     """What a replay of a turn needs beside its changed files.
 
     `started_from` is a digest of the workdir before it. `unrecorded` names what changed and is
-    not among those files, such as `node_modules`.
+    not among those files, such as `node_modules`. `prepared_by` is a digest of what the eval had
+    done to the sandbox by then, which may lie outside the workdir.
     """
 
     started_from: Id
     new_folders: tuple[str, ...] = ()
     gone_folders: tuple[str, ...] = ()
     unrecorded: tuple[str, ...] = ()
+    folder_modes: Mapping[str, int] = attrs.field(factory=dict)
+    workdir: str | None = None
+    prepared_by: Id | None = None
 
 
 def net_changes(changes: Iterable[FileChange]) -> list[FileChange]:

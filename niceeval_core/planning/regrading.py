@@ -48,6 +48,7 @@ class Original:
     result: AttemptResult
     turns: Sequence[Exchange]
     inputs: Sequence[InputLog]
+    agent_seconds: float
 
 
 class Regrader:
@@ -81,7 +82,8 @@ class Regrader:
             return Refusal("agent-changed", message.format(part=changed[0].part))
         if result.error and result.error.phase not in ("eval.run", "judge"):
             return Refusal("turn-failed", _("the stored attempt errored outside the eval's code"))
-        if result.duration_seconds > job.conditions.timeout.seconds and not result.error:
+        timed_out = result.error and result.error.code == "timeout"
+        if result.duration_seconds > job.conditions.timeout.seconds and not timed_out:
             message = _("the stored attempt took longer than today's time-out")
             return Refusal("not-reusable", message)
         if history.is_unversioned(candidate):
@@ -105,6 +107,7 @@ class Regrader:
             candidate.result,
             list(map(_without_cut_originals, evidence.exchanges)),
             [InputLog(id, self._entries(id)[:length]) for id, length in logs],
+            sum(span.seconds for span in evidence.spans if span.phase == "agent.run"),
         )
 
 

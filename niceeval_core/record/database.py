@@ -14,6 +14,7 @@ from niceeval_core.model.errors import ConfigError
 
 FORMAT_VERSION = 1
 FILE_NAME = "record.sqlite"
+SUMMARY = "summary.json"
 _BUSY_SECONDS = 60.0
 _MOST_VARIABLES = 30_000
 _WITHOUT_WRITING = "mode=ro&readonly_shm=1"
@@ -108,6 +109,9 @@ class RecordError(ConfigError):
 def open_for_writing(folder: Path) -> sqlite3.Connection:
     """Create the record if there is none."""
     with explained(folder):
+        # A record beside the summary would hide the export's results from then on.
+        if (folder / SUMMARY).exists() and not (folder / FILE_NAME).exists():
+            raise only_read(folder)
         folder.mkdir(parents=True, exist_ok=True)
         connection, version = _open(folder, "mode=rwc")
         try:
@@ -118,6 +122,14 @@ def open_for_writing(folder: Path) -> sqlite3.Connection:
             connection.close()
             raise
         return connection
+
+
+def only_read(export: Path) -> ConfigError:
+    return ConfigError(
+        where=export,
+        cause=_("this is an export, which is only read"),
+        fix=_("`niceeval import` it into a record, and write to that"),
+    )
 
 
 def open_for_reading(folder: Path) -> sqlite3.Connection:

@@ -13,7 +13,7 @@ from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import SkippedRun
 from niceeval_core.model.values import Json
 from niceeval_core.record import tree_evidence
-from niceeval_core.record.database import transaction
+from niceeval_core.record.database import SUMMARY, only_read, transaction
 from niceeval_core.record.reader import SIGNS_OF_DAMAGE, Reader
 from niceeval_core.record.tree_summary import (
     FORMAT,
@@ -24,7 +24,6 @@ from niceeval_core.record.tree_summary import (
 )
 from niceeval_core.toolkit.text_files import decode_text
 
-SUMMARY = "summary.json"
 _EVIDENCE_FILES = {f"{kind}.json" for kind in tree_evidence.KINDS}
 _UNREADABLE = (*SIGNS_OF_DAMAGE, OSError, ConfigError, RecursionError, OverflowError)
 
@@ -33,6 +32,7 @@ class _Place(NamedTuple):
     folders: list[str]
     checks: list[Json]
     is_whole: bool
+    files: list[str]
 
 
 class TreeReader(Reader):
@@ -88,7 +88,12 @@ class TreeReader(Reader):
         is_whole = set(summary.get("artifacts", tree_evidence.KINDS)) >= set(tree_evidence.KINDS)
         with transaction(self._connection):
             places = {
-                locator: _Place(self._folders(run, entry), entry.get("assertions", []), is_whole)
+                locator: _Place(
+                    self._folders(run, entry),
+                    entry.get("assertions", []),
+                    is_whole,
+                    entry.get("evidenceFiles", []),
+                )
                 for locator, entry in self._loader.load(summary)
             }
         for locator, place in places.items():
@@ -115,11 +120,7 @@ class TreeReader(Reader):
 
     def open_for_writing(self) -> sqlite3.Connection:
         if self._places or self.skipped:
-            raise ConfigError(
-                where=self.folder,
-                cause=_("this is an export, which is only read"),
-                fix=_("`niceeval import` it into a record, and write to that"),
-            )
+            raise only_read(self.folder)
         return super().open_for_writing()
 
     def is_intact(self, locator: str) -> bool:
@@ -128,12 +129,16 @@ class TreeReader(Reader):
     def evidence(self, locator: str) -> Evidence | None:
         if locator not in self._places:
             return super().evidence(locator)
-        folders, checks, is_whole = self._places[locator]
+        folders, checks, is_whole, files = self._places[locator]
 
         def load(name: str) -> Json:
             return next(filter(None, (self._read(at, f"{name}.json") for at in folders)), None)
 
         try:
+            # A file that was lost on the way must not read as if nothing had happened.
+            is_whole = is_whole and all(
+                any(os.path.isfile(os.path.join(at, name)) for at in folders) for name in files
+            )
             return tree_evidence.from_files(checks, load, self._inline, is_whole=is_whole)
         except _UNREADABLE as error:
             self._warn("damaged-attempt", locator, ValueError(_described(error)))

@@ -260,7 +260,8 @@ def _as_regraded(result: AttemptResult, original: "Original") -> AttemptResult:
     )
     seconds = original.result.duration_seconds
     if original.result.error and original.result.error.code == "timeout":
-        seconds = result.duration_seconds  # or it would never fit today's time-out
+        # The grading that hung is left out, or it would never fit today's time-out.
+        seconds = original.agent_seconds + result.duration_seconds
     return attrs.evolve(result, regraded=regraded, duration_seconds=seconds)
 
 

@@ -97,7 +97,7 @@ class ExperimentRun:
 
     async def finish(self, *, interrupted: bool) -> RunSummary:
         if self._regrades:
-            self._regrades.tell()
+            self._regrades.tell(self._tally.exits_early)
         counts = self._tally.counts
         completion: Completion = (
             "incomplete" if counts.unstarted or self._stop_loss.has_halted else "complete"

@@ -14,6 +14,7 @@ from niceeval_core.model.checks import Grade
 from niceeval_core.model.identity import Input
 from niceeval_core.model.turns import Exchange, Request
 from niceeval_core.model.usage import Cost, Usage, total_cost
+from niceeval_core.running.acts import Acts
 from niceeval_core.running.contexts import RunContext
 from niceeval_core.running.retry import Retries
 from niceeval_core.toolkit.causes import innermost
@@ -39,7 +40,6 @@ class Host(abc.ABC):
     ) -> None:
         self.context = context
         self.capabilities = context.plan.experiment.agent.capabilities
-        self.sandbox = sandbox
         self.exchanges: list[Exchange] = []
         self.other_costs: list[Cost] = []
         self.spoiled: Exception | None = None
@@ -47,6 +47,8 @@ class Host(abc.ABC):
         self._journal = context.journal
         self._retries = retries
         self._workspace = workspace
+        self._acts = Acts(self._journal.services.project)
+        self.sandbox = sandbox and self._acts.of(sandbox)
 
     @abc.abstractmethod
     async def send(

@@ -46,8 +46,10 @@ class Regrades:
     def has_left(self, slot: Slot) -> bool:
         return (slot.job, slot.attempt) in self._refused
 
-    def tell(self) -> None:
-        for refusal, slots in self._left.items():
+    def tell(self, exits_early: Callable[[str], bool]) -> None:
+        for refusal, left in self._left.items():
+            if not (slots := [slot for slot in left if not exits_early(slot.job.eval.id)]):
+                continue
             ids = list(dict.fromkeys(slot.job.eval.id for slot in slots))
             message = ngettext(
                 "{count:,} attempt needs a plain `exp`, as {why} ({evals})",

@@ -1,6 +1,7 @@
 """A host that answers each `send` with a stored turn, and calls no agent."""
 
-from typing import TYPE_CHECKING, NoReturn
+import os
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import attrs
 import trio
@@ -37,7 +38,8 @@ class ReplayHost(Host):
     ) -> None:
         super().__init__(context, retries, sandbox, workspace)
         self.refusal: Refusal | None = None
-        self._stored = original.turns
+        self._stored = list(map(self._as_of_today, original.turns))
+        self._workdirs = [turn.workspace and turn.workspace.workdir for turn in original.turns]
         self._unasked = list(range(len(self._stored)))
         self._lock = trio.Lock()
 
@@ -57,6 +59,18 @@ class ReplayHost(Host):
         self.inputs_seen = len(self._journal.inputs)
         return self._stored[position], None
 
+    def _as_of_today(self, turn: Exchange) -> Exchange:
+        """A `local` workdir is never the same twice, and a model may have got a price since."""
+        if turn.cost.usd is None:
+            turn = attrs.evolve(turn, cost=self._cost([turn.usage], self.context.model))
+        notes, now = turn.workspace, self.sandbox and self.sandbox.workdir
+        if notes and now and notes.workdir not in (None, now):
+            bare = attrs.evolve(turn, changes=None, workspace=None)
+            said: Exchange = _moved(bare, str(notes.workdir), now)
+            notes = attrs.evolve(notes, workdir=now)
+            return attrs.evolve(said, changes=turn.changes, workspace=notes)
+        return turn
+
     def _take(self, request: Request, timeout: float | None) -> int:
         own = (at for at in self._unasked if self._stored[at].request.session == request.session)
         if (position := next(own, None)) is None:
@@ -74,10 +88,18 @@ class ReplayHost(Host):
             return
         if turn.workspace is None or turn.changes is None:
             self._refuse(Refusal("evidence-missing", _("a turn's changes were not recorded")))
+        if (old := self._workdirs[len(self.exchanges)]) and old != self.sandbox.workdir:
+            for each in turn.changes:
+                if each.after and os.fsencode(old) in (each.after.content or b""):
+                    message = _("{path} names the agent's workdir, which is now elsewhere")
+                    self._refuse(Refusal("workspace-differs", message.format(path=each.path)))
+        # The files must belong to whom they did, since a test may run as that user.
+        environment = self.context.job and self.context.job.conditions.environment
+        agents = self.sandbox.as_user(environment.for_agent["agent_user"] if environment else None)
         with self._journal.phase("workspace.diff", _("replay")):
             try:
                 if is_same := await self._workspace.digest() == turn.workspace.started_from:
-                    await apply_changes(self.sandbox.provided, turn.changes, turn.workspace)
+                    await apply_changes(agents.provided, turn.changes, turn.workspace)
             except Exception as error:
                 self.spoiled = error  # The eval must not go on to grade a half-made workdir.
                 raise
@@ -86,8 +108,26 @@ class ReplayHost(Host):
             self._refuse(
                 Refusal("workspace-differs", message.format(number=len(self.exchanges) + 1))
             )
+        if turn.workspace.prepared_by not in (None, self._acts.digest):
+            message = _("the eval now runs, writes or uploads something else before turn {number}")
+            self._refuse(
+                Refusal("workspace-differs", message.format(number=len(self.exchanges) + 1))
+            )
 
     def _refuse(self, refusal: Refusal) -> NoReturn:
         self.refusal = refusal
         self.spoiled = _RefusedError(refusal.message)
         raise self.spoiled
+
+
+def _moved(value: Any, old: str, new: str) -> Any:
+    if isinstance(value, str):
+        return value.replace(old, new)
+    if isinstance(value, dict):
+        return {_moved(key, old, new): _moved(item, old, new) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_moved(item, old, new) for item in value)
+    if attrs.has(kind := type(value)):
+        given = {f.alias: getattr(value, f.name) for f in attrs.fields(kind) if f.init}
+        return kind(**_moved(given, old, new))
+    return value

@@ -89,6 +89,7 @@ class LiveHost(Host):
             if self._workspace is not None:
                 with self._journal.phase("workspace.diff"):
                     await self._workspace.mark()
+                prepared_by = self._acts.digest
             trace = self._trace(request, ctx) if self._hooks else None
             try:
                 with self._journal.phase("agent.run"), reading_for(agents_log):
@@ -98,6 +99,7 @@ class LiveHost(Host):
                     trace.position = len(self._journal.spans) - 1
                 # Also on a time-out, which keeps what the agent has done so far.
                 changes, notes = (self._workspace and await self._changes(self._workspace)) or _NONE
+                notes = notes and attrs.evolve(notes, prepared_by=prepared_by)
                 exchange = self._exchange(request, turn, ctx, timeout, changes, notes)
                 self.inputs_seen = len(self._journal.inputs)
                 self.exchanges.append(exchange)

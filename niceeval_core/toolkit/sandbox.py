@@ -72,6 +72,7 @@ class Sandbox:
     def __init__(self, provided: ProvidedSandbox, observer: SandboxObserver | None = None) -> None:
         self.provided = provided
         self._observer = observer
+        self._note: Callable[..., None] = lambda *_act: None
 
     @property
     def id(self) -> str:
@@ -87,13 +88,16 @@ class Sandbox:
 
     def as_user(self, user: str | None) -> "Sandbox":
         """A handle whose commands, files and uploads are this user's. None changes nothing."""
-        return self if user is None else Sandbox(AsUser(self.provided, user), self._observer)
+        return self if user is None else self._beside(AsUser(self.provided, user))
 
     async def service(self, name: str) -> "Sandbox":
         """A handle on a container beside this one, such as another service of a Compose file."""
         if not isinstance(self.provided, HasServices):
             raise SandboxError(_("this sandbox has no service {name!r}").format(name=name))
-        return Sandbox(await self.provided.service(name), self._observer)
+        return self._beside(await self.provided.service(name))
+
+    def _beside(self, provided: ProvidedSandbox) -> "Sandbox":
+        return noting_acts(Sandbox(provided, self._observer), self._note)
 
     async def run(self, *argv: StrPath, **options: Unpack[CommandOptions]) -> CommandResult:
         """Run a program, without a shell, until it exits.
@@ -111,7 +115,7 @@ class Sandbox:
         if len(encoded := os.fsencode(script)) > _LONGEST_INLINE_SCRIPT_BYTES:
             folder = await self.scratch("script")
             arguments = [f"{folder}/script"]
-            await self.write_bytes(arguments[0], encoded)
+            await self.provided.write_bytes(arguments[0], encoded)
             if options.get("user"):
                 await run_script(self.provided, 'chmod a+x "$1"', folder, doing=_("share a script"))
         argv = ("sh", "-c", _BASH_ELSE_SH, "sh", *arguments)
@@ -134,9 +138,8 @@ class Sandbox:
         stdout, stderr = Output(options.get("on_stdout")), Output(options.get("on_stderr"))
         timeout = options.get("timeout")
         started = time.monotonic()
-        async with self.open_process(
-            argv, cwd=options.get("cwd"), env=options.get("env"), user=options.get("user")
-        ) as process:
+        place = (options.get("cwd"), options.get("env"), options.get("user"))
+        async with self._open(argv, (*shown, stdin), *place) as process:
             code = await communicate(process, stdin, stdout.drain, stderr.drain, timeout)
         result = CommandResult(
             argv=shown,
@@ -161,11 +164,22 @@ class Sandbox:
         user: str | None = None,
     ) -> AbstractAsyncContextManager[Process]:
         """Start a program and talk to it. Leaving before it has exited kills it and its tree."""
+        words = _words(argv)
+        return self._open(words, words, cwd, env, user)
+
+    def _open(
+        self,
+        argv: Sequence[str],
+        act: Sequence[str | bytes],
+        cwd: StrPath | None,
+        env: Mapping[str, str] | None,
+        user: str | None,
+    ) -> AbstractAsyncContextManager[Process]:
         env = {name: str(value) for name, value in (env or {}).items()}
         self._add_secrets(secret_values(env))
-        return self.provided.open_process(
-            _words(argv), cwd=self._absolute(cwd or "."), env=env, user=user
-        )
+        folder = self._absolute(cwd or ".")
+        self._note("run", *act, folder, user or "", *map("=".join, sorted(env.items())))
+        return self.provided.open_process(_words(argv), cwd=folder, env=env, user=user)
 
     async def read_bytes(self, path: StrPath) -> bytes:
         """Raises `FileNotFoundError` if there is no such file."""
@@ -177,6 +191,7 @@ class Sandbox:
 
     async def write_bytes(self, path: StrPath, data: bytes) -> None:
         """Create or overwrite a file, with any missing parent folders."""
+        self._note("write", self._absolute(path), data)
         await self.provided.write_bytes(self._absolute(path), data)
 
     async def write_text(self, path: StrPath, text: str) -> None:
@@ -210,6 +225,9 @@ class Sandbox:
         slash. `ignore` takes gitignore patterns; `__pycache__` is always left out.
         """
         path, patterns, folder = Path(source), _several(ignore), self._absolute(target)
+        # Elsewhere than in the project, a whole path is likely that of a temporary folder.
+        is_named = not path.is_absolute() or path.is_relative_to(Path.cwd())
+        self._note("upload", os.path.relpath(path) if is_named else "", folder, *patterns)
         # The observer is told instead: no cache is involved, so this is one attempt's input only.
         with reading_for(None):
             entries = await trio.to_thread.run_sync(transfer.upload_entries, path, patterns)
@@ -248,6 +266,7 @@ class Sandbox:
             found = await (self._observer.retrying(work) if self._observer else work())
         if self._observer:
             self._observer.checked_out(checkout.without_credentials(repository), commit, found)
+        self._note("checkout", found, target)
         return found
 
     def _absolute(self, path: StrPath) -> str:
@@ -257,6 +276,13 @@ class Sandbox:
         if self._observer:
             for value in values:
                 self._observer.add_secret(value)
+
+
+def noting_acts(sandbox: Sandbox, note: Callable[..., None]) -> Sandbox:
+    """Another handle, which tells `note`, in strings and bytes, of all that may change things."""
+    handle = sandbox.observed_by(sandbox._observer)
+    handle._note = note
+    return handle
 
 
 def _several(values: Iterable[str]) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ _SCANNING = r"""command -v find >/dev/null && command -v tar >/dev/null ||
   { echo "the image needs find and tar" >&2; exit 127; }
 if find . -prune -printf '' 2>/dev/null; then
   date +%s%N; printf '\000'
-  find . ! -name . -type d -printf '0 %p/\0' -false -o "$@" \
+  find . ! -name . -type d -printf '%m %p/\0' -false -o "$@" \
     \( -type f -o -type l \) -printf '%C@ %i %s %p\0'
 else
   printf '\000'
@@ -58,7 +58,8 @@ class Scanner(Protocol):
     async def list(self) -> Listing:
         """Every file and link. One with no stamp may have changed at any time.
 
-        Folders are listed too, pruned ones among them, with a slash at the end.
+        Folders are listed too, pruned ones among them, with a slash at the end. Their stamp is
+        their mode, in octal.
         """
 
     async def scan(self, choose: Choose, reader: Reader) -> None:
@@ -109,7 +110,7 @@ class HostScanner:
                     continue
                 mode, ctime_ns = status.st_mode, status.st_ctime_ns
                 if stat.S_ISDIR(mode):
-                    found[f"{folder}{name}/"] = "0"
+                    found[f"{folder}{name}/"] = f"{stat.S_IMODE(mode):o}"
                 if name in self._pruned:
                     continue
                 if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
@@ -212,16 +213,16 @@ def _read_listing(output: IO[bytes]) -> Listing | None:
             return None
         printed += chunk
     clock, *records = os.fsdecode(bytes(printed[:-2])).split("\0")
-    now_ns = int(clock) if clock.strip().isdigit() else 0
+    now_ns = int(clock) if clock.strip().isdecimal() else 0
     # Times of as many digits sort as text, which spares most files the arithmetic.
     long_ago = str((now_ns - _COARSE_TICK_NS) // _SECOND_NS)
     found: Listing = {}
     for record in records:
         stamp, _space, path = record.partition(" ./")
-        if now_ns and stamp >= long_ago:
+        if now_ns and stamp >= long_ago and path[-1:] != "/":
             seconds, _point, fraction = stamp.partition(" ")[0].partition(".")
-            settled = _has_settled(int(seconds + fraction[:9].ljust(9, "0")), now_ns)
-            found[path] = stamp if settled else None
+            ctime = seconds + fraction[:9].ljust(9, "0")
+            found[path] = stamp if ctime.isdecimal() and _has_settled(int(ctime), now_ns) else None
         else:
             found[path] = stamp if now_ns else None
     return found

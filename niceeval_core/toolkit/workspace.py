@@ -41,7 +41,7 @@ class _State(NamedTuple):
 
     stamps: dict[str, Stamp | None]
     entries: dict[str, _Entry]
-    folders: set[str]
+    folders: dict[str, Stamp | None]
     unrecorded: dict[str, str]
     total: int
 
@@ -128,7 +128,7 @@ class Workspace:
         self._has_patterns = bool(ignore or include)
         self._contents = _Contents()
         self._provided = sandbox.provided
-        self._baseline = _State({}, {}, set(), {}, 0)
+        self._baseline = _State({}, {}, {}, {}, 0)
         self._lock = trio.Lock()
         self._open_turns = 0
 
@@ -162,9 +162,15 @@ class Workspace:
                 }
                 return found, WorkspaceNotes(
                     started_from=old.digest,
-                    new_folders=tuple(sorted(new.folders - old.folders)),
-                    gone_folders=tuple(sorted(old.folders - new.folders)),
+                    new_folders=tuple(sorted(new.folders.keys() - old.folders)),
+                    gone_folders=tuple(sorted(old.folders.keys() - new.folders)),
                     unrecorded=tuple(sorted(differing)),
+                    folder_modes={
+                        path: int(mode, 8)
+                        for path, mode in sorted(new.folders.items() - old.folders.items())
+                        if isinstance(mode, str)
+                    },
+                    workdir=self._provided.workdir,
                 )
         finally:
             # No sooner, or a `mark` that is ahead in the queue would take a new baseline.
@@ -177,7 +183,7 @@ class Workspace:
         old = self._baseline
         stamps: dict[str, Stamp | None] = {}
         stale: list[str] = []
-        folders: set[str] = set()
+        folders: dict[str, Stamp | None] = {}
         unfollowed: list[str] = []
 
         def choose(listed: dict[str, Stamp | None]) -> list[str]:
@@ -186,7 +192,7 @@ class Workspace:
                 if (is_folder or self._has_patterns) and not self._is_followed(path):
                     unfollowed.append(path)
                 elif is_folder:
-                    folders.add(path[:-1])
+                    folders[path[:-1]] = stamp
                 else:
                     stamps[path] = stamp
                     if not stamp or stamp != old.stamps.get(path):

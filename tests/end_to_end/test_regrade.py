@@ -103,6 +103,66 @@ def test_it_works_in_docker(project, engine):  # noqa: F811
     assert project.read("calls.log") == "xx"
 
 
+def test_restored_files_belong_to_the_agents_user(project, engine):  # noqa: F811
+    evaluation = """
+        @ne.evaluation(sandbox=ne.Layer(agent_user="nobody").setup("chmod 777 ."))
+        async def owns(t):
+            await t.send("mkdir -m 700 own; : > own/file")
+            t.check(await t.sandbox.run("rm", "own/file", user="nobody"), succeeded())
+    """
+    build(project, evaluation, sandbox=f'ne.get_sandbox("docker", image="{IMAGE}")')
+    project.exp()
+
+    assert project.exp("--regrade", "--rerun", "all").counts["executed"] == 1
+
+
+def test_the_new_workdir_and_a_new_price_take_the_old_ones_place(project):
+    evaluation = """
+        @ne.evaluation
+        async def moved(t):
+            here = t.sandbox.workdir
+            await t.sandbox.run("mkdir", f"{here}/a")
+            turn = await t.send(f"echo {here}/a")
+            turn.called_tool("sh", input=includes(here))
+            t.check(turn.message, includes(here))
+            t.max_cost(5)
+    """
+    build(project, evaluation)
+    edit(project, "experiments/main.py", "1_000_000", "1_000_000, output_tokens=1")
+    edit(project, "niceeval.toml", "pricing.m", "pricing.other")
+    assert project.exp(code=1).verdicts == {"moved": "errored"}
+    edit(project, "niceeval.toml", "pricing.other", "pricing.m")
+
+    assert project.exp("--regrade").verdicts == {"moved": "passed"}
+
+
+def test_slots_that_early_exit_spares_are_not_said_to_need_the_agent(project):
+    build(project, "@ne.evaluation\nasync def easy(t):\n    assert await t.send('true')")
+    flags = ("--attempts", 3, "--early-exit")
+    project.exp(*flags)
+
+    ran = project.exp(*flags, "--regrade", "--rerun", "all")
+
+    assert (ran.counts["executed"], ran.counts["earlyExit"]) == (1, 2)
+    assert "regrade-no-result" not in [each["code"] for each in ran.diagnostics]
+
+
+def test_the_agents_time_still_counts_when_the_grading_had_timed_out(project):
+    evaluation = """
+        import trio
+
+        @ne.evaluation(timeout=2)
+        async def hangs(t):
+            assert await t.send("sleep 0.5")
+            await trio.sleep_forever()
+    """
+    build(project, evaluation)
+    project.exp(code=1)
+    edit(project, "evals/eval.py", "await trio.sleep_forever()", "")
+
+    assert project.exp("--regrade").finished[0]["durationMs"] >= 500
+
+
 def test_a_file_read_on_import_and_a_crash_in_the_eval_can_be_corrected_twice_over(project):
     build(project, EVAL + "        raise KeyError")
     (original,) = project.exp(code=1).finished
@@ -178,6 +238,22 @@ REFUSED = {
         'await t.sandbox.write_text("hint", ""); await t.send("true")',
         "workspace-differs",
     ),
+    "command": (
+        'await t.sandbox.shell("echo 1 > ../hint"); await t.send("true")',
+        'await t.sandbox.shell("echo 2 > ../hint"); await t.send("true")',
+        "workspace-differs",
+    ),
+    "written": (
+        'await t.sandbox.write_text(".venv/hint", "1"); await t.send("true")',
+        'await t.sandbox.write_text(".venv/hint", "2"); await t.send("true")',
+        "workspace-differs",
+    ),
+    "source": (
+        'await t.sandbox.upload("repo", ".venv"); await t.send("true")',
+        'await t.sandbox.upload("hidden", ".venv"); await t.send("true")',
+        "workspace-differs",
+    ),
+    "absolute": ('await t.send("ln -s $PWD/a b")', None, "workspace-differs"),
     "upload": ('await t.sandbox.upload("expected.txt"); await t.send(":")', None, "agent-changed"),
     "attachment": ('await t.send(":", files=["expected.txt"])', None, "agent-changed"),
     "ignored": ('await t.send("mkdir node_modules; : > node_modules/x")', None, "ignored-changes"),
@@ -258,12 +334,16 @@ def test_an_import_can_be_regraded_unless_its_evidence_was_left_out(project, tmp
     for name, kinds in {"whole": [], "part": ["--artifacts", "events"]}.items():
         project.run("export", tmp_path / name, *kinds)
         project.run("import", tmp_path / name, "--record", tmp_path / f"{name}-record")
+    next((tmp_path / "whole").rglob("events.json")).unlink()
+    project.run("import", tmp_path / "whole", "--record", tmp_path / "torn-record")
     project.write("hidden/test.sh", TEST.format(42))
 
+    torn = project.exp("--regrade", "--record", tmp_path / "torn-record", code=1)
     part = project.exp("--regrade", "--record", tmp_path / "part-record", code=1)
     whole = project.exp("--regrade", "--record", tmp_path / "whole-record")
 
     assert [each["code"] for each in part.diagnostics] == ["regrade-evidence-missing"]
+    assert [each["code"] for each in torn.diagnostics] == ["regrade-evidence-missing"]
     assert whole.verdicts == {"fix": "passed"}
 
 

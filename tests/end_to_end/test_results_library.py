@@ -45,6 +45,12 @@ def clone(source, project):
     return project
 
 
+def test_an_export_is_never_made_a_record_which_would_hide_it(source):
+    for command in (["exp"], ["import", ".niceeval"]):
+        assert "only read" in source.run(*command, "--record", "out", code=1).stderr
+    assert not list(source.root.glob("out/*.sqlite"))
+
+
 def contents(folder):
     with ne.open_record(folder) as record:
         return {

@@ -66,6 +66,22 @@ def test_replaying_the_changes_of_any_turns_reproduces_the_workspace(kind, start
     trio.run(main)
 
 
+@pytest.mark.parametrize("kind", ["local", "remote"])
+async def test_folders_get_their_modes_back(kind):
+    modes = {"old": 0o700, "new": 0o750, "new/inner": 0o500}
+    async with open_sandbox(kind) as first, open_sandbox(kind) as second:
+        for sandbox in (first, second):
+            await sandbox.run("mkdir", "old", check=True)
+        watched = Workspace(first)
+        await watched.mark()
+        for path, mode in modes.items():
+            await first.shell(f"mkdir -p {path}; chmod {mode:o} {path}", check=True)
+        await apply_changes(second.provided, *await watched.changes())
+        watched.close()
+
+        assert {at: stat.S_IMODE(Path(second.workdir, at).stat().st_mode) for at in modes} == modes
+
+
 @pytest.mark.parametrize("path", ["../x", "/etc/x", "a/../../x", "link/x", ""])
 def test_a_change_that_leads_outside_is_recognised(path):
     link = FileState(kind="link", size=4, content=b"/etc")
@@ -75,6 +91,10 @@ def test_a_change_that_leads_outside_is_recognised(path):
     ]
 
     assert not stays_inside(changes, WorkspaceNotes(started_from=""))
+    for folder in (path, "link"):
+        assert not stays_inside(
+            changes[:1], WorkspaceNotes(started_from="", folder_modes={folder: 0})
+        )
 
 
 @pytest.mark.parametrize("kind", ["local", "remote"])
@@ -83,6 +103,9 @@ def test_a_change_that_leads_outside_is_recognised(path):
     [
         ("git status; mkdir __pycache__ node_modules/.cache; : > node_modules/.cache/x", ()),
         ("git -c user.name=a -c user.email=a@example.com commit --allow-empty -m x", (".git",)),
+        ("git remote add origin ../elsewhere", (".git",)),
+        ("mkdir -p .git/hooks; : > .git/hooks/pre-commit", (".git",)),
+        ("git add -f build.log", (".git",)),
         ("echo more >> node_modules/left/index.js", ("node_modules",)),
         ("mkdir -p app/.venv; : > app/.venv/x", ("app/.venv",)),
         ("echo more >> build.log", ("diff_ignore",)),
