@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections import ChainMap
+from collections.abc import Mapping
 from pathlib import Path
 
 from niceeval_core.i18n import _
@@ -12,6 +13,7 @@ from niceeval_core.toolkit.text_files import line_at, read_settings_text
 
 # With a longer variable in the environment, Linux refuses to start any process.
 _MAX_VARIABLE_BYTES = 128 * 1024 - 2
+_REFERENCE = re.compile(r"\$\{([^}:$]*)(?::-([^}]*))?\}")
 
 
 def load_env_file(root: Path) -> dict[str, str]:
@@ -32,7 +34,6 @@ def load_env_file(root: Path) -> dict[str, str]:
 def _parse(text: str) -> dict[str, str]:
     # dotenv_values() would only log a line that it cannot parse, and go on without it.
     from dotenv.parser import parse_stream
-    from dotenv.variables import parse_variables
 
     values: dict[str, str] = {}
     known = ChainMap(os.environ, values)
@@ -55,7 +56,7 @@ def _parse(text: str) -> dict[str, str]:
                 fix=_("use straight quotes"),
             )
         if opening != "'":
-            value = "".join(atom.resolve(known) for atom in parse_variables(value))
+            value = _expanded(value, known)
         if len((name + value).encode(errors="replace")) > _MAX_VARIABLE_BYTES:
             raise ConfigError(
                 where=where,
@@ -64,6 +65,12 @@ def _parse(text: str) -> dict[str, str]:
             )
         values[name] = value
     return values
+
+
+def _expanded(value: str, known: Mapping[str, str]) -> str:
+    # dotenv's own expansion would search to the end again from each unclosed `${`.
+    end = value.rfind("}") + 1
+    return _REFERENCE.sub(lambda it: known.get(it[1], it[2] or ""), value[:end]) + value[end:]
 
 
 def _is_name(name: str, *, alone: bool) -> bool:
