@@ -103,12 +103,12 @@ class _AtHome(Sandbox):
         super().__init__(sandbox.provided, sandbox._observer)
         self._env = env
 
-    def open_process(
+    def _open(
         self,
-        argv: Sequence[StrPath],
-        *,
-        cwd: StrPath | None = None,
-        env: Mapping[str, str] | None = None,
-        user: str | None = None,
+        argv: Sequence[str],
+        act: Sequence[str | bytes],
+        cwd: StrPath | None,
+        env: Mapping[str, str] | None,
+        user: str | None,
     ) -> AbstractAsyncContextManager[Process]:
-        return super().open_process(argv, cwd=cwd, env={**self._env, **(env or {})}, user=user)
+        return super()._open(argv, act, cwd, {**self._env, **(env or {})}, user)
