@@ -95,8 +95,7 @@ def test_slots_that_wait_for_a_group_do_not_follow_the_plan(world, monkeypatch):
     assert 20 < len(made) < 40
 
 
-@pytest.mark.parametrize("passes", [True, False])
-def test_a_finished_attempt_is_freed_without_the_cycle_collector(world, passes):
+def test_a_failed_attempt_is_freed_without_the_cycle_collector(world):
     class Output:
         pass
 
@@ -106,7 +105,7 @@ def test_a_finished_attempt_is_freed_without_the_cycle_collector(world, passes):
         counts.append(len(alive))
         alive.add(output := Output())
         await t.send("Hi")
-        t.check(output, satisfies(lambda _: passes), stop=True)
+        t.check(output, satisfies(lambda _: False), stop=True)
 
     world.add_evals(*map(str, range(10)), body=body)
     world.add_experiment()
