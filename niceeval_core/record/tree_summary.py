@@ -1,7 +1,6 @@
 """Reading a tree's `summary.json` into the tables of a record."""
 
 import json
-import math
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from niceeval_core.record.codec import Decoder, Encoder
 from niceeval_core.record.database import insert
 from niceeval_core.record.locators import locator_for, parse_locator
 from niceeval_core.record.publishing import Member, insert_members, insert_run, result_columns
+from niceeval_core.record.tree_entries import check_entry
 from niceeval_core.toolkit.redaction import Redactor
 
 FORMAT = "niceeval.results"
@@ -55,7 +55,8 @@ class SummaryLoader:
         """Yields the locator of each attempt, with its entry."""
         snapshots = summary.get("snapshots", {})
         groups: dict[str, list[Entry]] = defaultdict(list, {id: [] for id in snapshots})
-        for entry in summary["results"]:
+        for position, entry in enumerate(summary["results"]):
+            check_entry(entry, position)
             synthetic = f"{entry.get('agent') or 'agent'}/{entry.get('model') or 'default'}"
             groups[entry.get("experimentId") or synthetic].append(entry)
         for experiment_id, entries in groups.items():
@@ -99,9 +100,7 @@ class SummaryLoader:
 
     def _result(self, entry: Entry, info: RunInfo, number: int) -> AttemptResult:
         started_at = seconds_of(entry["startedAt"]) if entry.get("startedAt") else None
-        eval_id, attempt, error = entry["id"], entry.get("attempt", 0), entry.get("error")
-        if not isinstance(eval_id, str) or type(attempt) is not int or attempt < 0:
-            raise ValueError(_("`id` must be text, and `attempt` a whole number from 0"))
+        eval_id, attempt, error = entry["id"], entry.get("attempt") or 0, entry.get("error")
         # With no start time, two entries cannot be told to be one attempt.
         key = (info.experiment_id, eval_id, attempt, started_at or (info.id, number))
         if isinstance(error, str):
@@ -115,17 +114,12 @@ class SummaryLoader:
             "attempt": attempt,
             "verdict": entry["outcome"],
             "startedAt": started_at or info.started_at,
-            "durationSeconds": entry.get("durationMs", 0) / 1000,
+            "durationSeconds": (entry.get("durationMs") or 0) / 1000,
             "usage": entry.get("usage") or {},
             "cost": {"usd": entry.get("estimatedCostUSD"), "partial": entry.get("costIsPartial")},
             "error": error,
         }
-        result = self._decoder.value(document, AttemptResult)
-        if not math.isfinite(
-            result.duration_seconds + (result.score or 0) + (result.cost.usd or 0)
-        ):
-            raise ValueError(_("a number is not finite"))
-        return result
+        return self._decoder.value(document, AttemptResult)
 
     def _add(self, result: AttemptResult, entry: Entry) -> bool:
         row = (None, *result_columns(self._encoder.document(result)), *_stamp(entry.get("stamp")))

@@ -113,6 +113,26 @@ def test_what_cannot_be_read_is_skipped_with_its_reason(tmp_path):
     assert [each.eval_ids for each in record.experiments] == [["q1"], ["q1"]]
 
 
+@pytest.mark.parametrize(
+    ("wrong", "said"),
+    [
+        ({"durationMs": "12"}, "durationMs is '12', and must be a finite number, without quotes"),
+        ({"score": float("nan")}, "score is nan, and must be a finite number"),
+        ({"outcome": "won"}, "outcome is 'won', and must be passed | failed | errored | skipped"),
+        ({"outcome": None}, "outcome is missing"),
+        ({"attempt": -1}, "attempt is -1, and must be a whole number from 0"),
+        ({"startedAt": "01/02/2026"}, "startedAt is '01/02/2026', and must be a time such as"),
+        ({"usage": {"inputTokens": "n/a"}}, "usage is {'inputTokens': 'n/a'}"),
+    ],
+)
+def test_a_wrong_value_is_named_with_its_place(tmp_path, wrong, said):
+    run(tmp_path, 1, entry("q1", durationMs=None), entry("q2", **wrong))
+
+    (skipped,) = ne.open_record(tmp_path).skipped
+
+    assert f"results[1].{said}" in skipped.detail
+
+
 @pytest.mark.parametrize("way", ["relative", "absolute", "linked folder", "linked file"])
 def test_no_path_leaves_an_imported_tree(tmp_path, way):
     tree, outside = tmp_path / "tree", tmp_path / "outside"
