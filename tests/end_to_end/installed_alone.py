@@ -159,13 +159,19 @@ def test_modal_runs_an_attempt(install, project, tmp_path_factory):
 def test_ray_runs_an_attempt(install, project):
     programs = install("ray")
     define(project, f'{ECHO}, sandbox=ne.get_sandbox("ray", inner="local")')
-    script = "ray start --head --include-dashboard=false --node-ip-address=127.0.0.1 >&2"
+    script = "ray get-auth-token --generate >/dev/null"
+    script += " && ray start --head --include-dashboard=false --node-ip-address=127.0.0.1 >&2"
     script += " && niceeval exp --json"
     # Short, because Ray puts Unix sockets in it.
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as home:
         Path(home, "nsswitch.conf").write_text("hosts: files\n")
+        Path(home, "ray_bootstrap_config.yaml").write_text(
+            "max_workers: 0\nprovider: {type: local}"
+        )
         path = f"{programs}:{os.environ['PATH']}:/usr/sbin:/sbin"
         env = {"PATH": path, "HOME": home, "RAY_TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0"}
+        # As for a cluster of one machine, which stays on loopback.
+        env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         printed = run(*ISOLATED, "sh", "-c", script, cwd=project.root, env=project.env | env)
 
     assert projects.Invocation(printed).verdicts == {"hello": "passed"}
