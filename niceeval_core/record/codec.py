@@ -21,7 +21,18 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circ
 
 
 def dump(document: Json) -> bytes:
-    return _encode(document).encode(errors="surrogatepass")
+    try:
+        return _quick_encoder()(document)
+    except ValueError:  # a lone surrogate
+        return _encode(document).encode(errors="surrogatepass")
+
+
+@functools.cache
+def _quick_encoder() -> Callable[[Json], bytes]:
+    # Imported late, so that commands which only read do not wait for it.
+    from pydantic_core import to_json
+
+    return to_json
 
 
 def camel_case(name: str) -> str:
