@@ -31,11 +31,8 @@ help:
 demo: $(INSTALLED)
 	@$(BIN)/python docs/examples/bugfix/demo.py
 
-# One worker more than there are cores, because many tests wait for a process or a container.
-WORKERS := $(shell expr $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 1)
-
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
