@@ -199,8 +199,21 @@ report = Report(pages=[mine, Page("two", H, lambda s: [])], theme={{"surface": "
 
 
 def test_results_appear_as_they_arrive_and_the_reader_keeps_their_place(visit, project):
-    with viewing(write_echoes(project, 10)) as address:
-        page = visit(address, "pages/attempts.html")
+    report = project.write(
+        "report.py",
+        """
+        from niceeval_core.reports import *
+
+        def attempts(selection):
+            if len(selection.attempts) < 20:
+                yield Text("A note that goes away, as the warning of an unfinished run does.")
+            yield AttemptList(selection.attempts)
+
+        report = Report(pages=[attempts])
+        """,
+    )
+    with viewing(write_echoes(project, 10), "--report", report) as address:
+        page = visit(address)
         expect(page.get_by_text("There are no results yet")).to_be_visible()
         expect(page.locator("#live")).to_have_text("Live")
 

@@ -12,14 +12,16 @@ function compareCells(left, right, direction) {
   return isNaN(a) || isNaN(b) ? isNaN(a) - isNaN(b) : direction * (a - b);
 }
 
-function setUpList(list) {
+function setUpList(list, position) {
+  // Counted among lists alone, because warnings above them come and go during a run.
+  const name = `list${position + 1}`;
   const table = list.querySelector("table");
   const rows = [...table.tBodies[0].rows];
   const heads = [...table.tHead.rows[0].cells];
   const input = list.querySelector("input");
   const chips = [...list.querySelectorAll(".chip")];
   const given = new URLSearchParams(location.search);
-  const [text, state, sort] = ["text", "state", "sort"].map((key) => given.get(`${list.id}-${key}`));
+  const [text, state, sort] = ["text", "state", "sort"].map((key) => given.get(`${name}-${key}`));
   // `sort` counts columns from 1, and is negative for a descending order.
   const chosen = { text: text ?? "", state: state ?? "", sort: Number(sort) || 0 };
 
@@ -47,16 +49,18 @@ function setUpList(list) {
     chosen[key] = value;
     (key === "sort" ? order : filter)();
     const address = new URL(location);
-    if (value) address.searchParams.set(`${list.id}-${key}`, value);
-    else address.searchParams.delete(`${list.id}-${key}`);
+    if (value) address.searchParams.set(`${name}-${key}`, value);
+    else address.searchParams.delete(`${name}-${key}`);
     history.replaceState(null, "", address);
   }
 
   if (input) {
+    input.id = `${name}-filter`;
     input.value = chosen.text;
     input.oninput = () => choose("text", input.value);
   }
   for (const chip of chips) {
+    chip.id = `${name}-${chip.value}`;
     chip.onclick = () => choose("state", chosen.state === chip.value ? "" : chip.value);
   }
   heads.forEach((head, at) => {
