@@ -22,6 +22,8 @@ def _is_count(value: object) -> bool:
 
 
 def _is_time(value: Any) -> bool:
+    if value == "":  # as if it were absent
+        return True
     try:
         datetime.fromisoformat(value)
     except (TypeError, ValueError):
@@ -53,13 +55,15 @@ _FIELDS: dict[str, tuple[Callable[[object], bool], str]] = {
 
 def check_entry(entry: object, position: int) -> None:
     """Raises ValueError with the place, the value and what belongs there."""
-    message = _("{place} is {value:.60}, and must be {wanted}")
     if not isinstance(entry, dict):
-        place = f"results[{position}]"
-        raise ValueError(message.format(place=place, value=repr(entry), wanted=_("an object")))
+        raise _wrong(f"results[{position}]", repr(entry), _("an object"))
     for key, (fits, wanted) in _FIELDS.items():
         value = entry.get(key)
         if (value is not None or key in _REQUIRED) and not fits(value):
             shown = _("missing") if value is None else repr(value)
-            place = f"results[{position}].{key}"
-            raise ValueError(message.format(place=place, value=shown, wanted=wanted))
+            raise _wrong(f"results[{position}].{key}", shown, wanted)
+
+
+def _wrong(place: str, value: str, wanted: str) -> ValueError:
+    message = _("{place} is {value:.60}, and must be {wanted}")
+    return ValueError(message.format(place=place, value=value, wanted=wanted))

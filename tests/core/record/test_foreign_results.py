@@ -126,7 +126,7 @@ def test_what_cannot_be_read_is_skipped_with_its_reason(tmp_path):
     ],
 )
 def test_a_wrong_value_is_named_with_its_place(tmp_path, wrong, said):
-    run(tmp_path, 1, entry("q1", durationMs=None), entry("q2", **wrong))
+    run(tmp_path, 1, entry("q1", durationMs=None, startedAt=""), entry("q2", **wrong))
 
     (skipped,) = ne.open_record(tmp_path).skipped
 
