@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from niceeval_core.lazy import exports
 
 if TYPE_CHECKING:
-    from niceeval_core.analysis.results import open_record
     from niceeval_core.api import run
     from niceeval_core.authoring.cases import load_cases
     from niceeval_core.authoring.evaluation import evaluation
@@ -37,13 +36,19 @@ if TYPE_CHECKING:
     )
     from niceeval_core.model.turns import Turn
     from niceeval_core.model.usage import Usage
-    from niceeval_core.project.drivers import get_adapter, get_classifier, get_reporter, get_sandbox
-    from niceeval_core.toolkit.sandbox import Sandbox
+    from niceeval_core.registry.drivers import (
+        get_adapter,
+        get_classifier,
+        get_reporter,
+        get_sandbox,
+    )
+    from niceeval_core.results.record import open_record
+    from niceeval_core.sandbox.handle import Sandbox
 else:
     __getattr__ = exports(
         __name__,
         {
-            "analysis.results": "open_record",
+            "results.record": "open_record",
             "api": "run",
             "authoring.cases": "load_cases",
             "authoring.evaluation": "evaluation",
@@ -61,8 +66,8 @@ else:
             "model.failures": "EvalFatalError ExperimentFatalError Failure FailureClass",
             "model.turns": "Turn",
             "model.usage": "Usage",
-            "project.drivers": "get_adapter get_classifier get_reporter get_sandbox",
-            "toolkit.sandbox": "Sandbox",
+            "registry.drivers": "get_adapter get_classifier get_reporter get_sandbox",
+            "sandbox.handle": "Sandbox",
         },
     )
 

@@ -16,10 +16,10 @@ from niceeval_core.planning.plan import Options, Plan, Which, make_plan
 from niceeval_core.planning.secrets import secrets_of
 from niceeval_core.project.project import RECORD_FOLDER, Project, open_project
 from niceeval_core.running.invocation import execute
-from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.text.redaction import Redactor
 
 if TYPE_CHECKING:
-    from niceeval_core.analysis.selection import Selection
+    from niceeval_core.results.selection import Selection
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -30,8 +30,8 @@ class Outcome:
     @functools.cached_property
     def selection(self) -> "Selection":
         """The results of this invocation's runs, carried ones too."""
-        from niceeval_core.analysis.results import open_record
-        from niceeval_core.analysis.selection import Selection
+        from niceeval_core.results.record import open_record
+        from niceeval_core.results.selection import Selection
 
         record, ids = open_record(self._folder), [each.run_id for each in self.receipt.runs]
         return record.select(ids) if ids else Selection(record=record, runs=[])

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 from niceeval_core.lazy import exports
 
 if TYPE_CHECKING:
-    from niceeval_core.analysis.reports.terminal_attempt import span_tree
-    from niceeval_core.analysis.wording import headline, money, printable, verdict_word
     from niceeval_core.cli.selecting import Chosen, selection_options
     from niceeval_core.i18n import language, translator
     from niceeval_core.interfaces.agent import Agent, Capabilities, Send
@@ -14,7 +12,13 @@ if TYPE_CHECKING:
     from niceeval_core.interfaces.context import AgentSession, TurnTrace
     from niceeval_core.interfaces.grader import Grader
     from niceeval_core.interfaces.reporter import Reporter
-    from niceeval_core.interfaces.sandbox import Process, ProvidedSandbox, SandboxProvider
+    from niceeval_core.kits.cli_agent import json_fields
+    from niceeval_core.kits.cli_agent.agent import CliAgent
+    from niceeval_core.kits.cli_agent.home import CliHome
+    from niceeval_core.kits.cli_agent.installs import Installer
+    from niceeval_core.kits.cli_agent.processes import CliChannel
+    from niceeval_core.kits.cli_agent.skills import Skills
+    from niceeval_core.kits.remote_sandbox.process import RemoteExec, RemoteSandbox
     from niceeval_core.model.attempts import AttemptResult, TraceSpan
     from niceeval_core.model.durations import format_duration
     from niceeval_core.model.errors import SandboxError, SandboxLostError, TreatmentError
@@ -30,28 +34,24 @@ if TYPE_CHECKING:
         RunEvent,
     )
     from niceeval_core.model.sandboxes import CommandResult, SandboxInfo, SandboxSpec
-    from niceeval_core.toolkit.attachments import attach_files
-    from niceeval_core.toolkit.bridge import AsyncioLoop
-    from niceeval_core.toolkit.build_context import context_files
-    from niceeval_core.toolkit.cli_agents import json_fields
-    from niceeval_core.toolkit.cli_agents.agent import CliAgent
-    from niceeval_core.toolkit.cli_agents.home import CliHome
-    from niceeval_core.toolkit.cli_agents.processes import CliChannel
-    from niceeval_core.toolkit.commands import communicate
-    from niceeval_core.toolkit.diffs import diff_lines
-    from niceeval_core.toolkit.installs import Installer
-    from niceeval_core.toolkit.lines import read_lines
-    from niceeval_core.toolkit.redaction import secret_values
-    from niceeval_core.toolkit.remote import RemoteExec, RemoteSandbox
-    from niceeval_core.toolkit.skills import Skills
-    from niceeval_core.toolkit.waiting import untimed
+    from niceeval_core.output.terminal.attempt import span_tree
+    from niceeval_core.sandbox.attachments import attach_files
+    from niceeval_core.sandbox.build_context import context_files
+    from niceeval_core.sandbox.commands import communicate
+    from niceeval_core.sandbox.lines import read_lines
+    from niceeval_core.sandbox.provider import Process, ProvidedSandbox, SandboxProvider
+    from niceeval_core.text.diffs import diff_lines
+    from niceeval_core.text.redaction import secret_values
+    from niceeval_core.text.wording import headline, money, printable, verdict_word
+    from niceeval_core.usercode.bridge import AsyncioLoop
+    from niceeval_core.usercode.waiting import untimed
 else:
     __getattr__ = exports(
         __name__,
         {
-            "toolkit.diffs": "diff_lines",
-            "analysis.reports.terminal_attempt": "span_tree",
-            "analysis.wording": "headline money printable verdict_word",
+            "text.diffs": "diff_lines",
+            "output.terminal.attempt": "span_tree",
+            "text.wording": "headline money printable verdict_word",
             "cli.selecting": "Chosen selection_options",
             "i18n": "language translator",
             "interfaces.agent": "Agent Capabilities Send",
@@ -59,7 +59,7 @@ else:
             "interfaces.context": "AgentSession TurnTrace",
             "interfaces.grader": "Grader",
             "interfaces.reporter": "Reporter",
-            "interfaces.sandbox": "Process ProvidedSandbox SandboxProvider",
+            "sandbox.provider": "Process ProvidedSandbox SandboxProvider",
             "model.attempts": "AttemptResult TraceSpan",
             "model.durations": "format_duration",
             "model.errors": "SandboxError SandboxLostError TreatmentError",
@@ -68,20 +68,20 @@ else:
             "model.run_events": "AttemptFinished AttemptProgressed AttemptStarted Diagnosed "
             "Planned Receipt RunEvent",
             "model.sandboxes": "CommandResult SandboxInfo SandboxSpec",
-            "toolkit.attachments": "attach_files",
-            "toolkit.cli_agents": "json_fields",
-            "toolkit.cli_agents.agent": "CliAgent",
-            "toolkit.cli_agents.home": "CliHome",
-            "toolkit.cli_agents.processes": "CliChannel",
-            "toolkit.commands": "communicate",
-            "toolkit.installs": "Installer",
-            "toolkit.lines": "read_lines",
-            "toolkit.bridge": "AsyncioLoop",
-            "toolkit.build_context": "context_files",
-            "toolkit.waiting": "untimed",
-            "toolkit.redaction": "secret_values",
-            "toolkit.remote": "RemoteExec RemoteSandbox",
-            "toolkit.skills": "Skills",
+            "sandbox.attachments": "attach_files",
+            "kits.cli_agent": "json_fields",
+            "kits.cli_agent.agent": "CliAgent",
+            "kits.cli_agent.home": "CliHome",
+            "kits.cli_agent.processes": "CliChannel",
+            "sandbox.commands": "communicate",
+            "kits.cli_agent.installs": "Installer",
+            "sandbox.lines": "read_lines",
+            "usercode.bridge": "AsyncioLoop",
+            "sandbox.build_context": "context_files",
+            "usercode.waiting": "untimed",
+            "text.redaction": "secret_values",
+            "kits.remote_sandbox.process": "RemoteExec RemoteSandbox",
+            "kits.cli_agent.skills": "Skills",
         },
     )
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from niceeval_core.lazy import exports
 
 if TYPE_CHECKING:
-    from niceeval_core.analysis.reports.attempt import attempt
-    from niceeval_core.analysis.reports.blocks import (
+    from niceeval_core.output.reports.attempt import attempt
+    from niceeval_core.output.reports.blocks import (
         AttemptList,
         Bar,
         BarChart,
@@ -23,21 +23,21 @@ if TYPE_CHECKING:
         Text,
         Timeline,
     )
-    from niceeval_core.analysis.reports.comparison import comparison
-    from niceeval_core.analysis.reports.report import Page, Report
-    from niceeval_core.analysis.reports.standard import run, standard, summarize
-    from niceeval_core.analysis.selection import Attempt, EmptySlot, Run, Selection
+    from niceeval_core.output.reports.comparison import comparison
+    from niceeval_core.output.reports.report import Page, Report
+    from niceeval_core.output.reports.standard import run, standard, summarize
+    from niceeval_core.results.selection import Attempt, EmptySlot, Run, Selection
 else:
     __getattr__ = exports(
         __name__,
         {
-            "analysis.reports.blocks": "AttemptList Bar BarChart Block Cell Checks Conversation "
+            "output.reports.blocks": "AttemptList Bar BarChart Block Cell Checks Conversation "
             "Diff Figure Matrix Point Scatter Table Text Timeline",
-            "analysis.reports.attempt": "attempt",
-            "analysis.reports.comparison": "comparison",
-            "analysis.reports.report": "Page Report",
-            "analysis.reports.standard": "run standard summarize",
-            "analysis.selection": "Attempt EmptySlot Run Selection",
+            "output.reports.attempt": "attempt",
+            "output.reports.comparison": "comparison",
+            "output.reports.report": "Page Report",
+            "output.reports.standard": "run standard summarize",
+            "results.selection": "Attempt EmptySlot Run Selection",
         },
     )
 

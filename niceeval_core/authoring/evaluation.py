@@ -6,14 +6,14 @@ from typing import Any, TypeAlias, TypedDict, Unpack, overload
 
 import attrs
 
-from niceeval_core.authoring import validation as valid
 from niceeval_core.authoring.layers import Group, SandboxChoice, sandbox_choice
-from niceeval_core.authoring.validation import validator
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Source
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.values import Json
-from niceeval_core.toolkit.locations import caller
+from niceeval_core.usercode import arguments as valid
+from niceeval_core.usercode.arguments import validator
+from niceeval_core.usercode.tracebacks import caller
 
 Body: TypeAlias = Callable[..., Awaitable[object]]
 

@@ -5,9 +5,7 @@ from typing import Any
 
 import attrs
 
-from niceeval_core.authoring import validation as valid
 from niceeval_core.authoring.layers import SandboxChoice, sandbox_choice
-from niceeval_core.authoring.validation import validator
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import Agent
 from niceeval_core.interfaces.classifier import Classifier
@@ -15,7 +13,9 @@ from niceeval_core.interfaces.context import Context
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.checks import Source
 from niceeval_core.model.values import Json
-from niceeval_core.toolkit.locations import caller
+from niceeval_core.usercode import arguments as valid
+from niceeval_core.usercode.arguments import validator
+from niceeval_core.usercode.tracebacks import caller
 
 AGENT_MEMBERS = ("name", "capabilities", "identity", "open")
 

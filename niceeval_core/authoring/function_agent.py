@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, TypedDict, Unpack, overload
 
-from niceeval_core.authoring import validation as valid
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import Capabilities, Send
 from niceeval_core.interfaces.context import AgentContext, Context
 from niceeval_core.model.turns import Turn
 from niceeval_core.model.values import Json
+from niceeval_core.usercode import arguments as valid
 
 
 class Options(TypedDict, total=False):

@@ -8,7 +8,7 @@ from niceeval_core.interfaces.agent import Capabilities
 from niceeval_core.interfaces.context import Context
 from niceeval_core.model.checks import Grade
 from niceeval_core.model.turns import Exchange, Request
-from niceeval_core.toolkit.sandbox import Sandbox
+from niceeval_core.sandbox.handle import Sandbox
 
 
 class TrialHost(Protocol):

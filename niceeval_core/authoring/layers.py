@@ -6,12 +6,12 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-from niceeval_core.authoring import validation as valid
-from niceeval_core.authoring.validation import validator
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.sandbox import SandboxProvider
 from niceeval_core.model.values import Json
-from niceeval_core.toolkit.bridge import is_async
+from niceeval_core.sandbox.provider import SandboxProvider
+from niceeval_core.usercode import arguments as valid
+from niceeval_core.usercode.arguments import validator
+from niceeval_core.usercode.bridge import is_async
 
 StepAction: TypeAlias = str | Callable[[Any, Any], Awaitable[object]]
 Stage: TypeAlias = Literal["setup", "prepare", "teardown"]

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from niceeval_core.authoring.describing import error_text, fields_of, literal
-from niceeval_core.authoring.validation import mistake, require
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.values import Json
+from niceeval_core.text.values import error_text, fields_of, literal
+from niceeval_core.usercode.arguments import mistake, require
 
 _MOST_PROBLEMS = 10
 # Each failed parse counts the lines before it, so an unbounded search would be quadratic.

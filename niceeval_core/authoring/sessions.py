@@ -7,9 +7,7 @@ from typing import Any, NoReturn, Self
 
 import attrs
 
-from niceeval_core.authoring.describing import brief, literal, whole
-from niceeval_core.authoring.host import TrialHost
-from niceeval_core.authoring.ledger import (
+from niceeval_core.authoring.checks.ledger import (
     STOP,
     EvalEnded,
     Ledger,
@@ -17,16 +15,18 @@ from niceeval_core.authoring.ledger import (
     make_check,
     setting,
 )
+from niceeval_core.authoring.checks.turns import TurnChecks
+from niceeval_core.authoring.host import TrialHost
 from niceeval_core.authoring.matchers.base import Matcher, call_label, call_text, keywords
 from niceeval_core.authoring.matchers.text import includes, unknown_in_cut_text
 from niceeval_core.authoring.matchers.values import as_matcher
 from niceeval_core.authoring.schemas import Schema, load_schema
-from niceeval_core.authoring.turn_checks import TurnChecks
-from niceeval_core.authoring.validation import is_number, mistake, require
 from niceeval_core.i18n import _
 from niceeval_core.model.events import Answer, InputRequested, ToolCall
 from niceeval_core.model.turns import Exchange, Request, TurnStatus
 from niceeval_core.model.values import CutText
+from niceeval_core.text.values import brief, literal, whole
+from niceeval_core.usercode.arguments import is_number, mistake, require
 
 # These are for the agent, so they are never translated: results must not depend on the locale.
 _ASK_FOR_JSON = "Reply with only a JSON value that fits this JSON Schema:\n{schema}"

@@ -8,9 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
-from niceeval_core.authoring.describing import as_label, brief, error_text, literal, name_of, whole
-from niceeval_core.authoring.host import TrialHost
-from niceeval_core.authoring.ledger import (
+from niceeval_core.authoring.checks.ledger import (
     CheckOptions,
     EvalEnded,
     Ledger,
@@ -22,19 +20,21 @@ from niceeval_core.authoring.ledger import (
     refuse_coroutine,
     setting,
 )
+from niceeval_core.authoring.checks.workspace import WorkspaceChecks
+from niceeval_core.authoring.host import TrialHost
 from niceeval_core.authoring.matchers.base import Match, Matcher, ends_attempt, measured
 from niceeval_core.authoring.matchers.text import unknown_in_cut_text
 from niceeval_core.authoring.sessions import Session
-from niceeval_core.authoring.validation import is_number, mistake, require
-from niceeval_core.authoring.workspace_checks import WorkspaceChecks
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.values import CutText, Json, cut_marker
-from niceeval_core.toolkit.diffs import diff_lines
+from niceeval_core.text.diffs import diff_lines
+from niceeval_core.text.values import as_label, brief, error_text, literal, name_of, whole
+from niceeval_core.usercode.arguments import is_number, mistake, require
 
 if TYPE_CHECKING:
-    from niceeval_core.toolkit.sandbox import Sandbox
+    from niceeval_core.sandbox.handle import Sandbox
 
 _ENDED = object()
 

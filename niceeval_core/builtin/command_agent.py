@@ -14,16 +14,16 @@ import trio
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import Capabilities, Send
 from niceeval_core.interfaces.context import AgentContext, Context
-from niceeval_core.interfaces.sandbox import SharesHost
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.events import Message
 from niceeval_core.model.turns import Turn
 from niceeval_core.model.values import CutText, Json
-from niceeval_core.toolkit import transfer
-from niceeval_core.toolkit.attachments import attach_files
-from niceeval_core.toolkit.commands import Output, tail_of
-from niceeval_core.toolkit.redaction import REDACTED, Redactor, looks_secret, secret_values
-from niceeval_core.toolkit.sandbox import Sandbox
+from niceeval_core.sandbox import transfer
+from niceeval_core.sandbox.attachments import attach_files
+from niceeval_core.sandbox.commands import Output, tail_of
+from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.provider import SharesHost
+from niceeval_core.text.redaction import REDACTED, Redactor, looks_secret, secret_values
 
 
 class _FileWord(NamedTuple):

@@ -5,13 +5,13 @@ import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
-from niceeval_core.analysis.screen import MARKS
-from niceeval_core.analysis.wording import money, one_line
 from niceeval_core.builtin.terminal.summary import Findings, count_titles, slot_name
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.reporter import Report
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.run_events import Receipt, RunEvent
+from niceeval_core.output.terminal.screen import MARKS
+from niceeval_core.text.wording import money, one_line
 
 # GitHub drops the whole of a step's summary when it is larger.
 _MOST_BYTES = 1024 * 1024

@@ -4,7 +4,6 @@ import sys
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TextIO
 
-from niceeval_core.analysis import documents
 from niceeval_core.interfaces.reporter import Report
 from niceeval_core.model.run_events import (
     AttemptFinished,
@@ -15,6 +14,7 @@ from niceeval_core.model.run_events import (
     RunEvent,
 )
 from niceeval_core.model.values import Json
+from niceeval_core.output.json import documents
 
 
 class JsonReporter:

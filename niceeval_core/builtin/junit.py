@@ -8,11 +8,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from niceeval_core.analysis.wording import headline, printable, what_went_wrong
 from niceeval_core.interfaces.reporter import Report
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.run_events import AttemptFinished, Diagnosed, Planned, Receipt, RunEvent
 from niceeval_core.model.runs import RunInfo
+from niceeval_core.text.wording import headline, printable, what_went_wrong
 
 _TAGS = {"failed": "failure", "errored": "error", "skipped": "skipped"}
 _TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}

@@ -16,7 +16,7 @@ from niceeval_core.i18n import _
 @place_options
 @click.pass_obj
 def command(call: Call, locators: tuple[str, ...]) -> None:
-    from niceeval_core.analysis.dry_run import describe_change
+    from niceeval_core.output.terminal.dry_run import describe_change
     from niceeval_core.planning.acceptance import plan_acceptance
     from niceeval_core.record.locators import new_id
     from niceeval_core.record.publishing import publish_adoptions

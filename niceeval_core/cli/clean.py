@@ -11,8 +11,8 @@ from niceeval_core.cli.common import Call, json_option, place_options
 from niceeval_core.i18n import _
 
 if TYPE_CHECKING:
-    from niceeval_core.record.leases import Lease
-    from niceeval_core.record.leftovers import Leftovers
+    from niceeval_core.record.coordination.leases import Lease
+    from niceeval_core.record.coordination.leftovers import Leftovers
 
 
 @click.command("clean", help=_("Remove what killed runs left in the record. Results stay."))
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 @place_options
 @click.pass_obj
 def command(call: Call, yes: bool) -> int:
-    from niceeval_core.record import database, duties, leases, leftovers
+    from niceeval_core.record import database
+    from niceeval_core.record.coordination import leases, leftovers
+    from niceeval_core.record.coordination import teardowns as duties
 
     folder = call.record_folder()
     with closing(database.open_for_reading(folder)) as connection, database.explained(folder):
@@ -57,8 +59,8 @@ def command(call: Call, yes: bool) -> int:
 
 
 def _list(call: Call, found: "Leftovers", owed: list[str], stuck: "list[Lease]") -> None:
-    from niceeval_core.analysis.wording import printable
     from niceeval_core.running.lifecycle import describe, recovery_command
+    from niceeval_core.text.wording import printable
 
     owner = _("to remove: the dead invocation {id} (locks: {locks})")
     lines = [owner.format(id=id, locks=locks) for id, locks in found.owners.items()]

@@ -14,10 +14,10 @@ import click
 from niceeval_core.cli.streams import RedactingStream, take_stdout
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.text.redaction import Redactor
 
 if TYPE_CHECKING:
-    from niceeval_core.analysis.screen import Screen
+    from niceeval_core.output.terminal.screen import Screen
     from niceeval_core.project.project import Project
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,7 +46,7 @@ class Call:
 
     @property
     def screen(self) -> "Screen":
-        from niceeval_core.analysis.screen import Screen
+        from niceeval_core.output.terminal.screen import Screen
 
         return Screen(self.out)
 
@@ -61,12 +61,12 @@ class Call:
         return self.named_record or require_root(Path.cwd()) / RECORD_FOLDER
 
     def print_json(self, document: object) -> None:
-        from niceeval_core.analysis.documents import json_text
+        from niceeval_core.output.json.documents import json_text
 
         self.out.write(json_text(document) + "\n")
 
     def show_error(self, error: ConfigError) -> None:
-        from niceeval_core.analysis.wording import printable
+        from niceeval_core.text.wording import printable
 
         message = self.redactor.text(str(error))
         code = "" if error.code == "definition-error" else f"\n  code: {error.code}"

@@ -13,8 +13,8 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
 if TYPE_CHECKING:
-    from niceeval_core.analysis.comparison import Metric
-    from niceeval_core.analysis.selection import Run, Selection
+    from niceeval_core.results.selection import Run, Selection
+    from niceeval_core.results.statistics.comparison import Metric
 
 
 @click.command(
@@ -59,12 +59,12 @@ def command(
     require: str | None,
     max_errored: int | None,
 ) -> int:
-    from niceeval_core.analysis.comparison import compare
-    from niceeval_core.analysis.comparison_document import comparison_document
-    from niceeval_core.analysis.gate import objections
-    from niceeval_core.analysis.reports.comparison import comparison_blocks, gate_block
-    from niceeval_core.analysis.reports.markdown import markdown as as_markdown
-    from niceeval_core.analysis.reports.terminal import print_blocks
+    from niceeval_core.output.json.comparison import comparison_document
+    from niceeval_core.output.markdown import markdown as as_markdown
+    from niceeval_core.output.reports.comparison import comparison_blocks, gate_block
+    from niceeval_core.output.terminal.blocks import print_blocks
+    from niceeval_core.results.statistics.comparison import compare
+    from niceeval_core.results.statistics.gate import objections
 
     if not gate and (require or max_errored is not None):
         raise click.UsageError(_("--require and --max-errored only work with --gate"))

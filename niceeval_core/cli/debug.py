@@ -18,11 +18,11 @@ from niceeval_core.model.errors import ConfigError
 @place_options
 @click.pass_obj
 def command(call: Call, experiment: str, eval_id: str) -> None:
-    from niceeval_core.analysis.wording import one_line, printable
     from niceeval_core.api import plan_for
     from niceeval_core.model.durations import format_duration
     from niceeval_core.planning.lifecycle_steps import lifecycle_steps
     from niceeval_core.planning.plan import Options
+    from niceeval_core.text.wording import one_line, printable
 
     with call.project() as project:
         plan = plan_for(project, [experiment], Options(evals=[eval_id]))

@@ -9,7 +9,7 @@ from niceeval_core.cli.common import Call, json_option, place_options
 from niceeval_core.i18n import _
 
 if TYPE_CHECKING:
-    from niceeval_core.analysis.health import Checkup
+    from niceeval_core.running.doctor import Checkup
 
 _OUTCOMES = {"info": "passed", "warning": "errored", "error": "failed"}
 
@@ -21,7 +21,7 @@ _OUTCOMES = {"info": "passed", "warning": "errored", "error": "failed"}
 def command(call: Call) -> int:
     import attrs
 
-    from niceeval_core.analysis.wording import printable
+    from niceeval_core.text.wording import printable
 
     findings = [
         {key: value and call.redactor.text(value) for key, value in attrs.asdict(each).items()}
@@ -43,8 +43,8 @@ def command(call: Call) -> int:
 
 
 def _examine(call: Call) -> "Checkup":
-    from niceeval_core.analysis.health import Checkup
     from niceeval_core.project.project import find_root
+    from niceeval_core.running.doctor import Checkup
 
     checkup = Checkup(call.command)
     checkup.plugins()

@@ -80,8 +80,8 @@ def command(
 
     from niceeval_core.api import plan_for
     from niceeval_core.planning.plan import Options
+    from niceeval_core.running.context.signals import INTERRUPTED
     from niceeval_core.running.invocation import execute
-    from niceeval_core.running.signals import INTERRUPTED
 
     gc.freeze()
     gc.enable()
@@ -119,13 +119,13 @@ def command(
 
 
 def _preview(call: Call, selectors: list[str], options: "Options") -> int:
-    from niceeval_core.analysis.documents import diagnostic_document
-    from niceeval_core.analysis.dry_run import dry_run_document, print_dry_run
-    from niceeval_core.analysis.wording import printable
     from niceeval_core.api import plan_for
+    from niceeval_core.output.json.documents import diagnostic_document
+    from niceeval_core.output.terminal.dry_run import dry_run_document, print_dry_run
     from niceeval_core.planning.history import History
     from niceeval_core.planning.preview import preview
     from niceeval_core.record.reader import Reader
+    from niceeval_core.text.wording import printable
 
     with call.project() as project, Reader(call.record_folder()) as reader:
         plan = plan_for(project, selectors, options)
@@ -142,7 +142,7 @@ def _preview(call: Call, selectors: list[str], options: "Options") -> int:
 
 
 def _reporters(call: Call, names: tuple[str, ...], junit: Path | None) -> "list[Reporter]":
-    from niceeval_core.project.drivers import get_reporter
+    from niceeval_core.registry.drivers import get_reporter
 
     if call.wants_json:
         settings: dict[str, dict[str, object]] = {"json": {"stream": call.out}}

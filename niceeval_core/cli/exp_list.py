@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from niceeval_core.analysis.wording import one_line
 from niceeval_core.cli.common import Call
 from niceeval_core.i18n import _
 from niceeval_core.planning.plan import evals_of
 from niceeval_core.record.storable import storable
+from niceeval_core.text.wording import one_line
 
 
 def list_experiments(call: Call, selectors: Sequence[str]) -> int:

@@ -72,7 +72,7 @@ def run_teardown(
 
 
 def _say(call: Call, diagnostic: "Diagnostic", experiment_id: str) -> None:
-    from niceeval_core.analysis.wording import printable
+    from niceeval_core.text.wording import printable
 
     code, level, message = diagnostic.code, diagnostic.level, call.redactor.text(diagnostic.message)
     if call.wants_json:

@@ -29,8 +29,8 @@ from niceeval_core.i18n import _, ngettext
 def command(
     call: Call, /, folder: Path, format_name: str, artifacts: str | None, chosen: Chosen
 ) -> None:
-    from niceeval_core.analysis.exporting import export, kinds_named
-    from niceeval_core.analysis.wording import printable
+    from niceeval_core.output.export.export import export, kinds_named
+    from niceeval_core.text.wording import printable
 
     if artifacts is not None and format_name != "results":
         raise click.UsageError(_("--artifacts is only for --format results"))

@@ -21,10 +21,10 @@ from niceeval_core.model.errors import ConfigError
 @place_options
 @click.pass_obj
 def command(call: Call, folder: Path) -> int:
-    from niceeval_core.analysis.stored_runs import damage_warnings
-    from niceeval_core.analysis.wording import printable
     from niceeval_core.record.importing import import_results
     from niceeval_core.record.opening import open_reader
+    from niceeval_core.results.stored_runs import damage_warnings
+    from niceeval_core.text.wording import printable
 
     with open_reader(folder.absolute()) as source:
         if not source.run_ids() and not source.skipped:

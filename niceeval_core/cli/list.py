@@ -13,9 +13,9 @@ from niceeval_core.i18n import _
 @place_options
 @click.pass_obj
 def command(call: Call, evals: tuple[str, ...], tags: tuple[str, ...]) -> None:
-    from niceeval_core.analysis.wording import one_line
     from niceeval_core.planning.plan import narrow
     from niceeval_core.record.storable import storable
+    from niceeval_core.text.wording import one_line
 
     with call.project() as project:
         chosen = narrow(project.evals, evals, tags)

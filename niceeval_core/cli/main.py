@@ -46,7 +46,7 @@ class _Commands(click.Group):
 
     def _added(self) -> dict[str, click.Command]:
         if self._from_plugins is None:
-            from niceeval_core.project.hooks import plugin_commands
+            from niceeval_core.registry.hooks import plugin_commands
 
             self._from_plugins = plugin_commands()
         return self._from_plugins

@@ -33,7 +33,7 @@ def command(call: Call) -> None:
 
 def survey_plugins() -> "list[dict[str, Json]]":
     from niceeval_core.model.errors import ConfigError
-    from niceeval_core.project import entry_points
+    from niceeval_core.registry import entry_points
 
     listed = []
     for kind in entry_points.GROUPS:

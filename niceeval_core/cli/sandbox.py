@@ -13,7 +13,7 @@ from niceeval_core.model.durations import format_duration
 from niceeval_core.model.errors import ConfigError, SandboxError
 
 if TYPE_CHECKING:
-    from niceeval_core.record.sandboxes import StoredSandbox
+    from niceeval_core.record.coordination.sandboxes import StoredSandbox
 
 _LEFT_BEHIND = ("orphan", "unverified")
 
@@ -103,9 +103,9 @@ def _destroy(
 ) -> int:
     import trio
 
-    from niceeval_core.analysis.wording import printable
     from niceeval_core.record.writer import open_writer
     from niceeval_core.running.sandboxes import leftovers
+    from niceeval_core.text.wording import printable
 
     problems: dict[str, str] = {}
 
@@ -139,7 +139,8 @@ def _destroy(
 
 
 def _stored(call: Call) -> "list[StoredSandbox]":
-    from niceeval_core.record import database, sandboxes
+    from niceeval_core.record import database
+    from niceeval_core.record.coordination import sandboxes
 
     folder = call.record_folder()
     with closing(database.open_for_reading(folder)) as connection, database.explained(folder):

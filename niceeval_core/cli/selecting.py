@@ -14,9 +14,9 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
 if TYPE_CHECKING:
-    from niceeval_core.analysis.reports.report import Report
-    from niceeval_core.analysis.selection import Selection
+    from niceeval_core.output.reports.report import Report
     from niceeval_core.record.reader import Reader
+    from niceeval_core.results.selection import Selection
 
 
 class Chosen:
@@ -38,7 +38,7 @@ class Chosen:
 
     def report(self, name: str | None) -> "Report":
         """The one with this name, or else that of the project's settings, or else `standard`."""
-        from niceeval_core.analysis.reports.loading import load_report
+        from niceeval_core.output.reports.loading import load_report
 
         return load_report(name, self._call.project)
 
@@ -50,12 +50,12 @@ class Chosen:
     def _select(self, reader: "Reader") -> "Selection":
         import attrs
 
-        from niceeval_core.analysis.current import current_selection
-        from niceeval_core.analysis.results import Record
-        from niceeval_core.analysis.selection import SelectionWarning
         from niceeval_core.project.project import find_root
         from niceeval_core.project.selectors import unmatched
         from niceeval_core.record.database import RecordError
+        from niceeval_core.results.current import current_selection
+        from niceeval_core.results.record import Record
+        from niceeval_core.results.selection import SelectionWarning
 
         if self._runs:
             return Record(reader).select(self._runs, self._experiments)

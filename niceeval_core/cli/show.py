@@ -10,8 +10,8 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
 if TYPE_CHECKING:
-    from niceeval_core.analysis.reports.report import Page, Report
-    from niceeval_core.analysis.selection import Selection
+    from niceeval_core.output.reports.report import Page, Report
+    from niceeval_core.results.selection import Selection
 
 
 @click.command("show", cls=CommandWithBareFlags, help=_("Show results, or one attempt."))
@@ -49,7 +49,7 @@ def command(
     if locator is not None:
         _show_attempt(call, locator, chosen.report(report or "attempt"), page, views)
     elif call.wants_json:
-        from niceeval_core.analysis.overview import overview_document
+        from niceeval_core.output.json.overview import overview_document
 
         with chosen.open() as selection:
             are_stored = bool(click.get_current_context().params["runs"])
@@ -73,7 +73,7 @@ def _page(report: "Report", name: str | None) -> "Page":
 
 
 def _show_page(call: Call, report: "Report", page: "Page", selection: "Selection") -> None:
-    from niceeval_core.analysis.reports.terminal import print_blocks
+    from niceeval_core.output.terminal.blocks import print_blocks
 
     screen = call.screen
     if not selection.warnings and not any(run.info for run in selection.runs):
@@ -90,10 +90,10 @@ def _show_attempt(
 ) -> None:
     import attrs
 
-    from niceeval_core.analysis.attempt_document import attempt_document
-    from niceeval_core.analysis.results import Record
-    from niceeval_core.analysis.stored_runs import damage_warnings
+    from niceeval_core.output.json.attempt import attempt_document
     from niceeval_core.record.opening import open_reader
+    from niceeval_core.results.record import Record
+    from niceeval_core.results.stored_runs import damage_warnings
 
     with open_reader(call.record_folder()) as reader:
         selection = Record(reader).find(locator)
@@ -118,10 +118,10 @@ def _print_attempt(
 ) -> None:
     import attrs
 
-    from niceeval_core.analysis.reports.attempt import attempt as builtin
-    from niceeval_core.analysis.reports.blocks import Conversation, Timeline
-    from niceeval_core.analysis.reports.terminal import print_blocks
-    from niceeval_core.analysis.reports.terminal_attempt import print_title
+    from niceeval_core.output.reports.attempt import attempt as builtin
+    from niceeval_core.output.reports.blocks import Conversation, Timeline
+    from niceeval_core.output.terminal.attempt import print_title
+    from niceeval_core.output.terminal.blocks import print_blocks
 
     asked = {**views, "execution": views["execution"] or views["expand"]}
     flagged = [name for name in ("source", "execution", "timing", "diff") if asked[name]]

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any, TextIO, cast
 
-from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.text.redaction import Redactor
 
 
 class RedactingStream:

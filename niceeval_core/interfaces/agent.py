@@ -14,7 +14,7 @@ from niceeval_core.model.turns import Turn
 from niceeval_core.model.values import Json
 
 if TYPE_CHECKING:
-    from niceeval_core.toolkit.sandbox import Sandbox
+    from niceeval_core.sandbox.handle import Sandbox
 
 Send: TypeAlias = Callable[[str, AgentContext], Awaitable[str | Turn]]
 """What `Agent.open` yields: it takes a prompt, plays one turn, and returns the reply."""

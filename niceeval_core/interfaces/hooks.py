@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from niceeval_core.interfaces.context import Context, TurnTrace
     from niceeval_core.model.values import Json
-    from niceeval_core.toolkit.sandbox import Sandbox
+    from niceeval_core.sandbox.handle import Sandbox
 
 hookspec = pluggy.HookspecMarker("niceeval")
 

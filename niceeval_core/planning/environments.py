@@ -11,15 +11,15 @@ import attrs
 from niceeval_core.authoring.layers import ENVIRONMENT_KEYS, Layer, Stage, Step, sandbox_choice
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import Agent, TakesEquipment
-from niceeval_core.interfaces.sandbox import ChecksSpecs, SandboxProvider
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.sandboxes import SandboxSpec
 from niceeval_core.model.values import Json
-from niceeval_core.project import drivers
 from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import LoadedExperiment, as_layer
 from niceeval_core.project.importing import blamed_on
-from niceeval_core.toolkit.redaction import Redactor, looks_secret
+from niceeval_core.registry import drivers
+from niceeval_core.sandbox.provider import ChecksSpecs, SandboxProvider
+from niceeval_core.text.redaction import Redactor, looks_secret
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -45,7 +45,7 @@ class Environment:
     @property
     def sharing_key(self) -> Hashable:
         """Equal for environments that one sandbox can serve."""
-        from niceeval_core.toolkit.installs import Installer
+        from niceeval_core.kits.cli_agent.installs import Installer
 
         lasting = tuple(step.action for step in self.steps if step.stage != "prepare")
         # An agent's `layer` may be a property, which makes an equal installer for each eval.

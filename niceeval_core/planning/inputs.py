@@ -66,7 +66,7 @@ def _digest_now(project: Project, entry: Input) -> str:
         case "folder":
             return files.upload(entry.path, entry.detail)[0].digest
         case "checkout":
-            from niceeval_core.toolkit.checkout import resolve_now
+            from niceeval_core.sandbox.git.checkout import resolve_now
 
             return resolve_now(entry.path, entry.detail[0], entry.digest) or "unknown"
     return files.content(entry.path)

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
 
-from niceeval_core.authoring import validation as valid
 from niceeval_core.authoring.evaluation import Evaluation
-from niceeval_core.authoring.validation import suggestion, validator
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import MOST_ATTEMPTS, RunInfo
@@ -20,9 +18,11 @@ from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.settings import Settings
 from niceeval_core.record.locators import new_id
+from niceeval_core.usercode import arguments as valid
+from niceeval_core.usercode.arguments import suggestion, validator
 
 if TYPE_CHECKING:
-    from niceeval_core.project.hooks import Hooks
+    from niceeval_core.registry.hooks import Hooks
 
 Which: TypeAlias = Literal["failed", "all"]
 DEFAULT_CONCURRENCY = 8
@@ -279,7 +279,7 @@ def _conditions(
 def _hooks(plugins: Sequence[object], where: str) -> "Hooks | None":
     if not plugins:
         return None
-    from niceeval_core.project.hooks import experiment_hooks
+    from niceeval_core.registry.hooks import experiment_hooks
 
     with blamed_on(where):
         return experiment_hooks(plugins)

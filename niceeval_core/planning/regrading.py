@@ -16,8 +16,8 @@ from niceeval_core.model.values import CUT_MARKER
 from niceeval_core.planning.history import History
 from niceeval_core.planning.inputs import lengths_of
 from niceeval_core.planning.plan import Job
-from niceeval_core.record.stamps import Candidate
-from niceeval_core.toolkit.redaction import REDACTED
+from niceeval_core.record.dependencies import Candidate
+from niceeval_core.text.redaction import REDACTED
 
 Code: TypeAlias = Literal[
     "no-result",
@@ -112,7 +112,7 @@ class Regrader:
 
 
 def why_not_replayable(evidence: Evidence) -> Refusal | None:
-    from niceeval_core.toolkit.replaying import stays_inside
+    from niceeval_core.sandbox.workspace.reapply import stays_inside
 
     turns = evidence.exchanges
     if not turns:

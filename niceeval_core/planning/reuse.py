@@ -8,7 +8,7 @@ import attrs
 
 from niceeval_core.model.identity import Change, Identity
 from niceeval_core.planning.identities import without_port
-from niceeval_core.record.stamps import Candidate
+from niceeval_core.record.dependencies import Candidate
 
 Reason: TypeAlias = Literal[
     "unchanged",

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from niceeval_core.interfaces.agent import HasSecrets
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.project.importing import blamed_on
-from niceeval_core.toolkit.redaction import secret_values
+from niceeval_core.text.redaction import secret_values
 
 
 def secrets_of(plans: Iterable[ExperimentPlan]) -> set[str]:

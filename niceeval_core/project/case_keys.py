@@ -9,9 +9,9 @@ from typing import Any
 
 import attrs
 
-from niceeval_core.authoring.validation import suggestion
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.usercode.arguments import suggestion
 
 # 48 bits: a million cases collide about one time in 500, and that is reported as a duplicate.
 _HASH_CHARACTERS = 12

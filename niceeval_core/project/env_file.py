@@ -9,7 +9,7 @@ from pathlib import Path
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.toolkit.text_files import line_at, read_settings_text
+from niceeval_core.text.files import line_at, read_settings_text
 
 # With a longer variable in the environment, Linux refuses to start any process.
 _MAX_VARIABLE_BYTES = 128 * 1024 - 2

@@ -14,9 +14,9 @@ from niceeval_core.authoring.evaluation import Evaluation, is_eval_file
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import MOST_ATTEMPTS
-from niceeval_core.project import entry_points
 from niceeval_core.project.case_keys import case_key
 from niceeval_core.project.importing import Importer, blamed_on
+from niceeval_core.registry import entry_points
 
 _NEVER_SEARCHED = ("__pycache__", "node_modules")
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
@@ -120,7 +120,7 @@ def _definitions(importer: Importer) -> Iterator[tuple[str, str, Evaluation]]:
 def _installed_hooks() -> Any:
     if not entry_points.installed("plugin"):
         return None
-    from niceeval_core.project.hooks import installed_hooks
+    from niceeval_core.registry.hooks import installed_hooks
 
     return installed_hooks().hook
 

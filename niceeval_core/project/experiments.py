@@ -7,14 +7,15 @@ import attrs
 
 from niceeval_core.authoring.experiment import Experiment
 from niceeval_core.authoring.layers import Layer, SandboxChoice
-from niceeval_core.authoring.validation import suggestion
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import Agent
 from niceeval_core.interfaces.classifier import Classifier
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.project import drivers, selectors
+from niceeval_core.project import selectors
 from niceeval_core.project.evals import files_under
 from niceeval_core.project.importing import Importer, blamed_on
+from niceeval_core.registry import drivers
+from niceeval_core.usercode.arguments import suggestion
 
 
 @attrs.frozen(kw_only=True, eq=False)

@@ -11,17 +11,17 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from niceeval_core.authoring.evaluation import is_eval_file
+from niceeval_core.fingerprint.read_tracking import Reads
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.project.reads import Reads
-from niceeval_core.toolkit.locations import (
+from niceeval_core.usercode.reads import is_importing, reading_for
+from niceeval_core.usercode.tracebacks import (
     caller,
     forget_sources,
     is_library,
     raised_at,
     shown_path,
 )
-from niceeval_core.toolkit.reads import is_importing, reading_for
 
 _IMPORT_OPERATIONS = (opcode.opmap["IMPORT_NAME"], opcode.opmap["IMPORT_FROM"])
 
@@ -105,7 +105,7 @@ class _Loader(SourceFileLoader):
             self._importer.reads.imported(relative.as_posix())
         tree = ast.parse(source, self.path)
         if relative.parts[0] == "evals" and is_eval_file(relative.name) and b"assert" in source:
-            from niceeval_core.authoring.asserts import rewrite_asserts
+            from niceeval_core.authoring.checks.assert_rewriter import rewrite_asserts
 
             tree = rewrite_asserts(tree, importlib.util.decode_source(source))
         return compile(tree, self.path, "exec", dont_inherit=True, optimize=0)

@@ -6,18 +6,18 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from niceeval_core.fingerprint.code import Fingerprints
+from niceeval_core.fingerprint.files import ProjectFiles
+from niceeval_core.fingerprint.read_tracking import Reads
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.project.env_file import load_env_file
 from niceeval_core.project.evals import Eval, discover_evals
 from niceeval_core.project.experiments import LoadedExperiment, discover_experiments
-from niceeval_core.project.files import ProjectFiles
-from niceeval_core.project.fingerprints import Fingerprints
 from niceeval_core.project.importing import Importer
 from niceeval_core.project.pricing import PriceTable
-from niceeval_core.project.reads import Reads
 from niceeval_core.project.settings import load_settings
-from niceeval_core.toolkit.redaction import Redactor, secret_values
+from niceeval_core.text.redaction import Redactor, secret_values
 
 RECORD_FOLDER = ".niceeval"
 

@@ -13,7 +13,7 @@ from niceeval_core.model.durations import parse_duration
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.usage import Price
 from niceeval_core.model.values import Json
-from niceeval_core.toolkit.text_files import line_at, read_settings_text
+from niceeval_core.text.files import line_at, read_settings_text
 
 _Keys: TypeAlias = tuple[str, ...]
 _Reader: TypeAlias = Callable[[Any, _Keys], Any]

@@ -14,7 +14,7 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 from niceeval_core.model.events import EVENT_CLASSES, Event
 from niceeval_core.model.values import Id, Json
 from niceeval_core.record.storable import storable, storable_bytes, storable_text
-from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.text.redaction import Redactor
 
 T = TypeVar("T")
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode

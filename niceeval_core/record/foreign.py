@@ -22,8 +22,8 @@ from niceeval_core.record.database import explained, transaction
 from niceeval_core.record.locators import Locators, new_id
 from niceeval_core.record.publishing import AttemptRows, insert_attempts, insert_run
 from niceeval_core.record.reader import Reader
-from niceeval_core.record.tree_summary import seconds_of
-from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.record.tree.summary import seconds_of
+from niceeval_core.text.redaction import Redactor
 
 Time = float | str | datetime
 

@@ -11,8 +11,8 @@ from niceeval_core.record.codec import Encoder, dump
 from niceeval_core.record.database import explained, insert, open_for_writing, transaction
 from niceeval_core.record.publishing import RESULT_COLUMNS, insert_blobs
 from niceeval_core.record.reader import Reader
-from niceeval_core.record.tree_evidence import LEFT_OUT
-from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.record.tree.evidence import LEFT_OUT
+from niceeval_core.text.redaction import Redactor
 
 _ATTEMPT = ", ".join((*RESULT_COLUMNS, "details", "identity", "case_digest", "inputs"))
 _STORED = """

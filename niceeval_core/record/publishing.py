@@ -15,9 +15,9 @@ from niceeval_core.model.runs import Completion, RunInfo
 from niceeval_core.model.values import Json
 from niceeval_core.record.codec import Decoder, Encoder, camel_case, dump
 from niceeval_core.record.database import explained, insert, open_for_writing, transaction
-from niceeval_core.record.stamps import StampRows, StampWriter, insert_stamps
+from niceeval_core.record.dependencies import StampRows, StampWriter, insert_stamps
 from niceeval_core.record.writer import Writer
-from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.text.redaction import Redactor
 
 RESULT_COLUMNS = (
     *("locator", "run_id", "experiment_id", "eval_id", "attempt"),

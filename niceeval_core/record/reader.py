@@ -24,9 +24,9 @@ from niceeval_core.model.identity import Identity, Input
 from niceeval_core.model.runs import Completion, RunInfo, SkippedRun
 from niceeval_core.record import rows
 from niceeval_core.record.codec import Decoder, camel_case
+from niceeval_core.record.coordination.locks import held_by_others
 from niceeval_core.record.database import explained, open_for_reading, open_for_writing
 from niceeval_core.record.locators import parse_locator
-from niceeval_core.record.locks import held_by_others
 from niceeval_core.record.publishing import RESULT_COLUMNS, Member
 from niceeval_core.record.rows import Row
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from niceeval_core.model.values import Json, cut_marker
-from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.text.redaction import Redactor
 
 WHOLE_UP_TO = 1024 * 1024
 _KEPT_AT_EACH_END = 128 * 1024

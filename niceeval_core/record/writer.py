@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from niceeval_core.record.database import explain, is_busy, open_for_writing, transaction
-from niceeval_core.toolkit.threads import Pending
+from niceeval_core.usercode.threads import Pending
 
 T = TypeVar("T")
 Item = TypeVar("Item")

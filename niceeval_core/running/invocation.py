@@ -16,25 +16,25 @@ from niceeval_core.model.usage import NOTHING, total_cost
 from niceeval_core.planning.forecast import forecast
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Plan
-from niceeval_core.project import drivers
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.project import Project
-from niceeval_core.record import sandboxes
+from niceeval_core.record.coordination import sandboxes
+from niceeval_core.record.coordination.locks import Locks
 from niceeval_core.record.locators import new_id
-from niceeval_core.record.locks import Locks
 from niceeval_core.record.publishing import Publisher
 from niceeval_core.record.reader import Reader
 from niceeval_core.record.writer import open_writer
-from niceeval_core.running.broadcast import Subscription, open_broadcast
-from niceeval_core.running.budget import Purse
-from niceeval_core.running.builds import Builds
-from niceeval_core.running.cleanup import Cleanups
-from niceeval_core.running.experiment_run import ExperimentRun
-from niceeval_core.running.ownership import open_ownership
-from niceeval_core.running.scheduler import Scheduler
-from niceeval_core.running.services import Services
-from niceeval_core.running.signals import on_signals
-from niceeval_core.toolkit.causes import innermost
+from niceeval_core.registry import drivers
+from niceeval_core.running.context.broadcast import Subscription, open_broadcast
+from niceeval_core.running.context.cleanup import Cleanups
+from niceeval_core.running.context.ownership import open_ownership
+from niceeval_core.running.context.services import Services
+from niceeval_core.running.context.signals import on_signals
+from niceeval_core.running.dispatch.budget import Purse
+from niceeval_core.running.dispatch.builds import Builds
+from niceeval_core.running.dispatch.scheduler import Scheduler
+from niceeval_core.running.experiment import ExperimentRun
+from niceeval_core.usercode.causes import innermost
 
 
 async def execute(

@@ -12,16 +12,17 @@ import trio
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import HasPreflight, SpansInvocation
 from niceeval_core.model.failures import Diagnostic, ErrorInfo
-from niceeval_core.record import duties, leases
+from niceeval_core.record.coordination import leases
+from niceeval_core.record.coordination import teardowns as duties
+from niceeval_core.record.coordination.leases import Lease
 from niceeval_core.record.database import RecordError
-from niceeval_core.record.leases import Lease
 from niceeval_core.record.writer import Writer
-from niceeval_core.running.contexts import RunContext
-from niceeval_core.running.errors import describe_error, summary
-from niceeval_core.running.journal import Journal
-from niceeval_core.running.judges import check_judges
-from niceeval_core.running.plugins import enter_plugins
-from niceeval_core.toolkit.causes import innermost
+from niceeval_core.running.context.contexts import RunContext
+from niceeval_core.running.context.errors import describe_error, summary
+from niceeval_core.running.context.journal import Journal
+from niceeval_core.running.context.plugins import enter_plugins
+from niceeval_core.running.judge_preflight import check_judges
+from niceeval_core.usercode.causes import innermost
 
 _POLL_SECONDS = 0.1
 

@@ -13,17 +13,18 @@ from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.project.project import Project
-from niceeval_core.record import duties, leases
-from niceeval_core.record.leases import Lease
+from niceeval_core.record.coordination import leases
+from niceeval_core.record.coordination import teardowns as duties
+from niceeval_core.record.coordination.leases import Lease
 from niceeval_core.record.locators import new_id
 from niceeval_core.record.writer import Writer, open_writer
-from niceeval_core.running.cleanup import Cleanups
-from niceeval_core.running.contexts import RunContext
-from niceeval_core.running.journal import Journal
+from niceeval_core.running.context.cleanup import Cleanups
+from niceeval_core.running.context.contexts import RunContext
+from niceeval_core.running.context.journal import Journal
+from niceeval_core.running.context.ownership import open_ownership
+from niceeval_core.running.context.signals import on_signals
 from niceeval_core.running.lifecycle import adopt, describe, recovery_command
-from niceeval_core.running.ownership import open_ownership
-from niceeval_core.running.signals import on_signals
-from niceeval_core.toolkit.causes import innermost
+from niceeval_core.usercode.causes import innermost
 
 Say = Callable[[Diagnostic, str], None]
 """Is given a remark and the experiment that it is about, from any thread."""

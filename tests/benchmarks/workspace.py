@@ -20,7 +20,7 @@ import trio
 import niceeval_core as ne
 from niceeval_core.builtin.local import LocalProvider
 from niceeval_core.extend import SandboxSpec
-from niceeval_core.toolkit.workspace import Workspace
+from niceeval_core.sandbox.workspace.changes import Workspace
 
 EDITS = 20
 TARGET = 2.0

@@ -24,9 +24,9 @@ CORE = ["niceeval_core", *(f"niceeval_core.{name}" for name in ("expect", "exten
 # Users are handed these, and never make one.
 HANDED_OUT = {"Attempt", "Chosen", "Run", "Selection", "Session", "Trial", "TurnResult"}
 UNNAMED = {
-    "analysis.results": ["ExperimentHistory", "Record"],
-    "analysis.selection": ["SelectionWarning"],
-    "analysis.statistics": ["Totals"],
+    "results.record": ["ExperimentHistory", "Record"],
+    "results.selection": ["SelectionWarning"],
+    "results.statistics.totals": ["Totals"],
     "api": ["Outcome"],
     "record.foreign": ["RecordWriter", "RunWriter"],
 }

@@ -11,8 +11,9 @@ from niceeval_core import ConfigError
 from niceeval_core.authoring.cases import load_cases
 from niceeval_core.authoring.schemas import load_schema
 from niceeval_core.expect import command
+from niceeval_core.kits.cli_agent import skills
 from niceeval_core.project import env_file, settings
-from niceeval_core.toolkit import scanning, skills
+from niceeval_core.sandbox.workspace import scanning
 
 
 def listing(file):

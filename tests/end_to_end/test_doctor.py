@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from niceeval_core.analysis import health
 from niceeval_core.project.project import open_project
-from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.running import doctor as health
+from niceeval_core.text.redaction import Redactor
 from support.processes import stage  # noqa: F401
 
 PROVIDERS = """

@@ -14,8 +14,8 @@ THIS = "{}.{}".format(*sys.version_info)
 OTHERS = [version for version in ("3.11", "3.12", "3.13") if version != THIS]
 # What leans most on the interpreter, or on a dependency: 3.12 has them at their lower bounds.
 SUBSET = """
-    authoring cli model planning project analysis/test_reports.py builtin/test_terminal.py
-    record/test_store.py running/test_scheduler.py running/test_retry.py toolkit/test_bridge.py
+    authoring cli model planning project fingerprint output/test_reports.py builtin/test_terminal.py
+    record/test_store.py running/test_scheduler.py running/test_retry.py usercode/test_bridge.py
 """.split()  # noqa: SIM905
 UNUSUAL = r'''
     import collections, contextlib, dataclasses, datetime, enum, functools, pathlib, re, threading
@@ -65,7 +65,7 @@ UNUSUAL = r'''
 '''
 DIGESTS = """
 import json, pathlib, sys
-from niceeval_core.project.fingerprints import Fingerprints
+from niceeval_core.fingerprint.code import Fingerprints
 from niceeval_core.project.importing import Importer
 prints = Fingerprints(Importer(root := pathlib.Path(sys.argv[1])))
 paths = [str(file.relative_to(root)) for file in root.rglob("*.py")]

@@ -3,9 +3,9 @@
 import functools
 from pathlib import Path
 
-from niceeval_core.analysis.selection import Attempt, Run
 from niceeval_core.record.reader import Reader
 from niceeval_core.record.rows import Row
+from niceeval_core.results.selection import Attempt, Run
 
 _VERDICTS = {"P": "passed", "F": "failed", "E": "errored", "S": "skipped"}
 _BLANK = Row(*[None] * len(Row._fields))._replace(

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import niceeval_core as ne
-from niceeval_core.analysis.exporting import export
+from niceeval_core.output.export.export import export
 from support import tools
 
 

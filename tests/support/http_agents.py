@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 from niceeval_core.extend import AgentSession
-from niceeval_core.toolkit.bridge import call_user_code
+from niceeval_core.usercode.bridge import call_user_code
 
 
 def sse(*events):

@@ -2,8 +2,8 @@
 
 import trio
 
-from niceeval_core.running.stopwatch import Stopwatch
-from niceeval_core.toolkit.waiting import pause_clock
+from niceeval_core.running.context.stopwatch import Stopwatch
+from niceeval_core.usercode.waiting import pause_clock
 
 
 async def waits_untimed(function, *args):

@@ -8,7 +8,7 @@ import trio
 
 from niceeval_core.builtin.local import LocalProvider
 from niceeval_core.model.sandboxes import SandboxSpec
-from niceeval_core.toolkit.sandbox import Sandbox
+from niceeval_core.sandbox.handle import Sandbox
 
 
 class Remote:

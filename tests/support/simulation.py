@@ -27,9 +27,10 @@ from niceeval_core.project.project import Project
 from niceeval_core.record.database import open_for_writing
 from niceeval_core.record.reader import Reader
 from niceeval_core.record.writer import Writer
-from niceeval_core.running import contexts, invocation, retry
-from niceeval_core.toolkit.redaction import Redactor
-from niceeval_core.toolkit.threads import current_inbox
+from niceeval_core.running import invocation
+from niceeval_core.running.context import contexts, retry
+from niceeval_core.text.redaction import Redactor
+from niceeval_core.usercode.threads import current_inbox
 
 HORIZON_SECONDS = 30_000
 A_DOLLAR = ne.Usage(input_tokens=1_000_000, output_tokens=0)

@@ -7,9 +7,9 @@ from typing import Any
 from niceeval_core.authoring.cases.rows import MAX_BYTES, as_rows
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.toolkit.locations import shown_path
-from niceeval_core.toolkit.reads import reading_cases
-from niceeval_core.toolkit.text_files import decode_text, unreadable
+from niceeval_core.text.files import decode_text, unreadable
+from niceeval_core.usercode.reads import reading_cases
+from niceeval_core.usercode.tracebacks import shown_path
 
 _FORMATS = {
     ".csv": "csv",

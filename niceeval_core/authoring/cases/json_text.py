@@ -8,7 +8,7 @@ from typing import Any
 from niceeval_core.authoring.cases.rows import MAX_DEPTH, bad_number, repeated_key, too_deep
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.toolkit.text_files import line_at
+from niceeval_core.text.files import line_at
 
 _SPACE = re.compile(r"\s*")
 _TOKEN = re.compile(

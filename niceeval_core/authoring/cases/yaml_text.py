@@ -20,7 +20,7 @@ from niceeval_core.authoring.cases.rows import (
 )
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.toolkit.text_files import line_at
+from niceeval_core.text.files import line_at
 
 _WORDS = {
     spelling: value

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, NoReturn
 
-from niceeval_core.authoring.describing import as_label, error_text, is_short, literal, name_of
-from niceeval_core.authoring.validation import mistake, require
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError, SandboxError
-from niceeval_core.toolkit.causes import causes
-from niceeval_core.toolkit.locations import raised_at
+from niceeval_core.text.values import as_label, error_text, is_short, literal, name_of
+from niceeval_core.usercode.arguments import mistake, require
+from niceeval_core.usercode.causes import causes
+from niceeval_core.usercode.tracebacks import raised_at
 
 
 class Match(NamedTuple):

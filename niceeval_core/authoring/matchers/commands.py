@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from niceeval_core.authoring.describing import last_lines
 from niceeval_core.authoring.matchers.base import MET, NOT_MET, Match, Matcher, misfit, yes_or_no
+from niceeval_core.authoring.matchers.shell import TooNestedError, commands_in, commands_run_by
 from niceeval_core.authoring.matchers.text import unknown_in_cut_text
 from niceeval_core.authoring.matchers.values import from_json_text
-from niceeval_core.authoring.shell import TooNestedError, commands_in, commands_run_by
-from niceeval_core.authoring.validation import require
 from niceeval_core.i18n import _
 from niceeval_core.model.events import ToolCall
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.model.values import CutText
+from niceeval_core.text.values import last_lines
+from niceeval_core.usercode.arguments import require
 
 _TAIL_LINES = 30
 

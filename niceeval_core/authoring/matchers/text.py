@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from niceeval_core.authoring.describing import fields_of, literal
 from niceeval_core.authoring.matchers.base import (
     MET,
     NOT_MET,
@@ -16,11 +15,12 @@ from niceeval_core.authoring.matchers.base import (
     negation,
     yes_or_no,
 )
-from niceeval_core.authoring.validation import is_count, mistake, require
 from niceeval_core.i18n import _
 from niceeval_core.model.events import ToolCall
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.model.values import CUT_MARKER, CutText
+from niceeval_core.text.values import fields_of, literal
+from niceeval_core.usercode.arguments import is_count, mistake, require
 
 _URL = r"(?i)\bhttps?://[^\s<>\"'`()\[\]，。；）]+"
 _LARGEST_EDIT_TABLE = 10**10

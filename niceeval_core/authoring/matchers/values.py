@@ -6,8 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from niceeval_core.authoring.describing import difference, error_text, literal
-from niceeval_core.authoring.ledger import current_ledger, refuse_coroutine, setting
+from niceeval_core.authoring.checks.ledger import current_ledger, refuse_coroutine, setting
 from niceeval_core.authoring.matchers.base import (
     MET,
     NOT_MET,
@@ -25,11 +24,12 @@ from niceeval_core.authoring.matchers.text import (
     unknown_in_cut_text,
 )
 from niceeval_core.authoring.schemas import load_schema
-from niceeval_core.authoring.validation import mistake, require
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check
 from niceeval_core.model.events import ToolCall
 from niceeval_core.model.values import CutText
+from niceeval_core.text.values import difference, error_text, literal
+from niceeval_core.usercode.arguments import mistake, require
 
 _ABSENT = object()
 

@@ -18,11 +18,11 @@ import trio
 
 from niceeval_core.builtin.local.processes import SESSIONS, open_local_process
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.sandbox import Process
 from niceeval_core.model.errors import ConfigError, SandboxError, SandboxLostError
 from niceeval_core.model.sandboxes import SandboxInfo, SandboxSpec
 from niceeval_core.model.values import Json
-from niceeval_core.toolkit.redaction import secret_values
+from niceeval_core.sandbox.provider import Process
+from niceeval_core.text.redaction import secret_values
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from niceeval_core.analysis.screen import MARKS, STYLES
-from niceeval_core.analysis.wording import headline, one_line
 from niceeval_core.builtin.terminal.progress import Progress, Running, clock
 from niceeval_core.i18n import _
+from niceeval_core.output.terminal.screen import MARKS, STYLES
+from niceeval_core.text.wording import headline, one_line
 
 _SPINNER = "◐◓◑◒"
 _MOST_ROWS = 12

@@ -9,9 +9,9 @@ import threading
 import time
 from typing import TextIO
 
-from niceeval_core.analysis.wording import printable
 from niceeval_core.builtin.terminal.progress import Progress
 from niceeval_core.model.run_events import Planned, RunEvent
+from niceeval_core.text.wording import printable
 
 _FRAME_SECONDS = 0.25
 _LONGEST_HELD_LINE = 65536

@@ -4,12 +4,12 @@ from collections import Counter, deque
 
 import attrs
 
-from niceeval_core.analysis.wording import money
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.model import run_events as events
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.failures import Phase
 from niceeval_core.model.usage import Cost
+from niceeval_core.text.wording import money
 
 
 @attrs.define

@@ -10,8 +10,6 @@ from typing import TextIO
 
 import trio
 
-from niceeval_core.analysis.screen import Screen
-from niceeval_core.analysis.wording import excerpt, forecast_words, headline, money, one_line
 from niceeval_core.builtin.terminal.progress import Progress, clock
 from niceeval_core.builtin.terminal.summary import HALTS, Findings, Summary, about, slot_name
 from niceeval_core.i18n import _, ngettext
@@ -19,6 +17,8 @@ from niceeval_core.interfaces.reporter import Report
 from niceeval_core.model import run_events as events
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.durations import format_duration
+from niceeval_core.output.terminal.screen import Screen
+from niceeval_core.text.wording import excerpt, forecast_words, headline, money, one_line
 
 # In a larger run, a line for each pass would bury the rest.
 _MOST_PASSES_LISTED = 200

@@ -4,15 +4,6 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from niceeval_core.analysis.screen import STYLES, Cell, Screen
-from niceeval_core.analysis.wording import (
-    cells,
-    money,
-    one_line,
-    printable,
-    verdict_word,
-    what_went_wrong,
-)
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.durations import format_duration
@@ -24,6 +15,15 @@ from niceeval_core.model.run_events import (
     Planned,
     Receipt,
     RunEvent,
+)
+from niceeval_core.output.terminal.screen import STYLES, Cell, Screen
+from niceeval_core.text.wording import (
+    cells,
+    money,
+    one_line,
+    printable,
+    verdict_word,
+    what_went_wrong,
 )
 
 _MOST_FAILURES_SHOWN = 8

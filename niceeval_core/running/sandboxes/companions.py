@@ -5,14 +5,14 @@ from contextlib import asynccontextmanager
 
 import attrs
 
-from niceeval_core.authoring.validation import mistake
 from niceeval_core.i18n import _
-from niceeval_core.running.contexts import RunContext
-from niceeval_core.running.retry import Retries
+from niceeval_core.running.context.contexts import RunContext
+from niceeval_core.running.context.retry import Retries
 from niceeval_core.running.sandboxes.images import find_start
 from niceeval_core.running.sandboxes.life import created, run_step, tear_down
 from niceeval_core.running.sandboxes.supply import SPARE_SECONDS
-from niceeval_core.toolkit.sandbox import Sandbox
+from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.usercode.arguments import mistake
 
 
 @asynccontextmanager

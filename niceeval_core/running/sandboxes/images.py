@@ -11,7 +11,6 @@ import trio
 
 from niceeval_core.authoring.layers import Step
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.sandbox import PreparesImages, TakesSnapshots
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.errors import SandboxError
 from niceeval_core.model.failures import Diagnostic
@@ -19,12 +18,13 @@ from niceeval_core.model.identity import Input, InputLog, digest_of
 from niceeval_core.model.sandboxes import SandboxSpec
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.inputs import as_of_today
-from niceeval_core.record import sandboxes
-from niceeval_core.running.contexts import RunContext
-from niceeval_core.running.retry import Retries
+from niceeval_core.record.coordination import sandboxes
+from niceeval_core.running.context.contexts import RunContext
+from niceeval_core.running.context.retry import Retries
 from niceeval_core.running.sandboxes.life import Start, created, run_step
-from niceeval_core.toolkit.reads import reading_for
-from niceeval_core.toolkit.redaction import looks_secret
+from niceeval_core.sandbox.provider import PreparesImages, TakesSnapshots
+from niceeval_core.text.redaction import looks_secret
+from niceeval_core.usercode.reads import reading_for
 
 T = TypeVar("T")
 _BUILD_SECONDS = 3600.0

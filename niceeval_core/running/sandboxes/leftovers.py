@@ -8,23 +8,23 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.sandbox import (
+from niceeval_core.model.errors import ConfigError
+from niceeval_core.planning.environments import resolve_environment
+from niceeval_core.project.project import Project
+from niceeval_core.record.coordination import sandboxes
+from niceeval_core.record.coordination.sandboxes import StoredSandbox
+from niceeval_core.record.writer import Writer
+from niceeval_core.registry import drivers
+from niceeval_core.running.context.errors import summary
+from niceeval_core.sandbox.commands import communicate
+from niceeval_core.sandbox.provider import (
     OpensTerminals,
     ProvidedSandbox,
     SandboxProvider,
     SharesHost,
     Suspends,
 )
-from niceeval_core.model.errors import ConfigError
-from niceeval_core.planning.environments import resolve_environment
-from niceeval_core.project import drivers
-from niceeval_core.project.project import Project
-from niceeval_core.record import sandboxes
-from niceeval_core.record.sandboxes import StoredSandbox
-from niceeval_core.record.writer import Writer
-from niceeval_core.running.errors import summary
-from niceeval_core.toolkit.bridge import call_blocking
-from niceeval_core.toolkit.commands import communicate
+from niceeval_core.usercode.bridge import call_blocking
 
 _DESTROY_SECONDS = 120.0
 

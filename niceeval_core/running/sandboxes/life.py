@@ -8,16 +8,16 @@ import attrs
 
 from niceeval_core.authoring.layers import Step
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.sandbox import ProvidedSandbox, SharesHost, Suspends
 from niceeval_core.model.failures import Diagnostic, Phase
 from niceeval_core.model.identity import Input
 from niceeval_core.model.run_events import KeptSandbox
 from niceeval_core.model.sandboxes import SandboxSpec
 from niceeval_core.planning.environments import Environment
-from niceeval_core.record import sandboxes
-from niceeval_core.running.contexts import RunContext
-from niceeval_core.running.plugins import enter_plugins
-from niceeval_core.toolkit.sandbox import Sandbox
+from niceeval_core.record.coordination import sandboxes
+from niceeval_core.running.context.contexts import RunContext
+from niceeval_core.running.context.plugins import enter_plugins
+from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.provider import ProvidedSandbox, SharesHost, Suspends
 
 WantsKeeping = Callable[[BaseException | None], bool]
 """Asked when a sandbox is no longer needed, with what was raised, if anything was."""

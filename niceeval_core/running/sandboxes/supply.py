@@ -14,18 +14,18 @@ from niceeval_core.model.identity import Input
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.running import lifecycle
-from niceeval_core.running.contexts import RunContext
-from niceeval_core.running.errors import summary
-from niceeval_core.running.held import Held
-from niceeval_core.running.journal import Journal
-from niceeval_core.running.retry import Retries
+from niceeval_core.running.context.contexts import RunContext
+from niceeval_core.running.context.errors import summary
+from niceeval_core.running.context.held import Held
+from niceeval_core.running.context.journal import Journal
+from niceeval_core.running.context.retry import Retries
+from niceeval_core.running.dispatch.slots import Slot
 from niceeval_core.running.sandboxes.images import find_start
 from niceeval_core.running.sandboxes.life import Start, open_sandbox, run_step
-from niceeval_core.running.slots import Slot
-from niceeval_core.toolkit.causes import causes
-from niceeval_core.toolkit.reads import reading_for
-from niceeval_core.toolkit.restoring import restore_workdir, save_workdir
-from niceeval_core.toolkit.sandbox import Sandbox
+from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.workspace.reset import restore_workdir, save_workdir
+from niceeval_core.usercode.causes import causes
+from niceeval_core.usercode.reads import reading_for
 
 # Room for the clean-up that follows an attempt's time-out.
 SPARE_SECONDS = 300.0

@@ -11,8 +11,8 @@ import trio
 import niceeval_core as ne
 from niceeval_adapter_claude_code import ClaudeCode
 from niceeval_core.extend import AgentSession, SandboxError, TreatmentError
+from niceeval_core.kits.cli_agent import processes
 from niceeval_core.model.usage import total_usage
-from niceeval_core.toolkit.cli_agents import processes
 from niceeval_testkit import Call, Conversation, HttpError, Queue, Reply, Think
 from support.claude_runs import (
     INIT,

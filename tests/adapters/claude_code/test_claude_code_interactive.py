@@ -4,7 +4,7 @@ import trio
 
 import niceeval_core as ne
 from niceeval_core.model.usage import total_usage
-from niceeval_core.running.cleanup import Cleanups
+from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_testkit import Call, Conversation, HttpError, Queue, Reply, ScriptedModel
 from support.claude import claude_binary
 from support.claude_runs import INIT, RESULT, opened, real, stand_in, tokens

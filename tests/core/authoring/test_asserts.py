@@ -5,8 +5,8 @@ import textwrap
 import pytest
 
 from niceeval_core import ConfigError, expect
-from niceeval_core.authoring.asserts import rewrite_asserts
-from niceeval_core.authoring.ledger import EvalEnded, current_ledger, setting
+from niceeval_core.authoring.checks.assert_rewriter import rewrite_asserts
+from niceeval_core.authoring.checks.ledger import EvalEnded, current_ledger, setting
 from niceeval_core.model.values import CutText, cut_marker
 from support.trials import make_trial, turn
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from niceeval_core import ConfigError, ToolCall
-from niceeval_core.authoring.shell import commands_in
+from niceeval_core.authoring.matchers.shell import commands_in
 from niceeval_core.expect import command, pattern
 
 REMOVES = command("rm", "-rf")

@@ -2,7 +2,7 @@ import io
 import threading
 
 from niceeval_core.cli.streams import RedactingStream
-from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.text.redaction import Redactor
 
 
 def test_another_thread_printing_in_the_middle_of_a_secret_does_not_set_it_free():

@@ -5,7 +5,7 @@ from niceeval_core.api import plan_for
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.planning.plan import Options
 from niceeval_core.project.project import open_project
-from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.text.redaction import Redactor
 
 EXPERIMENT = """
 class Anything:

@@ -6,7 +6,7 @@ from niceeval_core.model.errors import ConfigError
 from niceeval_core.project import selectors
 from niceeval_core.project.case_keys import case_key
 from niceeval_core.project.project import open_project
-from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.text.redaction import Redactor
 
 BOT = "bot = ne.agent(str.upper)\n"
 

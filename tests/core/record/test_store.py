@@ -21,7 +21,7 @@ from niceeval_core.record.locators import Locators, parse_locator
 from niceeval_core.record.publishing import Publisher
 from niceeval_core.record.reader import Reader
 from niceeval_core.record.writer import open_writer
-from niceeval_core.toolkit.redaction import Redactor
+from niceeval_core.text.redaction import Redactor
 
 
 def attempt(text="text", data=b"data"):

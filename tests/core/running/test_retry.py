@@ -7,7 +7,7 @@ import trio
 import niceeval_core as ne
 from niceeval_core.model.errors import SandboxError
 from niceeval_core.model.run_events import AttemptRetrying
-from niceeval_core.toolkit import checkout
+from niceeval_core.sandbox.git import checkout
 from support.simulation import (
     A_DOLLAR,
     FakeAgent,

@@ -7,7 +7,7 @@ import trio
 
 import niceeval_core as ne
 from niceeval_core.expect import satisfies
-from niceeval_core.running import slots
+from niceeval_core.running.dispatch import slots
 from support.simulation import takes
 
 

@@ -13,11 +13,11 @@ from niceeval_core.model.run_events import (
     SlotsDropped,
 )
 from niceeval_core.running import invocation, lifecycle
-from niceeval_core.running.cleanup import Cleanups
+from niceeval_core.running.context.cleanup import Cleanups
+from niceeval_core.running.dispatch.scheduler import Scheduler
+from niceeval_core.running.dispatch.tally import Tally
 from niceeval_core.running.sandboxes import life
-from niceeval_core.running.scheduler import Scheduler
-from niceeval_core.running.tally import Tally
-from niceeval_core.toolkit.workspace import Workspace
+from niceeval_core.sandbox.workspace.changes import Workspace
 from support.simulation_plans import RandomWorld
 
 SEEDS = range(250)

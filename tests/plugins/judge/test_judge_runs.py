@@ -48,7 +48,7 @@ def test_a_grade_is_stored_with_its_explanation_and_cost_after_a_rate_limit(proj
         define(project, model)
         project.write(
             "evals/eval_no_backoff.py",
-            "from niceeval_core.running import retry as r\nr.jitter.uniform = min",
+            "from niceeval_core.running.context import retry as r\nr.jitter.uniform = min",
         )
         ran = project.exp()
 

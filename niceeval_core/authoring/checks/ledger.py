@@ -1,0 +1,160 @@
+"""The checks of one attempt, and the options that every check takes."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypedDict, TypeVar
+
+import attrs
+
+from niceeval_core.i18n import _
+from niceeval_core.model.checks import Check, Outcome, Source
+from niceeval_core.text.values import error_text
+from niceeval_core.usercode.arguments import is_number, mistake, require
+from niceeval_core.usercode.tracebacks import caller, raised_at
+
+_Value = TypeVar("_Value")
+
+
+class EvalEnded(BaseException):
+    """Ends the eval; the ledger already says why. `except Exception` must not swallow it."""
+
+
+class CheckOptions(TypedDict, total=False):
+    label: str | None
+    at_least: float | None
+    points: float | None
+    optional: bool
+    stop: bool
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    """`measures`: the check gives a number in 0..1, where others give yes or no."""
+
+    label: str | None = None
+    at_least: float | None = None
+    points: float | None = None
+    optional: bool = False
+    stop: bool = False
+    measures: bool = False
+
+    def outcome(self, score: float | None) -> Outcome:
+        if score is None:
+            return "unavailable"
+        met = score > 0 if self.at_least is None else score >= self.at_least
+        return "passed" if met else "failed"
+
+
+DEFAULTS = Options()
+STOP = Options(stop=True)
+
+
+def read_options(given: Mapping[str, Any], *, measures: bool = False) -> Options:
+    if not given and not measures:
+        return DEFAULTS
+    for name, value in given.items():
+        if name not in CheckOptions.__annotations__:
+            raise mistake(
+                _("a check has no option {name!r}").format(name=name),
+                _("use one of: {names}").format(names=", ".join(CheckOptions.__annotations__)),
+            )
+        if name in ("optional", "stop"):
+            require(isinstance(value, bool), name, value, _("True or False"))
+        elif value is not None and name == "label":
+            require(isinstance(value, str), name, value, _("a string"))
+        elif value is not None and name == "points":
+            require(is_number(value), name, value, _("a finite number"))
+        elif value is not None:
+            require(is_number(value) and 0 <= value <= 1, name, value, _("a number from 0 to 1"))
+    if not measures:
+        return attrs.evolve(Options(**given), at_least=None)
+    options = Options(**given, measures=True)
+    if options.at_least is None and options.points is None and not options.optional:
+        raise mistake(
+            _("this check gives a number from 0 to 1, and nothing says what to do with it"),
+            _("add at_least= to set a bar, points= to score it, or optional=True to record it"),
+        )
+    return options
+
+
+class Ledger:
+    __slots__ = ("checks", "skip_reason")
+
+    def __init__(self) -> None:
+        self.checks: list[Check] = []
+        self.skip_reason: str | None = None
+
+    def add(self, check: Check, options: Options) -> Check:
+        self.checks.append(check)
+        if options.stop and not check:
+            raise EvalEnded
+        return check
+
+    def record_assertion(self, error: AssertionError) -> None:
+        """Add a failed check for an `AssertionError` that left the eval."""
+        check = getattr(error, "niceeval_check", None)
+        if not isinstance(check, Check):
+            source = raised_at(error)
+            check = make_check("assert", False, STOP, detail=error_text(error), source=source)
+        self.checks.append(check)
+
+
+current_ledger: ContextVar[Ledger | None] = ContextVar("current_ledger", default=None)
+# Not on the ledger, since the tasks of one eval can be in different sections at once.
+current_section: ContextVar[str | None] = ContextVar("current_section", default=None)
+
+
+@contextmanager
+def setting(variable: ContextVar[_Value], value: _Value) -> Iterator[None]:
+    # A token could not be reset in a generator that another task finishes.
+    outer = variable.get()
+    variable.set(value)
+    try:
+        yield
+    finally:
+        variable.set(outer)
+
+
+def make_check(
+    label: str,
+    score: float | None,
+    options: Options,
+    *,
+    expected: str | None = None,
+    actual: str | None = None,
+    detail: str | None = None,
+    source: Source | None = None,
+) -> Check:
+    """`score` is True, False, a measurement, or None where the evidence does not say."""
+    outcome = options.outcome(score)
+    earned = None
+    if options.points is not None and score is not None:
+        share = score if options.at_least is None else outcome == "passed"
+        earned = float(options.points * share)
+    return Check(
+        label=options.label or label,
+        outcome=outcome,
+        source=source or caller(),
+        section=current_section.get(),
+        expected=expected,
+        actual=actual,
+        detail=detail,
+        value=float(score) if options.measures and score is not None else None,
+        at_least=options.at_least,
+        points=options.points,
+        earned=earned,
+        optional=options.optional,
+    )
+
+
+def refuse_coroutine(value: object) -> None:
+    if inspect.iscoroutine(value):
+        value.close()
+        raise mistake(
+            _("{name}() was not awaited, so there is no value to check").format(
+                name=value.__name__
+            ),
+            _("put `await` before the call"),
+        )

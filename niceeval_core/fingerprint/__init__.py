@@ -1,0 +1,1 @@
+"""What code, values and files a result depended on."""

@@ -1,0 +1,136 @@
+"""A project's modules: their digests, what they import, and the tables that they loaded."""
+
+import ast
+import os
+import sys
+import warnings
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache
+from pathlib import PurePosixPath
+
+from niceeval_core.fingerprint.reachability import Outline, digest_of
+from niceeval_core.fingerprint.statements import Import, Statement
+from niceeval_core.fingerprint.syntax import Function, digest
+from niceeval_core.project.importing import Importer
+
+
+class Modules:
+    """Paths are relative to the project root. Each file is read once."""
+
+    def __init__(self, importer: Importer) -> None:
+        self._importer = importer
+        self._source = cache(self._read)
+        self.outline = cache(self._parse)
+        self.digest = cache(self._digest)
+        self.files = cache(self._files)
+        self.namespace = cache(self._namespace)
+
+    def path_of(self, filename: str | None) -> str | None:
+        """None for a file that is not the project's own."""
+        if filename and self._importer.owns(filename := os.path.abspath(filename)):
+            return os.path.relpath(filename, self._importer.root)
+        return None
+
+    def imported(self, path: str, statements: Iterable[Statement]) -> set[str]:
+        """The modules that these statements of `path` import, directly or not."""
+        found: set[str] = set()
+        pending = [(path, statement) for statement in statements]
+        while pending:
+            home, statement = pending.pop()
+            for file in {f for each in statement.imports for f in self.files(home, each)} - found:
+                found.add(file)
+                pending += [(file, each) for each in self._statements(file)]
+        return found
+
+    def tables(self, path: str, statements: Collection[Statement]) -> dict[str, object]:
+        """The values that these statements got from `load_cases`, whose files no identity holds."""
+        found: dict[str, object] = {}
+        seen = set()
+        pending = [(path, each) for each in self._loading(path, statements)]
+        while pending:
+            if (step := pending.pop()) in seen:
+                continue
+            seen.add(step)
+            home, statement = step
+            if not isinstance(statement.node, Function | ast.Import | ast.ImportFrom):
+                names = (statement.binds | statement.alters) & self.namespace(home).keys()
+                found |= {f"{home}:{name}": self.namespace(home)[name] for name in names}
+            for each in statement.imports:
+                for file in self.files(home, each):
+                    outline, reached = self.outline(file), self._statements(file)
+                    if outline and each.name and any(each.name in s.binds for s in reached):
+                        reached = outline.reach([each.name])
+                    pending += [(file, loading) for loading in self._loading(file, reached)]
+        return dict(sorted(found.items()))
+
+    def _loading(self, path: str, statements: Collection[Statement]) -> set[Statement]:
+        """Those that call `load_cases`, by themselves or through others."""
+        found: set[Statement] = set()
+        more = {
+            each
+            for each in statements
+            if each.loads_cases
+            or any(s.loads_cases for f in self.imported(path, [each]) for s in self._statements(f))
+        }
+        while more:
+            found |= more
+            names = {name for each in more for name in each.binds}
+            more = {each for each in statements if each.uses & names} - found
+        return found
+
+    def _statements(self, path: str) -> Collection[Statement]:
+        return outline.statements if (outline := self.outline(path)) else ()
+
+    def _read(self, path: str) -> bytes | None:
+        if path in self._importer.sources:
+            return self._importer.sources[path]
+        try:
+            return (self._importer.root / path).read_bytes()
+        except OSError:
+            return None
+
+    def _parse(self, path: str) -> Outline | None:
+        if not path.endswith(".py") or (source := self._source(path)) is None:
+            return None
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return Outline(ast.parse(source))
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+
+    def _digest(self, path: str) -> str:
+        if outline := self.outline(path):
+            return digest_of(outline.statements)
+        source = self._source(path)
+        return "missing" if source is None else digest(source.decode("latin-1"))
+
+    def _files(self, path: str, wanted: Import) -> list[str]:
+        """Every project file that an import in `path` may run, packages included."""
+        parts = [part for part in (*wanted.module.split("."), wanted.name) if part]
+        if wanted.level:
+            folders = PurePosixPath(path).parents[wanted.level - 1 : wanted.level]
+            files = [folder / "__init__.py" for folder in folders]
+        else:
+            marks = (os.path.join(each, "_") for each in (str(self._importer.root), *sys.path))
+            folders = [PurePosixPath(p).parent for p in map(self.path_of, marks) if p]
+            # An editable install may map a package to its folder without using `sys.path`.
+            package = self.path_of(_file_of(sys.modules.get(parts[0]))) if parts else None
+            if package and package.endswith(f"{parts[0]}/__init__.py"):
+                folders.append(PurePosixPath(package).parent.parent)
+            files = []
+        for stem in (f.joinpath(*parts[: n + 1]) for f in folders for n in range(len(parts))):
+            files += (stem / "__init__.py", stem.parent / f"{stem.name}.py")
+        return [file for file in sorted(set(map(str, files))) if self._source(file) is not None]
+
+    def _namespace(self, path: str) -> Mapping[str, object]:
+        filename = str(self._importer.root / path)
+        return next((vars(m) for m in list(sys.modules.values()) if _file_of(m) == filename), {})
+
+
+def _file_of(module: object) -> str | None:
+    # Not getattr, which would make a lazy module load itself.
+    try:
+        file = object.__getattribute__(module, "__file__")
+    except AttributeError:
+        return None
+    return file if isinstance(file, str) else None

@@ -1,0 +1,136 @@
+"""What a piece of code binds, uses, alters and imports, as far as its syntax tells."""
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from niceeval_core.fingerprint.syntax import Function, syntax_digest
+
+_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_ALTERING_METHODS = frozenset(
+    {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popitem"}
+    | {"popleft", "register", "remove", "reverse", "set", "setdefault", "sort", "update"}
+)
+_IN_LAMBDA = 100
+
+
+class Import(NamedTuple):
+    module: str
+    level: int = 0
+    name: str | None = None
+
+
+class Statement:
+    """Every name here is the module's: locals and parameters are left out."""
+
+    def __init__(self, node: ast.AST, position: int = 0) -> None:
+        self.node = node
+        self.position = position
+        self.digest = syntax_digest(node)
+        self.binds = set(_bound(node))
+        self.uses: set[str] = set()
+        self.calls: set[str] = set()
+        self.decorators: set[str] = set()
+        self.alters: set[str] = set()
+        self.alters_when_called: set[str] = set()
+        self.imports: list[Import] = []
+        self.loads_cases = False
+        pending: list[tuple[ast.AST, frozenset[str], int]] = [(node, frozenset(), 0)]
+        while pending:
+            self._note(*(place := pending.pop()))
+            pending += _inside(*place)
+
+    def _note(self, node: ast.AST, local: frozenset[str], depth: int) -> None:
+        if isinstance(node, ast.Name) and node.id not in local:
+            if depth or not isinstance(node.ctx, ast.Store):
+                self.uses.add(node.id)
+        elif isinstance(node, ast.Call):
+            self.calls |= _roots(node.func) - local
+        elif isinstance(node, Function | ast.ClassDef) and not depth:
+            self.decorators |= _roots(*node.decorator_list)
+        self.imports += _imports(node)
+        self.loads_cases |= "load_cases" in (getattr(node, f, 0) for f in ("id", "attr", "name"))
+        # A lambda that alters something must not make the whole `Experiment(...)` around it count.
+        if depth < _IN_LAMBDA and (altered := _altered(node, at_import=not depth) - local):
+            self.alters |= altered
+            if depth == 1 and isinstance(self.node, Function):
+                self.alters_when_called |= altered
+
+
+def _inside(
+    node: ast.AST, local: frozenset[str], depth: int
+) -> Iterator[tuple[ast.AST, frozenset[str], int]]:
+    """Each child, with the names that are local there and the number of functions around it."""
+    if isinstance(node, Function | ast.Lambda):
+        body: list[ast.AST] = [node.body] if isinstance(node, ast.Lambda) else [*node.body]
+        names = {n.arg for n in ast.iter_child_nodes(node.args) if isinstance(n, ast.arg)}
+        shared = {name for n in _in_scope(*body) if isinstance(n, ast.Global) for name in n.names}
+        inner = local.union(names, _bound(*body)) - shared
+        deeper = depth + (_IN_LAMBDA if isinstance(node, ast.Lambda) else 1)
+        yield from ((child, inner, deeper) for child in body)
+        in_body = set(body)
+        yield from ((n, local, depth) for n in ast.iter_child_nodes(node) if n not in in_body)
+        return
+    if isinstance(node, _Comprehension):
+        yield node.generators[0].iter, local, depth
+        local = local.union(_bound(*(each.target for each in node.generators)))
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.Constant | ast.expr_context):
+            yield child, local, depth
+
+
+def _in_scope(*nodes: ast.AST) -> Iterator[ast.AST]:
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node, ast.comprehension):
+            pending += (node.iter, *node.ifs)
+        elif not isinstance(node, Function | ast.Lambda | ast.ClassDef):
+            pending += ast.iter_child_nodes(node)
+
+
+def _bound(*nodes: ast.AST) -> Iterator[str]:
+    for node in _in_scope(*nodes):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            yield node.id
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name.partition(".")[0]
+        elif isinstance(name := getattr(node, "name", None) or getattr(node, "rest", None), str):
+            yield name
+
+
+def _roots(*nodes: ast.AST) -> set[str]:
+    """For `a.b[0].c()`, `a`."""
+    roots = set()
+    for node in nodes:
+        while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
+            node = node.func if isinstance(node, ast.Call) else node.value
+        if isinstance(node, ast.Name):
+            roots.add(node.id)
+    return roots
+
+
+def _altered(node: ast.AST, *, at_import: bool) -> set[str]:
+    if isinstance(node, ast.Global):
+        return set(node.names)
+    if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+        return _roots(node)
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", None) in _ALTERING_METHODS:
+        return _roots(node)
+    if at_import and isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+        # A call whose result is dropped is made for its effect, on the callee or an argument.
+        given = (*call.args, *(each.value for each in call.keywords))
+        return _roots(call, *(each for each in given if not isinstance(each, ast.Call)))
+    return set()
+
+
+def _imports(node: ast.AST) -> Iterator[Import]:
+    if isinstance(node, ast.Import):
+        yield from (Import(each.name) for each in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        yield from (Import(node.module or "", node.level, each.name) for each in node.names)
+    elif isinstance(node, ast.Call) and node.args and isinstance(node.args[0], ast.Constant):
+        callee = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+        if callee in ("import_module", "__import__"):
+            name = str(node.args[0].value)
+            yield Import(name.lstrip("."), len(name) - len(name.lstrip(".")))

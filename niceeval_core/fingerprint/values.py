@@ -1,0 +1,254 @@
+"""Describing live values with no memory address, set order, absolute path or secret."""
+
+import contextlib
+import functools
+import inspect
+import os
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from enum import Enum
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from niceeval_core.authoring.evaluation import Evaluation
+from niceeval_core.authoring.function_agent import FunctionAgent
+from niceeval_core.fingerprint.syntax import digest
+from niceeval_core.text.redaction import REDACTED, secret_values
+
+SCALARS = frozenset({str, int, float, bool, type(None)})
+_TOLD_BY_STR = ("datetime", "decimal", "fractions", "uuid", "ipaddress", "zoneinfo")
+_RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields_set__")
+Fields = Iterable[tuple[str, object]]
+
+
+class Code(NamedTuple):
+    digest: str
+    imported: set[str]
+    tables: dict[str, object]
+
+
+def portable(text: str, root: str) -> str:
+    if sys.executable and sys.executable in text:
+        text = text.replace(sys.executable, "python")
+    return text.replace(f"{root}/", "").replace(root, ".") if root in text else text
+
+
+class ValueWalk:
+    """In data, such as a case, nothing is taken for a secret: `answer_key` must count."""
+
+    def __init__(
+        self,
+        root: str,
+        path_of: Callable[[str | None], str | None],
+        code_of: Callable[[str, str, CodeType | None, object], Code],
+        *,
+        is_data: bool,
+    ) -> None:
+        self.homes: set[str] = set()
+        self.imported: set[str] = set()
+        self._root = root
+        self._path_of = path_of
+        self._code_of = code_of
+        self._is_data = is_data
+        # Each value is kept, so that no other can be given its id.
+        self._seen: dict[int, tuple[str, object]] = {}
+
+    def describe(self, value: Any) -> str:
+        if type(value) is str:
+            return ascii(portable(value, self._root))
+        if type(value) in SCALARS:
+            return hex(value) if type(value) is int else repr(value)
+        if id(value) not in self._seen:
+            self._seen[id(value)] = ("cycle", value)
+            code, fields = self.open(value)
+            named = (f"{name}={self.describe(each)}" for name, each in fields.items())
+            self._seen[id(value)] = (digest(*code, *named), value)
+        return self._seen[id(value)][0]
+
+    def include(self, code: Code) -> str:
+        self.imported |= code.imported
+        was_data, self._is_data = self._is_data, True
+        tables = self.describe(code.tables) if code.tables else ""
+        self._is_data = was_data
+        return digest(code.digest, tables)
+
+    def open(self, value: Any, *, outermost: bool = False) -> tuple[list[str], dict[str, object]]:
+        """The code of a value and of all that it wraps, and the named values that they hold."""
+        code: list[str] = []
+        fields: dict[str, object] = {}
+        layers = [value]
+        for layer in layers:
+            text, held, inner = self._layer(layer, outermost)
+            code += text
+            layers += [each for each in inner if not any(each is known for known in layers)]
+            for name, each in self._without_secrets(held):
+                if not any(each is wrapped for wrapped in inner):
+                    while name in fields or name == "code":
+                        name += "_"
+                    fields[name] = each
+        return code, fields
+
+    def _layer(self, value: Any, outermost: bool) -> tuple[list[str], Fields, list[object]]:
+        if isinstance(value, Evaluation):
+            return [], (), [value.function]
+        if isinstance(value, FunctionAgent):
+            return [] if outermost else [self.describe(value.identity())], (), [value.function]
+        if isinstance(value, functools.partial):
+            given = [(str(n), each) for n, each in enumerate(value.args)]
+            return ["partial"], [*given, *sorted(value.keywords.items())], [value.func]
+        if isinstance(value, MethodType):
+            # Nobody else asks the owner of a method for its identity.
+            told = self._identity(value.__self__) if outermost else []
+            return told, (), [value.__func__, value.__self__]
+        if isinstance(value, type):
+            return self._class(value), (), []
+        wrapped = [each] if (each := _attributes(value).get("__wrapped__")) else []
+        if isinstance(value, FunctionType):
+            return *self._function(value), wrapped
+        if isinstance(value, BuiltinMethodType) or inspect.ismethoddescriptor(value):
+            owner = getattr(value, "__self__", None)
+            if hasattr(value, "__qualname__") and not wrapped:
+                return [value.__qualname__], (), [] if owner is None else [owner]
+        if isinstance(value, ModuleType):
+            path = self._path_of(vars(value).get("__file__"))
+            whole = [self._source(path, "*")] if path else []
+            return [value.__name__.lstrip("_"), *whole], (), []
+        text, held = self._instance(value, outermost)
+        return [*self._class(type(value)), *text], held, wrapped
+
+    def _source(self, path: str, name: str, code: CodeType | None = None) -> str:
+        self.homes.add(path)
+        return self.include(self._code_of(path, name, code, code and tuple(code.co_positions())))
+
+    def _function(self, function: FunctionType) -> tuple[list[str], Fields]:
+        code = function.__code__
+        held = []
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # the variable has no value yet
+                held.append((name, cell.cell_contents))
+        if path := self._path_of(code.co_filename):
+            names = reversed(code.co_varnames[: code.co_argcount])
+            held += zip(names, reversed(function.__defaults__ or ()), strict=False)
+            held += (function.__kwdefaults__ or {}).items()
+            return [self._source(path, code.co_name, code)], held
+        package = _package(function.__globals__.get("__name__"))
+        if package in sys.stdlib_module_names:  # its insides differ from version to version
+            held = [(name, each) for name, each in held if self._is_ours(each)]
+        return [f"{package}.{function.__qualname__}"], held
+
+    def _class(self, kind: type) -> list[str]:
+        ours = [(base, path) for base in kind.__mro__ if (path := self._home(base))]
+        text = [] if ours else [f"{_package(kind.__module__)}.{kind.__qualname__}"]
+        for base, path in ours:
+            text.append(self._source(path, base.__name__))
+            if "<locals>" in base.__qualname__:  # it may hold its factory's arguments
+                members = {n: getattr(v, "fget", v) for n, v in sorted(vars(base).items())}
+                held = {n: v for n, v in members.items() if n[0] != "_" or self._is_ours(v)}
+                text.append(self.describe(held))
+        return text
+
+    def _instance(self, value: Any, outermost: bool) -> tuple[list[str], Fields]:
+        if _identity_method(value):
+            return [] if outermost else self._identity(value), ()
+        if isinstance(value, os.PathLike):
+            return [self.describe(os.fspath(value))], ()
+        if isinstance(value, Enum):
+            return [self.describe(value.value)], ()
+        text = list(self._contents(value))
+        held = _attributes(value).items()
+        kind = type(value)
+        if self._home(kind) or isinstance(value, SimpleNamespace) or _is_matcher(value):
+            return text, [(name, each) for name, each in held if not name.startswith("__")]
+        is_record = any(hasattr(kind, mark) for mark in _RECORD_MARKS)
+        is_data = is_record or (self._is_data and not text)
+        return text, [(n, v) for n, v in held if (is_data and n[0] != "_") or self._is_ours(v)]
+
+    def _contents(self, value: Any) -> Iterator[str]:
+        if value is os.environ:
+            return
+        if isinstance(value, Mapping):
+            for key, each in self._without_secrets(value.items()):
+                yield from (self.describe(key), self.describe(each))
+        elif isinstance(value, Set):
+            yield from sorted(map(self._describe_apart, value))
+        elif isinstance(value, list | tuple | deque):
+            yield from map(self.describe, value)
+        elif isinstance(value, re.Pattern):
+            yield ascii((value.pattern, int(value.flags)))
+        elif isinstance(value, bytes | bytearray):
+            yield value.hex()
+        elif isinstance(value, str):
+            yield self.describe(str.__str__(value))
+        elif isinstance(value, int | float):
+            yield self.describe(int(value) if isinstance(value, int) else float(value))
+        elif isinstance(value, complex | range) or _package(type(value).__module__) in _TOLD_BY_STR:
+            yield str(value)
+        elif self._home(type(value)) is None:  # an array, a data frame or an image
+            for name in ("to_dict", "tolist", "tobytes"):
+                if hasattr(type(value), name):
+                    with contextlib.suppress(Exception):
+                        yield self.describe(getattr(value, name)())
+                        return
+
+    def _describe_apart(self, value: object) -> str:
+        """Where members of a set refer to each other, the first to be met must not matter."""
+        if type(value) in SCALARS:
+            return self.describe(value)
+        seen, self._seen = self._seen, dict(self._seen)
+        described = self.describe(value)
+        self._seen = seen
+        return described
+
+    def _identity(self, value: object) -> list[str]:
+        method = _identity_method(value)
+        return [self.describe(method())] if method else []
+
+    def _without_secrets(self, named: Iterable[tuple[Any, object]]) -> Iterator[tuple[Any, object]]:
+        for name, value in named:
+            if isinstance(value, str) and not self._is_data:
+                secrets = list(secret_values({name if isinstance(name, str) else "": value}))
+                if value in secrets:
+                    continue
+                value = functools.reduce(lambda v, s: v.replace(s, REDACTED), secrets, value)
+            yield name, value
+
+    def _home(self, kind: type) -> str | None:
+        return self._path_of(getattr(sys.modules.get(kind.__module__), "__file__", None))
+
+    def _is_ours(self, value: object) -> bool:
+        value = value.__func__ if isinstance(value, MethodType) else value
+        return isinstance(value, FunctionType) and bool(self._path_of(value.__code__.co_filename))
+
+
+def _package(module: object) -> str:
+    """Only the top level, because libraries move their code among private modules."""
+    return str(module).partition(".")[0].lstrip("_")
+
+
+def _identity_method(value: object) -> Callable[[], object] | None:
+    for name in ("niceeval_identity", "identity"):
+        method = getattr(type(value), name, None)
+        if isinstance(method, FunctionType) and method.__code__.co_argcount == 1:
+            return MethodType(method, value)
+    return None
+
+
+def _is_matcher(value: object) -> bool:
+    from niceeval_core.authoring.matchers.base import Matcher
+
+    return isinstance(value, Matcher)
+
+
+def _attributes(value: object) -> dict[str, object]:
+    """Those that are stored, in a dict or in slots. No property is run."""
+    found = {}
+    for base in type(value).__mro__:
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            if inspect.ismemberdescriptor(slot):
+                with contextlib.suppress(AttributeError):
+                    found[name] = slot.__get__(value)
+    with contextlib.suppress(AttributeError):
+        found |= object.__getattribute__(value, "__dict__")
+    return {name: found[name] for name in sorted(found, key=str) if isinstance(name, str)}

@@ -1,0 +1,1 @@
+"""Base classes for CLI adapters and remote providers. Only `extend` imports them."""

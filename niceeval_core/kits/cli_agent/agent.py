@@ -1,0 +1,339 @@
+"""The base of an adapter for a coding-agent CLI."""
+
+import abc
+import copy
+import functools
+import hashlib
+import os
+import posixpath
+import re
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import attrs
+import trio
+
+from niceeval_core.i18n import _
+from niceeval_core.interfaces.agent import Capabilities, Send
+from niceeval_core.interfaces.context import AgentContext, Context
+from niceeval_core.kits.cli_agent.home import CliHome, Plugin, search_path
+from niceeval_core.kits.cli_agent.installs import Installer
+from niceeval_core.kits.cli_agent.mcp import mcp_servers_of
+from niceeval_core.kits.cli_agent.processes import Channels, open_channels
+from niceeval_core.kits.cli_agent.settings import (
+    CliSettings,
+    Step,
+    path_of,
+    steps_of,
+    strings_of,
+)
+from niceeval_core.kits.cli_agent.skills import Skills
+from niceeval_core.kits.cli_agent.sources import GivenSource, StrPath, portable, refuse, sources_of
+from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.failures import (
+    ExperimentFatalError,
+    Failure,
+    FailureClass,
+    is_out_of_credit,
+)
+from niceeval_core.model.turns import Turn
+from niceeval_core.sandbox.attachments import attach_files
+from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.text.files import decode_text
+
+_HOPELESS = {401: "authentication", 403: "permission", 404: "unknown_model"}
+_BUSY = {429: "rate_limit", 503: "overloaded", 529: "overloaded"}
+
+
+class CliAgent(abc.ABC):
+    """A subclass sets the class attributes, and writes `environment` and `start`.
+
+    `open` makes a fresh home, finds the CLI, copies skills, plugins and the files of MCP servers,
+    records them, and calls `start`; then come `post_setup`, the turns and `pre_teardown`.
+
+    Word a failed request "HTTP 429: ...", and `classify` knows what it means for the run. Add
+    `GAVE_UP` if the CLI has retried it itself. After `ctx.mark_gap` a send is never repeated.
+    """
+
+    GAVE_UP: ClassVar[str] = "had already retried it"
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    """As people write it, for messages."""
+    program: ClassVar[str]
+    """Its name on PATH."""
+    install_from: ClassVar[Mapping[str, Any]] = {}
+    """The further keywords of its `Installer`, such as `npm` and `default_version`."""
+    key_variable: ClassVar[str]
+    url_variable: ClassVar[str]
+    """The operator's variables that stand in for `api_key` and `base_url`."""
+    skills_folder: ClassVar[str] = ".agents/skills"
+    """Under the home."""
+    efforts: ClassVar[Sequence[str] | None] = None
+    """The values of `reasoning_effort` that it takes, if they are known."""
+    unsupported: ClassVar[Mapping[str, str]] = {}
+    """Each setting that it cannot honour, with the fix. Giving one is an error before the run."""
+    reserved_env: ClassVar[Mapping[str, str]] = {}
+    """Each further variable that `env=` may not set, with the fix."""
+    read_from_above: ClassVar[Sequence[str]] = ()
+    """What it reads in the folders above its own. On this machine, none of it may exist."""
+    takes_packages: ClassVar[bool] = False
+    """Whether a plugin that is not written as a path goes to `settings.packages`."""
+    capabilities = Capabilities(needs_sandbox=True, reports_tools=True, reports_skills=True)
+
+    def __init__(
+        self,
+        *,
+        executable: StrPath | None = None,
+        version: str | None = None,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        env: Mapping[str, str] | None = None,
+        path_prepend: Sequence[StrPath] = (),
+        skills: Iterable[GivenSource] = (),
+        mcp_servers: Mapping[str, Mapping[str, Any]] | None = None,
+        plugins: Sequence[GivenSource] = (),
+        settings_file: StrPath | None = None,
+        max_turns: int | None = None,
+        post_setup: Step | Sequence[Step] = (),
+        pre_teardown: Step | Sequence[Step] = (),
+        interactive: bool = False,
+        inputs: Sequence[str] = (),
+    ) -> None:
+        packages: list[str] = []
+        if self.takes_packages and isinstance(plugins, list | tuple):
+            packages = [each for each in plugins if isinstance(each, str) and _is_package(each)]
+            plugins = [each for each in plugins if each not in packages]
+        self.version = version
+        self.settings = CliSettings(
+            executable=path_of("executable", executable),
+            version=version,
+            given_key=api_key,
+            given_url=base_url,
+            key_variable=self.key_variable,
+            url_variable=self.url_variable,
+            env={} if env is None else env,
+            path_prepend=strings_of("path_prepend", path_prepend, "/opt/tools/bin"),
+            skills=Skills(skills),
+            mcp_servers=mcp_servers_of(mcp_servers),
+            plugins=sources_of("plugins", plugins),
+            packages=packages,
+            settings_file=path_of("settings_file", settings_file, on_host=True),
+            max_turns=max_turns,
+            post_setup=steps_of("post_setup", post_setup),
+            pre_teardown=steps_of("pre_teardown", pre_teardown),
+            interactive=interactive,
+            inputs=strings_of("inputs", inputs, "prompts/*.md"),
+        )
+        self._refuse_what_it_cannot_honour()
+
+    @abc.abstractmethod
+    def environment(self, home: CliHome, ctx: Context) -> dict[str, str]:
+        """The CLI's own variables, such as its key. The user's `env` goes over them.
+
+        Only the paths of `home` are known yet. HOME, TMPDIR and PATH are set for you.
+        """
+
+    @abc.abstractmethod
+    async def start(self, home: CliHome, ctx: Context) -> Send:
+        """Write the CLI's configuration, and return the function that takes a turn.
+
+        Its prompt already names the copies of `ctx.files`.
+        """
+
+    @functools.cached_property
+    def installer(self) -> Installer:
+        """For a snapshot to hold the CLI: `self.layer = ne.Layer().setup(it, cache=True)`."""
+        return Installer(
+            command=self.program,
+            version=self.version,
+            executable=self.settings.executable,
+            path_prepend=tuple(self.settings.path_prepend),
+            **self.install_from,
+        )
+
+    async def locate(self, home: CliHome, ctx: Context) -> str:
+        """Find or install the CLI, record its version, and return its path."""
+        return (await self.installer.ensure(home.sandbox, ctx)).path
+
+    def check_settings_file(self, text: str) -> None:  # noqa: B027
+        """Raise `ValueError` with the reason if the CLI could not use it. Asked before the run."""
+
+    def equipped(self, *, mcp_servers: Mapping[str, Any], skills_dir: str | None) -> Self:
+        if skills_dir and "skills" in self.unsupported:
+            cause = _("{title} cannot honour {name}=").format(title=self.title, name="skills_dir")
+            refuse(cause, _("use another agent, or leave this eval out"))
+        offered = mcp_servers_of(mcp_servers)
+        servers = {name: attrs.evolve(each, in_sandbox=True) for name, each in offered.items()}
+        twin = copy.copy(self)
+        twin.settings = attrs.evolve(
+            self.settings,
+            mcp_servers=servers | {**self.settings.mcp_servers},
+            skills_dir=skills_dir,
+        )
+        twin._refuse_what_it_cannot_honour()
+        return twin
+
+    def identity(self) -> dict[str, Any]:
+        # A newer adapter may install a newer CLI.
+        is_unpinned = not (self.version or self.settings.executable)
+        default = self.install_from.get("default_version") if is_unpinned else None
+        return self.settings.identity() | ({"default_version": default} if default else {})
+
+    def niceeval_steps(self) -> Mapping[str, Step]:
+        return self.settings.steps()
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.settings.globs()
+
+    def secrets(self) -> list[str]:
+        return self.settings.secrets()
+
+    async def preflight(self, ctx: Context) -> None:
+        settings = self.settings
+        if not settings.api_key:
+            text = _(
+                "{title} has no API key. Set {variable} in the environment or in the "
+                "project's .env, or pass api_key="
+            )
+            raise ExperimentFatalError(text.format(title=self.title, variable=self.key_variable))
+        if settings.base_url and settings.endpoint is None:
+            text = _("{title}'s base_url (or {variable}) is not a URL. Start it with https://")
+            raise ExperimentFatalError(text.format(title=self.title, variable=self.url_variable))
+        if self.efforts is not None and ctx.reasoning_effort not in (None, *self.efforts):
+            raise ExperimentFatalError(
+                _("{title} has no reasoning effort {effort!r}. Use one of: {efforts}").format(
+                    title=self.title, effort=ctx.reasoning_effort, efforts=", ".join(self.efforts)
+                )
+            )
+        await settings.skills.check()
+        await trio.to_thread.run_sync(self._check_files)
+
+    def classify(self, failure: Failure) -> FailureClass | None:
+        found = re.search(r"\bHTTP (\d{3}):", failure.text)
+        status, gave_up = int(found[1]) if found else 0, self.GAVE_UP in failure.text
+        if status in _HOPELESS:
+            return FailureClass(reason=_HOPELESS[status], scope="experiment")
+        if status == 402 or (status in (400, 429) and is_out_of_credit(failure.text)):
+            return FailureClass(reason="quota", scope="experiment")
+        if status in _BUSY or status >= 500 or gave_up:
+            return FailureClass(retryable=not gave_up, reason=_BUSY.get(status, "server_error"))
+        return None
+
+    @asynccontextmanager
+    async def open(self, sandbox: Sandbox | None, ctx: Context) -> AsyncIterator[Send]:
+        if sandbox is None:
+            text = _("{title} needs a sandbox. Set the experiment's sandbox=")
+            raise ExperimentFatalError(text.format(title=self.title))
+        async with AsyncExitStack() as after_channels, open_channels() as channels:
+            home = await self._make_home(sandbox, channels, ctx)
+            await self._copy_treatments(home, ctx)
+            take_turn = await self.start(home, ctx)
+
+            async def send(prompt: str, turn_ctx: AgentContext) -> str | Turn:
+                prompt = await attach_files(sandbox, prompt, turn_ctx.files)
+                return await take_turn(prompt, turn_ctx)
+
+            await home.run_steps(self.settings.post_setup, ctx)
+            # Outside the channels' nursery, which a time-out leaves cancelled.
+            after_channels.push_async_callback(home.run_steps, self.settings.pre_teardown, ctx)
+            try:
+                yield send
+            finally:
+                await channels.close()
+
+    async def _make_home(self, sandbox: Sandbox, channels: Channels, ctx: Context) -> CliHome:
+        path = await sandbox.scratch(f"{self.program}-home")
+        temp = await sandbox.scratch(f"{self.program}-tmp")
+        home = CliHome(sandbox=sandbox, path=path, temp=temp, channels=channels)
+        if not home.isolated:
+            self._refuse_instructions_above(sandbox.workdir)
+        home.env = {
+            "TMPDIR": temp,
+            **self.environment(home, ctx),
+            **self.settings.env,
+            "HOME": path,
+        }
+        if folders := [posixpath.join(sandbox.workdir, f) for f in self.settings.path_prepend]:
+            home.env["PATH"] = ":".join([*folders, await search_path(sandbox)])
+        home.executable = await self.locate(home, ctx)
+        return home
+
+    async def _copy_treatments(self, home: CliHome, ctx: Context) -> None:
+        settings, sandbox = self.settings, home.sandbox
+        home.skills = await settings.skills.install(
+            sandbox, f"{home.path}/{self.skills_folder}", ctx, settings.skills_dir
+        )
+        for name, server in settings.mcp_servers.items():
+            home.mcp_servers[name] = (await server.copied_to(sandbox)).config()
+            details = {key: value for key, value in server.identity().items() if value}
+            ctx.record_installed(f"mcp:{name}", details)
+        for source in settings.plugins:
+            folder, origin = await source.copy_to(sandbox)
+            home.plugins.append(Plugin(folder=folder, name=source.name, source=str(source)))
+            ctx.record_installed(f"plugin:{source}", origin)
+        if file := settings.settings_file:
+            home.settings_text = await trio.to_thread.run_sync(self._read_settings_file, file)
+            digest = hashlib.sha256(home.settings_text.encode()).hexdigest()
+            ctx.record_installed("settings_file", {"source": portable(file), "sha256": digest})
+
+    def _refuse_what_it_cannot_honour(self) -> None:
+        given = {**self.settings.identity(), "api_key": self.settings.given_key}
+        given["base_url"] = self.settings.given_url
+        for name, fix in self.unsupported.items():
+            if given.get(name, getattr(self.settings, name, None)):
+                refuse(_("{title} cannot honour {name}=").format(title=self.title, name=name), fix)
+        reserved = {
+            self.key_variable: _("use api_key="),
+            self.url_variable: _("use base_url="),
+            "PATH": _("use path_prepend="),
+            "HOME": _("leave it out: each attempt gets a fresh home"),
+            **self.reserved_env,
+        }
+        for name in sorted(reserved.keys() & self.settings.env.keys()):
+            refuse(_("env cannot set {name}").format(name=name), reserved[name])
+
+    def _check_files(self) -> None:
+        for name, server in self.settings.mcp_servers.items():
+            server.check(name)
+        for plugin in self.settings.plugins:
+            if not plugin.repository and not os.path.isdir(plugin.path):
+                raise ConfigError(
+                    where=plugin.path,
+                    cause=_("the plugin is not a folder"),
+                    fix=_("give plugins= folders, relative to the project's root"),
+                )
+        if self.settings.settings_file:
+            self._read_settings_file(self.settings.settings_file)
+
+    def _read_settings_file(self, file: str) -> str:
+        try:
+            text = decode_text(Path(file).read_bytes(), where=file)
+            self.check_settings_file(text)
+        except (OSError, ValueError, RecursionError) as error:
+            raise ConfigError(
+                where=file,
+                cause=_("{title} cannot use this settings file: {reason}").format(
+                    title=self.title, reason=getattr(error, "strerror", error)
+                ),
+                fix=_("correct the file, or its path from the project's root"),
+            ) from None
+        return text
+
+    def _refuse_instructions_above(self, workdir: str) -> None:
+        for folder in Path(workdir).parents:
+            for path in (folder / name for name in self.read_from_above):
+                if os.path.exists(path):
+                    raise ExperimentFatalError(
+                        _(
+                            "{title} would read {path}, since the sandbox is below it. "
+                            "Set TMPDIR to a folder outside {folder}"
+                        ).format(title=self.title, path=path, folder=folder)
+                    )
+
+
+def _is_package(plugin: str) -> bool:
+    return "://" in plugin or not ("/" in plugin or plugin.startswith("."))

@@ -1,0 +1,186 @@
+"""A CLI's process, read line by line: one for a turn, or one that outlives its turns."""
+
+import json
+import math
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Literal, TypeAlias
+
+import attrs
+import trio
+
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import SandboxError
+from niceeval_core.model.turns import Turn
+from niceeval_core.sandbox.commands import communicate
+from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.lines import read_lines
+from niceeval_core.sandbox.provider import Process
+
+OnLine: TypeAlias = Callable[[bytes], Literal["finished", "abort"] | None]
+
+EXIT_GRACE_SECONDS = 3.0
+_KILL_SECONDS = 30.0
+_STDERR_KEPT_BYTES = 2000
+
+
+@attrs.frozen(kw_only=True)
+class Exit:
+    """`stderr` is only the end of it."""
+
+    code: int | None
+    stderr: str
+
+    def failed(self, title: str) -> Turn:
+        """The turn of a process that gave no result."""
+        error = _("{title} exited with code {code} before its result")
+        error = error.format(title=title, code=self.code)
+        return Turn(status="failed", error=f"{error}: {self.stderr}" if self.stderr else error)
+
+
+class _Tail:
+    def __init__(self) -> None:
+        self._kept = b""
+
+    async def drain(self, stream: trio.abc.ReceiveStream) -> None:
+        while chunk := await stream.receive_some():
+            self._kept = (self._kept + chunk)[-_STDERR_KEPT_BYTES:]
+
+    def text(self) -> str:
+        kept = self._kept
+        if len(kept) == _STDERR_KEPT_BYTES:
+            # The cut may fall inside a secret, whose rest would not be recognised.
+            kept = b"".join(kept.split(maxsplit=1)[1:])
+        return kept.decode(errors="replace").strip()
+
+
+async def run_through(process: Process, stdin: str, on_line: OnLine) -> Exit:
+    async def read(stream: trio.abc.ReceiveStream) -> None:
+        # A child, such as an MCP server, can keep the CLI from exiting after its last result.
+        with trio.CancelScope() as patience:
+            async for line in read_lines(stream):
+                state = on_line(line)
+                if state == "abort":
+                    patience.cancel()
+                elif state != "finished":
+                    patience.deadline = math.inf
+                elif patience.deadline == math.inf:
+                    patience.deadline = trio.current_time() + EXIT_GRACE_SECONDS
+            await process.wait()
+        if patience.cancelled_caught:
+            await process.kill()
+
+    tail = _Tail()
+    code = await communicate(process, stdin.encode(errors="replace"), read, tail.drain)
+    return Exit(code=code, stderr=tail.text())
+
+
+class CliChannel:
+    """A process that takes and gives one JSON object a line. `CliHome.connect` starts one.
+
+    Keep it in `ctx.session.state`, and talk to it inside `async with channel.turn():`. Once
+    `is_open` is false, connect again. When the attempt ends, its stdin is closed, and it is
+    killed if it outlasts a short grace.
+    """
+
+    def __init__(self, process: Process) -> None:
+        self.is_open = True
+        self._process = process
+        self._lines = read_lines(process.stdout)
+        self._tail = _Tail()
+        self._writing = trio.Lock()
+        self._stderr_ended = trio.Event()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Kills the process and its descendants if the block raises or is cancelled."""
+        try:
+            yield
+        except BaseException:
+            with suppress(SandboxError):
+                await self.kill()
+            raise
+
+    async def send(self, message: Mapping[str, object]) -> None:
+        """If the process has gone this does nothing, and `receive` tells."""
+        line = json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n"
+        async with self._writing:
+            with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+                await self._process.stdin.send_all(line)
+
+    async def receive(self) -> bytes | None:
+        """The next line, or None at the end of the output. Cancelling this loses nothing."""
+        line = await anext(self._lines, None)
+        self.is_open = self.is_open and line is not None
+        return line
+
+    async def close(self) -> Exit:
+        """Let the process end by itself if it will, and say how it ended."""
+        self.is_open, code = False, None
+        with trio.move_on_after(EXIT_GRACE_SECONDS):
+            with suppress(trio.BrokenResourceError):
+                await self._process.stdin.aclose()
+            while await self.receive() is not None:
+                pass
+            code = await self._process.wait()
+            await self._stderr_ended.wait()
+        if code is None:
+            await self.kill()
+        return Exit(code=code, stderr=self._tail.text())
+
+    async def kill(self) -> None:
+        self.is_open = False
+        with trio.move_on_after(_KILL_SECONDS, shield=True):
+            await self._process.kill()
+
+    async def _drain_stderr(self) -> None:
+        await self._tail.drain(self._process.stderr)
+        self._stderr_ended.set()
+
+
+class Channels:
+    """The channels of one attempt. A task holds each, since a turn cannot."""
+
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self._opened: list[CliChannel] = []
+
+    async def connect(
+        self, sandbox: Sandbox, argv: Sequence[str], env: Mapping[str, str]
+    ) -> CliChannel:
+        async def hold(task_status: trio.TaskStatus[CliChannel]) -> None:
+            channel = None
+            try:
+                async with sandbox.open_process(argv, env=env) as process:
+                    self._opened.append(channel := CliChannel(process))
+                    task_status.started(channel)
+                    # The turn that next uses the channel meets the same failure, and reports it.
+                    with suppress(SandboxError):
+                        await channel._drain_stderr()
+                    await trio.sleep_forever()
+            except SandboxError:
+                if channel is None:
+                    raise
+
+        started: CliChannel = await self._nursery.start(hold)
+        return started
+
+    async def close(self) -> None:
+        for channel in self._opened:
+            if channel.is_open:
+                # A cancelled attempt has already killed the process and closed its streams.
+                with suppress(SandboxError, trio.ClosedResourceError, trio.BrokenResourceError):
+                    await channel.close()
+
+
+@asynccontextmanager
+async def open_channels() -> AsyncIterator[Channels]:
+    raised = None
+    async with trio.open_nursery() as nursery:
+        try:
+            yield Channels(nursery)
+        except Exception as error:
+            raised = error  # or the nursery would wrap it in a group
+        nursery.cancel_scope.cancel()
+    if raised is not None:
+        raise raised

@@ -1,0 +1,1 @@
+"""How results look: report blocks, the terminal, Markdown, JSON and exports."""

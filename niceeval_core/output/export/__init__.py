@@ -1,0 +1,1 @@
+"""Writing results to files: the JSON tree, tables and ATIF trajectories."""

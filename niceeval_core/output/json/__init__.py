@@ -1,0 +1,1 @@
+"""The documents that `--json` prints. Their keys are public, and never translated."""

@@ -1,0 +1,229 @@
+"""What a page is made of. Blocks are values: the terminal and the viewer each draw them.
+
+All text in a block is plain text. None of it is read as markup. A block refuses what cannot be
+drawn when it is made, so that the error has the author's line. NaN and infinities become unknown.
+"""
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, get_args
+
+import attrs
+from attrs.converters import optional
+
+from niceeval_core.i18n import _
+from niceeval_core.results.selection import Attempt, EmptySlot
+
+Tone: TypeAlias = Literal["plain", "good", "bad", "warning", "muted"]
+Unit: TypeAlias = Literal["number", "percent", "usd", "seconds", "time"]
+"""`percent` values lie in 0..1, and `time` values are Unix seconds."""
+
+
+def _finite(value: float | None) -> float | None:
+    if value is None or not math.isfinite(value):
+        return None
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
+
+
+def _interval(ends: Sequence[float] | None) -> tuple[float, float] | None:
+    low, high = (None, None) if ends is None else map(_finite, ends)
+    return None if low is None or high is None else (min(low, high), max(low, high))
+
+
+def _listed(items: Iterable[Any], *kinds: type) -> list[Any]:
+    listed = list(items)
+    for kind in set(map(type, listed)):
+        if not issubclass(kind, kinds):
+            wanted = ", ".join(each.__name__ for each in kinds)
+            message = _("expected {wanted}, not {kind}")
+            raise TypeError(message.format(wanted=wanted, kind=kind.__name__))
+    return listed
+
+
+def _names(names: Iterable[str]) -> Sequence[str]:
+    return list(map(str, names))
+
+
+def _rows(
+    rows: "Iterable[Iterable[Cell | str | float | None]]",
+) -> "Sequence[Sequence[Cell | str | float | None]]":
+    def tidy(cell: Any) -> Any:
+        if isinstance(cell, Cell | None):
+            return cell
+        is_number = isinstance(cell, numbers.Real) and not isinstance(cell, bool)
+        return _finite(cell) if is_number else str(cell)
+
+    return [list(map(tidy, row)) for row in rows]
+
+
+def _bars(bars: "Iterable[Bar]") -> "Sequence[Bar]":
+    return _listed(bars, Bar)
+
+
+def _points(points: "Iterable[Point]") -> "Sequence[Point]":
+    return [p for p in _listed(points, Point) if None not in (_finite(p.x), _finite(p.y))]
+
+
+def _slots(slots: Iterable[Attempt | EmptySlot]) -> Sequence[Attempt | EmptySlot]:
+    return _listed(slots, Attempt, EmptySlot)
+
+
+def _slots_by_name(
+    columns: Mapping[str, Iterable[Attempt | EmptySlot]],
+) -> Mapping[str, Sequence[Attempt | EmptySlot]]:
+    return {str(name): _slots(slots) for name, slots in columns.items()}
+
+
+def _one_of(choices: object) -> Any:
+    def check(_block: object, field: Any, value: object) -> None:
+        if value not in get_args(choices):
+            message = _("{name} cannot be {value!r}; use one of: {names}")
+            names = ", ".join(get_args(choices))
+            raise ValueError(message.format(name=field.name, value=value, names=names))
+
+    return check
+
+
+def _an_attempt(_block: object, _field: object, value: Attempt) -> None:
+    _listed([value], Attempt)
+
+
+@attrs.frozen(kw_only=True)
+class Block:
+    """The terminal leaves out a block that is `web_only`."""
+
+    title: str | None = attrs.field(default=None, converter=optional(str))
+    web_only: bool = False
+
+
+@attrs.frozen
+class Text(Block):
+    """A paragraph. `verbatim` keeps its lines and spaces, as for a traceback."""
+
+    text: str = attrs.field(converter=str)
+    tone: Tone = attrs.field(default="plain", kw_only=True, validator=_one_of(Tone))
+    verbatim: bool = attrs.field(default=False, kw_only=True)
+
+
+@attrs.frozen
+class Figure(Block):
+    """One headline value. Figures that follow each other stand side by side."""
+
+    label: str = attrs.field(converter=str)
+    value: str = attrs.field(converter=str)
+    note: str | None = attrs.field(default=None, kw_only=True, converter=optional(str))
+    tone: Tone = attrs.field(default="plain", kw_only=True, validator=_one_of(Tone))
+
+
+@attrs.frozen
+class Cell:
+    """`value` is what its column sorts by. `locator` makes it a link to that attempt."""
+
+    text: str = attrs.field(converter=str)
+    value: float | None = attrs.field(default=None, kw_only=True, converter=_finite)
+    tone: Tone = attrs.field(default="plain", kw_only=True, validator=_one_of(Tone))
+    locator: str | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.frozen
+class Table(Block):
+    """A column of numbers, or of cells with a value, is set to the right. None is unknown."""
+
+    columns: Sequence[str] = attrs.field(converter=_names)
+    rows: Sequence[Sequence[Cell | str | float | None]] = attrs.field(converter=_rows)
+
+    def __attrs_post_init__(self) -> None:
+        for length in set(map(len, self.rows)) - {len(self.columns)}:
+            message = _("a row has {cells} cells, and the table has {columns} columns")
+            raise ValueError(message.format(cells=length, columns=len(self.columns)))
+
+
+@attrs.frozen
+class Bar:
+    """One bar of a `BarChart`."""
+
+    label: str = attrs.field(converter=str)
+    value: float | None = attrs.field(converter=_finite)
+    interval: tuple[float, float] | None = attrs.field(
+        default=None, kw_only=True, converter=_interval
+    )
+    note: str | None = attrs.field(default=None, kw_only=True, converter=optional(str))
+
+
+@attrs.frozen
+class BarChart(Block):
+    """Values may be negative."""
+
+    bars: Sequence[Bar] = attrs.field(converter=_bars)
+    unit: Unit = attrs.field(default="number", kw_only=True, validator=_one_of(Unit))
+
+
+@attrs.frozen
+class Point:
+    """Points of one `series` share a colour. `interval` is along y."""
+
+    x: float
+    y: float
+    label: str = attrs.field(default="", converter=str)
+    series: str = attrs.field(default="", kw_only=True, converter=str)
+    interval: tuple[float, float] | None = attrs.field(
+        default=None, kw_only=True, converter=_interval
+    )
+
+
+@attrs.frozen
+class Scatter(Block):
+    """`connected` joins each series' points in the order of x. Unknown points are left out."""
+
+    points: Sequence[Point] = attrs.field(converter=_points)
+    x_label: str = attrs.field(default="", kw_only=True, converter=str)
+    y_label: str = attrs.field(default="", kw_only=True, converter=str)
+    x_unit: Unit = attrs.field(default="number", kw_only=True, validator=_one_of(Unit))
+    y_unit: Unit = attrs.field(default="number", kw_only=True, validator=_one_of(Unit))
+    connected: bool = attrs.field(default=False, kw_only=True)
+
+
+@attrs.frozen
+class Matrix(Block):
+    """Evals down the side, and a column for each name, with a mark for each of its slots."""
+
+    columns: Mapping[str, Sequence[Attempt | EmptySlot]] = attrs.field(converter=_slots_by_name)
+
+
+@attrs.frozen
+class AttemptList(Block):
+    """A row for each: its verdict, eval, time, cost, locator, and why it did not pass."""
+
+    attempts: Sequence[Attempt | EmptySlot] = attrs.field(converter=_slots)
+
+
+@attrs.frozen
+class Checks(Block):
+    """An attempt's checks; with `in_source`, beside the lines that made them."""
+
+    attempt: Attempt = attrs.field(validator=_an_attempt)
+    in_source: bool = attrs.field(default=True, kw_only=True)
+
+
+@attrs.frozen
+class Conversation(Block):
+    """Prompts, replies and tool calls. Unless `expanded`, long items are folded."""
+
+    attempt: Attempt = attrs.field(validator=_an_attempt)
+    expanded: bool = attrs.field(default=False, kw_only=True)
+
+
+@attrs.frozen
+class Diff(Block):
+    """What the agent changed in its workspace."""
+
+    attempt: Attempt = attrs.field(validator=_an_attempt)
+
+
+@attrs.frozen
+class Timeline(Block):
+    """An attempt's phases; with `full`, every command and the agent's own spans too."""
+
+    attempt: Attempt = attrs.field(validator=_an_attempt)
+    full: bool = attrs.field(default=True, kw_only=True)

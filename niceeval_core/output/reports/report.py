@@ -1,0 +1,132 @@
+"""A report: named pages, each a function from a selection to blocks."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError
+from niceeval_core.output.reports.blocks import Block
+from niceeval_core.results.selection import Selection
+from niceeval_core.usercode.tracebacks import caller, raised_at, shown_path
+
+_Build: TypeAlias = Callable[[Selection], Iterable[Block]]
+_THEME_KEYS = ("accent", "background", "surface", "text", "passed", "failed", "errored")
+# Nothing here can end a declaration or load a URL, since the viewer puts it in a style sheet.
+_COLOUR = re.compile(
+    r"#([0-9a-f]{3,4}|[0-9a-f]{6}|[0-9a-f]{8})|[a-z]+"
+    r"|(rgba?|hsla?|hwb|(ok)?l(ab|ch))\([0-9a-z .,%/-]+\)",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def _mistake(cause: str, fix: str) -> ConfigError:
+    return ConfigError(where=str(caller() or ""), cause=cause, fix=fix)
+
+
+@attrs.frozen
+class Page:
+    """`name` is what `--page` takes."""
+
+    name: str
+    title: str
+    build: _Build
+
+    def __attrs_post_init__(self) -> None:
+        if not callable(self.build):
+            cause = _("{value!r:.60} is not a page").format(value=self.build)
+            raise _mistake(cause, _("give a function that takes a selection and yields blocks"))
+        # The name becomes part of a file's name in an exported site.
+        if not re.fullmatch(r"\w[\w-]*", self.name):
+            cause = _("a page cannot be named {name!r}").format(name=self.name)
+            raise _mistake(cause, _('use letters, digits, - and _, as in pages={"cost": page}'))
+
+
+def _pages(given: Iterable[Page | _Build] | Mapping[str, Page | _Build]) -> Sequence[Page]:
+    def named(name: str, page: Page | _Build) -> Page:
+        if isinstance(page, Page):
+            return attrs.evolve(page, name=name)
+        words = name.replace("_", " ").replace("-", " ").strip()
+        return Page(name, words[:1].upper() + words[1:], page)
+
+    if isinstance(given, Mapping):
+        pages = [named(str(name), page) for name, page in given.items()]
+    else:
+        listed = given if isinstance(given, Iterable) else [given]
+        pages = [p if isinstance(p, Page) else named(getattr(p, "__name__", ""), p) for p in listed]
+    if not pages:
+        raise _mistake(_("the report has no page"), _("add one, as in pages=[my_page]"))
+    names = [page.name.lower() for page in pages]
+    for name in (name for name in names if names.count(name) > 1):
+        cause = _("two pages are named {name!r}").format(name=name)
+        raise _mistake(cause, _('name them apart, as in pages={"cost": page}'))
+    return pages
+
+
+def _theme(given: Mapping[str, str]) -> Mapping[str, str]:
+    if not isinstance(given, Mapping):
+        cause = _("{name} cannot be {value!r:.60}").format(name="theme", value=given)
+        raise _mistake(cause, _('give a dict, as in theme={"accent": "teal"}'))
+    for key, colour in given.items():
+        if key not in _THEME_KEYS:
+            fix = _("use one of: {names}").format(names=", ".join(_THEME_KEYS))
+            raise _mistake(_("a theme has no colour {name!r}").format(name=key), fix)
+        if not isinstance(colour, str) or not _COLOUR.fullmatch(colour):
+            cause = _("{name} cannot be {value!r:.60}").format(name=f"theme.{key}", value=colour)
+            raise _mistake(cause, _('give a CSS colour: "teal", "#0a7" or "rgb(0 170 119)"'))
+    return dict(given)
+
+
+@attrs.frozen(kw_only=True)
+class Report:
+    """`theme` maps the viewer's colour names to CSS colours. `pricing` is as in the settings."""
+
+    pages: Sequence[Page] = attrs.field(converter=_pages)
+    theme: Mapping[str, str] = attrs.field(factory=dict, converter=_theme)
+    pricing: Mapping[str, Any] = attrs.field(factory=dict)
+
+    def __attrs_post_init__(self) -> None:
+        if self.pricing:
+            from niceeval_core.output.reports.pricing import read_prices
+
+            read_prices(self.pricing)
+
+    def blocks(self, page: Page, selection: Selection) -> list[Block]:
+        """Raises ConfigError if the page fails."""
+        if self.pricing:
+            from niceeval_core.output.reports.pricing import read_prices, repriced
+
+            selection = repriced(selection, read_prices(self.pricing))
+        code = getattr(page.build, "__code__", None)
+        start = f"{shown_path(code.co_filename)}:{code.co_firstlineno}" if code else page.name
+        try:
+            return _only_blocks(page, page.build(selection), start)
+        except ConfigError:
+            raise
+        except (Exception, SystemExit) as error:
+            source = raised_at(error)
+            line = f"\n    {source.text}" if source and source.text else ""
+            fix = _("correct the page {name!r}; `--report standard` shows the results meanwhile")
+            raise ConfigError(
+                where=str(source or start),
+                cause=f"{type(error).__name__}: {error}{line}",
+                fix=fix.format(name=page.name),
+            ) from error
+
+
+def _only_blocks(page: Page, made: object, where: str) -> list[Block]:
+    blocks = []
+    for each in made if isinstance(made, Iterable) and not isinstance(made, str) else [made]:
+        if not isinstance(each, Block):
+            if frame := getattr(made, "gi_frame", None):
+                where = f"{shown_path(frame.f_code.co_filename)}:{frame.f_lineno}"
+            cause = _("the page {name!r} gave {value!r:.60}, which is not a block")
+            raise ConfigError(
+                where=where,
+                cause=cause.format(name=page.name, value=each),
+                fix=_("yield blocks such as Text(...) or Table(...); for several, `yield from`"),
+            )
+        blocks.append(each)
+    return blocks

@@ -1,0 +1,293 @@
+"""The built-in reports of a selection: `standard`, and `run`, which lists every attempt."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from niceeval_core.i18n import _, ngettext
+from niceeval_core.model.usage import Cost
+from niceeval_core.output.reports import blocks as b
+from niceeval_core.output.reports.report import Page, Report
+from niceeval_core.results.selection import Run, Selection
+from niceeval_core.results.statistics.totals import Totals, total
+from niceeval_core.text.wording import money, one_line, percent, verdict_word
+
+summarize = total
+
+_Row: TypeAlias = list[b.Cell | str | float | None]
+_BRIEF = 8
+_MOST_RUNS = 30
+
+
+def warnings(selection: Selection) -> Iterator[b.Block]:
+    for each in selection.warnings:
+        yield b.Text(f"{_('warning')}: {each.message}", tone="warning")
+
+
+def _named(selection: Selection) -> dict[str, Run]:
+    uses = Counter(run.experiment_id for run in selection.runs)
+    return {
+        run.experiment_id + f" {run.id}" * (uses[run.experiment_id] > 1): run
+        for run in selection.runs
+    }
+
+
+def _totals(selection: Selection) -> dict[str, Totals]:
+    return {name: summarize(run) for name, run in _named(selection).items()}
+
+
+def _rate(rate: float | None) -> b.Cell | None:
+    return None if rate is None else b.Cell(percent(rate), value=rate)
+
+
+def _count(count: int, tone: b.Tone) -> b.Cell:
+    return b.Cell(f"{count:,}", value=count, tone=tone if count else "muted")
+
+
+def _money(cost: Cost) -> b.Cell:
+    return b.Cell(money(cost), value=cost.usd, tone="muted" if cost.usd is None else "plain")
+
+
+def _figures(
+    first: Sequence[str],
+    rows: Sequence[tuple[_Row, Totals]],
+    *,
+    costs: bool,
+    title: str | None = None,
+) -> b.Table:
+    has_scores = any(totals.scored for _start, totals in rows)
+    costs = costs and any(totals.cost.usd is not None for _start, totals in rows)
+    has_per_pass = costs and any(totals.cost_per_pass.usd for _start, totals in rows)
+    columns = [*first, _("pass rate"), _("95% interval"), "n"]
+    columns += [*map(verdict_word, ("passed", "failed", "errored")), _("missing")]
+    columns += [_("score")] * has_scores + [_("est. cost")] * costs + [_("per pass")] * has_per_pass
+
+    def cells(totals: Totals) -> _Row:
+        interval = score = None
+        if totals.interval:
+            low, high = map(percent, totals.interval)
+            words = _("{low} to {high}").format(low=low, high=high)
+            interval = b.Cell(words, value=totals.interval[0])
+        if totals.mean_score is not None:
+            score = b.Cell(f"{totals.mean_score:.3g} (n={totals.scored})", value=totals.mean_score)
+        return [
+            _rate(totals.pass_rate),
+            interval,
+            totals.evals,
+            _count(totals.verdicts["passed"], "good"),
+            _count(totals.verdicts["failed"], "bad"),
+            _count(totals.verdicts["errored"], "warning"),
+            _count(totals.missing, "plain"),
+            *[score] * has_scores,
+            *[_money(totals.cost)] * costs,
+            *[_money(totals.cost_per_pass)] * has_per_pass,
+        ]
+
+    return b.Table(columns, ([*start, *cells(totals)] for start, totals in rows), title=title)
+
+
+def _experiments(totals: Mapping[str, Totals]) -> Iterator[b.Block]:
+    yield _figures([_("experiment")], [([name], t) for name, t in totals.items()], costs=True)
+    if early := [name for name, each in totals.items() if each.early_exit]:
+        note = _("{names}: with early exit, the rate and the score count first attempts only.")
+        yield b.Text(note.format(names=", ".join(early)), tone="muted")
+
+
+def _overview(selection: Selection) -> Iterator[b.Block]:
+    totals = _totals(selection)
+    yield from warnings(selection)
+    yield from _experiments(totals)
+    bars = [
+        b.Bar(name, each.pass_rate, interval=each.interval, note=f"n={each.evals:,}")
+        for name, each in totals.items()
+        if each.evals
+    ]
+    if not bars:
+        return
+    title = _("Pass rate, with its 95% interval")
+    yield b.BarChart(bars, unit="percent", title=title, web_only=len(bars) < 2)
+    yield from _cost_against_quality(totals)
+    columns = {name: run.slots for name, run in _named(selection).items() if run.attempts}
+    yield b.Matrix(columns, title=_("Evals"))
+    unpassed = [
+        attempt
+        for run in selection.runs
+        for attempt in run.attempts
+        if attempt.verdict in ("failed", "errored")
+    ]
+    # A list has a column of experiments only if it holds several.
+    owners = {attempt.experiment_id for attempt in unpassed}
+    whose = f" ({owners.pop()})" if len(owners) == 1 and len(columns) > 1 else ""
+    if len(unpassed) > _BRIEF:
+        title = _("Did not pass: {shown} of {count:,}; the attempts page has more")
+        title = title.format(shown=_BRIEF, count=len(unpassed))
+        spread = [unpassed[at * (len(unpassed) - 1) // (_BRIEF - 1)] for at in range(_BRIEF)]
+        yield b.AttemptList(spread, title=title + whose)
+    elif unpassed:
+        yield b.AttemptList(unpassed, title=_("Did not pass") + whose)
+    yield from _in_brief(totals)
+
+
+def _cost_against_quality(totals: Mapping[str, Totals]) -> Iterator[b.Block]:
+    # Totals would favour the experiment that ran fewer attempts.
+    points = [
+        b.Point(
+            each.cost.usd / (each.verdicts.total() - each.verdicts["skipped"]),
+            each.pass_rate,
+            _("{amount} (partial)").format(amount=name) if each.cost.partial else name,
+            interval=each.interval,
+        )
+        for name, each in totals.items()
+        if each.cost.usd is not None and each.pass_rate is not None
+    ]
+    if points:
+        yield b.Scatter(
+            points,
+            title=_("Cost against quality"),
+            x_label=_("est. cost per attempt"),
+            x_unit="usd",
+            y_label=_("pass rate"),
+            y_unit="percent",
+            web_only=len({point.x for point in points}) < 3,
+        )
+
+
+def _ks(totals: Totals) -> list[int]:
+    return [k for k, rate in totals.pass_at_k.items() if rate is not None]
+
+
+def _in_brief(totals: Mapping[str, Totals]) -> Iterator[b.Block]:
+    rows: list[_Row] = []
+    if any(each.flaky or max(_ks(each), default=1) > 1 for each in totals.values()):
+        k = min((max(_ks(each)) for each in totals.values() if len(_ks(each)) > 1), default=2)
+        for name, each in totals.items():
+            flaky = f"{len(each.flaky):,}: {', '.join(each.flaky[:3])}" if each.flaky else "0"
+            rates = map(_rate, (each.pass_at_k.get(k), each.pass_all_k.get(k)))
+            rows.append([name, *rates, flaky + ", …" * (len(each.flaky) > 3)])
+        columns = [_("experiment"), f"pass@{k}", f"pass^{k}", _("flaky evals")]
+        yield b.Table(columns, rows, title=_("Reliability"))
+    if causes := _causes(totals):
+        title = _("Errors by cause") if len(causes) <= 3 else _("The commonest causes of errors")
+        yield b.Table(_cause_columns(), causes[:3], title=title)
+
+
+def _cause_columns() -> list[str]:
+    return [_("experiment"), _("attempts"), _("example"), _("cause")]
+
+
+def _causes(totals: Mapping[str, Totals]) -> list[_Row]:
+    groups = [(name, group) for name, each in totals.items() for group in each.errors]
+    return [
+        [
+            name,
+            len(group.attempts),
+            b.Cell(group.attempts[0].locator, locator=group.attempts[0].locator),
+            one_line(f"{group.code}: {group.message}", 200),
+        ]
+        for name, group in sorted(groups, key=lambda pair: -len(pair[1].attempts))
+    ]
+
+
+def _attempts(selection: Selection) -> Iterator[b.Block]:
+    """What did not pass comes first, since a terminal cuts a long list."""
+    order = {"failed": 0, "errored": 0}
+    yield from warnings(selection)
+    for name, run in _named(selection).items():
+        attempts = sorted(run.attempts, key=lambda attempt: order.get(attempt.verdict, 1))
+        missing = [slot for slot in run.empty_slots if slot.reason != "spared"]
+        yield b.AttemptList([*attempts, *missing], title=name)
+
+
+def _reliability(selection: Selection) -> Iterator[b.Block]:
+    totals = _totals(selection)
+    yield from warnings(selection)
+    if any(len(_ks(each)) > 1 for each in totals.values()):
+        rows: list[_Row] = [
+            [name, k, _rate(each.pass_at_k[k]), _rate(each.pass_all_k[k]), each.evals]
+            for name, each in totals.items()
+            for k in _ks(each)
+        ]
+        yield b.Table([_("experiment"), "k", "pass@k", "pass^k", "n"], rows)
+        note = _("pass@k: at least one of k attempts passes. pass^k: all k of them pass.")
+    else:
+        note = _("pass@k and pass^k need several attempts of each eval, without early exit.")
+    yield b.Text(note, tone="muted")
+    for name, run in _named(selection).items():
+        if flaky := set(totals[name].flaky):
+            title = ngettext(
+                "{name}: {count:,} flaky eval, which both passed and failed",
+                "{name}: {count:,} flaky evals, which both passed and failed",
+                len(flaky),
+            ).format(name=name, count=len(flaky))
+            yield b.AttemptList([a for a in run.attempts if a.eval_id in flaky], title=title)
+
+
+def _errors(selection: Selection) -> Iterator[b.Block]:
+    totals = _totals(selection)
+    yield from warnings(selection)
+    if not (causes := _causes(totals)):
+        yield b.Text(_("No attempt errored."))
+        return
+    yield b.Table(_cause_columns(), causes, title=_("Errors by cause"))
+    for name, each in totals.items():
+        if errored := [attempt for group in each.errors for attempt in group.attempts]:
+            yield b.AttemptList(errored, title=name)
+
+
+def _history(selection: Selection) -> Iterator[b.Block]:
+    selected = {run.experiment_id for run in selection.runs}
+    past = [
+        (run.info, summarize(run))
+        for experiment in selection.record.experiments
+        if experiment.id in selected
+        for run in experiment.runs[:_MOST_RUNS]
+        if run.info
+    ]
+    points = [
+        b.Point(run.started_at, t.pass_rate, run.id, series=run.experiment_id, interval=t.interval)
+        for run, t in past
+        if t.pass_rate is not None
+    ]
+    if points:
+        yield b.Scatter(
+            points,
+            title=_("Pass rate, run by run"),
+            x_unit="time",
+            y_unit="percent",
+            connected=True,
+            web_only=len(points) == len({point.series for point in points}),
+        )
+    rows: defaultdict[str, list[tuple[_Row, Totals]]] = defaultdict(list)
+    for run, totals in past:
+        day = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started_at))
+        rows[run.experiment_id].append(([run.id, b.Cell(day, value=run.started_at)], totals))
+    for name, own in rows.items():
+        # A report's own prices do not reach past runs, so their costs could contradict it.
+        yield _figures([_("run"), _("started")], own, costs=False, title=name)
+    note = _("Up to {count} runs each, as they were: they may have selected different evals.")
+    yield b.Text(note.format(count=_MOST_RUNS), tone="muted")
+
+
+def _whole_run(selection: Selection) -> Iterator[b.Block]:
+    yield from warnings(selection)
+    for name, run in _named(selection).items():
+        facts = {_("experiment"): run.experiment_id}
+        if info := run.info:
+            facts |= {_("run"): info.id, _("agent"): info.agent, _("model"): info.model or ""}
+            facts |= {_("sandbox"): info.sandbox or ""}
+        yield from (b.Figure(label, value) for label, value in facts.items() if value)
+        yield from _experiments({name: summarize(run)})
+        yield b.AttemptList(run.slots)
+
+
+standard = Report(
+    pages=[
+        Page("overview", _("Overview"), _overview),
+        Page("attempts", _("Attempts"), _attempts),
+        Page("reliability", _("Reliability"), _reliability),
+        Page("errors", _("Errors"), _errors),
+        Page("history", _("History"), _history),
+    ]
+)
+run = Report(pages=[Page("run", _("Run"), _whole_run)])

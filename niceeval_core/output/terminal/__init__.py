@@ -1,0 +1,1 @@
+"""Drawing report blocks and plans as text for a terminal."""

@@ -1,0 +1,80 @@
+"""The sole right to use the state that a `shared_state` key names. No lease ever expires."""
+
+import os
+import sqlite3
+import time
+
+import attrs
+
+from niceeval_core.record.coordination.owners import Process, live_owners, this_process
+
+_NOBODY = ""
+
+
+@attrs.frozen(kw_only=True)
+class Lease:
+    """One that is not `in_use` stays until it is recovered."""
+
+    key: str
+    token: str
+    experiment_id: str
+    owner: str
+    process: Process
+    taken_at: float
+    in_use: bool
+
+    @property
+    def is_abandoned(self) -> bool:
+        return self.owner == _NOBODY
+
+
+def new_token() -> str:
+    return os.urandom(12).hex()
+
+
+def standing(connection: sqlite3.Connection) -> dict[str, Lease]:
+    """By key."""
+    statement = "SELECT key, token, experiment_id, owner, process, taken_at FROM leases"
+    rows = connection.execute(statement).fetchall()
+    live = live_owners(connection) if rows else set()
+    return {
+        key: Lease(
+            key=key,
+            token=token,
+            experiment_id=experiment_id,
+            owner=owner,
+            process=Process.decode(process),
+            taken_at=taken_at,
+            in_use=owner in live,
+        )
+        for key, token, experiment_id, owner, process, taken_at in rows
+    }
+
+
+def take(
+    connection: sqlite3.Connection, key: str, token: str, experiment_id: str, owner: str
+) -> Lease | None:
+    """Returns the lease that is in the way, if there is one."""
+    if other := standing(connection).get(key):
+        return other
+    row = (key, token, experiment_id, owner, this_process().encode(), time.time())
+    connection.execute("INSERT INTO leases VALUES (?, ?, ?, ?, ?, ?)", row)
+    return None
+
+
+def recover(connection: sqlite3.Connection, shown: Lease, token: str, owner: str) -> bool:
+    """Take it over if it is still as shown. The token changes, so only one recovery wins."""
+    now = standing(connection).get(shown.key)
+    if now is None or now.token != shown.token or now.in_use:
+        return False
+    release(connection, shown.token)
+    return take(connection, shown.key, token, shown.experiment_id, owner) is None
+
+
+def release(connection: sqlite3.Connection, token: str) -> None:
+    connection.execute("DELETE FROM leases WHERE token=?", (token,))
+
+
+def abandon(connection: sqlite3.Connection, token: str) -> None:
+    """Leave it to be recovered. Nobody waits for it then, though its invocation goes on."""
+    connection.execute("UPDATE leases SET owner=? WHERE token=?", (_NOBODY, token))

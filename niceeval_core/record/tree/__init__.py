@@ -1,0 +1,1 @@
+"""Reading an exported JSON tree as a record."""

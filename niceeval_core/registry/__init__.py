@@ -1,0 +1,1 @@
+"""Finding installed plugins: drivers with stevedore, and hooks with pluggy."""

@@ -1,0 +1,1 @@
+"""Selections of stored results, and the statistics over them."""

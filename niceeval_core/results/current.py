@@ -1,0 +1,89 @@
+"""The results that hold for today's project."""
+
+from collections.abc import Iterator, Sequence
+
+from niceeval_core.i18n import _, ngettext
+from niceeval_core.planning.history import History
+from niceeval_core.planning.plan import ExperimentPlan, Options, evals_of, plan_experiment
+from niceeval_core.planning.secrets import secrets_of
+from niceeval_core.project.project import Project
+from niceeval_core.record.reader import Reader
+from niceeval_core.results.record import Record
+from niceeval_core.results.selection import (
+    Attempt,
+    EmptySlot,
+    Run,
+    Selection,
+    SelectionWarning,
+    spare,
+)
+from niceeval_core.results.stored_runs import (
+    damage_warnings,
+    earlier_failures,
+    membership_of,
+    run_warnings,
+)
+
+
+def current_selection(project: Project, reader: Reader, experiments: Sequence[str]) -> Selection:
+    """For each slot, the newest attempt whose identity matches, whatever its verdict."""
+    plans = [
+        plan_experiment(each, evals_of(each, project.evals), project.settings, Options())
+        for each in project.experiments(experiments)
+    ]
+    project.redactor.add(*secrets_of(plans))
+    runs = [_current_run(project, reader, plan) for plan in plans]
+    warnings = [each for run in runs for each in (*_stale_warnings(run), *run_warnings(run))]
+    return Selection(
+        record=Record(reader), runs=runs, warnings=[*warnings, *damage_warnings(reader)]
+    )
+
+
+def _current_run(project: Project, reader: Reader, plan: ExperimentPlan) -> Run:
+    history, experiment_id = History(project, reader, plan), plan.experiment.id
+    slots = list(_slots(reader, history))
+    latest = next(filter(None, map(reader.run, reader.run_ids(experiment_id)[:1])), None)
+    if plan.early_exit or (latest and latest.info.early_exit):
+        slots = spare(slots)
+    return Run(experiment_id, latest, lambda: slots)
+
+
+def _slots(reader: Reader, history: History) -> Iterator[Attempt | EmptySlot]:
+    planned = range(history.plan.attempts)
+    for job in history.plan.jobs:
+        stored = history.stored(job)
+        # Attempts beyond the experiment's own number came from `--attempts`, and hold as well.
+        has_more = stored and max(stored) not in planned
+        for attempt in sorted({*planned, *stored}) if has_more else planned:
+            rows = stored.get(attempt, ())
+            for row in rows:
+                if not history.changes_since(job, row):
+                    is_rerolled = len(rows) > 1 and any(
+                        not history.changes_since(job, each) for each in earlier_failures(row, rows)
+                    )
+                    run_id = row.adopted_by or row.run_id
+                    yield Attempt(row, reader, run_id, membership_of(row), is_rerolled)
+                    break
+            else:
+                if attempt in planned:
+                    yield EmptySlot(job.eval.id, attempt, "stale" if rows else "missing")
+
+
+def _stale_warnings(run: Run) -> list[SelectionWarning]:
+    count = sum(slot.reason == "stale" for slot in run.empty_slots)
+    if not count:
+        return []
+    text = ngettext(
+        "{experiment}: {count:,} missing slot has a stale result",
+        "{experiment}: {count:,} missing slots have a stale result",
+        count,
+    ).format(experiment=run.experiment_id, count=count)
+    advice = _("`niceeval exp --dry` says what changed")
+    return [
+        SelectionWarning(
+            code="stale-results",
+            message=f"{text}; {advice}",
+            experiment_id=run.experiment_id,
+            details={"count": count},
+        )
+    ]

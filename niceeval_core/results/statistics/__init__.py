@@ -1,0 +1,1 @@
+"""Rates, intervals, and the comparison of two experiments."""

@@ -1,0 +1,1 @@
+"""One attempt: its eval, its turns, live or replayed, and its result."""

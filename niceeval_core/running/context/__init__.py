@@ -1,0 +1,1 @@
+"""What attempts and lifecycles share: the `ctx`, events, retries and clean-up."""

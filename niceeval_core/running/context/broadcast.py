@@ -1,0 +1,178 @@
+"""Feeding the run's events to each reporter, in order, from a queue of its own."""
+
+import math
+from collections import deque
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+
+import attrs
+import trio
+
+from niceeval_core.i18n import _
+from niceeval_core.interfaces.reporter import Report, Reporter
+from niceeval_core.model.failures import Diagnostic
+from niceeval_core.model.run_events import (
+    AttemptFinished,
+    AttemptProgressed,
+    Diagnosed,
+    Planned,
+    Receipt,
+    RunEvent,
+)
+from niceeval_core.running.context.cleanup import CLEANUP_SECONDS
+from niceeval_core.running.context.errors import summary
+from niceeval_core.text.redaction import Redactor
+
+QUEUE_LIMIT = 1024
+
+
+@attrs.frozen(eq=False)
+class Subscription:
+    """With `experiment_ids`, the reporter hears of no other experiment's attempts."""
+
+    reporter: Reporter
+    experiment_ids: Collection[str] | None = None
+
+
+class _Feed:
+    def __init__(self, subscription: Subscription) -> None:
+        self.reporter = subscription.reporter
+        self.experiment_ids = subscription.experiment_ids
+        self.wants_progress = bool(getattr(self.reporter, "wants_progress", False))
+        self.queue: deque[RunEvent | None] = deque()
+        self.filled = trio.Event()
+        self.emptied = trio.Event()
+        self.ended = trio.Event()
+
+    def offer(self, event: RunEvent | None) -> None:
+        if self.experiment_ids is not None:
+            subject = event.result if isinstance(event, AttemptFinished) else event
+            experiment_id = getattr(subject, "experiment_id", None)
+            if experiment_id is not None and experiment_id not in self.experiment_ids:
+                return
+        self.queue.append(event)
+        self.filled.set()
+
+    async def pump(self, report: Report, patience: trio.CancelScope) -> None:
+        while True:
+            patience.deadline = math.inf
+            await self.filled.wait()
+            while self.queue:
+                deadline = trio.current_time() + CLEANUP_SECONDS
+                # Moving a deadline costs more than most reporters spend on an event.
+                if abs(deadline - patience.deadline) > 0.05:
+                    patience.deadline = deadline
+                if (event := self.queue[0]) is None:
+                    return
+                await report(event)
+                self.queue.popleft()
+            self.filled = trio.Event()
+            self.emptied.set()
+            self.emptied = trio.Event()
+
+
+class Broadcast:
+    def __init__(self, subscriptions: Sequence[Subscription], redactor: Redactor) -> None:
+        self._feeds = [_Feed(subscription) for subscription in subscriptions]
+        self._redactor = redactor
+        self._said: set[str] = set()
+        self._before_the_plan: list[RunEvent] | None = []
+        self.wants_progress = any(feed.wants_progress for feed in self._feeds)
+        self.required_reporter_failed = False
+
+    def emit(self, event: RunEvent) -> None:
+        """The plan is always first, so what comes sooner is held back until then."""
+        if (held := self._before_the_plan) is None:
+            for feed in self._feeds:
+                feed.offer(event)
+        elif isinstance(event, Planned):
+            self._before_the_plan = None
+            for each in (event, *held):
+                self.emit(each)
+        else:
+            held.append(event)
+
+    def progress(self, event: AttemptProgressed) -> None:
+        for feed in self._feeds:
+            if feed.wants_progress and len(feed.queue) < QUEUE_LIMIT:
+                feed.offer(event)
+
+    def diagnose(
+        self, diagnostic: Diagnostic, experiment_id: str | None = None, eval_id: str | None = None
+    ) -> None:
+        safe = attrs.evolve(diagnostic, message=self._redactor.text(diagnostic.message))
+        self.emit(Diagnosed(diagnostic=safe, experiment_id=experiment_id, eval_id=eval_id))
+
+    def diagnose_once(self, diagnostic: Diagnostic) -> None:
+        if diagnostic.code not in self._said:
+            self._said.add(diagnostic.code)
+            self.diagnose(diagnostic)
+
+    async def wait_for_room(self) -> None:
+        """Whoever emits without end calls this, and that is what bounds the queues."""
+        for feed in self._feeds:
+            if len(feed.queue) >= QUEUE_LIMIT:
+                await feed.emptied.wait()
+
+    async def flush(self) -> None:
+        for feed in self._feeds:
+            if feed.queue:
+                await feed.emptied.wait()
+
+    async def close_with(self, receipt: Receipt) -> Receipt:
+        """End each feed with the receipt, which is returned as it finally stands.
+
+        Required reporters go first, and the first one given goes last, so that it can tell of
+        any that failed at the very end.
+        """
+        for feed in sorted(self._feeds, key=_is_required)[::-1]:
+            feed.offer(self._as_it_stands(receipt))
+            feed.offer(None)
+            await feed.ended.wait()
+        return self._as_it_stands(receipt)
+
+    def _as_it_stands(self, receipt: Receipt) -> Receipt:
+        if self.required_reporter_failed and receipt.completion == "complete":
+            return attrs.evolve(receipt, completion="incomplete")
+        return receipt
+
+    async def _serve(self, feed: _Feed) -> None:
+        problem = None
+        try:
+            with trio.move_on_after(CLEANUP_SECONDS) as patience:
+                async with feed.reporter.open() as report:
+                    await feed.pump(report, patience)
+            if patience.cancelled_caught:
+                problem = _("it did not answer in time")
+        except (Exception, SystemExit) as error:
+            problem = summary(error)
+        self._feeds = [other for other in self._feeds if other is not feed]
+        feed.queue.clear()
+        feed.emptied.set()
+        feed.ended.set()
+        if problem is not None:
+            self.required_reporter_failed |= _is_required(feed)
+            message = _("the reporter {name} failed: {problem}")
+            self.diagnose(
+                Diagnostic(
+                    code="reporter-failed",
+                    message=message.format(name=type(feed.reporter).__name__, problem=problem),
+                    level="error" if _is_required(feed) else "warning",
+                )
+            )
+
+
+def _is_required(feed: _Feed) -> bool:
+    return bool(getattr(feed.reporter, "required", False))
+
+
+@asynccontextmanager
+async def open_broadcast(
+    subscriptions: Sequence[Subscription], redactor: Redactor
+) -> AsyncIterator[Broadcast]:
+    broadcast = Broadcast(subscriptions, redactor)
+    async with trio.open_nursery() as nursery:
+        for feed in broadcast._feeds:
+            nursery.start_soon(broadcast._serve, feed)
+        yield broadcast
+        nursery.cancel_scope.cancel()

@@ -1,0 +1,88 @@
+"""Clean-up that survives cancellation, is limited in time, and never replaces an outcome."""
+
+import math
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from typing import TypeVar
+
+import trio
+
+from niceeval_core.i18n import _
+from niceeval_core.running.context.errors import summary
+from niceeval_core.usercode.causes import innermost
+
+T = TypeVar("T")
+CLEANUP_SECONDS = 30.0
+_HURRIED_SECONDS = 1.0
+
+
+class Cleanups:
+    def __init__(self) -> None:
+        self._seconds = CLEANUP_SECONDS
+        self._can_be_hurried: set[trio.CancelScope] = set()
+
+    def hurry(self) -> None:
+        """Cut short all clean-up that is not essential, now and from now on."""
+        self._seconds = _HURRIED_SECONDS
+        for scope in self._can_be_hurried:
+            scope.deadline = min(scope.deadline, trio.current_time() + _HURRIED_SECONDS)
+
+    @contextmanager
+    def allow(self, warn: Callable[[str], None], *, essential: bool = False) -> Iterator[None]:
+        """Run a block of clean-up. If it fails or takes too long, `warn` is told why."""
+        scope = trio.CancelScope()
+        self._begin(scope, essential)
+        try:
+            with scope:
+                yield
+        except (Exception, SystemExit) as error:
+            warn(summary(error))
+        finally:
+            self._end(scope, warn)
+
+    @asynccontextmanager
+    async def guard(
+        self, manager: AbstractAsyncContextManager[T], warn: Callable[[str], None]
+    ) -> AsyncIterator[T]:
+        """Enter someone else's context manager, and treat leaving it as `allow` does."""
+        # One scope from the start: the manager may hold a nursery, and scopes must nest.
+        scope = trio.CancelScope()
+        raised: BaseException | None = None
+        try:
+            with scope:
+                async with manager as value:
+                    try:
+                        yield value
+                    except BaseException as error:
+                        raised = error
+                        raise
+                    finally:
+                        self._begin(scope, essential=False)
+        except (Exception, SystemExit) as error:
+            # A body that was cancelled may have been so by a failed task of the manager's own.
+            if scope.deadline == math.inf or _is_cancellation(raised):
+                raise
+            if raised is None or innermost(error) is not innermost(raised):
+                warn(summary(error))
+        finally:
+            self._end(scope, warn)
+        if _is_cancellation(raised):
+            await trio.lowlevel.checkpoint_if_cancelled()
+            raise RuntimeError(_("a plugin cancelled the work that it surrounds"))
+        if raised is not None:
+            raise raised
+
+    def _begin(self, scope: trio.CancelScope, essential: bool) -> None:
+        scope.shield = True
+        scope.deadline = trio.current_time() + (CLEANUP_SECONDS if essential else self._seconds)
+        if not essential:
+            self._can_be_hurried.add(scope)
+
+    def _end(self, scope: trio.CancelScope, warn: Callable[[str], None]) -> None:
+        self._can_be_hurried.discard(scope)
+        if scope.cancelled_caught:
+            warn(_("it did not finish in time"))
+
+
+def _is_cancellation(error: BaseException | None) -> bool:
+    return error is not None and isinstance(innermost(error), trio.Cancelled)

@@ -1,0 +1,1 @@
+"""Deciding which attempt starts next, and when no more should."""

@@ -1,0 +1,114 @@
+"""Keeping an experiment within its own budget and the invocation's."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from niceeval_core.i18n import _
+from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.failures import Diagnostic
+from niceeval_core.model.usage import Cost
+from niceeval_core.planning.forecast import Estimates
+from niceeval_core.planning.plan import Job
+from niceeval_core.running.dispatch.slots import Slot
+from niceeval_core.text.wording import money
+
+# Ten attempts of $0.10 spend $1, although the floats add up to a little less.
+_ROUNDING_USD = 1e-9
+
+
+@attrs.define(eq=False)
+class Purse:
+    """`promised` is what each attempt in flight is expected to cost."""
+
+    limit_usd: float
+    set_by: str
+    spent_usd: float = 0.0
+    promised: dict[Slot, float] = attrs.field(factory=dict)
+
+    @property
+    def left_usd(self) -> float:
+        return self.limit_usd - self.spent_usd - _ROUNDING_USD
+
+
+class Budget:
+    """A slot waits while those in flight may spend the rest, so one attempt at most goes over.
+
+    With no history, one attempt runs alone to find out what an attempt costs.
+    """
+
+    def __init__(
+        self, purses: Sequence[Purse], estimates: Estimates, warn: Callable[[Diagnostic], None]
+    ) -> None:
+        self._purses = purses
+        self._estimates = estimates
+        self._warn = warn
+        self._in_flight = 0
+        self._seen = 0
+        self._seen_usd = 0.0
+        self._forecast_usd = 0.0
+        self._cannot_count: str | None = None
+        self._has_warned = False
+
+    def allows(self, slot: Slot) -> bool:
+        if self._in_flight and self._expected(slot.job) is None:
+            return False
+        return all(math.fsum(p.promised.values()) < p.left_usd for p in self._purses)
+
+    def enter(self, slot: Slot) -> None:
+        self._in_flight += 1
+        for purse in self._purses:
+            purse.promised[slot] = self._expected(slot.job) or 0.0
+
+    def leave(self, slot: Slot) -> None:
+        self._in_flight -= 1
+        for purse in self._purses:
+            purse.promised.pop(slot, None)
+
+    def spend(self, slot: Slot, result: AttemptResult) -> None:
+        usd, is_graded = result.cost.usd, result.verdict in ("passed", "failed")
+        for purse in self._purses:
+            purse.spent_usd += usd or 0.0
+            purse.promised.pop(slot, None)
+        # An error often comes early, and would make attempts look cheap.
+        if is_graded or (usd and not self._seen):
+            self._seen += 1
+            self._seen_usd += usd or 0.0
+            self._forecast_usd += past.mean if (past := self._estimates.cost(slot.job)) else 0.0
+        if usd is None and result.usage.total_tokens:
+            self._cannot_count = (
+                result.usage.model or self._estimates.plan.experiment.definition.model or "?"
+            )
+        elif is_graded and (usd is None or result.cost.partial) and not self._has_warned:
+            self._has_warned = True
+            message = _("some spending has no reported usage or no price, and the budget misses it")
+            self._warn(Diagnostic(code="budget-partial", message=message))
+
+    def why_spent(self) -> Diagnostic | None:
+        if self._cannot_count is not None:
+            message = _(
+                "the budget cannot be kept, as the model {model!r} has no price; "
+                "set the experiment's `model`, or add it under [pricing]"
+            ).format(model=self._cannot_count)
+            return Diagnostic(code="budget-without-price", message=message, level="error")
+        for purse in self._purses:
+            if purse.left_usd <= 0:
+                message = _(
+                    "the budget of {limit}, set by {where}, is spent ({spent}); "
+                    "run again to go on from here"
+                ).format(
+                    limit=money(Cost(usd=purse.limit_usd)),
+                    where=purse.set_by,
+                    spent=money(Cost(usd=purse.spent_usd)),
+                )
+                return Diagnostic(code="budget-exhausted", message=message, level="error")
+        return None
+
+    def _expected(self, job: Job) -> float | None:
+        if (past := self._estimates.cost(job)) and self._forecast_usd:
+            # If today's attempts cost more than the stored ones did, so will the rest.
+            return past.mean * max(1.0, self._seen_usd / self._forecast_usd)
+        if self._seen:
+            return self._seen_usd / self._seen
+        return past.mean if past else None

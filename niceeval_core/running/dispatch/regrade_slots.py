@@ -1,0 +1,63 @@
+"""Which slots of one experiment `--regrade` fills, and telling of those that it leaves."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from niceeval_core.i18n import _, ngettext
+from niceeval_core.model.failures import Diagnostic
+from niceeval_core.planning.history import History
+from niceeval_core.planning.plan import Job
+from niceeval_core.planning.regrading import Original, Refusal, Regrader
+from niceeval_core.running.dispatch.slots import Slot
+
+_MOST_NAMED = 5
+
+
+class Regrades:
+    def __init__(self, history: History, say: Callable[[Diagnostic], None]) -> None:
+        self._regrader = Regrader(history)
+        self._say = say
+        self._left: defaultdict[Refusal, list[Slot]] = defaultdict(list)
+        self._refused: set[tuple[Job, int]] = set()
+
+    def screen(self, slots: Iterable[Slot]) -> bool:
+        """Whether any can be regraded, so that nothing is set up in vain."""
+        possible = [slot for slot in slots if self.original(slot)]
+        if any(slot.job.conditions.environment for slot in possible):
+            message = _(
+                "only the workdir is restored: not what the agent installed or changed elsewhere, "
+                "nor its processes"
+            )
+            self._say(Diagnostic(code="regrade-workdir-only", message=message, level="info"))
+        return bool(possible)
+
+    def original(self, slot: Slot) -> Original | None:
+        """Read again each time, since all of them together might not fit in memory."""
+        found = self._regrader.original(slot.job, slot.attempt)
+        if isinstance(found, Original):
+            return found
+        self.leave(slot, found)
+        return None
+
+    def leave(self, slot: Slot, refusal: Refusal) -> None:
+        self._refused.add((slot.job, slot.attempt))
+        self._left[refusal].append(slot)
+
+    def has_left(self, slot: Slot) -> bool:
+        return (slot.job, slot.attempt) in self._refused
+
+    def tell(self, exits_early: Callable[[str], bool]) -> None:
+        for refusal, left in self._left.items():
+            if not (slots := [slot for slot in left if not exits_early(slot.job.eval.id)]):
+                continue
+            ids = list(dict.fromkeys(slot.job.eval.id for slot in slots))
+            message = ngettext(
+                "{count:,} attempt needs a plain `exp`, as {why} ({evals})",
+                "{count:,} attempts need a plain `exp`, as {why} ({evals})",
+                len(slots),
+            ).format(
+                count=len(slots),
+                why=refusal.message,
+                evals=", ".join(ids[:_MOST_NAMED]) + ", …" * (len(ids) > _MOST_NAMED),
+            )
+            self._say(Diagnostic(code=f"regrade-{refusal.code}", message=message))

@@ -1,0 +1,257 @@
+"""Moving trees of files between the host and a sandbox, as tar streams."""
+
+import contextlib
+import errno
+import os
+import posixpath
+import shlex
+import shutil
+import stat
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import IO, TYPE_CHECKING
+
+import trio
+
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError, SandboxError
+from niceeval_core.sandbox.commands import batched, read_by, run_script, written_by
+from niceeval_core.sandbox.provider import ProvidedSandbox, SharesHost
+from niceeval_core.usercode.reads import reading_for
+
+if TYPE_CHECKING:
+    import tarfile
+
+# Each is a link on some system, which must outlive an upload into it.
+_SYSTEM_FOLDERS = frozenset({"/", "/bin", "/etc", "/lib", "/lib64", "/sbin", "/tmp", "/var"})
+_CLEARING = """set -e
+folders() {
+  for p do
+    if [ -L "$p" ] || { [ -e "$p" ] && [ ! -d "$p" ]; }; then rm -f "$p"
+    elif [ -d "$p" ] && ! { [ -w "$p" ] && [ -x "$p" ]; }; then chmod u+rwx "$p" || :
+    fi
+  done
+}
+trees() {
+  rm -rf "$@" 2>/dev/null && return
+  for p do [ -L "$p" ] || [ ! -d "$p" ] || chmod -R u+rwx "$p"; done
+  rm -rf "$@"
+}"""
+# GNU tar exits with 1 when a file changes as it is read, where the others mean a failure by it.
+_PACKING = """if [ -d "$1" ]; then cd "$1" || exit; tar -cf - .
+elif [ -e "$1" ]; then cd "$2" || exit; tar -chf - "./$3"
+fi || { [ $? = 1 ] && case $(tar --version 2>&1) in *GNU*) ;; *) false;; esac; }"""
+
+
+def gitignore(patterns: Sequence[str]) -> Callable[[str], bool | None]:
+    """A test of relative paths: True if matched, False if taken back with `!`, else None.
+
+    A folder's path ends with a slash.
+    """
+    if not patterns:
+        return lambda path: None
+    import pathspec
+
+    try:
+        spec = pathspec.GitIgnoreSpec.from_lines(patterns)
+    except ValueError as error:
+        raise ConfigError(
+            where="", cause=str(error), fix=_("write the pattern as in a .gitignore file")
+        ) from None
+    return lambda path: spec.check_file(path).include
+
+
+def upload_entries(path: Path, ignore: Sequence[str] = ()) -> dict[str, Path]:
+    """What an upload takes: files, folders and links by relative name, each folder first.
+
+    A link inside a folder is taken as a link. `path` itself is followed.
+    """
+    if path.is_dir():
+        ignored = gitignore(ignore)
+        return dict(walk(path, lambda name: "/__pycache__/" in f"/{name}" or ignored(name)))
+    if path.is_file():
+        return {path.name: path.resolve() if path.is_symlink() else path}
+    raise ConfigError(
+        where=path,
+        cause=_("there is no such file or folder to upload"),
+        fix=_("give its path from the project root, {root}").format(root=os.getcwd()),
+    )
+
+
+def walk(
+    folder: Path, skip: Callable[[str], bool | None], prefix: str = ""
+) -> Iterator[tuple[str, Path]]:
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        name = prefix + entry.name
+        if entry.is_dir(follow_symlinks=False):
+            if not skip(name + "/"):
+                yield name, folder / entry.name
+                yield from walk(folder / entry.name, skip, name + "/")
+        elif (entry.is_symlink() or entry.is_file()) and not skip(name):
+            yield name, folder / entry.name
+
+
+async def put(
+    provided: ProvidedSandbox, entries: Mapping[str, Path], target: str, whole: Sequence[str] = ()
+) -> None:
+    """Copy entries into the absolute folder `target`, in place of whatever has their names.
+
+    Folders are merged with those that are there, except the ones named in `whole`.
+    """
+    doing = _("upload to {path}").format(path=target)
+    # Some tars write through links and none removes a full folder, so the way is cleared first.
+    clearing = await trio.to_thread.run_sync(_clearing_script, provided, entries, target, whole)
+    await run_script(provided, "exec sh", stdin=clearing, doing=doing)
+    if entries:
+        archive = written_by(lambda file: _pack(entries, file))
+        with reading_for(None):
+            await run_script(provided, 'cd "$1" && tar -xpof -', target, stdin=archive, doing=doing)
+
+
+def _clearing_script(
+    provided: ProvidedSandbox, entries: Mapping[str, Path], target: str, whole: Sequence[str]
+) -> bytes:
+    root = PurePosixPath(target)
+    # Above the workdir, links are the image's own.
+    way = [str(up) for up in (*reversed(root.parents), root) if up.is_relative_to(provided.workdir)]
+    if not way and target not in _SYSTEM_FOLDERS:
+        way = [target]
+    way = [path for path in way if not PurePosixPath(provided.workdir).is_relative_to(path)]
+    folders = {name for name, path in entries.items() if stat.S_ISDIR(path.lstat().st_mode)}
+    parents = {posixpath.dirname(name) for name in entries}
+    folders.update(str(up) for name in parents for up in PurePosixPath(name, "x").parents[:-1])
+    # The user's own folders are never removed for being in the way.
+    is_theirs = isinstance(provided, SharesHost) and not root.is_relative_to(provided.host_folder())
+    replaced = (f"./{name}" for name in (*whole, *entries) if name in whole or name not in folders)
+    lines = [
+        _CLEARING,
+        "[ -w . ] || chmod u+w . 2>/dev/null || :",
+        *batched("folders", way),
+        f"mkdir -p {shlex.quote(target)}",
+        f"cd {shlex.quote(target)}",
+        *batched("folders", (f"./{name}" for name in sorted(folders))),
+        *batched("rm -f" if is_theirs else "trees", replaced),
+    ]
+    return os.fsencode("\n".join(lines) + "\n")
+
+
+def _pack(entries: Mapping[str, Path], file: IO[bytes]) -> None:
+    import tarfile
+
+    # Today's time, so that make and bytecode caches see the files as new.
+    now = int(time.time())
+    with tarfile.open(fileobj=file, mode="w|", format=tarfile.GNU_FORMAT) as archive:
+        for name, path in entries.items():
+            status = path.lstat()
+            member = tarfile.TarInfo(f"./{name}")
+            member.mode, member.mtime = status.st_mode & 0o777, now
+            if stat.S_ISREG(status.st_mode):
+                member.size = status.st_size
+                with path.open("rb") as content:
+                    archive.addfile(member, content)
+                continue
+            if stat.S_ISLNK(status.st_mode):
+                member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
+            else:
+                member.type = tarfile.DIRTYPE
+            archive.addfile(member)
+
+
+def members(file: IO[bytes]) -> "Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]":
+    """Each member of one or more archives in a row, with its content if it is a plain file."""
+    import tarfile
+
+    if not file.peek(1):  # type: ignore[attr-defined]
+        return
+    with tarfile.open(fileobj=file, mode="r|", ignore_zeros=True) as archive:
+        for member in archive:
+            yield member, archive.extractfile(member) if member.isreg() else None
+
+
+async def get(provided: ProvidedSandbox, source: str, target: Path, ignore: Sequence[str]) -> None:
+    """Copy a file, or a folder's contents, to the host. Links that lead out of it are left out."""
+    import tarfile
+
+    unpacker = _Unpacker(target, gitignore(ignore))
+    doing = _("download {path}").format(path=source)
+    try:
+        arguments = (source, *posixpath.split(source))
+        await run_script(provided, _PACKING, *arguments, stdout=read_by(unpacker.read), doing=doing)
+    except tarfile.TarError as error:
+        raise SandboxError(
+            _("could not {doing}: {error}").format(doing=doing, error=error)
+        ) from error
+    if not unpacker.found:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), source)
+
+
+class _Unpacker:
+    """Trusts nothing in the archive: the agent may have replaced `tar` itself."""
+
+    def __init__(self, target: Path, ignored: Callable[[str], bool | None]) -> None:
+        self.found = False
+        self._target = target
+        self._ignored = ignored
+        self._files: dict[str, Path] = {}
+        self._links: list[Path] = []
+
+    def read(self, file: IO[bytes]) -> None:
+        try:
+            for member, content in members(file):
+                is_first, self.found = not self.found, True
+                if is_first and content and not self._target.is_dir():
+                    self._target.parent.mkdir(parents=True, exist_ok=True)
+                    return _write(self._target, content, member.mode)
+                self._add(member, content)
+        finally:
+            inside = os.path.realpath(self._target)
+            for link in [
+                x for x in self._links if not Path(os.path.realpath(x)).is_relative_to(inside)
+            ]:
+                link.unlink(missing_ok=True)
+
+    def _add(self, member: "tarfile.TarInfo", content: IO[bytes] | None) -> None:
+        name = PurePosixPath(member.name)
+        if name.is_absolute() or ".." in name.parts:
+            raise SandboxError(
+                _("the download holds a path outside itself: {path}").format(path=name)
+            )
+        if name.parts and self._ignored(f"{name}/" if member.isdir() else str(name)):
+            return
+        path = self._folder(name.parts if member.isdir() else name.parts[:-1]) / name.name
+        if content:
+            _write(path, content, member.mode)
+            self._files[member.name] = path
+        elif member.issym():
+            path.unlink(missing_ok=True)
+            path.symlink_to(member.linkname)
+            self._links.append(path)
+        elif member.islnk():
+            twin = self._files.get(member.linkname)
+            if twin is None or twin.is_symlink():
+                raise SandboxError(
+                    _("{path} is a hard link to a file that is not downloaded").format(path=name)
+                )
+            with twin.open("rb") as content:
+                _write(path, content, member.mode)
+
+    def _folder(self, parts: Sequence[str]) -> Path:
+        path = self._target
+        path.mkdir(parents=True, exist_ok=True)
+        for part in parts:
+            path /= part
+            if path.is_symlink() or path.is_file():
+                path.unlink()
+            with contextlib.suppress(FileExistsError):
+                path.mkdir()
+        return path
+
+
+def _write(path: Path, content: IO[bytes], mode: int) -> None:
+    path.unlink(missing_ok=True)
+    with path.open("xb") as file:
+        shutil.copyfileobj(content, file)
+    path.chmod(mode & 0o777)

@@ -1,0 +1,1 @@
+"""Finding what a turn changed in the workdir, and applying or undoing changes."""

@@ -1,0 +1,254 @@
+"""What changed in a workdir during a turn, found without git and without writing to it."""
+
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import IO, Literal, NamedTuple
+
+import trio
+
+from niceeval_core.model.changes import FileChange, FileState, WorkspaceNotes
+from niceeval_core.model.identity import digest_of
+from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.provider import SharesHost
+from niceeval_core.sandbox.transfer import gitignore
+from niceeval_core.sandbox.workspace.ignored import CACHES, STORES, fingerprints
+from niceeval_core.sandbox.workspace.scanning import CommandScanner, HostScanner, Scanner, Stamp
+
+FILE_LIMIT_BYTES = 16 * 2**20
+TURN_LIMIT_BYTES = 128 * 2**20
+IGNORED = CACHES | STORES
+_CHUNK_BYTES = 2**20
+
+
+class _Entry(NamedTuple):
+    """A file as it was last read. `offset` is where its content is kept, if it is."""
+
+    kind: Literal["file", "link"]
+    mode: int
+    size: int
+    digest: bytes
+    offset: int | None = None
+
+
+_UNREADABLE = _Entry("file", 0, 0, b"")
+
+
+class _State(NamedTuple):
+    """A workdir at one moment. `total` adds up a hash of each file, so that it can be updated."""
+
+    stamps: dict[str, Stamp | None]
+    entries: dict[str, _Entry]
+    folders: dict[str, Stamp | None]
+    unrecorded: dict[str, str]
+    total: int
+
+    @property
+    def digest(self) -> str:
+        return digest_of("\0".join([hex(self.total), *sorted(self.folders)]))
+
+
+def _hash(path: str, entry: _Entry | None) -> int:
+    if entry is None:
+        return 0
+    named = f"{path}\0{entry.kind}{entry.mode}\0".encode(errors="surrogatepass") + entry.digest
+    return int.from_bytes(hashlib.sha256(named).digest())
+
+
+class _Contents:
+    """Reads files into one nameless temporary file, which no crash can leave behind."""
+
+    def __init__(self) -> None:
+        self.fresh: dict[str, _Entry] = {}
+        self._offsets: dict[bytes, int] = {}
+        self._file: IO[bytes] | None = None
+        self._length = 0
+
+    def file(self, path: str, mode: int, size: int, read: Callable[[int], bytes]) -> None:
+        if size <= FILE_LIMIT_BYTES:
+            self.fresh[path] = self._keep("file", mode, read(size))
+            return
+        digest, left = hashlib.sha256(), size
+        while chunk := read(min(left, _CHUNK_BYTES)):
+            trio.from_thread.check_cancelled()
+            digest.update(chunk)
+            left -= len(chunk)
+        self.fresh[path] = _Entry("file", mode, size, digest.digest())
+
+    def link(self, path: str, target: bytes) -> None:
+        self.fresh[path] = self._keep("link", 0o777, target)
+
+    def hard_link(self, path: str, twin: str) -> None:
+        if twin in self.fresh:
+            self.fresh[path] = self.fresh[twin]
+
+    def _keep(self, kind: Literal["file", "link"], mode: int, content: bytes) -> _Entry:
+        digest = hashlib.sha256(content).digest()
+        if digest not in self._offsets:
+            self._file = self._file or tempfile.TemporaryFile(buffering=2**16)  # noqa: SIM115
+            self._file.write(content)
+            self._offsets[digest] = self._length
+            self._length += len(content)
+        return _Entry(kind, mode, len(content), digest, self._offsets[digest])
+
+    def state(self, entry: _Entry | None, with_content: bool) -> FileState | None:
+        if entry is None:
+            return None
+        content = None
+        if with_content and entry.offset is not None and self._file:
+            self._file.flush()
+            content = os.pread(self._file.fileno(), entry.size, entry.offset)
+        return FileState(kind=entry.kind, mode=entry.mode, size=entry.size, content=content)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+class Workspace:
+    """Follows the files and links of a workdir. A folder that cannot be read looks empty.
+
+    `ignore` and `include` are gitignore patterns; `include` takes ignored paths back in. A call
+    that fails or is cancelled leaves the baseline as it was.
+    """
+
+    def __init__(
+        self, sandbox: Sandbox, *, ignore: Sequence[str] = (), include: Sequence[str] = ()
+    ) -> None:
+        takes_back = bool(include) or any(pattern.startswith("!") for pattern in ignore)
+        pruned = () if takes_back else IGNORED
+        self._scanner: Scanner = (
+            HostScanner(sandbox.workdir, pruned)
+            if isinstance(sandbox.provided, SharesHost)
+            else CommandScanner(sandbox.provided, pruned)
+        )
+        self._is_followed = _following(ignore, include)
+        self._has_patterns = bool(ignore or include)
+        self._contents = _Contents()
+        self._provided = sandbox.provided
+        self._baseline = _State({}, {}, {}, {}, 0)
+        self._lock = trio.Lock()
+        self._open_turns = 0
+
+    async def mark(self) -> None:
+        """Start a turn, which `changes` must end: the workdir as it is now is the baseline.
+
+        While another turn is open the baseline stays, and a change goes to the first to end.
+        """
+        async with self._lock:
+            if not self._open_turns:
+                self._baseline = await self._scan()
+            self._open_turns += 1
+
+    async def digest(self) -> str:
+        """Of the workdir as it is now. No turn may be open."""
+        self._baseline = await self._scan()
+        return self._baseline.digest
+
+    async def changes(self) -> tuple[tuple[FileChange, ...], WorkspaceNotes]:
+        """What differs from the baseline, by path. The present then becomes the baseline.
+
+        Content is None for a file over 16 MiB, and for the largest ones past 128 MiB in all.
+        """
+        try:
+            async with self._lock:
+                old, new = self._baseline, await self._scan()
+                found = await trio.to_thread.run_sync(self._compare, new.entries)
+                self._baseline = new
+                differing = {
+                    name for name, _value in old.unrecorded.items() ^ new.unrecorded.items()
+                }
+                return found, WorkspaceNotes(
+                    started_from=old.digest,
+                    new_folders=tuple(sorted(new.folders.keys() - old.folders)),
+                    gone_folders=tuple(sorted(old.folders.keys() - new.folders)),
+                    unrecorded=tuple(sorted(differing)),
+                    folder_modes={
+                        path: int(mode, 8)
+                        for path, mode in sorted(new.folders.items() - old.folders.items())
+                        if isinstance(mode, str)
+                    },
+                    workdir=self._provided.workdir,
+                )
+        finally:
+            # No sooner, or a `mark` that is ahead in the queue would take a new baseline.
+            self._open_turns = max(0, self._open_turns - 1)
+
+    def close(self) -> None:
+        self._contents.close()
+
+    async def _scan(self) -> _State:
+        old = self._baseline
+        stamps: dict[str, Stamp | None] = {}
+        stale: list[str] = []
+        folders: dict[str, Stamp | None] = {}
+        unfollowed: list[str] = []
+
+        def choose(listed: dict[str, Stamp | None]) -> list[str]:
+            for path, stamp in listed.items():
+                is_folder = path[-1] == "/"
+                if (is_folder or self._has_patterns) and not self._is_followed(path):
+                    unfollowed.append(path)
+                elif is_folder:
+                    folders[path[:-1]] = stamp
+                else:
+                    stamps[path] = stamp
+                    if not stamp or stamp != old.stamps.get(path):
+                        stale.append(path)
+            return stale
+
+        fresh = self._contents.fresh = {}
+        await self._scanner.scan(choose, self._contents)
+        if missed := [path for path in stale if path not in fresh]:
+            still_there = await self._scanner.list()
+            for path in missed:
+                if path in still_there:
+                    fresh[path] = _UNREADABLE
+                else:
+                    del stamps[path]
+        entries = old.entries | fresh
+        # Every listed path is in there, so any more than those are of files that have gone.
+        touched = set(fresh)
+        if len(entries) != len(stamps):
+            touched |= entries.keys() - stamps.keys()
+            entries = {path: entries[path] for path in stamps}
+        total = sum(_hash(at, entries.get(at)) - _hash(at, old.entries.get(at)) for at in touched)
+        unrecorded = await fingerprints(self._provided, unfollowed)
+        return _State(stamps, entries, folders, unrecorded, old.total + total)
+
+    def _compare(self, entries: dict[str, _Entry]) -> tuple[FileChange, ...]:
+        before = self._baseline.entries
+        read = self._contents.fresh
+        paths = [path for path in read if path in entries and read[path] != before.get(path)]
+        paths += before.keys() - entries.keys()
+
+        def weight(path: str) -> int:
+            sides = (before.get(path), entries.get(path))
+            return sum(side.size for side in sides if side and side.offset is not None)
+
+        changes = {}
+        total = 0
+        # Smallest first, so that one build artefact does not crowd out the sources.
+        for size, path in sorted((weight(path), path) for path in paths):
+            total += size
+            changes[path] = FileChange(
+                path=path,
+                before=self._contents.state(before.get(path), total <= TURN_LIMIT_BYTES),
+                after=self._contents.state(entries.get(path), total <= TURN_LIMIT_BYTES),
+            )
+        return tuple(changes[path] for path in sorted(changes))
+
+
+def _following(ignore: Sequence[str], include: Sequence[str]) -> Callable[[str], bool]:
+    ignored, included = gitignore(ignore), gitignore(include)
+
+    @functools.cache
+    def is_followed(path: str) -> bool:
+        if included(path):
+            return True
+        verdict = ignored(path)
+        return IGNORED.isdisjoint(path.split("/")) if verdict is None else not verdict
+
+    return is_followed

@@ -1,0 +1,239 @@
+"""Listing and reading a workdir: straight from the disk, or through `find` and `tar`."""
+
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Callable, Collection, MutableSequence, Sequence
+from typing import IO, Protocol, TypeAlias
+
+import trio
+
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import SandboxError, SandboxLostError
+from niceeval_core.sandbox.commands import batched, read_by, run_script
+from niceeval_core.sandbox.provider import ProvidedSandbox
+from niceeval_core.sandbox.transfer import members
+
+# A file system's clock ticks more slowly than the real one, on some only every other second.
+_FINE_TICK_NS = 50_000_000
+_COARSE_TICK_NS = 2_050_000_000
+_SECOND_NS = 1_000_000_000
+# Where the workdir is /, following these would mean copying the whole image before each turn.
+_SYSTEM = "bin boot dev etc lib lib64 opt proc root run sbin sys tmp usr var".split()  # noqa: SIM905
+# Prints the time, if this `find` can print stamps, then the files, then an empty record. It goes
+# on to run what it is sent, because starting a second command costs more than a small scan.
+_SCANNING = r"""command -v find >/dev/null && command -v tar >/dev/null ||
+  { echo "the image needs find and tar" >&2; exit 127; }
+if find . -prune -printf '' 2>/dev/null; then
+  date +%s%N; printf '\000'
+  find . ! -name . -type d -printf '%m %p/\0' -false -o "$@" \
+    \( -type f -o -type l \) -printf '%C@ %i %s %p\0'
+else
+  printf '\000'
+  find . ! -name . -type d -exec sh -c 'printf " %s/\000" "$@"' sh {} + ! -type d -o "$@" \
+    \( -type f -o -type l \) -exec sh -c 'printf " %s\000" "$@"' sh {} +
+fi
+[ $? -le 1 ] && printf '\000' && exec sh"""
+# 1 and 2 are what tars exit with after a file that was gone, changing or unreadable.
+_PACK = 'pack() { tar -cf - "$@" || [ $? -le 2 ] || exit; }'
+
+
+# A file's ctime, inode and size, which change whenever it does: a program can set an mtime back,
+# but not a ctime. Stamps are only compared, so each scanner keeps them in its cheapest form.
+Stamp: TypeAlias = tuple[int, int, int] | str
+Listing: TypeAlias = dict[str, Stamp | None]
+Choose: TypeAlias = Callable[[Listing], Sequence[str]]
+
+
+class Reader(Protocol):
+    """Is given files on a worker thread."""
+
+    def file(self, path: str, mode: int, size: int, read: Callable[[int], bytes]) -> None: ...
+    def link(self, path: str, target: bytes) -> None: ...
+    def hard_link(self, path: str, twin: str) -> None: ...
+
+
+class Scanner(Protocol):
+    async def list(self) -> Listing:
+        """Every file and link. One with no stamp may have changed at any time.
+
+        Folders are listed too, pruned ones among them, with a slash at the end. Their stamp is
+        their mode, in octal.
+        """
+
+    async def scan(self, choose: Choose, reader: Reader) -> None:
+        """List, then read what `choose` picks on a worker thread.
+
+        Files that are gone or may not be read are passed over.
+        """
+
+
+def _has_settled(ctime_ns: int, now_ns: int) -> bool:
+    # A second write within the tick of the first would leave the same stamp.
+    return ctime_ns + (_FINE_TICK_NS if ctime_ns % _SECOND_NS else _COARSE_TICK_NS) < now_ns
+
+
+class HostScanner:
+    def __init__(self, workdir: str, pruned: Collection[str]) -> None:
+        self._root = os.path.join(workdir, "")
+        self._pruned = pruned
+
+    async def list(self) -> Listing:
+        return await trio.to_thread.run_sync(self._list)
+
+    def _list(self) -> Listing:
+        found: Listing = {}
+        now_ns = time.time_ns()
+        folders = [""]
+        while folders:
+            trio.from_thread.check_cancelled()
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                self._list_folder(folders.pop(), folders, found, now_ns)
+        if not os.path.isdir(self._root):
+            raise SandboxLostError(
+                _("the sandbox's folder is gone: {path}").format(path=self._root)
+            )
+        return found
+
+    def _list_folder(
+        self, folder: str, folders: MutableSequence[str], found: Listing, now_ns: int
+    ) -> None:
+        long_ago_ns = now_ns - _COARSE_TICK_NS
+        # With a descriptor, the system does not walk the whole path again for each file.
+        descriptor = os.open(self._root + folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for name in os.listdir(descriptor):
+                try:
+                    status = os.lstat(name, dir_fd=descriptor)
+                except (FileNotFoundError, PermissionError):
+                    continue
+                mode, ctime_ns = status.st_mode, status.st_ctime_ns
+                if stat.S_ISDIR(mode):
+                    found[f"{folder}{name}/"] = f"{stat.S_IMODE(mode):o}"
+                if name in self._pruned:
+                    continue
+                if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+                    settled = ctime_ns < long_ago_ns or _has_settled(ctime_ns, now_ns)
+                    stamp = (ctime_ns, status.st_ino, status.st_size)
+                    found[folder + name] = stamp if settled else None
+                elif stat.S_ISDIR(mode):
+                    folders.append(f"{folder}{name}/")
+        finally:
+            os.close(descriptor)
+
+    async def scan(self, choose: Choose, reader: Reader) -> None:
+        def read_all() -> None:
+            for path in choose(self._list()):
+                trio.from_thread.check_cancelled()
+                self._read(path, reader)
+
+        await trio.to_thread.run_sync(read_all)
+
+    def _read(self, path: str, reader: Reader) -> None:
+        try:
+            descriptor = os.open(self._root + path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return
+        except OSError:
+            if not os.path.islink(self._root + path):
+                raise
+            reader.link(path, os.fsencode(os.readlink(self._root + path)))
+            return
+        try:
+            status = os.fstat(descriptor)
+            if stat.S_ISREG(status.st_mode):
+                mode = stat.S_IMODE(status.st_mode)
+                reader.file(path, mode, status.st_size, lambda size: os.read(descriptor, size))
+        finally:
+            os.close(descriptor)
+
+
+class CommandScanner:
+    """One command lists and reads. Only GNU find gives stamps; elsewhere all is read again."""
+
+    def __init__(self, provided: ProvidedSandbox, pruned: Collection[str]) -> None:
+        self._provided = provided
+        self._pruning = [word for name in pruned for word in ("-name", name, "-prune", "-o")]
+        if provided.workdir == "/":
+            self._pruning += [w for name in _SYSTEM for w in ("-path", f"./{name}", "-prune", "-o")]
+
+    async def list(self) -> Listing:
+        found: Listing = {}
+
+        def choose(listing: Listing) -> Sequence[str]:
+            found.update(listing)
+            return ()
+
+        await self.scan(choose, None)
+        return found
+
+    async def scan(self, choose: Choose, reader: Reader | None) -> None:
+        import tarfile
+
+        script, is_chosen = bytearray(), trio.Event()
+
+        async def feed(stream: trio.abc.SendStream) -> None:
+            await is_chosen.wait()
+            # The last line spares a wait for end-of-file, which is one more request to a service.
+            await stream.send_all(script + b"\nexit\n")
+
+        def parse(output: IO[bytes]) -> None:
+            listing = _read_listing(output)
+            if listing is None:
+                return
+            commands = batched("pack", (f"./{path}" for path in choose(listing)))
+            script.extend(os.fsencode("\n".join([_PACK, *commands])))
+            trio.from_thread.run_sync(is_chosen.set)
+            if reader:
+                _read_archives(output, reader)
+
+        doing = _("read the workspace")
+        try:
+            await run_script(
+                self._provided,
+                _SCANNING,
+                *self._pruning,
+                stdin=feed,
+                stdout=read_by(parse),
+                doing=doing,
+            )
+            if not is_chosen.is_set():
+                raise tarfile.ReadError(_("the list of its files was cut short"))
+        except tarfile.TarError as error:
+            message = _("could not {doing}: {error}").format(doing=doing, error=error)
+            raise SandboxError(message) from error
+
+
+def _read_listing(output: IO[bytes]) -> Listing | None:
+    """None if it ends early."""
+    printed = bytearray()
+    while not printed.endswith(b"\0\0"):
+        if not (chunk := output.read1()):  # type: ignore[attr-defined]
+            return None
+        printed += chunk
+    clock, *records = os.fsdecode(bytes(printed[:-2])).split("\0")
+    now_ns = int(clock) if clock.strip().isdecimal() else 0
+    # Times of as many digits sort as text, which spares most files the arithmetic.
+    long_ago = str((now_ns - _COARSE_TICK_NS) // _SECOND_NS)
+    found: Listing = {}
+    for record in records:
+        stamp, _space, path = record.partition(" ./")
+        if now_ns and stamp >= long_ago and path[-1:] != "/":
+            seconds, _point, fraction = stamp.partition(" ")[0].partition(".")
+            ctime = seconds + fraction[:9].ljust(9, "0")
+            found[path] = stamp if ctime.isdecimal() and _has_settled(int(ctime), now_ns) else None
+        else:
+            found[path] = stamp if now_ns else None
+    return found
+
+
+def _read_archives(output: IO[bytes], reader: Reader) -> None:
+    for member, content in members(output):
+        path = member.name.removeprefix("./")
+        if content:
+            reader.file(path, stat.S_IMODE(member.mode), member.size, content.read)
+        elif member.issym():
+            reader.link(path, os.fsencode(member.linkname))
+        elif member.islnk():
+            reader.hard_link(path, member.linkname.removeprefix("./"))

@@ -1,0 +1,1 @@
+"""Text for people and for storage: redaction, diffs, wording and decoding."""

@@ -1,0 +1,141 @@
+"""Checks on what users pass to definitions and calls. Each error points at the user's own line."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, TypeGuard
+
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError
+from niceeval_core.text.values import literal
+from niceeval_core.usercode.tracebacks import caller
+
+
+def mistake(cause: str, fix: str) -> ConfigError:
+    return ConfigError(where=str(caller() or ""), cause=cause, fix=fix)
+
+
+def wrong_value(name: str, value: object, wanted: str) -> ConfigError:
+    shown = repr(value) if isinstance(value, str | int | float | None) else type(value).__name__
+    return _refusal(name, shown, wanted)
+
+
+def require(valid: object, name: str, value: object, wanted: str) -> None:
+    if not valid:
+        raise _refusal(name, literal(value), wanted)
+
+
+def _refusal(name: str, shown: str, wanted: str) -> ConfigError:
+    return mistake(
+        _("`{name}` cannot be {value}").format(name=name, value=shown),
+        _("give {wanted}").format(wanted=wanted),
+    )
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a space after it, that names the closest match; or nothing."""
+    import difflib
+
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return _("did you mean {name!r}? ").format(name=close[0]) if close else ""
+
+
+def is_number(value: object) -> TypeGuard[float]:
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
+def is_count(value: object) -> TypeGuard[int]:
+    return isinstance(value, int) and not isinstance(value, bool) and value >= 0
+
+
+def positive_number(name: str, value: object) -> None:
+    if value is not None and not (is_number(value) and value > 0):
+        raise wrong_value(name, value, _("a number above 0"))
+
+
+def positive_integer(name: str, value: object) -> None:
+    if value is not None and not (type(value) is int and value > 0):
+        raise wrong_value(name, value, _("a whole number above 0"))
+
+
+def text(name: str, value: object) -> None:
+    if value is not None and not (isinstance(value, str) and value):
+        raise wrong_value(name, value, _("a string that is not empty"))
+
+
+def boolean(name: str, value: object) -> None:
+    if value is not None and not isinstance(value, bool):
+        raise wrong_value(name, value, _("True or False"))
+
+
+def function(name: str, value: object) -> None:
+    if value is not None and not callable(value):
+        raise wrong_value(name, value, _("a function"))
+
+
+def items(name: str, value: object) -> None:
+    if not isinstance(value, list | tuple):
+        raise wrong_value(name, value, _("a list"))
+
+
+def strings(name: str, value: object) -> None:
+    # A bare string is iterable too, and would quietly become a list of its letters.
+    if not isinstance(value, list | tuple | set | frozenset):
+        raise wrong_value(name, value, _("a list of strings"))
+    for item in value:
+        if not isinstance(item, str):
+            raise wrong_value(f"{name}[...]", item, _("a string"))
+
+
+def mapping_of(check: Callable[[str, Any], None]) -> Callable[[str, object], None]:
+    def check_mapping(name: str, value: object) -> None:
+        if not isinstance(value, Mapping):
+            raise wrong_value(name, value, _("a dict"))
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise wrong_value(_("a key of {name}").format(name=name), key, _("a string"))
+            check(f"{name}.{key}", item)
+
+    return check_mapping
+
+
+def any_string(name: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise wrong_value(name, value, _("a string"))
+
+
+def label(name: str, value: object) -> None:
+    if not (isinstance(value, str) or is_number(value)):
+        raise wrong_value(name, value, _("a string or a finite number"))
+
+
+def json_value(name: str, value: object) -> None:
+    if name.count(".") > 100:
+        raise mistake(_("a value contains itself, or is nested too deeply"), _("give plain JSON"))
+    if isinstance(value, Mapping):
+        json_object(name, value)
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            json_value(f"{name}.{index}", item)
+    elif not (isinstance(value, str | bool | None) or is_number(value)):
+        raise wrong_value(
+            name, value, _("JSON: a string, a finite number, a bool, None, a list or a dict")
+        )
+
+
+json_object = mapping_of(json_value)
+
+
+def known_names(owner: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise mistake(
+                _("{owner} has no setting {name!r}").format(owner=owner, name=name),
+                suggestion(name, known) + _("It has: {names}").format(names=", ".join(known)),
+            )
+
+
+def validator(check: Callable[[str, Any], None]) -> Callable[[Any, Any, Any], None]:
+    """Adapt one of the checks above to `attrs.field(validator=...)`."""
+    return lambda _instance, field, value: check(field.name, value)

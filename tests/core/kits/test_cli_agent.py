@@ -1,0 +1,151 @@
+"""What CLI adapters share, seen through an adapter for `sh`, whose prompt is a script."""
+
+import subprocess
+
+import pytest
+
+import niceeval_core as ne
+from niceeval_core.extend import CliAgent
+from niceeval_core.kits.cli_agent.skills import Skills
+
+ADAPTER = """
+from niceeval_core.extend import CliAgent
+
+class Shell(CliAgent):
+    name, title, program = "shell", "Shell", "sh"
+    key_variable, url_variable = "SHELL_KEY", "SHELL_URL"
+    unsupported = {"max_turns": "leave it out"}
+
+    def environment(self, home, ctx):
+        return {}
+
+    async def start(self, home, ctx):
+        for server in home.mcp_servers.values():
+            home.env["SERVER"] = server["args"][0]
+
+        async def send(prompt, ctx):
+            lines = []
+            await home.run([home.executable], prompt, lines.append)
+            return b" ".join(lines).decode()
+
+        return send
+"""
+exec(ADAPTER, namespace := {})
+Shell = namespace["Shell"]
+
+
+def define(project, settings, prompt="true", reply="", before=""):
+    project.write("shell.py", ADAPTER)
+    project.module(
+        "experiments/e.py",
+        f"from shell import Shell\n{before}\n"
+        f"experiment = ne.Experiment(agent=Shell(api_key='dummy', {settings}), sandbox='local')",
+    )
+    project.module(
+        "evals/eval.py",
+        f"""
+        @ne.evaluation
+        async def it(t):
+            assert (await t.send({prompt!r})).message == {reply!r}
+        """,
+    )
+
+
+def test_steps_and_files_reach_the_sandbox_and_count_by_their_content(project, tmp_path):
+    files = ["mcp/server.sh", "mcp/lib/helper", "plugins/p[1]/file", "settings.json"]
+    for file in files:
+        project.write(file, "copied\n")
+    tool = "mkdir bin; echo 'echo tool' > bin/tool; chmod +x bin/tool"
+    settings = f"""
+        mcp_servers={{"m": {{"command": "sh", "args": ["mcp/server.sh"], "files": ["mcp/lib"]}}}},
+        plugins=["plugins/p[1]"], settings_file="settings.json", path_prepend=["bin"],
+        post_setup=[{tool!r}, step], pre_teardown='cp "$HOME/note" {tmp_path}/kept',
+    """
+    step = "async def step(sandbox, ctx):\n    await sandbox.shell('echo one > $HOME/note')"
+    prompt = 'tool; cat "$HOME/note" "$SERVER" "${SERVER%/*}/lib/helper"'
+    define(project, settings, prompt, "tool one copied copied", step)
+
+    assert project.exp().counts["passed"] == 1
+    assert (tmp_path / "kept").read_text() == "one\n"
+    assert project.json("exp", "--dry")["reused"] == 1
+    for file in files:
+        project.write(file, "edited")
+    project.write("experiments/e.py", project.read("experiments/e.py").replace("one", "two"))
+    [row] = project.json("exp", "--dry")["matrix"]
+    assert set(row["changed"]) == {*files, "agent.post_setup.1.code"}
+
+
+def test_skills_come_from_a_repository_and_are_stale_when_its_ref_moves(project):
+    for name in ("a", "b", "b/examples/c"):
+        project.write(f"../repo/skills/{name}/SKILL.md", "Body.")
+
+    def commit():
+        script = "git init -qb main; git add .; git -c user.name=t -c user.email=t@t commit -qm m"
+        subprocess.run(script, shell=True, cwd=project.root.parent / "repo", check=True)
+
+    commit()
+    skills = "skills=[{'repository': '../repo', 'ref': 'main', 'path': 'skills'}]"
+    define(project, skills, "ls $HOME/.agents/skills", "a b")
+
+    assert project.exp().counts["passed"] == 1
+    assert project.json("exp", "--dry")["reused"] == 1
+    project.write("../repo/skills/a/SKILL.md", "Edited.")
+    commit()
+    assert project.json("exp", "--dry")["reused"] == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"max_turns": 3}, "Shell cannot honour max_turns"),
+        ({"env": {"SHELL_KEY": "k"}}, "api_key="),
+        ({"path_prepend": "/bin"}, "list of strings"),
+        ({"interactive": "no"}, "True or False"),
+        ({"post_setup": lambda sandbox, ctx: None}, "async def"),
+        ({"skills": [{"repository": "r"}]}, "a repository and a ref"),
+        ({"plugins": [{"repository": "r", "ref": "v", "path": "../x"}]}, "outside"),
+        ({"mcp_servers": {"a b": {"command": "x"}}}, "cannot be the name"),
+        ({"mcp_servers": {"a": {"command": "x", "url": "http://h"}}}, "either"),
+        ({"mcp_servers": {"a": {"command": "x", "args": "-v"}}}, "'args'"),
+        ({"mcp_servers": {"a": {"url": "http://h", "env": {}}}}, "'env'"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused_with_its_fix(settings, words):
+    with pytest.raises(ne.ConfigError, match=words):
+        Shell(**settings)
+
+
+def test_the_secrets_of_mcp_servers_are_known_and_are_not_in_the_identity():
+    def agent(n):
+        args = ["--token", f"secret-{n}-a", f"--api-key=secret-{n}-b"]
+        headers = {"Authorization": f"Bearer secret-{n}-d"}
+        servers = {
+            "local": {"command": "x", "args": args, "env": {"DB_PASSWORD": f"secret-{n}-c"}},
+            "remote": {"url": f"https://host/mcp?key=secret-{n}-e", "headers": headers},
+        }
+        return Shell(mcp_servers=servers)
+
+    assert agent(1).identity() == agent(2).identity()
+    assert set(agent(1).secrets()) >= {f"secret-1-{letter}" for letter in "abcde"}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("HTTP 429: slow down", ne.FailureClass(retryable=True, reason="rate_limit")),
+        (f"HTTP 529: it {CliAgent.GAVE_UP}", ne.FailureClass(reason="overloaded")),
+        ("HTTP 429: insufficient_quota", ne.FailureClass(reason="quota", scope="experiment")),
+        ("HTTP 400: bad request", None),
+    ],
+)
+def test_a_failure_is_classified_by_its_status(text, expected):
+    assert Shell().classify(ne.Failure(text=text, phase="agent.run")) == expected
+
+
+async def test_utf_16_is_read_in_a_settings_file_and_named_in_a_skill(tmp_path):
+    for name in ("settings.txt", "SKILL.md"):
+        (tmp_path / name).write_text("café\r\n", encoding="utf-16")
+
+    assert Shell()._read_settings_file(str(tmp_path / "settings.txt")) == "café\n"
+    with pytest.raises(ne.ConfigError, match="UTF-16"):
+        await Skills([str(tmp_path)]).check()
