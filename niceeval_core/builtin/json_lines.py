@@ -15,6 +15,7 @@ from niceeval_core.model.run_events import (
 )
 from niceeval_core.model.values import Json
 from niceeval_core.output.json import documents
+from niceeval_core.text.json_line import json_text
 
 
 class JsonReporter:
@@ -27,7 +28,7 @@ class JsonReporter:
     async def _report(self, event: RunEvent) -> None:
         if (document := _document(event)) is not None:
             stream = self._stream or sys.stdout
-            stream.write(documents.json_text({"type": event.type, **document}) + "\n")
+            stream.write(json_text({"type": event.type, **document}) + "\n")
             stream.flush()
 
 

@@ -22,13 +22,12 @@ if TYPE_CHECKING:
 @click.pass_obj
 def command(call: Call, yes: bool) -> int:
     from niceeval_core.record import database
-    from niceeval_core.record.coordination import leases, leftovers
-    from niceeval_core.record.coordination import teardowns as duties
+    from niceeval_core.record.coordination import leases, leftovers, teardowns
 
     folder = call.record_folder()
     with closing(database.open_for_reading(folder)) as connection, database.explained(folder):
         connection.execute("BEGIN")  # one view, or a run that ends meanwhile would look killed
-        found, owed = leftovers.find(connection), duties.orphaned(connection)
+        found, owed = leftovers.find(connection), teardowns.orphaned(connection)
         stuck = [lease for lease in leases.standing(connection).values() if not lease.in_use]
     if not call.wants_json:
         _list(call, found, owed, stuck)

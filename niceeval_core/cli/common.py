@@ -61,7 +61,7 @@ class Call:
         return self.named_record or require_root(Path.cwd()) / RECORD_FOLDER
 
     def print_json(self, document: object) -> None:
-        from niceeval_core.output.json.documents import json_text
+        from niceeval_core.text.json_line import json_text
 
         self.out.write(json_text(document) + "\n")
 

@@ -10,13 +10,12 @@ from typing import Any
 
 from niceeval_core.authoring.cases.rows import Row
 from niceeval_core.authoring.evaluation import Evaluation
-from niceeval_core.fingerprint.modules import Modules
+from niceeval_core.fingerprint.modules import Modules, ProjectSource
 from niceeval_core.fingerprint.reachability import digest_of
 from niceeval_core.fingerprint.statements import Statement
 from niceeval_core.fingerprint.syntax import digest
 from niceeval_core.fingerprint.values import SCALARS, Code, ValueWalk, portable
 from niceeval_core.model.values import Json
-from niceeval_core.project.importing import Importer
 
 _DEEPEST_QUICK_DATA = 5
 _TEXT = frozenset({str})
@@ -25,10 +24,10 @@ _TEXT = frozenset({str})
 class Fingerprints:
     """Use it while the importer is installed, and before any attempt has altered a value."""
 
-    def __init__(self, importer: Importer) -> None:
-        self._root = str(importer.root)
+    def __init__(self, project: ProjectSource) -> None:
+        self._root = str(project.root)
         self._ascii_root = ascii(self._root)[1:-1]
-        self._modules = Modules(importer)
+        self._modules = Modules(project)
         self._code = cache(self._definition)
         self._shared = cache(self._shared_by_evals)
         self._table_digests: dict[str, str | None] = {}

@@ -6,19 +6,29 @@ import sys
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from typing import Protocol
 
 from niceeval_core.fingerprint.reachability import Outline, digest_of
 from niceeval_core.fingerprint.statements import Import, Statement
 from niceeval_core.fingerprint.syntax import Function, digest
-from niceeval_core.project.importing import Importer
+
+
+class ProjectSource(Protocol):
+    """A project's own code. `sources` has the bytes of each imported module, by its path."""
+
+    root: Path
+    sources: dict[str, bytes]
+
+    def owns(self, filename: str) -> bool:
+        """Whether a file is the project's, and not a library's."""
 
 
 class Modules:
     """Paths are relative to the project root. Each file is read once."""
 
-    def __init__(self, importer: Importer) -> None:
-        self._importer = importer
+    def __init__(self, project: ProjectSource) -> None:
+        self._project = project
         self._source = cache(self._read)
         self.outline = cache(self._parse)
         self.digest = cache(self._digest)
@@ -27,8 +37,8 @@ class Modules:
 
     def path_of(self, filename: str | None) -> str | None:
         """None for a file that is not the project's own."""
-        if filename and self._importer.owns(filename := os.path.abspath(filename)):
-            return os.path.relpath(filename, self._importer.root)
+        if filename and self._project.owns(filename := os.path.abspath(filename)):
+            return os.path.relpath(filename, self._project.root)
         return None
 
     def imported(self, path: str, statements: Iterable[Statement]) -> set[str]:
@@ -82,10 +92,10 @@ class Modules:
         return outline.statements if (outline := self.outline(path)) else ()
 
     def _read(self, path: str) -> bytes | None:
-        if path in self._importer.sources:
-            return self._importer.sources[path]
+        if path in self._project.sources:
+            return self._project.sources[path]
         try:
-            return (self._importer.root / path).read_bytes()
+            return (self._project.root / path).read_bytes()
         except OSError:
             return None
 
@@ -111,7 +121,7 @@ class Modules:
             folders = PurePosixPath(path).parents[wanted.level - 1 : wanted.level]
             files = [folder / "__init__.py" for folder in folders]
         else:
-            marks = (os.path.join(each, "_") for each in (str(self._importer.root), *sys.path))
+            marks = (os.path.join(each, "_") for each in (str(self._project.root), *sys.path))
             folders = [PurePosixPath(p).parent for p in map(self.path_of, marks) if p]
             # An editable install may map a package to its folder without using `sys.path`.
             package = self.path_of(_file_of(sys.modules.get(parts[0]))) if parts else None
@@ -123,7 +133,7 @@ class Modules:
         return [file for file in sorted(set(map(str, files))) if self._source(file) is not None]
 
     def _namespace(self, path: str) -> Mapping[str, object]:
-        filename = str(self._importer.root / path)
+        filename = str(self._project.root / path)
         return next((vars(m) for m in list(sys.modules.values()) if _file_of(m) == filename), {})
 
 

@@ -45,11 +45,7 @@ class Environment:
     @property
     def sharing_key(self) -> Hashable:
         """Equal for environments that one sandbox can serve."""
-        from niceeval_core.kits.cli_agent.installs import Installer
-
-        lasting = tuple(step.action for step in self.steps if step.stage != "prepare")
-        # An agent's `layer` may be a property, which makes an equal installer for each eval.
-        actions = tuple(each if isinstance(each, str | Installer) else id(each) for each in lasting)
+        actions = tuple(_comparable(step.action) for step in self.steps if step.stage != "prepare")
         made_from = (
             id(self.provider) if self.provider_settings is None else repr(self.provider_settings)
         )
@@ -66,6 +62,15 @@ class Environment:
             map(looks_secret, re.findall(r'"(\w+)":', text))
         )
         return None if has_secret or re.search("://[^/]*@", text) else settings
+
+
+def _comparable(action: object) -> Hashable:
+    """The step itself, since an agent's `layer` may make an equal installer for each eval."""
+    try:
+        hash(action)
+    except TypeError:
+        return id(action)
+    return action
 
 
 def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment | None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from niceeval_core.model.runs import RunInfo
-from niceeval_core.output.json.documents import json_text
 from niceeval_core.record.tree.summary import timestamp
+from niceeval_core.text.json_line import json_text
 from niceeval_core.text.wording import headline
 
 if TYPE_CHECKING:

@@ -24,8 +24,7 @@ from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import defined_in, experiment_files
 from niceeval_core.project.project import Project
 from niceeval_core.record import database
-from niceeval_core.record.coordination import leases, leftovers, sandboxes
-from niceeval_core.record.coordination import teardowns as duties
+from niceeval_core.record.coordination import leases, leftovers, sandboxes, teardowns
 from niceeval_core.registry import entry_points
 from niceeval_core.registry.hooks import Hooks
 from niceeval_core.usercode.bridge import call_user_code
@@ -186,7 +185,7 @@ class Checkup:
                     message = _("a killed run left sandboxes behind")
                     self.problem("record", "orphan-sandboxes", message, fix, "warning")
                 stuck = [it for it in leases.standing(connection).values() if not it.in_use]
-                if leftovers.find(connection) or duties.orphaned(connection) or stuck:
+                if leftovers.find(connection) or teardowns.orphaned(connection) or stuck:
                     message = _("a killed or failed run left locks, a teardown or a lease behind")
                     fix = _("`{command} clean` lists them, and how to clear each")
                     fix = fix.format(command=self._command)

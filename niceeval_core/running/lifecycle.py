@@ -12,8 +12,7 @@ import trio
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import HasPreflight, SpansInvocation
 from niceeval_core.model.failures import Diagnostic, ErrorInfo
-from niceeval_core.record.coordination import leases
-from niceeval_core.record.coordination import teardowns as duties
+from niceeval_core.record.coordination import leases, teardowns
 from niceeval_core.record.coordination.leases import Lease
 from niceeval_core.record.database import RecordError
 from niceeval_core.record.writer import Writer
@@ -80,7 +79,7 @@ async def set_up(stack: AsyncExitStack, ctx: RunContext) -> ErrorInfo | None:
             await enter_plugins(stack, wrappers, ctx.journal)
         if experiment.definition.teardown is not None:
             services = ctx.journal.services
-            await services.writer.run(duties.owe, experiment.id, services.invocation_id)
+            await services.writer.run(teardowns.owe, experiment.id, services.invocation_id)
             stack.push_async_callback(tear_down, ctx)
         if experiment.definition.setup is not None:
             await ctx.call(experiment.definition.setup, ctx)
@@ -104,7 +103,7 @@ async def tear_down(ctx: RunContext) -> None:
     if teardown is not None:
         with services.cleanups.allow(ctx.journal.cleanup_warning(_("the experiment's teardown"))):
             await ctx.call(teardown, ctx)
-        await _write_last(ctx, duties.clear, ctx.experiment_id, services.invocation_id)
+        await _write_last(ctx, teardowns.clear, ctx.experiment_id, services.invocation_id)
 
 
 def failed_cleanups(journal: Journal) -> list[Diagnostic]:
@@ -115,7 +114,7 @@ def failed_cleanups(journal: Journal) -> list[Diagnostic]:
 
 async def adopt(writer: Writer, experiment_id: str, owner: str) -> bool:
     """Whether `owner` now owes a killed run's teardown. Waits while another performs one."""
-    while (adopted := await writer.run(duties.adopt, experiment_id, owner)) is None:
+    while (adopted := await writer.run(teardowns.adopt, experiment_id, owner)) is None:
         await trio.sleep(_POLL_SECONDS)
     return adopted > 0
 

@@ -13,8 +13,7 @@ from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.project.project import Project
-from niceeval_core.record.coordination import leases
-from niceeval_core.record.coordination import teardowns as duties
+from niceeval_core.record.coordination import leases, teardowns
 from niceeval_core.record.coordination.leases import Lease
 from niceeval_core.record.locators import new_id
 from niceeval_core.record.writer import Writer, open_writer
@@ -143,7 +142,7 @@ class Recovery:
             ctx = RunContext(_LoneJournal(self.project, plan.experiment.id, self.say), plan)
             with self.cleanups.allow(problems.append):
                 await ctx.call(teardown, ctx)
-        await self.writer.run(duties.clear, owed_by, self.owner)
+        await self.writer.run(teardowns.clear, owed_by, self.owner)
         if problems:
             message = _("the teardown failed: {problem}").format(problem=problems[0])
             self._tell(plan, "teardown-failed", message, failed=True)

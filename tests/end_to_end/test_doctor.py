@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from niceeval_core.project.project import open_project
-from niceeval_core.running import doctor as health
+from niceeval_core.running import doctor
 from niceeval_core.text.redaction import Redactor
 from support.processes import stage  # noqa: F401
 
@@ -136,9 +136,9 @@ def test_a_provider_examines_itself_or_else_is_asked_to_list(project):
 
 
 def test_a_provider_that_never_answers_is_given_up_on(project, monkeypatch):
-    monkeypatch.setattr(health, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(doctor, "PATIENCE_SECONDS", 0.01)
     define(project, "plain", "sandbox=Silent()", PROVIDERS)
-    checkup = health.Checkup("niceeval")
+    checkup = doctor.Checkup("niceeval")
 
     with open_project(project.root, Redactor()) as opened:
         checkup.project(opened)

@@ -16,7 +16,6 @@ from niceeval_core.model.identity import digest_of
 from niceeval_core.model.runs import RunInfo
 from niceeval_core.model.usage import total_cost, total_usage
 from niceeval_core.model.values import Json
-from niceeval_core.output.json.documents import json_text
 from niceeval_core.planning.inputs import lengths_of
 from niceeval_core.record.database import SUMMARY
 from niceeval_core.record.rows import Row
@@ -24,6 +23,7 @@ from niceeval_core.record.tree.evidence import InlineEncoder, to_files
 from niceeval_core.record.tree.summary import FORMAT, SCHEMA_VERSION, timestamp
 from niceeval_core.results.selection import Attempt, EmptySlot, Run, Selection, SelectionWarning
 from niceeval_core.results.stored_runs import stored_run
+from niceeval_core.text.json_line import json_text
 
 _UNSAFE = re.compile(r"[^\w.@=+-]|^\.|\.$|\.(?=json)")
 _LONGEST_NAME = 60

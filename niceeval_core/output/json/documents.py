@@ -1,23 +1,11 @@
 """The JSON that people's programs read. A key here is kept for ever."""
 
-import json
-import re
-
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.checks import Check
 from niceeval_core.model.failures import Diagnostic, ErrorInfo
 from niceeval_core.model.runs import Counts, Forecast, RunInfo
 from niceeval_core.model.usage import Cost, Usage
 from niceeval_core.model.values import Json
-
-# Lone surrogates cannot be written as UTF-8, and some readers split lines at the others.
-_NEEDS_ESCAPING = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
-
-
-def json_text(document: Json) -> str:
-    """One line that is safe in any UTF-8 stream."""
-    return _NEEDS_ESCAPING.sub(lambda found: f"\\u{ord(found[0]):04x}", _encode(document))
 
 
 def milliseconds(seconds: float) -> int:

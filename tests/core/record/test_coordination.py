@@ -9,8 +9,7 @@ import attrs
 import pytest
 import trio
 
-from niceeval_core.record.coordination import leases, leftovers, owners
-from niceeval_core.record.coordination import teardowns as duties
+from niceeval_core.record.coordination import leases, leftovers, owners, teardowns
 from niceeval_core.record.database import RecordError, open_for_reading, open_for_writing
 from niceeval_core.record.writer import open_writer
 from niceeval_core.running.context.ownership import open_ownership
@@ -109,15 +108,15 @@ def test_only_dead_owners_duties_are_adopted_and_by_one_heir_at_a_time(record):
     for owner in ("live", "heir", "late"):
         add_owner(record, owner)
     for experiment_id, owner in [("x", "live"), ("x", "dead"), ("x", "gone"), ("y", "dead")]:
-        duties.owe(record, experiment_id, owner)
+        teardowns.owe(record, experiment_id, owner)
 
-    assert duties.adopt(record, "x", "heir") == 2
-    assert duties.adopt(record, "x", "late") is None
+    assert teardowns.adopt(record, "x", "heir") == 2
+    assert teardowns.adopt(record, "x", "late") is None
     owners.remove(record, "heir")
-    assert duties.adopt(record, "x", "late") == 2
-    duties.clear(record, "x", "late")
-    assert duties.adopt(record, "x", "late") == 0
-    assert duties.orphaned(record) == ["y"]
+    assert teardowns.adopt(record, "x", "late") == 2
+    teardowns.clear(record, "x", "late")
+    assert teardowns.adopt(record, "x", "late") == 0
+    assert teardowns.orphaned(record) == ["y"]
 
 
 def test_a_lease_is_never_taken_from_anyone_and_only_its_token_releases_it(record):
