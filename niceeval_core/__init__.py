@@ -45,31 +45,7 @@ if TYPE_CHECKING:
     from niceeval_core.results.record import open_record
     from niceeval_core.sandbox.handle import Sandbox
 else:
-    __getattr__ = exports(
-        __name__,
-        {
-            "results.record": "open_record",
-            "api": "run",
-            "authoring.cases": "load_cases",
-            "authoring.evaluation": "evaluation",
-            "authoring.experiment": "Experiment",
-            "authoring.function_agent": "agent",
-            "authoring.layers": "Group Layer",
-            "authoring.trial": "Trial",
-            "authoring.sessions": "Session TurnResult",
-            "builtin.command_agent": "CommandAgent",
-            "interfaces.context": "AgentContext Context",
-            "model.checks": "Check Grade",
-            "model.errors": "ConfigError",
-            "model.events": "Compaction ContextInjected ErrorReported InputRequested "
-            "Message SkillLoaded Thinking ToolCall ToolResult",
-            "model.failures": "EvalFatalError ExperimentFatalError Failure FailureClass",
-            "model.turns": "Turn",
-            "model.usage": "Usage",
-            "registry.drivers": "get_adapter get_classifier get_reporter get_sandbox",
-            "sandbox.handle": "Sandbox",
-        },
-    )
+    __getattr__ = exports(__name__)
 
 __all__ = [
     "AgentContext",

@@ -18,17 +18,7 @@ if TYPE_CHECKING:
     )
     from niceeval_core.authoring.matchers.values import conforms, equals, has, measure, satisfies
 else:
-    __getattr__ = exports(
-        __name__,
-        {
-            "authoring.matchers.base": "Matcher",
-            "authoring.matchers.commands": "command succeeded",
-            "authoring.matchers.text": (
-                "excludes has_sections includes includes_url mentions_path pattern similarity"
-            ),
-            "authoring.matchers.values": "conforms equals has measure satisfies",
-        },
-    )
+    __getattr__ = exports(__name__)
 
 __all__ = [
     "Matcher",

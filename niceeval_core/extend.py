@@ -1,4 +1,4 @@
-"""For plugin authors: the interfaces, the toolkit and the run's events."""
+"""For plugin authors: the interfaces, the base classes, helpers and the run's events."""
 
 from typing import TYPE_CHECKING
 
@@ -46,44 +46,7 @@ if TYPE_CHECKING:
     from niceeval_core.usercode.bridge import AsyncioLoop
     from niceeval_core.usercode.waiting import untimed
 else:
-    __getattr__ = exports(
-        __name__,
-        {
-            "text.diffs": "diff_lines",
-            "output.terminal.attempt": "span_tree",
-            "text.wording": "headline money printable verdict_word",
-            "cli.selecting": "Chosen selection_options",
-            "i18n": "language translator",
-            "interfaces.agent": "Agent Capabilities Send",
-            "interfaces.classifier": "Classifier",
-            "interfaces.context": "AgentSession TurnTrace",
-            "interfaces.grader": "Grader",
-            "interfaces.reporter": "Reporter",
-            "sandbox.provider": "Process ProvidedSandbox SandboxProvider",
-            "model.attempts": "AttemptResult TraceSpan",
-            "model.durations": "format_duration",
-            "model.errors": "SandboxError SandboxLostError TreatmentError",
-            "model.events": "Event",
-            "model.failures": "Diagnostic is_out_of_credit",
-            "model.run_events": "AttemptFinished AttemptProgressed AttemptStarted Diagnosed "
-            "Planned Receipt RunEvent",
-            "model.sandboxes": "CommandResult SandboxInfo SandboxSpec",
-            "sandbox.attachments": "attach_files",
-            "kits.cli_agent": "json_fields",
-            "kits.cli_agent.agent": "CliAgent",
-            "kits.cli_agent.home": "CliHome",
-            "kits.cli_agent.processes": "CliChannel",
-            "sandbox.commands": "communicate",
-            "kits.cli_agent.installs": "Installer",
-            "sandbox.lines": "read_lines",
-            "usercode.bridge": "AsyncioLoop",
-            "sandbox.build_context": "context_files",
-            "usercode.waiting": "untimed",
-            "text.redaction": "secret_values",
-            "kits.remote_sandbox.process": "RemoteExec RemoteSandbox",
-            "kits.cli_agent.skills": "Skills",
-        },
-    )
+    __getattr__ = exports(__name__)
 
 __all__ = [
     "Agent",

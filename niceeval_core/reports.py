@@ -28,18 +28,7 @@ if TYPE_CHECKING:
     from niceeval_core.output.reports.standard import run, standard, summarize
     from niceeval_core.results.selection import Attempt, EmptySlot, Run, Selection
 else:
-    __getattr__ = exports(
-        __name__,
-        {
-            "output.reports.blocks": "AttemptList Bar BarChart Block Cell Checks Conversation "
-            "Diff Figure Matrix Point Scatter Table Text Timeline",
-            "output.reports.attempt": "attempt",
-            "output.reports.comparison": "comparison",
-            "output.reports.report": "Page Report",
-            "output.reports.standard": "run standard summarize",
-            "results.selection": "Attempt EmptySlot Run Selection",
-        },
-    )
+    __getattr__ = exports(__name__)
 
 __all__ = [
     "Attempt",
