@@ -7,11 +7,30 @@ from niceeval_core.lazy import exports
 if TYPE_CHECKING:
     from niceeval_core.cli.selecting import Chosen, selection_options
     from niceeval_core.i18n import language, translator
-    from niceeval_core.interfaces.agent import Agent, Capabilities, Send
-    from niceeval_core.interfaces.classifier import Classifier
+    from niceeval_core.interfaces.abilities import (
+        Examinable,
+        HasInputs,
+        HasPreflight,
+        HasSecrets,
+        supports,
+    )
+    from niceeval_core.interfaces.agent import (
+        Agent,
+        Capabilities,
+        ClassifiesFailures,
+        HasFunctions,
+        HasLayer,
+        HasSteps,
+        HasVersion,
+        Send,
+        SpansInvocation,
+        TakesEquipment,
+    )
+    from niceeval_core.interfaces.classifier import Classifier, HasFailureClass, HasUsage
     from niceeval_core.interfaces.context import AgentSession, TurnTrace
-    from niceeval_core.interfaces.grader import Grader
-    from niceeval_core.interfaces.reporter import Reporter
+    from niceeval_core.interfaces.grader import ChecksJudge, Grader, HasLabel, HasPromptModule
+    from niceeval_core.interfaces.hooks import ExperimentHooks, InstalledHooks, YieldsEvals
+    from niceeval_core.interfaces.reporter import MayBeRequired, Reporter, WantsProgress
     from niceeval_core.kits.cli_agent import json_fields
     from niceeval_core.kits.cli_agent.agent import CliAgent
     from niceeval_core.kits.cli_agent.home import CliHome
@@ -27,11 +46,14 @@ if TYPE_CHECKING:
     from niceeval_core.model.run_events import (
         AttemptFinished,
         AttemptProgressed,
+        AttemptRetrying,
         AttemptStarted,
         Diagnosed,
+        Interrupted,
         Planned,
         Receipt,
         RunEvent,
+        SlotsDropped,
     )
     from niceeval_core.model.sandboxes import CommandResult, SandboxInfo, SandboxSpec
     from niceeval_core.output.terminal.attempt import span_tree
@@ -39,7 +61,19 @@ if TYPE_CHECKING:
     from niceeval_core.sandbox.build_context import context_files
     from niceeval_core.sandbox.commands import communicate
     from niceeval_core.sandbox.lines import read_lines
-    from niceeval_core.sandbox.provider import Process, ProvidedSandbox, SandboxProvider
+    from niceeval_core.sandbox.provider import (
+        ChecksSpecs,
+        HasServices,
+        OpensTerminals,
+        PreparesImages,
+        Process,
+        ProvidedSandbox,
+        RoutesToHost,
+        SandboxProvider,
+        SharesHost,
+        Suspends,
+        TakesSnapshots,
+    )
     from niceeval_core.text.diffs import diff_lines
     from niceeval_core.text.redaction import secret_values
     from niceeval_core.text.wording import headline, money, printable, verdict_word
@@ -55,10 +89,14 @@ __all__ = [
     "AttemptFinished",
     "AttemptProgressed",
     "AttemptResult",
+    "AttemptRetrying",
     "AttemptStarted",
     "Capabilities",
+    "ChecksJudge",
+    "ChecksSpecs",
     "Chosen",
     "Classifier",
+    "ClassifiesFailures",
     "CliAgent",
     "CliChannel",
     "CliHome",
@@ -66,15 +104,35 @@ __all__ = [
     "Diagnosed",
     "Diagnostic",
     "Event",
+    "Examinable",
+    "ExperimentHooks",
     "Grader",
+    "HasFailureClass",
+    "HasFunctions",
+    "HasInputs",
+    "HasLabel",
+    "HasLayer",
+    "HasPreflight",
+    "HasPromptModule",
+    "HasSecrets",
+    "HasServices",
+    "HasSteps",
+    "HasUsage",
+    "HasVersion",
+    "InstalledHooks",
     "Installer",
+    "Interrupted",
+    "MayBeRequired",
+    "OpensTerminals",
     "Planned",
+    "PreparesImages",
     "Process",
     "ProvidedSandbox",
     "Receipt",
     "RemoteExec",
     "RemoteSandbox",
     "Reporter",
+    "RoutesToHost",
     "RunEvent",
     "SandboxError",
     "SandboxInfo",
@@ -82,10 +140,18 @@ __all__ = [
     "SandboxProvider",
     "SandboxSpec",
     "Send",
+    "SharesHost",
     "Skills",
+    "SlotsDropped",
+    "SpansInvocation",
+    "Suspends",
+    "TakesEquipment",
+    "TakesSnapshots",
     "TraceSpan",
     "TreatmentError",
     "TurnTrace",
+    "WantsProgress",
+    "YieldsEvals",
     "attach_files",
     "communicate",
     "context_files",
@@ -101,6 +167,7 @@ __all__ = [
     "secret_values",
     "selection_options",
     "span_tree",
+    "supports",
     "translator",
     "untimed",
     "verdict_word",

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.authoring.function_agent import FunctionAgent
 from niceeval_core.fingerprint.syntax import digest
+from niceeval_core.interfaces.abilities import supports
+from niceeval_core.interfaces.agent import HasFunctions
 from niceeval_core.text.redaction import REDACTED, secret_values
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -105,6 +107,8 @@ class ValueWalk:
         if isinstance(value, type):
             return self._class(value), (), []
         wrapped = [each] if (each := _attributes(value).get("__wrapped__")) else []
+        if supports(type(value), HasFunctions):
+            wrapped.append(SimpleNamespace(**value.niceeval_functions()))
         if isinstance(value, FunctionType):
             return *self._function(value), wrapped
         if isinstance(value, BuiltinMethodType) or inspect.ismethoddescriptor(value):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
@@ -27,7 +27,7 @@ class Capabilities:
     With `reports_tools`, a turn with no `ToolCall` called no tool; so too `reports_skills` and
     `SkillLoaded`. With `native_schema`, it reads `ctx.schema` and fills `Turn.data` itself.
     An `opaque` agent, such as a remote service, can change with no change to its identity, so
-    its results are reused only if it has a `version` attribute that is not None.
+    its results are reused only if it has a version: see `HasVersion`.
     """
 
     needs_sandbox: bool = False
@@ -38,11 +38,9 @@ class Capabilities:
 
 
 class Agent(Protocol):
-    """One object serves every attempt of its experiment at once, on trio.
+    """The system under test, as an adapter presents it to the runner.
 
-    It may have an attribute `layer`: an `ne.Layer` that goes before all others in its sandboxes.
-    A provider with snapshots runs its `cache=True` steps, such as an install, only once.
-    `identity()` must cover the settings of those steps.
+    One object serves every attempt of its experiment at once, on trio.
     """
 
     @property
@@ -51,10 +49,7 @@ class Agent(Protocol):
     def capabilities(self) -> Capabilities: ...
 
     def identity(self) -> Json:
-        """Every setting that can change a result, and no secret.
-
-        The content of files counts too if an attribute `inputs` has globs for them.
-        """
+        """Every setting that can change a result, and no secret."""
 
     def open(self, sandbox: Sandbox | None, ctx: Context) -> AbstractAsyncContextManager[Send]:
         """Get ready for one attempt, and yield the function that takes a turn.
@@ -66,28 +61,25 @@ class Agent(Protocol):
 
 
 @runtime_checkable
-class HasPreflight(Protocol):
-    async def preflight(self, ctx: Context) -> None:
-        """Raise if no attempt could work, as with a missing key. No sandbox exists yet.
-
-        A sandbox provider may have this too.
-        """
-
-
-@runtime_checkable
 class ClassifiesFailures(Protocol):
+    """An agent that knows which of its own failures are worth a retry."""
+
     def classify(self, failure: Failure) -> FailureClass | None:
         """Asked after the experiment's classifiers and before the default one."""
 
 
 @runtime_checkable
 class SpansInvocation(Protocol):
+    """An agent that keeps something, such as a connection pool, for all of its attempts."""
+
     def open_invocation(self) -> AbstractAsyncContextManager[object]:
         """Entered once before this agent's first attempt, and left after its last."""
 
 
 @runtime_checkable
 class TakesEquipment(Protocol):
+    """An agent that can use the MCP servers and skills that an eval brings."""
+
     def equipped(self, *, mcp_servers: Mapping[str, Any], skills_dir: str | None) -> Agent:
         """An agent to `open` instead, which also uses what an eval's sandbox offers.
 
@@ -97,6 +89,37 @@ class TakesEquipment(Protocol):
 
 
 @runtime_checkable
-class HasSecrets(Protocol):
-    def secrets(self) -> Iterable[str]:
-        """Values that must never be stored or printed. A provider may have this too."""
+class HasLayer(Protocol):
+    """An agent that needs its sandboxes set up, as by installing its CLI."""
+
+    @property
+    def layer(self) -> object:
+        """An `ne.Layer` that goes before all others. `identity()` must cover its steps' settings.
+
+        A provider with snapshots runs its `cache=True` steps only once.
+        """
+
+
+@runtime_checkable
+class HasVersion(Protocol):
+    """An opaque agent that its user has given a version, so that its results can be reused."""
+
+    @property
+    def version(self) -> object:
+        """None if no version was given. `identity()` must cover it."""
+
+
+@runtime_checkable
+class HasSteps(Protocol):
+    """An agent that runs its user's sandbox steps itself."""
+
+    def niceeval_steps(self) -> Mapping[str, Any]:
+        """The commands and functions, by name. A change to one makes results stale."""
+
+
+@runtime_checkable
+class HasFunctions(Protocol):
+    """An agent that calls functions which its user gave it, such as one that builds a request."""
+
+    def niceeval_functions(self) -> Mapping[str, object]:
+        """The functions, or mappings of them, by name. A change to one makes results stale."""

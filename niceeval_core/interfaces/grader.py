@@ -1,23 +1,41 @@
-"""The grader interface."""
+"""The grader interface, and a grader's optional abilities."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from niceeval_core.interfaces.context import Context
 from niceeval_core.model.checks import Grade
 
 
 class Grader(Protocol):
-    """An object runs on trio; a function runs on the agents' loop, or a thread if it blocks.
+    """Something that scores a subject, such as a reply, for `t.grade`.
 
-    It may have `label`, and these:
-
-    - `async check_judge(ctx)`, which raises if the judge cannot work. It is awaited before dispatch
-      when an eval's code names the grader, or a factory with this attribute.
-    - `prompt_module`, the name of an imported module. A change to it makes results stale.
+    An object runs on trio; a function runs on the agents' loop, or on a thread if it blocks.
     """
 
     async def __call__(self, subject: Any, ctx: Context, /) -> Grade:
-        """Raise if there is no grade to give. The check is then unavailable, never 0.
+        """Raise if there is no grade to give. The check is then unavailable, never 0."""
 
-        A `usage` on the exception is counted as spent.
-        """
+
+@runtime_checkable
+class HasLabel(Protocol):
+    """A grader that names its own check."""
+
+    @property
+    def label(self) -> str | None: ...
+
+
+@runtime_checkable
+class ChecksJudge(Protocol):
+    """A grader, or a factory of graders, that can tell early whether its judge works."""
+
+    async def check_judge(self, ctx: Context) -> None:
+        """Raise if the judge cannot work. Awaited before dispatch, if an eval's code names this."""
+
+
+@runtime_checkable
+class HasPromptModule(Protocol):
+    """A grader whose prompts are in a library, and so outside the project's own code."""
+
+    @property
+    def prompt_module(self) -> str:
+        """The name of an imported module. A change to its source makes results stale."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import pluggy
 
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 hookspec = pluggy.HookspecMarker("niceeval")
 
 
-class InstalledHooks:
-    """For modules in the entry point group `niceeval.plugins`."""
+class InstalledHooks(Protocol):
+    """The hooks of a module in the entry point group `niceeval.plugins`. Each is optional."""
 
     @hookspec
     def niceeval_commands(self) -> Iterable[click.Command] | None:
@@ -45,8 +45,11 @@ class InstalledHooks:
         """
 
 
-class ExperimentHooks:
-    """For objects in `plugins=[...]`. They are entered in order and left in reverse, on trio."""
+class ExperimentHooks(Protocol):
+    """The hooks of an object in `plugins=[...]`. Each is optional.
+
+    What they return is entered in order and left in reverse, on trio.
+    """
 
     @hookspec
     def niceeval_identity(self) -> Json:
@@ -75,3 +78,15 @@ class ExperimentHooks:
     @hookspec
     def niceeval_trace_turn(self, trace: TurnTrace, ctx: Context) -> None:
         """Called before each try of a turn, with the `ctx` that `niceeval_wrap_attempt` had."""
+
+
+@runtime_checkable
+class YieldsEvals(Protocol):
+    """An object at the top of an eval file that stands for many evals, such as a task suite."""
+
+    def niceeval_evals(self) -> Iterable[tuple[str, Any]]:
+        """Pairs of a name and an `@ne.evaluation`.
+
+        Give one that cannot run `refusal=ne.ConfigError(...)`, which stops only a run that
+        selects it.
+        """

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from niceeval_core.interfaces.agent import HasPreflight
+from niceeval_core.interfaces.abilities import HasPreflight
 from niceeval_core.model.failures import Phase
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan, Job

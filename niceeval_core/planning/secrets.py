@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
-from niceeval_core.interfaces.agent import HasSecrets
+from niceeval_core.interfaces.abilities import HasSecrets
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.text.redaction import secret_values

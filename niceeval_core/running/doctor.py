@@ -13,9 +13,8 @@ import attrs
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.agent import HasPreflight
+from niceeval_core.interfaces.abilities import Examinable, HasPreflight
 from niceeval_core.interfaces.context import Context
-from niceeval_core.interfaces.examination import Examinable
 from niceeval_core.interfaces.hooks import InstalledHooks
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.planning.plan import ExperimentPlan, Options, evals_of, plan_experiment

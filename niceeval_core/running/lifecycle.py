@@ -10,7 +10,8 @@ import attrs
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.agent import HasPreflight, SpansInvocation
+from niceeval_core.interfaces.abilities import HasPreflight
+from niceeval_core.interfaces.agent import SpansInvocation
 from niceeval_core.model.failures import Diagnostic, ErrorInfo
 from niceeval_core.record.coordination import leases, teardowns
 from niceeval_core.record.coordination.leases import Lease

@@ -92,6 +92,8 @@ class SandboxProvider(Protocol):
 
 @runtime_checkable
 class ChecksSpecs(Protocol):
+    """A provider that cannot honour every setting of a sandbox."""
+
     def check_spec(self, spec: SandboxSpec) -> None:
         """Raise `ConfigError` for what this provider cannot honour. It is asked before the run."""
 
@@ -113,7 +115,20 @@ class HasServices(Protocol):
 
 
 @runtime_checkable
+class RoutesToHost(Protocol):
+    """A sandbox whose processes may be able to reach a server on this machine."""
+
+    async def route_to_host(self) -> tuple[str, str] | None:
+        """An address for the server to listen on, and the sandbox's name for that address.
+
+        None if this sandbox has no such route.
+        """
+
+
+@runtime_checkable
 class PreparesImages(Protocol):
+    """A provider that pulls or builds an image once, for all the sandboxes that use it."""
+
     async def prepare(self, spec: SandboxSpec, progress: Callable[[str], None]) -> SandboxSpec:
         """Pull or build what `spec` names, and return the spec to create sandboxes from.
 
@@ -124,7 +139,10 @@ class PreparesImages(Protocol):
 
 @runtime_checkable
 class TakesSnapshots(Protocol):
-    """For `.setup(step, cache=True)`. A key is 32 hexadecimal digits, made from content."""
+    """A provider that can save a sandbox's files, for `.setup(step, cache=True)`.
+
+    A key is 32 hexadecimal digits, made from content.
+    """
 
     async def find_snapshot(self, key: str) -> str | None:
         """What to give `create` as `spec.snapshot`, if any process has taken this snapshot."""
@@ -135,7 +153,10 @@ class TakesSnapshots(Protocol):
 
 @runtime_checkable
 class Suspends(Protocol):
-    """Each returns the sandbox's id from then on. `destroy(name)` works in either state."""
+    """A provider that can pause a sandbox, for `--keep-sandbox`.
+
+    Each method returns the sandbox's id from then on. `destroy(name)` works in either state.
+    """
 
     async def suspend(self, id: str) -> str:
         """Keep the sandbox, at as little cost as can be, after this process has gone."""
@@ -146,5 +167,7 @@ class Suspends(Protocol):
 
 @runtime_checkable
 class OpensTerminals(Protocol):
+    """A provider whose sandboxes a person can enter with `niceeval sandbox enter`."""
+
     def terminal_command(self, id: str) -> Sequence[str] | None:
         """A command of this machine that gives a person a shell in the sandbox, if there is one."""
