@@ -73,6 +73,7 @@ class Sandbox:
         self.provided = provided
         self._observer = observer
         self._note: Callable[..., None] = lambda *_act: None
+        self._env: Mapping[str, str] = {}
 
     @property
     def id(self) -> str:
@@ -175,7 +176,7 @@ class Sandbox:
         env: Mapping[str, str] | None,
         user: str | None,
     ) -> AbstractAsyncContextManager[Process]:
-        env = {name: str(value) for name, value in (env or {}).items()}
+        env = {name: str(value) for name, value in {**self._env, **(env or {})}.items()}
         self._add_secrets(secret_values(env))
         folder = self._absolute(cwd or ".")
         self._note("run", *act, folder, user or "", *map("=".join, sorted(env.items())))
@@ -282,6 +283,13 @@ def noting_acts(sandbox: Sandbox, note: Callable[..., None]) -> Sandbox:
     """Another handle, which tells `note`, in strings and bytes, of all that may change things."""
     handle = sandbox.observed_by(sandbox._observer)
     handle._note = note
+    return handle
+
+
+def with_env(sandbox: Sandbox, env: Mapping[str, str]) -> Sandbox:
+    """Another handle, whose commands get these variables unless they are given their own."""
+    handle = sandbox.observed_by(sandbox._observer)
+    handle._env = env
     return handle
 
 
