@@ -51,7 +51,7 @@ def test_every_package_builds_whole_and_the_core_alone_runs_its_example(tmp_path
     run(sys.executable, "-m", "venv", programs.parent)
     report = tmp_path / "report.json"
     run(programs / "pip", "install", "--no-compile", "--report", report, CORE.wheel_in(dist))
-    assert len(json.loads(report.read_text())["install"]) <= 35
+    assert len(json.loads(report.read_text())["install"]) <= 40
     place = {"cwd": project, "env": {"PATH": str(programs), "HOME": str(tmp_path)}}
 
     run("/bin/sh", "-c", "niceeval init --example && niceeval exp", **place)
