@@ -1,11 +1,14 @@
 """A user's project in a temporary folder, driven through the real command line."""
 
+import itertools
 import json
 import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+
+from support import warm
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 NICEEVAL = str(Path(sys.executable).with_name("niceeval"))
@@ -19,6 +22,8 @@ class Project:
         home = self.root.parent / "home"
         home.mkdir(exist_ok=True)
         self.env = {"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8"}
+        self.env |= warm.MEASURING
+        self._turns = itertools.count()
 
     def write(self, path, text):
         file = self.root / path
@@ -34,6 +39,7 @@ class Project:
         return (self.root / path).read_text()
 
     def start(self, *args, env=None, **options):
+        """Start `niceeval ARGS` in a new interpreter, to be watched, signalled or killed."""
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         return subprocess.Popen(
             [NICEEVAL, *map(str, args)],
@@ -44,9 +50,14 @@ class Project:
             **options,
         )
 
-    def run(self, *args, code=0, env=None):
-        """Run `niceeval ARGS`, which must exit with `code` (None: any)."""
-        with self.start(*args, env=env) as process:
+    def run(self, *args, code=0, env=None, fork=True):
+        """Run `niceeval ARGS`, which must exit with `code` (None: any).
+
+        Pass `fork=False` where it matters what is imported, or when: see `support.warm`.
+        """
+        words, whole_env = [*map(str, args)], self.env | (env or {})
+        forked = fork and warm.fork(NICEEVAL, words, self.root, whole_env, next(self._turns))
+        with forked or self.start(*args, env=env) as process:
             try:
                 out, err = process.communicate(timeout=240)
             finally:

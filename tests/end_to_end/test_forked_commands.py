@@ -1,0 +1,80 @@
+"""`Project.run` forks most commands from a warm process, which must hide nothing from a test."""
+
+import json
+import signal
+
+import pytest
+
+from support.projects import NICEEVAL
+
+PROBE = """
+import atexit, os, random, sys, threading
+
+log = open("../unclosed", "w")
+log.write("flushed at exit")
+atexit.register(print, "goodbye", file=sys.stderr)
+facts = {
+    "cwd": os.getcwd(),
+    "env": dict(os.environ),
+    "argv": sys.argv,
+    "path": sys.path,
+    "stdin": sys.stdin.read(),
+    "streams": [(each.encoding, each.isatty()) for each in (sys.stdout, sys.stderr)],
+    "threads": threading.active_count(),
+    "is_forked": "genai_prices.data" in sys.modules,
+    "chance": [hash("word"), random.random()],
+}
+with open("../facts.json", "w") as file:
+    __import__("json").dump(facts, file)
+if number := os.environ.get("SIGNAL"):
+    os.kill(os.getpid(), int(number))
+
+@ne.evaluation
+async def probe(t):
+    pass
+"""
+
+
+@pytest.fixture
+def probe(project, monkeypatch):
+    monkeypatch.delenv("NO_FORK", raising=False)
+    project.module("evals/eval.py", PROBE)
+    project.run("list")
+
+    def facts(**options):
+        done = project.run("list", **options)
+        left = {"out": done.stdout, "err": done.stderr, "file": project.read("../unclosed")}
+        return json.loads(project.read("../facts.json")) | left
+
+    return facts
+
+
+def test_a_fork_is_like_a_new_interpreter(probe):
+    forked, new = probe(env={"SOME": "thing"}), probe(env={"SOME": "thing"}, fork=False)
+
+    assert (forked.pop("is_forked"), new.pop("is_forked")) == (True, False)
+    assert forked.pop("chance") != new.pop("chance")
+    assert forked == new
+    assert (new["argv"], new["err"]) == ([NICEEVAL, "list"], "goodbye\n")
+
+
+def test_consecutive_forks_hash_differently_and_none_repeats_random_numbers(probe):
+    hashes, numbers = zip(*(probe()["chance"] for _ in range(3)), strict=True)
+
+    assert hashes[0] != hashes[1] != hashes[2]
+    assert len(set(numbers)) == 3
+
+
+def test_a_fork_ends_by_a_signal(probe):
+    assert probe(env={"SIGNAL": str(signal.SIGTERM.value)}, code=-signal.SIGTERM)["is_forked"]
+
+
+@pytest.mark.parametrize("env", [{"NICEEVAL_LANG": "zh_CN"}, {"PYTHONOPTIMIZE": "1"}])
+def test_a_variable_that_is_read_at_import_gets_a_new_interpreter(probe, env):
+    assert not probe(env=env)["is_forked"]
+
+
+def test_a_module_that_could_hide_a_library_gets_a_new_interpreter(probe, project):
+    project.write("rapidfuzz.py", "")
+
+    assert not probe()["is_forked"]

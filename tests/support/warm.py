@@ -1,0 +1,133 @@
+"""Starting `niceeval` by a fork of a process that has imported it, which saves most of its cost.
+
+A fork has its own memory, environment, folder, streams and exit code. Wherever it could still
+differ from a new interpreter, `fork` declines and the caller starts one.
+"""
+
+import atexit
+import contextlib
+import functools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+SERVER = Path(__file__).with_name("warm_server.py")
+READ_AT_START_UP = ("PYTHON", "LANG", "LC_", "TZ", "LD_", "DYLD_", "COVERAGE_")
+# coverage.py measures any Python that starts with these.
+MEASURING = {name: value for name, value in os.environ.items() if name.startswith("COVERAGE_")}
+
+_commands_seen = set()
+_lock = threading.Lock()
+
+
+def fork(script, args, cwd, env, turn):
+    """The started command, or None if it needs a new interpreter.
+
+    Consecutive values of `turn` get different hash seeds and addresses, as two real runs would.
+    """
+    if os.environ.get("NO_FORK") or Path(script).parent != Path(sys.executable).parent:
+        return None
+    with _lock:
+        # With every module loaded, a missing import or a wrong order of imports would not show.
+        if (command := tuple(args[:1])) not in _commands_seen:
+            _commands_seen.add(command)
+            return None
+        server = _server(script, turn % 2)
+        return server.fork(args, cwd, env) if server.suits(cwd, env) else None
+
+
+class Server:
+    def __init__(self, script):
+        self._env = {"LANG": "C.UTF-8", **MEASURING}
+        self._requests, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, SERVER, script, str(theirs.fileno())],
+                cwd="/",
+                env=self._env,
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            )
+        atexit.register(self._stop)
+        with self._requests.makefile() as lines:
+            greeting = lines.readline()
+        assert greeting, self._process.stderr.read().decode()
+        self._read_at_import, self._modules = map(set, json.loads(greeting))
+
+    def suits(self, cwd, env):
+        """Whether a new interpreter would have come to the state that this one is in."""
+        changed = {name for name, _ in env.items() ^ self._env.items()}
+        if any(n in self._read_at_import or n.startswith(READ_AT_START_UP) for n in changed):
+            return False
+        # A module of the project can hide a library that has not been imported yet.
+        return self._modules.isdisjoint(name.removesuffix(".py") for name in os.listdir(cwd))
+
+    def fork(self, args, cwd, env):
+        ours, theirs = socket.socketpair()
+        (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+        ends = [theirs.detach(), out_end, err_end]
+        socket.send_fds(self._requests, [b"."], ends)
+        for each in ends:
+            os.close(each)
+        with ours:
+            request = {"args": args, "cwd": cwd, "env": env}
+            ours.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
+            return Forked(args, ours.makefile(), out, err)
+
+    def _stop(self):
+        self._requests.close()
+        self._process.communicate()
+
+
+@functools.cache
+def _server(script, _number):
+    return Server(script)
+
+
+class Forked:
+    """As much of `subprocess.Popen` as running a command to its end needs."""
+
+    # They are not children of this process, so `os.times` leaves them out.
+    cpu_seconds_of_all = 0.0
+
+    def __init__(self, args, reports, out, err):
+        self.args = args
+        self.returncode = None
+        self.pid = int(reports.readline())
+        pool = ThreadPoolExecutor(3)
+        self._results = [*(pool.submit(_read, each) for each in (out, err))]
+        self._results.append(pool.submit(self._wait, reports))
+        pool.shutdown(wait=False)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._results[-1].result()
+
+    def communicate(self, timeout):
+        out, err, _ = (each.result(timeout) for each in self._results)
+        return out, err
+
+    def kill(self):
+        if self.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+    def _wait(self, reports):
+        with reports:
+            self.returncode, cpu_seconds = json.loads(reports.readline())
+        Forked.cpu_seconds_of_all += cpu_seconds
+
+
+def _read(descriptor):
+    with open(descriptor) as stream:
+        return stream.read()
