@@ -1,0 +1,3 @@
+services:
+  main:
+    image: python:3.11-slim

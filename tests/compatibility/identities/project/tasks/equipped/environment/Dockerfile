@@ -1,0 +1,5 @@
+FROM testbase:local
+RUN useradd -m worker
+WORKDIR /home/worker
+COPY vault.sh /opt/
+COPY skills /opt/skills

@@ -1,0 +1,2 @@
+FROM testbase:local
+WORKDIR /app

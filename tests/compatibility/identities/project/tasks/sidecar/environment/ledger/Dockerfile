@@ -1,0 +1,3 @@
+FROM testbase:local
+COPY ledger.py /
+CMD ["python3", "/ledger.py"]

@@ -1,0 +1,3 @@
+FROM testbase:local
+WORKDIR /srv
+COPY test.sh /tests/

@@ -1,0 +1,2 @@
+#!/bin/bash
+echo drafted >text

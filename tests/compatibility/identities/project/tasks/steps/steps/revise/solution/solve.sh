@@ -1,0 +1,2 @@
+#!/bin/bash
+[ -e /tests/test.sh ] || cp notes text
