@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from niceeval_core.interfaces.hooks import ExperimentHooks, InstalledHooks, YieldsEvals
     from niceeval_core.interfaces.reporter import MayBeRequired, Reporter, WantsProgress
     from niceeval_core.kits.cli_agent import json_fields
-    from niceeval_core.kits.cli_agent.agent import CliAgent
+    from niceeval_core.kits.cli_agent.agent import CliAgent, FailedRequestTurn
     from niceeval_core.kits.cli_agent.home import CliHome
     from niceeval_core.kits.cli_agent.installs import Installer
     from niceeval_core.kits.cli_agent.processes import CliChannel
@@ -42,7 +42,12 @@ if TYPE_CHECKING:
     from niceeval_core.model.durations import format_duration
     from niceeval_core.model.errors import SandboxError, SandboxLostError, TreatmentError
     from niceeval_core.model.events import Event
-    from niceeval_core.model.failures import Diagnostic, is_out_of_credit
+    from niceeval_core.model.failures import (
+        Diagnostic,
+        classify_status,
+        is_out_of_credit,
+        retry_after_seconds,
+    )
     from niceeval_core.model.run_events import (
         AttemptFinished,
         AttemptProgressed,
@@ -106,6 +111,7 @@ __all__ = [
     "Event",
     "Examinable",
     "ExperimentHooks",
+    "FailedRequestTurn",
     "Grader",
     "HasFailureClass",
     "HasFunctions",
@@ -153,6 +159,7 @@ __all__ = [
     "WantsProgress",
     "YieldsEvals",
     "attach_files",
+    "classify_status",
     "communicate",
     "context_files",
     "diff_lines",
@@ -164,6 +171,7 @@ __all__ = [
     "money",
     "printable",
     "read_lines",
+    "retry_after_seconds",
     "secret_values",
     "selection_options",
     "span_tree",

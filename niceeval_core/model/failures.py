@@ -1,11 +1,18 @@
 """Where an attempt can fail, and what a failure means for the rest of the run."""
 
+import math
 import re
-from typing import Literal, TypeAlias
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import attrs
 
 from niceeval_core.model.values import Id
+
+if TYPE_CHECKING:
+    from niceeval_core.model.turns import Turn
 
 Phase: TypeAlias = Literal[
     "experiment.setup",
@@ -23,6 +30,7 @@ Phase: TypeAlias = Literal[
     "sandbox.teardown",
     "experiment.teardown",
 ]
+Scope: TypeAlias = Literal["attempt", "eval", "experiment"]
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4})+|req_\w{8,}")
 _OUT_OF_CREDIT = re.compile(
     r"(?is)insufficient[ _]quota|credit[ _]balance|(?:spend|usage)_limit_(?:exceeded|reached)"
@@ -30,7 +38,8 @@ _OUT_OF_CREDIT = re.compile(
     # Google words a limit per minute in the same way, and then says how long to wait.
     r"|exceeded your current quota(?!.{0,4000}retry in \d)"
 )
-Scope: TypeAlias = Literal["attempt", "eval", "experiment"]
+_BUSY = {408: "request_timeout", 429: "rate_limit", 503: "overloaded", 529: "overloaded"}
+_HOPELESS = {401: "authentication", 402: "quota", 403: "permission", 407: "authentication"}
 
 
 def is_out_of_credit(text: str) -> bool:
@@ -43,7 +52,7 @@ def is_out_of_credit(text: str) -> bool:
 
 @attrs.frozen(kw_only=True)
 class FailureClass:
-    """Whether to try again, and how much of the run is hopeless if the failure is final."""
+    """What a failure means: whether to try again, and how much of the run is hopeless if not."""
 
     retryable: bool = False
     reason: str = "unknown"
@@ -53,13 +62,48 @@ class FailureClass:
     retry_after_seconds: float | None = None
 
 
+def classify_status(status: int, body: str = "") -> FailureClass | None:
+    """What an HTTP error status from a model's API or an agent's server means for the run.
+
+    None where that depends on what was asked: a 404 may be about the model or one conversation,
+    and after a 500 only a request that is harmless to repeat may be sent again.
+    """
+    if status in (400, 429) and is_out_of_credit(body):
+        return FailureClass(reason="quota", scope="experiment")
+    if status in _HOPELESS:
+        return FailureClass(reason=_HOPELESS[status], scope="experiment")
+    if status in _BUSY:
+        return FailureClass(retryable=True, reason=_BUSY[status])
+    return None
+
+
+def retry_after_seconds(headers: Mapping[str, str]) -> float | None:
+    """The wait that a response asks for: `retry-after-ms`, or `Retry-After` as seconds or a date.
+
+    None if it asks for none, or for one that cannot be read or is over.
+    """
+    from email.utils import parsedate_to_datetime
+
+    given = {name.lower(): str(value) for name, value in headers.items()}
+    seconds = math.nan
+    # Of those that can be read, the last and most exact wins.
+    with suppress(KeyError, ValueError, OverflowError):
+        seconds = parsedate_to_datetime(given["retry-after"]).timestamp() - time.time()
+    with suppress(KeyError, ValueError):
+        seconds = float(given["retry-after"])
+    with suppress(KeyError, ValueError):
+        seconds = float(given["retry-after-ms"]) / 1000
+    return seconds if 0 < seconds < math.inf else None
+
+
 @attrs.frozen(kw_only=True)
 class Failure:
-    """What a classifier is asked about."""
+    """What a classifier is asked about. `turn` is the `failed` turn, if the agent returned one."""
 
     text: str
     phase: Phase
     cause: BaseException | None = None
+    turn: "Turn | None" = None
 
 
 @attrs.frozen(kw_only=True)

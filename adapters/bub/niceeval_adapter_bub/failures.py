@@ -3,17 +3,25 @@
 import re
 
 import niceeval_core as ne
+from niceeval_core.extend import FailedRequestTurn
 
 CUT = "the model's stream ended before its reply was whole"
+_REFUSAL = re.compile(r"(?:\[\w+\] )?Error code: (\d{3})(?: - )?")
 _TOO_LONG = re.compile(r"context.{0,20}(length|window)|maximum.{0,20}context|prompt.{0,10}too long")
 
 
-def describe(error: str) -> str:
-    """bub's error, with the status of a refused request first."""
-    return re.sub(r"^(?:\[\w+\] )?Error code: (\d{3})(?: - )?", r"HTTP \1: ", error)
+def ended_badly(reply: str, error: str) -> ne.Turn:
+    """The turn that ends in this error of bub's, which gives a status only in its SDK's words."""
+    if refusal := _REFUSAL.match(error):
+        error = f"HTTP {refusal[1]}: {error[refusal.end() :]}"
+    if _is_the_agents_own(error):
+        return ne.Turn(reply, status="stopped", error=error)
+    if refusal:
+        return FailedRequestTurn(reply, error=error, http_status=int(refusal[1]))
+    return ne.Turn(reply, status="failed", error=error)
 
 
-def is_the_agents_own(error: str) -> bool:
+def _is_the_agents_own(error: str) -> bool:
     """It filled its context, or wrote a tool call that is not JSON. Either ends a turn of bub's."""
     if _status(error) in (400, 413):
         return bool(_TOO_LONG.search(error.lower()))

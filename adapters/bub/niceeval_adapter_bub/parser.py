@@ -75,9 +75,7 @@ class Parser:
         if self._is_cut:
             return ne.Turn(self._reply, status="failed", error=failures.CUT)
         if self._step == "error":
-            error = failures.describe(self._error or last_words)
-            status: Any = "stopped" if failures.is_the_agents_own(error) else "failed"
-            return ne.Turn(self._reply, status=status, error=error)
+            return failures.ended_badly(self._reply, self._error or last_words)
         if is_at_step_limit and self._step in ("continue", "auto_handoff"):
             error = f"bub reached its limit of {is_at_step_limit[1]} steps"
             return ne.Turn(self._reply, status="stopped", error=error)

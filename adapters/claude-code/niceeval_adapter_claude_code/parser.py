@@ -9,7 +9,7 @@ import attrs
 import niceeval_core as ne
 from niceeval_adapter_claude_code.questions import Asked
 from niceeval_adapter_claude_code.usage import Meter
-from niceeval_core.extend import Event, json_fields
+from niceeval_core.extend import Event, FailedRequestTurn, json_fields
 
 text, texts = json_fields.text, json_fields.texts
 mapping, mappings = json_fields.mapping, json_fields.mappings
@@ -119,9 +119,8 @@ class Parser:
         if all(signs) and reason != "api_error" and not status and not self._api_error:
             return ne.Turn(text(result.get("result")) or self._reply)
         error = error or f"Claude Code ended with {reason or result.get('subtype')}"
-        return ne.Turn(
-            self._reply, status="failed", error=f"HTTP {status}: {error}" if status else error
-        )
+        error = f"HTTP {status}: {error}" if status else error
+        return FailedRequestTurn(self._reply, error=error, http_status=json_fields.count(status))
 
     def _system(self, data: dict[str, Any]) -> Iterator[Item]:
         task = text(data.get("task_id"))

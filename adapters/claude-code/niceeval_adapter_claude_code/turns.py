@@ -13,7 +13,7 @@ from niceeval_adapter_claude_code.parser import Item, Parser, Retrying, Started
 from niceeval_adapter_claude_code.questions import Asked
 from niceeval_adapter_claude_code.treatments import Treatments
 from niceeval_adapter_claude_code.usage import Meter
-from niceeval_core.extend import CliAgent, CliChannel, CliHome
+from niceeval_core.extend import CliAgent, CliChannel, CliHome, FailedRequestTurn
 
 _TITLE = "Claude Code"
 _STATE = "claude-code"
@@ -135,7 +135,7 @@ class _Reader:
         # A resumed session has kept its prompt, so the model would see a repeat twice.
         self._can_be_sent_again = session.id is None
         self._acted = self._is_retrying = False
-        self._refusal: str | None = None
+        self._refusal: ne.Turn | None = None
         self._unanswered = 0
 
     def feed(self, line: bytes) -> Literal["finished", "abort"] | None:
@@ -166,13 +166,14 @@ class _Reader:
     def turn(self) -> ne.Turn | None:
         """None if there was no result."""
         if self._refusal:
-            return ne.Turn(status="failed", error=self._refusal)
+            return self._refusal
         if (turn := self.parser.turn()) is None:
             return None
         if turn.status != "failed" and not self._started:
             self._treatments.verify(Started())
-        if turn.status == "failed" and self._is_retrying:
-            return attrs.evolve(turn, error=f"{turn.error} ({_TITLE} {CliAgent.GAVE_UP})")
+        if isinstance(turn, FailedRequestTurn) and self._is_retrying:
+            error = f"{turn.error} ({_TITLE} {CliAgent.GAVE_UP})"
+            return attrs.evolve(turn, error=error, was_retried=True)
         return turn
 
     def conclude(self, turn: ne.Turn) -> ne.Turn:

@@ -3,15 +3,13 @@
 import re
 
 import niceeval_core as ne
-from niceeval_core.extend import is_out_of_credit
+from niceeval_core.extend import classify_status, is_out_of_credit
 
 _STATUS = re.compile(r"(?:unexpected status|last status:) (\d{3})\b")
 _OWN_LIMIT = re.compile(
     r"ran out of room in the model's context window"
     r"|Incomplete response returned, reason: (?:max_output_tokens|content_filter)"
 )
-_HOPELESS = {401: "authentication", 402: "quota", 403: "permission", 404: "unknown_model"}
-_BUSY = {429: "rate_limit", 503: "overloaded", 529: "overloaded"}
 _HOPELESS_WORDS = {
     "quota": r"Quota exceeded|hit your usage limit",
     "unknown_model": r"model_not_found",
@@ -43,10 +41,12 @@ def classify(failure: ne.Failure) -> ne.FailureClass | None:
     for reason, words in _HOPELESS_WORDS.items():
         if re.search(words, failure.text):
             return ne.FailureClass(reason=reason, scope="experiment")
-    if status in _HOPELESS:
-        return ne.FailureClass(reason=_HOPELESS[status], scope="experiment")
-    if status in _BUSY or status >= 500:
-        return ne.FailureClass(retryable=True, reason=_BUSY.get(status, "server_error"))
+    if found := classify_status(status):
+        return found
+    if status == 404:
+        return ne.FailureClass(reason="unknown_model", scope="experiment")
+    if status >= 500:
+        return ne.FailureClass(retryable=True, reason="server_error")
     for reason, words in _PASSING_WORDS.items():
         if re.search(words, failure.text):
             return ne.FailureClass(retryable=True, reason=reason)

@@ -1,18 +1,14 @@
 """What went wrong with a request, and what it means for the rest of the run."""
 
-import contextlib
-import email.utils
-import math
 import re
-import time
 from collections.abc import Mapping
 
+import attrs
+
 import niceeval_core as ne
-from niceeval_core.extend import is_out_of_credit
+from niceeval_core.extend import classify_status, is_out_of_credit, retry_after_seconds
 
 _LONGEST_EXCERPT = 2000
-_BUSY = {408: "request_timeout", 429: "rate_limit", 503: "overloaded", 529: "overloaded"}
-_HOPELESS = {401: "authentication", 402: "quota", 403: "permission", 407: "authentication"}
 _BUSY_WORDS = {"rate_limit": r"rate[ _-]?limit|too many requests", "overloaded": "overloaded"}
 
 
@@ -69,13 +65,9 @@ def unreachable(host: str, error: Exception) -> HttpError:
 
 def refused(status: int, headers: Mapping[str, str], body: str, *, is_opening: bool) -> HttpError:
     """`is_opening`: the request names no earlier turn, so only the set-up can be "not found"."""
-    if status in (400, 429) and is_out_of_credit(body):
-        meaning = ne.FailureClass(reason="quota", scope="experiment")
-    elif status in _BUSY:
-        seconds = _retry_after(headers)
-        meaning = ne.FailureClass(retryable=True, reason=_BUSY[status], retry_after_seconds=seconds)
-    elif status in _HOPELESS:
-        meaning = ne.FailureClass(reason=_HOPELESS[status], scope="experiment")
+    if meaning := classify_status(status, body):
+        if meaning.retryable:
+            meaning = attrs.evolve(meaning, retry_after_seconds=retry_after_seconds(headers))
     elif status < 400 or status in (404, 405):
         meaning = ne.FailureClass(
             reason="not_found", scope="experiment" if is_opening else "attempt"
@@ -86,14 +78,3 @@ def refused(status: int, headers: Mapping[str, str], body: str, *, is_opening: b
     if status < 400 and "location" in headers:
         body = f"redirects are not followed; set url= to {headers['location']}"
     return HttpError(f"HTTP {status}: {excerpt(body) or 'no body'}", meaning, status=status)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    given, seconds = headers.get("retry-after", ""), math.nan
-    with contextlib.suppress(ValueError, OverflowError):
-        seconds = email.utils.parsedate_to_datetime(given).timestamp() - time.time()
-    with contextlib.suppress(ValueError):
-        seconds = float(given)
-    with contextlib.suppress(ValueError):
-        seconds = float(headers.get("retry-after-ms", "")) / 1000
-    return seconds if 0 < seconds < math.inf else None

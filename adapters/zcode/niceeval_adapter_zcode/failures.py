@@ -46,6 +46,12 @@ class RefusedError(ZCodeError):
         return self.code in _DRIFT
 
 
+def status_of(error: object) -> int | None:
+    """The HTTP status in the error of a `turn.failed` event."""
+    source = fields.mapping(fields.mapping(error).get("attribution"))
+    return fields.count(source.get("statusCode"))
+
+
 def worded(error: object) -> str:
     """The error of a `turn.failed` event."""
     found = fields.mapping(error)
@@ -53,7 +59,7 @@ def worded(error: object) -> str:
     text = fields.text(found.get("message")) or "ZCode failed and gave no reason"
     if code := found.get("code") or found.get("type"):
         text += f" ({code})"
-    if status := fields.count(source.get("statusCode")):
+    if status := status_of(error):
         text = f"HTTP {status}: {text}"
     if status == 429 and source.get("retryable") is False:
         text += "; retrying will not help"

@@ -36,15 +36,24 @@ from niceeval_core.model.failures import (
     ExperimentFatalError,
     Failure,
     FailureClass,
-    is_out_of_credit,
+    classify_status,
 )
-from niceeval_core.model.turns import Turn
+from niceeval_core.model.turns import Turn, TurnStatus
 from niceeval_core.sandbox.attachments import attach_files
 from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.text.files import decode_text
 
-_HOPELESS = {401: "authentication", 403: "permission", 404: "unknown_model"}
-_BUSY = {429: "rate_limit", 503: "overloaded", 529: "overloaded"}
+
+@attrs.frozen(kw_only=True)
+class FailedRequestTurn(Turn):
+    """A turn that failed at a request to the model, for `CliAgent.classify` to read.
+
+    `http_status` is None if no answer came. A request that the CLI `was_retried` is not sent again.
+    """
+
+    status: TurnStatus = "failed"
+    http_status: int | None
+    was_retried: bool = False
 
 
 class CliAgent(abc.ABC):
@@ -53,8 +62,9 @@ class CliAgent(abc.ABC):
     `open` makes a fresh home, finds the CLI, copies skills, plugins and the files of MCP servers,
     records them, and calls `start`; then come `post_setup`, the turns and `pre_teardown`.
 
-    Word a failed request "HTTP 429: ...", and `classify` knows what it means for the run. Add
-    `GAVE_UP` if the CLI has retried it itself. After `ctx.mark_gap` a send is never repeated.
+    When the model's API fails a turn, return a `FailedRequestTurn`, and `classify` knows what that
+    means for the run. In any other failure it looks for the words "HTTP 429: ..." and `GAVE_UP`.
+    After `ctx.mark_gap` a send is never repeated.
     """
 
     GAVE_UP: ClassVar[str] = "had already retried it"
@@ -213,15 +223,17 @@ class CliAgent(abc.ABC):
         await trio.to_thread.run_sync(self._check_files)
 
     def classify(self, failure: Failure) -> FailureClass | None:
-        found = re.search(r"\bHTTP (\d{3}):", failure.text)
-        status, gave_up = int(found[1]) if found else 0, self.GAVE_UP in failure.text
-        if status in _HOPELESS:
-            return FailureClass(reason=_HOPELESS[status], scope="experiment")
-        if status == 402 or (status in (400, 429) and is_out_of_credit(failure.text)):
-            return FailureClass(reason="quota", scope="experiment")
-        if status in _BUSY or status >= 500 or gave_up:
-            return FailureClass(retryable=not gave_up, reason=_BUSY.get(status, "server_error"))
-        return None
+        if isinstance(failure.turn, FailedRequestTurn):
+            status, was_retried = failure.turn.http_status or 0, failure.turn.was_retried
+        else:
+            status, was_retried = _status_in(failure.text), self.GAVE_UP in failure.text
+        if status == 404:
+            return FailureClass(reason="unknown_model", scope="experiment")
+        found = classify_status(status, failure.text)
+        # The request went to a model, which cannot act, so any server error may be retried.
+        if found is None and (status >= 500 or was_retried):
+            found = FailureClass(retryable=True, reason="server_error")
+        return attrs.evolve(found, retryable=False) if found and was_retried else found
 
     @asynccontextmanager
     async def open(self, sandbox: Sandbox | None, ctx: Context) -> AsyncIterator[Send]:
@@ -333,6 +345,13 @@ class CliAgent(abc.ABC):
                             "Set TMPDIR to a folder outside {folder}"
                         ).format(title=self.title, path=path, folder=folder)
                     )
+
+
+def _status_in(text: str) -> int:
+    """The status in an error worded "HTTP 429: ...", or 0."""
+    found = re.search(r"\bHTTP (\d{3}):", text)
+    # Adapters that word their errors so have always left these two to the default classifier.
+    return int(found[1]) if found and found[1] not in ("407", "408") else 0
 
 
 def _is_package(plugin: str) -> bool:

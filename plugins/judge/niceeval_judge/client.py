@@ -100,7 +100,7 @@ def _no_reply(endpoint: Endpoint, response: httpx.Response) -> JudgeError:
         url=endpoint.place, status=status, model=endpoint.model, body=excerpt(said)
     )
     usage = ne.Usage(model=endpoint.model) if response.is_success else None
-    return JudgeError(message, usage=usage, headers=response.headers, **meaning)
+    return JudgeError(message, meaning, usage=usage, headers=response.headers)
 
 
 async def _post(endpoint: Endpoint, body: dict[str, Any]) -> httpx.Response:
@@ -122,7 +122,8 @@ async def _post(endpoint: Endpoint, body: dict[str, Any]) -> httpx.Response:
         why = str(error) or type(error).__name__
         message = _("no answer from {url}: {why}").format(url=endpoint.place, why=why)
         usage = unknown if arrived else None
-        raise JudgeError(message, usage=usage, retryable=True, reason="no_connection") from None
+        meaning = ne.FailureClass(retryable=True, reason="no_connection")
+        raise JudgeError(message, meaning, usage=usage) from None
     message = _("{url} did not answer within the judge's timeout of {seconds:g} s")
     raise JudgeError(
         message.format(url=endpoint.place, seconds=endpoint.timeout_seconds), usage=unknown

@@ -1,18 +1,16 @@
 """Why there is no grade, and what that means for the rest of the run."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import niceeval_core as ne
-from niceeval_core.extend import is_out_of_credit
+from niceeval_core.extend import classify_status, is_out_of_credit
 
 _LONGEST_EXCERPT = 500
-_BUSY = {429: "rate_limit", 503: "overloaded", 529: "overloaded"}
-_HOPELESS = {401: "authentication", 402: "quota", 403: "permission", 404: "not_found"}
+_NO_GRADE = ne.FailureClass(reason="no_grade")
 
 
 class JudgeError(Exception):
-    """The core counts `usage`, and reads Retry-After from `headers`.
+    """A judge gave no grade. The core counts `usage`, and reads Retry-After from `headers`.
 
     It always has a class: the default classifier would take a quoted "rate limit" for a real one.
     """
@@ -20,26 +18,31 @@ class JudgeError(Exception):
     def __init__(
         self,
         message: str,
+        failure_class: ne.FailureClass = _NO_GRADE,
         *,
         usage: ne.Usage | None = None,
         headers: Mapping[str, str] | None = None,
-        **meaning: Any,
     ) -> None:
         super().__init__(message)
-        self.failure_class = ne.FailureClass(**{"reason": "no_grade", **meaning})
+        self.failure_class = failure_class
         self.usage = usage
         self.headers = headers
 
 
-def meaning_of(status: int, body: str) -> dict[str, Any]:
+def meaning_of(status: int, body: str) -> ne.FailureClass:
+    # With any status, since a gateway passes on its upstream's words under a status of its own.
     if is_out_of_credit(body):
-        return {"reason": "quota", "scope": "experiment"}
-    if status in _HOPELESS or 300 <= status < 400:
-        return {"reason": _HOPELESS.get(status, "redirect"), "scope": "experiment"}
+        return ne.FailureClass(reason="quota", scope="experiment")
+    if found := classify_status(status):
+        return found
+    if status == 404:
+        return ne.FailureClass(reason="not_found", scope="experiment")
+    if 300 <= status < 400:
+        return ne.FailureClass(reason="redirect", scope="experiment")
     # Unlike a prompt to an agent, a request for a grade is harmless to repeat.
-    if status in (408, 409, 429) or status >= 500:
-        return {"reason": _BUSY.get(status, "server_error"), "retryable": True}
-    return {"reason": "bad_request"}
+    if status == 409 or status >= 500:
+        return ne.FailureClass(retryable=True, reason="server_error")
+    return ne.FailureClass(reason="bad_request")
 
 
 def excerpt(text: str) -> str:

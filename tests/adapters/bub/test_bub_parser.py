@@ -158,9 +158,12 @@ def test_only_a_limit_of_the_agents_own_stops_a_turn(error, status):
     ],
 )
 def test_a_failed_request_is_classified(name, expected):
-    error = parse(tape(name))[0].turn(*ENDINGS[name]).error
+    turn = parse(tape(name))[0].turn(*ENDINGS[name])
 
-    assert Bub().classify(ne.Failure(text=error, phase="agent.run")) == expected
+    assert Bub().classify(ne.Failure(text=turn.error, phase="agent.run")) == expected
+    assert Bub().classify(ne.Failure(text=turn.error, phase="agent.run", turn=turn)) == expected
+    if name.startswith("http-"):
+        assert turn.http_status == int(name.removeprefix("http-"))
 
 
 async def chunked(data, sizes):

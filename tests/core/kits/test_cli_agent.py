@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import niceeval_core as ne
-from niceeval_core.extend import CliAgent
+from niceeval_core.extend import CliAgent, FailedRequestTurn
 from niceeval_core.kits.cli_agent.skills import Skills
 
 ADAPTER = """
@@ -136,10 +136,34 @@ def test_the_secrets_of_mcp_servers_are_known_and_are_not_in_the_identity():
         (f"HTTP 529: it {CliAgent.GAVE_UP}", ne.FailureClass(reason="overloaded")),
         ("HTTP 429: insufficient_quota", ne.FailureClass(reason="quota", scope="experiment")),
         ("HTTP 400: bad request", None),
+        ("HTTP 404: no", ne.FailureClass(reason="unknown_model", scope="experiment")),
+        ("HTTP 402: pay", ne.FailureClass(reason="quota", scope="experiment")),
+        ("HTTP 502: no", ne.FailureClass(retryable=True, reason="server_error")),
+        (f"no answer, and it {CliAgent.GAVE_UP}", ne.FailureClass(reason="server_error")),
+        ("HTTP 407: no", None),
+        ("HTTP 408: no", None),
     ],
 )
 def test_a_failure_is_classified_by_its_status(text, expected):
     assert Shell().classify(ne.Failure(text=text, phase="agent.run")) == expected
+
+
+@pytest.mark.parametrize(
+    ("status", "was_retried", "expected"),
+    [
+        (429, False, ne.FailureClass(retryable=True, reason="rate_limit")),
+        (429, True, ne.FailureClass(reason="rate_limit")),
+        (408, False, ne.FailureClass(retryable=True, reason="request_timeout")),
+        (None, True, ne.FailureClass(reason="server_error")),
+        (None, False, None),
+        (400, False, None),
+    ],
+)
+def test_the_status_of_a_turn_is_believed_over_its_words(status, was_retried, expected):
+    text = f"a page said HTTP 401: no, and that it {CliAgent.GAVE_UP}"
+    turn = FailedRequestTurn(error=text, http_status=status, was_retried=was_retried)
+
+    assert Shell().classify(ne.Failure(text=text, phase="agent.run", turn=turn)) == expected
 
 
 async def test_utf_16_is_read_in_a_settings_file_and_named_in_a_skill(tmp_path):
