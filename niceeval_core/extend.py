@@ -82,6 +82,7 @@ if TYPE_CHECKING:
     from niceeval_core.text.diffs import diff_lines
     from niceeval_core.text.redaction import secret_values
     from niceeval_core.text.wording import headline, money, printable, verdict_word
+    from niceeval_core.usercode.background import invocation_nursery
     from niceeval_core.usercode.bridge import AsyncioLoop
     from niceeval_core.usercode.waiting import untimed
 else:
@@ -165,6 +166,7 @@ __all__ = [
     "diff_lines",
     "format_duration",
     "headline",
+    "invocation_nursery",
     "is_out_of_credit",
     "json_fields",
     "language",
