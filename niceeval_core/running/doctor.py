@@ -26,6 +26,7 @@ from niceeval_core.record import database
 from niceeval_core.record.coordination import leases, leftovers, sandboxes, teardowns
 from niceeval_core.registry import entry_points
 from niceeval_core.registry.hooks import Hooks
+from niceeval_core.usercode.background import open_invocation_nursery
 from niceeval_core.usercode.bridge import call_user_code
 
 PATIENCE_SECONDS = 15.0
@@ -108,7 +109,7 @@ class Checkup:
 
     async def _experiments(self, project: Project, plans: Sequence[ExperimentPlan]) -> None:
         # All at once, so that many silent services cost one wait.
-        async with trio.open_nursery() as nursery:
+        async with open_invocation_nursery(), trio.open_nursery() as nursery:
             for plan in plans:
                 id, agent, layer = plan.experiment.id, plan.experiment.agent, plan.experiment.layer
                 self._money_and_keys(project, plan)

@@ -34,6 +34,7 @@ from niceeval_core.running.dispatch.budget import Purse
 from niceeval_core.running.dispatch.builds import Builds
 from niceeval_core.running.dispatch.scheduler import Scheduler
 from niceeval_core.running.experiment import ExperimentRun
+from niceeval_core.usercode.background import open_invocation_nursery
 from niceeval_core.usercode.causes import innermost
 
 
@@ -57,6 +58,7 @@ async def execute(
             async with (
                 open_ownership(writer, invocation_id),
                 open_broadcast(subscriptions, project.redactor) as broadcast,
+                open_invocation_nursery(),
             ):
                 services = Services(
                     invocation_id=invocation_id,

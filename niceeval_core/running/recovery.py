@@ -23,6 +23,7 @@ from niceeval_core.running.context.journal import Journal
 from niceeval_core.running.context.ownership import open_ownership
 from niceeval_core.running.context.signals import on_signals
 from niceeval_core.running.lifecycle import adopt, describe, recovery_command
+from niceeval_core.usercode.background import open_invocation_nursery
 from niceeval_core.usercode.causes import innermost
 
 Say = Callable[[Diagnostic, str], None]
@@ -163,7 +164,7 @@ async def open_recovery(
     try:
         async with open_writer(record) as writer:
             recovery = Recovery(project=project, writer=writer, say=say, command=command)
-            async with open_ownership(writer, recovery.owner):
+            async with open_ownership(writer, recovery.owner), open_invocation_nursery():
                 with trio.CancelScope() as scope, on_signals(scope.cancel, recovery.cleanups.hurry):
                     yield recovery
     except ExceptionGroup as group:
