@@ -6,7 +6,7 @@ from niceeval_core.lazy import exports
 
 if TYPE_CHECKING:
     from niceeval_core.cli.selecting import Chosen, selection_options
-    from niceeval_core.i18n import language, translator
+    from niceeval_core.i18n import language, translated, translator
     from niceeval_core.interfaces.abilities import (
         Examinable,
         HasInputs,
@@ -178,6 +178,7 @@ __all__ = [
     "selection_options",
     "span_tree",
     "supports",
+    "translated",
     "translator",
     "untimed",
     "verdict_word",

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
 from niceeval_core.builtin.terminal.summary import Findings, count_titles, slot_name
-from niceeval_core.i18n import _
+from niceeval_core.i18n import _, for_people
 from niceeval_core.interfaces.reporter import Report
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.run_events import Receipt, RunEvent
@@ -40,7 +40,8 @@ class GitHubReporter:
             if isinstance(event, Receipt):
                 self._append(_blocks(findings, event))
 
-        yield report
+        with for_people():
+            yield report
 
     def _append(self, blocks: Iterator[str]) -> None:
         cut = f"\n{_('The rest does not fit in a job summary. See the log.')}\n".encode()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 import click
 
 from niceeval_core.cli.streams import RedactingStream, take_stdout
-from niceeval_core.i18n import _
+from niceeval_core.i18n import _, in_english, translated
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.text.redaction import Redactor
 
@@ -68,10 +68,12 @@ class Call:
     def show_error(self, error: ConfigError) -> None:
         from niceeval_core.text.wording import printable
 
-        message = self.redactor.text(str(error))
         code = "" if error.code == "definition-error" else f"\n  code: {error.code}"
-        print(f"{_('error')}: {printable(message)}{code}", file=sys.stderr)
+        shown = translated(self.redactor.text(str(error)))
+        print(f"{_('error')}: {printable(shown)}{code}", file=sys.stderr)
         if self.wants_json:
+            with in_english():
+                message = self.redactor.text(str(error))
             self.print_json(
                 {"type": "diagnostic", "code": error.code, "level": "error", "message": message}
             )
@@ -103,6 +105,7 @@ def _use_json(ctx: click.Context, _option: object, wanted: bool) -> None:
     if wanted and not ctx.obj.wants_json:
         ctx.obj.wants_json = True
         ctx.obj.out = take_stdout()
+        ctx.with_resource(in_english())
 
 
 def place_options(function: F) -> F:

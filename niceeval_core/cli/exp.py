@@ -11,7 +11,7 @@ import click
 
 from niceeval_core.cli.common import Call, CommandWithBareFlags, json_option, place_options
 from niceeval_core.cli.exp_teardown import run_teardown, teardown_options
-from niceeval_core.i18n import _
+from niceeval_core.i18n import _, in_english
 from niceeval_core.model.durations import parse_duration
 
 if TYPE_CHECKING:
@@ -112,7 +112,8 @@ def command(
             # default 5 ms they fall behind, and hundreds of attempts then wait for one another.
             sys.setswitchinterval(0.0005)
         chosen = _reporters(call, reporters, junit)
-        receipt = trio.run(execute, project, plan, call.record_folder(), chosen)
+        with in_english():
+            receipt = trio.run(execute, project, plan, call.record_folder(), chosen)
     if receipt.completion == "interrupted":
         return INTERRUPTED
     return 0 if receipt.ok or (allow_failures and receipt.completion == "complete") else 1

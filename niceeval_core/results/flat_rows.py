@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from niceeval_core.model.runs import RunInfo
 from niceeval_core.record.tree.summary import timestamp
 from niceeval_core.text.json_line import json_text
-from niceeval_core.text.wording import headline
+from niceeval_core.text.wording import one_line, reason_of
 
 if TYPE_CHECKING:
     from niceeval_core.results.selection import Selection
@@ -29,7 +29,7 @@ def flat_rows(selection: "Selection") -> Iterator[dict[str, Any]]:
                 "attempt": attempt.attempt,
                 "verdict": attempt.verdict,
                 "score": attempt.score,
-                "reason": headline(result) or None,
+                "reason": one_line(reason_of(result)) or None,
                 "error_code": result.error and result.error.code,
                 "started_at": timestamp(attempt.started_at),
                 "duration_seconds": attempt.duration_seconds,

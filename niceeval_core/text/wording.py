@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 
-from niceeval_core.i18n import _
+from niceeval_core.i18n import _, translated
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.checks import Check
 from niceeval_core.model.durations import format_duration
@@ -119,27 +119,33 @@ def check_details(check: Check, most_lines: int | None) -> Iterator[str]:
     if check.actual is not None:
         yield from labelled(_("actual:  "), check.actual, most_lines)
     if check.detail:
-        yield from excerpt(check.detail, most_lines and most_lines * 2)
+        yield from excerpt(translated(check.detail), most_lines and most_lines * 2)
 
 
 def error_details(error: ErrorInfo, most_lines: int | None) -> Iterator[str]:
-    yield from labelled(f"{printable(error.code)} ({error.phase}):", error.message, most_lines)
+    label = f"{printable(error.code)} ({error.phase}):"
+    yield from labelled(label, translated(error.message), most_lines)
     if error.traceback:
         yield from excerpt(error.traceback, most_lines)
     if error.fix:
-        yield from labelled(_("fix") + ":", error.fix, None)
+        yield from labelled(_("fix") + ":", translated(error.fix), None)
 
 
 def what_went_wrong(result: AttemptResult, most_lines: int | None) -> Iterator[str]:
     if result.error is not None and result.error.code != "check-unavailable":
         yield from error_details(result.error, most_lines)
     for check in result.unmet:
-        yield f"{verdict_word(check.outcome)}: {one_line(check.label)}"
+        yield f"{verdict_word(check.outcome)}: {one_line(translated(check.label))}"
         yield from (f"  {line}" for line in check_details(check, most_lines))
 
 
-def headline(result: AttemptResult) -> str:
-    """Why an attempt did not pass, in a few words."""
+def reason_of(result: AttemptResult) -> str:
+    """Why an attempt did not pass, as it is stored."""
     if result.error is not None:
-        return one_line(result.error.message)
-    return one_line(result.unmet[0].label if result.unmet else result.skip_reason or "")
+        return result.error.message
+    return result.unmet[0].label if result.unmet else result.skip_reason or ""
+
+
+def headline(result: AttemptResult) -> str:
+    """Why an attempt did not pass, in a few words of the reader's language."""
+    return one_line(translated(reason_of(result)))

@@ -11,6 +11,7 @@ import types
 import pytest
 from rich.cells import cell_len
 
+import niceeval_core as ne
 from support.projects import CHECKOUT, Project
 
 script = types.SimpleNamespace(**runpy.run_path(str(CHECKOUT / ".ci/catalogues")))
@@ -109,6 +110,10 @@ def write_project(project):
             t.check([1], SCHEMA)
             assert turn.message == case["reply"]
 
+        @ne.evaluation
+        async def fits(t):
+            await t.send("no JSON", schema=list[int])
+
         @ne.evaluation(sandbox=ne.Layer().prepare("true"))
         async def checks_nothing(t):
             await t.send("hello")
@@ -131,13 +136,13 @@ def write_project(project):
 def ran_in_chinese(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("chinese") / "project")
     write_project(project)
-    return project, project.run("exp", env=CHINESE, code=1)
+    return project, project.run("exp", "--junit", "junit.xml", env=CHINESE, code=1)
 
 
 def test_a_run_in_chinese_is_reused_in_english(ran_in_chinese):
     project, _done = ran_in_chinese
 
-    assert "In all: reuse 4, execute 2." in project.run("exp", "--dry").stdout
+    assert "In all: reuse 6, execute 2." in project.run("exp", "--dry").stdout
 
 
 @pytest.mark.parametrize("command", ["list", "exp list", "exp --dry", "show", "plugins"])
@@ -146,6 +151,74 @@ def test_json_is_the_same_in_both_languages(ran_in_chinese, command):
     english, chinese = (project.json(*command.split(), env=env) for env in ({}, CHINESE))
 
     assert english == chinese
+
+
+def test_the_json_of_a_run_is_the_same_in_both_languages(project):
+    write_project(project)
+
+    def said(env):
+        run = project.exp("plain", "--rerun", "all", env=env, code=1)
+        results = {name: (each["error"], each["unmet"]) for name, each in run.by_eval.items()}
+        attempt = project.json("show", run.by_eval["all/fits"]["locator"], env=env)
+        refusal = project.json("exp", "nothing", env=env, code=1)
+        return results, run.diagnostics, attempt["checks"], refusal
+
+    results, *_rest = english = said({})
+
+    assert said(CHINESE) == english
+    assert results["all/fits"][1][0]["label"] == "the reply fits the schema"
+
+
+def translated_words(text):
+    return re.findall("[\u4e00-\u9fff]+", re.sub("北京|对照实验", "", text))
+
+
+def test_a_run_in_chinese_stores_only_english(ran_in_chinese):
+    project, _done = ran_in_chinese
+    with ne.open_record(project.root / ".niceeval") as record:
+        stored = [(attempt.result, attempt.evidence()) for attempt in record.latest().attempts]
+
+    for text in (str(stored), project.read("junit.xml")):
+        assert "the reply fits the schema" in text
+        assert translated_words(text) == []
+
+
+@pytest.mark.parametrize("format_name", ["results", "csv", "atif"])
+def test_an_export_holds_only_english(ran_in_chinese, tmp_path, format_name):
+    project, _done = ran_in_chinese
+
+    project.run("export", tmp_path, "--format", format_name, env=CHINESE)
+
+    text = "".join(file.read_text() for file in tmp_path.rglob("*.*"))
+    assert "all/fits" in text
+    assert translated_words(text) == []
+
+
+def test_people_read_stored_messages_in_chinese(ran_in_chinese, tmp_path):
+    project, done = ran_in_chinese
+    rows = project.json("show")["rows"]
+    locator = next(row["locator"] for row in rows if row["evalId"] == "all/fits")
+
+    project.run("view", "--out", tmp_path, env=CHINESE)
+
+    for text in (
+        done.stdout,
+        project.run("show", env=CHINESE).stdout,
+        project.run("show", locator, env=CHINESE).stdout,
+        (tmp_path / f"attempts/{locator[1:]}.html").read_text(),
+    ):
+        assert "回复符合 schema" in text
+        assert "the reply fits" not in text
+
+
+def test_a_refusal_under_json_is_chinese_on_stderr_only(ran_in_chinese):
+    project, _done = ran_in_chinese
+
+    refused = project.run("exp", "plain", "nothing", "--json", env=CHINESE, code=1)
+
+    assert "no eval matches" in refused.stdout
+    assert "no eval matches" not in refused.stderr
+    assert translated_words(refused.stdout) == []
 
 
 def test_verdicts_and_codes_are_the_same_in_both_languages(project):
@@ -160,7 +233,7 @@ def test_verdicts_and_codes_are_the_same_in_both_languages(project):
     verdicts, _counts, codes = english = outcome({})
 
     assert outcome(CHINESE) == english
-    assert sorted(verdicts.values()) == ["errored", "failed", "passed"]
+    assert sorted(verdicts.values()) == ["errored", "failed", "failed", "passed"]
     assert "nothing-selected" in codes
 
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from niceeval_core.builtin.terminal.progress import Progress, Running, clock
-from niceeval_core.i18n import _
+from niceeval_core.i18n import _, translated
 from niceeval_core.output.terminal.screen import MARKS, STYLES
 from niceeval_core.text.wording import headline, one_line
 
@@ -91,7 +91,8 @@ def _doing(row: Running, now: float) -> Text:
         words = _("retry {retry} in {seconds}s").format(
             retry=row.retry.retry, seconds=math.ceil(row.retry_at - now)
         )
-        return Text.assemble((words, "yellow"), "  ", (one_line(row.retry.reason), "dim"))
+        reason = one_line(translated(row.retry.reason))
+        return Text.assemble((words, "yellow"), "  ", (reason, "dim"))
     phase = {
         None: _("starting"),
         "sandbox.create": _("creating sandbox"),
@@ -106,7 +107,9 @@ def _doing(row: Running, now: float) -> Text:
         "judge": _("judging"),
     }.get(row.phase, _("cleaning up"))
     retried = " " + _("(retry {retry})").format(retry=row.retry.retry) if row.retry else ""
-    return Text.assemble((phase, "cyan"), (retried, "yellow"), "  ", (one_line(row.detail), "dim"))
+    return Text.assemble(
+        (phase, "cyan"), (retried, "yellow"), "  ", (one_line(translated(row.detail)), "dim")
+    )
 
 
 def _failures(progress: Progress, width: int) -> list[Text]:

@@ -10,6 +10,7 @@ import time
 from typing import TextIO
 
 from niceeval_core.builtin.terminal.progress import Progress
+from niceeval_core.i18n import for_people
 from niceeval_core.model.run_events import Planned, RunEvent
 from niceeval_core.text.wording import printable
 
@@ -109,6 +110,7 @@ class Live:
         if held:
             self.write(_tamed(held))
 
+    @for_people()
     def _paint(self) -> None:
         while not self._closing.wait(_FRAME_SECONDS):
             try:

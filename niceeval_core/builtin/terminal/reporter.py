@@ -12,7 +12,7 @@ import trio
 
 from niceeval_core.builtin.terminal.progress import Progress, clock
 from niceeval_core.builtin.terminal.summary import HALTS, Findings, Summary, about, slot_name
-from niceeval_core.i18n import _, ngettext
+from niceeval_core.i18n import _, for_people, ngettext, translated
 from niceeval_core.interfaces.reporter import Report
 from niceeval_core.model import run_events as events
 from niceeval_core.model.attempts import AttemptResult
@@ -40,7 +40,7 @@ class TerminalReporter:
     async def open(self) -> AsyncIterator[Report]:
         screen, findings = _Output(self._stream), Findings()
         log = _Log(screen)
-        with ExitStack() as while_running:
+        with for_people(), ExitStack() as while_running:
             follow = log.follow
             if screen.is_terminal:
                 from niceeval_core.builtin.terminal.live import Live
@@ -111,7 +111,7 @@ class _Log:
             words = _("retry {retry} in {delay}: {reason}").format(
                 retry=event.retry,
                 delay=format_duration(event.delay_seconds),
-                reason=one_line(event.reason),
+                reason=one_line(translated(event.reason)),
             )
             self._write_few(event.reason, f"↻ {slot_name(event, self._progress.plan)}  {words}")
         elif isinstance(event, events.Interrupted):

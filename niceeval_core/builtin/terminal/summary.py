@@ -4,7 +4,7 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from niceeval_core.i18n import _, ngettext
+from niceeval_core.i18n import _, ngettext, translated
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.run_events import (
@@ -41,7 +41,8 @@ def slot_name(slot: AttemptResult | AttemptRetrying, plan: Planned | None) -> st
 
 def about(event: Diagnosed) -> str:
     subject = " ".join(filter(None, (event.experiment_id, event.eval_id)))
-    return f"{subject}: {event.diagnostic.message}" if subject else event.diagnostic.message
+    message = translated(event.diagnostic.message)
+    return f"{subject}: {message}" if subject else message
 
 
 class Findings:

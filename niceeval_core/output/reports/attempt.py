@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from niceeval_core.i18n import _
+from niceeval_core.i18n import _, translated
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.output.reports import blocks as b
 from niceeval_core.output.reports.report import Page, Report
@@ -39,7 +39,7 @@ def _summary(selection: Selection) -> Iterator[b.Block]:
         rows = ([words[change.status], change.path] for change in changes)
         yield b.Table([_("change"), _("file")], rows)
     for each in evidence.diagnostics if (evidence := one.evidence()) else ():
-        lines = labelled(f"{_('warning')} ({each.code}):", each.message, _MOST_LINES)
+        lines = labelled(f"{_('warning')} ({each.code}):", translated(each.message), _MOST_LINES)
         yield b.Text("\n".join(lines), tone="warning", verbatim=True)
     yield from warnings(selection)
 

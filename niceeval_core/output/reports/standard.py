@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from niceeval_core.i18n import _, ngettext
+from niceeval_core.i18n import _, ngettext, translated
 from niceeval_core.model.usage import Cost
 from niceeval_core.output.reports import blocks as b
 from niceeval_core.output.reports.report import Page, Report
@@ -183,7 +183,7 @@ def _causes(totals: Mapping[str, Totals]) -> list[_Row]:
             name,
             len(group.attempts),
             b.Cell(group.attempts[0].locator, locator=group.attempts[0].locator),
-            one_line(f"{group.code}: {group.message}", 200),
+            one_line(f"{group.code}: {translated(group.message)}", 200),
         ]
         for name, group in sorted(groups, key=lambda pair: -len(pair[1].attempts))
     ]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
-from niceeval_core.i18n import _
+from niceeval_core.i18n import _, translated
 from niceeval_core.model import events
 from niceeval_core.model.attempts import AttemptResult, Evidence, Span, TraceSpan
 from niceeval_core.model.checks import Check
@@ -77,7 +77,7 @@ def _check_line(screen: Screen, check: Check) -> str:
     if check.optional:
         notes.append(_("optional"))
     noted = "  " + screen.styled(", ".join(notes), "dim") if notes else ""
-    return f"{screen.mark(check.outcome)} {one_line(check.label)}{noted}"
+    return f"{screen.mark(check.outcome)} {one_line(translated(check.label))}{noted}"
 
 
 def _print_source(screen: Screen, evidence: Evidence) -> None:
@@ -115,7 +115,7 @@ def _print_execution(screen: Screen, evidence: Evidence, *, expand: bool) -> Non
         for event in turn.events:
             item(*_event_item(event), indent="      " if getattr(event, "parent", None) else "  ")
         if turn.error:
-            item(turn.status, "red", turn.error)
+            item(turn.status, "red", translated(turn.error))
     if evidence.commands:
         screen.write("", screen.styled(_("Commands of the eval and its steps"), "bold"))
     for command in evidence.commands:

@@ -5,7 +5,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from niceeval_core.i18n import _, ngettext
+from niceeval_core.i18n import _, ngettext, translated
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.identity import Change
@@ -139,7 +139,8 @@ def _why(decision: Decision) -> tuple[str, ...]:
         return tuple(lines)
     if decision.reason == "not-reusable" and decision.candidate:
         text = _("the stored attempt may not be reused: {reason}")
-        return (text.format(reason=one_line(decision.candidate.result.no_reuse_reason or "")),)
+        reason = translated(decision.candidate.result.no_reuse_reason or "")
+        return (text.format(reason=one_line(reason)),)
     words = {
         "unchanged": _("nothing changed"),
         "accepted": _("accepted under today's identity"),

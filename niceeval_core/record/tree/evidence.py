@@ -4,7 +4,7 @@ import base64
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from niceeval_core.i18n import _
+from niceeval_core.i18n import N_
 from niceeval_core.model.attempts import Evidence
 from niceeval_core.model.changes import net_changes
 from niceeval_core.model.events import EVENT_CLASSES
@@ -89,7 +89,7 @@ def from_files(
         if event.get("type") in EVENT_CLASSES:
             turn.setdefault("events", []).append(event)
         else:
-            turn["gap"] = _("events of kinds that niceeval does not know were left out")
+            turn["gap"] = N_("events of kinds that niceeval does not know were left out")
     document = {
         "checks": [_check(each) for each in checks],
         "exchanges": turns,
@@ -98,7 +98,7 @@ def from_files(
         **{key: o11y[key] for key in _O11Y if key in o11y},
     }
     if not is_whole:
-        note = {"code": LEFT_OUT, "message": _("some evidence was left out of the export")}
+        note = {"code": LEFT_OUT, "message": N_("some evidence was left out of the export")}
         document["diagnostics"] = [*document.get("diagnostics", ()), note]
     return decoder.value(document, Evidence)
 

@@ -94,6 +94,7 @@ def _templates() -> jinja2.Environment:
         duration=extend.format_duration,
         headline=extend.headline,
         money=extend.money,
+        translated=extend.translated,
         verdict_word=extend.verdict_word,
     )
     return templates
