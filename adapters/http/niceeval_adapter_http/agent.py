@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal
 
 import niceeval_core as ne
@@ -77,13 +76,15 @@ class HttpAgent:
             reports_tools=self._settings.reports_tools,
             native_schema=self._settings.native_schema,
         )
-        # niceeval puts the code of what an object wraps in its identity.
-        functions = {"request": request, "reply": reply, "tools": dict(tools or {})}
-        self.__wrapped__ = SimpleNamespace(**{name: f for name, f in functions.items() if f})
         self._pool: Pool | None = None
 
     def identity(self) -> dict[str, Any]:
         return {"name": self.name, "version": self.version, **self._settings.identity()}
+
+    def niceeval_functions(self) -> Mapping[str, object]:
+        settings = self._settings
+        functions = {"request": settings.request, "reply": settings.reply, "tools": settings.tools}
+        return {name: given for name, given in functions.items() if given}
 
     def secrets(self) -> Iterable[str]:
         return self._settings.secrets()
