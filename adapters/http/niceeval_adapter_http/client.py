@@ -1,7 +1,7 @@
-"""One pool of connections, and reading a response from it."""
+"""One pool of connections, and sending a request through it."""
 
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
@@ -10,11 +10,10 @@ import httpx
 import trio
 
 import niceeval_core as ne
-from niceeval_adapter_http.failures import cut, malformed, refused, unreachable
-from niceeval_adapter_http.streams import LARGEST_BYTES, Events
+from niceeval_adapter_http.failures import cut, refused, unreachable
+from niceeval_adapter_http.streams import read_whole
 
 _CONNECT_SECONDS = 30
-_DRAIN_SECONDS = 1
 _ERROR_BODY_SECONDS = 10
 
 
@@ -100,48 +99,3 @@ async def _error_body(response: httpx.Response) -> str:
         except Exception:
             return ""
     return ""
-
-
-async def read_whole(response: httpx.Response) -> httpx.Response:
-    """A copy with its body read, up to the limit."""
-    body = bytearray()
-    async for chunk in response.aiter_bytes():
-        body += chunk
-        if len(body) > LARGEST_BYTES:
-            raise malformed("its body is over the limit of 64 MiB")
-    headers = response.headers.copy()
-    headers.pop("content-encoding", None)  # it is decoded already
-    return httpx.Response(
-        response.status_code, headers=headers, content=bytes(body), request=response.request
-    )
-
-
-async def read_events(response: httpx.Response, take: Callable[[str], Awaitable[bool]]) -> None:
-    """Give each event's data to `take`, which says whether the reply is whole by now."""
-    events, is_over = Events(), False
-    failure: Exception | None = None
-    # Reading on to the end lets the connection be reused, but a server may hold it open.
-    with trio.CancelScope() as draining:
-
-        async def give(lines: list[bytes]) -> None:
-            nonlocal is_over
-            for line in lines:
-                if (data := events.data(line)) is not None and await take(data) and not is_over:
-                    is_over, draining.relative_deadline = True, _DRAIN_SECONDS
-
-        try:
-            async for chunk in response.aiter_bytes():
-                try:
-                    if failure is None:
-                        await give(events.lines(chunk))
-                except Exception as error:
-                    # Cancelling the next read unwinds httpx's generators; raising would leak them.
-                    failure = error
-                    draining.cancel()
-        except httpx.RequestError:
-            if not is_over and failure is None:
-                raise
-        if failure is None:
-            await give(events.last_lines())
-    if failure is not None:
-        raise failure

@@ -1,61 +1,106 @@
-"""From the bytes of a response to the data of its events."""
+"""Reading the body of a response, whole or as events, up to a limit on its size."""
 
-import re
+import codecs
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
 
-from niceeval_adapter_http.failures import malformed, reported
+import httpx
+import trio
+from httpx_sse import EventSource
+
+from niceeval_adapter_http.failures import HttpError, malformed, reported
 
 LARGEST_BYTES = 64 * 2**20
-# On bytes, since the line splitters for text also split at U+2028 and U+0085.
-_LINE_END = re.compile(rb"\r\n|\r|\n")
+_DRAIN_SECONDS = 1
+_Item = TypeVar("_Item")
 
 
-class Events:
-    """Server-sent events. A line of bare JSON is an event too, as in JSON Lines."""
+async def read_whole(response: httpx.Response) -> httpx.Response:
+    """A copy with its body read."""
+    body = bytearray()
+    async with _closing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > LARGEST_BYTES:
+                raise malformed("its body is over the limit of 64 MiB")
+    headers = response.headers.copy()
+    headers.pop("content-encoding", None)  # it is decoded already
+    return httpx.Response(
+        response.status_code, headers=headers, content=bytes(body), request=response.request
+    )
 
-    def __init__(self) -> None:
-        self._line = bytearray()
-        self._data: list[bytes] = []
-        self._size = 0
-        self._is_error = False
-        self._after_return = False
 
-    def lines(self, chunk: bytes) -> list[bytes]:
-        """The lines that this chunk completes."""
-        if not chunk:
-            return []
-        is_rest_of_line_end = self._after_return and chunk.startswith(b"\n")
-        self._after_return = chunk.endswith(b"\r")
-        *whole, rest = _LINE_END.split(chunk[is_rest_of_line_end:])
-        if whole:
-            whole[0] = bytes(self._line + whole[0])
-            self._line.clear()
-        self._line += rest
-        self._check_size()
-        return whole
+async def read_events(response: httpx.Response, take: Callable[[str], Awaitable[bool]]) -> None:
+    """Give each event's data to `take`, which says whether the reply is whole by now."""
+    body = _EventStream(response)
+    standard = httpx.Response(200, headers={"content-type": "text/event-stream"}, stream=body)
+    # Reading on to the end lets the connection be reused, but a server may hold it open.
+    with trio.CancelScope() as draining:
+        async with _closing(EventSource(standard).aiter_sse()) as events:
+            async for event in events:
+                body.event_bytes = 0
+                if event.event.strip() == "error":
+                    raise reported(event.data)
+                if event.data and await take(event.data) and not body.is_over:
+                    body.is_over, draining.relative_deadline = True, _DRAIN_SECONDS
 
-    def last_lines(self) -> list[bytes]:
-        """An unfinished event is not dropped, because it may be what is left of an error."""
-        return [bytes(self._line), b""]
 
-    def data(self, line: bytes) -> str | None:
-        """The data of the event that this line completes, if it does."""
-        line = line.removeprefix(b"\xef\xbb\xbf")
-        if line.startswith(b"{"):
-            return line.decode(errors="replace")
-        name, _, value = line.partition(b":")
-        self._is_error |= name == b"error" or (name == b"event" and value.strip() == b"error")
-        if name in (b"data", b"error"):
-            self._data.append(value.removeprefix(b" "))
-            self._size += len(line)
-            self._check_size()
-        if line:
-            return None
-        text = b"\n".join(self._data).decode(errors="replace")
-        if self._is_error:
-            raise reported(text)
-        self._data, self._size = [], 0
-        return text or None
+class _EventStream(httpx.AsyncByteStream):
+    """A response's body as standard server-sent events, which are all that httpx-sse reads.
 
-    def _check_size(self) -> None:
-        if self._size + len(self._line) > LARGEST_BYTES:
+    That library has no limit on size, so the reader resets `event_bytes` at each event. Once the
+    reply `is_over`, a broken connection is only the end of the body.
+    """
+
+    def __init__(self, response: httpx.Response) -> None:
+        self.event_bytes = 0
+        self.is_over = False
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        line = bytearray()
+        try:
+            async with _closing(self._response.aiter_bytes()) as chunks:
+                async for chunk in chunks:
+                    # As bytes, since text is also split at U+2028 and U+0085.
+                    for piece in chunk.splitlines(keepends=True):
+                        line += piece
+                        self._count(piece)
+                        if piece.endswith((b"\r", b"\n")):
+                            yield _as_standard(bytes(line))
+                            line.clear()
+        except httpx.RequestError:
+            if not self.is_over:
+                raise
+        # An event that lacks its blank line is kept: it may be the result, or part of an error.
+        yield _as_standard(bytes(line)) + b"\n\n"
+
+    def _count(self, piece: bytes) -> None:
+        self.event_bytes += len(piece)
+        if self.event_bytes > LARGEST_BYTES:
             raise malformed("one event is over the limit of 64 MiB")
+
+
+def _as_standard(line: bytes) -> bytes:
+    """Rewrites the two kinds of line that servers send and the standard would drop in silence."""
+    line = line.removeprefix(codecs.BOM_UTF8)
+    # JSON Lines come under any content type, and an error may come so in the midst of events.
+    if line.startswith(b"{"):
+        return b"\n\ndata: " + line + b"\n\n"
+    if line.partition(b":")[0].rstrip(b"\r\n") == b"error":
+        return b"event: error\ndata" + line.removeprefix(b"error")
+    return line
+
+
+@asynccontextmanager
+async def _closing(items: AsyncIterator[_Item]) -> AsyncIterator[AsyncIterator[_Item]]:
+    """Like `aclosing`, which would leak the generators that httpx nests inside its own."""
+    try:
+        yield items
+    finally:
+        # A cancelled read unwinds them all.
+        with trio.CancelScope() as scope, suppress(httpx.RequestError, HttpError):
+            scope.cancel()
+            async for _ in items:
+                pass

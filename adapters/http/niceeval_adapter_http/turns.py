@@ -10,12 +10,13 @@ import trio
 
 import niceeval_core as ne
 from niceeval_adapter_http.attachments import read_attachment
-from niceeval_adapter_http.client import exchange, json_request, read_events, read_whole
+from niceeval_adapter_http.client import exchange, json_request
 from niceeval_adapter_http.failures import HttpError, cut, excerpt, malformed
 from niceeval_adapter_http.fields import as_text, joined, json_or_text, parse
 from niceeval_adapter_http.protocols import PROTOCOLS
 from niceeval_adapter_http.protocols.base import Dialogue
 from niceeval_adapter_http.settings import Function, Settings, mistake
+from niceeval_adapter_http.streams import read_events, read_whole
 
 
 @attrs.frozen

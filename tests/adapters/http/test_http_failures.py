@@ -1,5 +1,6 @@
 """Refusals, cut streams, connections and wrong settings."""
 
+import json
 import socket
 import threading
 
@@ -191,3 +192,35 @@ def test_the_identity_holds_no_key_and_no_port():
     assert agent(1, "first-key").identity() == agent(2, "other-key").identity()
     assert agent(1, "first-key").identity() != agent(1, "first-key", "b").identity()
     assert set(agent(1, "first-key").secrets()) == {f"first-key{n}" for n in range(1, 5)}
+
+
+HELLO = json.dumps(chat_chunk("stop", content="a\u2028b\x85c\x0cd"), ensure_ascii=False).encode()
+
+
+@pytest.mark.parametrize("media_type", ["text/event-stream", "application/x-ndjson", "text/plain"])
+@pytest.mark.parametrize(
+    "body", [b"data: %s\n\n", b"data: %s\n", b"data:%s", b"%s\r\n", b"%s", b"event: a\n%s\n"]
+)
+async def test_events_and_lines_of_json_are_read_under_any_content_type(media_type, body):
+    headers = {"content-type": f"{media_type}; charset=latin-1"}
+    with serving(answer(body % HELLO, headers=headers)) as server:
+        assert (await take_turn(chat(server))).turn.message == "a\u2028b\x85c\x0cd"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [b"event: error\ndata: no room\n\n", b"error: no room\n\n", b'{"error": "no room"}\n'],
+)
+@pytest.mark.parametrize("rest", [b"data: [DONE]\n\n", None])
+async def test_an_error_among_events_is_never_dropped(error, rest):
+    body = b"data: " + HELLO + b"\n\n" + (error + rest if rest else error.rstrip())
+    with serving(answer(body)) as server:
+        assert "reported an error: no room" in str((await take_turn(chat(server))).error)
+
+
+async def test_the_limit_is_on_one_event_and_not_on_the_stream(monkeypatch):
+    monkeypatch.setattr("niceeval_adapter_http.streams.LARGEST_BYTES", 200)
+    many = sse(*[chat_chunk(content="x")] * 20, chat_chunk("stop"))
+    with serving(answer(many), answer(b"data: x\n" * 40)) as server:
+        assert (await take_turn(chat(server))).turn.message == "x" * 20
+        assert "over the limit" in str((await take_turn(chat(server))).error)

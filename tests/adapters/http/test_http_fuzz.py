@@ -3,11 +3,12 @@
 import copy
 import random
 
+import httpx
 import pytest
 
 from niceeval_adapter_http.failures import HttpError
 from niceeval_adapter_http.protocols import PROTOCOLS
-from niceeval_adapter_http.streams import Events
+from niceeval_adapter_http.streams import read_events
 from support.http_agents import Ctx, chat_chunk, said, sse, ui_text
 
 TEXT = "día\u2028日本 🙂"
@@ -55,20 +56,25 @@ JUNK = [None, True, -1, 1e300, 10**30, "", "x", [], [1], [{}], {}, {"type": []}]
 pytestmark = pytest.mark.parametrize("protocol", STREAMS)
 
 
-def read(protocol, stream, rng):
+async def read(protocol, stream, rng):
     """The events if the stream is taken for a success, else None."""
-    ctx, events = Ctx(), Events()
+    ctx = Ctx()
     dialogue = PROTOCOLS[protocol](ctx)
     dialogue.ask("Hi", [])
     dialogue.begin()
     cuts = sorted(rng.choices(range(len(stream) + 1), k=rng.choice([0, 3, 300])))
     chunks = [stream[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
+
+    async def body():
+        for chunk in chunks:
+            yield chunk
+
+    async def take(data):
+        dialogue.feed(data)
+        return False
+
     try:
-        for line in [
-            line for chunk in chunks for line in events.lines(chunk)
-        ] + events.last_lines():
-            if (data := events.data(line)) is not None:
-                dialogue.feed(data)
+        await read_events(httpx.Response(200, content=body()), take)
         dialogue.keep(dialogue.end())
     except HttpError:
         return None
@@ -93,9 +99,9 @@ def damaged(events, rng):
     return events
 
 
-def test_chunking_line_ends_comments_and_unknown_types_change_nothing(protocol):
+async def test_chunking_line_ends_comments_and_unknown_types_change_nothing(protocol):
     rng = random.Random(1)
-    expected = read(protocol, sse(*STREAMS[protocol]), rng)
+    expected = await read(protocol, sse(*STREAMS[protocol]), rng)
     assert TEXT in [getattr(event, "text", None) for event in expected]
 
     for _ in range(200):
@@ -103,30 +109,35 @@ def test_chunking_line_ends_comments_and_unknown_types_change_nothing(protocol):
         events.insert(rng.randint(0, len(events)), {"type": "new-kind", "value": rng.choice(JUNK)})
         stream = b"\xef\xbb\xbf" + sse(*events).replace(b"\n\n", b"\n: ping\nid: 1\n\n")
         stream = stream.replace(b"\n", rng.choice([b"\n", b"\r\n", b"\r"]))
-        assert read(protocol, stream, rng) == expected
+        assert await read(protocol, stream, rng) == expected
 
 
-def test_a_stream_cut_at_any_byte_is_no_success(protocol):
+async def test_a_stream_cut_at_any_byte_is_no_success(protocol):
     stream, rng = sse(*STREAMS[protocol]).rstrip(), random.Random(2)
 
-    assert [n for n in range(len(stream)) if read(protocol, stream[:n], rng) is not None] == []
+    assert [
+        n for n in range(len(stream)) if await read(protocol, stream[:n], rng) is not None
+    ] == []
 
 
-def test_wrong_types_and_lost_events_never_crash(protocol):
+async def test_wrong_types_and_lost_events_never_crash(protocol):
     rng, outcomes = random.Random(3), set()
     for _ in range(1000):
         events = [event for event in damaged(STREAMS[protocol], rng) if rng.random() < 0.95]
         events += rng.choices(STREAMS[protocol], k=rng.randint(0, 2))
-        outcomes.add(read(protocol, sse(*events), rng) is None)
+        outcomes.add(await read(protocol, sse(*events), rng) is None)
 
     assert outcomes == {True, False}
 
 
-def test_no_damage_turns_an_error_into_a_success(protocol):
+async def test_no_damage_turns_an_error_into_a_success(protocol):
     rng = random.Random(4)
     for _ in range(500):
         events, error = damaged(STREAMS[protocol], rng), sse(rng.choice(ERRORS[protocol]))
         if rng.random() < 0.5:
             error = error[: rng.randint(7, len(error))] + b"\n\n"
         at = rng.randint(0, len(events))
-        assert read(protocol, sse(*events[:at]) + error + sse(*events[at:], "[DONE]"), rng) is None
+        assert (
+            await read(protocol, sse(*events[:at]) + error + sse(*events[at:], "[DONE]"), rng)
+            is None
+        )
