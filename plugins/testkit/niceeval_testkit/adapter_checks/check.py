@@ -9,7 +9,16 @@ import attrs
 import trio
 
 import niceeval_core as ne
-from niceeval_core.extend import Agent, SandboxProvider, SandboxSpec
+from niceeval_core.extend import (
+    Agent,
+    HasPreflight,
+    HasSecrets,
+    PreparesImages,
+    SandboxProvider,
+    SandboxSpec,
+    SpansInvocation,
+    supports,
+)
 from niceeval_testkit.adapter_checks.attempts import Attempt, Context, Log
 from niceeval_testkit.conformance.check import ContractError, NotApplicableError, Probe, first
 from niceeval_testkit.model import ScriptedModel
@@ -61,11 +70,12 @@ class Bench:
         async with contextlib.AsyncExitStack() as stack:
             self.model = stack.enter_context(ScriptedModel(*scripts, host=self.host))
             self.agent = self.make_agent(self.model.url, self.key, **settings)
-            self.log.secrets.update(getattr(self.agent, "secrets", tuple)())
-            if preflight := getattr(self.agent, "preflight", None):
-                await preflight(Context(self.log, self.model_name, 0))
-            if open_invocation := getattr(self.agent, "open_invocation", None):
-                await stack.enter_async_context(open_invocation())
+            if supports(self.agent, HasSecrets):
+                self.log.secrets.update(self.agent.secrets())
+            if supports(self.agent, HasPreflight):
+                await self.agent.preflight(Context(self.log, self.model_name, 0))
+            if supports(self.agent, SpansInvocation):
+                await stack.enter_async_context(self.agent.open_invocation())
             yield
 
     async def new_sandbox(self) -> ne.Sandbox:
@@ -124,8 +134,8 @@ class AdapterCheck:
         chosen = provider or ne.get_sandbox("local").provider
         assert chosen is not None
         spec = spec or SandboxSpec()
-        if prepare := getattr(chosen, "prepare", None):
-            spec = await prepare(spec, lambda text: None)
+        if supports(chosen, PreparesImages):
+            spec = await chosen.prepare(spec, lambda text: None)
         lifetime = spec.lifetime_seconds or _LIFETIME_SECONDS
         bench = Bench(
             make_agent=make_agent,
