@@ -6,14 +6,14 @@ import contextvars
 import functools
 import inspect
 import threading
-from collections import deque
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.usercode.threads import Pending
+from niceeval_core.usercode.threads import CallQueue, Future
 
 T = TypeVar("T")
 GRACE_SECONDS = 2.0
@@ -25,10 +25,8 @@ class AsyncioLoop:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._calls: CallQueue | None = None
         self._starting = threading.Lock()
-        self._waiting: deque[Callable[[], None]] = deque()
-        self._wake_is_sent = False
 
     async def call(
         self,
@@ -41,35 +39,39 @@ class AsyncioLoop:
         If this is cancelled, so is the asyncio task; one that has not ended after a short grace
         is left behind, and `on_abandon` is called.
         """
-        task = _Task(function, args)
-        self._submit(task.start)
-        pending: Pending[T] = task.pending
-        return await _result_of(pending, lambda: self._submit(task.cancel), on_abandon)
+        calls = self._started()
+        future: Future[T] = Future()
+        context = contextvars.copy_context()
+        task: asyncio.Task[None] | None = None
 
-    def _submit(self, callback: Callable[[], None]) -> None:
-        self._waiting.append(callback)
-        if not self._wake_is_sent:
-            self._wake_is_sent = True
-            (self._loop or self._start()).call_soon_threadsafe(self._drain)
+        async def run() -> None:
+            try:
+                future.set_result(await function(*args))
+            except BaseException as error:
+                future.set_exception(_contained(error))
 
-    def _drain(self) -> None:
-        self._wake_is_sent = False
-        while self._waiting:
-            self._waiting.popleft()()
+        def start() -> None:
+            nonlocal task
+            task = asyncio.get_running_loop().create_task(run(), context=context)
 
-    def _start(self) -> asyncio.AbstractEventLoop:
+        def cancel() -> None:
+            # A task cancelled before its first step never runs, and so would never answer.
+            if task is not None:
+                task.get_loop().call_soon(task.cancel)
+
+        calls.call_soon(start)
+        return await _result_of(future, lambda: calls.call_soon(cancel), on_abandon)
+
+    def _started(self) -> CallQueue:
         with self._starting:
-            if self._loop is None:
-                self._loop = asyncio.new_event_loop()
-                threading.Thread(
-                    target=_serve, args=(self._loop,), name=self._name, daemon=True
-                ).start()
-            return self._loop
+            if self._calls is None:
+                loop = asyncio.new_event_loop()
+                threading.Thread(target=_serve, args=(loop,), name=self._name, daemon=True).start()
+                self._calls = CallQueue(loop.call_soon_threadsafe)
+            return self._calls
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    from concurrent.futures import ThreadPoolExecutor
-
     asyncio.set_event_loop(loop)
     # The default pool has a few threads a core, and time spent queueing for one would be charged
     # to an attempt.
@@ -80,45 +82,21 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
             loop.run_forever()
 
 
-class _Task:
-    __slots__ = ("_args", "_context", "_function", "_task", "pending")
-    _task: "asyncio.Task[None]"
-
-    def __init__(self, function: Callable[..., Awaitable[Any]], args: tuple[Any, ...]) -> None:
-        self._function = function
-        self._args = args
-        self._context = contextvars.copy_context()
-        self.pending: Pending[Any] = Pending()
-
-    def start(self) -> None:
-        self._task = asyncio.get_running_loop().create_task(self._run(), context=self._context)
-
-    def cancel(self) -> None:
-        # A task cancelled before its first step never runs, and so would never answer.
-        asyncio.get_running_loop().call_soon(self._task.cancel)
-
-    async def _run(self) -> None:
-        try:
-            self.pending.succeed(await self._function(*self._args))
-        except BaseException as error:
-            self.pending.fail(_contained(error))
-
-
 async def call_blocking(
     function: Callable[..., T], *args: Any, on_abandon: Callable[[], None] | None = None
 ) -> T:
     """Call `function(*args)` on a thread, of which there are as many as it takes."""
-    pending: Pending[T] = Pending()
+    future: Future[T] = Future()
     context = contextvars.copy_context()
 
     def work() -> None:
         try:
-            pending.succeed(context.run(function, *args))
+            future.set_result(context.run(function, *args))
         except BaseException as error:
-            pending.fail(_contained(error))
+            future.set_exception(_contained(error))
 
     trio.lowlevel.start_thread_soon(work, lambda _outcome: None)
-    return await _result_of(pending, None, on_abandon)
+    return await _result_of(future, lambda: None, on_abandon)
 
 
 # One for the process: users' clients are made at import, and stay with the first loop they meet.
@@ -146,19 +124,18 @@ def is_async(function: object) -> bool:
 
 
 async def _result_of(
-    pending: Pending[T], cancel: Callable[[], None] | None, on_abandon: Callable[[], None] | None
+    future: Future[T], cancel: Callable[[], object], on_abandon: Callable[[], None] | None
 ) -> T:
     try:
-        await pending.wait()
+        await future.done.wait()
     except trio.Cancelled:
-        if cancel is not None:
-            cancel()
+        cancel()
         with trio.move_on_after(GRACE_SECONDS, shield=True):
-            await pending.wait()
-        if on_abandon is not None and not pending.is_done:
+            await future.done.wait()
+        if on_abandon is not None and not future.done.is_set():
             on_abandon()
         raise
-    return pending.unwrap()
+    return future.result()
 
 
 def _contained(error: BaseException) -> BaseException:
