@@ -14,7 +14,7 @@ from typing import Any
 from niceeval_core.authoring.evaluation import Evaluation, is_eval_file
 from niceeval_core.fingerprint.files import ProjectFiles
 from niceeval_core.model.identity import GRADING, Input, InputKind, InputLog
-from niceeval_core.usercode.reads import current_reader, reading_for
+from niceeval_core.usercode.reads import current_reader, untracked_reads
 
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "tempfile.mkdtemp", "tempfile.mkstemp"})
 _MACHINERY = ("importlib", "_frozen_importlib", "linecache", "pkgutil")
@@ -58,7 +58,7 @@ class Reads:
         _install_hook()
         _watchers.append(self)
         try:
-            with reading_for(None):
+            with untracked_reads():
                 yield
         finally:
             _watchers.remove(self)
@@ -66,14 +66,14 @@ class Reads:
     def imported(self, path: str) -> None:
         """A module that is imported by a computed name is known only as it loads."""
         if (log := current_reader.get(self.shared)) is not None:
-            with reading_for(None):
+            with untracked_reads():
                 self._add(log, "module", path, self._module_digest(path))
 
     def _observe(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         log = current_reader.get(self.shared)
         if log is None or isinstance(arguments[0], int):
             return
-        with reading_for(None):
+        with untracked_reads():
             given = os.fsdecode(arguments[0] or ".")
             if event.startswith("tempfile"):
                 self._made.add(self._files.name_of(given))

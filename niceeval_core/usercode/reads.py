@@ -1,7 +1,7 @@
-"""Saying whose input a file is, when the code that is running now reads one."""
+"""Which log gets the files that the running code reads, so that they count as its inputs."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
 from niceeval_core.model.identity import InputLog
@@ -13,6 +13,7 @@ is_importing = ContextVar("is_importing", default=False)
 
 @contextmanager
 def reading_for(log: InputLog | None) -> Iterator[None]:
+    """Inside this block, the project's files that are read go into this log."""
     token = current_reader.set(log)
     try:
         yield
@@ -20,8 +21,11 @@ def reading_for(log: InputLog | None) -> Iterator[None]:
         current_reader.reset(token)
 
 
-@contextmanager
-def reading_cases() -> Iterator[None]:
-    """At import, each row counts by itself and the file does not. In an attempt it is any file."""
-    with reading_for(None) if is_importing.get() else nullcontext():
-        yield
+def untracked_reads() -> AbstractContextManager[None]:
+    """For niceeval's own work on a project's files: what is read inside is nobody's input."""
+    return reading_for(None)
+
+
+def reading_cases() -> AbstractContextManager[None]:
+    """For a case file. At import its rows count, each by itself; in an attempt the file does."""
+    return untracked_reads() if is_importing.get() else nullcontext()
