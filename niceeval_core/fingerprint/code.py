@@ -14,8 +14,9 @@ from niceeval_core.fingerprint.modules import Modules, ProjectSource
 from niceeval_core.fingerprint.reachability import digest_of
 from niceeval_core.fingerprint.statements import Statement
 from niceeval_core.fingerprint.syntax import digest
-from niceeval_core.fingerprint.values import SCALARS, Code, ValueWalk, portable
+from niceeval_core.fingerprint.values import Code, ValueWalk, portable
 from niceeval_core.model.values import Json
+from niceeval_core.usercode.objects import SCALARS
 
 _DEEPEST_QUICK_DATA = 5
 _TEXT = frozenset({str})
@@ -68,7 +69,7 @@ class Fingerprints:
             return plain
         walk = self._walk(is_data=True)
         try:
-            described = walk.describe(case)
+            described = walk.convert(case)
         except RecursionError:
             return _never_equal()
         return digest(described, *map(self.module, sorted(walk.imported)))
@@ -111,7 +112,7 @@ class Fingerprints:
             text = portable(value, self._root)
             return text if text.encode(errors="replace").decode() == text else digest(text)
         fits_json = not isinstance(value, int | float) or -(2**63) < value < 2**63
-        return value if type(value) in SCALARS and fits_json else digest(walk.describe(value))
+        return value if type(value) in SCALARS and fits_json else digest(walk.convert(value))
 
     def _definition(self, path: str, name: str, code: CodeType | None, line: object) -> Code:
         """`line` is for the cache: code objects from different places may compare equal."""

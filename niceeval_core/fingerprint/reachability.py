@@ -9,6 +9,7 @@ from types import CodeType
 
 from niceeval_core.fingerprint.statements import Statement
 from niceeval_core.fingerprint.syntax import EvalStripper, Function, digest
+from niceeval_core.usercode.objects import nested_code
 
 _REACH_ANYTHING = frozenset({"globals", "eval", "exec"})
 
@@ -147,13 +148,11 @@ def _likeness(node: ast.AST, code: CodeType) -> tuple[int, bool, bool]:
         for line, end_line, column, end_column in code.co_positions()
         if end_column
     )
-    compiled = [code]
-    for each in compiled:
-        compiled += (inner for inner in each.co_consts if isinstance(inner, CodeType))
+    compiled = sum(each.co_name == "<lambda>" for each in nested_code(code))
     written = sum(isinstance(each, ast.Lambda) for each in ast.walk(node))
     # Python 3.12 gives no position to the code of a lambda that only returns a constant.
     same_constant = isinstance(node.body, ast.Constant) and any(
         (type(each), each) == (type(node.body.value), node.body.value)
         for each in code.co_consts[-1:]
     )
-    return within, written == sum(each.co_name == "<lambda>" for each in compiled), same_constant
+    return within, written == compiled, same_constant

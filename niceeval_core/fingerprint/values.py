@@ -14,31 +14,41 @@ from typing import Any, NamedTuple
 
 from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.authoring.function_agent import FunctionAgent
+from niceeval_core.authoring.matchers.base import Matcher
 from niceeval_core.fingerprint.syntax import digest
 from niceeval_core.interfaces.abilities import supports
 from niceeval_core.interfaces.agent import HasFunctions
 from niceeval_core.text.redaction import REDACTED, secret_values
+from niceeval_core.usercode.objects import SCALARS, ObjectWalk, closure_of, stored_attributes
 
-SCALARS = frozenset({str, int, float, bool, type(None)})
 _TOLD_BY_STR = ("datetime", "decimal", "fractions", "uuid", "ipaddress", "zoneinfo")
 _RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields_set__")
 Fields = Iterable[tuple[str, object]]
 
 
 class Code(NamedTuple):
+    """Some of a project's code: its digest, the modules that it imports and its loaded cases."""
+
     digest: str
     imported: set[str]
     tables: dict[str, object]
 
 
 def portable(text: str, root: str) -> str:
+    """The text without the paths that differ between checkouts: the project's and Python's."""
     if sys.executable and sys.executable in text:
         text = text.replace(sys.executable, "python")
     return text.replace(f"{root}/", "").replace(root, ".") if root in text else text
 
 
-class ValueWalk:
-    """In data, such as a case, nothing is taken for a secret: `answer_key` must count."""
+class ValueWalk(ObjectWalk[str]):
+    """Turns a value into a digest of its content and of the project's code that it holds.
+
+    It collects `homes`, the files that define that code, and `imported`, those that they import.
+    With `is_data`, as for a case, nothing is taken for a secret: `answer_key` must count.
+    """
+
+    remembers = True
 
     def __init__(
         self,
@@ -48,31 +58,31 @@ class ValueWalk:
         *,
         is_data: bool,
     ) -> None:
+        super().__init__()
         self.homes: set[str] = set()
         self.imported: set[str] = set()
         self._root = root
         self._path_of = path_of
         self._code_of = code_of
         self._is_data = is_data
-        # Each value is kept, so that no other can be given its id.
-        self._seen: dict[int, tuple[str, object]] = {}
 
-    def describe(self, value: Any) -> str:
+    def _scalar(self, value: Any) -> str:
         if type(value) is str:
             return ascii(portable(value, self._root))
-        if type(value) in SCALARS:
-            return hex(value) if type(value) is int else repr(value)
-        if id(value) not in self._seen:
-            self._seen[id(value)] = ("cycle", value)
-            code, fields = self.open(value)
-            named = (f"{name}={self.describe(each)}" for name, each in fields.items())
-            self._seen[id(value)] = (digest(*code, *named), value)
-        return self._seen[id(value)][0]
+        return hex(value) if type(value) is int else repr(value)
+
+    def _cycle(self) -> str:
+        return "cycle"
+
+    def _object(self, value: Any) -> str:
+        code, fields = self.open(value)
+        return digest(*code, *(f"{name}={self.convert(each)}" for name, each in fields.items()))
 
     def include(self, code: Code) -> str:
+        """The digest of some code together with the cases that it loads."""
         self.imported |= code.imported
         was_data, self._is_data = self._is_data, True
-        tables = self.describe(code.tables) if code.tables else ""
+        tables = self.convert(code.tables) if code.tables else ""
         self._is_data = was_data
         return digest(code.digest, tables)
 
@@ -96,7 +106,7 @@ class ValueWalk:
         if isinstance(value, Evaluation):
             return [], (), [value.function]
         if isinstance(value, FunctionAgent):
-            return [] if outermost else [self.describe(value.identity())], (), [value.function]
+            return [] if outermost else [self.convert(value.identity())], (), [value.function]
         if isinstance(value, functools.partial):
             given = [(str(n), each) for n, each in enumerate(value.args)]
             return ["partial"], [*given, *sorted(value.keywords.items())], [value.func]
@@ -106,7 +116,7 @@ class ValueWalk:
             return told, (), [value.__func__, value.__self__]
         if isinstance(value, type):
             return self._class(value), (), []
-        wrapped = [each] if (each := _attributes(value).get("__wrapped__")) else []
+        wrapped = [each] if (each := stored_attributes(value).get("__wrapped__")) else []
         if supports(type(value), HasFunctions):
             wrapped.append(SimpleNamespace(**value.niceeval_functions()))
         if isinstance(value, FunctionType):
@@ -119,7 +129,16 @@ class ValueWalk:
             path = self._path_of(vars(value).get("__file__"))
             whole = [self._source(path, "*")] if path else []
             return [value.__name__.lstrip("_"), *whole], (), []
-        text, held = self._instance(value, outermost)
+        held: Fields = ()
+        if _identity_method(value):
+            text = [] if outermost else self._identity(value)
+        elif isinstance(value, os.PathLike):
+            text = [self.convert(os.fspath(value))]
+        elif isinstance(value, Enum):
+            text = [self.convert(value.value)]
+        else:
+            text = list(self._contents(value))
+            held = self._attributes(value, has_contents=bool(text))
         return [*self._class(type(value)), *text], held, wrapped
 
     def _source(self, path: str, name: str, code: CodeType | None = None) -> str:
@@ -128,10 +147,7 @@ class ValueWalk:
 
     def _function(self, function: FunctionType) -> tuple[list[str], Fields]:
         code = function.__code__
-        held = []
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # the variable has no value yet
-                held.append((name, cell.cell_contents))
+        held = list(closure_of(function))
         if path := self._path_of(code.co_filename):
             names = reversed(code.co_varnames[: code.co_argcount])
             held += zip(names, reversed(function.__defaults__ or ()), strict=False)
@@ -150,64 +166,57 @@ class ValueWalk:
             if "<locals>" in base.__qualname__:  # it may hold its factory's arguments
                 members = {n: getattr(v, "fget", v) for n, v in sorted(vars(base).items())}
                 held = {n: v for n, v in members.items() if n[0] != "_" or self._is_ours(v)}
-                text.append(self.describe(held))
+                text.append(self.convert(held))
         return text
 
-    def _instance(self, value: Any, outermost: bool) -> tuple[list[str], Fields]:
-        if _identity_method(value):
-            return [] if outermost else self._identity(value), ()
-        if isinstance(value, os.PathLike):
-            return [self.describe(os.fspath(value))], ()
-        if isinstance(value, Enum):
-            return [self.describe(value.value)], ()
-        text = list(self._contents(value))
-        held = _attributes(value).items()
-        kind = type(value)
-        if self._home(kind) or isinstance(value, SimpleNamespace) or _is_matcher(value):
-            return text, [(name, each) for name, each in held if not name.startswith("__")]
+    def _attributes(self, value: object, *, has_contents: bool) -> Fields:
+        """Those that count. A library's object is full of state, such as a client's connections."""
+        held, kind = stored_attributes(value).items(), type(value)
+        if self._home(kind) or isinstance(value, SimpleNamespace | Matcher):
+            return [(name, each) for name, each in held if not name.startswith("__")]
         is_record = any(hasattr(kind, mark) for mark in _RECORD_MARKS)
-        is_data = is_record or (self._is_data and not text)
-        return text, [(n, v) for n, v in held if (is_data and n[0] != "_") or self._is_ours(v)]
+        is_data = is_record or (self._is_data and not has_contents)
+        return [(n, v) for n, v in held if (is_data and n[0] != "_") or self._is_ours(v)]
 
     def _contents(self, value: Any) -> Iterator[str]:
         if value is os.environ:
             return
         if isinstance(value, Mapping):
             for key, each in self._without_secrets(value.items()):
-                yield from (self.describe(key), self.describe(each))
+                yield from (self.convert(key), self.convert(each))
         elif isinstance(value, Set):
             yield from sorted(map(self._describe_apart, value))
         elif isinstance(value, list | tuple | deque):
-            yield from map(self.describe, value)
+            yield from map(self.convert, value)
         elif isinstance(value, re.Pattern):
             yield ascii((value.pattern, int(value.flags)))
         elif isinstance(value, bytes | bytearray):
             yield value.hex()
         elif isinstance(value, str):
-            yield self.describe(str.__str__(value))
+            yield self.convert(str.__str__(value))
         elif isinstance(value, int | float):
-            yield self.describe(int(value) if isinstance(value, int) else float(value))
+            yield self.convert(int(value) if isinstance(value, int) else float(value))
         elif isinstance(value, complex | range) or _package(type(value).__module__) in _TOLD_BY_STR:
             yield str(value)
         elif self._home(type(value)) is None:  # an array, a data frame or an image
             for name in ("to_dict", "tolist", "tobytes"):
                 if hasattr(type(value), name):
                     with contextlib.suppress(Exception):
-                        yield self.describe(getattr(value, name)())
+                        yield self.convert(getattr(value, name)())
                         return
 
     def _describe_apart(self, value: object) -> str:
         """Where members of a set refer to each other, the first to be met must not matter."""
         if type(value) in SCALARS:
-            return self.describe(value)
-        seen, self._seen = self._seen, dict(self._seen)
-        described = self.describe(value)
-        self._seen = seen
+            return self.convert(value)
+        met, self._met = self._met, dict(self._met)
+        described = self.convert(value)
+        self._met = met
         return described
 
     def _identity(self, value: object) -> list[str]:
         method = _identity_method(value)
-        return [self.describe(method())] if method else []
+        return [self.convert(method())] if method else []
 
     def _without_secrets(self, named: Iterable[tuple[Any, object]]) -> Iterator[tuple[Any, object]]:
         for name, value in named:
@@ -237,22 +246,3 @@ def _identity_method(value: object) -> Callable[[], object] | None:
         if isinstance(method, FunctionType) and method.__code__.co_argcount == 1:
             return MethodType(method, value)
     return None
-
-
-def _is_matcher(value: object) -> bool:
-    from niceeval_core.authoring.matchers.base import Matcher
-
-    return isinstance(value, Matcher)
-
-
-def _attributes(value: object) -> dict[str, object]:
-    """Those that are stored, in a dict or in slots. No property is run."""
-    found = {}
-    for base in type(value).__mro__:
-        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
-            if inspect.ismemberdescriptor(slot):
-                with contextlib.suppress(AttributeError):
-                    found[name] = slot.__get__(value)
-    with contextlib.suppress(AttributeError):
-        found |= object.__getattribute__(value, "__dict__")
-    return {name: found[name] for name in sorted(found, key=str) if isinstance(name, str)}

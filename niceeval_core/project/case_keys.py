@@ -1,4 +1,4 @@
-"""The last part of a case's id. It never depends on the case's position."""
+"""A case's key, which is the last part of its id. It never depends on the case's position."""
 
 import hashlib
 import json
@@ -12,6 +12,7 @@ import attrs
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.usercode.arguments import suggestion
+from niceeval_core.usercode.objects import ObjectWalk
 
 # 48 bits: a million cases collide about one time in 500, and that is reported as a duplicate.
 _HASH_CHARACTERS = 12
@@ -21,10 +22,15 @@ _encode = json.JSONEncoder(sort_keys=True).encode
 def case_key(
     case: Any, key: str | Callable[[Any], object] | None, given: object, number: int
 ) -> str:
-    """`given` is the case's key in a mapping of cases, and `number` is for error messages."""
+    """The key that the eval's `key=` picks; or else `given`, or else a hash of the case.
+
+    `given` is the case's key in a mapping of cases, and `number` is for error messages.
+    """
     if key is None and given is None:
         return hashlib.sha256(_stable_text(case).encode()).hexdigest()[:_HASH_CHARACTERS]
-    value = given if key is None else key(case) if callable(key) else _field(case, key, number)
+    value = given
+    if key is not None:
+        value = key(case) if callable(key) else _field(case, key, number)
     if type(value) is str and value.isalnum():
         return value
     text = str(value.value if isinstance(value, Enum) else value).strip()
@@ -54,28 +60,32 @@ def _stable_text(case: object) -> str:
     try:
         return _encode(case)
     except (TypeError, ValueError):
-        return _encode(_stable(case, ()))
+        return _encode(_StableJson().convert(case))
 
 
-def _stable(value: Any, within: tuple[int, ...]) -> object:
-    """The value as JSON with no memory address and no set order in it."""
-    if isinstance(value, str | int | float | None):
+class _StableJson(ObjectWalk[object]):
+    """Any value as JSON with no memory address and no set order in it."""
+
+    def _scalar(self, value: Any) -> object:
         return value
-    if id(value) in within:
+
+    def _cycle(self) -> object:
         return "..."
-    within = (*within, id(value))
-    if isinstance(value, Mapping):
-        return sorted(_encode(_stable(pair, within)) for pair in value.items())
-    if isinstance(value, set | frozenset):
-        return sorted(_encode(_stable(item, within)) for item in value)
-    if isinstance(value, list | tuple):
-        return [_stable(item, within) for item in value]
-    if hasattr(value, "__qualname__"):
-        cells = getattr(value, "__closure__", None) or ()
-        return [value.__qualname__, *(_stable(cell.cell_contents, within) for cell in cells)]
-    if not isinstance(value, Enum) and (fields := _fields(value)):
-        return [type(value).__name__, _stable(fields, within)]
-    return re.sub(r" at 0x[0-9a-f]+", "", str(value))
+
+    def _object(self, value: Any) -> object:
+        if isinstance(value, str | int | float):
+            return value
+        if isinstance(value, Mapping | set | frozenset):
+            items = value.items() if isinstance(value, Mapping) else value
+            return sorted(map(_encode, map(self.convert, items)))
+        if isinstance(value, list | tuple):
+            return list(map(self.convert, value))
+        if hasattr(value, "__qualname__"):
+            cells = getattr(value, "__closure__", None) or ()
+            return [value.__qualname__, *(self.convert(cell.cell_contents) for cell in cells)]
+        if not isinstance(value, Enum) and (fields := _fields(value)):
+            return [type(value).__name__, self.convert(fields)]
+        return re.sub(r" at 0x[0-9a-f]+", "", str(value))
 
 
 def _fields(value: Any) -> Mapping[str, object]:

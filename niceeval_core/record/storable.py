@@ -3,9 +3,11 @@
 import json
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from niceeval_core.model.values import Json, cut_marker
 from niceeval_core.text.redaction import Redactor
+from niceeval_core.usercode.objects import ObjectWalk
 
 WHOLE_UP_TO = 1024 * 1024
 _KEPT_AT_EACH_END = 128 * 1024
@@ -37,9 +39,9 @@ def storable(
     """What is not JSON becomes a readable stand-in. A huge structure becomes its cut JSON text."""
     if isinstance(value, str):
         return storable_text(value, redactor)
-    walk = _Walk(redactor, on_stand_in)
+    walk = _PlainJson(redactor, on_stand_in)
     try:
-        plain = walk.plain(value, ())
+        plain = walk.convert(value)
     except Exception:  # too many items, or a container that changed or failed under us
         on_stand_in()
         return f"<{type(value).__name__} that could not be stored>"
@@ -48,19 +50,20 @@ def storable(
     return storable_text(json.dumps(plain, ensure_ascii=False), redactor)
 
 
-class _Walk:
-    __slots__ = ("items", "on_stand_in", "redactor", "size")
+class _PlainJson(ObjectWalk[Json]):
+    """Any value as redacted JSON. `size` is about as long as that is when written out."""
 
     def __init__(self, redactor: Redactor, on_stand_in: Callable[[], None]) -> None:
-        self.redactor = redactor
-        self.on_stand_in = on_stand_in
+        super().__init__()
         self.size = 0
-        self.items = 0
+        self._redactor = redactor
+        self._on_stand_in = on_stand_in
+        self._items = 0
 
-    def plain(self, value: object, within: tuple[int, ...]) -> Json:
-        self.items += 1
+    def convert(self, value: Any) -> Json:
+        self._items += 1
         self.size += 2
-        if self.items > _MOST_ITEMS:
+        if self._items > _MOST_ITEMS:
             raise OverflowError
         if isinstance(value, str):
             return self._text(value)
@@ -68,23 +71,27 @@ class _Walk:
             return value
         if isinstance(value, float) and math.isfinite(value):
             return value
-        if id(value) in within or len(within) > _DEEPEST:
-            self.on_stand_in()
-            return "..."
-        within = (*within, id(value))
+        return self._cycle() if len(self._met) > _DEEPEST else super().convert(value)
+
+    def _scalar(self, value: Any) -> Json:
+        return self._text(value)  # a number that JSON cannot hold
+
+    def _cycle(self) -> Json:
+        self._on_stand_in()
+        return "..."
+
+    def _object(self, value: Any) -> Json:
         if isinstance(value, dict | Mapping):
-            return {self._key(key): self.plain(item, within) for key, item in value.items()}
+            return {self._text(key): self.convert(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.plain(item, within) for item in value]
-        return self._key(value)
+            return [self.convert(item) for item in value]
+        return self._text(value)
 
-    def _key(self, key: object) -> str:
-        if not isinstance(key, str):
-            self.on_stand_in()
-        return self._text(key if isinstance(key, str) else _stand_in(key))
-
-    def _text(self, text: str) -> str:
-        text = storable_text(text, self.redactor)
+    def _text(self, value: object) -> str:
+        if not isinstance(value, str):
+            self._on_stand_in()
+            value = _stand_in(value)
+        text = storable_text(value, self._redactor)
         self.size += len(text)
         return text
 

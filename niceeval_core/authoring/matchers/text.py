@@ -1,7 +1,7 @@
 """Matchers that look for something in text."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from niceeval_core.authoring.matchers.base import (
@@ -21,6 +21,7 @@ from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.model.values import CUT_MARKER, CutText
 from niceeval_core.text.values import fields_of, literal
 from niceeval_core.usercode.arguments import is_count, mistake, require
+from niceeval_core.usercode.objects import reachable
 
 _URL = r"(?i)\bhttps?://[^\s<>\"'`()\[\]，。；）]+"
 _LARGEST_EDIT_TABLE = 10**10
@@ -157,25 +158,18 @@ def mentions_path(*paths: str) -> Matcher:
             value = [value.input, value.command]
         elif not isinstance(value, Collection) and fields_of(value) is None:
             return _not_text(value)
-        return any_of(map(named.match, _strings_in(value)))
+        strings = (part for part in reachable([value], _parts_of) if isinstance(part, str))
+        return any_of(map(named.match, strings))
 
     return Matcher("mentions_path", paths, test)
 
 
-def _strings_in(root: object) -> Iterator[str]:
-    waiting, seen = [root], {}
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, str):
-            yield value
-        elif id(value) not in seen:
-            seen[id(value)] = value
-            if isinstance(value, Mapping):
-                waiting += (*value, *value.values())
-            elif isinstance(value, list | tuple | set | frozenset):
-                waiting += value
-            elif fields := fields_of(value):
-                waiting += fields.values()
+def _parts_of(value: object) -> Iterable[object]:
+    if isinstance(value, Mapping):
+        return (*value, *value.values())
+    if isinstance(value, list | tuple | set | frozenset):
+        return value
+    return (fields_of(value) or {}).values()
 
 
 def includes_url(wanted: int | str = 1) -> Matcher:
