@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from niceeval_core.kits.cli_agent.processes import CliChannel
     from niceeval_core.kits.cli_agent.skills import Skills
     from niceeval_core.kits.remote_sandbox.process import RemoteExec, RemoteSandbox
+    from niceeval_core.kits.remote_sandbox.throttle import Throttle
+    from niceeval_core.kits.remote_sandbox.wrapper import WrappedCommand
     from niceeval_core.model.attempts import AttemptResult, TraceSpan
     from niceeval_core.model.durations import format_duration
     from niceeval_core.model.errors import SandboxError, SandboxLostError, TreatmentError
@@ -154,10 +156,12 @@ __all__ = [
     "Suspends",
     "TakesEquipment",
     "TakesSnapshots",
+    "Throttle",
     "TraceSpan",
     "TreatmentError",
     "TurnTrace",
     "WantsProgress",
+    "WrappedCommand",
     "YieldsEvals",
     "attach_files",
     "classify_status",
