@@ -18,8 +18,8 @@ from niceeval_core.model.errors import CommandFailedError, ConfigError, SandboxE
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.sandbox import transfer
 from niceeval_core.sandbox.commands import OnText, Output, communicate, run_script, tail_of
+from niceeval_core.sandbox.files import AsUser
 from niceeval_core.sandbox.provider import HasServices, Process, ProvidedSandbox, SharesHost
-from niceeval_core.sandbox.users import AsUser
 from niceeval_core.text.redaction import secret_values
 from niceeval_core.usercode.reads import reading_for
 

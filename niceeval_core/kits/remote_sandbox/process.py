@@ -1,29 +1,28 @@
-"""A cloud SDK's plain exec, made to keep the promises of `Process`.
+"""`RemoteSandbox`, which makes a cloud SDK's plain exec keep the promises of `Process`.
 
-SDKs do not kill a tree, and most report the end of a command only when its last child has let go
-of the output. So each command runs under a small `sh` wrapper that reports both for itself. Apart
-from the streams' methods, `wait` and `kill`, all that is here runs on the SDK's asyncio loop.
+Apart from the streams' methods, `wait` and `kill`, all that is here runs on the SDK's asyncio loop.
 """
 
 import abc
 import asyncio
 import contextlib
-import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.kits.remote_sandbox import scripts
+from niceeval_core.kits.remote_sandbox.wrapper import MarkedOutput, WrappedCommand
 from niceeval_core.model.errors import SandboxError, SandboxLostError
-from niceeval_core.sandbox.commands import communicate, tail_of
+from niceeval_core.sandbox.commands import tail_of
+from niceeval_core.sandbox.files import FilesByCommand
 from niceeval_core.sandbox.provider import Process
 from niceeval_core.usercode.bridge import AsyncioLoop
 
 T = TypeVar("T")
 Sink: TypeAlias = Callable[[bytes], Awaitable[None]]
 
+_KILLED = 137
 _BUFFER_BYTES = 4 * 2**20
 _WRITE_BYTES = 2**20
 # What a helper such as `tee` gets to pass on the last output of a command that has exited.
@@ -46,9 +45,10 @@ class RemoteExec(Protocol):
     async def close_stdin(self) -> None: ...
 
 
-class RemoteSandbox(abc.ABC):
-    """A `ProvidedSandbox`, given `start`. It needs Linux with `/bin/sh`, `cat` and `grep`.
+class RemoteSandbox(FilesByCommand):
+    """The base of a `ProvidedSandbox` whose service can start a program: give it `start`.
 
+    The sandbox needs Linux with `/bin/sh`, `cat` and `grep`.
     `env` goes with every command, so that the service need not store it.
     """
 
@@ -83,106 +83,71 @@ class RemoteSandbox(abc.ABC):
     async def open_process(
         self, argv: Sequence[str], *, cwd: str, env: Mapping[str, str], user: str | None
     ) -> AsyncIterator[Process]:
-        process = _RemoteProcess(self, user)
+        process = _RemoteProcess(self, WrappedCommand(argv, cwd), user)
         try:
-            await self.call(process.start, argv, cwd, {**self._env, **env})
+            await self.call(process.start, {**self._env, **env})
             yield process
         finally:
             with trio.move_on_after(_CLEANUP_SECONDS, shield=True):
                 await self.loop.call(process.close)
 
-    async def read_bytes(self, path: str) -> bytes:
-        return await self._on_file(scripts.READ, path, b"")
-
-    async def write_bytes(self, path: str, data: bytes) -> None:
-        await self._on_file(scripts.WRITE, path, data)
-
-    async def _on_file(self, script: str, path: str, data: bytes) -> bytes:
-        output, errors = bytearray(), bytearray()
-
-        async def drain(stream: trio.abc.ReceiveStream, into: bytearray) -> None:
-            async for chunk in stream:
-                into += chunk
-
-        argv = scripts.argv(script, path)
-        async with self.open_process(argv, cwd="/", env={}, user=None) as process:
-            code = await communicate(
-                process, data, lambda out: drain(out, output), lambda err: drain(err, errors)
-            )
-        if number := scripts.ERRNOS.get(code):
-            raise OSError(number, os.strerror(number), path)
-        if code:
-            raise SandboxError(f"{path}: {tail_of(errors.decode(errors='replace'))}")
-        return bytes(output)
-
 
 class _RemoteProcess:
-    def __init__(self, sandbox: RemoteSandbox, user: str | None) -> None:
-        self._sandbox = sandbox
+    """A `Process` in a remote sandbox. A task on the asyncio loop reads its output."""
+
+    def __init__(self, sandbox: RemoteSandbox, command: WrappedCommand, user: str | None) -> None:
+        self.sandbox = sandbox
+        self.command = command
         self._user = user
-        self._mark = os.urandom(12).hex()
         self._exec: RemoteExec
         self._reader: asyncio.Task[None] | None = None
-        self._pid: int | None = None
         self._code: int | None = None
-        self._first_line = b""
         self._was_killed = False
-        self._started, self._exited = asyncio.Event(), asyncio.Event()
+        self.started, self._exited = asyncio.Event(), asyncio.Event()
         self.error: Exception | None = None
-        self.stdin = _Input(sandbox, self)
-        self.stdout, self.stderr = (_Output(sandbox, self, self._mark) for _each in range(2))
+        self.stdin = _Input(self)
+        self.stdout, self.stderr = _Output(self, command.stdout), _Output(self, command.stderr)
 
     async def wait(self) -> int:
-        return await self._sandbox.call(self._wait)
+        return await self.sandbox.call(self._wait)
 
     async def kill(self) -> None:
         with trio.move_on_after(_CLEANUP_SECONDS, shield=True):
-            return await self._sandbox.call(self._kill)
+            return await self.sandbox.call(self._kill)
         raise SandboxError(_("the sandbox did not answer a request to kill a command"))
 
-    async def start(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> None:
-        wrapped = scripts.argv(scripts.WRAPPER, self._mark, cwd, *argv)
+    async def start(self, env: Mapping[str, str]) -> None:
         # A task of its own: a start that is cancelled half-way must still be found and killed.
-        self._reader = asyncio.create_task(self._read(wrapped, env))
+        self._reader = asyncio.create_task(self._read(env))
         _READERS.add(self._reader)
         self._reader.add_done_callback(_READERS.discard)
-        await self._started.wait()
-        if self._pid is None:
-            said = tail_of((self._first_line + self.stderr.buffer).decode(errors="replace"))
+        await self.started.wait()
+        if not self.command.has_started:
+            said = tail_of((self.stdout.buffer + self.stderr.buffer).decode(errors="replace"))
             message = _("the sandbox could not start /bin/sh: {output}").format(output=said)
             raise self.error or SandboxError(message)
 
-    async def _read(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
-        """It goes on after `close`, so that a child in the background can always write."""
+    async def _read(self, env: Mapping[str, str]) -> None:
+        """Read all output, also after `close`, so that a child in the background can write."""
         try:
-            self._exec = await self._sandbox.start(argv, env, self._user)
-            await self._exec.read(self._take_stdout, self.stderr.take)
+            self._exec = await self.sandbox.start(self.command.argv, env, self._user)
+            await self._exec.read(self.stdout.take, self.stderr.take)
             if self._code is None:
-                await self.report_exit(scripts.KILLED)
+                await self.report_exit(_KILLED)
         except Exception as error:
-            if self._code is None or not self.stdout.is_whole or not self.stderr.is_whole:
+            if self._code is None or not (self.stdout.is_whole and self.stderr.is_whole):
                 self.error = error
         finally:
-            self._started.set()
+            self.started.set()
             self._exited.set()
             self.stdout.end()
             self.stderr.end()
-
-    async def _take_stdout(self, chunk: bytes) -> None:
-        if self._pid is None:
-            self._first_line += chunk
-            line, newline, chunk = self._first_line.partition(b"\n")
-            if not newline or not line.isdigit():
-                return
-            self._pid = int(line)
-            self._started.set()
-        await self.stdout.take(chunk)
 
     async def report_exit(self, code: int) -> None:
         if self._code is None:
             # A sandbox that is being ended kills its commands first.
             if code > 128 and not self._was_killed:
-                await self._run(":")
+                await self._run(["/bin/sh", "-c", ":"])
             self._code = code
             self._exited.set()
 
@@ -197,21 +162,20 @@ class _RemoteProcess:
         self._was_killed = True
         self.stdout.let_flow()
         self.stderr.let_flow()
-        await self._started.wait()
-        if self._pid is not None:
-            state = "running" if self._code is None else "exited"
-            await self._run(scripts.KILL, self._mark, str(self._pid), state)
+        await self.started.wait()
+        if self.command.has_started:
+            await self._run(self.command.kill_argv())
             await self._exited.wait()
 
-    async def _run(self, script: str, *args: str) -> None:
+    async def _run(self, argv: Sequence[str]) -> None:
         async def ignore(chunk: bytes) -> None:
             pass
 
-        started = await self._sandbox.start(scripts.argv(script, *args), {}, self._user)
+        started = await self.sandbox.start(argv, {}, self._user)
         await started.read(ignore, ignore)
 
     async def send(self, data: bytes | None) -> None:
-        """None is end-of-file."""
+        """Write to the command's stdin. None is end-of-file."""
         if not self._exited.is_set():
             sent = asyncio.ensure_future(
                 self._exec.close_stdin() if data is None else self._exec.write(data)
@@ -239,8 +203,9 @@ class _RemoteProcess:
 
 
 class _Input(trio.abc.SendStream):
-    def __init__(self, sandbox: RemoteSandbox, process: _RemoteProcess) -> None:
-        self._sandbox = sandbox
+    """The stdin of a remote process."""
+
+    def __init__(self, process: _RemoteProcess) -> None:
         self._process = process
         self._is_closed = False
 
@@ -248,7 +213,9 @@ class _Input(trio.abc.SendStream):
         await self.wait_send_all_might_not_block()
         try:
             for at in range(0, len(data), _WRITE_BYTES):
-                await self._sandbox.call(self._process.send, bytes(data[at : at + _WRITE_BYTES]))
+                await self._process.sandbox.call(
+                    self._process.send, bytes(data[at : at + _WRITE_BYTES])
+                )
         except BrokenPipeError as error:
             raise trio.BrokenResourceError from error
 
@@ -262,17 +229,15 @@ class _Input(trio.abc.SendStream):
         await trio.lowlevel.checkpoint()
         if not was_closed:
             with contextlib.suppress(BrokenPipeError, SandboxLostError):
-                await self._sandbox.call(self._process.send, None)
+                await self._process.sandbox.call(self._process.send, None)
 
 
 class _Output(trio.abc.ReceiveStream):
-    """One stream, less the wrapper's report, which says that the command's own output is whole."""
+    """The stdout or stderr of a remote process. A full buffer holds the SDK's reading back."""
 
-    def __init__(self, sandbox: RemoteSandbox, process: _RemoteProcess, mark: str) -> None:
-        self._sandbox = sandbox
+    def __init__(self, process: _RemoteProcess, marked: MarkedOutput) -> None:
         self._process = process
-        self._report = scripts.report_start(mark)
-        self._held = b""
+        self._marked = marked
         self._taken = b""
         self._limit: float = _BUFFER_BYTES
         self._readable, self._has_room = asyncio.Event(), asyncio.Event()
@@ -280,15 +245,15 @@ class _Output(trio.abc.ReceiveStream):
         self.buffer = bytearray()
 
     async def take(self, chunk: bytes) -> None:
-        code = None
-        if not self.is_whole:
-            chunk, self._held, code = scripts.split_report(self._held + chunk, self._report)
+        chunk = self._marked.take(chunk)
+        if self._process.command.has_started:
+            self._process.started.set()
         if chunk and not self._has_ended:
             self.buffer += chunk
             self._readable.set()
-        if code is not None:
+        if self._marked.exit_code is not None and not self.is_whole:
             self.is_whole = True
-            await self._process.report_exit(code)
+            await self._process.report_exit(self._marked.exit_code)
             asyncio.get_running_loop().call_later(_LINGER_SECONDS, self.end)
         while len(self.buffer) > self._limit and not self._has_ended:
             self._has_room.clear()
@@ -301,7 +266,7 @@ class _Output(trio.abc.ReceiveStream):
     def end(self) -> None:
         if not self._has_ended:
             self._has_ended = True
-            self.buffer += self._held
+            self.buffer += self._marked.held
             self._readable.set()
             self._has_room.set()
 
@@ -324,7 +289,7 @@ class _Output(trio.abc.ReceiveStream):
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
         await trio.lowlevel.checkpoint()
         if not self._taken and not self._is_closed:
-            await self._sandbox.call(self._fetch)
+            await self._process.sandbox.call(self._fetch)
         if self._is_closed:
             raise trio.ClosedResourceError
         size = max_bytes or len(self._taken)
@@ -333,5 +298,5 @@ class _Output(trio.abc.ReceiveStream):
 
     async def aclose(self) -> None:
         with trio.CancelScope(shield=True):
-            await self._sandbox.loop.call(self.discard)
+            await self._process.sandbox.loop.call(self.discard)
         await trio.lowlevel.checkpoint()

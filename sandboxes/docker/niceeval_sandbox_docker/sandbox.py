@@ -10,7 +10,13 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 
 import trio
 
-from niceeval_core.extend import SandboxError, SandboxLostError, communicate
+from niceeval_core.extend import (
+    SandboxError,
+    SandboxLostError,
+    WrappedCommand,
+    communicate,
+    invocation_nursery,
+)
 from niceeval_sandbox_docker.engine import Api, Engine, EngineError
 from niceeval_sandbox_docker.streams import Input, Output, frames, start_exec
 
@@ -20,44 +26,14 @@ _KILLED = 137
 _PATIENCE_SECONDS = 120
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
-# Arguments: a token, the folder, the command. It prints its pid first, and ends both streams with
-# a mark and the exit code. So a command is over without another request, even while a child holds
-# its streams, and an exit code with no mark is the engine's. No text has the mark's first byte.
-_WRAPPER = r"""exec 3>&2 2>/dev/null; trap : HUP INT QUIT TERM
-(exec 2>&3 3>&-; echo $$ >&2; cd "$2" || exit 127; shift 2; exec "$@")
-set -- "$1" $?; printf '\371%s%03d' "$@"; printf '\371%s%03d' "$@" >&3; exit $2"""
-
-# Arguments: the wrapper's pid and token. The wrapper is spared, to report. The others are stopped
-# first, because a dead parent's children cannot be traced and a live one makes more.
-_KILL_TREE = r"""leader=$1 token=$2 found=' ' more=1 refused=0
-look() { stat=; read -r stat <"/proc/$1/stat"; set -- ${stat##*) }; state=$1 parent=$2 session=$4; }
-while [ "$more" ]; do
-  more= marked=$(grep -l "NICEEVAL_COMMAND=$token" /proc/[0-9]*/environ)
-  for pid in /proc/[0-9]*; do
-    pid=${pid#/proc/}
-    case " $leader$found" in *" $pid "*) continue;; esac
-    look $pid
-    case " $leader$found" in
-      *" $parent "* | *" $session "*) ;;
-      *) case $marked in *"/$pid/"*) ;; *) continue;; esac;;
-    esac
-    found="$found$pid "
-    kill -STOP $pid && more=1
-  done
-done 2>/dev/null
-for pid in $found; do
-  if kill -KILL $pid; then
-    while look $pid; [ "${state:-Z}" != Z ]; do :; done
-  elif [ -e /proc/$pid ]; then refused=1; fi
-done 2>/dev/null
-exit $refused"""
-
 _FILE_ERRORS = {71: errno.ENOENT, 72: errno.EISDIR, 73: errno.EACCES}
 _READ = '[ -e "$1" ] || exit 71; [ -d "$1" ] && exit 72; [ -r "$1" ] || exit 73; exec cat "$1"'
 _WRITE = '[ -d "$1" ] && exit 72; [ -d "$2" ] || mkdir -p "$2" && exec cat >"$1"'
 
 
 class DockerSandbox:
+    """A running container, as a `ProvidedSandbox`."""
+
     def __init__(self, engine: Engine, id: str, workdir: str, env: Mapping[str, str]) -> None:
         self.id = id
         self.workdir = workdir
@@ -119,23 +95,24 @@ class DockerSandbox:
                 raise SandboxError(f"could not give {self.workdir} to the user: {errors}")
 
     async def script(
-        self,
-        script: str,
-        *args: str,
-        user: str | None = None,
-        stdin: bytes = b"",
-        own: bool = False,
+        self, script: str, *args: str, user: str | None = None, stdin: bytes = b""
     ) -> tuple[int, bytes, str]:
-        """With `own` it looks after another command, and nothing looks after it."""
+        return await self.run(["/bin/sh", "-c", script, "sh", *args], user, stdin)
+
+    async def run(
+        self, argv: Sequence[str], user: str | None, stdin: bytes = b"", *, is_helper: bool = False
+    ) -> tuple[int, bytes, str]:
+        """The exit code, stdout and stderr of one of our own commands.
+
+        A helper kills or checks on another command. Nothing kills or checks on a helper in turn.
+        """
         output, errors = bytearray(), bytearray()
 
         async def drain(stream: trio.abc.ReceiveStream, into: bytearray) -> None:
             async for chunk in stream:
                 into += chunk
 
-        async with self._open(
-            ["/bin/sh", "-c", script, "sh", *args], "/", {}, user, own
-        ) as process:
+        async with self._open(argv, "/", {}, user, is_helper) as process:
             code = await communicate(
                 process, stdin, lambda out: drain(out, output), lambda err: drain(err, errors)
             )
@@ -143,8 +120,8 @@ class DockerSandbox:
         return code, bytes(output), errors.decode(errors="replace").strip()
 
     async def check_alive(self) -> None:
-        """By running something: the engine calls a container running for a while after it died."""
-        await self.script(":", user=ROOT, own=True)
+        """Run something to find out: the engine calls a dead container running for a while."""
+        await self.run(["/bin/sh", "-c", ":"], ROOT, is_helper=True)
 
     def lost(self, detail: object) -> SandboxLostError:
         return SandboxLostError(f"the container {self.id} is gone or has stopped ({detail})")
@@ -156,97 +133,109 @@ class DockerSandbox:
         cwd: str,
         env: Mapping[str, str],
         user: str | None,
-        own: bool = False,
+        is_helper: bool = False,
     ) -> AsyncIterator["DockerProcess"]:
-        token = os.urandom(12).hex()
         # A shell drops the variables that it could not name.
         if odd := [f"{k}={v}" for k, v in env.items() if not _SHELL_NAME.fullmatch(k)]:
             argv = ["env", *odd, *argv]
+        command = WrappedCommand(argv, cwd)
 
         def start(api: Api) -> tuple[str, socket.socket, bytes]:
-            command = ["/bin/sh", "-c", _WRAPPER, "sh", token, cwd, *argv]
-            variables = {**env, "NICEEVAL_COMMAND": token}
             made = api.exec_create(
-                self.id, command, stdin=True, user=user or "", environment=variables, workdir="/"
+                self.id,
+                command.argv,
+                stdin=True,
+                user=user or "",
+                environment=dict(env),
+                workdir="/",
             )
             return made["Id"], *start_exec(api, made["Id"])
 
         await trio.lowlevel.checkpoint_if_cancelled()
         process = None
-        try:
-            # A command whose pid we have not learnt could not be killed.
-            with trio.move_on_after(_PATIENCE_SECONDS, shield=True) as patience:
-                try:
-                    process = DockerProcess(self, token, user, own, *await self.engine.call(start))
-                except EngineError as error:
-                    if own or error.status in (404, 409):
-                        raise self.lost(error) from error
-                    await self.check_alive()
-                    raise
-                await process.started()
-            if process is None or patience.cancelled_caught:
-                raise SandboxError(f"Docker did not start a command in {_PATIENCE_SECONDS} s")
-            yield process
-        finally:
-            if process is not None:
-                await process.close()
+        # Not a nursery of the caller's: reading must go on while the caller, cancelled, kills.
+        async with invocation_nursery() as nursery:
+            try:
+                # A command whose pid we have not learnt could not be killed.
+                with trio.move_on_after(_PATIENCE_SECONDS, shield=True) as patience:
+                    try:
+                        exec_id, connection, early = await self.engine.call(start)
+                    except EngineError as error:
+                        if is_helper or error.status in (404, 409):
+                            raise self.lost(error) from error
+                        await self.check_alive()
+                        raise
+                    process = DockerProcess(self, command, user, is_helper, exec_id, connection)
+                    nursery.start_soon(process.read_output, early)
+                    await process.started()
+                if process is None or patience.cancelled_caught:
+                    raise SandboxError(f"Docker did not start a command in {_PATIENCE_SECONDS} s")
+                yield process
+            finally:
+                if process is not None:
+                    await process.close()
 
 
 class DockerProcess:
+    """A command in a container, as a `Process`.
+
+    It is over at the wrapper's report, with no further request, even while a child holds its
+    streams.
+    """
+
     def __init__(
         self,
         sandbox: DockerSandbox,
-        token: str,
+        command: WrappedCommand,
         user: str | None,
-        own: bool,
+        is_helper: bool,
         exec_id: str,
         connection: socket.socket,
-        early: bytes,
     ) -> None:
-        self._sandbox, self._token, self._user, self._own = sandbox, token, user, own
+        self._sandbox = sandbox
+        self._command = command
+        self._user = user
+        self._is_helper = is_helper
         self._exec_id = exec_id
         self._stream = trio.SocketStream(trio.socket.from_stdlib_socket(connection))
         self.stdin = Input(self._stream)
-        self.stdout, self.stderr = (Output(b"\xf9" + token.encode()) for _ in range(2))
-        self._pid: str | None = None
+        self.stdout, self.stderr = Output(), Output()
         self._code: int | None = None
         self._killed = False
         self._failure: Exception | None = None
         self._started, self._ended = trio.Event(), trio.Event()
-        # Not in a nursery: it must go on while the caller, cancelled, kills the process.
-        trio.lowlevel.spawn_system_task(self._pump, early)
 
-    async def _pump(self, early: bytes) -> None:
-        first_line = b""
+    async def read_output(self, early: bytes) -> None:
+        """Share the socket's output between the two streams, until both are whole."""
+        out, err = (self._command.stdout, self.stdout), (self._command.stderr, self.stderr)
         try:
             async with contextlib.aclosing(frames(self._stream, early)) as pieces:
                 async for descriptor, data in pieces:
-                    if descriptor == 2 and self._pid is None:
-                        first_line += data
-                        if not (found := re.search(rb"^(\d+)\n", first_line, re.MULTILINE)):
-                            continue
-                        self._pid, data = found[1].decode(), first_line[found.end() :]
+                    marked, output = out if descriptor == 1 else err
+                    output.feed(marked.take(data))
+                    if self._command.has_started:
                         self._started.set()
-                    (self.stdout if descriptor == 1 else self.stderr).feed(data)
-                    if self.stdout.exit_code is not None and self.stderr.exit_code is not None:
+                    if marked.exit_code is not None:
+                        output.end()
+                    if None not in (self._command.stdout.exit_code, self._command.stderr.exit_code):
                         break
-            if self._pid is None:
-                self.stdout.feed(first_line)
+            for marked, output in (out, err):
+                output.feed(marked.held)
         except Exception as error:
             self._failure = SandboxError(f"could not keep a command's output: {error}")
         finally:
-            for output in (self.stdout, self.stderr):
-                with contextlib.suppress(OSError, SandboxError):
-                    output.end()
+            self.stdout.end()
+            self.stderr.end()
             self._started.set()
             self._ended.set()
             await trio.aclose_forcefully(self._stream)
 
     async def started(self) -> None:
         await self._started.wait()
-        if self._pid is None:
-            said = (await self.stdout.receive_some()).decode(errors="replace").strip()
-            if self._own:
+        if not self._command.has_started:
+            printed = self._command.stdout.held + self._command.stderr.held
+            said = printed.decode(errors="replace").strip()
+            if self._is_helper:
                 raise self._sandbox.lost(said or "it runs no command")
             await self._sandbox.check_alive()
             raise SandboxError(f"Docker could not start a command: {said}")
@@ -256,27 +245,30 @@ class DockerProcess:
         if self._failure:
             raise self._failure
         if self._code is None:
-            code = self.stdout.exit_code
-            if code is None and self._own:
+            code = self._command.stdout.exit_code
+            if code is None and self._is_helper:
                 raise self._sandbox.lost("a command was cut off")
-            if code is None or (code == _KILLED and not (self._killed or self._own)):
+            if code is None or (code == _KILLED and not (self._killed or self._is_helper)):
                 await self._sandbox.check_alive()
             self._code = await self._ask_exit_code() if code is None else code
         return self._code
 
     async def _ask_exit_code(self) -> int:
-        """The command killed its wrapper too, or the connection broke."""
+        """Ask the engine about a wrapper that made no report: it was killed, or cut off."""
         for delay in (0.05, 0.2, 1, 2):
             state = await self._sandbox.engine.find(lambda api: api.exec_inspect(self._exec_id))
             if state is None:
                 raise self._sandbox.lost("the engine has forgotten a command")
             if not state["Running"] and state["ExitCode"] is not None:
-                return int(state["ExitCode"])
+                # Any status but a signal's is the wrapper's own, and says nothing of the command.
+                if state["ExitCode"] > 128:
+                    return int(state["ExitCode"])
+                break
             await trio.sleep(delay)
         raise SandboxError("the connection to a running command broke")
 
     async def kill(self) -> None:
-        if self._pid is None:
+        if not self._command.has_started:
             return
         self._killed = True
         with (
@@ -285,17 +277,16 @@ class DockerProcess:
         ):
             # Only its own user may read a process's variables, and only root may kill any process.
             for user in (self._user, ROOT):
-                refused, _, _ = await self._sandbox.script(
-                    _KILL_TREE, self._pid, self._token, user=user, own=True
-                )
+                argv = self._command.kill_argv()
+                refused, _, _ = await self._sandbox.run(argv, user, is_helper=True)
                 if not refused:
                     break
 
     async def close(self) -> None:
         with trio.CancelScope(shield=True):
             try:
-                exited = self._code is not None or self.stdout.exit_code is not None
-                if not (exited or self._killed or self._own):
+                exited = self._code is not None or self._command.stdout.exit_code is not None
+                if not (exited or self._killed or self._is_helper):
                     await self.kill()
             finally:
                 for stream in (self._stream, self.stdout, self.stderr):

@@ -18,7 +18,11 @@ _UNREAD_LIMIT_BYTES = 2**31
 
 
 def start_exec(api: Api, exec_id: str) -> tuple[socket.socket, bytes]:
-    """The exec's socket, and the output that came along with the HTTP headers."""
+    """The exec's socket, and the output that came along with the HTTP headers.
+
+    This is the one use of docker-py's private attributes. It reads the headers through a buffer,
+    and gives no public way to the output that is left there, or to close the response.
+    """
     raw = api.exec_start(exec_id, socket=True)
     with contextlib.closing(raw._response):
         own = raw._sock.dup()
@@ -49,44 +53,24 @@ async def frames(
 
 
 class Output(trio.abc.ReceiveStream):
-    """Output up to an end mark, which three digits of exit code follow.
+    """The stdout or stderr of a command.
 
     It takes all that it is given, on disk if need be: the engine drops what a slow reader has
     not taken soon after the process exits.
     """
 
-    def __init__(self, mark: bytes) -> None:
-        self.exit_code: int | None = None
-        self._mark = mark
-        self._held = b""
+    def __init__(self) -> None:
         self._spool = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._read = self._written = 0
         self._ended = False
         self._changed = trio.Event()
 
-    def feed(self, data: bytes) -> None:
-        if self._ended:
-            return
-        data = self._held + data
-        at = data.find(self._mark)
-        if at < 0:
-            # The mark may be split between two pieces.
-            at = data.rfind(self._mark[:1], -len(self._mark))
-            if at < 0 or not self._mark.startswith(data[at:]):
-                at = len(data)
-        self._keep(data[:at])
-        self._held = data[at:]
-        if len(code := self._held[len(self._mark) :][:3]) == 3:
-            self.exit_code, self._held = int(code), b""
-            self.end()
-
     def end(self) -> None:
-        held, self._held, self._ended = self._held, b"", True
+        self._ended = True
         self._changed.set()
-        self._keep(held)
 
-    def _keep(self, data: bytes) -> None:
-        if not data or self._spool.closed:
+    def feed(self, data: bytes) -> None:
+        if not data or self._ended or self._spool.closed:
             return
         if self._written - self._read > _UNREAD_LIMIT_BYTES:
             raise SandboxError("a command wrote over 2 GiB that nothing has read")
@@ -115,6 +99,8 @@ class Output(trio.abc.ReceiveStream):
 
 
 class Input(trio.abc.SendStream):
+    """The stdin of a command: the sending half of the exec's socket."""
+
     def __init__(self, stream: trio.SocketStream) -> None:
         self._stream = stream
         self._closed = False

@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import math
 import os
-import time
 from collections.abc import Mapping, Sequence
 
 from e2b import AsyncSandbox, SandboxQuery
 from e2b.connection_config import ApiParams
 from e2b.exceptions import SandboxNotFoundException
 
-from niceeval_core.extend import SandboxInfo, SandboxSpec
+from niceeval_core.extend import SandboxInfo, SandboxSpec, Throttle
 from niceeval_sandbox_e2b.sandbox import E2BSandbox
 from niceeval_sandbox_e2b.templates import Templates, size_of
 
@@ -22,20 +21,7 @@ _POLL_SECONDS = 0.5
 # These belong to the process, as experiments share a plan and may end each other's sandboxes.
 _creations: dict[str, "asyncio.Task[AsyncSandbox]"] = {}
 _renewals: dict[str, "asyncio.Task[None]"] = {}
-
-
-class _Throttle:
-    def __init__(self) -> None:
-        self._queue = asyncio.Lock()
-        self._last = -math.inf
-
-    async def wait(self, interval: float) -> None:
-        async with self._queue:
-            await asyncio.sleep(max(0, self._last + interval - time.monotonic()))
-            self._last = time.monotonic()
-
-
-_throttle = _Throttle()
+_throttle = Throttle()
 
 
 class Account:

@@ -9,7 +9,7 @@ from e2b import exceptions
 
 import niceeval_core as ne
 from niceeval_core.extend import SandboxError, SandboxLostError
-from niceeval_sandbox_e2b.provider import KEY_FIX
+from niceeval_sandbox_e2b.constants import KEY_FIX
 
 _TRANSIENT = (exceptions.ServiceBusyException, e2b.TimeoutException, httpx.TransportError)
 

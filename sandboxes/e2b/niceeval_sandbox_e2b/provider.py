@@ -9,23 +9,22 @@ import attrs
 
 import niceeval_core as ne
 from niceeval_core.extend import (
-    AsyncioLoop,
     Diagnostic,
+    HasFailureClass,
     ProvidedSandbox,
     SandboxError,
     SandboxInfo,
     SandboxSpec,
+    supports,
     untimed,
 )
+from niceeval_sandbox_e2b.constants import KEY_FIX, LOOP, TEMPLATE_SCHEME
 
 if TYPE_CHECKING:
     from niceeval_sandbox_e2b.account import Account
 
 T = TypeVar("T")
 
-LOOP = AsyncioLoop("niceeval-e2b")
-TEMPLATE_SCHEME = "e2b://"
-KEY_FIX = "fix: set E2B_API_KEY, in the environment or in .env, to a key from e2b.dev/dashboard"
 # Creates a second, and the longest life in seconds.
 _PLANS = {"hobby": (1, 3600), "pro": (5, 24 * 3600)}
 
@@ -68,7 +67,7 @@ class E2BProvider:
             await self._call(lambda account: account.check_key())
         except SandboxError as error:
             # An outage may pass, and creation is retried.
-            if not hasattr(error, "failure_class"):
+            if not supports(error, HasFailureClass):
                 raise
 
     async def examine(self) -> Iterable[Diagnostic]:

@@ -15,8 +15,8 @@ from e2b.envd.utils import authentication_header, extract_start_pid
 from e2b.exceptions import FileNotFoundException
 
 from niceeval_core.extend import RemoteSandbox, SandboxError, SandboxLostError
+from niceeval_sandbox_e2b.constants import LOOP
 from niceeval_sandbox_e2b.errors import describe, is_lost
-from niceeval_sandbox_e2b.provider import LOOP
 
 Sink = Callable[[bytes], Awaitable[None]]
 
@@ -64,7 +64,8 @@ class E2BSandbox(RemoteSandbox):
         return sandbox
 
     async def start(self, argv: Sequence[str], env: Mapping[str, str], user: str | None) -> "_Exec":
-        # `commands.run` decodes output as text, so this is the call beneath it, with no deadline.
+        # The one use of the SDK's private attributes. Its public calls decode output as text, so
+        # this is the call beneath `commands.run`, with no deadline.
         commands = self._remote.commands
         user = user or self._user
         events = commands._rpc.start(

@@ -19,7 +19,7 @@ from e2b.template.main import TemplateBuilder
 
 import niceeval_core as ne
 from niceeval_core.extend import SandboxError, SandboxSpec, context_files
-from niceeval_sandbox_e2b.provider import TEMPLATE_SCHEME
+from niceeval_sandbox_e2b.constants import TEMPLATE_SCHEME
 
 _BASE_TEMPLATE, _BASE_IMAGE = "base", "e2bdev/base"
 _MEMORY_STEP_MB = 128

@@ -1,10 +1,8 @@
 """The provider: its settings and checks, and the way from trio to the SDK."""
 
 import asyncio
-import math
 import os
 import re
-import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
@@ -17,6 +15,7 @@ from niceeval_core.extend import (
     SandboxError,
     SandboxInfo,
     SandboxSpec,
+    Throttle,
     untimed,
 )
 from niceeval_sandbox_modal import errors
@@ -33,20 +32,8 @@ _LOOP = AsyncioLoop("niceeval-modal")
 _MOST_SECONDS = 86_400
 _SECRET_VARIABLES = ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET", "MODAL_ACCESS_TOKEN")
 
-
-class _Throttle:
-    def __init__(self) -> None:
-        self._queue = asyncio.Lock()
-        self._last = -math.inf
-
-    async def wait(self, interval: float) -> None:
-        async with self._queue:
-            await asyncio.sleep(max(0, self._last + interval - time.monotonic()))
-            self._last = time.monotonic()
-
-
 # Modal's limit is the workspace's, so every experiment's provider waits in one queue.
-_throttle = _Throttle()
+_throttle = Throttle()
 
 
 class ModalProvider:

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from niceeval_core.extend import AsyncioLoop, RemoteSandbox, SandboxLostError, communicate
-from niceeval_core.kits.remote_sandbox.scripts import report_start, split_report
+from niceeval_core.kits.remote_sandbox.wrapper import MarkedOutput
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="remote sandboxes are Linux")
 LOOP = AsyncioLoop("test-remote")
@@ -178,11 +178,12 @@ async def test_files_are_written_with_their_folders_and_read_back(box):
 
 
 def test_the_report_is_found_wherever_the_stream_is_cut():
-    start = report_start("abc")
-    whole = b"x\xfeab\xfe" + start + b"042later"
+    whole = b"sh: a warning\n\xfeabc 7 8\n" + b"x\xfeab\xfe" + b"\xfeabc042later"
     for cut in range(len(whole) - len("later")):
-        first, held, code = split_report(whole[:cut], start)
-        assert code is None
-        second, held, code = split_report(held + whole[cut:], start)
+        marked = MarkedOutput("abc")
+        first = marked.take(whole[:cut])
+        assert marked.exit_code is None
+        output = first + marked.take(whole[cut:])
 
-        assert (first + second, held, code) == (b"x\xfeab\xfelater", b"", 42)
+        assert (output, marked.pids, marked.exit_code) == (b"x\xfeab\xfe", ("7", "8"), 42)
+        assert (marked.take(b"!"), marked.held) == (b"later!", b"")

@@ -8,9 +8,9 @@ import trio
 
 import niceeval_core as ne
 from niceeval_core.extend import SandboxError, SandboxLostError, SandboxSpec
+from niceeval_core.kits.remote_sandbox.wrapper import MarkedOutput
 from niceeval_sandbox_docker import DockerProvider
 from niceeval_sandbox_docker.images import _NEEDS_BUILDKIT
-from niceeval_sandbox_docker.streams import Output
 from support.docker import IMAGE
 from support.queueing import waits_untimed
 
@@ -136,13 +136,37 @@ async def test_a_command_that_kills_its_own_group_has_not_lost_the_sandbox(engin
 
 
 @pytest.mark.parametrize("size", range(1, 12))
-async def test_the_end_mark_is_found_however_the_output_is_split(size):
-    output, data = Output(b"\xf9mark"), b"a\xf9ma\xf9\xf9b\xf9" + b"\xf9mark042later"
-    for start in range(0, len(data), size):
-        output.feed(data[start : start + size])
+def test_the_end_mark_is_found_however_the_output_is_split(size):
+    marked = MarkedOutput("mark")
+    data = b"\xfemark 1 2\n" + b"a\xfema\xfe\xfeb\xfe" + b"\xfemark042"
+    pieces = [marked.take(data[start : start + size]) for start in range(0, len(data), size)]
 
-    assert b"".join([chunk async for chunk in output]) == b"a\xf9ma\xf9\xf9b\xf9"
-    assert output.exit_code == 42
+    assert (b"".join(pieces), marked.exit_code) == (b"a\xfema\xfe\xfeb\xfe", 42)
+
+
+async def test_a_command_that_kills_its_wrapper_gives_137(engine):
+    async with sandbox(image=IMAGE) as box:
+        assert (await box.shell("kill -9 $PPID")).exit_code == 137
+
+
+async def test_a_broken_connection_never_passes_for_an_exit_code(engine):
+    async with sandbox(image=IMAGE) as box:
+        async with box.open_process(["sh", "-c", "cat; exit 3"]) as process:
+            await process._stream.aclose()
+            with pytest.raises(SandboxError, match="connection to a running command broke"):
+                await process.wait()
+
+
+@pytest.mark.parametrize("set_up", ["true", "rm /usr/bin/setsid"])
+async def test_an_orphan_with_no_environment_is_killed_with_its_command(engine, set_up):
+    script = "(env -i sh -c 'echo $$; exec sleep 300' &) | head -n 1; sleep 300"
+    async with sandbox(image=IMAGE) as box:
+        await box.shell(set_up, check=True)
+        async with box.open_process(["sh", "-c", script]) as process:
+            pid = (await process.stdout.receive_some()).decode().strip()
+            assert (await box.run("ps", "-o", "stat=", pid)).stdout[0] != "Z"
+
+        assert (await box.run("ps", "-o", "stat=", pid)).stdout[:1] in ("", "Z")
 
 
 COMPOSE = f"""
