@@ -18,28 +18,34 @@ import trio
 
 import niceeval_core as ne
 from niceeval_core.extend import (
+    Examinable,
+    HasFailureClass,
+    PreparesImages,
     Process,
     ProvidedSandbox,
     SandboxError,
     SandboxLostError,
     SandboxSpec,
+    Suspends,
+    supports,
 )
 
 
 class Host:
-    """Answers `(value, None)`, or `(None, a function that makes the error)`."""
+    """The actor on a node. It answers `(value, None)`, or `(None, a maker of the error)`."""
 
     def __init__(self, recipe: bytes) -> None:
         self._scopes: defaultdict[str, trio.CancelScope] = defaultdict(trio.CancelScope)
-        self._operations = _Operations(recipe)
-        started: Future[trio.lowlevel.TrioToken] = Future()
+        started: Future[tuple[trio.lowlevel.TrioToken, trio.Nursery]] = Future()
 
         async def serve() -> None:
-            started.set_result(trio.lowlevel.current_trio_token())
-            await trio.sleep_forever()
+            async with trio.open_nursery() as nursery:
+                started.set_result((trio.lowlevel.current_trio_token(), nursery))
+                await trio.sleep_forever()
 
         threading.Thread(target=trio.run, args=(serve,), daemon=True).start()
-        self._token = started.result()
+        self._token, self._nursery = started.result()
+        self._operations = _Operations(recipe, self._nursery)
 
     async def call(self, ticket: str, operation: str, *args: Any) -> Any:
         answer: Future[Any] = Future()
@@ -55,7 +61,7 @@ class Host:
             finally:
                 del self._scopes[ticket]
 
-        self._token.run_sync_soon(trio.lowlevel.spawn_system_task, work)
+        self._token.run_sync_soon(self._nursery.start_soon, work)
         return await asyncio.wrap_future(answer)
 
     async def cancel(self, ticket: str) -> None:
@@ -65,8 +71,9 @@ class Host:
 
 def _portable(error: BaseException) -> Callable[[], BaseException]:
     if isinstance(error, ne.ConfigError):
-        fields = {name: getattr(error, name) for name in ("where", "cause", "fix", "code")}
-        return functools.partial(ne.ConfigError, **fields)
+        return functools.partial(
+            ne.ConfigError, where=error.where, cause=error.cause, fix=error.fix, code=error.code
+        )
     try:
         if isinstance(error, Exception):
             make = functools.partial(pickle.loads, pickle.dumps(error))
@@ -75,14 +82,17 @@ def _portable(error: BaseException) -> Callable[[], BaseException]:
     except Exception:
         pass  # An SDK's error may hold a socket. Its text still tells what happened.
     plain = SandboxError(f"{type(error).__name__}: {error}")
-    if failure_class := getattr(error, "failure_class", None):
-        vars(plain)["failure_class"] = failure_class
+    if supports(error, HasFailureClass) and error.failure_class:
+        vars(plain)["failure_class"] = error.failure_class
     return _portable(plain)
 
 
 class _Operations:
-    def __init__(self, recipe: bytes) -> None:
+    """What the driver can ask of a node, by method name."""
+
+    def __init__(self, recipe: bytes, nursery: trio.Nursery) -> None:
         self._recipe = recipe
+        self._nursery = nursery
         # Kept because an attached sandbox lacks the secrets that the created one has.
         self._sandboxes: dict[str, ProvidedSandbox] = {}
         self._ids: dict[str, str] = {}
@@ -104,7 +114,7 @@ class _Operations:
             ) from error
 
     async def examine(self) -> Any:
-        return [*await self._inner.examine()] if hasattr(self._inner, "examine") else []
+        return [*await self._inner.examine()] if supports(self._inner, Examinable) else []
 
     async def has_image(self, key: str) -> bool:
         async with self._image_locks[key]:
@@ -124,7 +134,7 @@ class _Operations:
                     spec, dockerfile=str(root / "Dockerfile"), context=str(root / "context")
                 )
             try:
-                if hasattr(self._inner, "prepare"):
+                if supports(self._inner, PreparesImages):
                     ready = await self._inner.prepare(ready, lambda text: None)
                 if folder and ready.dockerfile:
                     self._contexts.append(folder)
@@ -156,10 +166,10 @@ class _Operations:
 
     async def switch(self, action: str, id: str) -> Any:
         """`action` is suspend or resume. A sandbox that can do neither just stays."""
-        if not hasattr(self._inner, action):
+        if not supports(self._inner, Suspends):
             return (await self._inner.attach(id)).id
         self._sandboxes.pop(id, None)
-        return await getattr(self._inner, action)(id)
+        return await (self._inner.suspend(id) if action == "suspend" else self._inner.resume(id))
 
     async def _sandbox(self, id: str) -> ProvidedSandbox:
         return self._sandboxes.get(id) or await self._inner.attach(id)
@@ -189,7 +199,7 @@ class _Operations:
             closed.set()
 
         self._holders[key] = (scope, closed)
-        trio.lowlevel.spawn_system_task(hold)
+        self._nursery.start_soon(hold)
         await opened.wait()
         if errors:
             raise errors[0]

@@ -13,12 +13,16 @@ import trio
 
 import niceeval_core as ne
 from niceeval_core.extend import (
+    ChecksSpecs,
     Diagnostic,
+    HasInputs,
+    HasSecrets,
     SandboxInfo,
     SandboxLostError,
     SandboxProvider,
     SandboxSpec,
     context_files,
+    supports,
     untimed,
 )
 from niceeval_sandbox_ray import cluster
@@ -56,22 +60,22 @@ class RayProvider:
         return {"inner": self._inner_name, "settings": self._inner.identity()}
 
     def secrets(self) -> Iterable[str]:
-        return self._inner.secrets() if hasattr(self._inner, "secrets") else ()
+        return self._inner.secrets() if supports(self._inner, HasSecrets) else ()
 
     def check_spec(self, spec: SandboxSpec) -> None:
         if spec.cpus is not None and spec.cpus < 0.0001:
             raise _mistake(f"Ray cannot reserve cpus={spec.cpus}", "ask for at least 0.0001")
-        if files := getattr(self._inner, "inputs", ()):
+        if supports(self._inner, HasInputs) and (files := list(self._inner.inputs)):
             raise _mistake(
                 f"the settings of `inner` name files that Ray nodes lack: {', '.join(files)}",
                 "leave out `compose=` and the like, and use `image=` or `dockerfile=`",
             )
-        if hasattr(self._inner, "check_spec"):
+        if supports(self._inner, ChecksSpecs):
             self._inner.check_spec(self._for_inner(spec))
 
     def _for_inner(self, spec: SandboxSpec) -> SandboxSpec:
         """A size is only a reservation where the inner provider refuses even an ordinary one."""
-        if not hasattr(self._inner, "check_spec"):
+        if not supports(self._inner, ChecksSpecs):
             return spec
         sizeless = attrs.evolve(spec, cpus=None, memory_mb=None)
         ordinary: dict[str, Any] = {"cpus": 1, "memory_mb": 1024}
@@ -269,10 +273,11 @@ def _pack(spec: SandboxSpec) -> bytes:
 
 
 def _inner_provider(inner: object) -> tuple[str, Any]:
-    if inner == "ray" or isinstance(getattr(inner, "provider", inner), RayProvider):
+    provider = inner.provider if isinstance(inner, ne.Layer) else inner
+    if inner == "ray" or isinstance(provider, RayProvider):
         raise _mistake("`inner` cannot be ray itself", 'name a provider such as "docker"')
     layer = ne.get_sandbox(inner) if isinstance(inner, str) else inner
-    if not isinstance(layer, ne.Layer) and hasattr(inner, "create") and not isinstance(inner, type):
+    if supports(inner, SandboxProvider) and not isinstance(inner, type):
         return type(inner).__name__, inner
     if not isinstance(layer, ne.Layer) or layer.provider is None:
         raise _mistake(
@@ -297,7 +302,9 @@ def _inner_provider(inner: object) -> tuple[str, Any]:
 
 def _recipe(name: str, provider: object, given: object) -> bytes:
     """What a node makes its own provider from: a name with settings, or else a copy."""
-    settings = {} if isinstance(given, str) else getattr(given, "provider_settings", None)
+    settings: Mapping[str, Any] | None = {} if isinstance(given, str) else None
+    if isinstance(given, ne.Layer):
+        settings = given.provider_settings
     try:
         return pickle.dumps(provider if settings is None else (name, dict(settings)))
     except Exception as error:

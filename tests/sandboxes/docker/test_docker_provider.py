@@ -150,11 +150,13 @@ async def test_a_command_that_kills_its_wrapper_gives_137(engine):
 
 
 async def test_a_broken_connection_never_passes_for_an_exit_code(engine):
-    async with sandbox(image=IMAGE) as box:
-        async with box.open_process(["sh", "-c", "cat; exit 3"]) as process:
-            await process._stream.aclose()
-            with pytest.raises(SandboxError, match="connection to a running command broke"):
-                await process.wait()
+    async with (
+        sandbox(image=IMAGE) as box,
+        box.open_process(["sh", "-c", "cat; exit 3"]) as process,
+    ):
+        await process._stream.aclose()
+        with pytest.raises(SandboxError, match="connection to a running command broke"):
+            await process.wait()
 
 
 @pytest.mark.parametrize("set_up", ["true", "rm /usr/bin/setsid"])

@@ -7,7 +7,15 @@ from pathlib import Path
 import attrs
 import trio
 
-from niceeval_core.extend import SandboxLostError, SandboxSpec
+from niceeval_core.extend import (
+    OpensTerminals,
+    PreparesImages,
+    SandboxLostError,
+    SharesHost,
+    Suspends,
+    TakesSnapshots,
+    supports,
+)
 from niceeval_testkit.conformance.check import (
     Box,
     NotApplicableError,
@@ -21,24 +29,25 @@ from niceeval_testkit.conformance.check import (
 
 async def check_prepare_keeps_the_rest_of_the_spec(probe: Probe) -> None:
     spec = attrs.evolve(probe.spec, env={"KIT_A": "1"})
-    prepared: SandboxSpec = await probe.ability("prepare")(spec, lambda text: None)
+    prepared = await probe.provider_with(PreparesImages).prepare(spec, lambda text: None)
     found = prepared.env, prepared.lifetime_seconds, prepared.network
     expect("env, lifetime and network", found, (spec.env, spec.lifetime_seconds, spec.network))
 
 
 async def check_an_unknown_snapshot_is_not_found(probe: Probe) -> None:
-    expect("find_snapshot", await probe.ability("find_snapshot")(uuid.uuid4().hex), None)
+    provider = probe.provider_with(TakesSnapshots)
+    expect("find_snapshot", await provider.find_snapshot(uuid.uuid4().hex), None)
 
 
 async def check_a_snapshot_keeps_files_but_not_env_or_labels(probe: Probe) -> None:
-    take, find, key = probe.ability("snapshot"), probe.ability("find_snapshot"), uuid.uuid4().hex
+    provider, key = probe.provider_with(TakesSnapshots), uuid.uuid4().hex
     labels = {"niceeval.origin": key}
     origin = await probe.create(labels, env={**probe.spec.env, "KIT_A": "private"})
     await origin.output("echo saved >file && chmod 750 file && ln -s file link")
     with may_be_refused():
-        taken = await take(origin.provided.id, key)
+        taken = await provider.snapshot(origin.provided.id, key)
     await probe.provider.destroy(origin.name)
-    found = await find(key)
+    found = await provider.find_snapshot(key)
     require(found, "find_snapshot does not find the snapshot that was taken")
     for snapshot in (taken, found):
         box = await probe.create(snapshot=snapshot)
@@ -50,13 +59,13 @@ async def check_a_snapshot_keeps_files_but_not_env_or_labels(probe: Probe) -> No
 
 async def _suspend(probe: Probe) -> str:
     with may_be_refused():
-        return str(await probe.ability("suspend")(probe.box.provided.id))
+        return str(await probe.provider_with(Suspends).suspend(probe.box.provided.id))
 
 
 async def check_a_resumed_sandbox_has_its_files(probe: Probe) -> None:
     await probe.box.output("echo kept >file")
-    id = await _suspend(probe)
-    box = Box(probe.box.name, await probe.provider.attach(await probe.ability("resume")(id)))
+    id = await probe.provider_with(Suspends).resume(await _suspend(probe))
+    box = Box(probe.box.name, await probe.provider.attach(id))
     expect("the file", await box.output("cat file"), b"kept\n")
     await probe.provider.destroy(box.name)
     expect("the list after destroy", await probe.listed(), [])
@@ -73,14 +82,14 @@ async def check_a_suspended_sandbox_is_listed_and_can_be_destroyed(probe: Probe)
 
 
 async def check_resuming_a_running_sandbox_is_harmless(probe: Probe) -> None:
-    resume = probe.ability("resume")
+    resume = probe.provider_with(Suspends).resume
     await probe.box.output("echo kept >file")
     box = Box(probe.box.name, await probe.provider.attach(await resume(probe.box.provided.id)))
     expect("the file", await box.output("cat file"), b"kept\n")
 
 
 async def check_a_terminal_command_is_a_list_of_words(probe: Probe) -> None:
-    argv = probe.ability("terminal_command")(probe.box.provided.id)
+    argv = probe.provider_with(OpensTerminals).terminal_command(probe.box.provided.id)
     if argv is None:
         raise NotApplicableError
     is_words = not isinstance(argv, str) and all(isinstance(word, str) for word in argv)
@@ -88,7 +97,7 @@ async def check_a_terminal_command_is_a_list_of_words(probe: Probe) -> None:
 
 
 def _host_folder(probe: Probe) -> Path:
-    if not hasattr(probe.box.provided, "host_folder"):
+    if not supports(probe.box.provided, SharesHost):
         raise NotApplicableError
     return Path(probe.box.provided.host_folder())
 

@@ -5,13 +5,24 @@ import reprlib
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import attrs
 import trio
 
 from niceeval_core import ConfigError
-from niceeval_core.extend import Process, ProvidedSandbox, SandboxProvider, SandboxSpec, communicate
+from niceeval_core.extend import (
+    ChecksSpecs,
+    PreparesImages,
+    Process,
+    ProvidedSandbox,
+    SandboxProvider,
+    SandboxSpec,
+    communicate,
+    supports,
+)
+
+T = TypeVar("T")
 
 _LIFETIME_SECONDS = 900.0
 _CLEANUP_SECONDS = 120.0
@@ -156,18 +167,19 @@ class Probe:
 
     async def create(self, labels: Mapping[str, str] | None = None, **changes: Any) -> Box:
         name, spec = self.new_name(), attrs.evolve(self.spec, **changes)
-        if check_spec := getattr(self.provider, "check_spec", None):
-            check_spec(spec)
+        if supports(self.provider, ChecksSpecs):
+            self.provider.check_spec(spec)
         labels = self.labels if labels is None else labels
         return Box(name, await self.provider.create(name, spec, labels))
 
     async def listed(self, labels: Mapping[str, str] | None = None) -> list[str]:
         return sorted(info.name for info in await self.provider.list(labels or self.labels))
 
-    def ability(self, method: str) -> Any:
-        if not hasattr(self.provider, method):
+    def provider_with(self, ability: type[T] | Callable[..., T]) -> T:
+        """The provider, if it has this ability. Otherwise the check does not apply."""
+        if not supports(self.provider, ability):
             raise NotApplicableError
-        return getattr(self.provider, method)
+        return self.provider
 
 
 @attrs.frozen
@@ -189,13 +201,15 @@ class SandboxCheck:
             ConfigError: The provider cannot make a sandbox from `spec` at all.
         """
         spec = spec or SandboxSpec()
-        if prepare := getattr(provider, "prepare", None):
-            spec = await prepare(spec, lambda text: None)
+        if supports(provider, PreparesImages):
+            spec = await provider.prepare(spec, lambda text: None)
         lifetime = spec.lifetime_seconds or _LIFETIME_SECONDS
         probe = Probe(provider, attrs.evolve(spec, lifetime_seconds=lifetime))
+        is_created = False
         try:
             try:
                 probe.box = await probe.create()
+                is_created = True
                 with trio.move_on_after(timeout):
                     await self._function(probe)
                     return True
@@ -208,7 +222,7 @@ class SandboxCheck:
             cause = first(error)
             if isinstance(cause, NotApplicableError):
                 return False
-            if isinstance(cause, ConfigError) and not hasattr(probe, "box"):
+            if isinstance(cause, ConfigError) and not is_created:
                 raise
             detail = cause if isinstance(cause, ContractError) else f"it raised {cause!r}"
             raise ContractError(f"{self.name}: {detail}") from error
