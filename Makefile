@@ -15,11 +15,19 @@ HAS_UV := .tools/uv-$(UV_VERSION)
 # Named by content, because a file's date misses a package that was moved or a branch that is older.
 INSTALLED := .venv/installed-$(firstword $(shell (echo $(PROJECTS); cat $(PROJECTS) $(wildcard $(PINS))) | cksum))
 
-.PHONY: help demo test lint docs packages bounds bench setup pins
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+SUPPORT := PYTHONPATH=tests $(BIN)/python -m support
+ON_PYTHONS := test-on-3.11 test-on-3.12 test-on-3.13
+COVERAGE := $(CURDIR)/build/coverage
+
+.PHONY: help demo test test-all test-slow test-ray $(ON_PYTHONS) environments coverage
+.PHONY: lint docs packages bounds bench setup pins
 
 help:
 	@echo "make demo      grade the real Claude Code against a scripted model: no key, no cost"
-	@echo "make test      run the tests; ARGS='-k name' goes to pytest"
+	@echo "make test      run the quick tests; ARGS='-k name' goes to pytest"
+	@echo "make test-all  run the slow ones too: other Pythons, packaging, Ray, the browser, full matrices"
+	@echo "make coverage  check that the quick tests run 95% of the core's lines that all tests run"
 	@echo "make lint      run ruff, mypy and import-linter"
 	@echo "make docs      build the manual as a site, in build/site/"
 	@echo "make packages  install each wheel beside the core alone, and use it"
@@ -32,7 +40,40 @@ demo: $(INSTALLED)
 	@$(BIN)/python docs/examples/bugfix/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-all: $(INSTALLED)
+ifdef ARGS
+	$(PYTEST) $(ARGS)
+else
+	@$(MAKE) --no-print-directory test
+	@$(MAKE) --no-print-directory test-slow
+endif
+
+# Ray and each other Python need a pytest of their own. Each is one process, so they go together.
+test-slow: environments
+	$(PYTEST) -m slow
+	@$(MAKE) --no-print-directory --jobs 3 test-ray $(ON_PYTHONS)
+
+test-ray: $(INSTALLED)
+	$(BIN)/pytest --quiet tests/sandboxes/ray/on_cluster.py $(ARGS)
+
+# For the version that .venv/ has, this does nothing.
+$(ON_PYTHONS): test-on-%: $(INSTALLED)
+	$(SUPPORT).on_python $* --quiet $(ARGS)
+
+environments: $(INSTALLED)
+	$(SUPPORT).environments
+
+# coverage.py starts in each Python that has these variables, and the tests hand them on.
+measured = COVERAGE_PROCESS_START=$(CURDIR)/pyproject.toml COVERAGE_FILE=$(COVERAGE)/$(1) \
+	$(MAKE) --no-print-directory $(1) && $(BIN)/coverage combine --quiet --data-file=$(COVERAGE)/$(1)
+
+coverage: environments
+	@rm -rf $(COVERAGE) && mkdir -p $(COVERAGE)
+	@$(call measured,test)
+	@$(call measured,test-slow)
+	@$(BIN)/python .ci/tier-coverage $(COVERAGE)/test $(COVERAGE)/test-slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

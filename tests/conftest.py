@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from support.docker import engine  # noqa: F401
 from support.projects import Project
+from support.tiers import pytest_collection_modifyitems  # noqa: F401
 
 settings.register_profile(
     "seeded",

@@ -4,17 +4,13 @@ Models and services are stand-ins that run in this process, so they add nothing 
 """
 
 import json
-import os
 import shutil
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
-from sandboxes.ray.test_ray_cluster import ISOLATED
 
 from niceeval_testkit import Conversation, ScriptedModel
-from support import bub, e2b_standin, modal_standin, packages, projects, zcode
+from support import bub, e2b_standin, modal_standin, packages, projects, ray_namespaces, zcode
 from support.claude import claude_binary
 from support.codex import codex_binary
 from support.docker import IMAGE
@@ -162,17 +158,9 @@ def test_ray_runs_an_attempt(install, project):
     script = "ray get-auth-token --generate >/dev/null"
     script += " && ray start --head --include-dashboard=false --node-ip-address=127.0.0.1 >&2"
     script += " && niceeval exp --json"
-    # Short, because Ray puts Unix sockets in it.
-    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as home:
-        Path(home, "nsswitch.conf").write_text("hosts: files\n")
-        Path(home, "ray_bootstrap_config.yaml").write_text(
-            "max_workers: 0\nprovider: {type: local}"
-        )
-        path = f"{programs}:{os.environ['PATH']}:/usr/sbin:/sbin"
-        env = {"PATH": path, "HOME": home, "RAY_TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0"}
-        # As for a cluster of one machine, which stays on loopback.
-        env["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        printed = run(*ISOLATED, "sh", "-c", script, cwd=project.root, env=project.env | env)
+    with ray_namespaces.environment() as env:
+        env["PATH"] = f"{programs}:{env['PATH']}"
+        printed = run(*ray_namespaces.ISOLATED, "sh", "-c", script, cwd=project.root, env=env)
 
     assert projects.Invocation(printed).verdicts == {"hello": "passed"}
 

@@ -1,16 +1,14 @@
 """The example that wraps three frameworks, with the real libraries and a scripted model."""
 
-import fcntl
 import json
 import shutil
 import subprocess
-import sys
 
 import pytest
 
 from niceeval_testkit import Call, Conversation, HttpError, ScriptedModel
 from niceeval_testkit.files import load_scripts
-from support import needs
+from support.environments import with_frameworks
 from support.projects import CHECKOUT, Invocation, Project
 
 EXAMPLE = CHECKOUT / "docs/examples/frameworks"
@@ -24,26 +22,7 @@ QUIET = {
 
 @pytest.fixture(scope="module")
 def niceeval():
-    """The command, in an environment of its own under .tools/, since the frameworks pin a lot."""
-    uv = shutil.which("uv", path=CHECKOUT / ".tools/bin") or shutil.which("uv")
-    if uv is None:
-        needs.missing("uv is not installed; `make setup` installs it")
-    folder, pins = CHECKOUT / ".tools/frameworks", EXAMPLE / "requirements.txt"
-    folder.parent.mkdir(exist_ok=True)
-    stamp, core = folder / "installed.txt", CHECKOUT / "pyproject.toml"
-    wanted = "\n".join([sys.version, str(CHECKOUT), pins.read_text(), core.read_text()])
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not stamp.exists() or stamp.read_text() != wanted:
-            for arguments in (
-                ("venv", "--clear", "--no-project", "-p", sys.executable, folder),
-                ("pip", "install", "--compile-bytecode", "-p", folder, "-r", pins, "-e", CHECKOUT),
-            ):
-                done = subprocess.run([uv, *arguments], capture_output=True, text=True)
-                if done.returncode:
-                    needs.missing(f"the frameworks could not be installed: {done.stderr}")
-            stamp.write_text(wanted)
-    return folder / "bin/niceeval"
+    return with_frameworks() / "niceeval"
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The core on the other versions of Python; `make bounds` has more. This needs a package index."""
+"""A result stays reusable on another version of Python. This needs a package index."""
 
 import json
 import shutil
@@ -6,17 +6,11 @@ import sys
 
 import pytest
 
+from support.environments import OTHER_PYTHONS
 from support.identity_project import build
-from support.packages import on_python, run, run_tests
+from support.packages import on_python, run
 from support.projects import CHECKOUT
 
-THIS = "{}.{}".format(*sys.version_info)
-OTHERS = [version for version in ("3.11", "3.12", "3.13") if version != THIS]
-# What leans most on the interpreter, or on a dependency: 3.12 has them at their lower bounds.
-SUBSET = """
-    authoring cli model planning project fingerprint output/test_reports.py builtin/test_terminal.py
-    record/test_store.py running/test_scheduler.py running/test_retry.py usercode/test_bridge.py
-""".split()  # noqa: SIM905
 UNUSUAL = r'''
     import collections, contextlib, dataclasses, datetime, enum, functools, pathlib, re, threading
 
@@ -73,12 +67,7 @@ print(json.dumps({path: prints.module(path) for path in paths}))
 """
 
 
-@pytest.mark.parametrize("version", OTHERS)
-def test_a_subset_of_the_cores_tests_passes(version, tmp_path):
-    run_tests(on_python(version), tmp_path, *(f"tests/core/{each}" for each in SUBSET))
-
-
-@pytest.mark.parametrize("version", OTHERS)
+@pytest.mark.parametrize("version", OTHER_PYTHONS)
 def test_identity_is_equal(version, tmp_path):
     programs = on_python(version)
     project = build(tmp_path)

@@ -13,7 +13,7 @@ from support import tools
 from support.projects import CHECKOUT
 
 PINS = CHECKOUT / ".ci/constraints.txt"
-TEST_TOOLS = ("hypothesis", "pytest", "pytest-timeout", "pytest-trio")
+TEST_TOOLS = ("coverage", "hypothesis", "pytest", "pytest-timeout", "pytest-trio", "pytest-xdist")
 
 
 class Package:

@@ -1,10 +1,9 @@
-"""The provider on a real cluster. test_ray_cluster.py runs this file, in a network namespace."""
+"""The provider on a real cluster. Give pytest this file alone: conftest.py then isolates it."""
 
 import contextlib
 import os
 import shutil
 import signal
-import socket
 import uuid
 from pathlib import Path
 
@@ -16,14 +15,26 @@ import trio
 import niceeval_core as ne
 from niceeval_core.extend import SandboxError, SandboxLostError, SandboxSpec
 from niceeval_testkit import SANDBOX_CHECKS
+from support import ray_namespaces
 from support.processes import until
 from support.projects import CHECKOUT, Invocation, Project
 
-if [name for _index, name in socket.if_nameindex()] != ["lo"] or "RAY_TMPDIR" not in os.environ:
-    pytest.exit("Ray reaches out by default: run test_ray_cluster.py, which isolates this file")
+if not ray_namespaces.is_inside():
+    pytest.exit("Ray reaches out by default: run `make test-ray`, which isolates this file")
 
 HOME = Path.home()
 MEMORY_MB = {"head": 1024, "worker": 4096}
+# What `local` does not offer, and what would be on another machine.
+NOT_OFFERED = {
+    "a_command_runs_as_its_user",
+    "the_specs_user_runs_commands_and_owns_files",
+    "the_specs_workdir_is_made_and_used",
+    "an_unknown_snapshot_is_not_found",
+    "a_snapshot_keeps_files_but_not_env_or_labels",
+    "a_terminal_command_is_a_list_of_words",
+    "the_host_folder_holds_the_workdir_and_goes_with_it",
+    "destroy_ends_what_runs_on_the_host",
+}
 
 
 class Nodes:
@@ -156,8 +167,9 @@ def test_without_a_cluster_there_is_one_error_and_none_is_started(address, tmp_p
 
 @pytest.mark.parametrize("check", SANDBOX_CHECKS, ids=lambda check: check.name)
 async def test_the_conformance_kit_passes(provider, check):
-    if not await check.run(provider, SandboxSpec(cpus=0.25)):
-        pytest.skip(f"{check.name} does not apply to ray over local")
+    applies = await check.run(provider, SandboxSpec(cpus=0.25))
+
+    assert applies == (check.name not in NOT_OFFERED)
 
 
 async def test_sandboxes_go_where_their_cpus_and_memory_fit(provider):
