@@ -82,6 +82,7 @@ if TYPE_CHECKING:
         TakesSnapshots,
     )
     from niceeval_core.text.diffs import diff_lines
+    from niceeval_core.text.files import decode_text
     from niceeval_core.text.redaction import secret_values
     from niceeval_core.text.wording import headline, money, printable, verdict_word
     from niceeval_core.usercode.background import invocation_nursery
@@ -167,6 +168,7 @@ __all__ = [
     "classify_status",
     "communicate",
     "context_files",
+    "decode_text",
     "diff_lines",
     "format_duration",
     "headline",
