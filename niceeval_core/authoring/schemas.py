@@ -1,14 +1,16 @@
-"""A JSON Schema or a type as one thing that validates, and finding the JSON in a reply."""
+"""Validating a value, or the JSON in a reply, against a JSON Schema or a Python type."""
 
 import dataclasses
 import enum
 import functools
+import itertools
 import json
 import operator
 import re
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import MISSING
 from typing import Any, NamedTuple
 
 import attrs
@@ -25,12 +27,14 @@ _MOST_CANDIDATES = 200
 
 
 class Reading(NamedTuple):
+    """The validated value, or the reason why there is none."""
+
     data: Any = None
     problem: str | None = None
 
 
 class Schema:
-    """`text` is the JSON Schema as JSON. `parse` takes JSON and gives the value or the problem."""
+    """A validator, made from a JSON Schema or from a type. `text` is its JSON Schema, as JSON."""
 
     def __init__(self, text: str, parse: Callable[[str], Reading]) -> None:
         self.text = text
@@ -94,7 +98,7 @@ def _plain(value: Any) -> Any:
 def _problems(found: Iterable[tuple[Iterable[object], str]]) -> str | None:
     lines = (
         "$" + "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in path) + f": {text}"
-        for _number, (path, text) in zip(range(_MOST_PROBLEMS), found, strict=False)
+        for path, text in itertools.islice(found, _MOST_PROBLEMS)
     )
     return "\n".join(lines) or None
 
@@ -142,7 +146,7 @@ def _check_references(resource: Any, resolver: Any) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _from_type(hint: Any, _spelling: str) -> Schema:
-    """The spelling keeps apart equal hints, such as `A | B` and `B | A`, whose prompts differ."""
+    # `_spelling` is for the cache: `A | B` equals `B | A`, but their prompts differ.
     import pydantic
 
     adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(_portable(hint, set()))
@@ -166,7 +170,7 @@ def _portable(hint: Any, defined: set[type]) -> Any:
         )
         if not is_record or hasattr(hint, "__pydantic_core_schema__"):
             return hint
-        describe = _Record(hint, defined).core_schema
+        describe = _RecordSchema(hint, defined).core_schema
         return type(hint.__name__, (), {"__get_pydantic_core_schema__": describe})
     inner = tuple(_portable(argument, defined) for argument in arguments)
     if origin in (typing.Required, typing.NotRequired):
@@ -178,7 +182,7 @@ def _portable(hint: Any, defined: set[type]) -> Any:
     return origin[inner]
 
 
-class _Record:
+class _RecordSchema:
     """Tells pydantic the fields of a class, and how to make one from them."""
 
     def __init__(self, kind: type, defined: set[type]) -> None:
@@ -212,7 +216,7 @@ class _Record:
                     yield it.alias, hints.get(it.name, it.type or Any), it.default is attrs.NOTHING
         elif dataclasses.is_dataclass(kind):
             for field in dataclasses.fields(kind):
-                required = field.default is field.default_factory is dataclasses.MISSING
+                required = field.default is MISSING and field.default_factory is MISSING
                 if field.init:
                     yield field.name, hints[field.name], required
         else:

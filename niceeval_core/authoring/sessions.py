@@ -7,18 +7,11 @@ from typing import Any, NoReturn, Self
 
 import attrs
 
-from niceeval_core.authoring.checks.ledger import (
-    STOP,
-    EvalEnded,
-    Ledger,
-    current_ledger,
-    make_check,
-    setting,
-)
 from niceeval_core.authoring.checks.turns import TurnChecks
 from niceeval_core.authoring.host import TrialHost
+from niceeval_core.authoring.ledger import STOP, EvalEnded, Ledger, recording_in
 from niceeval_core.authoring.matchers.base import Matcher, call_label, call_text, keywords
-from niceeval_core.authoring.matchers.text import includes, unknown_in_cut_text
+from niceeval_core.authoring.matchers.text import HoldsText, includes, unknown_in_cut_text
 from niceeval_core.authoring.matchers.values import as_matcher
 from niceeval_core.authoring.schemas import Schema, load_schema
 from niceeval_core.i18n import _
@@ -33,7 +26,7 @@ _ASK_FOR_JSON = "Reply with only a JSON value that fits this JSON Schema:\n{sche
 _ASK_AGAIN = "Your reply did not fit the schema:\n{problem}"
 
 
-class TurnResult(TurnChecks):
+class TurnResult(TurnChecks, HoldsText):
     """What came of `send`. If it had to ask again for a schema, the checks see both turns."""
 
     __slots__ = ("_failure", "data")
@@ -76,7 +69,8 @@ class Session(TurnChecks):
     def __init__(
         self, host: TrialHost, ledger: Ledger, number: int, every_exchange: list[Exchange]
     ) -> None:
-        super().__init__(host, ledger, [] if number else every_exchange)
+        # Session 0 is `t`, whose checks see the turns of every session.
+        super().__init__(host, ledger, every_exchange if number == 0 else [])
         self._number = number
         self._every_exchange = every_exchange
         self._last: Exchange | None = None
@@ -155,7 +149,7 @@ class Session(TurnChecks):
             gap = None if found else unsure or self._last_gap()
             expected = _("exactly one: {call}").format(call=call_text("input_request", shown))
             self._end_on_requests(label, expected, requests, gap)
-        self._ledger.add(make_check(label, True, STOP, actual=brief(found[0].prompt)), STOP)
+        self._ledger.add(label, True, STOP, actual=brief(found[0].prompt))
         return found[0]
 
     def _also_known_as(self, request: InputRequested, tool: object) -> InputRequested:
@@ -184,9 +178,8 @@ class Session(TurnChecks):
     ) -> NoReturn:
         actual = "\n".join(map(literal, requests)) or _("the agent asked nothing")
         score = None if gap else False
-        check = make_check(label, score, STOP, expected=expected, actual=actual, detail=gap)
-        self._ledger.checks.append(check)
-        raise EvalEnded
+        self._ledger.add(label, score, STOP, expected=expected, actual=actual, detail=gap)
+        raise EvalEnded  # `add` has already, but a type checker cannot tell
 
     def _request(self, prompt: str, schema: Schema | None, **rest: Any) -> Request:
         if schema is not None and self._host.capabilities.native_schema:
@@ -215,7 +208,7 @@ class Session(TurnChecks):
     async def _take_turn(self, request: Request, timeout: float | None, check: bool) -> TurnResult:
         try:
             # An agent that is defined in the eval's file must not record its asserts as checks.
-            with setting(current_ledger, None):
+            with recording_in(None):
                 exchange, failure = await self._host.send(request, timeout)
         except BaseException:
             # An eval that cancels a turn and goes on must not conclude that nothing happened in it.
@@ -235,6 +228,7 @@ class Session(TurnChecks):
     async def _fill_data(
         self, turn: TurnResult, schema: Schema, timeout: float | None, check: bool
     ) -> TurnResult:
+        """Read the reply by the schema into `data`. If it does not fit, ask once more."""
         for is_last_try in (False, True):
             given, turn.data = turn.data, None
             if turn.status in ("waiting", "failed"):
@@ -250,7 +244,8 @@ class Session(TurnChecks):
         reply = turn.message if given is None else given
         score, detail = reading.problem is None, reading.problem
         gap = unknown_in_cut_text().detail if isinstance(reply, CutText) else None
-        outcome = make_check(
+        # A miss ends the eval, which would otherwise trip over `data` and count as an error.
+        self._ledger.add(
             _("the reply fits the schema"),
             None if gap else score,
             STOP,
@@ -258,8 +253,6 @@ class Session(TurnChecks):
             actual=brief(reply) if score else whole(reply),
             detail=gap or detail,
         )
-        # It ends the eval, which would otherwise trip over `data` and count as an error.
-        self._ledger.add(outcome, STOP)
         turn.data = reading.data
         return turn
 

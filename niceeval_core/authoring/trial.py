@@ -1,42 +1,38 @@
 """`Trial`: the `t` that an eval is given."""
 
-from __future__ import annotations
-
-import functools
-import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import TYPE_CHECKING, Any, NoReturn, Unpack
+from typing import Any, NoReturn, Unpack
 
-from niceeval_core.authoring.checks.ledger import (
+from niceeval_core.authoring.checks.workspace import WorkspaceChecks
+from niceeval_core.authoring.host import TrialHost
+from niceeval_core.authoring.ledger import (
     CheckOptions,
+    CheckRules,
     EvalEnded,
     Ledger,
-    Options,
-    current_ledger,
     current_section,
     make_check,
     read_options,
+    recording_in,
     refuse_coroutine,
     setting,
 )
-from niceeval_core.authoring.checks.workspace import WorkspaceChecks
-from niceeval_core.authoring.host import TrialHost
-from niceeval_core.authoring.matchers.base import Match, Matcher, ends_attempt, measured
+from niceeval_core.authoring.matchers.base import Matcher, ends_attempt
+from niceeval_core.authoring.matchers.logic import Match, measured
 from niceeval_core.authoring.matchers.text import unknown_in_cut_text
 from niceeval_core.authoring.sessions import Session
 from niceeval_core.i18n import _
+from niceeval_core.interfaces.abilities import supports
+from niceeval_core.interfaces.classifier import HasFailureClass
+from niceeval_core.interfaces.grader import HasLabel
 from niceeval_core.model.checks import Check
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.values import CutText, Json, cut_marker
+from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.text.diffs import diff_lines
 from niceeval_core.text.values import as_label, brief, error_text, literal, name_of, whole
 from niceeval_core.usercode.arguments import is_number, mistake, require
-
-if TYPE_CHECKING:
-    from niceeval_core.sandbox.handle import Sandbox
-
-_ENDED = object()
 
 
 class Trial(Session, WorkspaceChecks):
@@ -118,8 +114,9 @@ class Trial(Session, WorkspaceChecks):
             expected, actual = label, brief(value)
         else:
             expected, actual = literal(matcher), whole(value)
-        check = make_check(label, score, chosen, expected=expected, actual=actual, detail=detail)
-        return self._ledger.add(check, chosen)
+        return self._ledger.add(
+            label, score, chosen, expected=expected, actual=actual, detail=detail
+        )
 
     def judge(
         self, subject: object, grader: Callable[..., Any], **options: Unpack[CheckOptions]
@@ -128,7 +125,7 @@ class Trial(Session, WorkspaceChecks):
         refuse_coroutine(subject)
         require(callable(grader), _("the grader"), grader, _("a function of (subject, ctx)"))
         chosen = read_options(options, measures=True)
-        name = getattr(grader, "label", None)
+        name = grader.label if supports(grader, HasLabel) else None
         label = as_label(name if isinstance(name, str) else name_of(grader), "judge")
         # Recorded now, so that a forgotten `await` cannot leave the eval passing unjudged.
         reason = _("the grader did not finish; is t.judge awaited?")
@@ -136,7 +133,7 @@ class Trial(Session, WorkspaceChecks):
         return self._grade(len(self._ledger.checks) - 1, subject, grader, chosen)
 
     async def _grade(
-        self, place: int, subject: object, grader: Callable[..., Any], options: Options
+        self, place: int, subject: object, grader: Callable[..., Any], options: CheckRules
     ) -> Check:
         def settle(match: Match) -> Check:
             waiting = self._ledger.checks[place]
@@ -154,8 +151,9 @@ class Trial(Session, WorkspaceChecks):
         try:
             check = settle(await self._ask_grader(subject, grader))
         except Exception as error:
-            explains_itself = hasattr(error, "failure_class") or isinstance(error, ConfigError)
-            check = settle(Match(None, (explains_itself and str(error)) or error_text(error)))
+            explains_itself = supports(error, HasFailureClass) or isinstance(error, ConfigError)
+            message = str(error) if explains_itself else ""
+            check = settle(Match(None, message or error_text(error)))
             if ends_attempt(error):
                 raise
         if options.stop and not check:
@@ -166,7 +164,7 @@ class Trial(Session, WorkspaceChecks):
         parts = subject.values() if isinstance(subject, Mapping) else (subject,)
         if any(isinstance(part, CutText) for part in parts):
             return unknown_in_cut_text()
-        with setting(current_ledger, None):
+        with recording_in(None):
             grade = await self._host.judge(subject, grader)
         match = measured(grade.score)
         return match._replace(detail=match.detail or grade.explanation or None)
@@ -175,7 +173,7 @@ class Trial(Session, WorkspaceChecks):
         """Add points to the attempt's score."""
         require(is_number(points), "points", points, _("a finite number"))
         options = read_options({"label": label, "points": points})
-        return self._ledger.add(make_check("score", True, options), options)
+        return self._ledger.add("score", True, options)
 
     def section(self, title: str) -> AbstractContextManager[None]:
         """Put the checks of a `with` block under a title."""
@@ -200,38 +198,8 @@ class Trial(Session, WorkspaceChecks):
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run an `async def` on asyncio, or a plain `def` on a thread, and return its result."""
         require(callable(function), _("the function"), function, _("t.call(function, *args)"))
-        result = await self._host.context.call(_bridged(function, self._ledger), *args)
-        if result is _ENDED:
-            raise EvalEnded
-        return result
+        with recording_in(self._ledger):
+            return await self._host.context.call(function, *args)
 
     def __repr__(self) -> str:
         return "<trial>"
-
-
-def _bridged(function: Callable[..., Any], ledger: Ledger) -> Callable[..., Any]:
-    """The function, with its asserts as checks.
-
-    `EvalEnded` comes back as a value: a `BaseException` is not safe on a shared loop or thread.
-    """
-
-    async def finish(work: Awaitable[Any]) -> Any:
-        try:
-            with setting(current_ledger, ledger):
-                return await work
-        except EvalEnded:
-            return _ENDED
-
-    async def on_asyncio(*args: Any) -> Any:
-        return await finish(function(*args))
-
-    def on_thread(*args: Any) -> Any:
-        try:
-            with setting(current_ledger, ledger):
-                result = function(*args)
-        except EvalEnded:
-            return _ENDED
-        return finish(result) if inspect.isawaitable(result) else result
-
-    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-    return functools.update_wrapper(on_asyncio if is_async else on_thread, function, updated=())

@@ -30,7 +30,7 @@ def literal(value: object, depth: int = 2) -> str:
     try:
         return repr(value)
     except Exception as error:
-        if depth and type(value) in (list, tuple) and isinstance(value, list | tuple):
+        if depth and (type(value) is list or type(value) is tuple):
             return f"[{', '.join(literal(item, depth - 1) for item in value)}]"
         if depth and type(value) is dict:
             pairs = (f"{literal(key, 0)}: {literal(it, depth - 1)}" for key, it in value.items())
@@ -112,22 +112,20 @@ def _differences(expected: Any, actual: Any, path: str, depth: int) -> Iterator[
     elif isinstance(expected, str) and isinstance(actual, str) and "\n" in expected + actual:
         yield (f"{path}:\n" if path else "") + _text_diff(expected, actual)
     elif isinstance(expected, Set) and isinstance(actual, Set):
-        yield from sorted(_missing(path, item) for item in expected - actual)
+        yield from sorted(missing_at(path, item) for item in expected - actual)
         yield from sorted(_unexpected(path, item) for item in actual - expected)
     elif parts := _parts(expected, actual):
         step, wanted, found = parts
         for key in {**wanted, **found}:
             place = path + step.format(key=key, literal=literal(key))
             if key not in found:
-                yield _missing(place, wanted[key])
+                yield missing_at(place, wanted[key])
             elif key not in wanted:
                 yield _unexpected(place, found[key])
             elif wanted[key] is not found[key] and wanted[key] != found[key]:
                 yield from _differences(wanted[key], found[key], place, depth + 1)
     elif path:
-        yield _("{path}: expected {expected}, got {actual}").format(
-            path=path, expected=literal(expected), actual=literal(actual)
-        )
+        yield mismatch_at(path, expected, actual)
     elif isinstance(expected, str | bytes) and type(expected) is type(actual):
         yield _("first difference at index {index}").format(index=_shared(expected, actual))
     elif type(expected) is not type(actual):
@@ -152,12 +150,21 @@ def _parts(expected: Any, actual: Any) -> tuple[str, Mapping[Any, Any], Mapping[
     return None if fields is None else (".{key}", fields, fields_of(actual) or {})
 
 
-def _missing(path: str, value: object) -> str:
-    return (f"{path}: " if path else "") + _("missing {value}").format(value=literal(value))
+def mismatch_at(path: str, expected: object, actual: object) -> str:
+    message = _("expected {expected}, got {actual}")
+    return _at(path, message.format(expected=literal(expected), actual=literal(actual)))
+
+
+def missing_at(path: str, value: object) -> str:
+    return _at(path, _("missing {value}").format(value=literal(value)))
 
 
 def _unexpected(path: str, value: object) -> str:
-    return (f"{path}: " if path else "") + _("unexpected {value}").format(value=literal(value))
+    return _at(path, _("unexpected {value}").format(value=literal(value)))
+
+
+def _at(path: str, message: str) -> str:
+    return f"{path}: {message}" if path else message
 
 
 def _shared(left: Any, right: Any) -> int:

@@ -17,18 +17,6 @@ from typing import Any
 
 _NAME = "@assert"
 _RUNTIME = "niceeval_core.authoring.checks.assert_runtime"
-_OPERATORS: dict[type[ast.cmpop], str] = {
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-    ast.Is: "is",
-    ast.IsNot: "is not",
-    ast.In: "in",
-    ast.NotIn: "not in",
-}
 # What runs in a scope of its own, perhaps many times or later, is kept only as a whole.
 _OPAQUE = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.JoinedStr)
 _TRANSPARENT = (ast.Starred, ast.Slice, ast.keyword)
@@ -43,6 +31,8 @@ def rewrite_asserts(tree: ast.Module, source: str) -> ast.Module:
 
 
 class _Rewriter(ast.NodeTransformer):
+    """Rewrites each assert. `_parts` describes the current one, as `Assertion` takes it."""
+
     def __init__(self, source: str) -> None:
         self._lines = re.split(r"\r\n?|\n", source.removeprefix("\ufeff"))
         self._parts: list[Any] = []
@@ -87,7 +77,7 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def _condition(self, node: ast.expr) -> ast.expr:
-        """An expression of which only the truth matters."""
+        """Rewrite an expression of which only the truth matters."""
         index, text = self._reserve(), self._text(node)
         children = []
         if isinstance(node, ast.BoolOp):
@@ -104,9 +94,10 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def _kept(self, method: str, node: ast.expr, index: int) -> ast.expr:
+        """Wrap an expression in a call that hands its value to this method of `Assertion`."""
         text, kind, notes = self._text(node), "value", []
         if isinstance(node, ast.Compare):
-            kind, notes = "compare", [_OPERATORS[type(operator)] for operator in node.ops]
+            kind, notes = "compare", list(map(_symbol, node.ops))
         elif isinstance(node, ast.Call):
             kind, notes = "call", [getattr(node.func, "attr", getattr(node.func, "id", ""))]
         elif isinstance(node, ast.Tuple) and node.elts and index == 0:
@@ -149,6 +140,11 @@ class _Rewriter(ast.NodeTransformer):
             return ast.unparse(node)
         line = self._lines[node.lineno - 1].encode(errors="replace")
         return line[node.col_offset : node.end_col_offset].decode(errors="replace")
+
+
+def _symbol(operator: ast.cmpop) -> str:
+    """An operator as it is written, such as `not in`."""
+    return ast.unparse(ast.Compare(ast.Name(""), [operator], [ast.Name("")])).strip()
 
 
 def _is_literal(node: ast.expr) -> bool:

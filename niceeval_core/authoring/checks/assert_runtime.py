@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-from niceeval_core.authoring.checks.ledger import (
+from niceeval_core.authoring.ledger import (
     STOP,
     EvalEnded,
     current_ledger,
@@ -15,7 +15,7 @@ from niceeval_core.authoring.checks.ledger import (
     refuse_coroutine,
     setting,
 )
-from niceeval_core.authoring.matchers.base import MET, Match, all_of, any_of, negation
+from niceeval_core.authoring.matchers.logic import MET, Match, all_of, any_of, negation
 from niceeval_core.authoring.matchers.text import kept_parts, unknown_in_cut_text
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check
@@ -43,15 +43,16 @@ class _Part(NamedTuple):
 
 
 class Assertion:
-    """Part 0 is the whole condition. A part that was short-circuited has no value."""
+    """One assert as it runs. The rewritten code hands it the value of each part, by index.
 
-    __slots__ = ("_earlier", "_ledger", "_parts", "_source", "_truths", "_values")
+    Part 0 is the whole condition. A part that was short-circuited has no value.
+    """
 
     def __init__(self, line: int, parts: tuple[Any, ...]) -> None:
         self._ledger = current_ledger.get()
         self._earlier = 0 if self._ledger is None else len(self._ledger.checks)
         self._source = source_at(sys._getframe(1).f_code.co_filename, line)
-        self._parts = parts
+        self._parts = [_Part(*part) for part in parts]
         self._values: dict[int, Any] = {}
         self._truths: dict[int, bool] = {}
 
@@ -69,17 +70,16 @@ class Assertion:
     def passed(self) -> None:
         if self._ledger is None:
             return
-        if self._parts[0][0] == "tuple":
+        if self._parts[0].kind == "tuple":
             raise mistake(
                 _("this asserts a tuple, which is always true"),
                 _("remove the parentheses around the condition and the message"),
             )
         if not self._is_recorded():
             match = self._decide(0)
-            check = make_check(
+            self._ledger.add(
                 self._label(), match.score, STOP, detail=match.detail, source=self._source
             )
-            self._ledger.add(check, STOP)
 
     def failed(self, *message: object) -> BaseException:
         """Return what the assert must raise."""
@@ -90,20 +90,17 @@ class Assertion:
             self._ledger.checks.append(check)
             return EvalEnded()
         error = AssertionError(*message)
-        error.add_note("\n".join((f"assert {self._part(0).text}", *self._where(()))))
+        error.add_note("\n".join((f"assert {self._parts[0].text}", *self._where(()))))
         error.niceeval_check = check  # type: ignore[attr-defined]
         return error
 
-    def _part(self, index: int) -> _Part:
-        return _Part(*self._parts[index])
-
     def _label(self) -> str:
-        return as_label(f"assert {self._parts[0][1]}", "assert")
+        return as_label(f"assert {self._parts[0].text}", "assert")
 
     def _is_recorded(self) -> bool:
         """Whether this is `assert t.check(...)`, which has said all that there is to say."""
         value = self._values.get(0)
-        return isinstance(value, Check) and value.decides and self._parts[0][0] == "call"
+        return isinstance(value, Check) and value.decides and self._parts[0].kind == "call"
 
     def _decide(self, index: int) -> Match:
         """The truth of a condition in three values, where Python saw only two."""
@@ -118,21 +115,20 @@ class Assertion:
         checks = [value]
         if kind == "call" and notes[0] in ("all", "any") and not truth and self._ledger:
             given = self._values[children[0]] if children else ()
-            made = (
-                given if isinstance(given, list | tuple) else self._ledger.checks[self._earlier :]
-            )
-            checks += made
+            # A generator is used up, but the checks that it made are in the ledger.
+            is_kept = isinstance(given, list | tuple)
+            checks += given if is_kept else self._ledger.checks[self._earlier :]
         for check in checks:
             if isinstance(check, Check) and check.outcome == "unavailable":
                 return Match(None, check.detail)
         if not isinstance(value, Check) and any(map(self._is_from_cut_text, children)):
-            return self._decide_on_cut_text(self._part(index), truth)
+            return self._decide_on_cut_text(self._parts[index], truth)
         return Match(truth)
 
     def _is_from_cut_text(self, index: int) -> bool:
         if isinstance(self._values.get(index), CutText):
             return True
-        return any(map(self._is_from_cut_text, self._parts[index][2]))
+        return any(map(self._is_from_cut_text, self._parts[index].children))
 
     def _decide_on_cut_text(self, part: _Part, truth: bool) -> Match:
         """Only having found something, or a look at either end, is proof."""
@@ -150,7 +146,7 @@ class Assertion:
 
     def _culprits(self, index: int, wanted: bool) -> Iterator[tuple[int, bool]]:
         """The simple conditions that made this one miss, each with what it should have been."""
-        part = self._part(index)
+        part = self._parts[index]
         if self._decide(index).score != (not wanted):
             return
         if index in self._truths:
@@ -163,12 +159,12 @@ class Assertion:
         match = self._decide(0)
         lines = [*map(whole, message), match.detail]
         culprits = [self._describe(*culprit) for culprit in self._culprits(0, True)]
-        expected, actual = self._part(0).text, None
+        expected, actual = self._parts[0].text, None
         shown: list[int] = []
         if len(culprits) == 1:
             index, expected, actual, detail, shown = culprits[0]
-            if index and self._part(0).kind != "not":
-                lines.append(_("not met: {matcher}").format(matcher=self._part(index).text))
+            if index and self._parts[0].kind != "not":
+                lines.append(_("not met: {matcher}").format(matcher=self._parts[index].text))
             lines.append(detail)
         if match.score is not None:
             lines += self._where(tuple(shown))
@@ -184,7 +180,7 @@ class Assertion:
 
     def _describe(self, index: int, wanted: bool) -> tuple[int, str, str, str | None, list[int]]:
         """A condition's index, expected, actual, detail, and the parts that those show."""
-        part, value = self._part(index), self._values[index]
+        part, value = self._parts[index], self._values[index]
         if isinstance(value, Check) and wanted:
             return index, value.expected or value.label, value.actual or "", value.detail, [index]
         if part.kind != "compare" or not wanted:
@@ -194,7 +190,7 @@ class Assertion:
         ran = [child for child in part.children if child in self._values]
         shown, operator = ran[-2:], part.notes[len(ran) - 2]
         left, right = (self._values[child] for child in shown)
-        is_literal = [self._part(child).kind == "literal" for child in shown]
+        is_literal = [self._parts[child].kind == "literal" for child in shown]
         if operator in ("in", "not in") and not is_literal[1]:
             verb = "includes" if operator == "in" else "excludes"
             return index, f"{verb}({literal(left)})", _operand(right), None, shown
@@ -208,14 +204,16 @@ class Assertion:
     def _where(self, shown: tuple[int, ...]) -> list[str]:
         """The value of each part, from the outside in, except what is shown elsewhere."""
         seen = [self._values[index] for index in shown]
-        lines = {}
+        lines = []
         for index, value in sorted(self._values.items()):
-            part = self._part(index)
+            part = self._parts[index]
             is_dull = callable(value) or isinstance(value, types.ModuleType | types.GeneratorType)
             is_shown = isinstance(value, str) and any(value is other for other in seen)
             if not (is_dull or is_shown or index in shown or part.kind in ("literal", "compare")):
-                lines[_("where {code} = {value}").format(code=part.text, value=literal(value))] = 0
-        return list(lines)
+                lines.append(
+                    _("where {code} = {value}").format(code=part.text, value=literal(value))
+                )
+        return list(dict.fromkeys(lines))
 
 
 def _operand(value: object) -> str:

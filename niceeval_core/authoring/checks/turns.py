@@ -7,19 +7,16 @@ from typing import Any, Literal, TypeAlias, Unpack
 
 import attrs
 
-from niceeval_core.authoring.checks.ledger import CheckOptions, Ledger, make_check, read_options
 from niceeval_core.authoring.host import TrialHost
+from niceeval_core.authoring.ledger import CheckOptions, Ledger, read_options
 from niceeval_core.authoring.matchers.base import (
-    MET,
-    NOT_MET,
-    Match,
     Matcher,
-    all_of,
     call_label,
     call_text,
     keywords,
     yes_or_no,
 )
+from niceeval_core.authoring.matchers.logic import MET, NOT_MET, Match, all_of
 from niceeval_core.authoring.matchers.values import as_matcher, has
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check
@@ -43,7 +40,7 @@ class ToolUse(ToolCall):
 
 
 class TurnChecks:
-    """`_exchanges` are the turns that the checks see."""
+    """The checks on what the agent did in some turns, which are `_exchanges`."""
 
     __slots__ = ("_exchanges", "_host", "_ledger")
 
@@ -118,18 +115,17 @@ class TurnChecks:
     def max_tool_calls(self, limit: int, **options: Unpack[CheckOptions]) -> Check:
         require(is_count(limit), _("the limit"), limit, _("a whole number of 0 or more"))
         calls = self.tool_calls
-        match = Match(False, _listing(calls)) if len(calls) > limit else MET
-        match = _unless(self._gap("tool_call"), match) if match.score else match
+        match = _unless(self._gap("tool_call"), MET)
+        if len(calls) > limit:
+            match = Match(False, _listing(calls))
         return self._record("max_tool_calls", (limit,), match, options, lambda: str(len(calls)))
 
     def no_failed_actions(self, **options: Unpack[CheckOptions]) -> Check:
         """No tool or subagent failed. A rejected call did not fail."""
-        failed: Sequence[Event] = [call for call in self.tool_calls if call.status == "failed"] or [
-            # A turn may hold only the result of a call that an earlier turn made.
-            event
-            for event in self.events
-            if isinstance(event, ToolResult) and event.status == "failed"
-        ]
+        calls = [call for call in self.tool_calls if call.status == "failed"]
+        # A turn may hold only the result of a call that an earlier turn made.
+        results = [it for it in self.events if isinstance(it, ToolResult) and it.status == "failed"]
+        failed = calls or results
         match = NOT_MET if failed else _unless(self._gap("tool_call"), MET)
         return self._record("no_failed_actions", (), match, options, lambda: _listing(failed))
 
@@ -186,7 +182,7 @@ class TurnChecks:
         if not self._exchanges:
             match = Match(None, _("no turn was taken before this check; is `send` awaited?"))
         label = call_label(name, arguments)
-        check = make_check(
+        return self._ledger.add(
             label,
             match.score,
             options,
@@ -194,7 +190,6 @@ class TurnChecks:
             actual=None if match.score else actual(),
             detail=match.detail,
         )
-        return self._ledger.add(check, options)
 
     def _last_turns(self) -> Iterable[Exchange]:
         return {turn.request.session: turn for turn in self._exchanges}.values()
@@ -281,7 +276,10 @@ class TurnChecks:
 
 
 def _pair_calls(exchanges: Iterable[Exchange]) -> list[ToolUse]:
-    """A result may come in a later turn of its session, unless that turn uses the id again."""
+    """Each call with its result.
+
+    A result may come in a later turn of its session, unless that turn uses the id again.
+    """
     calls: list[ToolCall] = []
     results: dict[int, ToolResult] = {}
     unanswered: dict[tuple[int, str], deque[int]] = {}
@@ -309,6 +307,7 @@ def _tool_use(call: ToolCall, result: ToolResult | None) -> ToolUse:
 
 
 def _unless(gap: str | None, match: Match) -> Match:
+    """The match, or unknown if there is a reason (`gap`) why evidence may be missing."""
     return Match(None, gap) if gap else match
 
 

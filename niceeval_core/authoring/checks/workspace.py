@@ -7,18 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias, Unpack
 
-from niceeval_core.authoring.checks.ledger import CheckOptions
 from niceeval_core.authoring.checks.turns import TurnChecks
-from niceeval_core.authoring.matchers.base import (
-    MET,
-    NOT_MET,
-    Match,
-    Matcher,
-    all_of,
-    any_of,
-    keywords,
-    yes_or_no,
-)
+from niceeval_core.authoring.ledger import CheckOptions
+from niceeval_core.authoring.matchers.base import Matcher, keywords, yes_or_no
+from niceeval_core.authoring.matchers.logic import MET, NOT_MET, Match, all_of, any_of
 from niceeval_core.authoring.matchers.text import compile_regex
 from niceeval_core.authoring.matchers.values import equals
 from niceeval_core.i18n import _
@@ -31,6 +23,8 @@ _Content: TypeAlias = str | bytes | Matcher | None
 
 
 class WorkspaceChecks(TurnChecks):
+    """The checks of `t` on the net change that the agent made to its files."""
+
     __slots__ = ()
 
     def file_changed(
@@ -93,7 +87,8 @@ class WorkspaceChecks(TurnChecks):
         changes = [change for change in self._changes() if named.match(change.path).score]
         compared = self._all_compared()
         # A change that was seen did happen, but an unseen turn may have changed the file again.
-        if not compared.score and not (changes and status is before is after is None):
+        any_change_will_do = status is None and before is None and after is None
+        if not compared.score and not (changes and any_change_will_do):
             return compared
         return any_of(all_of(conditions(change)) for change in changes)
 

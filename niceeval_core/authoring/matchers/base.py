@@ -1,9 +1,12 @@
-"""The matcher type, and the three-valued logic that combines matchers."""
+"""The matcher type, its combinations, and how a matcher or a check is written out as a call."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, get_origin
 
+from niceeval_core.authoring.matchers.logic import Match, all_of, any_of, negation
 from niceeval_core.i18n import _
+from niceeval_core.interfaces.abilities import supports
+from niceeval_core.interfaces.classifier import HasFailureClass
 from niceeval_core.model.errors import ConfigError, SandboxError
 from niceeval_core.text.values import as_label, error_text, is_short, literal, name_of
 from niceeval_core.usercode.arguments import mistake, require
@@ -11,76 +14,18 @@ from niceeval_core.usercode.causes import causes
 from niceeval_core.usercode.tracebacks import raised_at
 
 
-class Match(NamedTuple):
-    """`score` is True, False, a measurement, or None where the evidence does not say.
-
-    A `misfit` is a value of the wrong kind. It meets neither a matcher nor its negation.
-    """
-
-    score: float | None
-    detail: str | None = None
-    misfit: bool = False
-
-
-MET = Match(True)
-NOT_MET = Match(False)
-
-
-def all_of(matches: Iterable[Match]) -> Match:
-    """The lowest score. One sure miss decides, whatever else is unknown."""
-    lowest = MET
-    for match in matches:
-        if match.score == 0:
-            return match
-        if lowest.score is not None and (match.score is None or match.score < lowest.score):
-            lowest = match
-    return lowest
-
-
-def any_of(matches: Iterable[Match]) -> Match:
-    """The highest score. One sure hit decides, whatever else is unknown."""
-    highest = None
-    for match in matches:
-        if match.score == 1:
-            return match
-        if highest is None or (
-            highest.score is not None and (match.score is None or match.score > highest.score)
-        ):
-            highest = match
-    return highest or NOT_MET
-
-
-def negation(match: Match) -> Match:
-    return match if match.score is None or match.misfit else Match(1 - match.score)
-
-
-def misfit(value: object, wanted: str) -> Match:
-    detail = _("expected {expected}, got {actual}")
-    return Match(False, detail.format(expected=wanted, actual=type(value).__name__), misfit=True)
-
-
-def measured(score: Any) -> Match:
-    # Comparing first lets through the numbers of numpy, Decimal and Fraction, and stops NaN.
-    try:
-        if 0 <= score <= 1:
-            return Match(float(score))
-    except (TypeError, ValueError, ArithmeticError):
-        pass
-    return Match(None, _("{score} is not a number from 0 to 1").format(score=literal(score)))
-
-
 def ends_attempt(error: BaseException) -> bool:
     """Whether the runner must see an error: the sandbox is gone, or more attempts are hopeless."""
-    return any(
-        isinstance(link, SandboxError)
-        or getattr(getattr(link, "failure_class", None), "scope", "attempt") != "attempt"
-        for link in causes(error)
-    )
+    classes = (link.failure_class for link in causes(error) if supports(link, HasFailureClass))
+    # A class is recognised by its structure, and may have no scope.
+    is_hopeless = any(getattr(each, "scope", "attempt") != "attempt" for each in classes)
+    return is_hopeless or any(isinstance(link, SandboxError) for link in causes(error))
 
 
 class Matcher:
     """A test of a value, for `t.check`. Combine matchers with `&`, `|` and `~`."""
 
+    # Stored identities hold the names of these slots, and of the variables in a test's closure.
     __slots__ = ("_arguments", "_name", "_test", "measures")
 
     def __init__(
@@ -129,13 +74,15 @@ class Matcher:
 
 
 class _Combined(Matcher):
+    """Matchers joined by an operator, which serves as its name."""
+
     __slots__ = ("_parts",)
 
     def __init__(self, operator: str, *operands: Matcher) -> None:
         self._parts: list[Matcher] = []
         for part in operands:
             require(isinstance(part, Matcher), _("an operand"), part, _("a matcher"))
-            if isinstance(part, _Combined) and part._name == operator != "~":
+            if isinstance(part, _Combined) and part._name == operator and operator != "~":
                 self._parts += part._parts
             else:
                 self._parts.append(part)
@@ -198,10 +145,11 @@ def call_label(name: str, arguments: tuple[object, ...]) -> str:
 
 
 def _argument(value: object) -> str:
-    return name_of(value) if callable(value) and not hasattr(value, "__args__") else literal(value)
+    return name_of(value) if callable(value) and not get_origin(value) else literal(value)
 
 
 def yes_or_no(matcher: Matcher) -> Matcher:
+    """The matcher itself. One that measures is refused."""
     if matcher.measures:
         raise mistake(
             _("{matcher} gives a number, where a yes or no is needed").format(

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from niceeval_core.authoring.matchers.base import MET, NOT_MET, Match, Matcher, misfit, yes_or_no
+from niceeval_core.authoring.matchers.base import Matcher, yes_or_no
+from niceeval_core.authoring.matchers.logic import MET, NOT_MET, Match, misfit
 from niceeval_core.authoring.matchers.shell import TooNestedError, commands_in, commands_run_by
 from niceeval_core.authoring.matchers.text import unknown_in_cut_text
 from niceeval_core.authoring.matchers.values import from_json_text
@@ -32,12 +33,8 @@ def _succeeded(value: Any) -> Match:
         ]
         return Match(False, "\n".join(tails) or _("it printed nothing"))
     status = getattr(value, "status", None)
-    require(
-        isinstance(status, str),
-        _("the value for succeeded()"),
-        value,
-        _("the result of a sandbox command, a turn or a tool call"),
-    )
+    wanted = _("the result of a sandbox command, a turn or a tool call")
+    require(isinstance(status, str), _("the value for succeeded()"), value, wanted)
     return Match(status == "completed", getattr(value, "error", None))
 
 
@@ -81,6 +78,7 @@ def command(program: str, *args: str | Matcher) -> Matcher:
 
 
 def _script_of(value: object) -> object:
+    """The script or the argument list in a value, if it has one."""
     if isinstance(value, CommandResult):
         return value.argv
     if not isinstance(value, ToolCall):

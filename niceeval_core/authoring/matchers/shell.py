@@ -1,10 +1,14 @@
 """Finding the simple commands in a shell script, without running it.
 
 Variables and globs stay as they are written. What a shell would reject is read as far as it goes.
+tree-sitter-bash would not do: it misses some commands, and reports no error when it does.
 """
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
+
+import attrs
 
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "ash"}
 _KEYWORDS = {"!", "{", "}", "if", "then", "elif", "else", "fi", "while", "until", "do", "done"}
@@ -42,7 +46,7 @@ _DEEPEST = 40
 
 
 class TooNestedError(ValueError):
-    """Substitutions, subshells or wrappers go deeper than any script that was meant."""
+    """A script has more levels of substitutions, subshells or wrappers than can be read."""
 
 
 def _deeper(depth: int) -> int:
@@ -52,6 +56,7 @@ def _deeper(depth: int) -> int:
 
 
 def commands_in(script: str, depth: int = 0) -> list[Sequence[str]]:
+    """The words of each command in a script, with their quotes removed."""
     reader = _Reader(script, depth)
     reader.read_commands()
     return reader.found
@@ -73,15 +78,11 @@ def commands_run_by(argv: Sequence[str], depth: int = 0) -> Iterator[Sequence[st
         script = next((word for word in after if not word.startswith("-")), "")
         yield from commands_in(script, depth)
     elif program == "find":
-        inner: list[str] | None = None
-        for word in (*argv, ";"):
-            if inner is None:
-                inner = [] if word in ("-exec", "-execdir", "-ok", "-okdir") else None
-            elif word in (";", "+"):
-                yield from commands_run_by(inner, depth)
-                inner = None
-            else:
-                inner.append(word)
+        words = iter(argv)
+        for word in words:
+            if word in ("-exec", "-execdir", "-ok", "-okdir"):
+                inner = itertools.takewhile(lambda each: each not in (";", "+"), words)
+                yield from commands_run_by(list(inner), depth)
 
 
 def _program(argv: Sequence[str]) -> str:
@@ -89,6 +90,7 @@ def _program(argv: Sequence[str]) -> str:
 
 
 def _wrapped(program: str, words: Sequence[str]) -> Sequence[str]:
+    """The command that a wrapper runs, given the wrapper's arguments."""
     at = 0
     while at < len(words) and (words[at].startswith("-") or _ASSIGNMENT.match(words[at])):
         if program == "command" and words[at] in ("-v", "-V"):
@@ -97,14 +99,18 @@ def _wrapped(program: str, words: Sequence[str]) -> Sequence[str]:
     return words[at + 1 :] if program == "timeout" else words[at:]
 
 
+@attrs.define
 class _Command:
-    def __init__(self) -> None:
-        self.words: list[str] = []
-        self.input_text: str | None = None
-        self.is_shell = False
+    """A command as it is being read. With `is_shell`, its standard input is a script."""
+
+    words: list[str] = attrs.Factory(list)
+    input_text: str | None = None
+    is_shell: bool = False
 
 
 class _Reader:
+    """A recursive-descent parser of one script, which gathers its commands in `found`."""
+
     def __init__(self, text: str, depth: int) -> None:
         self.found: list[Sequence[str]] = []
         self._text = text
@@ -125,13 +131,11 @@ class _Reader:
             elif words and self._take(_FUNCTION_PARENTHESES):
                 words.clear()
             elif operator := self._take(_OPERATOR):
+                if operator[0] != "\n" and words[:1] == ["[["] and words[-1] != "]]":
+                    continue  # it is an operator of the test
+                self._finish(command, runs=not in_pattern)
                 if operator[0] == "\n":
-                    self._finish(command, runs=not in_pattern)
                     self._read_documents()
-                elif words[:1] == ["[["] and "]]" not in words[-1:]:
-                    continue
-                else:
-                    self._finish(command, runs=not in_pattern)
                 command = _Command()
                 if in_pattern:
                     in_pattern = operator[0] != ")"
@@ -151,7 +155,7 @@ class _Reader:
         self._depth -= 1
 
     def _add_word(self, words: list[str], in_pattern: bool) -> bool:
-        """Return whether the reader is now in the patterns of a `case`."""
+        """Read one word, and return whether what follows is a pattern of a `case`."""
         start = self._at
         word = self._word()
         written = self._text[start : self._at]
@@ -161,7 +165,7 @@ class _Reader:
             self._skip_array()
         if len(words) == 2 and words[0] == "function":
             words.clear()
-        if len(words) == 3 and words[::2] == ["case", "in"]:
+        if len(words) == 3 and words[0] == "case" and words[2] == "in":
             words.clear()
             return True
         return in_pattern and written != "esac"

@@ -4,17 +4,8 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from niceeval_core.authoring.matchers.base import (
-    MET,
-    NOT_MET,
-    Match,
-    Matcher,
-    any_of,
-    keywords,
-    misfit,
-    negation,
-    yes_or_no,
-)
+from niceeval_core.authoring.matchers.base import Matcher, keywords, yes_or_no
+from niceeval_core.authoring.matchers.logic import MET, NOT_MET, Match, any_of, misfit, negation
 from niceeval_core.i18n import _
 from niceeval_core.model.events import ToolCall
 from niceeval_core.model.sandboxes import CommandResult
@@ -25,6 +16,12 @@ from niceeval_core.usercode.objects import reachable
 
 _URL = r"(?i)\bhttps?://[^\s<>\"'`()\[\]，。；）]+"
 _LARGEST_EDIT_TABLE = 10**10
+
+
+class HoldsText:
+    """A base class for results, such as a turn, that a user may mistake for the text in them."""
+
+    __slots__ = ()
 
 
 def unknown_in_cut_text() -> Match:
@@ -48,7 +45,7 @@ def search_text(value: object, finds: Callable[[str], object]) -> Match:
 
 
 def _not_text(value: object) -> Match:
-    if isinstance(value, CommandResult) or hasattr(type(value), "expect_ok"):
+    if isinstance(value, CommandResult | HoldsText):
         raise mistake(
             _("this matcher reads text, and was given a {kind}").format(kind=type(value).__name__),
             _("check its .stdout or .stderr, or a turn's .message"),
@@ -191,8 +188,10 @@ def includes_url(wanted: int | str = 1) -> Matcher:
 def has_sections(*wanted: str | int) -> Matcher:
     """Markdown has headings with these titles, or this many headings (by default, two)."""
     titles = [title for title in wanted if isinstance(title, str)]
-    count = 2 if not wanted else wanted[0] if len(wanted) == 1 and not titles else 0
-    valid = not wanted or len(titles) == len(wanted) or (len(wanted) == 1 and is_count(count))
+    count: str | int = 0
+    if not titles:
+        count = wanted[0] if wanted else 2
+    valid = len(titles) == len(wanted) or (len(wanted) == 1 and is_count(count))
     require(valid, _("the sections"), wanted, _("titles, or one number"))
 
     def test(value: object) -> Match:
@@ -210,6 +209,7 @@ def has_sections(*wanted: str | int) -> Matcher:
 
 
 def _headings(text: str) -> Iterator[str]:
+    """The titles of the lines that start with `#`, outside code blocks."""
     fence = ""
     for line in map(str.strip, text.split("\n")):
         if fence:

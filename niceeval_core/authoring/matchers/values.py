@@ -6,17 +6,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from niceeval_core.authoring.checks.ledger import current_ledger, refuse_coroutine, setting
-from niceeval_core.authoring.matchers.base import (
-    MET,
-    NOT_MET,
-    Match,
-    Matcher,
-    all_of,
-    measured,
-    misfit,
-    yes_or_no,
-)
+from niceeval_core.authoring.ledger import recording_in, refuse_coroutine
+from niceeval_core.authoring.matchers.base import Matcher, yes_or_no
+from niceeval_core.authoring.matchers.logic import MET, NOT_MET, Match, all_of, measured, misfit
 from niceeval_core.authoring.matchers.text import (
     kept_parts,
     pattern,
@@ -28,7 +20,7 @@ from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check
 from niceeval_core.model.events import ToolCall
 from niceeval_core.model.values import CutText
-from niceeval_core.text.values import difference, error_text, literal
+from niceeval_core.text.values import difference, error_text, literal, mismatch_at, missing_at
 from niceeval_core.usercode.arguments import mistake, require
 
 _ABSENT = object()
@@ -105,18 +97,14 @@ def _contains_keys(expected: Mapping[Any, Any], value: Any, path: str) -> Match:
         else:
             found = getattr(value, str(key), _ABSENT)
         if found is _ABSENT:
-            return Match(
-                False, f"{place}: " + _("missing {value}").format(value=literal(expected[key]))
-            )
+            return Match(False, missing_at(place, expected[key]))
         return _contains(expected[key], found, place)
 
     return all_of(map(at, expected))
 
 
 def _mismatch(expected: object, value: object, path: str) -> Match:
-    detail = _("expected {expected}, got {actual}")
-    detail = detail.format(expected=literal(expected), actual=literal(value))
-    return Match(False, f"{path}: {detail}" if path else detail)
+    return Match(False, mismatch_at(path, expected, value))
 
 
 def from_json_text(value: object) -> Any:
@@ -177,7 +165,7 @@ def _calling(
             return unknown_in_cut_text()
         try:
             # Its asserts are its way of answering, and not checks of their own.
-            with setting(current_ledger, None):
+            with recording_in(None):
                 result = function(value)
         except AssertionError as error:
             return Match(False, "\n".join([error_text(error), *getattr(error, "__notes__", ())]))

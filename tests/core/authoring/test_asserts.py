@@ -6,8 +6,9 @@ import pytest
 
 from niceeval_core import ConfigError, expect
 from niceeval_core.authoring.checks.assert_rewriter import rewrite_asserts
-from niceeval_core.authoring.checks.ledger import EvalEnded, current_ledger, setting
+from niceeval_core.authoring.ledger import EvalEnded, recording_in
 from niceeval_core.model.values import CutText, cut_marker
+from niceeval_core.usercode.bridge import call_user_code
 from support.trials import make_trial, turn
 
 
@@ -30,12 +31,13 @@ def run(load):
     """Run an eval's body, compiled as by -OO, and return its checks."""
 
     async def run(body, **names):
-        t, _host, ledger = make_trial(turn(message="Sunny in Oslo"), reports_tools=False)
+        t, host, ledger = make_trial(turn(message="Sunny in Oslo"), reports_tools=False)
+        host.context.call = call_user_code
         names.update({name: getattr(expect, name) for name in expect.__all__}, pytest=pytest)
         names["cut"] = CutText(f"head{cut_marker(9)}tail")
         source = "async def body(t):\n" + textwrap.indent(textwrap.dedent(body).strip(), "    ")
         function = load(source, **names)["body"]
-        with setting(current_ledger, ledger):
+        with recording_in(ledger):
             try:
                 await function(t)
             except EvalEnded:

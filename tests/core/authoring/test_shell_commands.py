@@ -46,6 +46,14 @@ REMOVES = command("rm", "-rf")
         "cat <<-EOF >f\n\tit's\n\tEOF\nrm -rf x",
         "echo $((1 << 2))\nrm -rf x",
         "[[ -d a && -d b ]] && rm -rf x",
+        "ls\n\\rm -rf x",
+        "r\\\nm -rf x",
+        "rm x >log -rf",
+        "cat <<EOF\n`rm -rf x`\nEOF",
+        "cat <<EOF\n  $(rm -rf x)\nEOF",
+        "echo ${x:-`rm -rf x`}",
+        "echo {\U000e0001..3}; rm -rf x",
+        "find . -exec ls {} + -exec rm -rf {} +",
     ],
 )
 def test_a_command_is_found_wherever_a_shell_would_run_it(script):

@@ -11,7 +11,7 @@ import pytest
 import trio
 
 import niceeval_core as ne
-from niceeval_core.authoring.checks.ledger import EvalEnded
+from niceeval_core.authoring.ledger import EvalEnded
 from niceeval_core.authoring.schemas import load_schema
 from niceeval_core.expect import equals, succeeded
 from niceeval_core.model.checks import decide_verdict, total_score
