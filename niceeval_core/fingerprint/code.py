@@ -23,7 +23,10 @@ _TEXT = frozenset({str})
 
 
 class Fingerprints:
-    """Use it while the importer is installed, and before any attempt has altered a value."""
+    """Makes the digests of a project's evals, agents, cases and modules.
+
+    Use it while the importer is installed, and before any attempt has altered a value.
+    """
 
     def __init__(self, project: ProjectSource) -> None:
         self._root = str(project.root)
@@ -65,6 +68,7 @@ class Fingerprints:
         return self._parts(name, value, within=within)
 
     def case(self, case: object) -> str:
+        """The digest of one case, with any code that it holds."""
         if plain := self._json_digest(case):
             return plain
         walk = self._walk(is_data=True)
@@ -101,7 +105,8 @@ class Fingerprints:
             code, fields = walk.open(value, outermost=True)
             parts = {f"{name}.{field}": self._shown(each, walk) for field, each in fields.items()}
             around = around or self._alterations(within, walk)
-            code += [walk.include(around)] if around else []
+            if around:
+                code.append(walk.include(around))
         except RecursionError:
             return {f"{name}.code": _never_equal()}
         modules = {path: self.module(path) for path in sorted(walk.imported)}
@@ -115,7 +120,10 @@ class Fingerprints:
         return value if type(value) in SCALARS and fits_json else digest(walk.convert(value))
 
     def _definition(self, path: str, name: str, code: CodeType | None, line: object) -> Code:
-        """`line` is for the cache: code objects from different places may compare equal."""
+        """A function or a class, with all that it reaches in its module.
+
+        `line` is for the cache: code objects from different places may compare equal.
+        """
         outline = self._modules.outline(path)
         if outline is None:
             return Code(self.module(path), set(), {})
@@ -143,6 +151,7 @@ class Fingerprints:
         return names, Code(digest_of(shared), imported, self._tables(path, felt))
 
     def _alterations(self, path: str | None, walk: ValueWalk) -> Code | None:
+        """The statements of a file that alter the modules which a walk has met."""
         if path is None or (outline := self._modules.outline(path)) is None:
             return None
         used = walk.homes | walk.imported

@@ -19,7 +19,7 @@ _NEVER_INPUTS = frozenset(
 
 
 class ProjectFiles:
-    """Paths are relative to the root. Safe from any thread."""
+    """Makes digests of a project's files and folders, by their paths from its root. Thread-safe."""
 
     def __init__(self, root: Path, settings_file: str | None) -> None:
         self.root = root
@@ -45,7 +45,7 @@ class ProjectFiles:
         return self.inside(path) or os.path.relpath(path, self.root)
 
     def counts(self, path: str) -> bool:
-        """Keys, settings, the record, git's own files and virtual environments are no input."""
+        """Whether it can be an input. Keys, settings, the record, .git and virtualenvs cannot."""
         parts = path.split("/")
         above = ("/".join(parts[:depth]) for depth in range(1, len(parts) + 1))
         return _NEVER_INPUTS.isdisjoint(parts) and not any(
@@ -69,7 +69,7 @@ class ProjectFiles:
         return digest
 
     def as_uploaded(self, path: str) -> str:
-        """An upload also carries a link as a link, and whether a file is executable."""
+        """A digest of what an upload carries: content, a link's target, the executable bit."""
         file = self.root / path
         if file.is_symlink():
             return digest_of(os.readlink(file) + self.content(path))
@@ -84,7 +84,7 @@ class ProjectFiles:
         return self._names(os.path.normpath(f"{path}/{name}") for name in names)
 
     def upload(self, path: str, ignore: tuple[str, ...]) -> list[Input]:
-        """The first entry is for the path itself."""
+        """The inputs that an upload of this path makes. The first is for the path itself."""
         from niceeval_core.sandbox.transfer import upload_entries
 
         if not (self.root / path).is_dir():

@@ -4,7 +4,7 @@ import ast
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Protocol
@@ -12,6 +12,7 @@ from typing import Protocol
 from niceeval_core.fingerprint.reachability import Outline, digest_of
 from niceeval_core.fingerprint.statements import Import, Statement
 from niceeval_core.fingerprint.syntax import Function, digest
+from niceeval_core.usercode.objects import reachable
 
 
 class ProjectSource(Protocol):
@@ -25,7 +26,7 @@ class ProjectSource(Protocol):
 
 
 class Modules:
-    """Paths are relative to the project root. Each file is read once."""
+    """A project's modules, each read and parsed once. Paths are relative to the project's root."""
 
     def __init__(self, project: ProjectSource) -> None:
         self._project = project
@@ -36,42 +37,39 @@ class Modules:
         self.namespace = cache(self._namespace)
 
     def path_of(self, filename: str | None) -> str | None:
-        """None for a file that is not the project's own."""
+        """A file's path from the root, or None if it is not the project's own."""
         if filename and self._project.owns(filename := os.path.abspath(filename)):
             return os.path.relpath(filename, self._project.root)
         return None
 
     def imported(self, path: str, statements: Iterable[Statement]) -> set[str]:
         """The modules that these statements of `path` import, directly or not."""
-        found: set[str] = set()
-        pending = [(path, statement) for statement in statements]
-        while pending:
-            home, statement = pending.pop()
-            for file in {f for each in statement.imports for f in self.files(home, each)} - found:
-                found.add(file)
-                pending += [(file, each) for each in self._statements(file)]
-        return found
+
+        def files(home: str, some: Iterable[Statement]) -> set[str]:
+            return {f for one in some for each in one.imports for f in self.files(home, each)}
+
+        direct = files(path, statements)
+        return set(reachable(direct, lambda file: files(file, self._statements(file)), key=str))
 
     def tables(self, path: str, statements: Collection[Statement]) -> dict[str, object]:
         """The values that these statements got from `load_cases`, whose files no identity holds."""
         found: dict[str, object] = {}
-        seen = set()
-        pending = [(path, each) for each in self._loading(path, statements)]
-        while pending:
-            if (step := pending.pop()) in seen:
-                continue
-            seen.add(step)
-            home, statement = step
+        loading = [(path, each) for each in self._loading(path, statements)]
+        for home, statement in reachable(loading, self._loading_behind, key=tuple):
             if not isinstance(statement.node, Function | ast.Import | ast.ImportFrom):
                 names = (statement.binds | statement.alters) & self.namespace(home).keys()
                 found |= {f"{home}:{name}": self.namespace(home)[name] for name in names}
-            for each in statement.imports:
-                for file in self.files(home, each):
-                    outline, reached = self.outline(file), self._statements(file)
-                    if outline and each.name and any(each.name in s.binds for s in reached):
-                        reached = outline.reach([each.name])
-                    pending += [(file, loading) for loading in self._loading(file, reached)]
         return dict(sorted(found.items()))
+
+    def _loading_behind(self, place: tuple[str, Statement]) -> Iterator[tuple[str, Statement]]:
+        """The statements of other files that load cases for what this statement imports."""
+        home, statement = place
+        for each in statement.imports:
+            for file in self.files(home, each):
+                outline, reached = self.outline(file), self._statements(file)
+                if outline and each.name and any(each.name in s.binds for s in reached):
+                    reached = outline.reach([each.name])
+                yield from ((file, loading) for loading in self._loading(file, reached))
 
     def _loading(self, path: str, statements: Collection[Statement]) -> set[Statement]:
         """Those that call `load_cases`, by themselves or through others."""

@@ -15,10 +15,13 @@ _REACH_ANYTHING = frozenset({"globals", "eval", "exec"})
 
 
 def digest_of(statements: Iterable[Statement]) -> str:
+    """One digest for several statements, taken in the order of their file."""
     return digest(*(each.digest for each in sorted(statements, key=lambda each: each.position)))
 
 
 class Outline:
+    """A module's top-level statements, indexed by the names that they bind, alter and call."""
+
     def __init__(self, tree: ast.Module) -> None:
         self.statements: list[Statement] = []
         self._tree = tree
@@ -37,18 +40,25 @@ class Outline:
         if ast.get_docstring(tree) is not None:
             self.statements[0].binds.add("__doc__")
         for statement in self.statements:
-            _index(self._binding, statement.binds, statement)
+            for name in statement.binds:
+                self._binding[name].append(statement)
             if not stripper.is_eval(statement.node):
-                _index(self._calling, statement.calls, statement)
+                for name in statement.calls:
+                    self._calling[name].append(statement)
                 registries = filter(self._may_register, statement.decorators)
-                _index(self._altering, statement.alters.union(registries), statement)
+                for name in statement.alters.union(registries):
+                    self._altering[name].append(statement)
 
     def _may_register(self, decorator: str) -> bool:
         origin = self._origins.get(decorator, "")
         return origin not in sys.stdlib_module_names and not origin.startswith("niceeval_")
 
     def reach(self, names: Iterable[str], altered: Iterable[str] = ()) -> set[Statement]:
-        """The statements behind the values of `names`, and those that alter `altered`."""
+        """The statements behind the values of `names`, and those that alter `altered`.
+
+        A name is followed in three ways: "use" finds the statements that bind it, "watch" those
+        that alter it, and "call" those that call it, if it is a function that alters something.
+        """
         found: set[Statement] = set()
         pending = [("use", name) for name in names] + [("watch", name) for name in altered]
         done = set()
@@ -79,10 +89,10 @@ class Outline:
         return found
 
     def closure(self, statements: Collection[Statement]) -> set[Statement]:
+        """These statements and all that they depend on."""
         uses = {name for each in statements for name in each.uses}
-        return self.reach(uses, {name for each in statements for name in each.binds}).union(
-            statements
-        )
+        binds = {name for each in statements for name in each.binds}
+        return self.reach(uses, binds).union(statements)
 
     def shared_by_evals(self, evals: Collection[str]) -> set[Statement]:
         """All but the evals with these names, the docstring, and what only makes their cases."""
@@ -124,11 +134,6 @@ class Outline:
         return found
 
 
-def _index(index: dict[str, list[Statement]], names: Iterable[str], statement: Statement) -> None:
-    for name in names:
-        index[name].append(statement)
-
-
 def _one_import_each(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     for node in body:
         if isinstance(node, ast.Import):
@@ -140,7 +145,7 @@ def _one_import_each(body: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 def _likeness(node: ast.AST, code: CodeType) -> tuple[int, bool, bool]:
-    """Instructions that lie within the lambda; equal nesting; and an equal constant result."""
+    """How well a lambda fits the code: instructions within it, equal nesting, equal constant."""
     assert isinstance(node, ast.Lambda)
     start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
     within = sum(

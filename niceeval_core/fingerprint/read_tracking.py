@@ -1,10 +1,10 @@
 """Noticing which of a project's files its code reads, through Python's audit hook."""
 
 import functools
-import itertools
 import opcode
 import os
 import sys
+import traceback
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,8 +26,9 @@ def _new_log(prefix: str = "") -> InputLog:
 
 
 class Reads:
-    """Loaders cache, so a log belongs to an eval function or an agent, not to one attempt.
+    """The logs of the files that a project's code has read in this process.
 
+    Loaders cache, so a log belongs to an eval function or an agent, not to one attempt.
     `shared` has what any attempt may be using: reads at import, by threads with no owner, and
     by functions that are seen to cache. `at_import` adds those that an eval file made.
     """
@@ -64,7 +65,7 @@ class Reads:
             _watchers.remove(self)
 
     def imported(self, path: str) -> None:
-        """A module that is imported by a computed name is known only as it loads."""
+        """Log a module as it loads: one imported by a computed name is known no sooner."""
         if (log := current_reader.get(self.shared)) is not None:
             with untracked_reads():
                 self._add(log, "module", path, self._module_digest(path))
@@ -103,6 +104,7 @@ class Reads:
         )
 
     def _owner(self, log: InputLog, frame: FrameType) -> InputLog:
+        """The log for a read: a shared one if the code that reads may keep what it read."""
         for each in self._project_frames(frame):
             code = each.f_code
             is_memoised = hasattr(each.f_globals.get(code.co_name), "cache_info")
@@ -112,8 +114,8 @@ class Reads:
         return log
 
     def _project_frames(self, frame: FrameType) -> Iterator[FrameType]:
-        """From the inside out, as far as the runner."""
-        for each in _stack(frame):
+        """The project's own frames on the stack, from the inside out, as far as the runner."""
+        for each, _line in traceback.walk_stack(frame):
             if each.f_globals.get("__name__", "").startswith("niceeval_core."):
                 return
             if each.f_code.co_filename.startswith(f"{self._files.root}/"):
@@ -126,18 +128,13 @@ class Reads:
             self._seen.add((log.id, entry))
 
 
-def _stack(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
 def _called_by_machinery(frame: FrameType) -> bool:
-    nearest = itertools.islice(_stack(frame), 2)
+    nearest = filter(None, (frame, frame.f_back))
     return any(each.f_globals.get("__name__", "").startswith(_MACHINERY) for each in nearest)
 
 
 def _keywords(frame: FrameType) -> set[object]:
+    """The names of the keyword arguments in a frame's calls, which bytecode keeps in tuples."""
     tuples = (constant for constant in frame.f_code.co_consts if isinstance(constant, tuple))
     return {name for names in tuples for name in names}
 

@@ -11,17 +11,23 @@ _ALTERING_METHODS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popitem"}
     | {"popleft", "register", "remove", "reverse", "set", "setdefault", "sort", "update"}
 )
+# A lambda counts as this many functions deep, so that a depth also tells whether it is in one.
 _IN_LAMBDA = 100
 
 
 class Import(NamedTuple):
+    """One imported module, or one name from it. `level` counts the dots of a relative import."""
+
     module: str
     level: int = 0
     name: str | None = None
 
 
 class Statement:
-    """Every name here is the module's: locals and parameters are left out."""
+    """A statement of a module, with its digest and what it does to the module's names.
+
+    Locals and parameters are left out. `alters` are the names whose values it changes in place.
+    """
 
     def __init__(self, node: ast.AST, position: int = 0) -> None:
         self.node = node

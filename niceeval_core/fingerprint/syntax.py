@@ -14,6 +14,7 @@ def digest(*texts: str) -> str:
 
 
 def syntax_digest(tree: ast.AST) -> str:
+    """A digest that comments, formatting and positions do not change."""
     tokens = []
     pending: list[object] = [tree]
     while pending:
@@ -40,7 +41,7 @@ def syntax_digest(tree: ast.AST) -> str:
 
 
 def _pieces(string: ast.JoinedStr) -> list[object]:
-    """Versions differ in where they split an f-string's text, and in keeping empty pieces."""
+    """An f-string as text and fields in turn. Pythons differ in where they split the text."""
     pieces: list[object] = [""]
     for piece in string.values:
         if isinstance(piece, ast.Constant):

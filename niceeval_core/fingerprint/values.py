@@ -1,4 +1,4 @@
-"""Describing live values with no memory address, set order, absolute path or secret."""
+"""Digests of live values, with no memory address, set order, absolute path or secret in them."""
 
 import contextlib
 import functools
@@ -21,7 +21,7 @@ from niceeval_core.interfaces.agent import HasFunctions
 from niceeval_core.text.redaction import REDACTED, secret_values
 from niceeval_core.usercode.objects import SCALARS, ObjectWalk, closure_of, stored_attributes
 
-_TOLD_BY_STR = ("datetime", "decimal", "fractions", "uuid", "ipaddress", "zoneinfo")
+_USES_STR = ("datetime", "decimal", "fractions", "uuid", "ipaddress", "zoneinfo")
 _RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields_set__")
 Fields = Iterable[tuple[str, object]]
 
@@ -103,6 +103,7 @@ class ValueWalk(ObjectWalk[str]):
         return code, fields
 
     def _layer(self, value: Any, outermost: bool) -> tuple[list[str], Fields, list[object]]:
+        """One object's own code, the named values that it holds, and what it wraps."""
         if isinstance(value, Evaluation):
             return [], (), [value.function]
         if isinstance(value, FunctionAgent):
@@ -196,7 +197,7 @@ class ValueWalk(ObjectWalk[str]):
             yield self.convert(str.__str__(value))
         elif isinstance(value, int | float):
             yield self.convert(int(value) if isinstance(value, int) else float(value))
-        elif isinstance(value, complex | range) or _package(type(value).__module__) in _TOLD_BY_STR:
+        elif isinstance(value, complex | range) or _package(type(value).__module__) in _USES_STR:
             yield str(value)
         elif self._home(type(value)) is None:  # an array, a data frame or an image
             for name in ("to_dict", "tolist", "tobytes"):
@@ -206,7 +207,7 @@ class ValueWalk(ObjectWalk[str]):
                         return
 
     def _describe_apart(self, value: object) -> str:
-        """Where members of a set refer to each other, the first to be met must not matter."""
+        """A set's member. Where members refer to each other, their order must not matter."""
         if type(value) in SCALARS:
             return self.convert(value)
         met, self._met = self._met, dict(self._met)
@@ -236,7 +237,7 @@ class ValueWalk(ObjectWalk[str]):
 
 
 def _package(module: object) -> str:
-    """Only the top level, because libraries move their code among private modules."""
+    """A module's top-level package, since libraries move their code among private modules."""
     return str(module).partition(".")[0].lstrip("_")
 
 

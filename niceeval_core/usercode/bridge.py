@@ -116,6 +116,7 @@ async def call_user_code(
 
 
 def is_async(function: object) -> bool:
+    """Whether it is an `async def`, a partial of one, or an object that is called as one."""
     while isinstance(function, functools.partial):
         function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
@@ -126,6 +127,7 @@ def is_async(function: object) -> bool:
 async def _result_of(
     future: Future[T], cancel: Callable[[], object], on_abandon: Callable[[], None] | None
 ) -> T:
+    """Wait for the result. If cancelled, call `cancel` and give the work a moment to end."""
     try:
         await future.done.wait()
     except trio.Cancelled:

@@ -12,12 +12,14 @@ T = TypeVar("T")
 SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
-def reachable(roots: Iterable[T], parts_of: Callable[[T], Iterable[T]]) -> Iterator[T]:
-    """The roots and all that they lead to, nearest first. Each object comes once."""
+def reachable(
+    roots: Iterable[T], parts_of: Callable[[T], Iterable[T]], key: Callable[[T], object] = id
+) -> Iterator[T]:
+    """The roots and all that they lead to, nearest first. Of those with one `key`, only one."""
     queue, seen = list(roots), set()
     for value in queue:
-        if id(value) not in seen:
-            seen.add(id(value))
+        if key(value) not in seen:
+            seen.add(key(value))
             yield value
             queue += parts_of(value)
 

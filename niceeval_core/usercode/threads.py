@@ -43,9 +43,11 @@ _trio_calls = trio.lowlevel.RunVar[CallQueue]("trio_calls")
 
 def trio_calls() -> CallQueue:
     """The queue of the current trio run. Get it on trio, and use it from anywhere."""
-    if _trio_calls.get(None) is None:
+    try:
+        return _trio_calls.get()
+    except LookupError:
         _trio_calls.set(CallQueue(trio.lowlevel.current_trio_token().run_sync_soon))
-    return _trio_calls.get()
+        return _trio_calls.get()
 
 
 class Future(Generic[T]):

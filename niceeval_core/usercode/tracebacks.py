@@ -5,6 +5,7 @@ import linecache
 import os
 import sys
 import sysconfig
+import traceback
 from pathlib import Path
 from types import FrameType
 
@@ -59,10 +60,7 @@ def caller() -> Source | None:
 
 def raised_at(error: BaseException) -> Source | None:
     """The innermost line of a traceback that is not library code."""
-    found = None
-    step = error.__traceback__
-    while step is not None:
-        if not is_library(step.tb_frame.f_code.co_filename):
-            found = source_at(step.tb_frame.f_code.co_filename, step.tb_lineno)
-        step = step.tb_next
-    return found
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not is_library(frame.f_code.co_filename):
+            return source_at(frame.f_code.co_filename, line)
+    return None
