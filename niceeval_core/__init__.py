@@ -42,7 +42,7 @@ if TYPE_CHECKING:
         get_reporter,
         get_sandbox,
     )
-    from niceeval_core.results.record import open_record
+    from niceeval_core.results.selection import open_record
     from niceeval_core.sandbox.handle import Sandbox
 else:
     __getattr__ = exports(__name__)

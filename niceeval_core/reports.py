@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     )
     from niceeval_core.output.reports.comparison import comparison
     from niceeval_core.output.reports.report import Page, Report
-    from niceeval_core.output.reports.standard import run, standard, summarize
-    from niceeval_core.results.selection import Attempt, EmptySlot, Run, Selection
+    from niceeval_core.output.reports.standard import run, standard
+    from niceeval_core.results.runs import Attempt, EmptySlot, Run
+    from niceeval_core.results.selection import Selection
+    from niceeval_core.results.statistics.totals import summarize
 else:
     __getattr__ = exports(__name__)
 

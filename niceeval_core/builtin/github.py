@@ -11,7 +11,7 @@ from niceeval_core.interfaces.reporter import Report
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.run_events import Receipt, RunEvent
 from niceeval_core.output.terminal.screen import MARKS
-from niceeval_core.text.wording import money, one_line
+from niceeval_core.text.wording import and_more, money, one_line
 
 # GitHub drops the whole of a step's summary when it is larger.
 _MOST_BYTES = 1024 * 1024
@@ -20,7 +20,7 @@ _LONGEST_BLOCK = 10_000
 
 
 class GitHubReporter:
-    """Appends to `path`, which is `GITHUB_STEP_SUMMARY` unless given."""
+    """Appends a run's summary to `path`, which is `GITHUB_STEP_SUMMARY` unless given."""
 
     def __init__(self, *, path: str | os.PathLike[str] | None = None) -> None:
         self._path = path or os.environ.get("GITHUB_STEP_SUMMARY", "")
@@ -70,7 +70,7 @@ def _blocks(findings: Findings, receipt: Receipt) -> Iterator[str]:
         rows.append([_code(run.experiment_id).replace("|", "\\|"), *counts, money(run.cost)])
     yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
     if len(receipt.runs) > _MOST_ROWS:
-        yield _("… and {count:,} more").format(count=len(receipt.runs) - _MOST_ROWS)
+        yield and_more(len(receipt.runs) - _MOST_ROWS)
     if unstarted := findings.why_unstarted(receipt):
         yield _fenced(unstarted)
     for result, alike, why in findings.problems():
@@ -78,7 +78,7 @@ def _blocks(findings: Findings, receipt: Receipt) -> Iterator[str]:
         title = f"{MARKS[result.verdict]} {name} {_code(result.locator)} {alike}"
         yield f"#### {title.rstrip()}\n\n{_fenced(why)}"
     if findings.left_out:
-        yield _("… and {count:,} more").format(count=findings.left_out)
+        yield and_more(findings.left_out)
 
 
 def _ticks(text: str, least: int) -> str:

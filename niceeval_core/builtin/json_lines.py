@@ -19,6 +19,8 @@ from niceeval_core.text.json_line import json_text
 
 
 class JsonReporter:
+    """Writes each of a run's main events to a stream, as a line of JSON."""
+
     def __init__(self, *, stream: TextIO | None = None) -> None:
         self._stream = stream
 
@@ -41,12 +43,12 @@ def _document(event: RunEvent) -> dict[str, Json] | None:
                 "attempt": event.attempt,
             }
         case AttemptFinished():
-            unmet = [documents.check_document(check) for check in event.result.unmet]
+            unmet = [documents.document(check) for check in event.result.unmet]
             result = documents.result_document(event.result)
             return {**result, "carried": event.carried, "unmet": unmet}
         case Diagnosed():
             about = {"experimentId": event.experiment_id, "evalId": event.eval_id}
-            return {**documents.diagnostic_document(event.diagnostic), **about}
+            return {**documents.document(event.diagnostic), **about}
         case Planned():
             return {
                 "invocationId": event.invocation_id,
@@ -65,6 +67,6 @@ def _document(event: RunEvent) -> dict[str, Json] | None:
                 **documents.cost_document(event.cost),
                 "durationMs": documents.milliseconds(event.duration_seconds),
                 "keptSandboxes": [sandbox.name for sandbox in event.kept],
-                "counts": documents.counts_document(event.counts),
+                "counts": documents.document(event.counts),
             }
     return None

@@ -19,6 +19,8 @@ _TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 class JUnitReporter:
+    """Writes a JUnit XML file when the run ends. If it cannot, the run is incomplete."""
+
     required = True
 
     def __init__(self, *, path: str | os.PathLike[str] = "junit.xml") -> None:

@@ -1,4 +1,4 @@
-"""`niceeval compare`."""
+"""`niceeval compare`: is the candidate better than the base?"""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from niceeval_core.cli.common import Call, json_option, place_options
-from niceeval_core.cli.selecting import Chosen, collect_seldom
+from niceeval_core.cli.common import Call, json_option, long_lived, place_options
+from niceeval_core.cli.selecting import Chosen
 from niceeval_core.cli.streams import take_stdout
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
 if TYPE_CHECKING:
-    from niceeval_core.results.selection import Run, Selection
+    from niceeval_core.results.runs import Run
+    from niceeval_core.results.selection import Selection
     from niceeval_core.results.statistics.comparison import Metric
 
 
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 @json_option
 @place_options
 @click.pass_obj
+@long_lived()
 def command(
     call: Call,
     /,
@@ -59,12 +61,11 @@ def command(
     require: str | None,
     max_errored: int | None,
 ) -> int:
-    from niceeval_core.output.json.comparison import comparison_document
+    from niceeval_core.output.json.selection import comparison_document
     from niceeval_core.output.markdown import markdown as as_markdown
     from niceeval_core.output.reports.comparison import comparison_blocks, gate_block
     from niceeval_core.output.terminal.blocks import print_blocks
-    from niceeval_core.results.statistics.comparison import compare
-    from niceeval_core.results.statistics.gate import objections
+    from niceeval_core.results.statistics.comparison import compare, objections
 
     if not gate and (require or max_errored is not None):
         raise click.UsageError(_("--require and --max-errored only work with --gate"))
@@ -74,7 +75,6 @@ def command(
         raise click.UsageError(_("give --json or --markdown, not both"))
     if markdown:
         call.out = take_stdout()  # What a project prints on import must not reach the comment.
-    collect_seldom()
     with _both(call, (base, candidate)) as selection:
         result = compare(selection.runs[0], selection.runs[1], metric)
         reasons = None
@@ -104,7 +104,7 @@ def _both(call: Call, names: Sequence[str]) -> Iterator["Selection"]:
     import attrs
 
     from niceeval_core.project.selectors import unmatched
-    from niceeval_core.record.opening import open_reader
+    from niceeval_core.results.selection import open_reader
 
     with open_reader(call.record_folder()) as reader:
         experiment_ids, run_ids = reader.experiment_ids(), reader.run_ids()

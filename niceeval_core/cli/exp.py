@@ -1,15 +1,19 @@
-"""`niceeval exp`."""
+"""`niceeval exp`: run experiments, or say what a run would do."""
 
 import contextlib
-import gc
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from niceeval_core.cli.common import Call, CommandWithBareFlags, json_option, place_options
+from niceeval_core.cli.common import (
+    Call,
+    CommandWithBareFlags,
+    json_option,
+    long_lived,
+    place_options,
+)
 from niceeval_core.cli.exp_teardown import run_teardown, teardown_options
 from niceeval_core.i18n import _, in_english
 from niceeval_core.model.durations import parse_duration
@@ -19,7 +23,6 @@ if TYPE_CHECKING:
     from niceeval_core.planning.plan import Options
 
 _COUNT = click.IntRange(min=1)
-_CROWD = 128
 _RECOVERY_OPTIONS = (
     *("recover_shared_state", "owner_token"),
     *("confirm_owner_terminated", "confirm_remote_quiesced"),
@@ -74,17 +77,14 @@ def command(
     junit: Path | None,
     **options: Any,
 ) -> int:
-    # What these imports make lasts as long as the process, so the collector need never visit it.
-    gc.disable()
-    import trio
+    with long_lived():
+        import trio
 
-    from niceeval_core.api import plan_for
-    from niceeval_core.planning.plan import Options
-    from niceeval_core.running.context.signals import INTERRUPTED
-    from niceeval_core.running.invocation import execute
+        from niceeval_core.api import plan_for
+        from niceeval_core.planning.plan import Options
+        from niceeval_core.running.context.signals import INTERRUPTED
+        from niceeval_core.running.invocation import execute
 
-    gc.freeze()
-    gc.enable()
     if experiments == "list":
         from niceeval_core.cli.exp_list import list_experiments
 
@@ -107,10 +107,6 @@ def command(
             os.truncate(junit, 0)
     with call.project() as project:
         plan = plan_for(project, selectors, Options(**options))
-        if plan.max_concurrency > _CROWD:
-            # The agents' loop and the record's writer need the GIL often and briefly. At the
-            # default 5 ms they fall behind, and hundreds of attempts then wait for one another.
-            sys.setswitchinterval(0.0005)
         chosen = _reporters(call, reporters, junit)
         with in_english():
             receipt = trio.run(execute, project, plan, call.record_folder(), chosen)
@@ -121,7 +117,7 @@ def command(
 
 def _preview(call: Call, selectors: list[str], options: "Options") -> int:
     from niceeval_core.api import plan_for
-    from niceeval_core.output.json.documents import diagnostic_document
+    from niceeval_core.output.json.documents import document
     from niceeval_core.output.terminal.dry_run import dry_run_document, print_dry_run
     from niceeval_core.planning.history import History
     from niceeval_core.planning.preview import preview
@@ -133,7 +129,7 @@ def _preview(call: Call, selectors: list[str], options: "Options") -> int:
         histories = [History(project, reader, planned) for planned in plan.experiments]
         previews, expected = preview(histories, reader, plan.max_concurrency)
     if call.wants_json:
-        warnings = [diagnostic_document(warning) for warning in reader.warnings]
+        warnings = [document(warning) for warning in reader.warnings]
         call.print_json({**dry_run_document(previews, expected), "warnings": warnings})
         return 0
     for warning in reader.warnings:

@@ -1,4 +1,4 @@
-"""`niceeval exp list`."""
+"""`niceeval exp list`: the project's experiments."""
 
 from collections.abc import Sequence
 from typing import Any

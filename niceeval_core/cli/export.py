@@ -1,4 +1,4 @@
-"""`niceeval export`."""
+"""`niceeval export`: write results to a new folder."""
 
 from pathlib import Path
 
@@ -30,6 +30,7 @@ def command(
     call: Call, /, folder: Path, format_name: str, artifacts: str | None, chosen: Chosen
 ) -> None:
     from niceeval_core.output.export.export import export, kinds_named
+    from niceeval_core.output.json.selection import warning_document
     from niceeval_core.text.wording import printable
 
     if artifacts is not None and format_name != "results":
@@ -38,7 +39,7 @@ def command(
     with chosen.open() as selection:
         count, warnings = export(selection, target, format_name, kinds)
     if call.wants_json:
-        listed = [{"code": each.code, "message": each.message} for each in warnings]
+        listed = list(map(warning_document, warnings))
         call.print_json({"folder": str(target), "attempts": count, "warnings": listed})
         return
     done = ngettext(

@@ -1,4 +1,4 @@
-"""`niceeval import`."""
+"""`niceeval import`: add another machine's results to the record."""
 
 from pathlib import Path
 
@@ -21,9 +21,10 @@ from niceeval_core.model.errors import ConfigError
 @place_options
 @click.pass_obj
 def command(call: Call, folder: Path) -> int:
+    from niceeval_core.output.json.selection import warning_document
     from niceeval_core.record.importing import import_results
-    from niceeval_core.record.opening import open_reader
-    from niceeval_core.results.stored_runs import damage_warnings
+    from niceeval_core.results.selection import open_reader
+    from niceeval_core.results.warnings import damage_warnings
     from niceeval_core.text.wording import printable
 
     with open_reader(folder.absolute()) as source:
@@ -37,7 +38,7 @@ def command(call: Call, folder: Path) -> int:
         done = import_results(source, call.record_folder())
         warnings = damage_warnings(source)
     if call.wants_json:
-        listed = [{"code": each.code, "message": each.message} for each in warnings]
+        listed = list(map(warning_document, warnings))
         counts = {"added": done.added, "present": done.present}
         call.print_json({"runIds": done.run_ids, **counts, "warnings": listed})
     else:

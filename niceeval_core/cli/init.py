@@ -1,4 +1,4 @@
-"""`niceeval init`. It never overwrites what a person wrote."""
+"""`niceeval init`: start a project. It never overwrites what a person wrote."""
 
 import re
 from pathlib import Path
@@ -20,12 +20,11 @@ _EXAMPLE = {"evals/eval_weather.py": "eval.py.txt", "experiments/example.py": "e
 @click.pass_obj
 def command(call: Call, example: bool) -> None:
     files = {} if _has_settings() else {"niceeval.toml": "niceeval.toml.txt"}
+    if example:
+        files |= _EXAMPLE
     try:
         done = [_make_folder(Path(name)) for name in ("evals", "experiments")]
-        done += [
-            _copy(source, Path(name))
-            for name, source in (files | _EXAMPLE if example else files).items()
-        ]
+        done += [_copy(source, Path(name)) for name, source in files.items()]
         done.append(_write_guide())
     except OSError as error:
         raise ConfigError(

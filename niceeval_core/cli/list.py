@@ -1,4 +1,4 @@
-"""`niceeval list`."""
+"""`niceeval list`: the project's evals."""
 
 import click
 

@@ -1,6 +1,6 @@
 """The `niceeval` command. It loads only the subcommand that is asked for."""
 
-import gc
+import functools
 import importlib
 import os
 import sys
@@ -33,23 +33,22 @@ FAILED, CRASHED, INTERRUPTED = 1, 2, 130
 
 
 class _Commands(click.Group):
+    """The built-in subcommands, each imported on first use, and those that plugins add."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*_COMMANDS, *(name for name in self._added() if name not in _COMMANDS)]
+        return [*_COMMANDS, *(name for name in self._added if name not in _COMMANDS)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
-            return self._added().get(cmd_name)
+            return self._added.get(cmd_name)
         command: click.Command = importlib.import_module(f"niceeval_core.cli.{cmd_name}").command
         return command
 
-    _from_plugins: dict[str, click.Command] | None = None
-
+    @functools.cached_property
     def _added(self) -> dict[str, click.Command]:
-        if self._from_plugins is None:
-            from niceeval_core.registry.hooks import plugin_commands
+        from niceeval_core.registry.hooks import plugin_commands
 
-            self._from_plugins = plugin_commands()
-        return self._from_plugins
+        return plugin_commands()
 
 
 @click.group(
@@ -65,8 +64,6 @@ def _niceeval() -> None:
 
 
 def main() -> NoReturn:
-    # The default collects every 700 objects, and a run keeps few of the many that it makes.
-    gc.set_threshold(20_000)
     call = Call()
     code = _run(call)
     call.flush()

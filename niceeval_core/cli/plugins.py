@@ -1,4 +1,4 @@
-"""`niceeval plugins`."""
+"""`niceeval plugins`: the installed plugins, and which of them are broken."""
 
 from typing import TYPE_CHECKING
 

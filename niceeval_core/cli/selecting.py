@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,7 +42,7 @@ class Chosen:
         return load_report(name, self._call.project)
 
     def _reader(self) -> "Reader":
-        from niceeval_core.record.opening import open_reader
+        from niceeval_core.results.selection import open_reader
 
         return open_reader(self._call.record_folder())
 
@@ -54,8 +53,8 @@ class Chosen:
         from niceeval_core.project.selectors import unmatched
         from niceeval_core.record.database import RecordError
         from niceeval_core.results.current import current_selection
-        from niceeval_core.results.record import Record
-        from niceeval_core.results.selection import SelectionWarning
+        from niceeval_core.results.selection import Record
+        from niceeval_core.results.warnings import SelectionWarning
 
         if self._runs:
             return Record(reader).select(self._runs, self._experiments)
@@ -76,11 +75,6 @@ class Chosen:
             ).format(why=self._call.redactor.text(str(error)))
             warning = SelectionWarning(code="project-unreadable", message=message)
             return attrs.evolve(latest, warnings=[*latest.warnings, warning])
-
-
-def collect_seldom() -> None:
-    """For a command that reads results and exits: it keeps nearly every object that it makes."""
-    gc.set_threshold(2_000_000)
 
 
 def selection_options(function: Callable[..., Any]) -> Callable[..., Any]:

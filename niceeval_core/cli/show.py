@@ -1,11 +1,11 @@
-"""`niceeval show`."""
+"""`niceeval show`: a report of the results, or one attempt."""
 
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from niceeval_core.cli.common import Call, CommandWithBareFlags, json_option
-from niceeval_core.cli.selecting import Chosen, collect_seldom, selection_options
+from niceeval_core.cli.common import Call, CommandWithBareFlags, json_option, long_lived
+from niceeval_core.cli.selecting import Chosen, selection_options
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 @json_option
 @selection_options
 @click.pass_obj
+@long_lived()
 def command(
     call: Call,
     /,
@@ -45,11 +46,10 @@ def command(
         raise click.UsageError(hint.format(id=locator))
     if call.wants_json and (report or page):
         raise click.UsageError(_("--json is the same for every report: drop --report and --page"))
-    collect_seldom()
     if locator is not None:
         _show_attempt(call, locator, chosen.report(report or "attempt"), page, views)
     elif call.wants_json:
-        from niceeval_core.output.json.overview import overview_document
+        from niceeval_core.output.json.selection import overview_document
 
         with chosen.open() as selection:
             are_stored = bool(click.get_current_context().params["runs"])
@@ -90,10 +90,9 @@ def _show_attempt(
 ) -> None:
     import attrs
 
-    from niceeval_core.output.json.attempt import attempt_document
-    from niceeval_core.record.opening import open_reader
-    from niceeval_core.results.record import Record
-    from niceeval_core.results.stored_runs import damage_warnings
+    from niceeval_core.output.json.documents import attempt_document
+    from niceeval_core.results.selection import Record, open_reader
+    from niceeval_core.results.warnings import damage_warnings
 
     with open_reader(call.record_folder()) as reader:
         selection = Record(reader).find(locator)

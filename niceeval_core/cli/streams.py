@@ -11,6 +11,8 @@ from niceeval_core.text.redaction import Redactor
 
 
 class RedactingStream:
+    """A text stream that replaces secrets, also those split across writes, before `inner`."""
+
     def __init__(self, inner: TextIO, redactor: Redactor) -> None:
         self.inner = inner
         self._redactor = redactor

@@ -19,7 +19,7 @@ Membership: TypeAlias = Literal[
 
 @attrs.frozen(kw_only=True)
 class Regraded:
-    """`original` is the locator of the attempt whose turns were replayed, and paid for."""
+    """Where a regraded attempt's turns came from: the `original`'s locator, and their cost."""
 
     original: Id
     agent_cost: Cost = UNKNOWN_COST
@@ -27,11 +27,12 @@ class Regraded:
 
 @attrs.frozen(kw_only=True)
 class AttemptResult:
-    """`started_at` is in Unix seconds. `duration_seconds` leaves out waiting that is not timed.
+    """How one attempt ended: its verdict, score, time and cost.
 
+    `started_at` is in Unix seconds. `duration_seconds` leaves out waiting that is not timed.
     `unmet` has the first few deciding checks that were not met, so that a report of the failure
-    needs no evidence. `no_reuse_reason` is what was given to `ctx.forbid_reuse`.
-    One that is `regraded` has its original's duration, and only its graders' cost.
+    needs no evidence. `no_reuse_reason` is what was given to `ctx.forbid_reuse`. One that is
+    `regraded` has its original's duration, and only its graders' cost.
     """
 
     locator: Id
@@ -89,11 +90,12 @@ class Span:
 
 @attrs.frozen(kw_only=True)
 class Evidence:
-    """`sources` holds the text of each file that a check was made in, as it was then.
+    """All that was kept of an attempt beside its result.
 
-    `commands` are those that the eval and the steps ran. `installed` is the agent's own account
-    of what it was given: sources, refs, versions and digests. `has_stand_ins`: a value that is not
-    JSON was stored as text.
+    `sources` holds the text of each file that a check was made in, as it was then. `commands` are
+    those that the eval and the steps ran. `installed` is the agent's own account of what it was
+    given: sources, refs, versions and digests. `has_stand_ins`: a value that is not JSON was stored
+    as text.
     """
 
     checks: tuple[Check, ...] = ()

@@ -30,7 +30,7 @@ class FileState:
 
 @attrs.frozen(kw_only=True)
 class FileChange:
-    """`path` is relative to the workdir, with forward slashes."""
+    """A file before and after a turn. `path` is from the workdir, with forward slashes."""
 
     path: str
     before: FileState | None

@@ -26,7 +26,7 @@ class Source:
 
 @attrs.frozen(kw_only=True)
 class Check:
-    """True when met.
+    """One check that an eval made, with its outcome. It is true when met.
 
     `detail` is a diff, a grader's explanation, or the reason that the check is unavailable.
     `value` is a 0..1 measurement. `points` could be earned, and `earned` were.

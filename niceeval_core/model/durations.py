@@ -1,7 +1,8 @@
-"""Lengths of time, as people type and read them."""
+"""Times and lengths of time, as people type and read them."""
 
 import math
 import re
+from datetime import UTC, datetime
 
 from niceeval_core.i18n import _
 
@@ -45,3 +46,15 @@ def format_duration(seconds: float) -> str:
         return f"{whole // 60}m {whole % 60:02}s"
     hours, minutes = divmod(round(seconds / 60), 60)
     return f"{hours}h {minutes:02}m"
+
+
+def timestamp(seconds: float) -> str:
+    """Unix seconds as ISO 8601, in UTC."""
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def seconds_of(time: str | datetime) -> float:
+    """A time as Unix seconds. One that names no zone is in UTC."""
+    moment = time if isinstance(time, datetime) else datetime.fromisoformat(time)
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

@@ -95,6 +95,8 @@ class InputRequested:
 
 @attrs.frozen(kw_only=True)
 class Answer:
+    """A person's answer to one `InputRequested`."""
+
     request_id: str
     text: str
 

@@ -20,7 +20,7 @@ def digest_of(text: str) -> str:
 
 @attrs.frozen(kw_only=True, slots=False)
 class Identity:
-    """What is known before an attempt runs, but for its case. Each part is JSON text.
+    """What an attempt depends on that is known beforehand, but for its case, as JSON by part.
 
     `provenance` names the flags that were declared not to matter. `grading` names the parts that
     only the eval or the judge has, so that a change in them can be regraded.
@@ -83,7 +83,7 @@ class Stamp:
 
 @attrs.frozen
 class Change:
-    """A part that differs. A side is None where it is absent, or is only known by digest."""
+    """A part of an identity that differs. A side is None if absent, or known only by digest."""
 
     part: str
     before: str | None = None

@@ -12,7 +12,7 @@ from niceeval_core.model.usage import Cost
 
 @attrs.frozen(kw_only=True)
 class Planned:
-    """Always first."""
+    """What the invocation is about to run. It is always the first event."""
 
     type: ClassVar[str] = "plan"
     invocation_id: str
@@ -36,7 +36,7 @@ class AttemptStarted:
 
 @attrs.frozen(kw_only=True)
 class AttemptProgressed:
-    """Only for the eye: a reporter that falls behind misses some of these, and nothing else."""
+    """What a running attempt is doing now. A reporter that falls behind misses some of these."""
 
     type: ClassVar[str] = "attempt.progress"
     experiment_id: str
@@ -48,7 +48,7 @@ class AttemptProgressed:
 
 @attrs.frozen(kw_only=True)
 class AttemptRetrying:
-    """A failure was absorbed. `retry` counts from 1 within the attempt."""
+    """An attempt met a failure and will retry. `retry` counts from 1 within the attempt."""
 
     type: ClassVar[str] = "attempt.retrying"
     experiment_id: str
@@ -81,7 +81,7 @@ class Interrupted:
 
 @attrs.frozen(kw_only=True)
 class AttemptFinished:
-    """The attempt is in the record by now. A carried one had no `AttemptStarted`."""
+    """An attempt has ended, and is in the record. A `carried` one was reused, and never started."""
 
     type: ClassVar[str] = "attempt.finished"
     result: AttemptResult
@@ -100,7 +100,7 @@ class Diagnosed:
 
 @attrs.frozen(kw_only=True)
 class RunSummary:
-    """`all_passed`: every eval passed or was skipped. `cost` is what this invocation spent."""
+    """How one run ended, and what it spent. `all_passed`: every eval passed or was skipped."""
 
     run_id: str
     experiment_id: str
@@ -112,7 +112,7 @@ class RunSummary:
 
 @attrs.frozen
 class KeptSandbox:
-    """`subject` is the eval, or the group, that it served."""
+    """A sandbox that `--keep-sandbox` kept. `subject` is the eval, or the group, that it served."""
 
     name: str
     experiment_id: str
@@ -122,7 +122,7 @@ class KeptSandbox:
 
 @attrs.frozen(kw_only=True)
 class Receipt:
-    """Always last."""
+    """How the invocation ended. It is always the last event."""
 
     type: ClassVar[str] = "receipt"
     invocation_id: str

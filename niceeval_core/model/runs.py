@@ -65,10 +65,10 @@ class Forecast:
 
 @attrs.frozen(kw_only=True)
 class Counts:
-    """total = passed + failed + errored + skipped + unstarted + early_exit.
+    """How many slots ended in each way.
 
-    A carried attempt counts under its verdict too. `unstarted` includes attempts that an
-    interruption cut short: neither kind has a result.
+    total = passed + failed + errored + skipped + unstarted + early_exit. A carried attempt counts
+    under its verdict too. `unstarted` includes attempts that an interruption cut short.
     """
 
     total: int = 0

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-from niceeval_core.model.changes import FileChange, WorkspaceNotes
+from niceeval_core.model.changes import FileChange, WorkspaceNotes, net_changes
 from niceeval_core.model.events import Event
 from niceeval_core.model.usage import UNKNOWN_COST, UNKNOWN_USAGE, Cost, Usage
 
@@ -69,3 +69,8 @@ class Exchange:
     gap: str | None = None
     timeout: float | None = None
     workspace: WorkspaceNotes | None = None
+
+
+def changes_in(turns: Iterable[Exchange]) -> list[FileChange]:
+    """What these turns changed in the workspace, taken together."""
+    return net_changes(change for turn in turns for change in turn.changes or ())

@@ -16,8 +16,9 @@ def _amount(_instance: object, field: Any, value: Any) -> None:
 
 @attrs.frozen(kw_only=True)
 class Usage:
-    """Input, cache reads and cache writes never overlap. Output includes reasoning.
+    """The tokens and requests that something used.
 
+    Input, cache reads and cache writes never overlap. Output includes reasoning.
     `model` is set when it is not the experiment's. `cost_usd` is what the agent itself reported.
     """
 
@@ -80,7 +81,7 @@ def total_cost(costs: Iterable[Cost]) -> Cost:
 
 @attrs.frozen(kw_only=True)
 class Price:
-    """USD per million tokens. A cache price that is not given is the input price."""
+    """A model's price in USD per million tokens. A missing cache price is the input price."""
 
     input: float
     output: float

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from niceeval_core.i18n import _
 from niceeval_core.output.reports.blocks import Block, Cell, Figure, Table, Text
-from niceeval_core.text.wording import excerpt, one_line
+from niceeval_core.text.wording import and_more, excerpt, format_amount, one_line
 
 _MOST_BYTES = 60_000  # GitHub refuses a comment of more than 65,536 characters.
 _MOST_ROWS = 50
@@ -56,12 +56,12 @@ def _table(table: Table) -> Iterator[str]:
     yield _row(["--:" if at in numeric else "---" for at in range(len(table.columns))])
     yield from (_row([_inline(cell.text) for cell in row]) for row in rows)
     if more := len(table.rows) - len(rows):
-        yield "\n" + _("… and {count:,} more").format(count=more)
+        yield "\n" + and_more(more)
 
 
 def _cell(cell: Cell | str | float | None) -> Cell:
     if isinstance(cell, int | float):
-        return Cell(f"{cell:,}" if isinstance(cell, int) else f"{cell:g}", value=cell)
+        return Cell(format_amount(cell), value=cell)
     return cell if isinstance(cell, Cell) else Cell("-" if cell is None else cell)
 
 

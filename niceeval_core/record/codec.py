@@ -1,4 +1,4 @@
-"""Between the model's values and JSON documents with camelCase keys."""
+"""Turning the model's values into JSON documents with camelCase keys, and back."""
 
 import functools
 import hashlib
@@ -21,18 +21,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circ
 
 
 def dump(document: Json) -> bytes:
-    try:
-        return _quick_encoder()(document)
-    except ValueError:  # a lone surrogate
-        return _encode(document).encode(errors="surrogatepass")
-
-
-@functools.cache
-def _quick_encoder() -> Callable[[Json], bytes]:
-    # Imported late, so that commands which only read do not wait for it.
-    from pydantic_core import to_json
-
-    return to_json
+    return _encode(document).encode(errors="surrogatepass")
 
 
 def camel_case(name: str) -> str:
@@ -45,9 +34,10 @@ def _renames(kind: type) -> dict[str, Any]:
 
 
 class Encoder:
-    """All text passes the redactor and is cut to size. Bytes go to `blobs`, and leave a digest.
+    """Turns values into the documents that are stored.
 
-    With `sparse`, a field that has its default is left out.
+    All text passes the redactor and is cut to size. Bytes go to `blobs`, and leave a digest. With
+    `sparse`, a field that has its default is left out.
     """
 
     def __init__(self, redactor: Redactor, *, sparse: bool = True) -> None:
@@ -98,6 +88,8 @@ class Encoder:
 
 
 class Decoder:
+    """Turns stored documents back into values. `read_blob` gives the bytes for a digest."""
+
     def __init__(self, read_blob: Callable[[Json], bytes]) -> None:
         converter = self._converter = Converter(detailed_validation=False)
 

@@ -1,5 +1,6 @@
 """Opening the record's SQLite file, and saying plainly what is wrong with it."""
 
+import errno
 import os
 import sqlite3
 import threading
@@ -283,11 +284,8 @@ def explained(folder: Path) -> Iterator[None]:
 
 
 def explain(folder: Path, error: Exception) -> RecordError:
-    import errno
-
-    name = getattr(error, "sqlite_errorname", None) or errno.errorcode.get(
-        getattr(error, "errno", 0), ""
-    )
+    number = error.errno if isinstance(error, OSError) else None
+    name = errno.errorcode.get(number, "") if number else getattr(error, "sqlite_errorname", "")
     if name.startswith(("SQLITE_FULL", "ENOSPC", "EDQUOT", "EFBIG", *_SIGNS_OF_NO_SPACE)):
         code, cause = "record-full", _("the disk is full, so the record cannot be written")
         fix = _("free some space and run again; all that was reported is stored")

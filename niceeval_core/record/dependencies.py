@@ -13,7 +13,7 @@ from niceeval_core.record.database import insert
 
 @attrs.frozen
 class Candidate:
-    """A stored attempt under its own stamp, or under the one that a later run adopted it with.
+    """A stored attempt that might fill a slot, with its own stamp or one that `accept` gave it.
 
     `number` orders candidates by age. `inputs` is JSON: how much of which logs it depends on.
     """
@@ -28,13 +28,15 @@ class Candidate:
 
 @attrs.frozen
 class StampRows:
+    """A `Stamp` as it is stored: the attempt's columns, and the identity and inputs if new."""
+
     columns: tuple[str, str | None, str | None]
     identity: Identity | None
     new_inputs: Sequence[tuple[InputLog, int, int]]
 
 
 class StampWriter:
-    """Remembers what is in the record already, since most attempts add nothing to it."""
+    """Turns stamps into rows. It remembers what is stored, since most attempts add nothing."""
 
     def __init__(self) -> None:
         self._identities: set[str] = set()

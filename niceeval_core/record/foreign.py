@@ -1,4 +1,4 @@
-"""How other harnesses publish into a record. Each attempt is committed when it is written."""
+"""The writer for other harnesses' results. Each attempt is committed when it is written."""
 
 import contextlib
 import math
@@ -12,6 +12,7 @@ from typing import Any, get_args
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence
 from niceeval_core.model.checks import Check, Verdict
+from niceeval_core.model.durations import seconds_of
 from niceeval_core.model.events import Event, Message
 from niceeval_core.model.failures import ErrorInfo
 from niceeval_core.model.runs import RunInfo
@@ -19,10 +20,9 @@ from niceeval_core.model.turns import Exchange, Request
 from niceeval_core.model.usage import UNKNOWN_USAGE, Cost, Usage
 from niceeval_core.record.codec import Encoder, dump
 from niceeval_core.record.database import explained, transaction
-from niceeval_core.record.locators import Locators, new_id
-from niceeval_core.record.publishing import AttemptRows, insert_attempts, insert_run
+from niceeval_core.record.locators import new_id, new_locator
+from niceeval_core.record.publishing import EncodedAttempt, insert_attempts, insert_run
 from niceeval_core.record.reader import Reader
-from niceeval_core.record.tree.summary import seconds_of
 from niceeval_core.text.redaction import Redactor
 
 Time = float | str | datetime
@@ -39,11 +39,14 @@ def _seconds(name: str, value: Time) -> float:
 
 
 class RecordWriter:
-    """Its runs are complete once the `with` block ends with no exception. Threads may share it."""
+    """Publishes another harness's runs into a record. Threads may share it.
+
+    Its runs are complete once the `with` block ends with no exception.
+    """
 
     def __init__(self, reader: Reader, producer: str) -> None:
         self._reader, self._producer, self._id = reader, producer, new_id()
-        self._encoder, self._locators = Encoder(Redactor()), Locators()
+        self._encoder = Encoder(Redactor())
         self._lock = threading.Lock()
         self._runs: list[RunWriter] = []
 
@@ -96,6 +99,8 @@ class RecordWriter:
 
 
 class RunWriter:
+    """Publishes the attempts of one run of a `RecordWriter`."""
+
     def __init__(self, writer: RecordWriter, info: RunInfo) -> None:
         self.id = info.id
         self._writer, self._info = writer, info
@@ -136,7 +141,7 @@ class RunWriter:
                 message = _("this run has attempt {attempt} of {eval_id} already")
                 raise ValueError(message.format(attempt=attempt, eval_id=eval_id))
             result = AttemptResult(
-                locator=writer._locators.new(),
+                locator=new_locator(),
                 run_id=info.id,
                 experiment_id=info.experiment_id,
                 eval_id=eval_id,
@@ -151,6 +156,8 @@ class RunWriter:
                 unmet=tuple(check for check in checks if check.decides and not check)[:3],
             )
             details = writer._encoder.document(result)
-            insert_attempts(connection, [AttemptRows.of(details, evidence, None, writer._encoder)])
+            insert_attempts(
+                connection, [EncodedAttempt.of(details, evidence, None, writer._encoder)]
+            )
             self._slots[eval_id, attempt] = None
         return result.locator

@@ -28,6 +28,8 @@ AND number NOT IN (SELECT attempt FROM adoptions WHERE run_id=?2)
 
 @attrs.define
 class Imported:
+    """What an import did: its runs, and how many attempts were added or were there already."""
+
     run_ids: list[str] = attrs.field(factory=list)
     added: int = 0
     present: int = 0

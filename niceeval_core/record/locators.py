@@ -16,17 +16,14 @@ _LENGTH = 13
 _LOCATOR = re.compile(f"@[{_CROCKFORD.decode()}]{{{_LENGTH}}}")
 
 
+def new_locator() -> str:
+    return "@" + _random_letters(_LENGTH)
+
+
 class Locators:
-    """Draws from the system, since evals may seed `random`; and in bulk, since that is slow."""
+    """The old name of `new_locator`."""
 
-    def __init__(self) -> None:
-        self._spare: list[str] = []
-
-    def new(self) -> str:
-        if not self._spare:
-            letters = _random_letters(_LENGTH * 256)
-            self._spare = [letters[at : at + _LENGTH] for at in range(0, len(letters), _LENGTH)]
-        return "@" + self._spare.pop()
+    new = staticmethod(new_locator)
 
 
 def locator_for(key: object) -> str:
@@ -53,4 +50,5 @@ def parse_locator(text: str) -> str:
 
 
 def _random_letters(count: int) -> str:
+    # From the system, since an eval may seed `random`.
     return os.urandom(count).translate(_TO_CROCKFORD).decode()

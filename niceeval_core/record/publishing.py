@@ -23,7 +23,7 @@ RESULT_COLUMNS = (
     *("locator", "run_id", "experiment_id", "eval_id", "attempt"),
     *("verdict", "started_at", "duration_seconds"),
 )
-_COLUMN_KEYS = tuple(map(camel_case, RESULT_COLUMNS))
+RESULT_KEYS = tuple(map(camel_case, RESULT_COLUMNS))
 
 
 @attrs.frozen
@@ -37,7 +37,9 @@ class Member:
 
 
 @attrs.frozen
-class AttemptRows:
+class EncodedAttempt:
+    """An attempt that is ready to insert, so that the writing thread has little left to do."""
+
     attempt: tuple[object, ...]
     stamp: StampRows | None
     evidence: bytes
@@ -46,7 +48,7 @@ class AttemptRows:
     @classmethod
     def of(
         cls, result: Json, evidence: Evidence, stamp: StampRows | None, encoder: Encoder
-    ) -> "AttemptRows":
+    ) -> "EncodedAttempt":
         stand_ins, document = encoder.stand_ins, encoder.document(evidence)
         body = dump(
             document if encoder.stand_ins == stand_ins else document | {"hasStandIns": True}
@@ -57,11 +59,13 @@ class AttemptRows:
 
 def result_columns(document: Json) -> list[object]:
     """`RESULT_COLUMNS`, which are taken out of the document, and then the rest of it."""
-    columns = [document.pop(key) for key in _COLUMN_KEYS]
+    columns = [document.pop(key) for key in RESULT_KEYS]
     return [*columns, dump(document) if document else None]
 
 
 class Publisher:
+    """Writes one invocation's runs and attempts to the record, without their secrets."""
+
     def __init__(self, writer: Writer, redactor: Redactor) -> None:
         self._writer = writer
         self._encoder = Encoder(redactor)
@@ -91,7 +95,7 @@ class Publisher:
         if result.error or result.unmet or result.skip_reason or result.no_reuse_reason:
             result = self._decoder.value(details, AttemptResult)
         stamped = self._stamps.rows(stamp)
-        rows = AttemptRows.of(details, evidence, stamped, self._encoder)
+        rows = EncodedAttempt.of(details, evidence, stamped, self._encoder)
         await self._writer.write(insert_attempts, rows)
         self._stamps.committed(stamped)
         return result
@@ -144,7 +148,7 @@ def insert_members(connection: sqlite3.Connection, run_id: str, members: Sequenc
     insert(connection, "members", rows)
 
 
-def insert_attempts(connection: sqlite3.Connection, batch: list[AttemptRows]) -> None:
+def insert_attempts(connection: sqlite3.Connection, batch: list[EncodedAttempt]) -> None:
     (last,) = connection.execute("SELECT coalesce(max(number), 0) FROM attempts").fetchone()
     numbered = list(enumerate(batch, last + 1))
     insert(connection, "attempts", [(number, *rows.attempt) for number, rows in numbered])

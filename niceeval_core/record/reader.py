@@ -1,7 +1,6 @@
 """Reading the record. What is damaged spoils only itself, and leaves a warning."""
 
 import contextlib
-import functools
 import hashlib
 import itertools
 import json
@@ -9,8 +8,9 @@ import operator
 import sqlite3
 import weakref
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from sqlite3 import DatabaseError
 from typing import Any, Self
 
 import attrs
@@ -23,28 +23,23 @@ from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.identity import Identity, Input
 from niceeval_core.model.runs import Completion, RunInfo, SkippedRun
 from niceeval_core.record import rows
-from niceeval_core.record.codec import Decoder, camel_case
+from niceeval_core.record.codec import Decoder
 from niceeval_core.record.coordination.locks import held_by_others
 from niceeval_core.record.database import explained, open_for_reading, open_for_writing
 from niceeval_core.record.locators import parse_locator
-from niceeval_core.record.publishing import RESULT_COLUMNS, Member
-from niceeval_core.record.rows import Row
+from niceeval_core.record.publishing import RESULT_COLUMNS, RESULT_KEYS, Member
+from niceeval_core.record.rows import BySlot, Row
 
-_COLUMN_KEYS = tuple(map(camel_case, RESULT_COLUMNS))
 _COLUMNS = operator.attrgetter(*RESULT_COLUMNS)
-SIGNS_OF_DAMAGE = (
-    ValueError,
-    TypeError,
-    LookupError,
-    AttributeError,
-    CattrsError,
-    sqlite3.DatabaseError,
-)
+SIGNS_OF_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, CattrsError, DatabaseError)
 
 
 @attrs.frozen(kw_only=True)
 class StoredRun:
-    """`completion` is None while the run goes on, and for ever if it was killed."""
+    """A run as the record has it: how it started, and how it ended.
+
+    `completion` is None while the run goes on, and for ever if it was killed.
+    """
 
     info: RunInfo
     completion: Completion | None
@@ -52,10 +47,14 @@ class StoredRun:
 
 
 class Reader:
+    """A read-only connection to a record. `warnings` and `skipped` grow as it meets damage."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.warnings: list[Diagnostic] = []
         self.skipped: list[SkippedRun] = []
+        self._decoder = Decoder(self._blob)
+        self._histories: dict[str, tuple[str, BySlot]] = {}
         self._connect()
 
     def _connect(self) -> None:
@@ -68,14 +67,6 @@ class Reader:
 
     def __exit__(self, *_exception: object) -> None:
         self._close()
-
-    @functools.cached_property
-    def _decoder(self) -> Decoder:
-        return Decoder(self._blob)
-
-    @functools.cached_property
-    def _histories(self) -> dict[str, tuple[str, Mapping[str, Mapping[int, Sequence[Row]]]]]:
-        return {}
 
     def open_for_writing(self) -> sqlite3.Connection:
         """If that creates the record, this reads the new one from then on."""
@@ -118,7 +109,7 @@ class Reader:
                 described = attrs.evolve(described, eval_ids=tuple(json.loads(eval_ids)))
                 return StoredRun(info=described, completion=completion, finished_at=finished_at)
             except SIGNS_OF_DAMAGE as error:
-                self._warn("damaged-run", id, error)
+                self.warn("damaged-run", id, error)
                 if all(each.where != id for each in self.skipped):
                     self.skipped.append(SkippedRun(where=id, reason="malformed", detail=str(error)))
         return None
@@ -129,10 +120,11 @@ class Reader:
 
     def rows(self, experiment_id: str, eval_id: str | None = None) -> list[Row]:
         """Every attempt and every adoption of one, in no order."""
-        where = "experiment_id=?1" + " AND eval_id=?2" * (eval_id is not None)
-        return self._rows(where, *filter(None, (experiment_id, eval_id)))
+        if eval_id is None:
+            return self._rows("experiment_id=?", experiment_id)
+        return self._rows("experiment_id=? AND eval_id=?", experiment_id, eval_id)
 
-    def history(self, experiment_id: str) -> Mapping[str, Mapping[int, Sequence[Row]]]:
+    def history(self, experiment_id: str) -> BySlot:
         """The rows by eval and attempt number, newest first. Read once, for all of its runs."""
         revision = self.revision()
         if self._histories.get(experiment_id, ("",))[0] != revision:
@@ -159,9 +151,9 @@ class Reader:
         found = self.query(rows.SELECT_OWN.format(where=where), *values)
         if len(found) != self.query(f"SELECT count(*) FROM attempts WHERE {where}", *values)[0][0]:
             for (locator,) in self.query(rows.SELECT_DAMAGED.format(where=where), *values):
-                self._warn("damaged-attempt", locator, ValueError(_("its result is unreadable")))
+                self.warn("damaged-attempt", locator, ValueError(_("its result is unreadable")))
         found += self.query(rows.SELECT_ADOPTED.format(where=where), *values)
-        return list(map(tuple.__new__, itertools.repeat(Row), found))
+        return list(map(Row._make, found))
 
     def results(self, experiment_id: str) -> Iterator[AttemptResult]:
         """Oldest first."""
@@ -220,7 +212,7 @@ class Reader:
             text = self._evidence_text(locator)
             return None if text is None else self._decoder.value(json.loads(text), Evidence)
         except SIGNS_OF_DAMAGE as error:
-            self._warn("damaged-attempt", locator, error)
+            self.warn("damaged-attempt", locator, error)
             return None
 
     def _evidence_text(self, locator: str) -> bytes | None:
@@ -234,17 +226,17 @@ class Reader:
                 raise ValueError(_("its checksum does not match"))
             return bytes(body)
         except SIGNS_OF_DAMAGE as error:
-            self._warn("damaged-attempt", locator, error)
+            self.warn("damaged-attempt", locator, error)
             return None
 
     def result(self, row: Row) -> AttemptResult | None:
         try:
-            document = dict(zip(_COLUMN_KEYS, _COLUMNS(row), strict=True))
+            document = dict(zip(RESULT_KEYS, _COLUMNS(row), strict=True))
             if row.details is not None:
                 document |= json.loads(row.details)
             return self._decoder.value(document, AttemptResult)
         except SIGNS_OF_DAMAGE as error:
-            self._warn("damaged-attempt", row.locator, error)
+            self.warn("damaged-attempt", row.locator, error)
             return None
 
     def _blob(self, digest: str) -> bytes:
@@ -255,11 +247,11 @@ class Reader:
             if hashlib.sha256(data).hexdigest() != digest:
                 raise ValueError(_("its checksum does not match"))
         except SIGNS_OF_DAMAGE as error:
-            self._warn("damaged-file", _("a stored file"), error)
+            self.warn("damaged-file", _("a stored file"), error)
             return b"[damaged in the record]\n"
         return data
 
-    def _warn(self, code: str, name: str, error: Exception) -> None:
+    def warn(self, code: str, name: str, error: Exception) -> None:
         message = _("{name} is damaged in the record and is left out: {error}")
         warning = Diagnostic(code=code, message=message.format(name=name, error=error))
         if warning not in self.warnings:

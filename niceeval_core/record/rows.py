@@ -1,16 +1,18 @@
 """An attempt as the table has it: enough to count and compare it, at almost no cost to read."""
 
+import operator
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from niceeval_core.model.checks import Verdict
 
 
 class Row(NamedTuple):
-    """The stamp is the attempt's own, or the one that the run `adopted_by` adopted it with.
+    """One row of the table of attempts, or of the adoptions that `accept` makes.
 
-    `stamped_at` orders a slot's rows by age, also among those of other machines. `details` is the
-    rest of the result, as JSON.
+    `identity`, `case` and `inputs` are the attempt's own, or those that the run `adopted_by` gave
+    it. `stamped_at` orders a slot's rows by age, also among those of other machines. `details` is
+    the rest of the result, as JSON.
     """
 
     stamped_at: float
@@ -38,21 +40,14 @@ class Row(NamedTuple):
         return self.details is not None and b'"regraded":{' in self.details
 
 
-def by_slot(rows: Iterable[Row]) -> dict[str, dict[int, list[Row]]]:
+BySlot: TypeAlias = dict[str, dict[int, list[Row]]]
+
+
+def by_slot(rows: Iterable[Row]) -> BySlot:
     """By eval and attempt number, newest first."""
-    evals: dict[str, dict[int, list[Row]]] = {}
-    repeated = []
-    for row in rows:
-        if (slots := evals.get(row.eval_id)) is None:
-            evals[row.eval_id] = {row.attempt: [row]}
-        elif (slot := slots.get(row.attempt)) is None:
-            slots[row.attempt] = [row]
-        else:
-            slot.append(row)
-            if len(slot) == 2:
-                repeated.append(slot)
-    for slot in repeated:
-        slot.sort(key=lambda row: (row.stamped_at, row.number), reverse=True)
+    evals: BySlot = {}
+    for row in sorted(rows, key=operator.attrgetter("stamped_at", "number"), reverse=True):
+        evals.setdefault(row.eval_id, {}).setdefault(row.attempt, []).append(row)
     return evals
 
 

@@ -19,6 +19,8 @@ _Write: TypeAlias = tuple[Batch[Any, Any], Any, Pending[Any] | None]
 
 
 class Writer:
+    """The queue of writes to the record, and the work of the thread that commits them."""
+
     def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
         self._folder = folder
         self._connection = connection

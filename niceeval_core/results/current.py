@@ -1,28 +1,23 @@
-"""The results that hold for today's project."""
+"""The selection that `show` makes by default: the results that hold for today's project."""
 
 from collections.abc import Iterator, Sequence
 
-from niceeval_core.i18n import _, ngettext
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import ExperimentPlan, Options, evals_of, plan_experiment
 from niceeval_core.planning.secrets import secrets_of
 from niceeval_core.project.project import Project
 from niceeval_core.record.reader import Reader
-from niceeval_core.results.record import Record
-from niceeval_core.results.selection import (
+from niceeval_core.results.runs import (
     Attempt,
     EmptySlot,
     Run,
-    Selection,
-    SelectionWarning,
-    spare,
-)
-from niceeval_core.results.stored_runs import (
-    damage_warnings,
+    Slot,
     earlier_failures,
     membership_of,
-    run_warnings,
+    spare,
 )
+from niceeval_core.results.selection import Record, Selection
+from niceeval_core.results.warnings import damage_warnings, run_warnings
 
 
 def current_selection(project: Project, reader: Reader, experiments: Sequence[str]) -> Selection:
@@ -33,10 +28,9 @@ def current_selection(project: Project, reader: Reader, experiments: Sequence[st
     ]
     project.redactor.add(*secrets_of(plans))
     runs = [_current_run(project, reader, plan) for plan in plans]
-    warnings = [each for run in runs for each in (*_stale_warnings(run), *run_warnings(run))]
-    return Selection(
-        record=Record(reader), runs=runs, warnings=[*warnings, *damage_warnings(reader)]
-    )
+    warnings = [each for run in runs for each in run_warnings(run)]
+    warnings += damage_warnings(reader)
+    return Selection(record=Record(reader), runs=runs, warnings=warnings)
 
 
 def _current_run(project: Project, reader: Reader, plan: ExperimentPlan) -> Run:
@@ -48,13 +42,12 @@ def _current_run(project: Project, reader: Reader, plan: ExperimentPlan) -> Run:
     return Run(experiment_id, latest, lambda: slots)
 
 
-def _slots(reader: Reader, history: History) -> Iterator[Attempt | EmptySlot]:
+def _slots(reader: Reader, history: History) -> Iterator[Slot]:
     planned = range(history.plan.attempts)
     for job in history.plan.jobs:
         stored = history.stored(job)
         # Attempts beyond the experiment's own number came from `--attempts`, and hold as well.
-        has_more = stored and max(stored) not in planned
-        for attempt in sorted({*planned, *stored}) if has_more else planned:
+        for attempt in sorted({*planned, *stored}):
             rows = stored.get(attempt, ())
             for row in rows:
                 if not history.changes_since(job, row):
@@ -67,23 +60,3 @@ def _slots(reader: Reader, history: History) -> Iterator[Attempt | EmptySlot]:
             else:
                 if attempt in planned:
                     yield EmptySlot(job.eval.id, attempt, "stale" if rows else "missing")
-
-
-def _stale_warnings(run: Run) -> list[SelectionWarning]:
-    count = sum(slot.reason == "stale" for slot in run.empty_slots)
-    if not count:
-        return []
-    text = ngettext(
-        "{experiment}: {count:,} missing slot has a stale result",
-        "{experiment}: {count:,} missing slots have a stale result",
-        count,
-    ).format(experiment=run.experiment_id, count=count)
-    advice = _("`niceeval exp --dry` says what changed")
-    return [
-        SelectionWarning(
-            code="stale-results",
-            message=f"{text}; {advice}",
-            experiment_id=run.experiment_id,
-            details={"count": count},
-        )
-    ]

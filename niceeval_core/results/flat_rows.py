@@ -1,21 +1,22 @@
-"""A selection as a table: one flat dict an attempt, all with the same keys."""
+"""Runs as a table: a flat dict for each attempt, all with the same keys."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import attrs
+
+from niceeval_core.model.durations import timestamp
 from niceeval_core.model.runs import RunInfo
-from niceeval_core.record.tree.summary import timestamp
+from niceeval_core.model.usage import Usage
+from niceeval_core.results.runs import Run
 from niceeval_core.text.json_line import json_text
 from niceeval_core.text.wording import one_line, reason_of
 
-if TYPE_CHECKING:
-    from niceeval_core.results.selection import Selection
-
-_TOKENS = ("input", "output", "cache_read", "cache_write", "reasoning")
+_TOKENS = [field.name for field in attrs.fields(Usage) if field.name.endswith("_tokens")]
 
 
-def flat_rows(selection: "Selection") -> Iterator[dict[str, Any]]:
-    runs = [run for run in selection.runs if run.attempts]
+def flat_rows(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
+    runs = [run for run in runs if run.attempts]
     seen: set[str] = set()
     for run, conditions in zip(runs, _conditions([run.info for run in runs]), strict=True):
         for attempt in run.attempts:
@@ -35,7 +36,7 @@ def flat_rows(selection: "Selection") -> Iterator[dict[str, Any]]:
                 "duration_seconds": attempt.duration_seconds,
                 "cost_usd": attempt.cost.usd,
                 "cost_is_partial": attempt.cost.partial,
-                **{f"{kind}_tokens": getattr(result.usage, f"{kind}_tokens") for kind in _TOKENS},
+                **{name: getattr(result.usage, name) for name in _TOKENS},
                 "retries": result.retries,
                 "locator": attempt.locator,
                 "run_id": attempt.run_id,

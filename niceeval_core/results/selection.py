@@ -1,213 +1,33 @@
-"""Stored results as people read them: a selection of runs, each with its slots."""
+"""An open record, and the selections of its runs that reports, comparisons and exports read."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
 
 import attrs
 
-from niceeval_core.model.attempts import AttemptResult, Evidence, Membership, Span
-from niceeval_core.model.changes import FileChange, net_changes
-from niceeval_core.model.checks import Check, Verdict
-from niceeval_core.model.events import Event
-from niceeval_core.model.failures import ErrorInfo
-from niceeval_core.model.turns import Exchange
-from niceeval_core.model.usage import UNKNOWN_COST, Cost, Usage
-from niceeval_core.record.reader import Reader, StoredRun
-from niceeval_core.record.rows import Row
-
-if TYPE_CHECKING:
-    from niceeval_core.results.record import Record
-
-
-@attrs.define(eq=False, repr=False, on_setattr=attrs.setters.NO_OP)
-class Attempt:
-    """A finished attempt in a slot. Evidence is read on first use, and is None when absent.
-
-    `run_id` is the run whose slot it fills; `result.run_id` is the one that executed it.
-    `is_rerolled`: an earlier attempt at this slot, with the same identity, failed or errored.
-    """
-
-    _row: Row
-    _reader: Reader
-    run_id: str
-    membership: Membership = "executed"
-    is_rerolled: bool = False
-    _repriced: bool = False
-    _result: AttemptResult | None = attrs.field(default=None, init=False)
-    _evidence: list[Evidence | None] | None = attrs.field(default=None, init=False)
-
-    def __repr__(self) -> str:
-        return f"<Attempt {self.locator} {self.eval_id} #{self.attempt} {self.verdict}>"
-
-    @property
-    def locator(self) -> str:
-        return self._row.locator
-
-    @property
-    def experiment_id(self) -> str:
-        return self._row.experiment_id
-
-    @property
-    def eval_id(self) -> str:
-        return self._row.eval_id
-
-    @property
-    def attempt(self) -> int:
-        return self._row.attempt
-
-    @property
-    def verdict(self) -> Verdict:
-        return self._row.verdict
-
-    @property
-    def started_at(self) -> float:
-        return self._row.started_at
-
-    @property
-    def duration_seconds(self) -> float:
-        return self._row.duration_seconds
-
-    @property
-    def score(self) -> float | None:
-        return self._row.score
-
-    @property
-    def cost(self) -> Cost:
-        row = self._row
-        if row.cost_usd is None and not row.cost_is_partial:
-            return UNKNOWN_COST
-        return Cost(usd=row.cost_usd, partial=bool(row.cost_is_partial))
-
-    @property
-    def full_cost(self) -> Cost:
-        """What its result took: for a regraded attempt, with the turns that it replayed."""
-        if self._repriced or not self._row.is_regraded or not (regraded := self.result.regraded):
-            return self.cost
-        return regraded.agent_cost + self.cost if self.cost.usd != 0 else regraded.agent_cost
-
-    @property
-    def regraded_from(self) -> str | None:
-        """The locator of its original."""
-        regraded = self._row.is_regraded and self.result.regraded
-        return regraded.original if regraded else None
-
-    @property
-    def usage(self) -> Usage:
-        return self.result.usage
-
-    @property
-    def error(self) -> ErrorInfo | None:
-        return self.result.error
-
-    @property
-    def result(self) -> AttemptResult:
-        """All but the evidence. Damaged details are left out."""
-        if self._result is None:
-            read = self._reader.result
-            found = read(self._row) or read(self._row._replace(details=None))
-            assert found is not None
-            self._result = found if found.cost == self.cost else attrs.evolve(found, cost=self.cost)
-        return self._result
-
-    def _with_cost(self, cost: Cost) -> "Attempt":
-        row = self._row._replace(cost_usd=cost.usd, cost_is_partial=cost.partial)
-        return attrs.evolve(self, row=row, repriced=True)
-
-    def evidence(self) -> Evidence | None:
-        if self._evidence is None:
-            self._evidence = [self._reader.evidence(self.locator)]
-        return self._evidence[0]
-
-    def checks(self) -> Sequence[Check] | None:
-        return ((evidence := self.evidence()) and evidence.checks) or None
-
-    def turns(self) -> Sequence[Exchange] | None:
-        return ((evidence := self.evidence()) and evidence.exchanges) or None
-
-    def events(self) -> Sequence[Event] | None:
-        return [event for turn in self.turns() or () for event in turn.events] or None
-
-    def changes(self) -> Sequence[FileChange] | None:
-        """Over all turns. None where the workspace was not compared."""
-        compared = [turn.changes for turn in self.turns() or () if turn.changes is not None]
-        return net_changes(c for changes in compared for c in changes) if compared else None
-
-    def spans(self) -> Sequence[Span] | None:
-        return ((evidence := self.evidence()) and evidence.spans) or None
-
-    def sources(self) -> Mapping[str, bytes] | None:
-        return ((evidence := self.evidence()) and evidence.sources) or None
-
-    def identity(self) -> Mapping[str, str] | None:
-        """Its named parts, each as JSON text."""
-        identity = self._reader.identity(self._row.identity)
-        return identity.parts if identity else None
-
-
-@attrs.frozen
-class EmptySlot:
-    """`spared`: an earlier attempt passed under early exit. `stale`: its result no longer holds."""
-
-    eval_id: str
-    attempt: int
-    reason: Literal["missing", "stale", "spared"] = "missing"
-    membership: Membership = "not-dispatched"
-
-
-class Run:
-    """One experiment's slots, as a stored run or today's project has them.
-
-    `info` is None for an experiment that has never run. `completion` is None while a run goes
-    on, and for ever if it was killed. The slots are read on first use.
-    """
-
-    def __init__(
-        self,
-        experiment_id: str,
-        stored: StoredRun | None,
-        read_slots: Callable[[], Sequence[Attempt | EmptySlot]],
-    ) -> None:
-        self.experiment_id = experiment_id
-        self.info = stored.info if stored else None
-        self.id = stored.info.id if stored else None
-        self.completion = stored.completion if stored else None
-        self.finished_at = stored.finished_at if stored else None
-        self._stored = stored
-        self._read_slots = read_slots
-
-    def __repr__(self) -> str:
-        return f"<Run {self.id} of {self.experiment_id}>"
-
-    @functools.cached_property
-    def slots(self) -> Sequence[Attempt | EmptySlot]:
-        """In the order of discovery."""
-        return self._read_slots()
-
-    @functools.cached_property
-    def attempts(self) -> Sequence[Attempt]:
-        return [slot for slot in self.slots if type(slot) is Attempt]
-
-    @functools.cached_property
-    def empty_slots(self) -> Sequence[EmptySlot]:
-        return [slot for slot in self.slots if type(slot) is EmptySlot]
-
-    def _with_slots(self, slots: Sequence[Attempt | EmptySlot]) -> "Run":
-        return Run(self.experiment_id, self._stored, lambda: slots)
-
-
-@attrs.frozen(kw_only=True)
-class SelectionWarning:
-    """A reason to read a selection with care. `details` holds the figures in `message`."""
-
-    code: str
-    message: str
-    experiment_id: str | None = None
-    details: Mapping[str, Any] = attrs.field(factory=dict)
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.runs import SkippedRun
+from niceeval_core.project import selectors
+from niceeval_core.record.database import FILE_NAME
+from niceeval_core.record.foreign import RecordWriter
+from niceeval_core.record.reader import Reader
+from niceeval_core.results.flat_rows import flat_rows
+from niceeval_core.results.runs import Attempt, Run, membership_of, stored_run
+from niceeval_core.results.warnings import (
+    SelectionWarning,
+    damage_warnings,
+    latest_warnings,
+    run_warnings,
+)
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class Selection:
+    """Some runs of a record, with the warnings that go with them."""
+
     record: "Record" = attrs.field(repr=False)
     runs: Sequence[Run]
     warnings: Sequence[SelectionWarning] = ()
@@ -223,9 +43,7 @@ class Selection:
 
     def rows(self) -> list[dict[str, Any]]:
         """One flat dict for each of `attempts`, for pandas or polars. Unknown is None."""
-        from niceeval_core.results.flat_rows import flat_rows
-
-        return list(flat_rows(self))
+        return list(flat_rows(self.runs))
 
     def filter(self, keep: Callable[[Run], bool]) -> "Selection":
         """The runs that `keep` accepts, with the warnings that concern them."""
@@ -235,12 +53,128 @@ class Selection:
         return attrs.evolve(self, runs=runs, warnings=warnings)
 
 
-def spare(slots: Sequence[Attempt | EmptySlot]) -> list[Attempt | EmptySlot]:
-    """Under early exit, the empty slots of an eval that passed are not missing."""
-    passed = {s.eval_id for s in slots if isinstance(s, Attempt) and s.verdict == "passed"}
-    return [
-        attrs.evolve(slot, reason="spared")
-        if isinstance(slot, EmptySlot) and slot.eval_id in passed
-        else slot
-        for slot in slots
-    ]
+@attrs.frozen
+class ExperimentHistory:
+    """An experiment's stored runs, newest first."""
+
+    id: str
+    runs: Sequence[Run]
+    _reader: Reader = attrs.field(repr=False)
+
+    @property
+    def eval_ids(self) -> list[str]:
+        """All that any of its runs has attempted or known of."""
+        return sorted(self._reader.eval_ids(self.id))
+
+    @property
+    def latest(self) -> Run:
+        return self.runs[0]
+
+
+class Record:
+    """An open record of results. Each member reads them as they are at that moment."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.folder = reader.folder
+        self._reader = reader
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._reader.__exit__(*exception)
+
+    @property
+    def runs(self) -> Sequence[Run]:
+        """Newest first."""
+        return self._runs(self._reader.run_ids())
+
+    @property
+    def experiments(self) -> Sequence[ExperimentHistory]:
+        """In the order of their ids."""
+        runs = self.runs
+        return [
+            ExperimentHistory(id, [run for run in runs if run.experiment_id == id], self._reader)
+            for id in sorted({run.experiment_id for run in runs})
+        ]
+
+    @property
+    def skipped(self) -> Sequence[SkippedRun]:
+        """What is there but could not be read, and why."""
+        self.runs  # noqa: B018  Reading them finds the damage.
+        return list(self._reader.skipped)
+
+    def latest(self, experiments: str | Sequence[str] = ()) -> Selection:
+        """The newest run of each experiment, with warnings where these may mislead."""
+        newest = [self._reader.run_ids(id)[0] for id in self._reader.experiment_ids()]
+        chosen = self._selection(self._runs(newest), experiments)
+        warnings = [*latest_warnings(chosen.runs, self._reader), *chosen.warnings]
+        return attrs.evolve(chosen, warnings=warnings)
+
+    def select(self, runs: str | Sequence[str], experiments: str | Sequence[str] = ()) -> Selection:
+        """The runs with these ids, or with ids that start so."""
+        chosen = self._match(runs, self._reader.run_ids(), _("it has no run {selector!r}"))
+        return self._selection(self._runs(chosen), experiments)
+
+    def find(self, locator: str) -> Selection:
+        """A selection of one attempt, in the run that executed it."""
+        row = self._reader.row(locator)
+        attempt = Attempt(row, self._reader, row.run_id, membership_of(row))
+        run = Run(row.experiment_id, self._reader.run(row.run_id), lambda: [attempt])
+        return Selection(record=self, runs=[run])
+
+    def writer(self, *, producer: str) -> RecordWriter:
+        """For `with`: another harness publishes its runs into this record."""
+        return RecordWriter(self._reader, producer)
+
+    def _runs(self, ids: Sequence[str]) -> list[Run]:
+        return [stored_run(self._reader, run) for id in ids if (run := self._reader.run(id))]
+
+    def _selection(self, runs: Sequence[Run], experiments: str | Sequence[str]) -> Selection:
+        if experiments:
+            known = [run.experiment_id for run in runs]
+            wanted = self._match(experiments, known, _("it has no experiment {selector!r}"))
+            runs = [run for run in runs if run.experiment_id in wanted]
+        warnings = [warning for run in runs for warning in run_warnings(run)]
+        if not self.folder.exists():
+            message = _("there is no record at {folder}").format(folder=self.folder)
+            warnings.append(SelectionWarning(code="record-not-found", message=message))
+        # Last, since it was reading the runs' slots that found the damage.
+        warnings += damage_warnings(self._reader)
+        return Selection(record=self, runs=runs, warnings=warnings)
+
+    def _match(self, wanted: str | Sequence[str], ids: Sequence[str], cause: str) -> list[str]:
+        wanted = [wanted] if isinstance(wanted, str) else wanted
+        for selector in selectors.unmatched(wanted, ids):
+            raise ConfigError(
+                where=self.folder,
+                cause=cause.format(selector=selector),
+                fix=_("`niceeval show --json` lists the ids; `--record DIR` names another record"),
+                code="nothing-selected",
+            )
+        return list(filter(selectors.matcher(wanted, ids), ids))
+
+
+def open_record(path: str | os.PathLike[str] = ".niceeval") -> Record:
+    """Open a record, or a folder that `niceeval export` wrote. Opening changes nothing.
+
+    One that is not there yet reads as empty, with a warning in each selection; a writer creates it.
+
+    Raises:
+        ConfigError: It is damaged, or from a newer niceeval.
+    """
+    return Record(open_reader(Path(path).absolute()))
+
+
+def open_reader(folder: Path) -> Reader:
+    """A record, or else exported trees. A folder that is not there reads as an empty record."""
+    if (folder / FILE_NAME).exists() or not folder.is_dir():
+        return Reader(folder)
+    from niceeval_core.record.tree.reader import TreeReader
+
+    return TreeReader(folder)
+
+
+def reader_of(selection: Selection) -> Reader:
+    """A function and not a member, since the reader is no part of the public interface."""
+    return selection.record._reader

@@ -1,18 +1,14 @@
 """Workspace changes as a unified diff."""
 
 import difflib
+import io
 from collections.abc import Iterator
 
 from niceeval_core.i18n import _
-from niceeval_core.model.changes import FileChange, FileState, net_changes
-from niceeval_core.model.turns import Exchange
+from niceeval_core.model.changes import FileChange, FileState
 
 # difflib can take time that is quadratic in the lines that differ.
 _MOST_LINES_COMPARED = 4000
-
-
-def changes_in(exchanges: tuple[Exchange, ...]) -> list[FileChange]:
-    return net_changes(change for exchange in exchanges for change in exchange.changes or ())
 
 
 def diff_lines(change: FileChange) -> Iterator[str]:
@@ -38,8 +34,8 @@ def _lines(state: FileState | None) -> list[str] | None:
     text = "" if state is None else state.text
     if text is None:
         return None
-    *whole, last = text.split("\n")
-    return [line + "\n" for line in whole] + [last] * bool(last)
+    # Unlike `str.splitlines`, this ends a line at a newline only.
+    return io.StringIO(text, newline="\n").readlines()
 
 
 def _hunks(old: list[str], new: list[str]) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """Results in words, for a terminal or a CI log. Text from agents is made harmless here."""
 
 import re
-import unicodedata
+import time
 from collections.abc import Callable, Iterator
+
+from rich.cells import cell_len
 
 from niceeval_core.i18n import _, translated
 from niceeval_core.model.attempts import AttemptResult
@@ -29,25 +31,6 @@ def one_line(text: str, width: int = 120) -> str:
     return flat if len(flat) <= width else flat[: width - 1] + "…"
 
 
-def cells(text: str) -> int:
-    """How many columns of a terminal the text takes."""
-    if text.isascii():
-        return len(text)
-    spacing = (letter for letter in text if not unicodedata.combining(letter))
-    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in spacing)
-
-
-def shortened(text: str, width: int, *, keep_end: bool = False) -> str:
-    """At most `width` columns. Ids often differ only at the end, so that can be kept."""
-    if cells(text) <= width:
-        return text
-    end = text[len(text) - width // 3 :] if keep_end else ""
-    start = text[:width]
-    while start and cells(start + end) >= width:
-        start = start[:-1]
-    return f"{start}…{end}"
-
-
 def excerpt(text: str, most_lines: int | None) -> list[str]:
     """Printable lines: all of them, or the first and last few, each of a readable length."""
     lines = text.rstrip("\n").replace("\r\n", "\n").split("\n")
@@ -67,7 +50,7 @@ def excerpt(text: str, most_lines: int | None) -> list[str]:
 def labelled(label: str, text: str, most_lines: int | None) -> Iterator[str]:
     first, *rest = excerpt(text, most_lines)
     yield f"{label} {first}".rstrip()
-    yield from (f"{' ' * cells(label)} {line}".rstrip() for line in rest)
+    yield from (f"{' ' * cell_len(label)} {line}".rstrip() for line in rest)
 
 
 def verdict_word(verdict: str) -> str:
@@ -97,12 +80,35 @@ def money(cost: Cost) -> str:
     return _("{amount} (partial)").format(amount=amount) if cost.partial else amount
 
 
+def format_amount(value: float, unit: str = "number") -> str:
+    """A number in one of the units of report blocks, as the terminal and the viewer show it."""
+    sign, size = "-" if value < 0 else "", abs(value)
+    match unit:
+        case "percent":
+            return sign + percent(size)
+        case "usd":
+            return sign + money(Cost(usd=size))
+        case "seconds":
+            return sign + format_duration(size)
+        case "time" if 0 <= value < 1e11:
+            return time.strftime("%Y-%m-%d %H:%M", time.localtime(value))
+    return f"{value:,.0f}" if 1000 <= size < 1e15 else f"{value:.4g}"
+
+
+def from_to(low: str, high: str) -> str:
+    return _("{low} to {high}").format(low=low, high=high)
+
+
+def and_more(count: int) -> str:
+    return _("… and {count:,} more").format(count=count)
+
+
 def forecast_words(forecast: Forecast) -> str:
     def span(ends: tuple[float, float] | None, show: Callable[[float], str]) -> str:
         if ends is None:
             return _("unknown")
         low, high = map(show, ends)
-        return low if low == high else _("{low} to {high}").format(low=low, high=high)
+        return low if low == high else from_to(low, high)
 
     words = _("Forecast: cost {cost}, time {time}").format(
         cost=span(forecast.cost_usd, lambda usd: money(Cost(usd=usd))),

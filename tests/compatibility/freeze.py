@@ -24,8 +24,7 @@ CORE = ["niceeval_core", *(f"niceeval_core.{name}" for name in ("expect", "exten
 # Users are handed these, and never make one.
 HANDED_OUT = {"Attempt", "Chosen", "Run", "Selection", "Session", "Trial", "TurnResult"}
 UNNAMED = {
-    "results.record": ["ExperimentHistory", "Record"],
-    "results.selection": ["SelectionWarning"],
+    "results.selection": ["ExperimentHistory", "Record", "SelectionWarning"],
     "results.statistics.totals": ["Totals"],
     "api": ["Outcome"],
     "record.foreign": ["RecordWriter", "RunWriter"],

@@ -4,14 +4,14 @@ import io
 import itertools
 import math
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
 from niceeval_core.builtin.terminal.progress import Progress, Running, clock
 from niceeval_core.i18n import _, translated
-from niceeval_core.output.terminal.screen import MARKS, STYLES
-from niceeval_core.text.wording import headline, one_line
+from niceeval_core.output.terminal.screen import MARKS, STYLES, shortened
+from niceeval_core.text.wording import and_more, headline, one_line
 
 _SPINNER = "◐◓◑◒"
 _MOST_ROWS = 12
@@ -82,7 +82,7 @@ def _rows(progress: Progress, now: float, width: int, room: int) -> list[Text]:
         lines.append(Text.assemble(mark, f" {name}  ", (experiment, "dim"), f"  {time}  "))
         lines[-1].append(_doing(row, now))
     if hidden := len(running) - len(shown):
-        lines.append(Text("  " + _("… and {count:,} more").format(count=hidden), "dim"))
+        lines.append(Text("  " + and_more(hidden), "dim"))
     return lines
 
 
@@ -107,9 +107,8 @@ def _doing(row: Running, now: float) -> Text:
         "judge": _("judging"),
     }.get(row.phase, _("cleaning up"))
     retried = " " + _("(retry {retry})").format(retry=row.retry.retry) if row.retry else ""
-    return Text.assemble(
-        (phase, "cyan"), (retried, "yellow"), "  ", (one_line(translated(row.detail)), "dim")
-    )
+    detail = one_line(translated(row.detail))
+    return Text.assemble((phase, "cyan"), (retried, "yellow"), "  ", (detail, "dim"))
 
 
 def _failures(progress: Progress, width: int) -> list[Text]:
@@ -131,14 +130,7 @@ def _failures(progress: Progress, width: int) -> list[Text]:
 
 
 def _column(names: list[str], most: int) -> list[str]:
-    """Equally wide. A long name loses its start, since ids tend to differ at the end."""
-    fitted = []
-    for name in names:
-        tail = whole = one_line(name[-200:], 2000)
-        if cell_len(whole) > most:
-            while tail and cell_len(tail) >= most:
-                tail = tail[1:]
-            tail = "…" + tail
-        fitted.append(tail)
+    """The names, made equally wide and no wider than `most`."""
+    fitted = [shortened(one_line(name, 2000), most, keep_end=True) for name in names]
     widest = max(map(cell_len, fitted), default=0)
-    return [name + " " * (widest - cell_len(name)) for name in fitted]
+    return [set_cell_size(name, widest) for name in fitted]

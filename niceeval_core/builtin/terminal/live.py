@@ -22,7 +22,9 @@ _ERASE = "\r \x1b[J\r"
 
 
 class Live:
-    """While it is open, whatever is written to this terminal through stdout or stderr, by a child
+    """The live view: a frame that is redrawn at the foot of a terminal.
+
+    While it is open, whatever is written to this terminal through stdout or stderr, by a child
     process too, goes through a pipe and comes out above the frame. `sys.stdout` is not replaced,
     so it redacts as before.
 

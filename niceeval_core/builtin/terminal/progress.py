@@ -1,4 +1,4 @@
-"""Where a run stands, from its events. It holds the running attempts and a few counts."""
+"""Where a run stands, worked out from its events."""
 
 from collections import Counter, deque
 
@@ -11,9 +11,13 @@ from niceeval_core.model.failures import Phase
 from niceeval_core.model.usage import Cost
 from niceeval_core.text.wording import money
 
+_AboutAnAttempt = events.AttemptStarted | events.AttemptProgressed | events.AttemptRetrying
+
 
 @attrs.define
 class Running:
+    """An attempt that is under way: since when, and what it is doing."""
+
     since: float
     phase: Phase | None = None
     detail: str = ""
@@ -28,6 +32,8 @@ def clock(seconds: float) -> str:
 
 
 class Progress:
+    """The running attempts and the counts so far, which the live view and the log show."""
+
     def __init__(self, plan: events.Planned, now: float) -> None:
         self.plan = plan
         self.since = now
@@ -117,10 +123,5 @@ class Progress:
         return _("{elapsed}, about {left} left").format(elapsed=elapsed, left=clock(left))
 
 
-def _slot(
-    about: AttemptResult
-    | events.AttemptStarted
-    | events.AttemptProgressed
-    | events.AttemptRetrying,
-) -> tuple[str, str, int]:
+def _slot(about: AttemptResult | _AboutAnAttempt) -> tuple[str, str, int]:
     return about.experiment_id, about.eval_id, about.attempt

@@ -29,7 +29,10 @@ _WORKFLOW_COMMAND = re.compile(r"^[^\S\n]*:(?=:)|##(?=\[)", re.MULTILINE)
 
 
 class TerminalReporter:
-    """`command` is how the user calls niceeval, for the commands that the summary suggests."""
+    """The reporter that people read: a live view, or a log where there is no terminal.
+
+    `command` is how the user calls niceeval, for the commands that the summary suggests.
+    """
 
     def __init__(self, *, stream: TextIO | None = None, command: str = "niceeval") -> None:
         self._stream = stream or sys.stdout
@@ -66,6 +69,8 @@ class TerminalReporter:
 
 
 class _Output(Screen):
+    """The reporter's screen. While the live view is open, `divert` takes all that is written."""
+
     def __init__(self, stream: TextIO) -> None:
         super().__init__(stream)
         self.divert: Callable[[str], None] | None = None
@@ -84,6 +89,8 @@ class _Output(Screen):
 
 
 class _Log:
+    """Writes the lines that tell how a run goes, and a heartbeat when there are none."""
+
     def __init__(self, screen: _Output) -> None:
         self.heart = trio.CancelScope()
         self._screen = screen

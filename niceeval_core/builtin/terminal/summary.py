@@ -1,6 +1,5 @@
 """The end of a run: what went wrong, the counts, and what to do next."""
 
-import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -18,7 +17,7 @@ from niceeval_core.model.run_events import (
 )
 from niceeval_core.output.terminal.screen import STYLES, Cell, Screen
 from niceeval_core.text.wording import (
-    cells,
+    and_more,
     money,
     one_line,
     printable,
@@ -46,7 +45,7 @@ def about(event: Diagnosed) -> str:
 
 
 class Findings:
-    """It holds a few examples and some counts, however large the run."""
+    """What went wrong in a run, from its events: a few examples and counts, however large."""
 
     def __init__(self) -> None:
         self.plan: Planned | None = None
@@ -100,13 +99,14 @@ class Findings:
             return []
         reasons = [reason for alike in self._halts.values() for reason in alike]
         if self._halts_left_out:
-            reasons.append(_("… and {count:,} more").format(count=self._halts_left_out))
+            reasons.append(and_more(self._halts_left_out))
         if receipt.completion == "interrupted":
             reasons.append(_("the run was interrupted"))
         title = ngettext(
             "{count:,} attempt is unstarted", "{count:,} attempts are unstarted", count
         )
-        return [title.format(count=count) + ":" * bool(reasons), *(f"  {why}" for why in reasons)]
+        title = title.format(count=count)
+        return [f"{title}:", *(f"  {why}" for why in reasons)] if reasons else [title]
 
     def last_word(self, receipt: Receipt) -> tuple[str, str]:
         """The completion, and the sentence that follows it."""
@@ -139,6 +139,8 @@ def count_titles(receipt: Receipt) -> dict[str, str]:
 
 
 class Summary:
+    """Prints the end of a run. `command` is how the user calls niceeval."""
+
     def __init__(self, screen: Screen, command: str, findings: Findings) -> None:
         self._screen = screen
         self._command = command
@@ -151,7 +153,7 @@ class Summary:
             title = f"{screen.mark(result.verdict)} {name}  {result.locator}  {alike}"
             screen.write("", title.rstrip(), *(f"  {line}" for line in why))
         if findings.left_out:
-            screen.write("", _("… and {count:,} more").format(count=findings.left_out))
+            screen.write("", and_more(findings.left_out))
         screen.write("")
         self._table(receipt)
         if unstarted := findings.why_unstarted(receipt):
@@ -181,17 +183,9 @@ class Summary:
             numbers = [(f"{n:,}", STYLES.get(name) if n else "dim") for name, n in counts]
             rows.append([(run.experiment_id, None), *numbers, (money(run.cost), None)])
         header = [_("experiment"), *titles.values(), _("spent (est.)")]
-        width = sum(cells(title) + 2 for title in header[1:])
-        width += max(map(cells, [header[0], *(run.experiment_id for run in receipt.runs)]))
-        if not self._screen.is_terminal or width <= shutil.get_terminal_size().columns:
-            self._screen.table(header, rows, numbers=range(1, len(header)))
-            return
-        for (name, _style), *facts in rows:
-            pairs = zip(facts, header[1:], strict=True)
-            words = (f"{title} {text}" for (text, style), title in pairs if style != "dim")
-            self._screen.write(
-                self._screen.styled(printable(name), "bold"), "  " + ", ".join(words)
-            )
+        self._screen.table(
+            header, rows, numbers=range(1, len(header)), fit=self._screen.is_terminal
+        )
 
     def _next_commands(self) -> None:
         problems = [result for result, _alike, _why in self._findings.problems()]

@@ -13,10 +13,10 @@ from niceeval_core.model.runs import RunInfo
 from niceeval_core.model.turns import Exchange
 from niceeval_core.model.usage import Usage, total_cost, total_usage
 from niceeval_core.model.values import Json
-from niceeval_core.results.selection import Attempt
+from niceeval_core.results.runs import Attempt
 
 _VERSION = "ATIF-v1.8"
-Step = dict[str, Any]
+_AtifStep = dict[str, Any]
 
 
 def trajectories(attempt: Attempt, evidence: Evidence, run: RunInfo) -> dict[int, Json]:
@@ -66,13 +66,16 @@ def _metrics(usage: Usage, cost_usd: float | None, is_partial: bool) -> dict[str
 
 
 class _Conversation:
-    """A step is one answer of the model: its thought, its words, its calls and their results."""
+    """One session's trajectory, built up from its events.
+
+    A step is one answer of the model: its thought, its words, its calls and their results.
+    """
 
     def __init__(self, id: str, agent: Json) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[_AtifStep] = []
         self._id, self._agent = id, agent
-        self._open: Step | None = None
-        self._calls: dict[str, Step] = {}
+        self._open: _AtifStep | None = None
+        self._calls: dict[str, _AtifStep] = {}
         self._subagents: list[_Conversation] = []
 
     def document(self) -> dict[str, Json]:
@@ -152,12 +155,12 @@ class _Conversation:
             results.append(result := {"source_call_id": call_id})
         result |= fields
 
-    def _step(self, *unless_it_has: str) -> Step:
+    def _step(self, *unless_it_has: str) -> _AtifStep:
         if self._open is None or any(map(self._open.get, unless_it_has)):
             self._open = self._say("agent", "")
         return self._open
 
-    def _say(self, source: str, message: str) -> Step:
+    def _say(self, source: str, message: str) -> _AtifStep:
         self._open = None
         self.steps.append({"step_id": len(self.steps) + 1, "source": source, "message": message})
         return self.steps[-1]

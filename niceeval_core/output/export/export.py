@@ -12,8 +12,8 @@ from niceeval_core.output.export.atif import trajectories
 from niceeval_core.output.export.tree import Places, TreeExport
 from niceeval_core.record.tree.evidence import KINDS
 from niceeval_core.results.flat_rows import flat_rows
-from niceeval_core.results.selection import Selection, SelectionWarning
-from niceeval_core.results.stored_runs import damage_warnings
+from niceeval_core.results.selection import Selection, reader_of
+from niceeval_core.results.warnings import SelectionWarning, damage_warnings
 from niceeval_core.text.wording import printable
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@")
@@ -50,12 +50,14 @@ def export(
             if format_name == "csv":
                 _write_csv(selection, folder / "results.csv")
             elif format_name == "atif":
-                if lacking := count - (count := _write_trajectories(selection, folder)):
+                count = _write_trajectories(selection, folder)
+                if lacking := len(selection.attempts) - count:
                     message = _("attempts with no turn, and so no trajectory: {count:,}")
                     message = message.format(count=lacking)
                     warnings.append(SelectionWarning(code="no-trajectory", message=message))
             else:
-                count = (tree := TreeExport(selection, folder, kinds)).write()
+                tree = TreeExport(selection, folder, kinds)
+                count = tree.write()
                 warnings += tree.warnings
         except BaseException:
             for entry in folder.iterdir():
@@ -68,7 +70,7 @@ def export(
             fix=_("check the path, its permissions and the free space"),
             code="export-failed",
         ) from None
-    late = damage_warnings(selection.record._reader)
+    late = damage_warnings(reader_of(selection))
     return count, warnings + [each for each in late if each not in warnings]
 
 
@@ -88,7 +90,7 @@ def _write_trajectories(selection: Selection, folder: Path) -> int:
     places, count = Places(), 0
     infos = {a.locator: run.info for run in reversed(selection.runs) for a in run.attempts}
     for attempt in selection.attempts:
-        evidence, info = selection.record._reader.evidence(attempt.locator), infos[attempt.locator]
+        evidence, info = reader_of(selection).evidence(attempt.locator), infos[attempt.locator]
         if not (info and evidence and evidence.exchanges):
             continue
         count += 1
@@ -103,7 +105,7 @@ def _write_trajectories(selection: Selection, folder: Path) -> int:
 def _write_csv(selection: Selection, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
-        for number, row in enumerate(flat_rows(selection)):
+        for number, row in enumerate(flat_rows(selection.runs)):
             if not number:
                 table.writerow(map(_cell, row))
             table.writerow(map(_cell, row.values()))
@@ -112,4 +114,5 @@ def _write_csv(selection: Selection, path: Path) -> None:
 def _cell(value: object) -> object:
     if not isinstance(value, str):
         return value
-    return "'" * value.lstrip().startswith(_STARTS_A_FORMULA) + printable(value)
+    # A spreadsheet would run a formula, unless an apostrophe comes first.
+    return printable(f"'{value}" if value.lstrip().startswith(_STARTS_A_FORMULA) else value)

@@ -12,6 +12,7 @@ import attrs
 
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import Evidence
+from niceeval_core.model.durations import timestamp
 from niceeval_core.model.identity import digest_of
 from niceeval_core.model.runs import RunInfo
 from niceeval_core.model.usage import total_cost, total_usage
@@ -19,10 +20,11 @@ from niceeval_core.model.values import Json
 from niceeval_core.planning.inputs import lengths_of
 from niceeval_core.record.database import SUMMARY
 from niceeval_core.record.rows import Row
+from niceeval_core.record.tree import FORMAT, SCHEMA_VERSION
 from niceeval_core.record.tree.evidence import InlineEncoder, to_files
-from niceeval_core.record.tree.summary import FORMAT, SCHEMA_VERSION, timestamp
-from niceeval_core.results.selection import Attempt, EmptySlot, Run, Selection, SelectionWarning
-from niceeval_core.results.stored_runs import stored_run
+from niceeval_core.results.runs import Attempt, Run, Slot, row_of, stored_run, with_slots
+from niceeval_core.results.selection import Selection, reader_of
+from niceeval_core.results.warnings import SelectionWarning
 from niceeval_core.text.json_line import json_text
 
 _UNSAFE = re.compile(r"[^\w.@=+-]|^\.|\.$|\.(?=json)")
@@ -31,7 +33,7 @@ _DEEPEST = 8
 
 
 class Places:
-    """A folder for each attempt, named after it. No name can lead outside, or clash."""
+    """Names a folder for each attempt. No name can lead outside the export, or clash."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
@@ -47,10 +49,12 @@ class Places:
 
 
 class TreeExport:
+    """Writes one selection as a tree. `warnings` then says what had to be left out."""
+
     def __init__(self, selection: Selection, folder: Path, kinds: Collection[str]) -> None:
         self.warnings: list[SelectionWarning] = []
         self._selection, self._folder, self._kinds = selection, folder, kinds
-        self._reader = selection.record._reader
+        self._reader = reader_of(selection)
         self._encoder = InlineEncoder()
         self._places = Places()
         self._identities: set[str] = set()
@@ -93,14 +97,12 @@ class TreeExport:
         assert newest.info is not None
         stored = self._reader.run(newest.info.id)
         assert stored is not None
-        slots: dict[tuple[str, int], Attempt | EmptySlot] = {}
+        slots: dict[tuple[str, int], Slot] = {}
         for slot in itertools.chain(*(run.slots for run in runs)):
             if not isinstance(slots.get((slot.eval_id, slot.attempt)), Attempt):
                 slots[slot.eval_id, slot.attempt] = slot
-        merged, original = (
-            newest._with_slots(list(slots.values())),
-            stored_run(self._reader, stored),
-        )
+        merged = with_slots(newest, list(slots.values()))
+        original = stored_run(self._reader, stored)
         all_of_them = {attempt.locator for run in runs for attempt in run.attempts}
         if left_out := len(all_of_them) - len(merged.attempts):
             message = _("{experiment}: older attempts that share a slot were left out: {count:,}")
@@ -132,7 +134,7 @@ class TreeExport:
         }
 
     def _entry(self, attempt: Attempt, info: RunInfo) -> Json:
-        result, row = self._encoder.document(attempt.result), attempt._row
+        result, row = self._encoder.document(attempt.result), row_of(attempt)
         # Not through the attempt, which would keep every one's evidence in memory.
         evidence = self._reader.evidence(attempt.locator) or Evidence()
         checks, files = to_files(evidence, self._kinds, self._encoder)
@@ -175,4 +177,5 @@ class TreeExport:
 
 
 def _listed(run: Run) -> list[tuple[str, int, str]]:
-    return sorted((s.eval_id, s.attempt, getattr(s, "locator", "")) for s in run.slots)
+    filled = [(each.eval_id, each.attempt, each.locator) for each in run.attempts]
+    return sorted(filled + [(each.eval_id, each.attempt, "") for each in run.empty_slots])

@@ -1,11 +1,16 @@
-"""The JSON that people's programs read. A key here is kept for ever."""
+"""The JSON of a result and its parts. A key here is kept for ever."""
 
-from niceeval_core.model.attempts import AttemptResult
-from niceeval_core.model.checks import Check
-from niceeval_core.model.failures import Diagnostic, ErrorInfo
-from niceeval_core.model.runs import Counts, Forecast, RunInfo
+from niceeval_core.model.attempts import AttemptResult, Evidence
+from niceeval_core.model.runs import Forecast, RunInfo
+from niceeval_core.model.turns import changes_in
 from niceeval_core.model.usage import Cost, Usage
 from niceeval_core.model.values import Json
+from niceeval_core.record.codec import Encoder
+from niceeval_core.text.diffs import diff_lines
+from niceeval_core.text.redaction import Redactor
+
+document = Encoder(Redactor(), sparse=False).document
+"""A value of the model, such as a check or an error, with each field under its camelCase name."""
 
 
 def milliseconds(seconds: float) -> int:
@@ -24,7 +29,7 @@ def result_document(result: AttemptResult) -> dict[str, Json]:
         "durationMs": milliseconds(result.duration_seconds),
         **cost_document(result.cost),
         "usage": usage_document(result.usage),
-        "error": result.error and error_document(result.error),
+        "error": document(result.error),
         "retries": result.retries,
         "skipReason": result.skip_reason,
         "regradedFrom": result.regraded and result.regraded.original,
@@ -44,52 +49,6 @@ def usage_document(usage: Usage) -> dict[str, Json]:
         "reasoningTokens": usage.reasoning_tokens,
         "requests": usage.requests,
         "reportedCostUSD": usage.cost_usd,
-    }
-
-
-def error_document(error: ErrorInfo) -> dict[str, Json]:
-    return {
-        "code": error.code,
-        "phase": error.phase,
-        "message": error.message,
-        "fix": error.fix,
-        "traceback": error.traceback,
-    }
-
-
-def check_document(check: Check) -> dict[str, Json]:
-    source = check.source
-    return {
-        "label": check.label,
-        "outcome": check.outcome,
-        "source": source and {"path": source.path, "line": source.line, "text": source.text},
-        "section": check.section,
-        "expected": check.expected,
-        "actual": check.actual,
-        "detail": check.detail,
-        "value": check.value,
-        "atLeast": check.at_least,
-        "points": check.points,
-        "earned": check.earned,
-        "optional": check.optional,
-    }
-
-
-def diagnostic_document(diagnostic: Diagnostic) -> dict[str, Json]:
-    return {"code": diagnostic.code, "level": diagnostic.level, "message": diagnostic.message}
-
-
-def counts_document(counts: Counts) -> dict[str, int]:
-    return {
-        "total": counts.total,
-        "executed": counts.executed,
-        "carried": counts.carried,
-        "passed": counts.passed,
-        "failed": counts.failed,
-        "errored": counts.errored,
-        "skipped": counts.skipped,
-        "unstarted": counts.unstarted,
-        "earlyExit": counts.early_exit,
     }
 
 
@@ -113,4 +72,63 @@ def forecast_document(forecast: Forecast) -> dict[str, Json]:
         "estimatedCostUSD": forecast.cost_usd,
         "durationMs": forecast.seconds and [milliseconds(end) for end in forecast.seconds],
         "isPartial": forecast.partial,
+    }
+
+
+def attempt_document(result: AttemptResult, evidence: Evidence) -> dict[str, Json]:
+    """One attempt with its evidence, as `show @LOCATOR --json` gives it."""
+    turns = list(enumerate(evidence.exchanges))
+    return {
+        **result_document(result),
+        "startedAt": result.started_at,
+        "checks": [document(check) for check in evidence.checks],
+        "turns": [
+            {
+                "session": turn.request.session,
+                "prompt": turn.request.prompt,
+                "responses": turn.request.responses,
+                "status": turn.status,
+                "message": turn.message,
+                "data": turn.data,
+                "error": turn.error,
+                "usage": usage_document(turn.usage),
+            }
+            for _index, turn in turns
+        ],
+        "events": [
+            {"type": event.type, "turn": index, **document(event)}
+            for index, turn in turns
+            for event in turn.events
+        ],
+        "changes": [
+            {"path": change.path, "status": change.status, "diff": "\n".join(diff_lines(change))}
+            for change in changes_in(evidence.exchanges)
+        ],
+        "commands": [document(command) for command in evidence.commands],
+        "timing": [
+            {
+                "phase": span.phase,
+                "detail": span.detail,
+                "startMs": milliseconds(span.start),
+                "durationMs": milliseconds(span.seconds),
+                "depth": span.depth,
+            }
+            for span in sorted(evidence.spans, key=lambda span: (span.start, span.depth))
+        ],
+        "spans": [
+            {
+                "turn": span.turn,
+                "name": traced.name,
+                "id": traced.id,
+                "parent": traced.parent,
+                "startMs": milliseconds(span.start + traced.start),
+                "durationMs": milliseconds(traced.seconds),
+                "failed": traced.failed,
+                "attributes": traced.attributes,
+            }
+            for span in evidence.spans
+            for traced in span.trace
+        ],
+        "installed": evidence.installed,
+        "diagnostics": [document(each) for each in evidence.diagnostics],
     }

@@ -7,7 +7,8 @@ from niceeval_core.model.errors import ConfigError
 from niceeval_core.output.reports import blocks as b
 from niceeval_core.output.reports.report import Page, Report
 from niceeval_core.output.reports.standard import warnings
-from niceeval_core.results.selection import Attempt, Selection
+from niceeval_core.results.runs import Attempt
+from niceeval_core.results.selection import Selection
 from niceeval_core.text.wording import error_details, labelled
 
 _MOST_LINES = 40

@@ -13,7 +13,7 @@ import attrs
 from attrs.converters import optional
 
 from niceeval_core.i18n import _
-from niceeval_core.results.selection import Attempt, EmptySlot
+from niceeval_core.results.runs import Attempt, EmptySlot, Slot
 
 Tone: TypeAlias = Literal["plain", "good", "bad", "warning", "muted"]
 Unit: TypeAlias = Literal["number", "percent", "usd", "seconds", "time"]
@@ -65,13 +65,13 @@ def _points(points: "Iterable[Point]") -> "Sequence[Point]":
     return [p for p in _listed(points, Point) if None not in (_finite(p.x), _finite(p.y))]
 
 
-def _slots(slots: Iterable[Attempt | EmptySlot]) -> Sequence[Attempt | EmptySlot]:
+def _slots(slots: Iterable[Slot]) -> Sequence[Slot]:
     return _listed(slots, Attempt, EmptySlot)
 
 
 def _slots_by_name(
-    columns: Mapping[str, Iterable[Attempt | EmptySlot]],
-) -> Mapping[str, Sequence[Attempt | EmptySlot]]:
+    columns: Mapping[str, Iterable[Slot]],
+) -> Mapping[str, Sequence[Slot]]:
     return {str(name): _slots(slots) for name, slots in columns.items()}
 
 
@@ -91,7 +91,7 @@ def _an_attempt(_block: object, _field: object, value: Attempt) -> None:
 
 @attrs.frozen(kw_only=True)
 class Block:
-    """The terminal leaves out a block that is `web_only`."""
+    """A part of a page. The terminal leaves out one that is `web_only`."""
 
     title: str | None = attrs.field(default=None, converter=optional(str))
     web_only: bool = False
@@ -118,7 +118,7 @@ class Figure(Block):
 
 @attrs.frozen
 class Cell:
-    """`value` is what its column sorts by. `locator` makes it a link to that attempt."""
+    """A cell of a `Table`. Its column sorts by `value`, and `locator` links to an attempt."""
 
     text: str = attrs.field(converter=str)
     value: float | None = attrs.field(default=None, kw_only=True, converter=_finite)
@@ -128,7 +128,7 @@ class Cell:
 
 @attrs.frozen
 class Table(Block):
-    """A column of numbers, or of cells with a value, is set to the right. None is unknown."""
+    """Rows under titled columns. Numbers are set to the right, and None is unknown."""
 
     columns: Sequence[str] = attrs.field(converter=_names)
     rows: Sequence[Sequence[Cell | str | float | None]] = attrs.field(converter=_rows)
@@ -153,7 +153,7 @@ class Bar:
 
 @attrs.frozen
 class BarChart(Block):
-    """Values may be negative."""
+    """Bars on one scale. Values may be negative."""
 
     bars: Sequence[Bar] = attrs.field(converter=_bars)
     unit: Unit = attrs.field(default="number", kw_only=True, validator=_one_of(Unit))
@@ -161,7 +161,7 @@ class BarChart(Block):
 
 @attrs.frozen
 class Point:
-    """Points of one `series` share a colour. `interval` is along y."""
+    """A point of a `Scatter`. Those of one `series` share a colour. `interval` is along y."""
 
     x: float
     y: float
@@ -174,7 +174,7 @@ class Point:
 
 @attrs.frozen
 class Scatter(Block):
-    """`connected` joins each series' points in the order of x. Unknown points are left out."""
+    """A plot of the points that are known. `connected` joins each series in the order of x."""
 
     points: Sequence[Point] = attrs.field(converter=_points)
     x_label: str = attrs.field(default="", kw_only=True, converter=str)
@@ -188,14 +188,14 @@ class Scatter(Block):
 class Matrix(Block):
     """Evals down the side, and a column for each name, with a mark for each of its slots."""
 
-    columns: Mapping[str, Sequence[Attempt | EmptySlot]] = attrs.field(converter=_slots_by_name)
+    columns: Mapping[str, Sequence[Slot]] = attrs.field(converter=_slots_by_name)
 
 
 @attrs.frozen
 class AttemptList(Block):
-    """A row for each: its verdict, eval, time, cost, locator, and why it did not pass."""
+    """A list of slots: each one's verdict, eval, time, cost, locator, and why it did not pass."""
 
-    attempts: Sequence[Attempt | EmptySlot] = attrs.field(converter=_slots)
+    attempts: Sequence[Slot] = attrs.field(converter=_slots)
 
 
 @attrs.frozen

@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Mapping
 
 from niceeval_core.i18n import _, ngettext
-from niceeval_core.model.durations import format_duration
-from niceeval_core.model.usage import Cost
 from niceeval_core.output.reports.blocks import Block, Cell, Table, Text, Tone
 from niceeval_core.output.reports.report import Page, Report
-from niceeval_core.results.selection import Attempt, Selection
+from niceeval_core.results.runs import Attempt
+from niceeval_core.results.selection import Selection
 from niceeval_core.results.statistics.comparison import Arm, Comparison, Metric, compare
 from niceeval_core.results.statistics.sign_flips import FEWEST_EVALS
 from niceeval_core.results.statistics.totals import exited_early
-from niceeval_core.text.wording import headline, money, one_line, percent
+from niceeval_core.text.wording import format_amount, headline, one_line
 
 _MOST_FLIPS = 20
 _MOST_NAMES = 5
@@ -173,7 +172,7 @@ def _from_first_difference(*sides: str) -> list[str]:
 
 def _caveats(result: Comparison) -> Iterator[str]:
     if count := len(result.unmatched):
-        names = ", ".join([*result.unmatched[:_MOST_NAMES], *["…"] * (count > _MOST_NAMES)])
+        names = ", ".join(result.unmatched[:_MOST_NAMES]) + (", …" if count > _MOST_NAMES else "")
         yield ngettext(
             "{count:,} eval is left out, as a side has no value for it: {names}",
             "{count:,} evals are left out, as a side has no value for them: {names}",
@@ -210,15 +209,10 @@ def _name(metric: Metric) -> str:
 
 
 def _amount(metric: Metric, value: float) -> Cell:
-    if metric == "pass":
-        text = percent(value)
-    elif metric == "cost":
-        text = money(Cost(usd=value))
-    elif metric == "duration":
-        text = format_duration(value)
-    else:
-        text = f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}"
-    return Cell(text, value=value)
+    if metric == "score":
+        return Cell(f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}", value=value)
+    unit = {"pass": "percent", "cost": "usd", "duration": "seconds"}[metric]
+    return Cell(format_amount(value, unit), value=value)
 
 
 def _gap(metric: Metric, value: float) -> str:

@@ -1,7 +1,6 @@
-"""From what `--report` or the `report` setting says to a report."""
+"""Finding the report that `--report`, or the `report` setting, names."""
 
 import contextlib
-import importlib
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -9,17 +8,15 @@ from pathlib import Path
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.output.reports.attempt import attempt
+from niceeval_core.output.reports.comparison import comparison
 from niceeval_core.output.reports.report import Report
+from niceeval_core.output.reports.standard import run, standard
 from niceeval_core.project.importing import Importer
 from niceeval_core.project.project import Project, find_root
 from niceeval_core.usercode.tracebacks import shown_path
 
-_HOMES = {
-    "standard": "standard",
-    "run": "standard",
-    "attempt": "attempt",
-    "comparison": "comparison",
-}
+_BUILT_IN = {"standard": standard, "run": run, "attempt": attempt, "comparison": comparison}
 
 
 def load_report(
@@ -33,18 +30,15 @@ def load_report(
             name, base = project.settings.report, project.root
             named_in = project.settings.source or ""
     name = name or "standard"
-    if name in _HOMES:
-        home = importlib.import_module(f"{__package__}.{_HOMES[name]}")
-        builtin: Report = getattr(home, name)
-        return builtin
+    if name in _BUILT_IN:
+        return _BUILT_IN[name]
     file = Path(os.path.abspath(base / name))
     if file.suffix != ".py" or not os.path.isfile(file):
+        names = ", ".join(_BUILT_IN)
         raise ConfigError(
             where=named_in,
             cause=_("{name!r} is neither a built-in report nor a Python file").format(name=name),
-            fix=_("give the path of a .py file, or one of: {names}").format(
-                names=", ".join(_HOMES)
-            ),
+            fix=_("give the path of a .py file, or one of: {names}").format(names=names),
         )
     root = find_root(file.parent)
     importer = Importer(root if root and file.is_relative_to(root) else file.parent)

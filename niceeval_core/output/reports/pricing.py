@@ -5,12 +5,12 @@ from typing import Any
 
 import attrs
 
-from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.usage import Cost, Price, total_cost
 from niceeval_core.project.pricing import PriceTable, price_keys
 from niceeval_core.project.settings import BadSettingError, read_pricing
-from niceeval_core.results.selection import Attempt, EmptySlot, Selection
-from niceeval_core.usercode.tracebacks import caller
+from niceeval_core.results.runs import EmptySlot, Slot, with_cost, with_slots
+from niceeval_core.results.selection import Selection
+from niceeval_core.usercode.arguments import mistake
 
 
 def read_prices(given: Mapping[str, Any]) -> dict[str, Price]:
@@ -19,14 +19,14 @@ def read_prices(given: Mapping[str, Any]) -> dict[str, Price]:
     except BadSettingError as bad:
         example = 'pricing={"MODEL": {"input": 3, "output": 15}}'
         fix = example if "[pricing." in bad.fix else bad.fix
-        raise ConfigError(where=str(caller() or ""), cause=bad.cause, fix=fix) from None
+        raise mistake(bad.cause, fix) from None
 
 
 def repriced(selection: Selection, prices: Mapping[str, Price]) -> Selection:
     table = PriceTable(prices)
     models = {run.id: run.info.model for run in selection.record.runs if run.info}
 
-    def priced(slot: Attempt | EmptySlot) -> Attempt | EmptySlot:
+    def priced(slot: Slot) -> Slot:
         if isinstance(slot, EmptySlot):
             return slot
         model = slot.usage.model or models.get(slot.result.run_id)
@@ -41,7 +41,7 @@ def repriced(selection: Selection, prices: Mapping[str, Price]) -> Selection:
             before = total_cost(turn.cost for turn in turns)
             rest = max(0.0, (slot.full_cost.usd or 0) - (before.usd or 0))
             cost += Cost(usd=rest, partial=slot.cost.partial and before.usd is not None)
-        return slot._with_cost(cost)
+        return with_cost(slot, cost)
 
-    runs = [run._with_slots([*map(priced, run.slots)]) for run in selection.runs]
+    runs = [with_slots(run, [*map(priced, run.slots)]) for run in selection.runs]
     return attrs.evolve(selection, runs=runs)

@@ -9,8 +9,10 @@ import attrs
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.output.reports.blocks import Block
+from niceeval_core.output.reports.pricing import read_prices, repriced
 from niceeval_core.results.selection import Selection
-from niceeval_core.usercode.tracebacks import caller, raised_at, shown_path
+from niceeval_core.usercode.arguments import mistake
+from niceeval_core.usercode.tracebacks import raised_at, shown_path
 
 _Build: TypeAlias = Callable[[Selection], Iterable[Block]]
 _THEME_KEYS = ("accent", "background", "surface", "text", "passed", "failed", "errored")
@@ -22,13 +24,9 @@ _COLOUR = re.compile(
 )
 
 
-def _mistake(cause: str, fix: str) -> ConfigError:
-    return ConfigError(where=str(caller() or ""), cause=cause, fix=fix)
-
-
 @attrs.frozen
 class Page:
-    """`name` is what `--page` takes."""
+    """A page of a report: a function from a selection to blocks. `--page` takes its `name`."""
 
     name: str
     title: str
@@ -37,11 +35,11 @@ class Page:
     def __attrs_post_init__(self) -> None:
         if not callable(self.build):
             cause = _("{value!r:.60} is not a page").format(value=self.build)
-            raise _mistake(cause, _("give a function that takes a selection and yields blocks"))
+            raise mistake(cause, _("give a function that takes a selection and yields blocks"))
         # The name becomes part of a file's name in an exported site.
         if not re.fullmatch(r"\w[\w-]*", self.name):
             cause = _("a page cannot be named {name!r}").format(name=self.name)
-            raise _mistake(cause, _('use letters, digits, - and _, as in pages={"cost": page}'))
+            raise mistake(cause, _('use letters, digits, - and _, as in pages={"cost": page}'))
 
 
 def _pages(given: Iterable[Page | _Build] | Mapping[str, Page | _Build]) -> Sequence[Page]:
@@ -57,31 +55,34 @@ def _pages(given: Iterable[Page | _Build] | Mapping[str, Page | _Build]) -> Sequ
         listed = given if isinstance(given, Iterable) else [given]
         pages = [p if isinstance(p, Page) else named(getattr(p, "__name__", ""), p) for p in listed]
     if not pages:
-        raise _mistake(_("the report has no page"), _("add one, as in pages=[my_page]"))
+        raise mistake(_("the report has no page"), _("add one, as in pages=[my_page]"))
     names = [page.name.lower() for page in pages]
     for name in (name for name in names if names.count(name) > 1):
         cause = _("two pages are named {name!r}").format(name=name)
-        raise _mistake(cause, _('name them apart, as in pages={"cost": page}'))
+        raise mistake(cause, _('name them apart, as in pages={"cost": page}'))
     return pages
 
 
 def _theme(given: Mapping[str, str]) -> Mapping[str, str]:
     if not isinstance(given, Mapping):
         cause = _("{name} cannot be {value!r:.60}").format(name="theme", value=given)
-        raise _mistake(cause, _('give a dict, as in theme={"accent": "teal"}'))
+        raise mistake(cause, _('give a dict, as in theme={"accent": "teal"}'))
     for key, colour in given.items():
         if key not in _THEME_KEYS:
             fix = _("use one of: {names}").format(names=", ".join(_THEME_KEYS))
-            raise _mistake(_("a theme has no colour {name!r}").format(name=key), fix)
+            raise mistake(_("a theme has no colour {name!r}").format(name=key), fix)
         if not isinstance(colour, str) or not _COLOUR.fullmatch(colour):
             cause = _("{name} cannot be {value!r:.60}").format(name=f"theme.{key}", value=colour)
-            raise _mistake(cause, _('give a CSS colour: "teal", "#0a7" or "rgb(0 170 119)"'))
+            raise mistake(cause, _('give a CSS colour: "teal", "#0a7" or "rgb(0 170 119)"'))
     return dict(given)
 
 
 @attrs.frozen(kw_only=True)
 class Report:
-    """`theme` maps the viewer's colour names to CSS colours. `pricing` is as in the settings."""
+    """A list of pages, which `show` prints and the viewer draws.
+
+    `theme` maps the viewer's colour names to CSS colours. `pricing` is as in the settings.
+    """
 
     pages: Sequence[Page] = attrs.field(converter=_pages)
     theme: Mapping[str, str] = attrs.field(factory=dict, converter=_theme)
@@ -89,15 +90,11 @@ class Report:
 
     def __attrs_post_init__(self) -> None:
         if self.pricing:
-            from niceeval_core.output.reports.pricing import read_prices
-
             read_prices(self.pricing)
 
     def blocks(self, page: Page, selection: Selection) -> list[Block]:
         """Raises ConfigError if the page fails."""
         if self.pricing:
-            from niceeval_core.output.reports.pricing import read_prices, repriced
-
             selection = repriced(selection, read_prices(self.pricing))
         code = getattr(page.build, "__code__", None)
         start = f"{shown_path(code.co_filename)}:{code.co_firstlineno}" if code else page.name

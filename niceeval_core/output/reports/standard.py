@@ -1,6 +1,5 @@
 """The built-in reports of a selection: `standard`, and `run`, which lists every attempt."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
@@ -9,13 +8,18 @@ from niceeval_core.i18n import _, ngettext, translated
 from niceeval_core.model.usage import Cost
 from niceeval_core.output.reports import blocks as b
 from niceeval_core.output.reports.report import Page, Report
-from niceeval_core.results.selection import Run, Selection
-from niceeval_core.results.statistics.totals import Totals, total
-from niceeval_core.text.wording import money, one_line, percent, verdict_word
+from niceeval_core.results.runs import Run
+from niceeval_core.results.selection import Selection
+from niceeval_core.results.statistics.totals import Totals, summarize
+from niceeval_core.text.wording import (
+    format_amount,
+    from_to,
+    money,
+    one_line,
+    percent,
+)
 
-summarize = total
-
-_Row: TypeAlias = list[b.Cell | str | float | None]
+_Value: TypeAlias = b.Cell | str | float | None
 _BRIEF = 8
 _MOST_RUNS = 30
 
@@ -28,7 +32,7 @@ def warnings(selection: Selection) -> Iterator[b.Block]:
 def _named(selection: Selection) -> dict[str, Run]:
     uses = Counter(run.experiment_id for run in selection.runs)
     return {
-        run.experiment_id + f" {run.id}" * (uses[run.experiment_id] > 1): run
+        f"{run.experiment_id} {run.id}" if uses[run.experiment_id] > 1 else run.experiment_id: run
         for run in selection.runs
     }
 
@@ -49,46 +53,45 @@ def _money(cost: Cost) -> b.Cell:
     return b.Cell(money(cost), value=cost.usd, tone="muted" if cost.usd is None else "plain")
 
 
-def _figures(
-    first: Sequence[str],
-    rows: Sequence[tuple[_Row, Totals]],
-    *,
-    costs: bool,
-    title: str | None = None,
+def _figures(totals: Totals) -> dict[str, _Value]:
+    """A row's cells, by the titles of their columns."""
+    interval = score = None
+    if totals.interval:
+        interval = b.Cell(from_to(*map(percent, totals.interval)), value=totals.interval[0])
+    if totals.mean_score is not None:
+        score = b.Cell(f"{totals.mean_score:.3g} (n={totals.scored})", value=totals.mean_score)
+    return {
+        _("pass rate"): _rate(totals.pass_rate),
+        _("95% interval"): interval,
+        "n": totals.evals,
+        _("passed"): _count(totals.verdicts["passed"], "good"),
+        _("failed"): _count(totals.verdicts["failed"], "bad"),
+        _("errored"): _count(totals.verdicts["errored"], "warning"),
+        _("missing"): _count(totals.missing, "plain"),
+        _("score"): score,
+        _("est. cost"): _money(totals.cost),
+        _("per pass"): _money(totals.cost_per_pass),
+    }
+
+
+def _table_of_figures(
+    rows: Sequence[tuple[dict[str, _Value], Totals]], *, costs: bool, title: str | None = None
 ) -> b.Table:
-    has_scores = any(totals.scored for _start, totals in rows)
-    costs = costs and any(totals.cost.usd is not None for _start, totals in rows)
-    has_per_pass = costs and any(totals.cost_per_pass.usd for _start, totals in rows)
-    columns = [*first, _("pass rate"), _("95% interval"), "n"]
-    columns += [*map(verdict_word, ("passed", "failed", "errored")), _("missing")]
-    columns += [_("score")] * has_scores + [_("est. cost")] * costs + [_("per pass")] * has_per_pass
-
-    def cells(totals: Totals) -> _Row:
-        interval = score = None
-        if totals.interval:
-            low, high = map(percent, totals.interval)
-            words = _("{low} to {high}").format(low=low, high=high)
-            interval = b.Cell(words, value=totals.interval[0])
-        if totals.mean_score is not None:
-            score = b.Cell(f"{totals.mean_score:.3g} (n={totals.scored})", value=totals.mean_score)
-        return [
-            _rate(totals.pass_rate),
-            interval,
-            totals.evals,
-            _count(totals.verdicts["passed"], "good"),
-            _count(totals.verdicts["failed"], "bad"),
-            _count(totals.verdicts["errored"], "warning"),
-            _count(totals.missing, "plain"),
-            *[score] * has_scores,
-            *[_money(totals.cost)] * costs,
-            *[_money(totals.cost_per_pass)] * has_per_pass,
-        ]
-
-    return b.Table(columns, ([*start, *cells(totals)] for start, totals in rows), title=title)
+    """Each row has cells of its own before the figures. Scores and costs appear only if known."""
+    is_wanted = {
+        _("score"): any(totals.scored for _own, totals in rows),
+        _("est. cost"): costs and any(totals.cost.usd is not None for _own, totals in rows),
+        _("per pass"): costs and any(totals.cost_per_pass.usd for _own, totals in rows),
+    }
+    cells = [own | _figures(totals) for own, totals in rows]
+    columns = [name for name in cells[0] if is_wanted.get(name, True)] if cells else []
+    return b.Table(columns, ([row[name] for name in columns] for row in cells), title=title)
 
 
 def _experiments(totals: Mapping[str, Totals]) -> Iterator[b.Block]:
-    yield _figures([_("experiment")], [([name], t) for name, t in totals.items()], costs=True)
+    yield _table_of_figures(
+        [({_("experiment"): name}, t) for name, t in totals.items()], costs=True
+    )
     if early := [name for name, each in totals.items() if each.early_exit]:
         note = _("{names}: with early exit, the rate and the score count first attempts only.")
         yield b.Text(note.format(names=", ".join(early)), tone="muted")
@@ -158,35 +161,34 @@ def _ks(totals: Totals) -> list[int]:
 
 
 def _in_brief(totals: Mapping[str, Totals]) -> Iterator[b.Block]:
-    rows: list[_Row] = []
+    rows: list[list[_Value]] = []
     if any(each.flaky or max(_ks(each), default=1) > 1 for each in totals.values()):
         k = min((max(_ks(each)) for each in totals.values() if len(_ks(each)) > 1), default=2)
         for name, each in totals.items():
             flaky = f"{len(each.flaky):,}: {', '.join(each.flaky[:3])}" if each.flaky else "0"
             rates = map(_rate, (each.pass_at_k.get(k), each.pass_all_k.get(k)))
-            rows.append([name, *rates, flaky + ", …" * (len(each.flaky) > 3)])
+            rows.append([name, *rates, f"{flaky}, …" if len(each.flaky) > 3 else flaky])
         columns = [_("experiment"), f"pass@{k}", f"pass^{k}", _("flaky evals")]
         yield b.Table(columns, rows, title=_("Reliability"))
-    if causes := _causes(totals):
-        title = _("Errors by cause") if len(causes) <= 3 else _("The commonest causes of errors")
-        yield b.Table(_cause_columns(), causes[:3], title=title)
+    yield from _causes(totals, most=3)
 
 
-def _cause_columns() -> list[str]:
-    return [_("experiment"), _("attempts"), _("example"), _("cause")]
-
-
-def _causes(totals: Mapping[str, Totals]) -> list[_Row]:
+def _causes(totals: Mapping[str, Totals], most: int | None = None) -> Iterator[b.Block]:
     groups = [(name, group) for name, each in totals.items() for group in each.errors]
-    return [
+    rows: list[list[_Value]] = [
         [
             name,
             len(group.attempts),
             b.Cell(group.attempts[0].locator, locator=group.attempts[0].locator),
             one_line(f"{group.code}: {translated(group.message)}", 200),
         ]
-        for name, group in sorted(groups, key=lambda pair: -len(pair[1].attempts))
+        for name, group in sorted(groups, key=lambda pair: -len(pair[1].attempts))[:most]
     ]
+    title = (
+        _("Errors by cause") if len(rows) == len(groups) else _("The commonest causes of errors")
+    )
+    if rows:
+        yield b.Table([_("experiment"), _("attempts"), _("example"), _("cause")], rows, title=title)
 
 
 def _attempts(selection: Selection) -> Iterator[b.Block]:
@@ -203,7 +205,7 @@ def _reliability(selection: Selection) -> Iterator[b.Block]:
     totals = _totals(selection)
     yield from warnings(selection)
     if any(len(_ks(each)) > 1 for each in totals.values()):
-        rows: list[_Row] = [
+        rows: list[list[_Value]] = [
             [name, k, _rate(each.pass_at_k[k]), _rate(each.pass_all_k[k]), each.evals]
             for name, each in totals.items()
             for k in _ks(each)
@@ -226,10 +228,9 @@ def _reliability(selection: Selection) -> Iterator[b.Block]:
 def _errors(selection: Selection) -> Iterator[b.Block]:
     totals = _totals(selection)
     yield from warnings(selection)
-    if not (causes := _causes(totals)):
+    if not any(each.errors for each in totals.values()):
         yield b.Text(_("No attempt errored."))
-        return
-    yield b.Table(_cause_columns(), causes, title=_("Errors by cause"))
+    yield from _causes(totals)
     for name, each in totals.items():
         if errored := [attempt for group in each.errors for attempt in group.attempts]:
             yield b.AttemptList(errored, title=name)
@@ -258,13 +259,13 @@ def _history(selection: Selection) -> Iterator[b.Block]:
             connected=True,
             web_only=len(points) == len({point.series for point in points}),
         )
-    rows: defaultdict[str, list[tuple[_Row, Totals]]] = defaultdict(list)
+    rows: defaultdict[str, list[tuple[dict[str, _Value], Totals]]] = defaultdict(list)
     for run, totals in past:
-        day = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started_at))
-        rows[run.experiment_id].append(([run.id, b.Cell(day, value=run.started_at)], totals))
+        started = b.Cell(format_amount(run.started_at, "time"), value=run.started_at)
+        rows[run.experiment_id].append(({_("run"): run.id, _("started"): started}, totals))
     for name, own in rows.items():
         # A report's own prices do not reach past runs, so their costs could contradict it.
-        yield _figures([_("run"), _("started")], own, costs=False, title=name)
+        yield _table_of_figures(own, costs=False, title=name)
     note = _("Up to {count} runs each, as they were: they may have selected different evals.")
     yield b.Text(note.format(count=_MOST_RUNS), tone="muted")
 

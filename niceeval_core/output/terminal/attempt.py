@@ -13,9 +13,10 @@ from niceeval_core.model import events
 from niceeval_core.model.attempts import AttemptResult, Evidence, Span, TraceSpan
 from niceeval_core.model.checks import Check
 from niceeval_core.model.durations import format_duration
+from niceeval_core.model.turns import changes_in
 from niceeval_core.output.reports.blocks import Checks, Conversation, Diff, Timeline
 from niceeval_core.output.terminal.screen import STYLES, Screen
-from niceeval_core.text.diffs import changes_in, diff_lines
+from niceeval_core.text.diffs import diff_lines
 from niceeval_core.text.wording import (
     check_details,
     excerpt,
@@ -25,6 +26,7 @@ from niceeval_core.text.wording import (
     verdict_word,
 )
 
+EvidenceBlock = Checks | Conversation | Diff | Timeline
 _LINES_A_VALUE = 40
 _LINES_AN_ITEM = 3
 _BAR_WIDTH = 30
@@ -47,11 +49,13 @@ def print_title(screen: Screen, result: AttemptResult) -> None:
     )
 
 
-def print_evidence(screen: Screen, block: Checks | Conversation | Diff | Timeline) -> None:
+def print_evidence(screen: Screen, block: EvidenceBlock) -> None:
     if (evidence := block.attempt.evidence()) is None:
         screen.write("", _("The evidence of this attempt is absent or damaged."))
+    elif isinstance(block, Checks) and block.in_source and evidence.sources:
+        _print_source(screen, evidence)
     elif isinstance(block, Checks):
-        (_print_source if block.in_source and evidence.sources else _print_checks)(screen, evidence)
+        _print_checks(screen, evidence)
     elif isinstance(block, Conversation):
         _print_execution(screen, evidence, expand=block.expanded)
     elif isinstance(block, Timeline):

@@ -2,30 +2,32 @@
 
 import itertools
 import textwrap
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from string import ascii_uppercase
 
+from rich.cells import cell_len
+
 from niceeval_core.i18n import _
 from niceeval_core.model.durations import format_duration
-from niceeval_core.model.usage import Cost
 from niceeval_core.output.reports import blocks as b
-from niceeval_core.output.terminal import attempt as terminal_attempt
-from niceeval_core.output.terminal import screen as screens
-from niceeval_core.output.terminal.screen import MARKS, STYLES, Screen
-from niceeval_core.results.selection import Attempt, EmptySlot
+from niceeval_core.output.terminal.attempt import EvidenceBlock, print_evidence
+from niceeval_core.output.terminal.screen import MARKS, STYLES, Cell, Screen, shortened
+from niceeval_core.results.runs import Attempt, EmptySlot, Slot
 from niceeval_core.text.wording import (
-    cells,
+    and_more,
+    format_amount,
+    from_to,
     headline,
     money,
     one_line,
-    percent,
     printable,
-    shortened,
 )
 
 _TONES = {"plain": None, "good": "green", "bad": "red", "warning": "yellow", "muted": "dim"}
+# By whether a place is within a bar, and whether it is within the bar's interval.
+_SHADES = {(False, False): "·", (False, True): "░", (True, False): "█", (True, True): "▓"}
+_ATTEMPT_COLUMNS = ("mark", "experiment", "eval", "time", "cost", "locator", "why")
 _MOST_ROWS = 200
 _MOST_EVALS = 10
 _MOST_MARKS = 10
@@ -45,12 +47,12 @@ def print_blocks(screen: Screen, blocks: Iterable[b.Block], *, continues: bool =
     for number, group in enumerate(groups):
         first = group[0]
         # The forms of an attempt's evidence start with an empty line of their own.
-        if (number or continues) and (first.title or not hasattr(first, "attempt")):
+        if (number or continues) and (first.title or not isinstance(first, EvidenceBlock)):
             screen.write("")
         if first.title:
             _print_heading(screen, first.title, "bold")
         if figures := [block for block in group if isinstance(block, b.Figure)]:
-            rows: list[list[screens.Cell]] = [
+            rows: list[list[Cell]] = [
                 [f.label, (f.value, _TONES[f.tone]), (f.note or "", "dim")] for f in figures
             ]
             screen.table((), rows, fit=True)
@@ -81,30 +83,21 @@ def _print_block(screen: Screen, block: b.Block) -> None:
             _print_matrix(screen, block)
         case b.AttemptList():
             _print_attempts(screen, block.attempts)
-        case b.Checks() | b.Conversation() | b.Diff() | b.Timeline():
-            terminal_attempt.print_evidence(screen, block)
+        case _ if isinstance(block, EvidenceBlock):
+            print_evidence(screen, block)
 
 
 def _note_the_rest(screen: Screen, count: int) -> None:
     if count > 0:
-        screen.write(screen.styled(_("… and {count:,} more").format(count=count), "dim"))
+        screen.write(screen.styled(and_more(count), "dim"))
 
 
 def _amount(value: float | None, unit: b.Unit = "number") -> str:
-    if value is None:
-        return "-"
-    if unit == "percent":
-        return percent(value)
-    if unit == "time" and 0 <= value < 1e11:
-        return time.strftime("%Y-%m-%d %H:%M", time.localtime(value))
-    if unit in ("usd", "seconds"):
-        size = money(Cost(usd=abs(value))) if unit == "usd" else format_duration(abs(value))
-        return "-" * (value < 0) + size
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}"
+    return "-" if value is None else format_amount(value, unit)
 
 
 def _print_table(screen: Screen, table: b.Table) -> None:
-    def shown(cell: b.Cell | str | float | None) -> screens.Cell:
+    def shown(cell: b.Cell | str | float | None) -> Cell:
         if isinstance(cell, b.Cell):
             is_named = cell.locator is None or cell.locator in cell.text
             return cell.text if is_named else f"{cell.text} {cell.locator}", _TONES[cell.tone]
@@ -130,21 +123,22 @@ def _place(value: float, low: float, high: float, steps: int) -> int:
 def _print_bars(screen: Screen, chart: b.BarChart) -> None:
     bars, unit = chart.bars[:_MOST_ROWS], chart.unit
     ends = [0, *(end for bar in bars for end in (bar.value or 0, *(bar.interval or ())))]
-    low, high = min(ends), max(*ends, unit == "percent" and min(ends) >= 0)
+    low, high = min(ends), max(ends)
+    if unit == "percent" and low == 0:
+        high = max(high, 1)
     # The table would cut a bar that is too wide for it, so labels and notes give way.
     width = max(10, min(40, (screen.width - 16) // 3))
 
     def stretch(*ends: float) -> range:
         return range(*sorted(_place(end, low, high, width) for end in ends))
 
-    rows: list[list[screens.Cell]] = []
+    rows: list[list[Cell]] = []
     for bar in bars:
         filled, unsure = stretch(0, bar.value or 0), stretch(*bar.interval or (0, 0))
-        track = "".join("·░█▓"[2 * (at in filled) + (at in unsure)] for at in range(width))
+        track = "".join(_SHADES[at in filled, at in unsure] for at in range(width))
         note = bar.note or ""
         if bar.interval:
-            first, last = (_amount(end, unit) for end in bar.interval)
-            note = _("{low} to {high}").format(low=first, high=last) + "  " + note
+            note = from_to(*(_amount(end, unit) for end in bar.interval)) + "  " + note
         rows.append([bar.label, (track, "cyan"), _amount(bar.value, unit), (note.strip(), "dim")])
     screen.table((), rows, numbers=(2,), fit=True)
     _note_the_rest(screen, len(chart.bars) - len(bars))
@@ -153,10 +147,11 @@ def _print_bars(screen: Screen, chart: b.BarChart) -> None:
 def _print_scatter(screen: Screen, chart: b.Scatter) -> None:
     xs = [point.x for point in chart.points]
     ys = [y for point in chart.points for y in (point.y, *(point.interval or ()))]
-    ys += [0, 1] * (chart.y_unit == "percent")
+    if chart.y_unit == "percent":
+        ys += [0, 1]
     left, right, bottom, top = min(xs), max(xs), min(ys), max(ys)
     ticks = {_PLOT_HEIGHT - 1: _amount(top, chart.y_unit), 0: _amount(bottom, chart.y_unit)}
-    margin = max(map(cells, ticks.values()))
+    margin = max(map(cell_len, ticks.values()))
     width = max(10, min(60, screen.width - margin - 3))
 
     def spot(x: float, y: float) -> tuple[int, int]:
@@ -184,12 +179,12 @@ def _print_scatter(screen: Screen, chart: b.Scatter) -> None:
     for y in reversed(range(_PLOT_HEIGHT)):
         row = "".join(drawn.get((x, y), " ") for x in range(width))
         screen.write(f"{ticks.get(y, ''):>{margin}} {'┤' if y in ticks else '│'} {row}".rstrip())
-    first, last = _amount(left, chart.x_unit), _amount(right, chart.x_unit) * (right > left)
-    room = max(3, width - cells(first + last))
+    first, last = _amount(left, chart.x_unit), _amount(right, chart.x_unit) if right > left else ""
+    room = max(3, width - cell_len(first + last))
     name = shortened(one_line(chart.x_label), room - 2)
-    axis = first + name.center(room + len(name) - cells(name)) + last
+    axis = first + name.center(room + len(name) - cell_len(name)) + last
     screen.write(f"{'':{margin}} └{'─' * (width + 1)}", f"{'':{margin}}   {axis}".rstrip())
-    key: list[list[screens.Cell]] = []
+    key: list[list[Cell]] = []
     for name, (point, *others) in groups.items() if has_key else ():
         where = f"{_amount(point.x, chart.x_unit)}, {_amount(point.y, chart.y_unit)}"
         key.append([(letters[name], "cyan"), name, ("" if others else where, "dim")])
@@ -198,62 +193,61 @@ def _print_scatter(screen: Screen, chart: b.Scatter) -> None:
     screen.table((), key, fit=True)
 
 
-def _outcome(slot: Attempt | EmptySlot) -> str:
+def _outcome(slot: Slot) -> str:
     return slot.verdict if isinstance(slot, Attempt) else slot.reason
 
 
 def _print_matrix(screen: Screen, matrix: b.Matrix) -> None:
     """Where evals must be left out, those that something did not pass come first."""
-    columns = matrix.columns.values()
-    ids = [[slot.eval_id for slot in slots] for slots in columns]
-    evals = dict.fromkeys(itertools.chain(*ids))
-    count = len(evals)
-    if count > _MOST_EVALS:
-        bad = (s.eval_id for c in columns for s in c if _outcome(s) in ("failed", "errored"))
-        first = dict.fromkeys([*bad, *itertools.islice(evals, _MOST_EVALS)])
-        evals = dict.fromkeys(itertools.islice(first, _MOST_EVALS))
-    rows: dict[str, list[screens.Cell]] = {id: [id] for id in evals}
-    for slots, own_ids in zip(columns, ids, strict=True):
-        outcomes: dict[str, list[str]] = {id: [] for id in evals}
-        for slot in itertools.compress(slots, map(evals.__contains__, own_ids)):
-            if (outcome := _outcome(slot)) != "spared":
-                outcomes[slot.eval_id].append(outcome)
-        for id, found in outcomes.items():
+    slots = [slot for column in matrix.columns.values() for slot in column]
+    evals = shown = list(dict.fromkeys([slot.eval_id for slot in slots]))
+    if len(evals) > _MOST_EVALS:
+        bad = [slot.eval_id for slot in slots if _outcome(slot) in ("failed", "errored")]
+        shown = list(dict.fromkeys([*bad, *evals[:_MOST_EVALS]]))[:_MOST_EVALS]
+    rows: dict[str, list[Cell]] = {id: [id] for id in shown}
+    for column in matrix.columns.values():
+        own = [slot for slot in column if slot.eval_id in rows and _outcome(slot) != "spared"]
+        for id, row in rows.items():
+            found = [_outcome(slot) for slot in own if slot.eval_id == id]
             marks = [MARKS.get(outcome, "·") for outcome in found]
             if len(marks) > _MOST_MARKS:
                 marks = [f"{mark}×{n:,} " for mark, n in Counter(marks).items()]
             worst = next((each for each in ("errored", "failed", "passed") if each in found), "")
-            rows[id].append(("".join(marks).strip(), STYLES.get(worst, "dim")))
+            row.append(("".join(marks).strip(), STYLES.get(worst, "dim")))
     screen.table([_("eval"), *matrix.columns], rows.values(), fit=True)
-    _note_the_rest(screen, count - len(rows))
+    _note_the_rest(screen, len(evals) - len(rows))
 
 
-def _print_attempts(screen: Screen, slots: Sequence[Attempt | EmptySlot]) -> None:
+def _print_attempts(screen: Screen, slots: Sequence[Slot]) -> None:
     shown = slots[:_MOST_ROWS]
     attempts = [slot for slot in shown if isinstance(slot, Attempt)]
     repeats = any(slot.attempt for slot in shown)
-    has_several = len({attempt.experiment_id for attempt in attempts}) > 1
     is_wide = screen.width >= 110
-    has_costs = is_wide and any(attempt.full_cost.usd is not None for attempt in attempts)
+    is_wanted = {
+        "experiment": len({attempt.experiment_id for attempt in attempts}) > 1,
+        "time": is_wide,
+        "cost": is_wide and any(attempt.full_cost.usd is not None for attempt in attempts),
+    }
+    columns = [name for name in _ATTEMPT_COLUMNS if is_wanted.get(name, True)]
     reasons = {"missing": _("missing"), "stale": _("stale"), "spared": _("not needed")}
-    rows: list[list[screens.Cell]] = []
-    for slot in shown:
-        name = f"{slot.eval_id} #{slot.attempt}" if repeats else slot.eval_id
+
+    def row(slot: Slot) -> list[Cell]:
+        cells: dict[str, Cell] = {
+            "eval": f"{slot.eval_id} #{slot.attempt}" if repeats else slot.eval_id
+        }
         if isinstance(slot, EmptySlot):
-            start: list[screens.Cell] = [("·", "dim"), *[""] * has_several, name]
-            rows.append([*start, *[""] * (is_wide + has_costs), (reasons[slot.reason], "dim"), ""])
-            continue
-        rows.append(
-            [
-                (MARKS[slot.verdict], STYLES[slot.verdict]),
-                *[slot.experiment_id] * has_several,
-                name,
-                *[(format_duration(slot.duration_seconds), "dim")] * is_wide,
-                *[(money(slot.full_cost), "dim")] * has_costs,
-                slot.locator,
-                headline(slot.result),
-            ]
-        )
-    first = 2 + has_several
-    screen.table((), rows, numbers=range(first, first + is_wide + has_costs), fit=True)
+            cells |= {"mark": ("·", "dim"), "locator": (reasons[slot.reason], "dim")}
+        else:
+            cells["mark"] = MARKS[slot.verdict], STYLES[slot.verdict]
+            cells["time"] = format_duration(slot.duration_seconds), "dim"
+            cells["cost"] = money(slot.full_cost), "dim"
+            cells |= {
+                "experiment": slot.experiment_id,
+                "locator": slot.locator,
+                "why": headline(slot.result),
+            }
+        return [cells.get(name, "") for name in columns]
+
+    numbers = [at for at, name in enumerate(columns) if name in ("time", "cost")]
+    screen.table((), map(row, shown), numbers=numbers, fit=True)
     _note_the_rest(screen, len(slots) - len(shown))

@@ -17,7 +17,7 @@ from niceeval_core.output.terminal.screen import Screen
 from niceeval_core.planning.preview import Preview
 from niceeval_core.planning.regrading import Refusal
 from niceeval_core.planning.reuse import Decision
-from niceeval_core.text.wording import forecast_words, money, one_line, printable
+from niceeval_core.text.wording import and_more, forecast_words, money, one_line, printable
 
 _MOST_SLOTS_A_REASON = 12
 _MOST_CHANGES = 6
@@ -170,7 +170,7 @@ def _print_slots(screen: Screen, slots: list[Preview], repeats: bool) -> None:
         ),
     )
     if len(shown) < len(slots):
-        screen.write("      " + _("… and {count:,} more").format(count=len(slots) - len(shown)))
+        screen.write("      " + and_more(len(slots) - len(shown)))
 
 
 def _locator(slot: Preview) -> str:

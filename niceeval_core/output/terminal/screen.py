@@ -5,7 +5,9 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 from typing import TextIO, TypeAlias
 
-from niceeval_core.text.wording import cells, printable, shortened
+from rich.cells import cell_len, set_cell_size
+
+from niceeval_core.text.wording import printable
 
 Cell: TypeAlias = str | tuple[str, str | None]
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
@@ -23,7 +25,7 @@ _LOCATOR_WIDTH = 14
 
 
 class Screen:
-    """Colour is used only on a terminal, and never under `NO_COLOR`."""
+    """A stream that people read. It gets colour only on a terminal, and not under `NO_COLOR`."""
 
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
@@ -64,7 +66,7 @@ class Screen:
         grid = [[(title, "bold") for title in header], *rows] if header else rows
         shown = [[_printable_cell(cell) for cell in row] for row in grid]
         widths = [
-            max(cells(text) for text, _style in column) for column in zip(*shown, strict=True)
+            max(cell_len(text) for text, _style in column) for column in zip(*shown, strict=True)
         ]
         parts = _fitted(widths, self.width, bool(header)) if fit else [dict(enumerate(widths))]
         lines = []
@@ -73,12 +75,20 @@ class Screen:
                 padded = []
                 for index, width in part.items():
                     text = shortened(row[index][0], width, keep_end=index < len(row) - 1)
-                    gap, cell = " " * (width - cells(text)), self.styled(text, row[index][1])
+                    gap, cell = " " * (width - cell_len(text)), self.styled(text, row[index][1])
                     padded.append(gap + cell if index in numbers else cell + gap)
                 lines.append("  ".join(padded).rstrip())
             lines.append("")
         if shown:
             self.write(*lines[:-1])
+
+
+def shortened(text: str, width: int, *, keep_end: bool = False) -> str:
+    """At most `width` columns. Ids often differ only at the end, so that can be kept."""
+    if cell_len(text) <= width:
+        return text
+    end = text[len(text) - width // 3 :] if keep_end else ""
+    return f"{set_cell_size(text, width - 1 - cell_len(end)).rstrip()}…{end}"
 
 
 def _fitted(widths: Sequence[int], room: int, may_split: bool) -> list[dict[int, int]]:

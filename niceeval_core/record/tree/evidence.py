@@ -6,8 +6,8 @@ from typing import Any
 
 from niceeval_core.i18n import N_
 from niceeval_core.model.attempts import Evidence
-from niceeval_core.model.changes import net_changes
 from niceeval_core.model.events import EVENT_CLASSES
+from niceeval_core.model.turns import changes_in
 from niceeval_core.model.values import Json
 from niceeval_core.record.codec import Decoder, Encoder
 from niceeval_core.text.redaction import Redactor
@@ -18,7 +18,7 @@ _O11Y = ("commands", "diagnostics", "installed", "hasStandIns")
 
 
 class InlineEncoder(Encoder):
-    """A file's content stands in the document: as text, or else as `{"base64": ...}`."""
+    """An encoder that keeps bytes in the document: as text, or else as `{"base64": ...}`."""
 
     def __init__(self) -> None:
         super().__init__(Redactor())
@@ -49,24 +49,24 @@ def to_files(
         {**each, "turn": at} for at, turn in enumerate(turns) for each in turn.pop("events", ())
     ]
     changes = [turn.pop("changes", None) for turn in turns]
+    was_compared = any(each is not None for each in changes)
     files = {
         "events": events,
         "turns": turns,
-        "diff": any(each is not None for each in changes) and _diff(evidence) | {"turns": changes},
+        "diff": _diff(evidence) | {"turns": changes} if was_compared else None,
         "sources": [
             {"path": path, "content": text} for path, text in document.get("sources", {}).items()
         ],
         "trace": document.get("spans"),
         "o11y": {key: document[key] for key in _O11Y if document.get(key)},
     }
-    wanted = {*kinds, *["turns"] * ("events" in kinds)}
-    return document.get("checks", []), {
-        name: each for name, each in files.items() if each and name in wanted
-    }
+    wanted = {*kinds, "turns"} if "events" in kinds else kinds
+    written = {name: each for name, each in files.items() if each and name in wanted}
+    return document.get("checks", []), written
 
 
 def _diff(evidence: Evidence) -> dict[str, Json]:
-    net = net_changes(change for turn in evidence.exchanges for change in turn.changes or ())
+    net = changes_in(evidence.exchanges)
     return {
         "generatedFiles": {each.path: each.after.text for each in net if each.after},
         "deletedFiles": [each.path for each in net if not each.after],

@@ -14,14 +14,9 @@ from niceeval_core.model.runs import SkippedRun
 from niceeval_core.model.values import Json
 from niceeval_core.record.database import SUMMARY, only_read, transaction
 from niceeval_core.record.reader import SIGNS_OF_DAMAGE, Reader
+from niceeval_core.record.tree import FORMAT, SCHEMA_VERSION
 from niceeval_core.record.tree import evidence as tree_evidence
-from niceeval_core.record.tree.summary import (
-    FORMAT,
-    SCHEMA_VERSION,
-    Entry,
-    SummaryLoader,
-    producer_of,
-)
+from niceeval_core.record.tree.summary import Entry, SummaryLoader, producer_of
 from niceeval_core.text.files import decode_text
 
 _EVIDENCE_FILES = {f"{kind}.json" for kind in tree_evidence.KINDS}
@@ -29,6 +24,8 @@ _UNREADABLE = (*SIGNS_OF_DAMAGE, OSError, ConfigError, RecursionError, OverflowE
 
 
 class _Place(NamedTuple):
+    """Where an attempt's evidence lies, with the checks that its summary holds."""
+
     folders: list[str]
     checks: list[Json]
     is_whole: bool
@@ -36,7 +33,10 @@ class _Place(NamedTuple):
 
 
 class TreeReader(Reader):
-    """The summaries are indexed in memory, and evidence is read from its files on demand."""
+    """A reader of exported trees.
+
+    The summaries are indexed in memory, and evidence is read from its files on demand.
+    """
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -141,7 +141,7 @@ class TreeReader(Reader):
             )
             return tree_evidence.from_files(checks, load, self._inline, is_whole=is_whole)
         except _UNREADABLE as error:
-            self._warn("damaged-attempt", locator, ValueError(_described(error)))
+            self.warn("damaged-attempt", locator, ValueError(_described(error)))
             return None
 
 

@@ -5,35 +5,67 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any, get_args
 
 import attrs
+import pydantic
+from pydantic import AfterValidator, Field
+from pydantic.alias_generators import to_camel
 
-from niceeval_core.i18n import _
+from niceeval_core.i18n import N_, _
 from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.checks import Verdict
+from niceeval_core.model.durations import seconds_of
 from niceeval_core.model.identity import digest_of
 from niceeval_core.model.runs import MOST_ATTEMPTS, Completion, RunInfo
 from niceeval_core.record.codec import Decoder, Encoder
 from niceeval_core.record.database import insert
 from niceeval_core.record.locators import locator_for, parse_locator
 from niceeval_core.record.publishing import Member, insert_members, insert_run, result_columns
-from niceeval_core.record.tree.entries import check_entry
 from niceeval_core.text.redaction import Redactor
 
-FORMAT = "niceeval.results"
-SCHEMA_VERSION = 1
 Entry = Mapping[str, Any]
 _STAMP = ("identity", "case", "inputs")
 
 
-def timestamp(seconds: float) -> str:
-    moment = datetime.fromtimestamp(seconds, UTC)
-    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+_Time = Annotated[str, AfterValidator(lambda text: text and seconds_of(text))]
+_Usage = Annotated[
+    dict[str, float | None],
+    pydantic.BeforeValidator(lambda usage: _counts(usage) if isinstance(usage, dict) else usage),
+]
+_NUMBER = N_("a finite number, without quotes")
 
 
-def seconds_of(time: str | datetime) -> float:
-    moment = time if isinstance(time, datetime) else datetime.fromisoformat(time)
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+def _counts(usage: Entry) -> Entry:
+    return {key: count for key, count in usage.items() if key.endswith("Tokens")}
+
+
+class _Rules(pydantic.BaseModel, strict=True, allow_inf_nan=False, alias_generator=to_camel):
+    """What an entry that another harness or a person wrote must hold, and how to say so."""
+
+    id: str = Field(description=N_("text"))
+    outcome: Verdict = Field(description=" | ".join(get_args(Verdict)))
+    experiment_id: str | None = Field(None, description=N_("text"))
+    attempt: int | None = Field(None, ge=0, description=N_("a whole number from 0"))
+    started_at: _Time | None = Field(None, description=N_("a time such as 2026-07-01T08:00:00Z"))
+    duration_ms: float | None = Field(None, description=_NUMBER)
+    score: float | None = Field(None, description=_NUMBER)
+    cost: float | None = Field(None, alias="estimatedCostUSD", description=_NUMBER)
+    usage: _Usage | None = Field(None, description=N_("an object with numbers of tokens"))
+
+
+def _check_entry(entry: Any, position: int) -> None:
+    """Raises ValueError with the place, the value and what belongs there."""
+    try:
+        _Rules.model_validate(entry)
+    except pydantic.ValidationError as error:
+        place, value, wanted = f"results[{position}]", entry, N_("an object")
+        if path := error.errors()[0]["loc"]:
+            rule = next(each for each in _Rules.model_fields.values() if each.alias == path[0])
+            place, value, wanted = f"{place}.{path[0]}", entry.get(path[0]), str(rule.description)
+        shown = _("missing") if value is None else repr(value)
+        message = _("{place} is {value:.60}, and must be {wanted}")
+        raise ValueError(message.format(place=place, value=shown, wanted=_(wanted))) from None
 
 
 def producer_of(summary: Entry) -> str | None:
@@ -44,7 +76,10 @@ def producer_of(summary: Entry) -> str | None:
 
 
 class SummaryLoader:
-    """Raises ValueError, TypeError or LookupError for a summary that is malformed."""
+    """Loads summaries into the tables of a record that is held in memory.
+
+    Raises ValueError, TypeError or LookupError for a summary that is malformed.
+    """
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -56,7 +91,7 @@ class SummaryLoader:
         snapshots = summary.get("snapshots", {})
         groups: dict[str, list[Entry]] = defaultdict(list, {id: [] for id in snapshots})
         for position, entry in enumerate(summary["results"]):
-            check_entry(entry, position)
+            _check_entry(entry, position)
             synthetic = f"{entry.get('agent') or 'agent'}/{entry.get('model') or 'default'}"
             groups[entry.get("experimentId") or synthetic].append(entry)
         for experiment_id, entries in groups.items():

@@ -1,31 +1,33 @@
-"""Did the candidate do better than the base? They are paired by eval."""
+"""The comparison of a candidate with a base, paired by eval, and the gate that CI puts on it."""
 
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import NormalDist
 from typing import Literal, NamedTuple, TypeAlias
 
 import attrs
 
-from niceeval_core.i18n import _
+from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.identity import Change, Identity
 from niceeval_core.planning.reuse import differences as identity_differences
-from niceeval_core.results.selection import Attempt, Run
+from niceeval_core.results.runs import Attempt, Run
 from niceeval_core.results.statistics import sign_flips
 from niceeval_core.results.statistics.totals import fair_sample, mean, mean_interval, means_by_eval
+from niceeval_core.results.warnings import SelectionWarning
 
 Metric: TypeAlias = Literal["pass", "score", "cost", "duration"]
-Outcome: TypeAlias = Literal["better", "worse", "inconclusive"]
+Conclusion: TypeAlias = Literal["better", "worse", "inconclusive"]
 _MOST_IDENTITIES = 200
 
 
 @attrs.frozen(kw_only=True, slots=False)
 class Arm:
-    """One side. `values` has each eval's mean; `clean` has it without the errored attempts.
+    """One side of a comparison: the base, or the candidate.
 
-    `unknown` are the attempts that did not error and yet have no value.
+    `values` has each eval's mean; `clean` has it without the errored attempts. `unknown` are the
+    attempts that did not error and yet have no value.
     """
 
     run: Run
@@ -57,12 +59,13 @@ class Flip(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class Comparison:
-    """Means and `difference` (candidate less base) are over the `paired` evals.
+    """Whether a candidate is better than a base on one metric, and the figures behind that.
 
-    A win is an eval on which the candidate is better: for cost and duration, lower.
-    `evals_needed` counts those already there. `detectable` is the smallest change for the worse
-    that these evals would show four times in five. `is_uneven`: some eval has more attempts on
-    one side, so `p_value` is the larger of those from all attempts and from equal numbers.
+    Means and `difference` (candidate less base) are over the `paired` evals. A win is an eval on
+    which the candidate is better: for cost and duration, lower. `evals_needed` counts those already
+    there. `detectable` is the smallest change for the worse that these evals would show four times
+    in five. `is_uneven`: some eval has more attempts on one side, so `p_value` is the larger of
+    those from all attempts and from equal numbers.
     """
 
     metric: Metric
@@ -72,7 +75,7 @@ class Comparison:
     unmatched: Sequence[str]
     base_mean: float | None
     candidate_mean: float | None
-    verdict: Outcome
+    verdict: Conclusion
     difference: float | None
     interval: tuple[float, float] | None
     p_value: float
@@ -99,7 +102,9 @@ class Comparison:
                 of_base, of_candidate = (min, max) if change > 0 else (max, min)
                 old = of_base(self.base.by_eval[id], key=_value)[0]
                 new = of_candidate(self.candidate.by_eval[id], key=_value)[0]
-                flips.append(Flip(id, change * _good(self.metric) > 0, before, after, old, new))
+                flips.append(
+                    Flip(id, change * _better_sign(self.metric) > 0, before, after, old, new)
+                )
         return sorted(flips, key=lambda flip: (flip.is_win, -abs(flip.candidate - flip.base)))
 
     def changes(self) -> list[Change]:
@@ -125,11 +130,11 @@ def compare(base: Run, candidate: Run, metric: Metric = "pass") -> Comparison:
     tests = {view: sign_flips.sign_flip_test(view) for view in dict.fromkeys(views)}
     full_p, even_p, clean_p = (tests[view].p_value for view in views)
     p_value, difference = max(full_p, even_p, clean_p), mean(differences)
-    verdict: Outcome = "inconclusive"
+    verdict: Conclusion = "inconclusive"
     needed = None
     is_one_way = difference and all(difference * math.fsum(view) > 0 for view in tests)
     if difference and is_one_way and p_value < sign_flips.LEVEL:
-        verdict = "better" if difference * _good(metric) > 0 else "worse"
+        verdict = "better" if difference * _better_sign(metric) > 0 else "worse"
     else:
         weakest = max(tests, key=lambda view: tests[view].p_value)
         if needed := sign_flips.evals_to_decide(weakest):
@@ -137,7 +142,7 @@ def compare(base: Run, candidate: Run, metric: Metric = "pass") -> Comparison:
     base_mean = mean([old.values[id] for id in paired])
     step = {"pass": 1.0, "score": abs(base_mean or 0.0)}.get(metric, 0.0)
     detectable = sign_flips.detectable_shift(differences, step)
-    wins = sum(each * _good(metric) > 0 for each in differences)
+    wins = sum(each * _better_sign(metric) > 0 for each in differences)
     ties = differences.count(0.0)
     return Comparison(
         metric=metric,
@@ -196,7 +201,7 @@ def _value(measured: tuple[Attempt, float]) -> float:
     return measured[1]
 
 
-def _good(metric: Metric) -> int:
+def _better_sign(metric: Metric) -> int:
     return -1 if metric in ("cost", "duration") else 1
 
 
@@ -244,3 +249,37 @@ def _interval(
         near = math.fsum(differences) / len(differences) * (1 - ratio)
         return (near, high) if near > 0 else (low, near)
     return low, high
+
+
+def objections(
+    comparison: Comparison,
+    warnings: Sequence[SelectionWarning],
+    *,
+    require_better: bool,
+    max_errored: int,
+) -> Iterator[tuple[str, str]]:
+    """Each reason for `compare --gate` to fail a CI job, as a code and a message."""
+    base, candidate = comparison.base, comparison.candidate
+    if comparison.verdict == "worse":
+        yield "worse", _("the candidate is worse")
+    elif require_better and comparison.verdict != "better":
+        yield "not-better", _("the candidate is not shown to be better")
+
+    # Otherwise a candidate could pass by leaving out the evals that it fails.
+    dropped = base.values.keys() - {slot.eval_id for slot in candidate.run.slots}
+    unknown = [attempt for attempt in candidate.unknown if attempt.eval_id in base.values]
+    if count := base.missing + candidate.missing + len(dropped) + len(unknown):
+        message = ngettext("{count:,} result is missing", "{count:,} results are missing", count)
+        yield "missing-results", message.format(count=count)
+    elif not comparison.paired:
+        yield "missing-results", _("no eval has a result on both sides")
+
+    if (count := candidate.errored) > max_errored:
+        message = ngettext(
+            "{count:,} attempt of the candidate errored, and --max-errored is {most}",
+            "{count:,} attempts of the candidate errored, and --max-errored is {most}",
+            count,
+        )
+        yield "too-many-errored", message.format(count=count, most=max_errored)
+    if any(warning.code == "project-unreadable" for warning in warnings):
+        yield "project-unreadable", _("the project did not load, so the results may be stale")

@@ -18,18 +18,20 @@ _MOST_STEPS = 400_000
 _BITS = 12
 
 
-class Flips(NamedTuple):
+class Significance(NamedTuple):
+    """A test's p-value, and whether it was counted exactly or estimated from random signs."""
+
     p_value: float
     is_exact: bool
 
 
-def sign_flip_test(differences: Sequence[float]) -> Flips:
+def sign_flip_test(differences: Sequence[float]) -> Significance:
     """Two-sided: the share of all choices of signs whose sum is at least as far from 0."""
     moved = [difference for difference in differences if difference]
     if not moved:
-        return Flips(1.0, True)
+        return Significance(1.0, True)
     exact = _count(moved)
-    return Flips(_draw(moved), False) if exact is None else Flips(exact, True)
+    return Significance(_draw(moved), False) if exact is None else Significance(exact, True)
 
 
 def _count(moved: Sequence[float]) -> float | None:

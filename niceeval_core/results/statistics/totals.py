@@ -4,12 +4,11 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import repeat
 
 import attrs
 
-from niceeval_core.model.usage import UNKNOWN_COST, UNKNOWN_USAGE, Cost
-from niceeval_core.results.selection import Attempt, Run
+from niceeval_core.model.usage import Cost
+from niceeval_core.results.runs import Attempt, Run
 from niceeval_core.results.statistics.distributions import beta_quantile, t_quantile
 
 _USUAL_KS = (1, 2, 3, 5, 10)
@@ -28,11 +27,12 @@ class ErrorGroup:
 
 @attrs.frozen(kw_only=True)
 class Totals:
-    """`evals` is the n of `pass_rate`: those with an attempt that was not skipped.
+    """The figures of one run: its verdicts, rates, scores and costs.
 
-    With `early_exit`, the rate and the score are of first attempts: see `fair_sample`.
-    `missing` includes `stale`. `scored` is the n of `mean_score`. `flaky` evals both passed
-    and failed. `pass_at_k` and `pass_all_k` have the usual k, and the most attempts of any eval.
+    `evals` is the n of `pass_rate`: those with an attempt that was not skipped. With `early_exit`,
+    the rate and the score are of first attempts: see `fair_sample`. `missing` includes `stale`.
+    `scored` is the n of `mean_score`. `flaky` evals both passed and failed. `pass_at_k` and
+    `pass_all_k` have the usual k, and the most attempts of any eval.
     """
 
     verdicts: Counter[str]
@@ -55,7 +55,8 @@ class Totals:
     errors: Sequence[ErrorGroup]
 
 
-def total(run: Run) -> Totals:
+def summarize(run: Run) -> Totals:
+    """The figures of a run, as `show` gives them."""
     by_verdict: defaultdict[str, list[Attempt]] = defaultdict(list)
     for attempt in run.attempts:
         by_verdict[attempt.verdict].append(attempt)
@@ -65,16 +66,13 @@ def total(run: Run) -> Totals:
     sample = fair_sample(run) if early_exit else ran
 
     tries = Counter([attempt.eval_id for attempt in sample])
-    ever_passed = Counter([attempt.eval_id for attempt in passed])
-    passes = ever_passed
-    if early_exit:
-        passes = Counter([attempt.eval_id for attempt in sample if attempt.verdict == "passed"])
-    tallies = Counter(zip(tries.values(), map(passes.get, tries, repeat(0)), strict=True))
+    ever_passed = {attempt.eval_id for attempt in passed}
+    passes = Counter([attempt.eval_id for attempt in sample if attempt.verdict == "passed"])
+    tallies = Counter([(count, passes.get(eval_id, 0)) for eval_id, count in tries.items()])
     rate = _estimate(tallies, 1, _any_passes)
     ks = sorted({*_USUAL_KS, max(tallies, default=(1, 0))[0]})
     scores = means_by_eval([(a.eval_id, s) for a in sample if (s := a.score) is not None])
-    free = UNKNOWN_COST, UNKNOWN_USAGE
-    cost = _total_cost([*ran, *(a for a in by_verdict["skipped"] if (a.cost, a.usage) != free)])
+    cost = _total_cost([*ran, *(a for a in by_verdict["skipped"] if a.result.may_have_spent)])
     per_pass = None if cost.usd is None or not passed else cost.usd / len(passed)
     return Totals(
         verdicts=Counter({verdict: len(them) for verdict, them in by_verdict.items() if them}),
@@ -123,8 +121,6 @@ def mean(values: Sequence[float]) -> float | None:
 
 
 def means_by_eval(values: Sequence[tuple[str, float]]) -> dict[str, float]:
-    if len(single := dict(values)) == len(values):
-        return single
     groups: defaultdict[str, list[float]] = defaultdict(list)
     for eval_id, value in values:
         groups[eval_id].append(value)

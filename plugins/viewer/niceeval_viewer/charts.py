@@ -8,26 +8,18 @@ from typing import Any
 
 import attrs
 
-from niceeval_core.extend import format_duration, printable
+from niceeval_core.extend import format_amount, printable
 from niceeval_core.reports import BarChart, Scatter
 
 
 def amount(value: float | None, unit: str) -> str:
     if value is None:
         return "—"
-    sign, size = "−" * (value < 0), abs(value)
-    match unit:
-        case "percent":
-            # Only none and all may read as 0% and 100%.
-            clear = (n for n in range(4) if size in (0, 1) or round(size, n + 2) not in (0, 1))
-            return f"{sign}{size:.{next(clear, 4)}%}"
-        case "usd":
-            return f"{sign}${size:,.2f}" if size >= 1 or size == 0 else f"{sign}${size:.4f}"
-        case "seconds":
-            return sign + format_duration(size)
-        case "time" if 0 <= value < 1e11:
-            return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(value))
-    return f"{sign}{size:,.0f}" if size >= 1000 else f"{sign}{size:.4g}"
+    text = format_amount(value, unit)
+    # A site may be read in another zone than it was written in.
+    if unit == "time" and 0 <= value < 1e11:
+        return f"{text} {time.localtime(value).tm_zone}"
+    return text
 
 
 @attrs.frozen

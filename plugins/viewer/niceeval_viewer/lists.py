@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from niceeval_core.extend import translator, verdict_word
+from niceeval_core.extend import format_amount, translator, verdict_word
 from niceeval_core.reports import Attempt, AttemptList, Block, Cell, EmptySlot, Matrix, Table
 
 _ = translator(__name__).gettext
@@ -107,8 +107,7 @@ def cell(value: Cell | str | float | None) -> Cell:
         return Cell(value)
     if value is None:
         return Cell("—", tone="muted")
-    is_whole = value == round(value) or abs(value) >= 1000
-    return Cell(f"{value:,.0f}" if is_whole else f"{value:.4g}", value=value)
+    return Cell(format_amount(value), value=value)
 
 
 def number_columns(rows: Sequence[Sequence[Cell | str | float | None]]) -> set[int]:

@@ -2,14 +2,13 @@ import io
 import math
 
 import pytest
+from rich.cells import cell_len
 
 from niceeval_core import ConfigError
 from niceeval_core import reports as r
 from niceeval_core.output.terminal.blocks import print_blocks
 from niceeval_core.output.terminal.screen import Screen
-from niceeval_core.record.opening import open_reader
-from niceeval_core.results.record import Record
-from niceeval_core.text.wording import cells
+from niceeval_core.results.selection import Record, open_reader
 from support.arms import arm
 from support.projects import Project
 
@@ -135,7 +134,7 @@ def test_hostile_or_long_text_neither_controls_nor_overflows_the_terminal(monkey
     )
 
     assert not set("\x1b\x07\r") & set(printed)
-    assert max(map(cells, printed.splitlines())) <= width
+    assert max(map(cell_len, printed.splitlines())) <= width
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import niceeval_core as ne
 from niceeval_core.record.importing import import_results
-from niceeval_core.record.opening import open_reader
+from niceeval_core.results.selection import open_reader
 
 
 def entry(id, experiment="e", day=1, **more):

@@ -17,7 +17,7 @@ from niceeval_core.model.failures import ErrorInfo
 from niceeval_core.model.identity import Identity, Stamp
 from niceeval_core.model.turns import Exchange, Request
 from niceeval_core.record.database import FILE_NAME
-from niceeval_core.record.locators import Locators, parse_locator
+from niceeval_core.record.locators import new_locator, parse_locator
 from niceeval_core.record.publishing import Publisher
 from niceeval_core.record.reader import Reader
 from niceeval_core.record.writer import open_writer
@@ -27,7 +27,7 @@ from niceeval_core.text.redaction import Redactor
 def attempt(text="text", data=b"data"):
     check = Check(label=text, outcome="failed", actual=text)
     result = AttemptResult(
-        locator=Locators().new(),
+        locator=new_locator(),
         run_id="run",
         experiment_id="main",
         eval_id="eval",
@@ -123,8 +123,7 @@ def test_a_record_in_a_folder_of_other_files_does_not_hide_them_from_git(tmp_pat
 
 
 def test_locators_are_distinct_and_forgive_case_and_lookalikes():
-    locators = Locators()
-    assert len({parse_locator(locators.new().lower()) for _ in range(1000)}) == 1000
+    assert len({parse_locator(new_locator().lower()) for _ in range(1000)}) == 1000
     assert parse_locator("@oil0000000000") == "@0110000000000"
     with pytest.raises(ConfigError, match="not a locator"):
         parse_locator("@U000000000000")

@@ -8,7 +8,7 @@ from scipy import stats
 from niceeval_core.results.statistics.comparison import compare
 from niceeval_core.results.statistics.distributions import beta_quantile, t_quantile
 from niceeval_core.results.statistics.sign_flips import sign_flip_test
-from niceeval_core.results.statistics.totals import mean_interval, rate_interval, total
+from niceeval_core.results.statistics.totals import mean_interval, rate_interval, summarize
 from support.arms import arm
 
 
@@ -75,7 +75,7 @@ def test_drawn_sign_flips_agree_and_depend_on_no_order():
 def test_pass_at_k_and_pass_all_k_are_hypergeometric(k):
     evals = ["PPPPP", "PFPEF", "FFFFP", "FFFFF", "PPPPPPF"]
     draws = [stats.hypergeom(len(each), each.count("P"), k) for each in evals]
-    totals = total(arm(evals))
+    totals = summarize(arm(evals))
 
     assert totals.pass_at_k[k] == pytest.approx(np.mean([draw.sf(0) for draw in draws]))
     assert totals.pass_all_k[k] == pytest.approx(np.mean([draw.pmf(k) for draw in draws]))

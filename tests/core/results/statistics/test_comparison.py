@@ -1,8 +1,7 @@
 import pytest
 
-from niceeval_core.results.selection import EmptySlot
-from niceeval_core.results.statistics.comparison import compare
-from niceeval_core.results.statistics.gate import objections
+from niceeval_core.results.runs import EmptySlot
+from niceeval_core.results.statistics.comparison import compare, objections
 from support.arms import arm, attempt, run_of, valued
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from niceeval_core.results.statistics.comparison import compare
 from niceeval_core.results.statistics.sign_flips import sign_flip_test
-from niceeval_core.results.statistics.totals import rate_interval, total
+from niceeval_core.results.statistics.totals import rate_interval, summarize
 from support.arms import arm, chances, played
 
 interval_of = functools.cache(rate_interval)
@@ -39,7 +39,7 @@ def test_the_interval_of_a_rate_covers_the_truth(evals):
 
 
 def test_a_runs_interval_is_the_one_that_was_simulated():
-    assert total(arm(["PPF", "FFF", "PEP"])).interval == pytest.approx(rate_interval(4 / 9, 3))
+    assert summarize(arm(["PPF", "FFF", "PEP"])).interval == pytest.approx(rate_interval(4 / 9, 3))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,259 @@
+"""A run as people read it: slots, each of which is empty or holds an attempt.
+
+A slot is the place for one attempt: an eval, and an attempt number.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Literal, TypeAlias
+
+import attrs
+
+from niceeval_core.model.attempts import AttemptResult, Evidence, Membership, Span
+from niceeval_core.model.changes import FileChange
+from niceeval_core.model.checks import Check, Verdict
+from niceeval_core.model.events import Event
+from niceeval_core.model.failures import ErrorInfo
+from niceeval_core.model.runs import RunInfo
+from niceeval_core.model.turns import Exchange, changes_in
+from niceeval_core.model.usage import UNKNOWN_COST, Cost, Usage
+from niceeval_core.planning.inputs import lengths_of
+from niceeval_core.record.reader import Reader, StoredRun
+from niceeval_core.record.rows import Row
+
+_NO_EVIDENCE = Evidence()
+
+
+@attrs.define(eq=False, repr=False, on_setattr=attrs.setters.NO_OP)
+class Attempt:
+    """A finished attempt in a slot. Evidence is read on first use, and is None when absent.
+
+    `run_id` is the run whose slot it fills; `result.run_id` is the one that executed it.
+    `is_rerolled`: an earlier attempt at this slot, with the same identity, failed or errored.
+    """
+
+    _row: Row
+    _reader: Reader
+    run_id: str
+    membership: Membership = "executed"
+    is_rerolled: bool = False
+    _repriced: bool = False
+    locator: str = attrs.field(init=False)
+    experiment_id: str = attrs.field(init=False)
+    eval_id: str = attrs.field(init=False)
+    attempt: int = attrs.field(init=False)
+    verdict: Verdict = attrs.field(init=False)
+    score: float | None = attrs.field(init=False)
+    started_at: float = attrs.field(init=False)
+    duration_seconds: float = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        row = self._row
+        self.locator, self.experiment_id, self.eval_id = row.locator, row.experiment_id, row.eval_id
+        self.attempt, self.verdict, self.score = row.attempt, row.verdict, row.score
+        self.started_at, self.duration_seconds = row.started_at, row.duration_seconds
+
+    def __repr__(self) -> str:
+        return f"<Attempt {self.locator} {self.eval_id} #{self.attempt} {self.verdict}>"
+
+    @property
+    def cost(self) -> Cost:
+        row = self._row
+        if row.cost_usd is None and not row.cost_is_partial:
+            return UNKNOWN_COST
+        return Cost(usd=row.cost_usd, partial=bool(row.cost_is_partial))
+
+    @property
+    def full_cost(self) -> Cost:
+        """What its result took: for a regraded attempt, with the turns that it replayed."""
+        if self._repriced or not self._row.is_regraded or not (regraded := self.result.regraded):
+            return self.cost
+        return regraded.agent_cost + self.cost if self.cost.usd != 0 else regraded.agent_cost
+
+    @property
+    def regraded_from(self) -> str | None:
+        """The locator of its original."""
+        regraded = self._row.is_regraded and self.result.regraded
+        return regraded.original if regraded else None
+
+    @property
+    def usage(self) -> Usage:
+        return self.result.usage
+
+    @property
+    def error(self) -> ErrorInfo | None:
+        return self.result.error
+
+    @functools.cached_property
+    def result(self) -> AttemptResult:
+        """All but the evidence. Damaged details are left out."""
+        read = self._reader.result
+        found = read(self._row) or read(self._row._replace(details=None))
+        assert found is not None
+        return found if found.cost == self.cost else attrs.evolve(found, cost=self.cost)
+
+    @functools.cached_property
+    def _evidence(self) -> Evidence | None:
+        return self._reader.evidence(self.locator)
+
+    def evidence(self) -> Evidence | None:
+        return self._evidence
+
+    def checks(self) -> Sequence[Check] | None:
+        return (self._evidence or _NO_EVIDENCE).checks or None
+
+    def turns(self) -> Sequence[Exchange] | None:
+        return (self._evidence or _NO_EVIDENCE).exchanges or None
+
+    def events(self) -> Sequence[Event] | None:
+        return [event for turn in self.turns() or () for event in turn.events] or None
+
+    def changes(self) -> Sequence[FileChange] | None:
+        """Over all turns. None where the workspace was not compared."""
+        compared = [turn for turn in self.turns() or () if turn.changes is not None]
+        return changes_in(compared) if compared else None
+
+    def spans(self) -> Sequence[Span] | None:
+        return (self._evidence or _NO_EVIDENCE).spans or None
+
+    def sources(self) -> Mapping[str, bytes] | None:
+        return (self._evidence or _NO_EVIDENCE).sources or None
+
+    def identity(self) -> Mapping[str, str] | None:
+        """Its named parts, each as JSON text."""
+        identity = self._reader.identity(self._row.identity)
+        return identity.parts if identity else None
+
+
+@attrs.frozen
+class EmptySlot:
+    """A slot that has no result.
+
+    `spared`: an earlier attempt passed under early exit. `stale`: its result no longer holds.
+    """
+
+    eval_id: str
+    attempt: int
+    reason: Literal["missing", "stale", "spared"] = "missing"
+    membership: Membership = "not-dispatched"
+
+
+Slot: TypeAlias = Attempt | EmptySlot
+
+
+class Run:
+    """One experiment's slots, as a stored run or today's project has them.
+
+    `info` is None for an experiment that has never run. `completion` is None while a run goes
+    on, and for ever if it was killed. The slots are read on first use.
+    """
+
+    def __init__(
+        self,
+        experiment_id: str,
+        stored: StoredRun | None,
+        read_slots: Callable[[], Sequence[Slot]],
+    ) -> None:
+        self.experiment_id = experiment_id
+        self.info = stored.info if stored else None
+        self.id = stored.info.id if stored else None
+        self.completion = stored.completion if stored else None
+        self.finished_at = stored.finished_at if stored else None
+        self._stored = stored
+        self._read_slots = read_slots
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.experiment_id}>"
+
+    @functools.cached_property
+    def slots(self) -> Sequence[Slot]:
+        """In the order of discovery."""
+        return self._read_slots()
+
+    @functools.cached_property
+    def attempts(self) -> Sequence[Attempt]:
+        return [slot for slot in self.slots if isinstance(slot, Attempt)]
+
+    @functools.cached_property
+    def empty_slots(self) -> Sequence[EmptySlot]:
+        return [slot for slot in self.slots if isinstance(slot, EmptySlot)]
+
+
+# These are functions and not methods, since every public method of these classes is a promise.
+def row_of(attempt: Attempt) -> Row:
+    return attempt._row
+
+
+def with_cost(attempt: Attempt, cost: Cost) -> Attempt:
+    row = attempt._row._replace(cost_usd=cost.usd, cost_is_partial=cost.partial)
+    return attrs.evolve(attempt, row=row, repriced=True)
+
+
+def with_slots(run: Run, slots: Sequence[Slot]) -> Run:
+    return Run(run.experiment_id, run._stored, lambda: slots)
+
+
+def spare(slots: Sequence[Slot]) -> list[Slot]:
+    """Under early exit, the empty slots of an eval that passed are not missing."""
+    passed = {s.eval_id for s in slots if isinstance(s, Attempt) and s.verdict == "passed"}
+    return [
+        attrs.evolve(slot, reason="spared")
+        if isinstance(slot, EmptySlot) and slot.eval_id in passed
+        else slot
+        for slot in slots
+    ]
+
+
+def stored_run(reader: Reader, stored: StoredRun) -> Run:
+    """A run of the record, as it was."""
+    return Run(stored.info.experiment_id, stored, lambda: _slots(reader, stored.info))
+
+
+def _slots(reader: Reader, info: RunInfo) -> list[Slot]:
+    history = reader.history(info.experiment_id)
+    members = {(member.eval_id, member.attempt): member for member in reader.members(info.id)}
+    has_same_inputs = functools.cache(functools.partial(_has_same_inputs, reader))
+
+    def slot(eval_id: str, attempt: int) -> Slot:
+        rows = history.get(eval_id, {}).get(attempt, ())
+        member = members.get((eval_id, attempt))
+        row = next((r for r in rows if (r.adopted_by or r.run_id) == info.id), None)
+        membership = membership_of(row) if row else "not-dispatched"
+        if row is None and member:
+            row = next((r for r in rows if r.locator == member.locator), None)
+            membership = member.outcome
+        if row is None:
+            return EmptySlot(eval_id, attempt, membership=membership)
+        is_rerolled = len(rows) > 1 and any(
+            (earlier.identity, earlier.case) == (row.identity, row.case)
+            and has_same_inputs(_logs(earlier), _logs(row))
+            for earlier in earlier_failures(row, rows)
+        )
+        return Attempt(row, reader, info.id, membership, is_rerolled)
+
+    if info.producer:  # Another harness lists no slots beforehand, and numbers them its own way.
+        own = (row for slots in history.values() for rows in slots.values() for row in rows)
+        filled = [(r.eval_id, r.attempt) for r in sorted(own) if r.run_id == info.id]
+        return [slot(*each) for each in dict.fromkeys([*filled, *members])]
+    slots = [slot(id, attempt) for id in info.eval_ids for attempt in range(info.attempts)]
+    return spare(slots) if info.early_exit else slots
+
+
+def membership_of(row: Row) -> Membership:
+    return "accepted" if row.adopted_by else "regraded" if row.is_regraded else "executed"
+
+
+def earlier_failures(row: Row, slot: Iterable[Row]) -> Iterator[Row]:
+    if row.is_regraded:  # The agent had no second chance.
+        return iter(())
+    return (r for r in slot if r.verdict in ("failed", "errored") and r.started_at < row.started_at)
+
+
+def _logs(row: Row) -> tuple[str, ...]:
+    return tuple(lengths_of(row.inputs))
+
+
+def _has_same_inputs(reader: Reader, one: Sequence[str], other: Sequence[str]) -> bool:
+    digests = {entry[:3]: entry.digest for log in one for entry in reader.inputs(log)}
+    entries = (entry for log in other for entry in reader.inputs(log))
+    return all(digests.get(entry[:3], entry.digest) == entry.digest for entry in entries)

@@ -1,0 +1,105 @@
+"""The reasons to read a selection with care: what is unfinished, old, run again or damaged."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from niceeval_core.i18n import _, ngettext
+from niceeval_core.model.durations import format_duration
+from niceeval_core.record.reader import Reader
+from niceeval_core.results.runs import Run
+
+_DAY = 86_400
+
+
+@attrs.frozen(kw_only=True)
+class SelectionWarning:
+    """A reason to read a selection with care. `details` holds the figures in `message`."""
+
+    code: str
+    message: str
+    experiment_id: str | None = None
+    details: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+def run_warnings(run: Run) -> Iterator[SelectionWarning]:
+    """Those that concern one run by itself."""
+    if count := sum(slot.reason == "stale" for slot in run.empty_slots):
+        message = ngettext(
+            "{experiment}: {count:,} missing slot has a stale result",
+            "{experiment}: {count:,} missing slots have a stale result",
+            count,
+        )
+        advice = _("`niceeval exp --dry` says what changed")
+        yield _warning(run, "stale-results", f"{message}; {advice}", count=count)
+    if run.id is not None and run.completion != "complete":
+        message = {
+            None: _(
+                "the run {run} of {experiment} is incomplete: it was killed, or is still going"
+            ),
+            "interrupted": _("the run {run} of {experiment} was interrupted"),
+        }.get(run.completion, _("the run {run} of {experiment} is incomplete"))
+        yield _warning(run, "run-incomplete", message)
+    if locators := [attempt.locator for attempt in run.attempts if attempt.is_rerolled]:
+        message = ngettext(
+            "{experiment}: {count:,} slot was run again after a failure or an error, which can"
+            " flatter the rate",
+            "{experiment}: {count:,} slots were run again after a failure or an error, which can"
+            " flatter the rate",
+            len(locators),
+        )
+        yield _warning(run, "rerolled", message, count=len(locators), locators=locators)
+
+
+def latest_warnings(runs: Sequence[Run], reader: Reader) -> Iterator[SelectionWarning]:
+    """Why the newest runs of some experiments may not be the whole story, or comparable."""
+    infos = [run.info for run in runs if run.info]
+    newest = max(infos, key=lambda info: info.started_at, default=None)
+    for run in runs:
+        if (info := run.info) is None or newest is None:
+            continue
+        covered, total = len({a.eval_id for a in run.attempts}), reader.eval_ids(run.experiment_id)
+        if covered < len(total):
+            message = _("its newest run covers {covered:,} of the {total:,} evals in its history")
+            yield _warning(run, "partial-coverage", message, covered=covered, total=len(total))
+        if info.started_at < newest.started_at and info.invocation_id != newest.invocation_id:
+            message = _("its newest run is {age} older than the newest in this selection")
+            times = {"started_at": info.started_at, "latest_started_at": newest.started_at}
+            age = _age(newest.started_at - info.started_at)
+            yield _warning(run, "stale-snapshot", message, age=age, **times)
+        if info.is_synthetic:
+            message = _("its results name no experiment, so this id is their agent and model")
+            yield _warning(run, "synthetic-experiment-id", message)
+        if info.undated:
+            message = _("attempts with no start time, whose copies may count twice: {count:,}")
+            yield _warning(run, "missing-startedAt", message, count=info.undated)
+
+
+def damage_warnings(reader: Reader) -> list[SelectionWarning]:
+    """What the reader has so far found damaged, or has skipped."""
+    found = [SelectionWarning(code=each.code, message=each.message) for each in reader.warnings]
+    for skipped in reader.skipped:
+        if not any(skipped.where in each.message for each in reader.warnings):
+            text = _("{where} was skipped: {detail}").format(
+                where=skipped.where, detail=skipped.detail
+            )
+            details = {"reason": skipped.reason}
+            found.append(SelectionWarning(code="run-skipped", message=text, details=details))
+    return found
+
+
+def _warning(run: Run, code: str, message: str, **details: object) -> SelectionWarning:
+    if "{experiment}" not in message:
+        message = "{experiment}: " + message
+    text = message.format(experiment=run.experiment_id, run=run.id, **details)
+    return SelectionWarning(
+        code=code, message=text, experiment_id=run.experiment_id, details=details
+    )
+
+
+def _age(seconds: float) -> str:
+    if seconds < _DAY:
+        return format_duration(seconds)
+    days = round(seconds / _DAY)
+    return ngettext("{days} day", "{days} days", days).format(days=days)
