@@ -84,7 +84,7 @@ if TYPE_CHECKING:
     from niceeval_core.text.diffs import diff_lines
     from niceeval_core.text.files import decode_text
     from niceeval_core.text.redaction import secret_values
-    from niceeval_core.text.wording import headline, money, printable, verdict_word
+    from niceeval_core.text.wording import format_amount, headline, money, printable, verdict_word
     from niceeval_core.usercode.background import invocation_nursery
     from niceeval_core.usercode.bridge import AsyncioLoop
     from niceeval_core.usercode.waiting import untimed
@@ -170,6 +170,7 @@ __all__ = [
     "context_files",
     "decode_text",
     "diff_lines",
+    "format_amount",
     "format_duration",
     "headline",
     "invocation_nursery",
