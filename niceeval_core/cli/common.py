@@ -97,8 +97,8 @@ _STARTED_AS = os.path.abspath(sys.argv[0])
 def long_lived() -> Iterator[None]:
     """Keep the garbage collector away from what the block makes, which lasts until the exit.
 
-    Measured: without this, a run of one case takes a quarter more CPU time, as the collector walks
-    the imported modules again and again; and `show` on 100,000 attempts takes half as much again.
+    Measured: without this, a run of one case takes about a quarter more CPU time, and `show` on
+    100,000 attempts about a sixth more, as the collector walks the same objects again and again.
     """
     gc.disable()
     try:

@@ -8,14 +8,16 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+import trio
+
 from niceeval_core.record.database import explain, is_busy, open_for_writing, transaction
-from niceeval_core.usercode.threads import Pending
+from niceeval_core.usercode.threads import Future
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 Batch: TypeAlias = Callable[[sqlite3.Connection, list[Item]], Sequence[T] | None]
 """Writes many items of one kind, and returns a result for each, or None."""
-_Write: TypeAlias = tuple[Batch[Any, Any], Any, Pending[Any] | None]
+_Write: TypeAlias = tuple[Batch[Any, Any], Any, Future[Any] | None]
 
 
 class Writer:
@@ -32,10 +34,11 @@ class Writer:
         Raises:
             RecordError: Nothing of the item was written.
         """
-        pending: Pending[T] = Pending(urgent=True)
-        self._queue.put((batch, item, pending))
-        await pending.wait(cancellable=False)
-        return pending.unwrap()
+        future: Future[T] = Future()
+        self._queue.put((batch, item, future))
+        with trio.CancelScope(shield=True):
+            await future.done.wait()
+        return future.result()
 
     def write_soon(self, batch: Batch[Any, Any], item: object) -> None:
         """For what may be lost without harm. It is still ordered with all other writes."""
@@ -45,7 +48,7 @@ class Writer:
         """Commit `work(connection, *args)`, for what is too rare to batch."""
         return await self.write(lambda connection, _items: [work(connection, *args)], None)
 
-    def _serve(self, closed: Pending[None]) -> None:
+    def _serve(self, closed: Future[None]) -> None:
         closing = False
         while not closing:
             waiting = [self._queue.get()]
@@ -54,7 +57,7 @@ class Writer:
             closing = waiting[-1] is None
             self._commit([write for write in waiting if write is not None])
         self._connection.close()
-        closed.succeed(None)
+        closed.set_result(None)
 
     def _commit(self, writes: list[_Write]) -> None:
         while writes:
@@ -65,9 +68,9 @@ class Writer:
                     continue  # another invocation is paused in a write; paid work can wait
                 self._isolate(writes, error)
             else:
-                for pending, result in outcomes:
-                    if pending is not None:
-                        pending.succeed(result)
+                for future, result in outcomes:
+                    if future is not None:
+                        future.set_result(result)
             return
 
     def _isolate(self, writes: list[_Write], error: Exception) -> None:
@@ -75,27 +78,27 @@ class Writer:
         if len(writes) > 1:
             for write in writes:
                 self._commit([write])
-        elif pending := writes[0][2]:
+        elif future := writes[0][2]:
             is_storage = isinstance(error, sqlite3.Error | OSError)
-            pending.fail(explain(self._folder, error) if is_storage else error)
+            future.set_exception(explain(self._folder, error) if is_storage else error)
 
-    def _try(self, writes: list[_Write]) -> list[tuple[Pending[Any] | None, Any]]:
+    def _try(self, writes: list[_Write]) -> list[tuple[Future[Any] | None, Any]]:
         by_batch: dict[Batch[Any, Any], list[_Write]] = {}
         for write in writes:
             by_batch.setdefault(write[0], []).append(write)
-        outcomes: list[tuple[Pending[Any] | None, Any]] = []
+        outcomes: list[tuple[Future[Any] | None, Any]] = []
         with transaction(self._connection):
             for batch, group in by_batch.items():
                 results = batch(self._connection, [write[1] for write in group])
-                pendings = [write[2] for write in group]
-                outcomes += zip(pendings, results or [None] * len(group), strict=True)
+                futures = [write[2] for write in group]
+                outcomes += zip(futures, results or [None] * len(group), strict=True)
         return outcomes
 
 
 @asynccontextmanager
 async def open_writer(folder: Path) -> AsyncIterator[Writer]:
     writer = Writer(folder, open_for_writing(folder))
-    closed: Pending[None] = Pending()
+    closed: Future[None] = Future()
     threading.Thread(
         target=writer._serve, args=(closed,), name="niceeval-record", daemon=True
     ).start()
@@ -103,4 +106,5 @@ async def open_writer(folder: Path) -> AsyncIterator[Writer]:
         yield writer
     finally:
         writer._queue.put(None)
-        await closed.wait(cancellable=False)
+        with trio.CancelScope(shield=True):
+            await closed.done.wait()
