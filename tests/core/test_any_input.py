@@ -1,7 +1,7 @@
 """Whatever text a parser of ours is given, it returns or raises its documented error."""
 
-import contextlib
 import io
+import json
 
 import pytest
 from hypothesis import given
@@ -45,6 +45,29 @@ PARSERS = {
 }
 
 
+def is_json(value):
+    return json.loads(json.dumps(value, allow_nan=False)) == value
+
+
+def is_table(rows):
+    names = list(rows[0])
+    return all(names) and all(list(row) == names and is_json(row) for row in rows)
+
+
+# What the code behind each parser relies on.
+IS_USABLE = {
+    "a.csv": is_table,
+    "a.json": lambda rows: rows and is_json(rows),
+    "a.yaml": lambda rows: rows and is_json(rows),
+    "reply": lambda reading: reading.problem or isinstance(reading.data, dict),
+    "script": lambda match: not match.score,  # No piece spells "rm".
+    ".env": lambda values: all(name and "=" not in name for name in values) and is_json(values),
+    "niceeval.toml": lambda read: read.timeout is None or 0 < read.timeout < float("inf"),
+    "SKILL.md": lambda skill: skill.name and "/" not in skill.name,
+    "listing": lambda found: not any("\0" in path for path in found),
+}
+
+
 @pytest.mark.parametrize("name", PARSERS)
 @given(data=st.data())
 def test_any_text_is_read_or_refused(tmp_path, name, data):
@@ -54,5 +77,14 @@ def test_any_text_is_read_or_refused(tmp_path, name, data):
     text = "".join(start + repeated * data.draw(st.sampled_from([1, 1, 2, 1100])) + end)
     (tmp_path / name).write_bytes(text.encode())
 
-    with contextlib.suppress(ConfigError):
-        assert parse(tmp_path / name) == parse(tmp_path / name)
+    try:
+        outcome = parse(tmp_path / name)
+    except ConfigError as error:
+        outcome = error
+
+    if isinstance(outcome, ConfigError):
+        assert name in outcome.where
+        assert outcome.cause
+        assert outcome.fix
+    else:
+        assert IS_USABLE[name](outcome), outcome

@@ -1,27 +1,33 @@
-"""Rows of cases from a CSV, TSV, JSON, JSON Lines or YAML file."""
+"""`ne.load_cases`: rows of cases from a table, or from a JSON, YAML or Parquet file."""
 
 import os
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
-from niceeval_core.authoring.cases.rows import MAX_BYTES, as_rows
+from niceeval_core.authoring.cases import binary
+from niceeval_core.authoring.cases.delimited import DelimitedText
+from niceeval_core.authoring.cases.json_text import parse_json
+from niceeval_core.authoring.cases.rows import MAX_BYTES, as_rows, too_deep, too_large
+from niceeval_core.authoring.cases.tables import Table
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.text.files import decode_text, unreadable
+from niceeval_core.usercode.arguments import is_count
 from niceeval_core.usercode.reads import reading_cases
 from niceeval_core.usercode.tracebacks import shown_path
 
-_FORMATS = {
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".txt": "tsv",
-    ".json": "json",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".yaml": "yaml",
-    ".yml": "yaml",
+_DELIMITERS = {"csv": ",", "tsv": "\t", "tab": "\t", "txt": "\t"}
+_TABLE = ("header_line", "columns", "footer_rows")
+_OPTIONS = {
+    **dict.fromkeys(_DELIMITERS, ("encoding", "delimiter", "quoted", *_TABLE)),
+    **dict.fromkeys(["json", "jsonl", "ndjson", "yaml", "yml"], ("encoding", "under", "orient")),
+    "xlsx": ("sheet", *_TABLE),
+    "parquet": ("columns",),
 }
+# Notepad adds ".txt" to the name that it is given.
+_EXTENSION = re.compile(rf"\.({'|'.join(_OPTIONS)})(?:\.txt)?(?:\.gz)?$")
+_LFS_POINTER = re.compile(rb"(?:\xef\xbb\xbf)?version https://git-lfs\.github\.com/spec/")
 
 
 def load_cases(
@@ -32,43 +38,56 @@ def load_cases(
     header_line: int | None = None,
     quoted: bool = True,
     under: str | None = None,
+    columns: Sequence[str] | None = None,
+    footer_rows: int | None = None,
+    sheet: str | None = None,
+    orient: Literal["columns", "index"] | None = None,
 ) -> Any:
     """A list of rows, or a dict of them where the file maps ids to rows. Each row is a dict.
 
     A relative `path` starts at the project root. `encoding` is for a file that is not Unicode.
+
     In a table, `delimiter` and `header_line` (from 1) settle what cannot be detected, and
-    `quoted=False` makes `"` an ordinary character. In JSON and YAML, `under` names the top-level
-    key that holds the rows.
+    `quoted=False` makes `"` an ordinary character. `columns` replaces the names in `header_line`,
+    which is 0 if there are none. `footer_rows` says how many rows at the end are not cases, and
+    `sheet` which sheet of a workbook holds them. In Parquet, `columns` chooses those to read.
+
+    In JSON and YAML, `under` names the top-level key that holds the rows, and `orient` says
+    whether the outer keys of a mapping are "columns", or ids ("index").
 
     Raises:
         ConfigError: The file is missing, malformed, ambiguous or past a limit.
     """
+    given = {
+        "encoding": encoding,
+        "delimiter": delimiter,
+        "header_line": header_line,
+        "quoted": None if quoted is True else quoted,
+        "under": under,
+        "columns": columns,
+        "footer_rows": footer_rows,
+        "sheet": sheet,
+        "orient": orient,
+    }
     where = shown_path(path)
     kind = _format(where)
-    is_table = kind in ("csv", "tsv")
-    table_options = (delimiter, header_line, quoted) != (None, None, True)
-    if (under is not None) if is_table else table_options:
-        raise ConfigError(
-            where=where,
-            cause=_("an option was given that this format does not have"),
-            fix=_("use delimiter=, header_line= and quoted= for tables, under= for JSON and YAML"),
-        )
-    fix = _('save it as UTF-8, or name its encoding: encoding="cp1252", encoding="gb18030"')
-    text = decode_text(_read(path, where), where=where, encoding=encoding, fix=fix)
-    text = _unfenced(text)
+    for name, value in given.items():
+        if value is not None:
+            _check_option(name, value, kind, where)
+    table = Table(where, header_line, columns, footer_rows)
     rows: Any
-    if is_table:
-        from niceeval_core.authoring.cases.tables import Table
-
-        rows = Table(text, where, quoted=quoted).rows(delimiter, header_line, tabs=kind == "tsv")
-    elif kind == "yaml":
-        from niceeval_core.authoring.cases.yaml_text import parse_yaml
-
-        rows = as_rows(parse_yaml(text, where), where, under)
-    else:
-        from niceeval_core.authoring.cases.json_text import parse_json
-
-        rows = as_rows(parse_json(text, where), where, under, one_a_line=kind == "jsonl")
+    # Each row is part of an eval's identity. The file is not, nor what a parser's import reads.
+    with reading_cases():
+        if kind == "xlsx":
+            rows = binary.read_workbook(_read(path, where), table, sheet)
+        elif kind == "parquet":
+            rows = binary.read_parquet(_read(path, where), where, columns)
+        elif kind in _DELIMITERS:
+            file = DelimitedText(_read_text(path, where, encoding), table, quoted)
+            rows = file.rows(delimiter, usual=_DELIMITERS[kind])
+        else:
+            documents = _parse(_read_text(path, where, encoding), kind, where)
+            rows = as_rows(documents, where, under, orient, one_a_line=kind in ("jsonl", "ndjson"))
     if not rows:
         cause = _("the file has no cases")
         raise ConfigError(where=where, cause=cause, fix=_("add a row (in a table, below a header)"))
@@ -76,20 +95,48 @@ def load_cases(
 
 
 def _format(where: str) -> str:
-    stem, suffix = os.path.splitext(where.lower())
-    if suffix == ".txt" and os.path.splitext(stem)[1] in _FORMATS:  # Notepad adds it.
-        suffix = os.path.splitext(stem)[1]
-    if suffix not in _FORMATS:
-        raise ConfigError(
-            where=where,
-            cause=_("the file's extension is not that of a format for cases"),
-            fix=_("export or rename it to one of: {names}").format(names=", ".join(_FORMATS)),
-        )
-    return _FORMATS[suffix]
+    if extension := _EXTENSION.search(where.lower()):
+        return extension[1]
+    cause = _("the file's extension is not that of a format for cases")
+    fix = _("export or rename it to one of: {names}")
+    names = ", ".join(f".{kind}" for kind in _OPTIONS)
+    raise ConfigError(where=where, cause=cause, fix=fix.format(names=names))
 
 
-def _unfenced(text: str) -> str:
-    """Without the Markdown fence of a file copied from a chat. Lines keep their numbers."""
+def _check_option(name: str, value: object, kind: str, where: str) -> None:
+    if name not in _OPTIONS[kind]:
+        cause = _("this format has no option {name}=").format(name=name)
+        raise ConfigError(where=where, cause=cause, fix=_("remove it"))
+    match name, value:
+        case ("encoding" | "under" | "sheet", str()) | ("orient", "columns" | "index"):
+            return
+        case "header_line" | "footer_rows", _ if is_count(value):
+            return
+        case "quoted", bool():
+            return
+        case "delimiter", str(text) if re.fullmatch(r'[^"\r\n]', text):
+            return
+        case "columns", [*names] if names and all(isinstance(each, str) for each in names):
+            return
+    cause = _("{name} cannot be {value!r:.60}").format(name=name, value=value)
+    raise ConfigError(where=where, cause=cause, fix=_("see the options in docs/cases.md"))
+
+
+def _parse(text: str, kind: str, where: str) -> list[Any]:
+    try:
+        if kind in ("yaml", "yml"):
+            from niceeval_core.authoring.cases.yaml_text import parse_yaml
+
+            return parse_yaml(text, where)
+        return parse_json(text, where)
+    except RecursionError:
+        raise too_deep(where) from None
+
+
+def _read_text(path: str | os.PathLike[str], where: str, encoding: str | None) -> str:
+    fix = _('save it as UTF-8, or name its encoding: encoding="cp1252", encoding="gb18030"')
+    text = decode_text(_read(path, where), where=where, encoding=encoding, fix=fix)
+    # A file that was copied from a chat has a Markdown fence. Lines keep their numbers.
     opening = re.match(r"```\w*(?=\n)", text)
     if opening and (body := text.rstrip()).endswith("\n```"):
         return body[opening.end() : -3]
@@ -97,19 +144,21 @@ def _unfenced(text: str) -> str:
 
 
 def _read(path: str | os.PathLike[str], where: str) -> bytes:
-    """The only access to the file. Each row is part of an eval's identity; the file is not."""
+    """The only access to the file. A library's native code would open it unseen by reuse."""
     try:
-        with reading_cases(), open(path, "rb") as file:
+        with open(path, "rb") as file:
             # A read reserves all that it asks for. A pipe has no size, so it gets the most.
             size = os.fstat(file.fileno()).st_size or MAX_BYTES
-            if size <= MAX_BYTES and len(data := file.read(size + 1)) <= MAX_BYTES:
-                return data
+            if size > MAX_BYTES or len(data := file.read(size + 1)) > MAX_BYTES:
+                raise too_large(where)
     except FileNotFoundError:
         raise _missing(where) from None
     except OSError as error:
         raise unreadable(where, error) from None
-    cause = _("the file is over the limit of 512 MiB")
-    raise ConfigError(where=where, cause=cause, fix=_("split it into several files"))
+    if _LFS_POINTER.match(data):
+        cause = _("this is a Git LFS pointer, not the file that it stands for")
+        raise ConfigError(where=where, cause=cause, fix=_("run `git lfs pull`"))
+    return binary.gunzip(data, where) if where.lower().endswith(".gz") else data
 
 
 def _missing(where: str) -> ConfigError:

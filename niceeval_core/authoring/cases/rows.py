@@ -1,7 +1,8 @@
-"""A row, and finding the rows in a parsed file."""
+"""A row of cases, the limits on a file of them, and finding the rows in parsed JSON or YAML."""
 
 import copy
 import functools
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -14,12 +15,14 @@ MAX_DEPTH = 200
 
 
 class MissingColumnError(KeyError):
+    """A look-up of a column that a row lacks. Unlike KeyError's, its message has no quotes."""
+
     def __str__(self) -> str:
         return str(self.args[0])
 
 
 class Row(dict[str, Any]):
-    """A dict in which "expected_answer" also finds "Expected Answer". `file` is for messages."""
+    """One case from a file: a dict in which "expected_answer" also finds "Expected Answer"."""
 
     __slots__ = ("file",)
     file: str
@@ -69,6 +72,11 @@ def make_row(items: dict[str, Any] | Iterable[tuple[str, Any]], file: str) -> Ro
     return row
 
 
+def too_large(where: str) -> ConfigError:
+    cause = _("the file, unpacked and with any aliases expanded, is over the limit of 512 MiB")
+    return ConfigError(where=where, cause=cause, fix=_("split it into several files"))
+
+
 def too_deep(where: str) -> ConfigError:
     cause = _("the nesting is over the limit of {limit} levels").format(limit=MAX_DEPTH)
     return ConfigError(where=where, cause=cause, fix=_("flatten the value, or store it as text"))
@@ -79,13 +87,31 @@ def repeated_key(where: str, key: str) -> ConfigError:
     return ConfigError(where=where, cause=cause, fix=_("remove or rename one of them"))
 
 
-def bad_number(where: str, text: str) -> ConfigError:
+def finite(text: str, where: str = "") -> float:
+    """The number that is written. NaN and infinity are refused, as the record cannot hold them."""
+    if math.isfinite(number := float(text)):
+        return number
     cause = _("{text:.30} is not a finite number of a usable size").format(text=text)
-    return ConfigError(where=where, cause=cause, fix=_("write null, or put it in quotes"))
+    raise ConfigError(where=where, cause=cause, fix=_("write null, or put it in quotes"))
+
+
+def check_depth(value: object, where: str) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _depth in range(MAX_DEPTH):
+        # By identity, so that a YAML alias is visited once in a level however often it is used.
+        children = {
+            id(child): child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if type(child) is dict or type(child) is list
+        }
+        if not (level := list(children.values())):
+            return
+    raise too_deep(where)
 
 
 def as_rows(
-    documents: list[Any], where: str, under: str | None, *, one_a_line: bool = False
+    documents: list[Any], where: str, under: str | None, orient: str | None, *, one_a_line: bool
 ) -> list[Any] | dict[str, Row]:
     """The rows in a file's top-level values. Where there are several, each is a row."""
     top = documents[0] if len(documents) == 1 else documents
@@ -94,22 +120,59 @@ def as_rows(
             cause = _("there are no rows under a top-level key {key!r}").format(key=under)
             raise ConfigError(where=where, cause=cause, fix=_("correct or remove under="))
         top = top[under]
-    elif one_a_line and not (isinstance(top, list) and top and isinstance(top[0], dict)):
-        top = documents
+    if orient is None and _has_numbered_columns(top):
+        cause = _("the outer keys could be ids or, as pandas writes them, columns")
+        raise ConfigError(
+            where=where, cause=cause, fix=_('pass orient="columns" or orient="index"')
+        )
+    if orient == "columns":
+        top = _transposed(top, where)
+    elif one_a_line and under is None:
+        is_one_list = isinstance(top, list) and top and isinstance(top[0], dict)
+        top = top if is_one_list else documents
     if isinstance(top, list):
         return _listed(top, where)
     if isinstance(top, dict) and all(isinstance(row, dict) for row in top.values()):
         return {key: make_row(row, where) for key, row in top.items()}
-    fix = _("make it a list, even for one case")
-    if isinstance(top, dict):
-        lists = [key for key, value in top.items() if isinstance(value, list)]
-        if lists and under is None:
-            key = max(lists, key=lambda key: len(top[key]))
-            fix = _("if the rows are in {key!r}, pass under={key!r}; if not, {fix}").format(
-                key=key, fix=fix
-            )
     cause = _("this is neither a list of rows nor a mapping from ids to rows")
-    raise ConfigError(where=where, cause=cause, fix=fix)
+    raise ConfigError(where=where, cause=cause, fix=_how_to_find_rows(top))
+
+
+def _how_to_find_rows(top: object) -> str:
+    fix = _("make it a list, even for one case")
+    if not isinstance(top, dict):
+        return fix
+    if lists := [key for key, value in top.items() if isinstance(value, list)]:
+        key = max(lists, key=lambda key: len(top[key]))
+        fix = _("if the rows are in {key!r}, pass under={key!r}; if not, {fix}").format(
+            key=key, fix=fix
+        )
+    if len(lists) == len(top) > 1:
+        fix = _('if each key is a column, pass orient="columns"; {fix}').format(fix=fix)
+    return fix
+
+
+def _has_numbered_columns(top: object) -> bool:
+    """Whether this looks like pandas' default: {"prompt": {"0": "Hi", "1": "Bye"}, ...}."""
+    if not isinstance(top, dict) or not top:
+        return False
+    return all(
+        isinstance(column, dict) and column and all(map(str.isdecimal, column))
+        for column in top.values()
+    )
+
+
+def _transposed(top: object, where: str) -> list[Any] | dict[str, Any]:
+    """The rows of a mapping from names to columns. Labels become ids, unless they are numbers."""
+    if isinstance(top, dict):
+        columns = list(top.values())
+        if all(isinstance(it, list) and len(it) == len(columns[0]) for it in columns):
+            return [dict(zip(top, cells, strict=True)) for cells in zip(*columns, strict=True)]
+        if all(isinstance(it, dict) for it in columns) and len(set(map(frozenset, columns))) == 1:
+            rows = {label: {name: top[name][label] for name in top} for label in columns[0]}
+            return list(rows.values()) if _has_numbered_columns(top) else rows
+    cause = _("this is not a mapping from names to columns that have the same rows")
+    raise ConfigError(where=where, cause=cause, fix=_("fill the gaps, or remove orient="))
 
 
 def _listed(items: list[Any], where: str) -> list[Any]:
@@ -117,15 +180,9 @@ def _listed(items: list[Any], where: str) -> list[Any]:
         return items
     for number, item in enumerate(items, 1):
         if not isinstance(item, dict):
-            cause = _("row {number} is not a mapping: {item}")
-            raise ConfigError(
-                where=where,
-                cause=cause.format(number=number, item=_brief(item)),
-                fix=_("write it as names and values, or remove it"),
-            )
+            # The repr() of a list would expand its YAML aliases.
+            shown = "[...]" if isinstance(item, list) else f"{item!r:.60}"
+            cause = _("row {number} is not a mapping: {item}").format(number=number, item=shown)
+            fix = _("write it as names and values, or remove it")
+            raise ConfigError(where=where, cause=cause, fix=fix)
     return [make_row(item, where) for item in items]
-
-
-def _brief(item: object) -> str:
-    # The repr() of a list would expand its YAML aliases.
-    return "[...]" if isinstance(item, list) else "null" if item is None else f"{item!r:.60}"

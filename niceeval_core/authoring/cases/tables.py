@@ -1,173 +1,72 @@
-"""CSV and TSV. The separator and the header are found from the first rows."""
+"""From a grid of cells to rows: finding the header, and refusing what may not be a case."""
 
-import csv
-import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 
-from niceeval_core.authoring.cases.rows import MAX_BYTES, Row, make_row
+from niceeval_core.authoring.cases.rows import Row, make_row
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
-_SAMPLE_ROWS = 50
-_LINE = re.compile(r".*\n|.+")
-_DECLARED = re.compile(r'"?sep=([^\n])"?[,;\t ]*\n', re.IGNORECASE)
+SAMPLE_ROWS = 50
+COLUMN_NAME = re.compile(r"#? ?[^\W\d][\w ./()%#-]{0,60}")
 _NUMBER = re.compile(r"[-+]?[0-9]+(?:[.,][0-9]+)?")
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|[合总]计[:：]?", re.IGNORECASE)
 _UNIT = re.compile(r"[-–—/%°µμ$€£¥]\w{0,2}|\(\S{1,12}\)|\[\S{1,12}\]|[^\W\d_]{1,4}(?:/\w{1,3})?")
-_NAME = re.compile(r"#? ?[^\W\d][\w ./()%#-]{0,60}")
 
 Record = tuple[int, list[str]]
-"""The line that a row starts on, and its cells."""
+"""A row that is not empty: the line that it starts on, and its cells."""
 
 
 @attrs.frozen
-class _Layout:
-    """One way to read the file. `fit` is the share of sampled rows as wide as the header."""
-
-    delimiter: str
-    header_line: int
-    fit: float
-
-
-@attrs.define
 class Table:
-    text: str
+    """A table's file, and the options of `load_cases` that say which of its rows are cases."""
+
     where: str
-    quoted: bool
+    header_line: int | None = None
+    columns: Sequence[str] | None = None
+    footer_rows: int | None = None
 
-    def rows(self, delimiter: str | None, header_line: int | None, *, tabs: bool) -> list[Row]:
-        if declared := _DECLARED.match(self.text):
-            self.text = self.text[declared.end() - 1 :]
-            delimiter = delimiter or declared[1]
-        self._check_options(delimiter, header_line)
-        # The limit is the whole process's, and by default refuses a cell of over 128 KiB.
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-        layout = self._layout(delimiter, header_line, tabs)
-        if header_line is None:
-            self._check_header(layout)
-        if self._is_padded(layout):
-            self.text = self._unpadded(layout.delimiter)
-        records = self._records(layout.delimiter, layout.header_line)
-        if (header := next(records, None)) is None:
-            return []
-        rows = self._body(header, records)
-        if header_line is None and _starts_with_units(rows):
-            raise self._error(
-                self._sample(layout.delimiter, layout.header_line)[1][0],
-                _("this row looks like the columns' units, not a case"),
-                _("remove it; if it is a case, pass header_line={0}").format(header[0]),
-            )
-        return rows
-
-    def _error(self, line: int, cause: str, fix: str) -> ConfigError:
+    def error(self, line: int, cause: str, fix: str) -> ConfigError:
         return ConfigError(where=f"{self.where}:{line}", cause=cause, fix=fix)
 
-    def _check_options(self, delimiter: object, header_line: object) -> None:
-        if delimiter is not None and not re.fullmatch(r'[^"\r\n]', str(delimiter)):
-            cause = _("{text!r} cannot be the separator").format(text=delimiter)
-            raise ConfigError(where=self.where, cause=cause, fix=_("give one character"))
-        if header_line is not None and (type(header_line) is not int or header_line < 1):
-            cause = _("header_line cannot be {value!r}").format(value=header_line)
-            raise ConfigError(where=self.where, cause=cause, fix=_("count lines from 1"))
-
-    def _lines(self, first: int) -> Iterator[str]:
-        return itertools.islice(map(re.Match.group, _LINE.finditer(self.text)), first - 1, None)
-
-    def _records(self, delimiter: str, first: int, *, strict: bool = True) -> Iterator[Record]:
-        """The rows that are not empty, from line `first` on."""
-        reader = csv.reader(
-            self._lines(first),
-            delimiter=delimiter,
-            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
-            strict=strict,
-        )
-        line = first
-        try:
-            for cells in reader:
-                if any(map(str.strip, cells)):
-                    yield line, cells
-                line = first + reader.line_num
-        except csv.Error:
-            raise self._error(
-                line,
-                _("a quote in this row is not closed, or text follows the closing one"),
-                _('close it, and write a quote inside quotes as ""; or pass quoted=False'),
-            ) from None
-
-    def _layout(self, delimiter: str | None, header_line: int | None, tabs: bool) -> _Layout:
-        usual = delimiter or ("\t" if tabs else ",")
-        others = [] if delimiter else [other for other in ",;\t|" if other != usual]
-        found = [layout for each in (usual, *others) if (layout := self._try(each, header_line))]
-        if not found:
-            lines = (line for line, cells in self._sample(usual, 1) if cells[0][:2] != "# ")
-            return _Layout(usual, header_line or next(lines, 1), 1.0)
-        best = max(found, key=lambda layout: (layout.fit, -layout.header_line))
-        rivals = [it.delimiter for it in found if (it.fit, it.header_line) == (1, best.header_line)]
-        if len(rivals) > 1 and not (tabs and "\t" in rivals):
-            raise self._error(
-                best.header_line,
-                _("the separator could be {0!r} or {1!r}").format(*rivals),
-                _("say which, as in delimiter={0!r}").format(*rivals),
+    def rows(self, records: Iterator[Record]) -> list[Row]:
+        """`records` starts with the header, unless `header_line` is 0."""
+        # To assume a header where names are given could lose the first case.
+        if (self.header_line is None) if self.columns else (self.header_line == 0):
+            cause = _("columns= needs header_line=, and header_line=0 needs columns=")
+            fix = _("give the names, and the line of those that they replace, or 0 for none")
+            raise ConfigError(where=self.where, cause=cause, fix=fix)
+        header = (1, []) if self.header_line == 0 else next(records, None)
+        if header is None:
+            return []
+        if self.header_line is None and _NUMBER.fullmatch(header[1][0].strip()):
+            cause = _("this looks like a row of values, not a header")
+            fix = _(
+                "if it is the header, pass header_line={0}; if not, header_line=0, columns=[...]"
             )
-        return best
+            raise self.error(header[0], cause, fix.format(header[0]))
+        if self.footer_rows:
+            records = iter(list(records)[: -self.footer_rows])
+        lines, rows = self._body(header, records)
+        if self.header_line is None and _starts_with_units(rows):
+            cause = _("this row looks like the columns' units, not a case")
+            fix = _("if it is a case, pass header_line={0}; if not, header_line={1}, columns={2!r}")
+            raise self.error(lines[0], cause, fix.format(header[0], lines[0], header[1]))
+        if self.footer_rows is None and len(rows) > 1 and _is_total(rows[-1]):
+            cause = _("the last row looks like a spreadsheet's total, not a case")
+            fix = _("if it is a case, pass footer_rows=0; if not, footer_rows=1")
+            raise self.error(lines[-1], cause, fix)
+        return rows
 
-    def _sample(self, delimiter: str, first: int) -> list[Record]:
-        return list(itertools.islice(self._records(delimiter, first, strict=False), _SAMPLE_ROWS))
-
-    def _try(self, delimiter: str, header_line: int | None) -> _Layout | None:
-        """None if this separator gives no table of two columns or more."""
-        sample = self._sample(delimiter, header_line or 1)
-        titles = 0 if header_line else _count_titles(sample)
-        if not sample or len(sample[titles][1]) < 2:
-            return None
-        (line, header), *body = sample[titles:]
-        fitting = sum(len(cells) == len(header) for _line, cells in body)
-        fit = fitting / len(body) if body else 1.0
-        return None if titles and fit < 0.5 else _Layout(delimiter, line, fit)
-
-    def _check_header(self, layout: _Layout) -> None:
-        sample = self._sample(layout.delimiter, layout.header_line)
-        if sample and _NUMBER.fullmatch(sample[0][1][0].strip()):
-            raise self._error(
-                sample[0][0],
-                _("this looks like a row of values, not a header"),
-                _("add a row of column names above it, or pass header_line= to say where it is"),
-            )
-        if len(sample) < 3:
-            return
-        # A title as wide as the table gives itself away only as prose above a blank line.
-        (first, title), (second, names), (third, _cells) = sample[:3]
-        prose = " " in title[0].strip() if len(title) == 1 else _has_spaces(title)
-        plain = not _has_spaces(names) and all(map(_NAME.fullmatch, names))
-        if prose and plain and second - first > 1 == third - second:
-            raise self._error(
-                first,
-                _("this line could be a title or the header"),
-                _("pass header_line={0} or header_line={1}").format(first, second),
-            )
-
-    def _is_padded(self, layout: _Layout) -> bool:
-        """Whether spaces are the writer's layout: "id, prompt". In just some rows they are text."""
-        rows = [cells for _line, cells in self._sample(layout.delimiter, layout.header_line)]
-        if not rows or not _has_spaces(rows[0]):
-            return False
-        return all(_has_spaces(cells) for cells in rows if any(cells[1:]))
-
-    def _unpadded(self, delimiter: str) -> str:
-        mark = re.escape(delimiter)
-        quoted = r'"(?:[^"]++|"")*+"|' if self.quoted else ""
-        cell = rf"(?m)(?:^|(?<={mark})) *+({quoted}(?: *+[^ \n{mark}]++)*+) *+"
-        return re.sub(cell, r"\1", self.text)
-
-    def _body(self, header: Record, records: Iterator[Record]) -> list[Row]:
+    def _body(self, header: Record, records: Iterator[Record]) -> tuple[list[int], list[Row]]:
+        """The line of each case, and the cases."""
         names = self._names(header)
         used = max(index for index, name in enumerate(names, 1) if name)
         unnamed = [index for index, name in enumerate(names[:used]) if not name]
         rows: list[Row] = []
-        width = 0
+        lines, width = [], 0
         for line, cells in records:
             # Empty cells may end every row. In one row alone, they betray an unquoted separator.
             if len(cells) != width:
@@ -180,26 +79,23 @@ class Table:
             if unnamed or width > used:
                 self._check_unnamed(line, cells, [*unnamed, *range(used, width)], len(rows))
                 row.pop("", None)
+            lines.append(line)
             rows.append(row)
-        if len(rows) > 1 and _is_total(rows[-1]):
-            raise self._error(
-                line,
-                _("the last row looks like a spreadsheet's total, not a case"),
-                _("remove it; if it is a case, move it up"),
-            )
-        return rows
+        return lines, rows
 
     def _names(self, header: Record) -> list[str]:
         line, cells = header
-        names = [cell.replace("\u200b", "").strip() for cell in cells]
+        names = [cell.replace("\u200b", "").strip() for cell in self.columns or cells]
+        fix = _("give each column a name of its own, or pass header_line={0}, columns=[...]")
+        fix = fix.format(line)
         seen = set()
         for name in filter(None, names):
             if name.casefold() in seen:
                 cause = _("two columns are named {name!r:.60}").format(name=name)
-                raise self._error(line, cause, _("remove or rename one of them"))
+                raise self.error(line, cause, fix)
             seen.add(name.casefold())
         if not seen:
-            raise self._error(line, _("the header is empty"), _("name the columns"))
+            raise self.error(line, _("the header is empty"), fix)
         return names
 
     def _check_unnamed(self, line: int, cells: list[str], columns: list[int], row: int) -> None:
@@ -208,46 +104,54 @@ class Table:
             # pandas and R number the rows in a first column that has no name.
             if value and not (column == 0 and value in (str(row), str(row + 1))):
                 cause = _("column {number} has no name in the header, but holds {value!r:.60}")
-                raise self._error(
-                    line,
-                    cause.format(number=column + 1, value=value),
-                    _("name the column, quote the cell before it, or pass header_line="),
-                )
+                fix = _("quote the cell before it, or pass columns=, delimiter= or header_line=")
+                raise self.error(line, cause.format(number=column + 1, value=value), fix)
 
     def _ragged(self, line: int, cells: int, expected: int, header_line: int) -> ConfigError:
         cause = _("this row has {cells} cell(s), but the table from line {header} has {expected}")
-        return self._error(
-            line,
-            cause.format(cells=cells, header=header_line, expected=expected),
-            _(
-                "give each row a cell for each column, and quote a cell that holds the separator or"
-                " a line break; if the table is misread, pass delimiter= or header_line="
-            ),
+        fix = _(
+            "give each row a cell for each column, and quote a cell that holds the separator or a"
+            " line break; if the table is misread, pass delimiter=, header_line= or footer_rows="
         )
+        cause = cause.format(cells=cells, header=header_line, expected=expected)
+        return self.error(line, cause, fix)
 
 
-def _count_titles(sample: list[Record]) -> int:
+def count_titles(sample: list[Record]) -> int:
     """How many rows stand above the header: titles, comments, or notes before a blank line."""
     for index, (line, cells) in enumerate(sample[:-1]):
-        filled = _filled(cells)
-        if len(filled) < 2 or not all(map(_NAME.fullmatch, filled)):
+        names = _filled(cells)
+        if len(names) < 2 or not all(map(COLUMN_NAME.fullmatch, names)):
             continue
         if index == 0 and not _is_note(sample[0], sample[1]):
             return 0
         above = [cells for _line, cells in sample[:index]]
-        after_blank = index > 0 and line > sample[index - 1][0] + 1
-        if index > 0 and _are_titles(above, cells, after_blank):
+        if above and _are_titles(above, cells, after_blank=line > sample[index - 1][0] + 1):
             return index
     return 0
 
 
+def _is_note(record: Record, below: Record) -> bool:
+    (line, cells), (next_line, next_cells) = record, below
+    if cells[0].startswith("# "):
+        return len(cells) != len(next_cells)
+    return next_line > line + 1 and len(_filled(cells)) < len(_filled(next_cells))
+
+
+def _are_titles(above: list[list[str]], header: list[str], *, after_blank: bool) -> bool:
+    # Bare words may as well head a single column, or a table with another separator.
+    if not after_blank and re.fullmatch(r'[\w,;\t|"]+', above[0][0].strip(), re.ASCII):
+        return False
+    return all(
+        len(_filled(cells)) == 1
+        or (cells[0].startswith("#") and len(cells) != len(header))
+        or (after_blank and len(_filled(cells)) < len(_filled(header)))
+        for cells in above
+    )
+
+
 def _filled(cells: list[str]) -> list[str]:
     return list(filter(None, map(str.strip, cells)))
-
-
-def _has_spaces(cells: list[str]) -> bool:
-    """Whether there is a space beside a separator."""
-    return any(" " in (left[-1:], right[:1]) for left, right in itertools.pairwise(cells))
 
 
 def _is_total(row: Row) -> bool:
@@ -259,7 +163,7 @@ def _starts_with_units(rows: list[Row]) -> bool:
     """Whether the first row holds only such as `kg` or `(s)`, one of them above numbers."""
     if len(rows) < 3:
         return False
-    first, *below = rows[:_SAMPLE_ROWS]
+    first, *below = rows[:SAMPLE_ROWS]
     units = {name: cell.strip() for name, cell in first.items() if cell.strip()}
     if not all(map(_UNIT.fullmatch, units.values())):
         return False
@@ -267,22 +171,3 @@ def _starts_with_units(rows: list[Row]) -> bool:
     is_marked = not next(iter(first.values())).strip() or all(u[0] in "([-" for u in units.values())
     columns = (_filled([row[name] for row in below]) for name in units)
     return is_marked and any(cells and all(map(_NUMBER.fullmatch, cells)) for cells in columns)
-
-
-def _is_note(record: Record, below: Record) -> bool:
-    (line, cells), (next_line, next_cells) = record, below
-    if cells[0].startswith("# "):
-        return len(cells) != len(next_cells)
-    return next_line > line + 1 and len(_filled(cells)) < len(_filled(next_cells))
-
-
-def _are_titles(above: list[list[str]], header: list[str], after_blank: bool) -> bool:
-    # Bare words may as well head a single column, or a table with another separator.
-    if not after_blank and re.fullmatch(r'[\w,;\t|"]+', above[0][0].strip(), re.ASCII):
-        return False
-    return all(
-        len(_filled(cells)) == 1
-        or (cells[0].startswith("#") and len(cells) != len(header))
-        or (after_blank and len(_filled(cells)) < len(_filled(header)))
-        for cells in above
-    )

@@ -1,71 +1,46 @@
-"""YAML as JSON values. `no`, `010`, `1:30`, dates and all keys stay the text that was written.
+"""YAML as JSON values. `no`, `010`, `1:30`, dates and all keys stay the text that was written."""
 
-The values are built from the parser's events, because PyYAML's loaders recurse without a limit,
-accept repeated keys, and cannot tell how large an alias is.
-"""
-
-import math
 import re
 from typing import Any
 
-import attrs
 import yaml
 
-from niceeval_core.authoring.cases.rows import (
-    MAX_BYTES,
-    MAX_DEPTH,
-    bad_number,
-    repeated_key,
-    too_deep,
-)
+from niceeval_core.authoring.cases import rows
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.text.files import line_at
 
-_WORDS = {
-    spelling: value
-    for word, value in {"": None, "~": None, "null": None, "true": True, "false": False}.items()
-    for spelling in (word, word.title(), word.upper())
+_TAG = "tag:yaml.org,2002:"
+_WHOLE = "(?:0|[1-9][0-9]*)"
+_SPELLINGS = {
+    _TAG + "null": re.compile(r"(?:|~|null|Null|NULL)\Z"),
+    _TAG + "bool": re.compile(r"(?:true|True|TRUE|false|False|FALSE)\Z"),
+    _TAG + "int": re.compile(rf"-?{_WHOLE}\Z"),
+    _TAG + "float": re.compile(
+        rf"-?(?:{_WHOLE}(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+][0-9]+)?\Z|[-+]?\.(?i:inf|nan)\Z"
+    ),
 }
-_INTEGER = re.compile(r"-?(?:0|[1-9][0-9]*)")
-_FLOAT = re.compile(r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+][0-9]+)?")
-_NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
-_TAGS = {"int": int, "float": float, "bool": bool, "null": type(None)}
-_STANDARD = "tag:yaml.org,2002:"
 _NODE_BYTES = 4  # What quotes and separators add to a value that is written out.
-
-
-@attrs.define
-class _Node:
-    """`size` and `depth` count aliases expanded. `text` is a scalar as it was written."""
-
-    value: Any
-    anchor: str | None = None
-    text: str | None = None
-    size: int = _NODE_BYTES
-    depth: int = 0
-    key: str | None = None
-    merged: dict[str, Any] | None = None
 
 
 def parse_yaml(text: str, where: str) -> list[Any]:
     """Each document that is not empty."""
-    builder = _Builder(where, room=MAX_BYTES - len(text))
+    documents = []
     try:
-        for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-            builder.take(event)
+        loader = _Loader(text, where)
+        while loader.check_node():
+            if (document := loader.construct_document(loader.get_node())) is not None:
+                rows.check_depth(document, where)
+                documents.append(document)
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, into a limit of its own.
-            raise too_deep(where) from None
+            raise rows.too_deep(where) from None
         cause = _("this is not valid YAML: {reason}").format(reason=error.problem)
         if error.context_mark:
             cause += f" ({error.context}, {where}:{error.context_mark.line + 1})"
-        raise ConfigError(
-            where=f"{where}:{mark.line + 1}" if mark else where,
-            cause=cause,
-            fix=_("indent with spaces, and quote text that holds ': ' or starts with a symbol"),
-        ) from None
+        place = f"{where}:{error.problem_mark.line + 1}" if error.problem_mark else where
+        fix = _("indent with spaces, and quote text that holds ': ' or starts with a symbol")
+        raise ConfigError(where=place, cause=cause, fix=fix) from None
     except yaml.YAMLError:
         control = yaml.reader.Reader.NON_PRINTABLE.search(text)
         raise ConfigError(
@@ -73,119 +48,79 @@ def parse_yaml(text: str, where: str) -> list[Any]:
             cause=_("YAML does not allow control characters"),
             fix=_(r'remove it, or escape it in double quotes, as in "\x1b"'),
         ) from None
-    return builder.documents
+    return documents
 
 
-class _Builder:
-    def __init__(self, file: str, room: int) -> None:
-        self.documents: list[Any] = []
+class _Loader(yaml.SafeLoader):
+    """A loader of JSON's types only, which refuses repeated keys and counts aliases expanded."""
+
+    yaml_implicit_resolvers = {None: list(_SPELLINGS.items())}  # noqa: RUF012
+
+    def __init__(self, text: str, file: str) -> None:
+        super().__init__("")
+        # libyaml parses many times faster, but its composer overflows the C stack on deep input.
+        self._parser: Any = (yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader)(text)
+        self.check_event = self._parser.check_event  # type: ignore[method-assign]
+        self.peek_event = self._parser.peek_event  # type: ignore[method-assign]
+        self.get_event = self._parser.get_event  # type: ignore[method-assign]
         self._file = file
-        self._line = 1
-        self._room = room
-        self._open: list[_Node] = []
-        self._anchors: dict[str, _Node] = {}
+        self._size = 0
+        self._room_for_aliases = rows.MAX_BYTES - len(text)
+        self._anchored: dict[str, tuple[yaml.Node, int]] = {}
 
-    @property
-    def _where(self) -> str:
-        return f"{self._file}:{self._line}"
-
-    def take(self, event: Any) -> None:
-        self._line = event.start_mark.line + 1
-        if isinstance(event, yaml.ScalarEvent):
-            size = _NODE_BYTES + len(event.value)
-            self._finish(_Node(self._scalar(event), event.anchor, event.value, size))
-        elif isinstance(event, yaml.CollectionStartEvent):
-            if event.tag not in (None, "!", _STANDARD + "map", _STANDARD + "seq"):
-                raise self._bad_tag(event.tag)
-            if len(self._open) == MAX_DEPTH:
-                raise too_deep(self._where)
-            value: object = {} if isinstance(event, yaml.MappingStartEvent) else []
-            self._anchors.pop(event.anchor or "", None)
-            self._open.append(_Node(value, event.anchor, depth=1))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            node = self._open.pop()
-            if node.merged:
-                node.value = node.merged | node.value
-            self._finish(node)
-        elif isinstance(event, yaml.AliasEvent):
-            self._attach(self._aliased(event.anchor or ""))
-
-    def _scalar(self, event: yaml.ScalarEvent) -> object:
-        tag = event.tag
-        if tag in ("!", _STANDARD + "str") or (event.style and not tag):
-            return event.value
-        value = self._plain(event.value)
-        if tag is None or type(value) is _TAGS.get(tag.removeprefix(_STANDARD)):
-            return value
-        if tag == _STANDARD + "float" and type(value) is int:
-            return float(event.value)
-        raise self._bad_tag(tag)
-
-    def _plain(self, text: str) -> object:
-        if _FLOAT.fullmatch(text):
-            if not math.isfinite(number := float(text)):
-                raise bad_number(self._where, text)
-            return int(text) if _INTEGER.fullmatch(text) else number
-        if _NOT_FINITE.fullmatch(text):
-            raise bad_number(self._where, text)
-        return _WORDS.get(text, text)
-
-    def _aliased(self, anchor: str) -> _Node:
-        if (node := self._anchors.get(anchor)) is None:
-            cause = _("the alias *{name} has no finished anchor before it").format(name=anchor)
-            fix = _("define the anchor first; if this is text, put it in quotes")
-            raise ConfigError(where=self._where, cause=cause, fix=fix)
-        if len(self._open) + node.depth > MAX_DEPTH:
-            raise too_deep(self._where)
-        self._room -= node.size
-        if self._room < 0:
-            cause = _("with its aliases expanded, the file is over the limit of 512 MiB")
-            raise ConfigError(where=self._where, cause=cause, fix=_("use fewer or smaller aliases"))
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self._parser.peek_event()
+        if isinstance(event, yaml.AliasEvent):
+            return self._aliased(self._parser.get_event())
+        # PyYAML is not shown the anchor: it would let a value hold itself, and refuse a reuse.
+        anchor, event.anchor, size_before = event.anchor, None, self._size
+        self._anchored.pop(anchor, None)
+        node: Any = super().compose_node(parent, index)
+        self._size += _NODE_BYTES + len(node.value)
+        if anchor:
+            self._anchored[anchor] = node, self._size - size_before
         return node
 
-    def _finish(self, node: _Node) -> None:
-        if node.anchor:
-            self._anchors[node.anchor] = node
-        self._attach(node)
+    def _aliased(self, alias: Any) -> yaml.Node:
+        if alias.anchor not in self._anchored:
+            cause = _("the alias *{name} has no finished anchor before it").format(
+                name=alias.anchor
+            )
+            fix = _("define the anchor first; if this is text, put it in quotes")
+            raise ConfigError(where=self._where(alias), cause=cause, fix=fix)
+        node, size = self._anchored[alias.anchor]
+        self._size += size
+        self._room_for_aliases -= size
+        if self._room_for_aliases < 0:
+            raise rows.too_large(self._where(alias))
+        return node
 
-    def _attach(self, node: _Node) -> None:
-        if not self._open:
-            if node.value is not None:
-                self.documents.append(node.value)
-            return
-        parent = self._open[-1]
-        parent.size += node.size
-        parent.depth = max(parent.depth, node.depth + 1)
-        if isinstance(parent.value, list):
-            parent.value.append(node.value)
-        elif parent.key is None:
-            if node.text is None:
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, pairs = super().compose_mapping_node(anchor), {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
                 cause = _("a key is a list or a mapping")
                 fix = _("if this is text, such as {{name}}, put it in quotes")
-                raise ConfigError(where=self._where, cause=cause, fix=fix)
-            if node.text in parent.value:
-                raise repeated_key(self._where, node.text)
-            parent.key = node.text
-        else:
-            key, parent.key = parent.key, None
-            if key == "<<" and node.text is None:
-                self._merge(parent, node.value if isinstance(node.value, list) else [node.value])
-            else:
-                parent.value[key] = node.value
+                raise ConfigError(where=self._where(key), cause=cause, fix=fix)
+            if key.value in pairs:
+                raise rows.repeated_key(self._where(key), key.value)
+            is_merge = key.value == "<<" and not isinstance(value, yaml.ScalarNode)
+            tag = _TAG + ("merge" if is_merge else "str")
+            pairs[key.value] = yaml.ScalarNode(tag, key.value), value
+        node.value = list(pairs.values())
+        return node
 
-    def _merge(self, parent: _Node, sources: list[Any]) -> None:
-        if parent.merged is not None:
-            raise repeated_key(self._where, "<<")
-        parent.merged = {}
-        for source in reversed(sources):
-            if not isinstance(source, dict):
-                cause = _("only mappings can be merged with <<")
-                raise ConfigError(where=self._where, cause=cause, fix=_("give it a mapping"))
-            parent.merged.update(source)
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        kind = node.tag.removeprefix(_TAG)
+        spelling = _SPELLINGS.get(node.tag) if isinstance(node, yaml.ScalarNode) else None
+        if kind not in ("str", "seq", "map") and not (spelling and spelling.match(node.value)):
+            cause = _("this value cannot be read as {tag}").format(tag=node.tag.replace(_TAG, "!!"))
+            fix = _("remove the tag; if this is text, put it in quotes")
+            raise ConfigError(where=self._where(node), cause=cause, fix=fix)
+        if kind in ("int", "float"):
+            # Python spells ".inf" and ".nan" without the dot.
+            rows.finite(re.sub(r"\.(?=\D)", "", node.value), self._where(node))
+        return super().construct_object(node, deep)
 
-    def _bad_tag(self, tag: str) -> ConfigError:
-        return ConfigError(
-            where=self._where,
-            cause=_("this value cannot be read as {tag}").format(tag=tag.replace(_STANDARD, "!!")),
-            fix=_("remove the tag; if this is text, put it in quotes"),
-        )
+    def _where(self, part: Any) -> str:
+        return f"{self._file}:{part.start_mark.line + 1}"

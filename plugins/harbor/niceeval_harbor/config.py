@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from niceeval_harbor.files import read_text
+from niceeval_harbor.files import read_document
 from niceeval_harbor.messages import _, mistake
 
 MAIN = "main"
@@ -223,7 +223,7 @@ class Config(Table):
 def read_config(file: Path, options: dict[str, Any]) -> Config:
     fix = _("correct it; docs/harbor.md lists the settings")
     try:
-        config = Config.model_validate(tomllib.loads(read_text(file)))
+        config = Config.model_validate(tomllib.loads(read_document(file)))
         own = config.metadata.niceeval.model_dump() | options
         config.metadata.niceeval = Options.model_validate(own)
     except (tomllib.TOMLDecodeError, RecursionError) as error:

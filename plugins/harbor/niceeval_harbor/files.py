@@ -1,6 +1,7 @@
 """A task's files: its texts, the folders that it uploads, and its digest."""
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ import attrs
 import pathspec
 
 import niceeval_core as ne
+from niceeval_core.extend import decode_text
 from niceeval_harbor.messages import UNSUPPORTED, _, mistake
 
 _IGNORE_FILE = ".harborignore"
@@ -17,21 +19,29 @@ _CANARY = re.compile(r"<!--.*canary.*-->|#.*canary.*", re.IGNORECASE)
 _LITTER = ("__pycache__", ".DS_Store")
 
 
+def read_document(file: Path) -> str:
+    """The text of a file that only niceeval reads, in any Unicode encoding."""
+    return decode_text(_read_bytes(file), where=str(file))
+
+
 def read_text(file: Path) -> str:
+    """The text of a file that Docker reads too, and only as UTF-8."""
+    data = _read_bytes(file)
+    if not json.detect_encoding(data).startswith("utf-8"):
+        raise mistake(file, _("this file is not UTF-8 text"), _("save it as UTF-8"))
+    return decode_text(data, where=str(file))
+
+
+def _read_bytes(file: Path) -> bytes:
     try:
-        text = file.read_text(encoding="utf-8-sig")
+        return file.read_bytes()
     except OSError as error:
         cause = _("the task's file cannot be read: {reason}").format(reason=error.strerror)
         raise mistake(file, cause, _("add it, or make it readable")) from None
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise mistake(file, _("this file is not UTF-8 text"), _("save it as UTF-8"))
-    return text
 
 
 def read_instruction(file: Path) -> str:
-    lines = read_text(file).split("\n")
+    lines = read_document(file).split("\n")
     while lines and _CANARY.fullmatch(lines[0].strip()):
         del lines[0]
     while lines and not lines[0].strip():
@@ -74,9 +84,10 @@ _Rules = list[tuple[Path, pathspec.GitIgnoreSpec]]
 def _left_out(folder: Path, task: Path, rules: _Rules | None) -> Iterator[Path]:
     if rules is not None and (file := folder / _IGNORE_FILE).is_file():
         yield file
-        rules = [*rules, (folder, pathspec.GitIgnoreSpec.from_lines(read_text(file).splitlines()))]
+        patterns = read_document(file).splitlines()
+        rules = [*rules, (folder, pathspec.GitIgnoreSpec.from_lines(patterns))]
     for path in sorted(folder.iterdir()):
-        slash = "/" * path.is_dir()
+        slash = "/" if path.is_dir() else ""
         answers = (spec.check_file(f"{path.relative_to(at)}{slash}") for at, spec in rules or ())
         said = [answer.include for answer in answers if answer.include is not None]
         if said and said[-1]:
@@ -97,7 +108,8 @@ def digest_beyond_content(task: Path) -> str:
     digest = hashlib.sha256()
     for parent, folders, files in os.walk(task):
         # Git rewrites its own files when nothing is edited.
-        folders[:] = sorted(set(folders).difference(_LITTER, [".git"] * (parent == str(task))))
+        skipped = (*_LITTER, ".git") if parent == str(task) else _LITTER
+        folders[:] = sorted(set(folders).difference(skipped))
         for name in sorted({*folders, *files}.difference(_LITTER)):
             path = Path(parent, name)
             relative = path.relative_to(task)

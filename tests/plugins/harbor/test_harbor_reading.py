@@ -7,7 +7,7 @@ import pytest
 
 import niceeval_core as ne
 from niceeval_harbor.config import read_config
-from niceeval_harbor.files import read_instruction
+from niceeval_harbor.files import read_instruction, read_text
 from niceeval_harbor.rewards import parse_rewards
 from niceeval_harbor.task import read_task
 from support.harbor_tasks import TASKS, add_experiments, add_tasks
@@ -174,8 +174,16 @@ def test_texts_are_read_however_they_were_saved(tmp_path, encoding, newline):
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
 def test_another_encoding_is_named_as_the_cause(tmp_path, encoding):
-    (tmp_path / "instruction.md").write_text("Make a café.", encoding=encoding)
-    with pytest.raises(ne.ConfigError, match="not UTF-8"):
+    (tmp_path / ".dockerignore").write_text("café", encoding=encoding)
+    with pytest.raises(ne.ConfigError, match=r"not (valid )?UTF-8"):
+        read_text(tmp_path / ".dockerignore")
+
+
+def test_an_instruction_may_be_utf16_but_not_in_a_legacy_encoding(tmp_path):
+    (tmp_path / "instruction.md").write_text("Make a café.", encoding="utf-16")
+    assert read_instruction(tmp_path / "instruction.md") == "Make a café."
+    (tmp_path / "instruction.md").write_text("Make a café.", encoding="cp1252")
+    with pytest.raises(ne.ConfigError, match="not valid UTF-8"):
         read_instruction(tmp_path / "instruction.md")
 
 
