@@ -1,6 +1,9 @@
 """What installed packages offer. `niceeval --help` loads this, so it imports little."""
 
 import functools
+import importlib
+import os
+import sys
 from collections.abc import Mapping
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from typing import Any, Literal, TypeAlias
@@ -33,29 +36,49 @@ def package_of(entry: EntryPoint) -> str:
 
 
 def load(kind: Kind, name: str) -> Any:
-    """Import what one entry point names, and no other."""
-    matching = [entry for entry in installed(kind) if entry.name == name]
-    if not matching:
-        raise _unknown(kind, name)
-    if len(matching) > 1:
-        cause = _("several packages provide the {kind} {name!r}: {packages}")
-        cause = cause.format(kind=kind, name=name, packages=", ".join(map(package_of, matching)))
-        raise _mistake(cause, _("uninstall all but one"))
+    """Import the plugin that is installed under this name, and no other."""
     try:
-        return matching[0].load() if kind == "plugin" else _driver(matching[0])
+        if kind == "plugin":
+            # Hooks are pluggy's, and `niceeval --help` would be slower for importing stevedore.
+            (entry,) = (entry for entry in installed(kind) if entry.name == name)
+            return entry.load()
+        return _driver(GROUPS[kind], name)
     except (Exception, SystemExit) as error:
-        raise broken(kind, name, f"{type(error).__name__}: {error}") from error
+        packages = [package_of(entry) for entry in installed(kind) if entry.name == name]
+        if not packages:
+            raise _unknown(kind, name) from None
+        if len(packages) == 1:
+            raise broken(kind, name, f"{type(error).__name__}: {error}") from error
+        cause = _("several packages provide the {kind} {name!r}: {packages}")
+        cause = cause.format(kind=kind, name=name, packages=", ".join(packages))
+        raise _mistake(cause, _("uninstall all but one")) from None
 
 
-def _driver(entry: EntryPoint) -> Any:
-    from stevedore.driver import DriverManager
+def _driver(group: str, name: str) -> Any:
+    from niceeval_core.usercode.reads import untracked_reads
 
-    class Manager(DriverManager):  # type: ignore[type-arg]
-        # stevedore's own listing writes a cache file in the user's home for each sys.path it sees.
-        def list_entry_points(self) -> list[EntryPoint]:
-            return [entry]
+    # The first look at a group lists each folder on sys.path. The project's is no input for that.
+    with untracked_reads():
+        _stevedore().NamedExtensionManager(group, names=[])
+    return _stevedore().DriverManager(group, name).driver
 
-    return Manager(entry.group, entry.name).driver
+
+@functools.cache
+def _stevedore() -> Any:
+    """stevedore, with no cache on disk. It picks that cache's folder as it is imported.
+
+    The cache rounds times to two minutes, so it misses a plugin that was just reinstalled, and it
+    gains a file in the user's home whenever a project's folder changes.
+    """
+    variable = "HOME" if sys.platform == "darwin" else "XDG_CACHE_HOME"
+    before = os.environ.get(variable)
+    os.environ[variable] = os.devnull
+    try:
+        return importlib.import_module("stevedore")
+    finally:
+        del os.environ[variable]
+        if before is not None:
+            os.environ[variable] = before
 
 
 def broken(kind: Kind, name: str, reason: str) -> ConfigError:

@@ -20,13 +20,15 @@ _DEFAULT_OPTIONS = _mark(lambda: None).niceeval_impl  # type: ignore[attr-define
 
 
 class Hooks(pluggy.PluginManager):
+    """The plugins that implement one set of hooks. A hook is known by its name alone."""
+
     def __init__(self, specifications: type) -> None:
         super().__init__("niceeval")
         self.add_hookspecs(specifications)
         self._hook_names = [name for name in vars(specifications) if name.startswith("niceeval_")]
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
-        # The name is enough, so a plugin need not import pluggy.
+        # No marker is asked for, so a plugin need not import pluggy.
         is_hook = name.startswith("niceeval_") and inspect.isroutine(getattr(plugin, name))
         return _DEFAULT_OPTIONS if is_hook else None
 
