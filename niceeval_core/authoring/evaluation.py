@@ -1,4 +1,4 @@
-"""`@ne.evaluation`."""
+"""`@ne.evaluation`: the decorator that makes a function an eval, and what it returns."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from niceeval_core.model.checks import Source
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.values import Json
 from niceeval_core.usercode import arguments as valid
-from niceeval_core.usercode.arguments import validator
+from niceeval_core.usercode.arguments import checked
 from niceeval_core.usercode.tracebacks import caller
 
 Body: TypeAlias = Callable[..., Awaitable[object]]
@@ -23,6 +23,8 @@ def is_eval_file(name: str) -> bool:
 
 
 class Options(TypedDict, total=False):
+    """The keywords of `@ne.evaluation`."""
+
     cases: Iterable[Any]
     key: str | Callable[[Any], object]
     tags: Sequence[str]
@@ -47,17 +49,17 @@ class Evaluation:
     source: Source | None
     cases: Iterable[Any] | None = attrs.field(default=None, repr=False)
     key: str | Callable[[Any], object] | None = None
-    tags: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
-    timeout: float | None = attrs.field(default=None, validator=validator(valid.positive_number))
+    tags: Sequence[str] = checked(valid.strings, default=())
+    timeout: float | None = checked(valid.positive_number)
     sandbox: SandboxChoice | Callable[[Any], SandboxChoice] | None = None
-    plugins: Sequence[object] = attrs.field(default=(), validator=validator(valid.items))
+    plugins: Sequence[object] = checked(valid.items, default=())
     group: Group | None = None
-    inputs: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
-    metadata: Mapping[str, Json] = attrs.field(factory=dict, validator=validator(valid.json_object))
-    judge: Mapping[str, Json] = attrs.field(factory=dict, validator=validator(valid.json_object))
-    diff_ignore: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
-    diff_include: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
-    regrade: bool = attrs.field(default=True, validator=validator(valid.boolean))
+    inputs: Sequence[str] = checked(valid.strings, default=())
+    metadata: Mapping[str, Json] = checked(valid.json_object, factory=dict)
+    judge: Mapping[str, Json] = attrs.field(factory=dict, converter=valid.judge_settings)
+    diff_ignore: Sequence[str] = checked(valid.strings, default=())
+    diff_include: Sequence[str] = checked(valid.strings, default=())
+    regrade: bool = checked(valid.boolean, default=True)
     refusal: ConfigError | None = None
 
     def __attrs_post_init__(self) -> None:

@@ -1,4 +1,5 @@
-"""`ne.Experiment`."""
+"""`ne.Experiment`: the definition of what to run, checked where the user writes it."""
+# ruff: noqa: RUF009 (`checked` makes an attrs field)
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ import attrs
 
 from niceeval_core.authoring.layers import SandboxChoice, sandbox_choice
 from niceeval_core.i18n import _
+from niceeval_core.interfaces.abilities import supports
 from niceeval_core.interfaces.agent import Agent
 from niceeval_core.interfaces.classifier import Classifier
 from niceeval_core.interfaces.context import Context
@@ -14,7 +16,7 @@ from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.checks import Source
 from niceeval_core.model.values import Json
 from niceeval_core.usercode import arguments as valid
-from niceeval_core.usercode.arguments import validator
+from niceeval_core.usercode.arguments import checked, validator
 from niceeval_core.usercode.tracebacks import caller
 
 AGENT_MEMBERS = ("name", "capabilities", "identity", "open")
@@ -37,10 +39,17 @@ def _check_evals(name: str, value: object) -> None:
         valid.strings(name, value)
 
 
-_text = validator(valid.text)
-_number = validator(valid.positive_number)
-_integer = validator(valid.positive_integer)
-_items = validator(valid.items)
+def _check_classifiers(name: str, value: Any) -> None:
+    valid.items(name, value)
+    for each in value:
+        valid.require(isinstance(each, str) or callable(each), name, each, _("names or functions"))
+
+
+def _check_reporters(name: str, value: Any) -> None:
+    valid.items(name, value)
+    for each in value:
+        fits = isinstance(each, str) or (supports(each, Reporter) and not isinstance(each, type))
+        valid.require(fits, name, each, _("names, or objects that have `open`"))
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -48,35 +57,27 @@ class Experiment:
     """One agent, with its settings, on a choice of evals. Times are seconds, and money is USD."""
 
     agent: Agent | str = attrs.field(validator=validator(check_agent))
-    sandbox: SandboxChoice | None = attrs.field(default=None, validator=validator(sandbox_choice))
-    description: str | None = attrs.field(default=None, validator=_text)
-    model: str | None = attrs.field(default=None, validator=_text)
-    reasoning_effort: str | None = attrs.field(default=None, validator=_text)
-    flags: Mapping[str, Json] = attrs.field(factory=dict, validator=validator(valid.json_object))
-    provenance_flags: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
-    labels: Mapping[str, str | float] = attrs.field(
-        factory=dict, validator=validator(valid.mapping_of(valid.label))
-    )
-    evals: Sequence[str] | Callable[[Any], object] | None = attrs.field(
-        default=None, validator=validator(_check_evals)
-    )
-    attempts: int | None = attrs.field(default=None, validator=_integer)
-    early_exit: bool = attrs.field(default=False, validator=validator(valid.boolean))
-    timeout: float | None = attrs.field(default=None, validator=_number)
-    turn_timeout: float | None = attrs.field(default=None, validator=_number)
-    budget: float | None = attrs.field(default=None, validator=_number)
-    max_concurrency: int | None = attrs.field(default=None, validator=_integer)
-    setup: Callable[[Context], object] | None = attrs.field(
-        default=None, validator=validator(valid.function)
-    )
-    teardown: Callable[[Context], object] | None = attrs.field(
-        default=None, validator=validator(valid.function)
-    )
-    classifiers: Sequence[Classifier | str] = attrs.field(default=(), validator=_items)
-    reporters: Sequence[Reporter | str] = attrs.field(default=(), validator=_items)
-    plugins: Sequence[object] = attrs.field(default=(), validator=_items)
-    judge: Mapping[str, Json] = attrs.field(factory=dict, validator=validator(valid.json_object))
-    inputs: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
-    reuse_sandbox: bool = attrs.field(default=False, validator=validator(valid.boolean))
-    shared_state: str | None = attrs.field(default=None, validator=_text)
+    sandbox: SandboxChoice | None = checked(sandbox_choice)
+    description: str | None = checked(valid.text)
+    model: str | None = checked(valid.text)
+    reasoning_effort: str | None = checked(valid.text)
+    flags: Mapping[str, Json] = checked(valid.json_object, factory=dict)
+    provenance_flags: Sequence[str] = checked(valid.strings, default=())
+    labels: Mapping[str, str | float] = checked(valid.mapping_of(valid.label), factory=dict)
+    evals: Sequence[str] | Callable[[Any], object] | None = checked(_check_evals)
+    attempts: int | None = checked(valid.positive_integer)
+    early_exit: bool = checked(valid.boolean, default=False)
+    timeout: float | None = checked(valid.positive_number)
+    turn_timeout: float | None = checked(valid.positive_number)
+    budget: float | None = checked(valid.positive_number)
+    max_concurrency: int | None = checked(valid.positive_integer)
+    setup: Callable[[Context], object] | None = checked(valid.function)
+    teardown: Callable[[Context], object] | None = checked(valid.function)
+    classifiers: Sequence[Classifier | str] = checked(_check_classifiers, default=())
+    reporters: Sequence[Reporter | str] = checked(_check_reporters, default=())
+    plugins: Sequence[object] = checked(valid.items, default=())
+    judge: Mapping[str, Json] = attrs.field(factory=dict, converter=valid.judge_settings)
+    inputs: Sequence[str] = checked(valid.strings, default=())
+    reuse_sandbox: bool = checked(valid.boolean, default=False)
+    shared_state: str | None = checked(valid.text)
     source: Source | None = attrs.field(init=False, factory=caller)

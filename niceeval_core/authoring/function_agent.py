@@ -14,6 +14,8 @@ from niceeval_core.usercode import arguments as valid
 
 
 class Options(TypedDict, total=False):
+    """The keywords of `@ne.agent`."""
+
     name: str
     version: str
     inputs: Sequence[str]
@@ -23,9 +25,15 @@ class Options(TypedDict, total=False):
 
 
 class FunctionAgent:
+    """An agent whose every turn is one call of a user's function."""
+
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         valid.function("@ne.agent", function)
         valid.strings("inputs", options.get("inputs", ()))
+        valid.text("name", options.get("name"))
+        valid.json_value("version", options.get("version"))
+        for ability in ("reports_tools", "reports_skills", "native_schema"):
+            valid.boolean(ability, options.get(ability))
         self.function = function
         self.name: str = options.get("name") or getattr(function, "__name__", None) or "agent"
         self.version = options.get("version")

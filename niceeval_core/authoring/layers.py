@@ -1,4 +1,5 @@
 """Describing a sandbox: its environment, its steps, and the evals that share it."""
+# ruff: noqa: RUF009 (`checked` makes an attrs field)
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -10,22 +11,23 @@ from niceeval_core.i18n import _
 from niceeval_core.model.values import Json
 from niceeval_core.sandbox.provider import SandboxProvider
 from niceeval_core.usercode import arguments as valid
-from niceeval_core.usercode.arguments import validator
+from niceeval_core.usercode.arguments import checked, validator
 from niceeval_core.usercode.bridge import is_async
 
 StepAction: TypeAlias = str | Callable[[Any, Any], Awaitable[object]]
 Stage: TypeAlias = Literal["setup", "prepare", "teardown"]
 ENVIRONMENT_KEYS = (
-    *("image", "dockerfile", "context", "workdir", "user"),
-    *("env", "cpus", "memory_mb", "network"),
-)
+    "image", "dockerfile", "context", "workdir", "user", "env", "cpus", "memory_mb", "network",
+)  # fmt: skip
 
 
 @attrs.frozen(kw_only=True)
 class Step:
+    """A shell command or an async function, run at one stage of a sandbox's life."""
+
     stage: Stage
     action: StepAction
-    cache: bool = False
+    cache: bool = checked(valid.boolean, default=False)
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.action, str) or is_async(self.action)):
@@ -59,33 +61,23 @@ class Layer:
     `companions` are further sandboxes of the same provider, for `t.open_sandbox(name)`.
     """
 
-    image: str | None = attrs.field(default=None, validator=validator(valid.text))
-    dockerfile: str | None = attrs.field(
-        default=None, converter=_path, validator=validator(valid.text)
-    )
-    context: str | None = attrs.field(
-        default=None, converter=_path, validator=validator(valid.text)
-    )
-    workdir: str | None = attrs.field(default=None, validator=validator(valid.text))
-    user: str | None = attrs.field(default=None, validator=validator(valid.text))
-    env: Mapping[str, str] = attrs.field(
-        factory=dict, repr=False, validator=validator(valid.mapping_of(valid.any_string))
-    )
-    cpus: float | None = attrs.field(default=None, validator=validator(valid.positive_number))
-    memory_mb: int | None = attrs.field(default=None, validator=validator(valid.positive_integer))
-    network: bool | None = attrs.field(default=None, validator=validator(valid.boolean))
-    requires: Mapping[str, Json] = attrs.field(factory=dict, validator=validator(valid.json_object))
-    prefers: Mapping[str, Json] = attrs.field(factory=dict, validator=validator(valid.json_object))
-    reusable: bool = attrs.field(default=True, validator=validator(valid.boolean))
-    agent_inside: bool = attrs.field(default=False, validator=validator(valid.boolean))
-    agent_user: str | None = attrs.field(default=None, validator=validator(valid.text))
-    mcp_servers: Mapping[str, Json] = attrs.field(
-        factory=dict, repr=False, validator=validator(valid.json_object)
-    )
-    skills_dir: str | None = attrs.field(default=None, validator=validator(valid.text))
-    companions: Mapping[str, "Layer"] = attrs.field(
-        factory=dict, validator=validator(valid.mapping_of(_companion))
-    )
+    image: str | None = checked(valid.text)
+    dockerfile: str | None = checked(valid.text, converter=_path)
+    context: str | None = checked(valid.text, converter=_path)
+    workdir: str | None = checked(valid.text)
+    user: str | None = checked(valid.text)
+    env: Mapping[str, str] = checked(valid.mapping_of(valid.any_string), factory=dict, repr=False)
+    cpus: float | None = checked(valid.positive_number)
+    memory_mb: int | None = checked(valid.positive_integer)
+    network: bool | None = checked(valid.boolean)
+    requires: Mapping[str, Json] = checked(valid.json_object, factory=dict)
+    prefers: Mapping[str, Json] = checked(valid.json_object, factory=dict)
+    reusable: bool = checked(valid.boolean, default=True)
+    agent_inside: bool = checked(valid.boolean, default=False)
+    agent_user: str | None = checked(valid.text)
+    mcp_servers: Mapping[str, Json] = checked(valid.json_object, factory=dict, repr=False)
+    skills_dir: str | None = checked(valid.text)
+    companions: Mapping[str, "Layer"] = checked(valid.mapping_of(_companion), factory=dict)
     steps: tuple[Step, ...] = ()
     provider: SandboxProvider | None = None
     provider_name: str | None = None
@@ -132,12 +124,8 @@ class Group:
     """Evals that run one after another, in id order, on one sandbox."""
 
     name: str = attrs.field(validator=validator(valid.text))
-    sandbox: SandboxChoice | None = attrs.field(
-        default=None, kw_only=True, validator=validator(sandbox_choice)
-    )
-    plugins: Sequence[object] = attrs.field(
-        default=(), kw_only=True, validator=validator(valid.items)
-    )
+    sandbox: SandboxChoice | None = checked(sandbox_choice, kw_only=True)
+    plugins: Sequence[object] = checked(valid.items, default=(), kw_only=True)
     on_lost: Literal["stop", "replace"] = attrs.field(default="stop", kw_only=True)
 
     def __attrs_post_init__(self) -> None:

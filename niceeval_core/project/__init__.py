@@ -1,1 +1,1 @@
-"""A user's project: settings, discovery and installed plugins."""
+"""A user's project: its settings and prices, and finding its evals and experiments."""

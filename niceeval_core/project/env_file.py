@@ -3,8 +3,8 @@
 import io
 import os
 import re
+import sys
 from collections import ChainMap
-from collections.abc import Mapping
 from pathlib import Path
 
 from niceeval_core.i18n import _
@@ -13,7 +13,6 @@ from niceeval_core.text.files import line_at, read_settings_text
 
 # With a longer variable in the environment, Linux refuses to start any process.
 _MAX_VARIABLE_BYTES = 128 * 1024 - 2
-_REFERENCE = re.compile(r"\$\{([^}:$]*)(?::-([^}]*))?\}")
 
 
 def load_env_file(root: Path) -> dict[str, str]:
@@ -32,8 +31,9 @@ def load_env_file(root: Path) -> dict[str, str]:
 
 
 def _parse(text: str) -> dict[str, str]:
-    # dotenv_values() would only log a line that it cannot parse, and go on without it.
+    # dotenv_values() would only log a line that it cannot parse, and would expand in single quotes.
     from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
 
     values: dict[str, str] = {}
     known = ChainMap(os.environ, values)
@@ -41,36 +41,26 @@ def _parse(text: str) -> dict[str, str]:
         line = first_line + line_at(written, len(written) - len(written.lstrip())) - 1
         where = f".env:{line}"
         if failed or (name is not None and not _is_name(name, alone=value is None)):
-            raise ConfigError(
-                where=where,
-                cause=_("this line is not NAME=value, or a quote in it is not closed"),
-                fix=_('write it as NAME=value or NAME="value", or start it with #'),
-            )
+            cause = _("this line is not NAME=value, or a quote in it is not closed")
+            fix = _('write it as NAME=value or NAME="value", or start it with #')
+            raise ConfigError(where=where, cause=cause, fix=fix)
         if name is None or value is None:
             continue
         opening = written.partition("=")[2].lstrip(" \t")[:1]
         if opening in ("“", "”", "‘", "„"):
-            raise ConfigError(
-                where=where,
-                cause=_("the value is in curly quotes, which would become part of it"),
-                fix=_("use straight quotes"),
-            )
-        if opening != "'":
-            value = _expanded(value, known)
+            cause = _("the value is in curly quotes, which would become part of it")
+            raise ConfigError(where=where, cause=cause, fix=_("use straight quotes"))
+        if opening != "'" and len(value) <= _MAX_VARIABLE_BYTES:
+            value = "".join(part.resolve(known) for part in parse_variables(value))
         if len((name + value).encode(errors="replace")) > _MAX_VARIABLE_BYTES:
-            raise ConfigError(
-                where=where,
-                cause=_("the value is over the limit of 128 KiB for an environment variable"),
-                fix=_("keep it in a file, and put that file's path here"),
-            )
+            cause = _("the value is over the limit of 128 KiB for an environment variable")
+            fix = _("keep it in a file, and put that file's path here")
+            raise ConfigError(where=where, cause=cause, fix=fix)
+        if values.get(name, value) != value and f"${{{name}}}" not in written:
+            message = _("{where}: this line replaces an earlier value of {name}; remove one")
+            print(f"{_('warning')}: {message.format(where=where, name=name)}", file=sys.stderr)
         values[name] = value
     return values
-
-
-def _expanded(value: str, known: Mapping[str, str]) -> str:
-    # dotenv's own expansion would search to the end again from each unclosed `${`.
-    end = value.rfind("}") + 1
-    return _REFERENCE.sub(lambda it: known.get(it[1], it[2] or ""), value[:end]) + value[end:]
 
 
 def _is_name(name: str, *, alone: bool) -> bool:

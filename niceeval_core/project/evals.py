@@ -2,9 +2,9 @@
 
 import copy
 import functools
-import itertools
 import os
 from collections.abc import Iterator, Mapping
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,13 @@ import attrs
 
 from niceeval_core.authoring.evaluation import Evaluation, is_eval_file
 from niceeval_core.i18n import _
+from niceeval_core.interfaces.abilities import supports
+from niceeval_core.interfaces.hooks import YieldsEvals
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import MOST_ATTEMPTS
 from niceeval_core.project.case_keys import case_key
 from niceeval_core.project.importing import Importer, blamed_on
-from niceeval_core.registry import entry_points
+from niceeval_core.registry.hooks import installed_hooks
 
 _NEVER_SEARCHED = ("__pycache__", "node_modules")
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
@@ -24,7 +26,7 @@ _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 @attrs.frozen(eq=False)
 class Eval:
-    """One id: a function with one case. An experiment's `evals=` predicate is given these."""
+    """One eval: a function with one of its cases. An `evals=` predicate is given these."""
 
     id: str
     definition: Evaluation
@@ -92,20 +94,18 @@ def files_under(folder: Path) -> Iterator[Path]:
 def _definitions(importer: Importer) -> Iterator[tuple[str, str, Evaluation]]:
     """Each definition with its file and the id that it has before any case key."""
     top, owned = importer.root / "evals", None
-    load_hooks = functools.cache(_installed_hooks)
-    for folder, in_folder in itertools.groupby(files_under(top), lambda file: file.parent):
+    hooks = functools.cache(installed_hooks)
+    for folder, in_folder in groupby(files_under(top), lambda file: file.parent):
         if owned and folder.is_relative_to(owned):
             continue
         paths = {file: file.relative_to(importer.root).as_posix() for file in in_folder}
         prefix = folder.relative_to(top).parts
         collected: dict[Path, list[Evaluation]] = {}
         for file, path in paths.items():
-            if not is_eval_file(file.name) and (hooks := load_hooks()):
+            if not is_eval_file(file.name):
                 with blamed_on(path):
-                    collected[file] = [
-                        e for some in hooks.niceeval_collect(path=file) for e in some
-                    ]
-                    if collected[file] and any(hooks.niceeval_owns_folder(path=file)):
+                    collected[file] = list(chain(*hooks().hook.niceeval_collect(path=file)))
+                    if collected[file] and any(hooks().hook.niceeval_owns_folder(path=file)):
                         owned = folder
         for file, path in paths.items():
             for definition in collected.get(file, ()):
@@ -117,19 +117,11 @@ def _definitions(importer: Importer) -> Iterator[tuple[str, str, Evaluation]]:
                     yield path, "/".join((*prefix, *stem, name)), definition
 
 
-def _installed_hooks() -> Any:
-    if not entry_points.installed("plugin"):
-        return None
-    from niceeval_core.registry.hooks import installed_hooks
-
-    return installed_hooks().hook
-
-
 def _defined_in(namespace: Mapping[str, Any], path: str) -> Iterator[tuple[str, Evaluation]]:
     seen = set()
     for name, value in namespace.items():
         # Asked after the import, so that what it reads is not an input of every eval.
-        if hasattr(type(value), "niceeval_evals"):
+        if supports(type(value), YieldsEvals):
             with blamed_on(path):
                 members = dict(value.niceeval_evals())
             yield from ((f"{name}/{key}", each) for key, each in members.items())
@@ -152,11 +144,8 @@ def _expand(path: str, name: str, definition: Evaluation) -> Iterator[Eval]:
     for count, (given, case) in enumerate(named, 1):
         yield Eval(f"{name}/{case_key(case, definition.key, given, count)}", definition, path, case)
     if count == 0:
-        raise ConfigError(
-            where="",
-            cause=_("the eval {name} has no cases, so it would test nothing").format(name=name),
-            fix=_("add a case, or remove the eval"),
-        )
+        cause = _("the eval {name} has no cases, so it would test nothing").format(name=name)
+        raise ConfigError(where="", cause=cause, fix=_("add a case, or remove the eval"))
 
 
 def _duplicate(first: Eval, second: Eval) -> ConfigError:

@@ -43,7 +43,7 @@ def as_layer(choice: SandboxChoice) -> Layer:
 
 
 def experiment_files(root: Path) -> dict[str, Path]:
-    """By the id, or the start of the ids, that each gives."""
+    """Each experiment file, by its id. A file with several experiments adds "/KEY" to that."""
     folder = root / "experiments"
     named = ((file.relative_to(folder), file) for file in files_under(folder))
     return {
@@ -136,16 +136,10 @@ def _load(id: str, path: str, definition: Experiment) -> LoadedExperiment:
 
 
 def _no_such_experiment(selector: str, known: Sequence[str]) -> ConfigError:
-    if not known:
-        return ConfigError(
-            where="experiments/",
-            cause=_("there is no experiment"),
-            fix=_("add a file that assigns `experiment`, or run `niceeval init --example`"),
-            code="nothing-selected",
-        )
-    return ConfigError(
-        where="experiments/",
-        cause=_("no experiment matches {selector!r}").format(selector=selector),
-        fix=suggestion(selector, known) + _("There are: {ids}").format(ids=", ".join(known)),
-        code="nothing-selected",
-    )
+    if known:
+        cause = _("no experiment matches {selector!r}").format(selector=selector)
+        fix = suggestion(selector, known) + _("There are: {ids}").format(ids=", ".join(known))
+    else:
+        cause = _("there is no experiment")
+        fix = _("add a file that assigns `experiment`, or run `niceeval init --example`")
+    return ConfigError(where="experiments/", cause=cause, fix=fix, code="nothing-selected")

@@ -27,7 +27,10 @@ _IMPORT_OPERATIONS = (opcode.opmap["IMPORT_NAME"], opcode.opmap["IMPORT_FROM"])
 
 
 class Importer:
-    """`sources` has the bytes that each module was compiled from, by its path in the project."""
+    """An import finder for the project's modules.
+
+    `sources` has the bytes that each module was compiled from, by its path in the project.
+    """
 
     def __init__(self, root: Path, reads: Reads | None = None) -> None:
         self.root = root
@@ -69,8 +72,8 @@ class Importer:
     def load(self, file: Path) -> ModuleType:
         """Import a file, whatever its folders are called. Any failure is a definition error."""
         name = ".".join(file.relative_to(self.root).with_suffix("").parts)
-        if getattr(known := sys.modules.get(name), "__file__", None) == str(file) and known:
-            return known
+        if getattr(sys.modules.get(name), "__file__", None) == str(file):
+            return sys.modules[name]
         loader = _Loader(name, str(file), self)
         spec = importlib.util.spec_from_file_location(name, file, loader=loader)
         assert spec is not None
@@ -92,6 +95,8 @@ class Importer:
 
 
 class _Loader(SourceFileLoader):
+    """A loader that compiles one of the project's modules, and keeps its source."""
+
     def __init__(self, name: str, path: str, importer: Importer) -> None:
         super().__init__(name, path)
         self._importer = importer

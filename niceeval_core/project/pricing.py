@@ -1,4 +1,4 @@
-"""From tokens to an estimated cost, offline."""
+"""Models' prices, and the estimated cost of their tokens. Nothing is fetched."""
 
 import functools
 import re
@@ -16,7 +16,7 @@ _LOOKUP_LOCK = threading.Lock()
 
 
 class _Rates(NamedTuple):
-    """`reasoning` is the price of a million such tokens, where it is not that of other output."""
+    """What a model costs. `reasoning` is for a million such tokens, if other output differs."""
 
     tokens: Price
     request_usd: float = 0.0
@@ -24,7 +24,7 @@ class _Rates(NamedTuple):
 
 
 class PriceTable:
-    """The project's own prices, then those that genai-prices ships. Any thread may call it."""
+    """Prices by model: the project's own, then those of genai-prices. Any thread may call it."""
 
     def __init__(self, overrides: Mapping[str, Price]) -> None:
         self._overrides = dict(overrides)
@@ -52,15 +52,12 @@ class PriceTable:
             + written * (price.input if price.cache_write is None else price.cache_write)
         )
         if reasoning_price is not None:
-            millionths += min(usage.reasoning_tokens or 0, output) * (
-                reasoning_price - price.output
-            )
-        return Cost(
-            usd=millionths / 1e6 + request_fee * (usage.requests or 0),
-            partial=usage.input_tokens is None
-            or usage.output_tokens is None
-            or (request_fee > 0 and usage.requests is None),
-        )
+            reasoned = min(usage.reasoning_tokens or 0, output)
+            millionths += reasoned * (reasoning_price - price.output)
+        lacks_tokens = usage.input_tokens is None or usage.output_tokens is None
+        lacks_requests = request_fee > 0 and usage.requests is None
+        usd = millionths / 1e6 + request_fee * (usage.requests or 0)
+        return Cost(usd=usd, partial=lacks_tokens or lacks_requests)
 
     def _price(self, model: str | None, request_tokens: float) -> _Rates | None:
         if not model:

@@ -23,6 +23,8 @@ RECORD_FOLDER = ".niceeval"
 
 
 class Project:
+    """A folder that holds `experiments/`, with its settings and what was imported from it."""
+
     def __init__(self, root: Path, redactor: Redactor) -> None:
         self.root = root
         self.redactor = redactor

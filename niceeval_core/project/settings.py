@@ -1,27 +1,27 @@
 """The project's settings: niceeval.toml, or [tool.niceeval] in pyproject.toml."""
 
-import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 
 from niceeval_core.i18n import _
-from niceeval_core.model.durations import parse_duration
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.usage import Price
 from niceeval_core.model.values import Json
 from niceeval_core.text.files import line_at, read_settings_text
+from niceeval_core.usercode import arguments as valid
+from niceeval_core.usercode.arguments import BadSettingError as BadSettingError
+from niceeval_core.usercode.arguments import require
 
-_Keys: TypeAlias = tuple[str, ...]
-_Reader: TypeAlias = Callable[[Any, _Keys], Any]
+_NAMES = ("name", "timeout", "max_concurrency", "report", "judge", "pricing")
 
 
 @attrs.frozen(kw_only=True)
 class Settings:
-    """None is a setting that was not given. Times are seconds. `source` is the file's name."""
+    """A project's settings, each None if not given. Times are seconds. `source` names the file."""
 
     name: str | None = None
     timeout: float | None = None
@@ -30,11 +30,6 @@ class Settings:
     judge: Mapping[str, Json] = attrs.field(factory=dict)
     pricing: Mapping[str, Price] = attrs.field(factory=dict)
     source: str | None = None
-
-
-class BadSettingError(Exception):
-    def __init__(self, keys: _Keys, cause: str, fix: str) -> None:
-        self.keys, self.cause, self.fix = keys, cause, fix
 
 
 def load_settings(root: Path) -> Settings:
@@ -62,10 +57,13 @@ def _load(path: Path) -> Settings | None:
     elif shared:
         return None
     try:
-        return Settings(**_table(document, (), _SETTINGS), source=path.name)
+        return _read(document, path.name)
     except BadSettingError as bad:
-        where = path.name + _line_of(("tool", *bad.keys) if shared else bad.keys, text)
-        raise ConfigError(where=where, cause=bad.cause, fix=bad.fix) from None
+        bad.where = path.name + _line_of(f"tool.{bad.name}" if shared else bad.name, text)
+        table, _dot, key = bad.name.rpartition(".")
+        if table and key in _NAMES and bad.name != "judge.timeout":
+            bad.fix = _("move it above the [{table}] table").format(table=table.split(".")[0])
+        raise
 
 
 def _parse(text: str, name: str) -> dict[str, Any]:
@@ -82,10 +80,10 @@ def _parse(text: str, name: str) -> dict[str, Any]:
         ) from None
 
 
-def _line_of(keys: _Keys, text: str) -> str:
+def _line_of(name: str, text: str) -> str:
     """The suffix ":LINE" for a setting. tomllib keeps no positions, so its keys are looked for."""
     position = None
-    for key in keys:
+    for key in re.findall(r'(?<=")[^"]*(?=")|[^."]+', name):
         opening = r"\[tool\.niceeval" if key == "tool" else rf"(?<![\w-]){re.escape(key)}"
         written = re.compile(rf"""(?m)^[^#\n]*?({opening})["']?[ \t]*[=.\]]""")
         found = written.search(text, text.rfind("\n", 0, position or 0) + 1)
@@ -93,101 +91,41 @@ def _line_of(keys: _Keys, text: str) -> str:
     return "" if position is None else f":{line_at(text, position)}"
 
 
-def _wrong(value: object, keys: _Keys, wanted: str) -> BadSettingError:
-    name = ".".join(keys) or "tool.niceeval"
-    return BadSettingError(
-        keys,
-        _("{name} cannot be {value!r:.60}").format(name=name, value=value),
-        _("give it {wanted}").format(wanted=wanted),
-    )
+def _read(document: object, source: str) -> Settings:
+    given = valid.table("", document, _NAMES)
+    for name in ("name", "report"):
+        valid.filled_text(name, given.get(name))
+    most = given.get("max_concurrency", 1)
+    wanted = _("a whole number of 1 or more, without quotes")
+    require(valid.is_count(most) and most > 0, "max_concurrency", most, wanted)
+    if "timeout" in given:
+        given["timeout"] = valid.seconds("timeout", given["timeout"])
+    given["judge"] = valid.judge_settings(given.get("judge", {}))
+    given["pricing"] = read_pricing(given.get("pricing", {}))
+    return Settings(**given, source=source)
 
 
-def _table(value: object, keys: _Keys, readers: Mapping[str, _Reader]) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise _wrong(value, keys, _("a table of: {names}").format(names=", ".join(readers)))
-    for key in value:
-        if key not in readers:
-            raise _unknown(key, keys, list(readers))
-    return {key: readers[key](item, (*keys, key)) for key, item in value.items()}
+def read_pricing(value: Any, _keys: object = None) -> dict[str, Price]:
+    wanted = _('a table for each model, as in [pricing."MODEL"]')
+    require(isinstance(value, dict), "pricing", value, wanted)
+    return {model: _price(model, rates) for model, rates in value.items()}
 
 
-def _unknown(key: str, keys: _Keys, known: list[str]) -> BadSettingError:
-    from difflib import get_close_matches
-
-    fix = _("use one of: {names}").format(names=", ".join(known))
-    if keys and key in _SETTINGS:
-        fix = _("move it above the [{table}] table").format(table=keys[0])
-    elif close := get_close_matches(key.lower(), known, n=1):
-        fix = _("did you mean {name!r}?").format(name=close[0])
-    cause = _("there is no setting {name!r}").format(name=".".join((*keys, key)))
-    return BadSettingError((*keys, key), cause, fix)
-
-
-def _text(value: object, keys: _Keys) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise _wrong(value, keys, _("some text, in quotes"))
-    return value
-
-
-def _seconds(value: object, keys: _Keys) -> float:
-    try:
-        return parse_duration(str(value))
-    except ValueError:
-        raise _wrong(value, keys, _('seconds above 0, or a duration such as "5m"')) from None
-
-
-def _count(value: object, keys: _Keys) -> int:
-    if type(value) is not int or value < 1:
-        raise _wrong(value, keys, _("a whole number of 1 or more, without quotes"))
-    return value
-
-
-def _usd(value: Any, keys: _Keys) -> float:
-    if type(value) not in (int, float) or not 0 <= value < math.inf:
-        raise _wrong(value, keys, _("USD per million tokens: 0 or more, without quotes"))
-    return float(value)
-
-
-def _judge(value: object, keys: _Keys) -> dict[str, Json]:
-    return _table(value, keys, _JUDGE)
-
-
-def read_pricing(value: object, keys: _Keys) -> dict[str, Price]:
-    if not isinstance(value, dict):
-        raise _wrong(value, keys, _('a table for each model, as in [pricing."MODEL"]'))
-    return {model: _price(rates, (*keys, model)) for model, rates in value.items()}
-
-
-def _price(value: object, keys: _Keys) -> Price:
+def _price(model: str, value: object) -> Price:
+    name = f'pricing."{model}"'
     # TOML reads the unquoted [pricing.gpt-5.4] as a table "4" inside a table "gpt-5".
     if not isinstance(value, dict) or any(isinstance(item, dict) for item in value.values()):
-        raise BadSettingError(
-            keys,
-            _("{name} is not a table of prices").format(name=".".join(keys)),
-            _('put input and output under the model\'s name in quotes: [pricing."gpt-5.4"]'),
-        )
-    if "*" in keys[-1].removesuffix("/*"):
-        cause = _("{key!r} would match no model").format(key=keys[-1])
-        raise BadSettingError(keys, cause, _('use an exact name, or "PROVIDER/*"'))
-    rates = _table(value, keys, dict.fromkeys(attrs.fields_dict(Price), _usd))
+        cause = _("{name} is not a table of prices").format(name=name)
+        fix = _('put input and output under the model\'s name in quotes: [pricing."gpt-5.4"]')
+        raise BadSettingError(name, cause, fix)
+    if "*" in model.removesuffix("/*"):
+        cause = _("{key!r} would match no model").format(key=model)
+        raise BadSettingError(name, cause, _('use an exact name, or "PROVIDER/*"'))
+    for key, usd in valid.table(name, value, attrs.fields_dict(Price)).items():
+        wanted = _("USD per million tokens: 0 or more, without quotes")
+        require(valid.is_number(usd) and 0 <= usd < 1e300, f"{name}.{key}", usd, wanted)
     for needed in ("input", "output"):
-        if needed not in rates:
-            cause = _("{model!r} has no {needed} price").format(model=keys[-1], needed=needed)
-            raise BadSettingError(keys, cause, _("add it, in USD per million tokens"))
-    return Price(**rates)
-
-
-_JUDGE: dict[str, _Reader] = {
-    "model": _text,
-    "base_url": _text,
-    "api_key_env": _text,
-    "timeout": _seconds,
-}
-_SETTINGS: dict[str, _Reader] = {
-    "name": _text,
-    "timeout": _seconds,
-    "max_concurrency": _count,
-    "report": _text,
-    "judge": _judge,
-    "pricing": read_pricing,
-}
+        if needed not in value:
+            cause = _("{model!r} has no {needed} price").format(model=model, needed=needed)
+            raise BadSettingError(name, cause, _("add it, in USD per million tokens"))
+    return Price(**{key: float(usd) for key, usd in value.items()})

@@ -4,14 +4,26 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeGuard
 
+import attrs
+
 from niceeval_core.i18n import _
+from niceeval_core.model.durations import parse_duration
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.values import Json
 from niceeval_core.text.values import literal
 from niceeval_core.usercode.tracebacks import caller
 
 
 def mistake(cause: str, fix: str) -> ConfigError:
     return ConfigError(where=str(caller() or ""), cause=cause, fix=fix)
+
+
+class BadSettingError(ConfigError):
+    """A wrong argument or setting. `name` is its dotted path, by which a file's line is found."""
+
+    def __init__(self, name: str, cause: str, fix: str) -> None:
+        super().__init__(where=str(caller() or ""), cause=cause, fix=fix)
+        self.name = name
 
 
 def wrong_value(name: str, value: object, wanted: str) -> ConfigError:
@@ -25,10 +37,8 @@ def require(valid: object, name: str, value: object, wanted: str) -> None:
 
 
 def _refusal(name: str, shown: str, wanted: str) -> ConfigError:
-    return mistake(
-        _("`{name}` cannot be {value}").format(name=name, value=shown),
-        _("give {wanted}").format(wanted=wanted),
-    )
+    cause = _("`{name}` cannot be {value}").format(name=name, value=shown)
+    return BadSettingError(name, cause, _("give {wanted}").format(wanted=wanted))
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -62,6 +72,11 @@ def positive_integer(name: str, value: object) -> None:
 def text(name: str, value: object) -> None:
     if value is not None and not (isinstance(value, str) and value):
         raise wrong_value(name, value, _("a string that is not empty"))
+
+
+def filled_text(name: str, value: object) -> None:
+    if value is not None and not (isinstance(value, str) and value.strip()):
+        raise wrong_value(name, value, _("some text, in quotes"))
 
 
 def boolean(name: str, value: object) -> None:
@@ -134,6 +149,47 @@ def known_names(owner: str, given: Iterable[str], known: Collection[str]) -> Non
                 _("{owner} has no setting {name!r}").format(owner=owner, name=name),
                 suggestion(name, known) + _("It has: {names}").format(names=", ".join(known)),
             )
+
+
+def table(name: str, value: object, known: Collection[str]) -> dict[str, Any]:
+    """A copy of a mapping that has only known keys. The top of a settings file has no `name`."""
+    names = ", ".join(known)
+    if not isinstance(value, Mapping):
+        raise wrong_value(name or "niceeval", value, _("a table of: {names}").format(names=names))
+    for key in value:
+        if key not in known:
+            path = f"{name}.{key}" if name else key
+            cause = _("there is no setting {name!r}").format(name=path)
+            fix = suggestion(str(key).lower(), known) or _("use one of: {names}").format(
+                names=names
+            )
+            raise BadSettingError(path, cause, fix.strip())
+    return dict(value)
+
+
+def seconds(name: str, value: object) -> float:
+    try:
+        return parse_duration(str(value))
+    except ValueError:
+        raise wrong_value(name, value, _('seconds above 0, or a duration such as "5m"')) from None
+
+
+def judge_settings(value: Any) -> dict[str, Json]:
+    """`[judge]` or `judge=`, with its timeout in seconds. None unsets what a wider scope gave."""
+    settings = table("judge", value, ("model", "base_url", "api_key_env", "timeout"))
+    for key, item in settings.items():
+        if key != "timeout":
+            filled_text(f"judge.{key}", item)
+        elif not (is_number(item) and item > 0):
+            settings[key] = seconds("judge.timeout", item)
+    return settings
+
+
+def checked(check: Callable[[str, Any], None], **options: Any) -> Any:
+    """An optional attrs field that one of the checks above validates. It is None by default."""
+    if "factory" not in options:
+        options.setdefault("default", None)
+    return attrs.field(validator=validator(check), **options)
 
 
 def validator(check: Callable[[str, Any], None]) -> Callable[[Any, Any, Any], None]:

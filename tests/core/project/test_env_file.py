@@ -69,3 +69,11 @@ def test_a_bad_line_is_named_but_never_shown_and_nothing_is_set(load, line):
     assert caught.value.where == ".env:3"
     assert "hunter2" not in str(caught.value)
     assert "A" not in os.environ
+
+
+def test_a_name_that_is_set_twice_is_warned_of_without_its_values(load, capsys):
+    values = load("K=hunter1\nSAME=1\nSAME=1\nP=a\nP=${P}:b\nK=hunter2")
+    assert values == {"K": "hunter2", "SAME": "1", "P": "a:b"}
+    assert capsys.readouterr().err == (
+        "warning: .env:6: this line replaces an earlier value of K; remove one\n"
+    )

@@ -57,7 +57,7 @@ def test_settings_in_both_files_are_refused(tmp_path):
 
 
 def test_an_error_in_pyproject_points_into_our_table(tmp_path):
-    with pytest.raises(ConfigError, match=r"^pyproject.toml:4: name cannot be 3"):
+    with pytest.raises(ConfigError, match=r"^pyproject.toml:4: `name` cannot be 3"):
         load(tmp_path, "[project]\nname = 'x'\n[tool.niceeval]\nname = 3", "pyproject.toml")
 
 
