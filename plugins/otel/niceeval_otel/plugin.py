@@ -9,7 +9,14 @@ from typing import NamedTuple
 import trio
 
 import niceeval_core as ne
-from niceeval_core.extend import SandboxError, TurnTrace
+from niceeval_core.extend import (
+    RoutesToHost,
+    SandboxError,
+    SharesHost,
+    TurnTrace,
+    invocation_nursery,
+    supports,
+)
 from niceeval_otel.receiver import Receiver
 from niceeval_otel.traces import Attempt
 
@@ -43,8 +50,8 @@ class Otel:
     @contextlib.asynccontextmanager
     async def niceeval_wrap_experiment(self, ctx: ne.Context) -> AsyncIterator[None]:
         """Keeps the port the same between attempts, for an exporter that outlives one."""
-        with contextlib.ExitStack() as stack:
-            self._listen(stack, _LOOPBACK, _LOOPBACK)
+        async with contextlib.AsyncExitStack() as stack:
+            await self._listen(stack, _LOOPBACK, _LOOPBACK)
             yield
 
     @contextlib.asynccontextmanager
@@ -52,9 +59,9 @@ class Otel:
         self, sandbox: ne.Sandbox | None, ctx: ne.Context
     ) -> AsyncIterator[None]:
         attempt = Attempt(ctx, self._max_spans)
-        with contextlib.ExitStack() as stack:
-            from_here = from_sandbox = self._listen(stack, _LOOPBACK, _LOOPBACK)
-            if sandbox is not None and not hasattr(sandbox.provided, "host_folder"):
+        async with contextlib.AsyncExitStack() as stack:
+            from_here = from_sandbox = await self._listen(stack, _LOOPBACK, _LOOPBACK)
+            if sandbox is not None and not supports(sandbox.provided, SharesHost):
                 from_sandbox = await self._listen_for(stack, sandbox)
             self._running[ctx] = attempt, from_here, from_sandbox
             try:
@@ -75,22 +82,24 @@ class Otel:
         else:
             Receiver.current().expect(attempt, trace, route.origin)
 
-    def _listen(self, stack: contextlib.ExitStack, address: str, seen_as: str) -> _Route:
+    async def _listen(self, stack: contextlib.AsyncExitStack, address: str, seen_as: str) -> _Route:
+        # Attempts share a server, and the one that opened it may be the first to end.
+        nursery = await stack.enter_async_context(invocation_nursery())
         try:
-            port = stack.enter_context(Receiver.current().listening(address, self._port))
+            port = stack.enter_context(Receiver.current().listening(nursery, address, self._port))
         except OSError as error:
             return _Route(problem=f"cannot listen on {address}: {error.strerror}")
         return _Route(f"http://{seen_as}:{port}")
 
-    async def _listen_for(self, stack: contextlib.ExitStack, sandbox: ne.Sandbox) -> _Route:
-        ask = getattr(sandbox.provided, "route_to_host", None)
+    async def _listen_for(self, stack: contextlib.AsyncExitStack, sandbox: ne.Sandbox) -> _Route:
+        provided = sandbox.provided
         try:
-            found = await ask() if ask else None
+            found = await provided.route_to_host() if supports(provided, RoutesToHost) else None
         except SandboxError as error:
             return _Route(problem=str(error))
         if found is None:
             return _Route(problem="its sandbox has no route to this machine")
-        return self._listen(stack, *found)
+        return await self._listen(stack, *found)
 
     async def _wait_for_late_spans(self, attempt: Attempt, experiment_id: str) -> None:
         if not attempt.turns:

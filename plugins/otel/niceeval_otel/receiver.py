@@ -17,7 +17,7 @@ _receiver: trio.lowlevel.RunVar["Receiver"] = trio.lowlevel.RunVar("otel receive
 
 
 class Receiver:
-    """There is one for an invocation, so that its experiments can share a port."""
+    """The OTLP endpoint. An invocation has one, so that its experiments can share a port."""
 
     def __init__(self) -> None:
         self._turns: dict[str, Turn] = {}
@@ -36,11 +36,12 @@ class Receiver:
             return _receiver.get()
 
     @contextlib.contextmanager
-    def listening(self, address: str, port: int) -> Iterator[int]:
+    def listening(self, nursery: trio.Nursery, address: str, port: int) -> Iterator[int]:
         """Gives the port, which stays open while anyone uses it. 0 asks for a free one."""
         key = address, port
         if key not in self._servers:
             self._servers[key] = Server(address, port, self._handle)
+            nursery.start_soon(self._servers[key].serve)
         self._users[key] += 1
         try:
             yield self._servers[key].port

@@ -27,21 +27,23 @@ Handler: TypeAlias = Callable[[Request], Awaitable[bytes]]
 
 
 class Server:
-    """`handle` returns a body of the request's own media type, or raises `Refusal`."""
+    """A listening socket, and the connections that it takes once `serve` runs.
+
+    `handle` returns a body of the request's own media type, or raises `Refusal`.
+    """
 
     def __init__(self, address: str, port: int, handle: Handler) -> None:
         self._socket = trio.socket.from_stdlib_socket(socket.create_server((address, port)))
         self.port: int = self._socket.getsockname()[1]
         self._handle = handle
         self._scope = trio.CancelScope()
-        # Not in a nursery: attempts share it, and the one that opened it may be the first to end.
-        trio.lowlevel.spawn_system_task(self._serve)
 
     def close(self) -> None:
         self._scope.cancel()
         self._socket.close()
 
-    async def _serve(self) -> None:
+    async def serve(self) -> None:
+        """Answer requests until `close`."""
         places = trio.Semaphore(_MOST_CONNECTIONS)
         with self._scope:
             async with trio.open_nursery() as nursery:
@@ -56,7 +58,7 @@ class Server:
                         nursery.start_soon(self._converse, client, places)
 
     async def _converse(self, client: trio.socket.SocketType, places: trio.Semaphore) -> None:
-        # An exception that left a system task would end the whole run.
+        # An exception that left this task would end the whole run.
         with client, contextlib.suppress(Exception):
             connection = _Connection(trio.SocketStream(client))
             while True:
