@@ -7,7 +7,7 @@ import attrs
 
 @attrs.frozen(kw_only=True)
 class SandboxSpec:
-    """An environment, for any provider. None leaves the choice to the provider.
+    """The environment that a sandbox is to have. None leaves the choice to the provider.
 
     `dockerfile` and `context` are relative to the project root, which is the working directory.
     `lifetime_seconds` is how long the sandbox must be able to live. With a `snapshot`, it starts
@@ -38,7 +38,7 @@ class SandboxInfo:
 
 @attrs.frozen(kw_only=True)
 class CommandResult:
-    """`stdout` and `stderr` are `CutText` past the output limit.
+    """The exit code and output of a command. Output past the limit is `CutText`.
 
     A command that reached its `timeout` was killed, and has `timed_out` and exit code 124.
     """

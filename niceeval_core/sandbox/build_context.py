@@ -34,11 +34,12 @@ def context_files(dockerfile: str, context: str | None) -> dict[str, Path]:
 
 
 def _ignore_patterns(*candidates: Path) -> list[str]:
-    """In gitignore's syntax. Docker's own are all relative to the top of the context."""
+    """The first of these files' patterns, in gitignore's syntax. Docker's start at the top."""
     file = next((each for each in candidates if each.is_file()), None)
     lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines() if file else []
-    return [
-        "!" * line.startswith("!") + "/" + posixpath.normpath(line.lstrip("! ")).lstrip("/")
-        for line in map(str.strip, lines)
-        if line and not line.startswith("#")
-    ]
+    patterns = []
+    for line in map(str.strip, lines):
+        if line and not line.startswith("#"):
+            start = "!/" if line.startswith("!") else "/"
+            patterns.append(start + posixpath.normpath(line.lstrip("! ")).lstrip("/"))
+    return patterns

@@ -1,24 +1,25 @@
-"""Driving a process in a sandbox to its end: input in, output out, exit code back."""
+"""Driving a process in a sandbox: feeding it, reading its output and waiting for its end."""
 
 import codecs
 import contextlib
 import inspect
-import io
+import os
+import re
 import shlex
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import IO, Any, TypeAlias
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from typing import TypeAlias
 
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.model.errors import SandboxError
+from niceeval_core.model.errors import SandboxError, TurnFailedError
 from niceeval_core.model.values import CutText, cut_marker
 from niceeval_core.sandbox.provider import Process, ProvidedSandbox
 from niceeval_core.usercode.causes import innermost
 
 OUTPUT_LIMIT_BYTES = 64 * 2**20
+LONGEST_LINE_BYTES = 64 * 2**20
 _TAIL_CHARACTERS = 2000
-_CHUNK_BYTES = 2**18
 # Far below the room that any system has for one command's arguments.
 _BATCH_CHARACTERS = 30_000
 # macOS's tar adds `._` files, and GNU's reads backslashes in names as escapes.
@@ -30,7 +31,7 @@ Drain: TypeAlias = Callable[[trio.abc.ReceiveStream], Awaitable[None]]
 
 
 class Output:
-    """What one stream carried: all of it, or past the limit its head and tail."""
+    """The text of one output stream: all of it, or past the limit its head and tail."""
 
     def __init__(self, on_text: OnText | None = None) -> None:
         self._on_text = on_text
@@ -69,7 +70,49 @@ class Output:
 def tail_of(text: str) -> str:
     """The end of some output, short enough for an error message."""
     text = text.strip()
-    return text if len(text) <= _TAIL_CHARACTERS else "..." + text[-_TAIL_CHARACTERS:]
+    if len(text) <= _TAIL_CHARACTERS:
+        return text
+    # The cut may fall inside a secret, whose rest would not be recognised. So its word goes too.
+    return "..." + re.sub(r"^[!-~]*", "", text[-_TAIL_CHARACTERS:])
+
+
+def read_lines(stream: trio.abc.ReceiveStream) -> AsyncIterator[bytes]:
+    """The lines of a stream, without their `\\n`. Nothing else ends a line but the stream's end.
+
+    Cancelling a read loses nothing, and the loop may be left and entered again.
+
+    Raises:
+        TurnFailedError: One line is longer than 64 MiB.
+    """
+    return _Lines(stream)
+
+
+# Not a generator: a cancelled read would end one, and trio warns about one that is left unfinished.
+class _Lines(AsyncIterator[bytes]):
+    """The iterator behind `read_lines`."""
+
+    def __init__(self, stream: trio.abc.ReceiveStream) -> None:
+        self._stream = stream
+        self._buffer = bytearray()
+        self._searched = 0
+
+    async def __anext__(self) -> bytes:
+        while (end := self._buffer.find(b"\n", self._searched)) < 0:
+            end = self._searched = len(self._buffer)
+            if end > LONGEST_LINE_BYTES:
+                break
+            chunk = await self._stream.receive_some()
+            if not chunk:
+                if not self._buffer:
+                    raise StopAsyncIteration
+                break
+            self._buffer += chunk
+        if end > LONGEST_LINE_BYTES:
+            raise TurnFailedError(_("one line of output is longer than the limit of 64 MiB"))
+        line = bytes(self._buffer[:end])
+        del self._buffer[: end + 1]
+        self._searched = 0
+        return line
 
 
 async def communicate(
@@ -79,7 +122,10 @@ async def communicate(
     stderr: Drain,
     timeout: float | None = None,
 ) -> int | None:
-    """Return the exit code, or None once the process has been killed for taking too long."""
+    """Feed a process and read its output until it ends.
+
+    Returns the exit code, or None once the process has been killed for taking too long.
+    """
     code = None
     try:
         async with trio.open_nursery() as readers:
@@ -118,7 +164,7 @@ async def run_script(
     stdin: bytes | Feed = b"",
     stdout: Drain | None = None,
 ) -> str:
-    """Run one of the toolkit's own `sh` scripts in the workdir, and return what it printed.
+    """Run one of niceeval's own `sh` scripts in the workdir, and return what it printed.
 
     Raises:
         SandboxError: It failed. `doing` completes the words "could not".
@@ -137,6 +183,12 @@ async def run_script(
     return printed.text()
 
 
+async def run_lines(provided: ProvidedSandbox, lines: Iterable[str], *, doing: str) -> str:
+    """Like `run_script`, for a script that may be too long for an argument."""
+    script = os.fsencode("\n".join([*lines, ""]))
+    return await run_script(provided, "exec sh", stdin=script, doing=doing)
+
+
 def batched(command: str, words: Iterable[str]) -> Iterator[str]:
     """Lines of shell that between them give every word to the command."""
     line = command
@@ -147,49 +199,3 @@ def batched(command: str, words: Iterable[str]) -> Iterator[str]:
             line = command
     if line != command:
         yield line
-
-
-def written_by(write: Callable[[IO[bytes]], None]) -> Feed:
-    """Input that blocking code writes, on a worker thread."""
-
-    async def feed(stream: trio.abc.SendStream) -> None:
-        def work() -> None:
-            with io.BufferedWriter(_Blocking(stream), _CHUNK_BYTES) as file:
-                write(file)
-
-        await trio.to_thread.run_sync(work)
-
-    return feed
-
-
-def read_by(read: Callable[[IO[bytes]], None]) -> Drain:
-    """Output that blocking code reads, on a worker thread."""
-
-    async def drain(stream: trio.abc.ReceiveStream) -> None:
-        await trio.to_thread.run_sync(read, io.BufferedReader(_Blocking(stream), _CHUNK_BYTES))
-        while await stream.receive_some():
-            pass
-
-    return drain
-
-
-class _Blocking(io.RawIOBase):
-    """A trio stream, for a worker thread."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-
-    def readable(self) -> bool:
-        return True
-
-    def writable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        chunk = trio.from_thread.run(self._stream.receive_some, len(buffer))
-        buffer[: len(chunk)] = chunk
-        return len(chunk)
-
-    def write(self, data: Any) -> int:
-        trio.from_thread.run(self._stream.send_all, bytes(data))
-        return len(data)

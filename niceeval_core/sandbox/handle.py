@@ -14,6 +14,7 @@ from typing import Protocol, TypeAlias, TypedDict, Unpack
 import trio
 
 from niceeval_core.i18n import _
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import CommandFailedError, ConfigError, SandboxError
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.sandbox import transfer
@@ -21,7 +22,7 @@ from niceeval_core.sandbox.commands import OnText, Output, communicate, run_scri
 from niceeval_core.sandbox.files import AsUser
 from niceeval_core.sandbox.provider import HasServices, Process, ProvidedSandbox, SharesHost
 from niceeval_core.text.redaction import secret_values
-from niceeval_core.usercode.reads import reading_for
+from niceeval_core.usercode.reads import untracked_reads
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -35,11 +36,11 @@ done; exit 1"""
 
 
 class SandboxObserver(Protocol):
-    """Told, on the trio thread, what was done through a handle."""
+    """A listener that is told, on the trio thread, what was done through a handle."""
 
     def add_secret(self, value: str) -> None: ...
     def ran(self, result: CommandResult) -> None:
-        """A `run` or `shell` has ended. The toolkit's own commands are not reported."""
+        """A `run` or `shell` has ended. niceeval's own commands are not reported."""
 
     async def uploaded(self, path: Path, ignore: tuple[str, ...]) -> None:
         """`transfer.upload_entries(path, ignore)` lists what is taken from the host."""
@@ -52,6 +53,8 @@ class SandboxObserver(Protocol):
 
 
 class CommandOptions(TypedDict, total=False):
+    """The keyword arguments of `Sandbox.run` and `Sandbox.shell`."""
+
     cwd: StrPath | None
     env: Mapping[str, str] | None
     user: str | None
@@ -64,8 +67,9 @@ class CommandOptions(TypedDict, total=False):
 
 
 class Sandbox:
-    """Calls may overlap, and raise `SandboxLostError` once the sandbox is gone.
+    """A handle on a running sandbox: it runs commands there, and moves files in and out.
 
+    Calls may overlap, and raise `SandboxLostError` once the sandbox is gone.
     A relative path is under the workdir in the sandbox, and under the project root on the host.
     """
 
@@ -93,7 +97,7 @@ class Sandbox:
 
     async def service(self, name: str) -> "Sandbox":
         """A handle on a container beside this one, such as another service of a Compose file."""
-        if not isinstance(self.provided, HasServices):
+        if not supports(self.provided, HasServices):
             raise SandboxError(_("this sandbox has no service {name!r}").format(name=name))
         return self._beside(await self.provided.service(name))
 
@@ -139,8 +143,8 @@ class Sandbox:
         stdout, stderr = Output(options.get("on_stdout")), Output(options.get("on_stderr"))
         timeout = options.get("timeout")
         started = time.monotonic()
-        place = (options.get("cwd"), options.get("env"), options.get("user"))
-        async with self._open(argv, (*shown, stdin), *place) as process:
+        cwd, env, user = options.get("cwd"), options.get("env"), options.get("user")
+        async with self._open(argv, (*shown, stdin), cwd, env, user) as process:
             code = await communicate(process, stdin, stdout.drain, stderr.drain, timeout)
         result = CommandResult(
             argv=shown,
@@ -207,7 +211,7 @@ class Sandbox:
     async def scratch(self, name: str) -> str:
         """Make a fresh private folder outside the workdir. It goes when the sandbox does."""
         unique = f"{re.sub(r'[^A-Za-z0-9_]+', '-', name)[:40]}-{os.urandom(6).hex()}"
-        if isinstance(self.provided, SharesHost):
+        if supports(self.provided, SharesHost):
             folder = trio.Path(self.provided.host_folder(), unique)
             try:
                 await folder.mkdir(0o700)
@@ -230,7 +234,7 @@ class Sandbox:
         is_named = not path.is_absolute() or path.is_relative_to(Path.cwd())
         self._note("upload", os.path.relpath(path) if is_named else "", folder, *patterns)
         # The observer is told instead: no cache is involved, so this is one attempt's input only.
-        with reading_for(None):
+        with untracked_reads():
             entries = await trio.to_thread.run_sync(transfer.upload_entries, path, patterns)
             if self._observer:
                 await self._observer.uploaded(path, patterns)
@@ -257,16 +261,16 @@ class Sandbox:
         Its history comes too, and nothing later. Submodules and LFS files are not fetched. Only
         the host needs git.
         """
-        from niceeval_core.sandbox.git import checkout
+        from niceeval_core.sandbox.git import checkout, command
 
         repository = os.fspath(repo)
-        self._add_secrets(checkout.credentials_in(repository))
+        self._add_secrets(command.credentials_in(repository))
         target = self._absolute(path)
         work = functools.partial(checkout.check_out, self.provided, repository, commit, target)
-        with reading_for(None):
+        with untracked_reads():
             found = await (self._observer.retrying(work) if self._observer else work())
         if self._observer:
-            self._observer.checked_out(checkout.without_credentials(repository), commit, found)
+            self._observer.checked_out(command.without_credentials(repository), commit, found)
         self._note("checkout", found, target)
         return found
 

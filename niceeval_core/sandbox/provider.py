@@ -12,7 +12,7 @@ from niceeval_core.model.values import Json
 
 
 class Process(Protocol):
-    """The streams carry exact bytes. Closing `stdin` sends end-of-file.
+    """A program that runs in a sandbox. Its streams carry exact bytes; closing `stdin` sends EOF.
 
     `stdout` and `stderr` end soon after the process exits, with all that it wrote, even if a
     child in the background still holds them. Writing to a process that no longer reads raises

@@ -1,28 +1,31 @@
 """Moving trees of files between the host and a sandbox, as tar streams."""
 
-import contextlib
 import errno
+import io
 import os
 import posixpath
 import shlex
 import shutil
 import stat
+import tarfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import IO, TYPE_CHECKING
+from typing import IO, Any, TypeAlias
 
 import trio
 
 from niceeval_core.i18n import _
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError, SandboxError
-from niceeval_core.sandbox.commands import batched, read_by, run_script, written_by
+from niceeval_core.sandbox.commands import Feed, batched, run_lines, run_script
 from niceeval_core.sandbox.provider import ProvidedSandbox, SharesHost
-from niceeval_core.usercode.reads import reading_for
+from niceeval_core.usercode.reads import untracked_reads
 
-if TYPE_CHECKING:
-    import tarfile
+# An entry of an archive, with its content if it is a plain file.
+Member: TypeAlias = tuple[tarfile.TarInfo, IO[bytes] | None]
 
+_CHUNK_BYTES = 2**18
 # Each is a link on some system, which must outlive an upload into it.
 _SYSTEM_FOLDERS = frozenset({"/", "/bin", "/etc", "/lib", "/lib64", "/sbin", "/tmp", "/var"})
 _CLEARING = """set -e
@@ -104,16 +107,15 @@ async def put(
     doing = _("upload to {path}").format(path=target)
     # Some tars write through links and none removes a full folder, so the way is cleared first.
     clearing = await trio.to_thread.run_sync(_clearing_script, provided, entries, target, whole)
-    await run_script(provided, "exec sh", stdin=clearing, doing=doing)
+    await run_lines(provided, clearing, doing=doing)
     if entries:
-        archive = written_by(lambda file: _pack(entries, file))
-        with reading_for(None):
-            await run_script(provided, 'cd "$1" && tar -xpof -', target, stdin=archive, doing=doing)
+        with untracked_reads():
+            await extract(provided, _host_members(entries), target, doing=doing)
 
 
 def _clearing_script(
     provided: ProvidedSandbox, entries: Mapping[str, Path], target: str, whole: Sequence[str]
-) -> bytes:
+) -> list[str]:
     root = PurePosixPath(target)
     # Above the workdir, links are the image's own.
     way = [str(up) for up in (*reversed(root.parents), root) if up.is_relative_to(provided.workdir)]
@@ -124,9 +126,9 @@ def _clearing_script(
     parents = {posixpath.dirname(name) for name in entries}
     folders.update(str(up) for name in parents for up in PurePosixPath(name, "x").parents[:-1])
     # The user's own folders are never removed for being in the way.
-    is_theirs = isinstance(provided, SharesHost) and not root.is_relative_to(provided.host_folder())
+    is_theirs = supports(provided, SharesHost) and not root.is_relative_to(provided.host_folder())
     replaced = (f"./{name}" for name in (*whole, *entries) if name in whole or name not in folders)
-    lines = [
+    return [
         _CLEARING,
         "[ -w . ] || chmod u+w . 2>/dev/null || :",
         *batched("folders", way),
@@ -135,36 +137,71 @@ def _clearing_script(
         *batched("folders", (f"./{name}" for name in sorted(folders))),
         *batched("rm -f" if is_theirs else "trees", replaced),
     ]
-    return os.fsencode("\n".join(lines) + "\n")
 
 
-def _pack(entries: Mapping[str, Path], file: IO[bytes]) -> None:
-    import tarfile
+def _host_members(entries: Mapping[str, Path]) -> Iterator[Member]:
+    for name, path in entries.items():
+        status = path.lstat()
+        member = tarfile.TarInfo(f"./{name}")
+        member.mode = status.st_mode & 0o777
+        if stat.S_ISREG(status.st_mode):
+            member.size = status.st_size
+            with path.open("rb") as content:
+                yield member, content
+            continue
+        if stat.S_ISLNK(status.st_mode):
+            member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
+        else:
+            member.type = tarfile.DIRTYPE
+        yield member, None
 
+
+async def extract(
+    provided: ProvidedSandbox, members: Iterable[Member], folder: str, *, doing: str
+) -> None:
+    """Unpack members in a folder of the sandbox. They are iterated on a worker thread."""
     # Today's time, so that make and bytecode caches see the files as new.
     now = int(time.time())
-    with tarfile.open(fileobj=file, mode="w|", format=tarfile.GNU_FORMAT) as archive:
-        for name, path in entries.items():
-            status = path.lstat()
-            member = tarfile.TarInfo(f"./{name}")
-            member.mode, member.mtime = status.st_mode & 0o777, now
-            if stat.S_ISREG(status.st_mode):
-                member.size = status.st_size
-                with path.open("rb") as content:
-                    archive.addfile(member, content)
-                continue
-            if stat.S_ISLNK(status.st_mode):
-                member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
-            else:
-                member.type = tarfile.DIRTYPE
-            archive.addfile(member)
+
+    def pack(stream: trio.abc.SendStream) -> None:
+        file = io.BufferedWriter(_BlockingStream(stream), _CHUNK_BYTES)
+        with file, tarfile.open(fileobj=file, mode="w|", format=tarfile.GNU_FORMAT) as archive:
+            for member, content in members:
+                member.mtime = now
+                archive.addfile(member, content)
+
+    async def feed(stream: trio.abc.SendStream) -> None:
+        await trio.to_thread.run_sync(pack, stream)
+
+    await run_script(provided, 'cd "$1" && tar -xpof -', folder, stdin=feed, doing=doing)
 
 
-def members(file: IO[bytes]) -> "Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]":
-    """Each member of one or more archives in a row, with its content if it is a plain file."""
-    import tarfile
+async def run_packer(
+    provided: ProvidedSandbox,
+    argv: Sequence[str],
+    read: Callable[[io.BufferedReader], None],
+    *,
+    doing: str,
+    stdin: bytes | Feed = b"",
+) -> None:
+    """Run a script and its arguments, and `read` the archives that it prints on a worker thread."""
 
-    if not file.peek(1):  # type: ignore[attr-defined]
+    async def drain(stream: trio.abc.ReceiveStream) -> None:
+        file: io.BufferedReader = io.BufferedReader(_BlockingStream(stream), _CHUNK_BYTES)
+        await trio.to_thread.run_sync(read, file)
+        while await stream.receive_some():
+            pass
+
+    try:
+        await run_script(provided, *argv, stdin=stdin, stdout=drain, doing=doing)
+    except tarfile.TarError as error:
+        message = _("could not {doing}: {error}").format(doing=doing, error=error)
+        raise SandboxError(message) from error
+
+
+def members(file: io.BufferedReader) -> Iterator[Member]:
+    """Each member of one or more archives in a row."""
+    if not file.peek(1):
         return
     with tarfile.open(fileobj=file, mode="r|", ignore_zeros=True) as archive:
         for member in archive:
@@ -173,23 +210,19 @@ def members(file: IO[bytes]) -> "Iterator[tuple[tarfile.TarInfo, IO[bytes] | Non
 
 async def get(provided: ProvidedSandbox, source: str, target: Path, ignore: Sequence[str]) -> None:
     """Copy a file, or a folder's contents, to the host. Links that lead out of it are left out."""
-    import tarfile
-
     unpacker = _Unpacker(target, gitignore(ignore))
-    doing = _("download {path}").format(path=source)
-    try:
-        arguments = (source, *posixpath.split(source))
-        await run_script(provided, _PACKING, *arguments, stdout=read_by(unpacker.read), doing=doing)
-    except tarfile.TarError as error:
-        raise SandboxError(
-            _("could not {doing}: {error}").format(doing=doing, error=error)
-        ) from error
+    argv = (_PACKING, source, *posixpath.split(source))
+    await run_packer(provided, argv, unpacker.read, doing=_("download {path}").format(path=source))
     if not unpacker.found:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), source)
 
 
 class _Unpacker:
-    """Trusts nothing in the archive: the agent may have replaced `tar` itself."""
+    """Writes a downloaded archive to the host, and only under the target.
+
+    The agent may have replaced `tar` itself. tarfile's `data` filter would not do: many of the
+    Pythons that we support lack it, or have one that chains of links get round.
+    """
 
     def __init__(self, target: Path, ignored: Callable[[str], bool | None]) -> None:
         self.found = False
@@ -198,7 +231,7 @@ class _Unpacker:
         self._files: dict[str, Path] = {}
         self._links: list[Path] = []
 
-    def read(self, file: IO[bytes]) -> None:
+    def read(self, file: io.BufferedReader) -> None:
         try:
             for member, content in members(file):
                 is_first, self.found = not self.found, True
@@ -208,12 +241,13 @@ class _Unpacker:
                 self._add(member, content)
         finally:
             inside = os.path.realpath(self._target)
-            for link in [
-                x for x in self._links if not Path(os.path.realpath(x)).is_relative_to(inside)
-            ]:
-                link.unlink(missing_ok=True)
+            # All are judged before any goes, since one may lead through another.
+            ends = {link: Path(os.path.realpath(link)) for link in self._links}
+            for link, end in ends.items():
+                if not end.is_relative_to(inside):
+                    link.unlink(missing_ok=True)
 
-    def _add(self, member: "tarfile.TarInfo", content: IO[bytes] | None) -> None:
+    def _add(self, member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
         name = PurePosixPath(member.name)
         if name.is_absolute() or ".." in name.parts:
             raise SandboxError(
@@ -245,8 +279,7 @@ class _Unpacker:
             path /= part
             if path.is_symlink() or path.is_file():
                 path.unlink()
-            with contextlib.suppress(FileExistsError):
-                path.mkdir()
+            path.mkdir(exist_ok=True)
         return path
 
 
@@ -255,3 +288,25 @@ def _write(path: Path, content: IO[bytes], mode: int) -> None:
     with path.open("xb") as file:
         shutil.copyfileobj(content, file)
     path.chmod(mode & 0o777)
+
+
+class _BlockingStream(io.RawIOBase):
+    """A trio stream as a file, for a worker thread."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def writable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        chunk = trio.from_thread.run(self._stream.receive_some, len(buffer))
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+    def write(self, data: Any) -> int:
+        trio.from_thread.run(self._stream.send_all, bytes(data))
+        return len(data)

@@ -74,16 +74,16 @@ SESSIONS = _Sessions()
 
 
 class LocalProcess:
-    def __init__(
-        self, child: trio.Process, mark: str, pipes: Sequence[int], check: Callable[[], None]
-    ) -> None:
+    """A command on this machine, as a `Process`. It leads a session of its own."""
+
+    def __init__(self, child: trio.Process, mark: str, check: Callable[[], None]) -> None:
         self._child = child
         self._mark = mark
         self._check = check
         self._exit_noted = False
         assert child.stdin is not None
         self.stdin = child.stdin
-        self.stdout, self.stderr = (_Pipe(pipe, child) for pipe in pipes)
+        self.stdout, self.stderr = _Pipe(child.stdout, child), _Pipe(child.stderr, child)
         SESSIONS.note(child.pid, mark, reaper.RUNNING)
 
     async def wait(self) -> int:
@@ -120,9 +120,9 @@ class LocalProcess:
 class _Pipe(trio.abc.ReceiveStream):
     """Output that ends with the process, even if a child in the background holds the pipe."""
 
-    def __init__(self, descriptor: int, child: trio.Process) -> None:
-        os.set_blocking(descriptor, False)
-        self._descriptor = descriptor
+    def __init__(self, pipe: trio.abc.ReceiveStream | None, child: trio.Process) -> None:
+        assert isinstance(pipe, trio.lowlevel.FdStream)
+        self._pipe = pipe
         self._child = child
         self._deadline = float("inf")
         self._bytes_left: int | None = None
@@ -159,43 +159,39 @@ class _Pipe(trio.abc.ReceiveStream):
             race.cancel_scope.deadline = self._deadline
 
     def _open_descriptor(self) -> int:
-        if self._descriptor < 0:
+        if self._pipe.fileno() < 0:
             raise trio.ClosedResourceError
-        return self._descriptor
+        return self._pipe.fileno()
 
     async def aclose(self) -> None:
-        descriptor, self._descriptor = self._descriptor, -1
-        if descriptor >= 0:
-            trio.lowlevel.notify_closing(descriptor)
-            _let_go(descriptor)
-        await trio.lowlevel.checkpoint()
+        if self._pipe.fileno() >= 0:
+            _discard_the_rest(self._pipe.fileno())
+        await self._pipe.aclose()
 
 
-def _let_go(descriptor: int) -> None:
-    """A child that still writes would die of a closed pipe, and hang on a full one."""
+def _discard_the_rest(descriptor: int) -> None:
+    """Keep reading for a child, which would die of a closed pipe and hang on a full one."""
 
-    def discard() -> None:
-        os.set_blocking(descriptor, True)
-        while os.read(descriptor, _CHUNK_BYTES):
+    def discard(copy: int) -> None:
+        os.set_blocking(copy, True)
+        while os.read(copy, _CHUNK_BYTES):
             pass
-        os.close(descriptor)
+        os.close(copy)
 
     with contextlib.suppress(BlockingIOError):
         if not os.read(descriptor, _CHUNK_BYTES):
-            os.close(descriptor)
             return
-    threading.Thread(target=discard, name="niceeval-discard", daemon=True).start()
+    threading.Thread(target=discard, args=[os.dup(descriptor)], daemon=True).start()
 
 
 @contextlib.asynccontextmanager
 async def open_local_process(
     argv: Sequence[str], cwd: str, env: Mapping[str, str], sandbox: str, check: Callable[[], None]
 ) -> AsyncIterator[LocalProcess]:
-    """`sandbox` goes into the command's mark. `check` raises if the sandbox is gone."""
+    """Start a command whose mark holds `sandbox`. `check` raises if the sandbox is gone."""
     check()
     SESSIONS.watch()
     mark = f"{SESSIONS.owner}-{sandbox}-{os.urandom(8).hex()}"
-    (stdout, its_stdout), (stderr, its_stderr) = os.pipe(), os.pipe()
 
     async def start(argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> trio.Process:
         return await trio.lowlevel.open_process(
@@ -203,30 +199,21 @@ async def open_local_process(
             cwd=cwd,
             env={**env, "PWD": cwd, reaper.MARK: mark},
             stdin=subprocess.PIPE,
-            stdout=its_stdout,
-            stderr=its_stderr,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             start_new_session=True,
         )
 
     try:
-        try:
-            child = await start(argv, cwd, env)
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ENOEXEC):
-                raise
-            # As a shell would report it, and as other providers do.
-            script = f'printf "%s\\n" "$0" >&2; exit {127 if error.errno == errno.ENOENT else 126}'
-            child = await start(
-                ["/bin/sh", "-c", script, f"{error.filename}: {error.strerror}"], "/", {}
-            )
-    except BaseException:
-        os.close(stdout)
-        os.close(stderr)
-        raise
-    finally:
-        os.close(its_stdout)
-        os.close(its_stderr)
-    process = LocalProcess(child, mark, (stdout, stderr), check)
+        child = await start(argv, cwd, env)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ENOEXEC):
+            raise
+        # As a shell would report it, and as other providers do.
+        script = f'printf "%s\\n" "$0" >&2; exit {127 if error.errno == errno.ENOENT else 126}'
+        complaint = f"{error.filename}: {error.strerror}"
+        child = await start(["/bin/sh", "-c", script, complaint], "/", {})
+    process = LocalProcess(child, mark, check)
     try:
         yield process
     finally:

@@ -32,6 +32,8 @@ _UNSUPPORTED = ("image", "dockerfile", "context", "workdir", "user", "cpus", "me
 
 
 class LocalSandbox:
+    """A folder that holds the workdir, the home and the temporary files of one sandbox."""
+
     def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
         self.id = str(folder)
         self.workdir = str(folder / "workdir")
@@ -77,7 +79,7 @@ class LocalSandbox:
 
 
 class LocalProvider:
-    """Runs commands as you, in a temporary folder, with none of your environment but PATH."""
+    """The provider that runs commands as you, in a temporary folder, with only your PATH."""
 
     def identity(self) -> Json:
         return {}

@@ -25,7 +25,7 @@ def kill_all(mark: str, sessions: Mapping[int, str]) -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     stopped: set[int] = set()
     # Stopped first: a dead parent's children cannot be traced, and a live one makes more.
-    while (found := _find(mark, ours) - stopped) and time.monotonic() < deadline:
+    while (found := _find(mark, ours, stopped) - stopped) and time.monotonic() < deadline:
         _signal(found, signal.SIGSTOP)
         stopped |= found
     for pid in _signal(stopped | found, signal.SIGKILL):
@@ -35,31 +35,22 @@ def kill_all(mark: str, sessions: Mapping[int, str]) -> None:
                 time.sleep(0.001)
 
 
-def _find(mark: str, sessions: set[int]) -> set[int]:
+def _find(mark: str, sessions: set[int], known: set[int]) -> set[int]:
+    """The processes in these sessions, with the mark, or whose parent or leader is `known`."""
     import psutil
 
-    found = []
-    others = []
+    found = set()
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             session = os.getsid(pid)
-            if session in sessions:
-                found.append(pid)
+            if session in sessions or session in known:
+                found.add(pid)
             # Each command has a session of its own, so ours and the kernel's hold none of them.
             elif session not in (0, os.getsid(0)):
                 process = psutil.Process(pid)
-                others.append((process, session))
-                if mark in process.environ().get(MARK, ""):
-                    found.append(pid)
-    # A process brings its children, and a leader its session.
-    followers: dict[int, list[int]] = {}
-    for process, session in others if found else ():
-        with contextlib.suppress(psutil.Error):
-            for head in (session, process.ppid()):
-                followers.setdefault(head, []).append(process.pid)
-    for pid in found:
-        found.extend(followers.pop(pid, ()))
-    return set(found)
+                if (known and process.ppid() in known) or mark in process.environ().get(MARK, ""):
+                    found.add(pid)
+    return found
 
 
 def _signal(pids: set[int], number: int) -> list[int]:

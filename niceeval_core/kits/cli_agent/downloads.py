@@ -3,13 +3,9 @@
 Those clients know the user's registry, credentials and certificates, and check what they fetch.
 """
 
-import contextlib
-import fcntl
 import importlib.util
 import os
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Awaitable, Callable, Sequence
@@ -21,8 +17,8 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import SandboxError
 from niceeval_core.sandbox.commands import tail_of
 from niceeval_core.sandbox.git.command import without_credentials
+from niceeval_core.sandbox.host import locked, run_client, user_cache
 
-_POLL_SECONDS = 0.1
 _LONGEST_MINUTES = 30
 NOT_SOURCE = ("__pycache__", ".git", ".venv", "*.egg-info")
 
@@ -33,19 +29,15 @@ async def cached(key: str, build: Callable[[Path], Awaitable[None]]) -> Path:
     A link to it appears only once it is whole. Each try has a folder of its own, because the npm
     or pip of a killed invocation may still be writing to the last one.
     """
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    home = Path(base if os.path.isabs(base) else Path.home() / ".cache", "niceeval/programs", key)
+    home = user_cache("programs") / key
     ready = home / "ready"
     if ready.exists():
         return ready.resolve()
-    home.mkdir(parents=True, exist_ok=True)
-    with (home / "lock").open("ab") as lock:
-        while not _try_lock(lock.fileno()):
-            await trio.sleep(_POLL_SECONDS)
+    async with locked(home / "lock"):
         if not ready.exists():
             ready.unlink(missing_ok=True)
-            for litter in home.glob("build-*"):
-                await trio.to_thread.run_sync(shutil.rmtree, litter, True)
+            for unfinished in home.glob("build-*"):
+                await trio.to_thread.run_sync(shutil.rmtree, unfinished, True)
             folder = Path(tempfile.mkdtemp(prefix="build-", dir=home))
             try:
                 await build(folder)
@@ -56,32 +48,10 @@ async def cached(key: str, build: Callable[[Path], Awaitable[None]]) -> Path:
     return ready.resolve()
 
 
-def _try_lock(descriptor: int) -> bool:
-    """The system lets go of this lock when its process dies."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 async def run_on_host(*argv: str | Path) -> str:
     """What a command prints. Raises `SandboxError`, with the end of that, if it fails."""
-
-    async def kill_all(process: trio.Process) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-
     with trio.move_on_after(_LONGEST_MINUTES * 60):
-        done = await trio.run_process(
-            argv,
-            stdin=subprocess.DEVNULL,
-            capture_stdout=True,
-            capture_stderr=True,
-            check=False,
-            process_group=0,
-            deliver_cancel=kill_all,
-        )
+        done = await run_client(argv)
         if done.returncode != 0:
             said = (done.stderr or done.stdout).decode(errors="replace")
             raise SandboxError(tail_of(without_credentials(said)))
@@ -113,12 +83,12 @@ async def fetch_pip(requirements: Sequence[str], folder: Path, target: Sequence[
             wanted[index] = copy = str(work / str(index))
             ignore = shutil.ignore_patterns(*NOT_SOURCE)
             await trio.to_thread.run_sync(shutil.copytree, each, copy, False, ignore)
-    site = ("--target", folder / "site")
+    # pip takes `--python` only before the subcommand.
+    install = [*target, "install"] if target[0] == "--python" else ["install", *target]
     quiet = ("--quiet", "--no-input", "--no-compile", "--disable-pip-version-check")
-    if target[0] == "--python":  # pip takes this one only before the subcommand
-        await run_on_host(*await _pip(work), *target, "install", *quiet, *site, "--", *wanted)
-    else:
-        await run_on_host(*await _pip(work), "install", *target, *quiet, *site, "--", *wanted)
+    await run_on_host(
+        *await _pip(work), *install, *quiet, "--target", folder / "site", "--", *wanted
+    )
     await trio.to_thread.run_sync(shutil.rmtree, work)
 
 

@@ -1,41 +1,31 @@
 """The user's cache of fetched repositories: one bare repository for each URL.
 
 The URL is never stored, and the folder's name comes from it without its credentials. Git writes
-objects before the refs that lead to them, so a fetch that is killed leaves only litter.
+objects before the refs that lead to them, so a fetch that is killed leaves only stray files.
 """
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import re
 import shutil
-from collections.abc import AsyncIterator
 from pathlib import Path
 
 import trio
 
-from niceeval_core.sandbox.git.command import (
-    FETCH,
-    SHORTEST_HASH,
-    GitError,
-    create,
-    git,
-    resolve,
-    without_credentials,
-)
+from niceeval_core.sandbox.git import command
+from niceeval_core.sandbox.git.command import SHORTEST_HASH, GitError, git, without_credentials
+from niceeval_core.sandbox.host import locked, user_cache
 
 _PLAIN_REF = re.compile(r"[^-+^:*][^:*]*")
 _HASH = re.compile(rf"[0-9a-fA-F]{{{SHORTEST_HASH},64}}")
-_LITTER = ("*.lock", "refs/**/*.lock", "refs/incoming/*", "objects/pack/tmp_*")
-_POLL_SECONDS = 0.05
+_STRAY_FILES = ("*.lock", "refs/**/*.lock", "refs/incoming/*", "objects/pack/tmp_*")
 
 
 def cache_folder() -> Path | None:
-    """None if this user has none that can be written to."""
-    base = os.environ.get("XDG_CACHE_HOME", "")
+    """The cache's folder, or None if this user has none that can be written to."""
     with contextlib.suppress(OSError, RuntimeError):
-        folder = Path(base if os.path.isabs(base) else Path.home() / ".cache", "niceeval/checkouts")
+        folder = user_cache("checkouts")
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if os.access(folder, os.W_OK | os.X_OK):
             return folder
@@ -48,31 +38,17 @@ async def fetch(cache: Path, url: str, ref: str, *, distrust: bool = False) -> t
     With `distrust`, every cached object is verified first.
     """
     store = cache / hashlib.sha256(os.fsencode(without_credentials(url))).hexdigest()[:32]
-    async with _locked(store.with_suffix(".lock")):
-        await _make_sound(store, distrust)
-        commit = await _held(store, ref) or await _download(store, url, ref)
+    async with locked(store.with_suffix(".lock")):
+        await _create_or_repair(store, distrust)
+        commit = await _cached_commit(store, ref) or await _download(store, url, ref)
         # It tells later fetches what we have, and outlives a branch that is rewritten.
         await git(store, "update-ref", f"refs/kept/{commit}", commit)
     return store, commit
 
 
-@contextlib.asynccontextmanager
-async def _locked(path: Path) -> AsyncIterator[None]:
-    """The system lets go of this lock when its process dies."""
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    with path.open("ab") as file:
-        while True:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                await trio.sleep(_POLL_SECONDS)
-        yield
-
-
-async def _make_sound(store: Path, distrust: bool) -> None:
+async def _create_or_repair(store: Path, distrust: bool) -> None:
     def sweep() -> None:
-        for path in [path for pattern in _LITTER for path in store.glob(pattern)]:
+        for path in [path for pattern in _STRAY_FILES for path in store.glob(pattern)]:
             path.unlink(missing_ok=True)
 
     if store.is_dir():
@@ -82,10 +58,10 @@ async def _make_sound(store: Path, distrust: bool) -> None:
             await git(store, *verify)
             return
         await trio.to_thread.run_sync(shutil.rmtree, store, True)
-    await create(store, "--bare")
+    await command.create(store, "--bare")
 
 
-async def _held(store: Path, ref: str) -> str | None:
+async def _cached_commit(store: Path, ref: str) -> str | None:
     """The commit that a hash names, if all that it reaches is here."""
     if _HASH.fullmatch(ref):
         with contextlib.suppress(GitError):
@@ -101,8 +77,8 @@ async def _download(store: Path, url: str, ref: str) -> str:
         # A name of its own, because the git of a killed invocation may still be at work.
         incoming = f"refs/incoming/{os.urandom(8).hex()}"
         with contextlib.suppress(GitError):
-            await git(store, *FETCH, url, f"{ref}:{incoming}")
-            return await resolve(store, incoming, url)
+            await command.fetch(store, url, f"{ref}:{incoming}")
+            return await command.resolve(store, incoming, url)
     # No server looks up a short hash, and some refuse a whole one.
-    await git(store, *FETCH, url, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-    return await resolve(store, ref, url)
+    await command.fetch(store, url, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+    return await command.resolve(store, ref, url)

@@ -1,36 +1,24 @@
-"""One commit of a repository, prepared on the host with nothing in it that came later."""
+"""Putting one commit of a repository into a sandbox, with nothing in it that came later."""
 
 import collections
-import contextlib
 import os
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator
 from pathlib import Path
-from urllib.parse import unquote
 
 import attrs
 import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.sandbox.git import cache as repositories
-from niceeval_core.sandbox.git.command import (
-    CREDENTIALS,
-    FETCH,
-    NO_SETTINGS,
-    SHORTEST_HASH,
-    GitError,
-    create,
-    environment,
-    git,
-    resolve,
-)
-from niceeval_core.sandbox.git.command import without_credentials as without_credentials
+from niceeval_core.sandbox.git import cache, command
+from niceeval_core.sandbox.git.command import NO_SETTINGS, SHORTEST_HASH, GitError, git
+from niceeval_core.sandbox.git.command import credentials_in as credentials_in
 from niceeval_core.sandbox.provider import ProvidedSandbox
 from niceeval_core.sandbox.transfer import put, walk
+from niceeval_core.usercode.background import invocation_nursery
 
 _REMOTE = re.compile(r"[^/]+:")
 _ANCESTOR_OF_HASH = re.compile(rf"([0-9a-fA-F]{{{SHORTEST_HASH},64}})(?:[~^]\d*)+")
@@ -38,34 +26,37 @@ _WHOLE_HASH = 40
 _LOOK_UP_SECONDS = 30
 # Each holds a work tree and its whole history.
 _IDLE_EXPORTS = 4
-
-
-def credentials_in(repository: str) -> set[str]:
-    """The password of a URL, or the token that stands in its user's place."""
-    if not (found := CREDENTIALS.match(repository)):
-        return set()
-    user, _colon, password = found[2].partition(":")
-    secret = user if password in ("", "x-oauth-basic") else password
-    return {secret, unquote(secret)}
+_by_invocation: dict[trio.Nursery, "_Checkouts"] = {}
 
 
 async def check_out(provided: ProvidedSandbox, repository: str, ref: str, target: str) -> str:
     """Put the work tree of `ref` and its history at `target`, and return the commit's hash."""
-    checkouts = _Checkouts.of_this_invocation()
-    async with contextlib.AsyncExitStack() as stack:
+    async with invocation_nursery() as nursery:
+        if nursery not in _by_invocation:
+            _by_invocation[nursery] = _Checkouts()
+            nursery.start_soon(_remove_at_the_end, nursery)
+        checkouts = _by_invocation[nursery]
         source, commit = await checkouts.find(repository, ref)
         try:
-            entries = await stack.enter_async_context(checkouts.exported(source, commit))
+            await checkouts.upload(source, commit, provided, target)
         except GitError:
             # The cache may have been damaged, or deleted under us.
             source, commit = await checkouts.find(repository, ref, distrust=True)
-            entries = await stack.enter_async_context(checkouts.exported(source, commit))
-        await put(provided, entries, target, whole=[".git"])
+            await checkouts.upload(source, commit, provided, target)
     return commit
+
+
+async def _remove_at_the_end(nursery: trio.Nursery) -> None:
+    try:
+        await trio.sleep_forever()
+    finally:
+        shutil.rmtree(_by_invocation.pop(nursery).scratch, ignore_errors=True)
 
 
 @attrs.define
 class _Export:
+    """A work tree of one commit on the host, which several attempts upload."""
+
     folder: Path
     lock: trio.Lock = attrs.Factory(trio.Lock)
     entries: dict[str, Path] | None = None
@@ -75,28 +66,11 @@ class _Export:
 class _Checkouts:
     """What the attempts of one invocation share: what each ref named, and the latest exports."""
 
-    _current: trio.lowlevel.RunVar["_Checkouts"] = trio.lowlevel.RunVar("checkouts")
-
     def __init__(self) -> None:
-        self._scratch = Path(tempfile.mkdtemp(prefix="niceeval-checkout-"))
+        self.scratch = Path(tempfile.mkdtemp(prefix="niceeval-checkout-"))
         self._found: dict[tuple[str, str], tuple[Path, str]] = {}
         self._fetching: dict[str, trio.Lock] = collections.defaultdict(trio.Lock)
         self._exports: dict[tuple[Path, str], _Export] = {}
-
-    @classmethod
-    def of_this_invocation(cls) -> "_Checkouts":
-        with contextlib.suppress(LookupError):
-            return cls._current.get()
-        checkouts = cls()
-        cls._current.set(checkouts)
-        trio.lowlevel.spawn_system_task(checkouts._remove_at_the_end)
-        return checkouts
-
-    async def _remove_at_the_end(self) -> None:
-        try:
-            await trio.sleep_forever()
-        finally:
-            shutil.rmtree(self._scratch, ignore_errors=True)
 
     async def find(self, repository: str, ref: str, distrust: bool = False) -> tuple[Path, str]:
         """A repository on the host that holds `ref`, and the commit's hash."""
@@ -107,7 +81,7 @@ class _Checkouts:
             except GitError as error:
                 fix = _("give the top folder of a git repository, or its URL")
                 raise ConfigError(where=repository, cause=str(error), fix=fix) from None
-            return Path(local), await resolve(Path(local), ref, repository)
+            return Path(local), await command.resolve(Path(local), ref, repository)
         if local and await local.is_file():
             repository = str(local)
         elif not _REMOTE.match(repository):
@@ -117,20 +91,22 @@ class _Checkouts:
         if distrust or key not in self._found:
             async with self._fetching[repository]:
                 if distrust or key not in self._found:
-                    cache = repositories.cache_folder() or self._scratch
-                    self._found[key] = await repositories.fetch(cache, *key, distrust=distrust)
+                    folder = cache.cache_folder() or self.scratch
+                    self._found[key] = await cache.fetch(folder, *key, distrust=distrust)
         return self._found[key]
 
-    @contextlib.asynccontextmanager
-    async def exported(self, source: Path, commit: str) -> AsyncIterator[dict[str, Path]]:
+    async def upload(
+        self, source: Path, commit: str, provided: ProvidedSandbox, target: str
+    ) -> None:
+        # Taken out and put back, so that the dict is in the order of use.
         export = self._exports.pop((source, commit), None)
-        export = export or _Export(self._scratch / os.urandom(8).hex())
+        export = export or _Export(self.scratch / os.urandom(8).hex())
         self._exports[source, commit] = export
         export.users += 1
         try:
             async with export.lock:
                 export.entries = export.entries or await _export(source, commit, export.folder)
-            yield export.entries
+            await put(provided, export.entries, target, whole=[".git"])
         finally:
             export.users -= 1
             idle = [key for key, each in self._exports.items() if not each.users]
@@ -142,18 +118,14 @@ class _Checkouts:
 async def _export(source: Path, commit: str, tree: Path) -> dict[str, Path]:
     # An attempt that was cancelled may have left half of one.
     await trio.to_thread.run_sync(shutil.rmtree, tree, True)
-    await create(tree, "--object-format=" + ("sha256" if len(commit) == 64 else "sha1"))
+    await command.create(tree, "--object-format=" + ("sha256" if len(commit) == 64 else "sha1"))
     # A fetch, unlike a clone or a copy, brings only the objects that the commit reaches.
-    await git(tree, *FETCH, str(source), commit)
+    await command.fetch(tree, str(source), commit)
     await git(tree, "checkout", "--quiet", "-B", "main", commit, "--", **NO_SETTINGS)
-    return await trio.to_thread.run_sync(_finish, tree)
-
-
-def _finish(tree: Path) -> dict[str, Path]:
     # These describe the host's file system, not the sandbox's.
     config = tree / ".git/config"
     config.write_text(re.sub(r"\t(ignorecase|precomposeunicode) = .*\n", "", config.read_text()))
-    return dict(walk(tree, skip=lambda name: False))
+    return await trio.to_thread.run_sync(lambda: dict(walk(tree, skip=lambda name: False)))
 
 
 def resolve_now(repository: str, ref: str, known: str) -> str | None:
@@ -173,7 +145,7 @@ def resolve_now(repository: str, ref: str, known: str) -> str | None:
     try:
         output = subprocess.check_output(
             ["git", *argv],
-            env=environment(),
+            env=command.environment(),
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,

@@ -1,18 +1,16 @@
 """Running the host's git, with no prompt, no hook and no credential in what it reports."""
 
-import contextlib
 import os
 import re
-import signal
 from pathlib import Path
-
-import trio
+from urllib.parse import unquote
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError, SandboxError
 from niceeval_core.sandbox.commands import tail_of
+from niceeval_core.sandbox.host import run_client
 
-CREDENTIALS = re.compile(r"(?i)(https?://)([^/\s]+)@")
+_CREDENTIALS = re.compile(r"(?i)(https?://)([^/\s]+)@")
 # Inside a git hook these point at the project's own repository.
 _LOCATING = re.compile(
     r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|SHALLOW_FILE|GRAFT_FILE|.*OBJECT_DIRECTOR.*)"
@@ -39,18 +37,25 @@ _OPTIONS = (
     "protocol.version=2",
 )
 SHORTEST_HASH = 7
-FETCH = (
-    *("fetch", "--quiet", "--no-tags", "--update-shallow", "--no-recurse-submodules"),
-    *("--no-write-fetch-head", "--prune", "--"),
-)
 
 
 class GitError(SandboxError):
+    """A git command failed."""
+
     code = "checkout-failed"
 
 
 def without_credentials(text: str) -> str:
-    return CREDENTIALS.sub(r"\1", text)
+    return _CREDENTIALS.sub(r"\1", text)
+
+
+def credentials_in(repository: str) -> set[str]:
+    """The password of a URL, or the token that stands in its user's place."""
+    if not (found := _CREDENTIALS.match(repository)):
+        return set()
+    user, _colon, password = found[2].partition(":")
+    secret = user if password in ("", "x-oauth-basic") else password
+    return {secret, unquote(secret)}
 
 
 def environment() -> dict[str, str]:
@@ -60,6 +65,11 @@ def environment() -> dict[str, str]:
 
 async def create(folder: Path, option: str) -> None:
     await git(folder.parent, "init", "--quiet", "--template=", option, folder.name, **NO_SETTINGS)
+
+
+async def fetch(folder: Path, url: str, *refspecs: str) -> None:
+    options = ("--quiet", "--no-tags", "--update-shallow", "--no-recurse-submodules", "--prune")
+    await git(folder, "fetch", *options, "--no-write-fetch-head", "--", url, *refspecs)
 
 
 async def resolve(folder: Path, ref: str, repository: str) -> str:
@@ -75,18 +85,9 @@ async def resolve(folder: Path, ref: str, repository: str) -> str:
 
 async def git(folder: Path, *args: str, **settings: str) -> str:
     env = environment() | settings | {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
+    options = [word for option in _OPTIONS for word in ("-c", option)]
     try:
-        done = await trio.run_process(
-            ["git", *(word for option in _OPTIONS for word in ("-c", option)), *args],
-            cwd=folder,
-            env=env,
-            capture_stdout=True,
-            capture_stderr=True,
-            check=False,
-            # With no terminal, ssh cannot ask for a password either.
-            start_new_session=True,
-            deliver_cancel=_kill_group,
-        )
+        done = await run_client(["git", *options, *args], folder, env)
     except FileNotFoundError:
         cause = _("`checkout` needs git on this machine")
         raise ConfigError(where="", cause=cause, fix=_("install git")) from None
@@ -94,8 +95,3 @@ async def git(folder: Path, *args: str, **settings: str) -> str:
         output = tail_of(without_credentials(done.stderr.decode(errors="replace")))
         raise GitError(_("git {command} failed: {output}").format(command=args[0], output=output))
     return done.stdout.decode(errors="replace").strip()
-
-
-async def _kill_group(process: trio.Process) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)

@@ -9,6 +9,7 @@ from typing import IO, Literal, NamedTuple
 
 import trio
 
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.changes import FileChange, FileState, WorkspaceNotes
 from niceeval_core.model.identity import digest_of
 from niceeval_core.sandbox.handle import Sandbox
@@ -58,7 +59,7 @@ def _hash(path: str, entry: _Entry | None) -> int:
 
 
 class _Contents:
-    """Reads files into one nameless temporary file, which no crash can leave behind."""
+    """The contents of the files read, in a nameless temporary file that no crash leaves behind."""
 
     def __init__(self) -> None:
         self.fresh: dict[str, _Entry] = {}
@@ -108,7 +109,7 @@ class _Contents:
 
 
 class Workspace:
-    """Follows the files and links of a workdir. A folder that cannot be read looks empty.
+    """Tracks the files and links of a workdir. A folder that cannot be read looks empty.
 
     `ignore` and `include` are gitignore patterns; `include` takes ignored paths back in. A call
     that fails or is cancelled leaves the baseline as it was.
@@ -121,7 +122,7 @@ class Workspace:
         pruned = () if takes_back else IGNORED
         self._scanner: Scanner = (
             HostScanner(sandbox.workdir, pruned)
-            if isinstance(sandbox.provided, SharesHost)
+            if supports(sandbox.provided, SharesHost)
             else CommandScanner(sandbox.provided, pruned)
         )
         self._is_followed = _following(ignore, include)
@@ -143,7 +144,7 @@ class Workspace:
             self._open_turns += 1
 
     async def digest(self) -> str:
-        """Of the workdir as it is now. No turn may be open."""
+        """A digest of the workdir as it is now. No turn may be open."""
         self._baseline = await self._scan()
         return self._baseline.digest
 
@@ -202,7 +203,7 @@ class Workspace:
         fresh = self._contents.fresh = {}
         await self._scanner.scan(choose, self._contents)
         if missed := [path for path in stale if path not in fresh]:
-            still_there = await self._scanner.list()
+            still_there = await self._scanner.scan(lambda listed: (), self._contents)
             for path in missed:
                 if path in still_there:
                     fresh[path] = _UNREADABLE

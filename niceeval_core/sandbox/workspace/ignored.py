@@ -1,11 +1,10 @@
-"""Noticing a change in what the workspace does not record, which a replay would then lack."""
+"""Fingerprints of the paths whose changes are not recorded, and which a replay would then lack."""
 
-import os
 import shlex
 from collections.abc import Iterable
 
 from niceeval_core.i18n import _
-from niceeval_core.sandbox.commands import batched, run_script
+from niceeval_core.sandbox.commands import batched, run_lines
 from niceeval_core.sandbox.provider import ProvidedSandbox
 
 # Names, at any depth. What is in these can be made again, so its changes never matter.
@@ -32,7 +31,7 @@ store() {
 
 
 async def fingerprints(provided: ProvidedSandbox, unfollowed: Iterable[str]) -> dict[str, str]:
-    """One for each store, and one for all the files that the eval's patterns leave out."""
+    """A checksum for each of `STORES`, and one for all files that the eval's patterns leave out."""
     stores, files = set(), []
     for path in unfollowed:
         names = path.split("/")
@@ -47,6 +46,5 @@ async def fingerprints(provided: ProvidedSandbox, unfollowed: Iterable[str]) -> 
     if not commands:
         return {}
     lines = (f"{{ {each}\n}} 2>/dev/null | cksum || echo $$" for each in commands.values())
-    script = os.fsencode("\n".join([_FUNCTIONS, *lines, ""]))
-    printed = await run_script(provided, "exec sh", stdin=script, doing=_("read the workspace"))
+    printed = await run_lines(provided, [_FUNCTIONS, *lines], doing=_("read the workspace"))
     return dict(zip(commands, printed.splitlines(), strict=True))

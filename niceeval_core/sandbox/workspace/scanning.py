@@ -1,19 +1,20 @@
 """Listing and reading a workdir: straight from the disk, or through `find` and `tar`."""
 
 import contextlib
+import io
 import os
 import stat
 import time
-from collections.abc import Callable, Collection, MutableSequence, Sequence
-from typing import IO, Protocol, TypeAlias
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol, TypeAlias
 
 import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import SandboxError, SandboxLostError
-from niceeval_core.sandbox.commands import batched, read_by, run_script
+from niceeval_core.sandbox.commands import batched
 from niceeval_core.sandbox.provider import ProvidedSandbox
-from niceeval_core.sandbox.transfer import members
+from niceeval_core.sandbox.transfer import members, run_packer
 
 # A file system's clock ticks more slowly than the real one, on some only every other second.
 _FINE_TICK_NS = 50_000_000
@@ -47,7 +48,7 @@ Choose: TypeAlias = Callable[[Listing], Sequence[str]]
 
 
 class Reader(Protocol):
-    """Is given files on a worker thread."""
+    """What a scanner gives the files that it reads, on a worker thread."""
 
     def file(self, path: str, mode: int, size: int, read: Callable[[int], bytes]) -> None: ...
     def link(self, path: str, target: bytes) -> None: ...
@@ -55,17 +56,14 @@ class Reader(Protocol):
 
 
 class Scanner(Protocol):
-    async def list(self) -> Listing:
-        """Every file and link. One with no stamp may have changed at any time.
+    """A way to list and read a workdir."""
 
-        Folders are listed too, pruned ones among them, with a slash at the end. Their stamp is
-        their mode, in octal.
-        """
+    async def scan(self, choose: Choose, reader: Reader) -> Listing:
+        """List every file and link, then read those that `choose` picks on a worker thread.
 
-    async def scan(self, choose: Choose, reader: Reader) -> None:
-        """List, then read what `choose` picks on a worker thread.
-
-        Files that are gone or may not be read are passed over.
+        One with no stamp may have changed at any time. One that is gone or may not be read is
+        passed over. Folders are listed too, pruned ones among them, with a slash at the end and
+        their mode, in octal, as their stamp.
         """
 
 
@@ -75,12 +73,11 @@ def _has_settled(ctime_ns: int, now_ns: int) -> bool:
 
 
 class HostScanner:
+    """Scans a workdir that is a folder of this machine."""
+
     def __init__(self, workdir: str, pruned: Collection[str]) -> None:
         self._root = os.path.join(workdir, "")
         self._pruned = pruned
-
-    async def list(self) -> Listing:
-        return await trio.to_thread.run_sync(self._list)
 
     def _list(self) -> Listing:
         found: Listing = {}
@@ -96,9 +93,7 @@ class HostScanner:
             )
         return found
 
-    def _list_folder(
-        self, folder: str, folders: MutableSequence[str], found: Listing, now_ns: int
-    ) -> None:
+    def _list_folder(self, folder: str, folders: list[str], found: Listing, now_ns: int) -> None:
         long_ago_ns = now_ns - _COARSE_TICK_NS
         # With a descriptor, the system does not walk the whole path again for each file.
         descriptor = os.open(self._root + folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -122,13 +117,15 @@ class HostScanner:
         finally:
             os.close(descriptor)
 
-    async def scan(self, choose: Choose, reader: Reader) -> None:
-        def read_all() -> None:
-            for path in choose(self._list()):
+    async def scan(self, choose: Choose, reader: Reader) -> Listing:
+        def read_all() -> Listing:
+            listing = self._list()
+            for path in choose(listing):
                 trio.from_thread.check_cancelled()
                 self._read(path, reader)
+            return listing
 
-        await trio.to_thread.run_sync(read_all)
+        return await trio.to_thread.run_sync(read_all)
 
     def _read(self, path: str, reader: Reader) -> None:
         try:
@@ -150,7 +147,7 @@ class HostScanner:
 
 
 class CommandScanner:
-    """One command lists and reads. Only GNU find gives stamps; elsewhere all is read again."""
+    """Scans any workdir with one command. Without GNU find's stamps, it reads all each time."""
 
     def __init__(self, provided: ProvidedSandbox, pruned: Collection[str]) -> None:
         self._provided = provided
@@ -158,19 +155,8 @@ class CommandScanner:
         if provided.workdir == "/":
             self._pruning += [w for name in _SYSTEM for w in ("-path", f"./{name}", "-prune", "-o")]
 
-    async def list(self) -> Listing:
-        found: Listing = {}
-
-        def choose(listing: Listing) -> Sequence[str]:
-            found.update(listing)
-            return ()
-
-        await self.scan(choose, None)
-        return found
-
-    async def scan(self, choose: Choose, reader: Reader | None) -> None:
-        import tarfile
-
+    async def scan(self, choose: Choose, reader: Reader) -> Listing:
+        listing: Listing | None = None
         script, is_chosen = bytearray(), trio.Event()
 
         async def feed(stream: trio.abc.SendStream) -> None:
@@ -178,38 +164,29 @@ class CommandScanner:
             # The last line spares a wait for end-of-file, which is one more request to a service.
             await stream.send_all(script + b"\nexit\n")
 
-        def parse(output: IO[bytes]) -> None:
+        def parse(output: io.BufferedReader) -> None:
+            nonlocal listing
             listing = _read_listing(output)
             if listing is None:
                 return
             commands = batched("pack", (f"./{path}" for path in choose(listing)))
             script.extend(os.fsencode("\n".join([_PACK, *commands])))
             trio.from_thread.run_sync(is_chosen.set)
-            if reader:
-                _read_archives(output, reader)
+            _read_archives(output, reader)
 
-        doing = _("read the workspace")
-        try:
-            await run_script(
-                self._provided,
-                _SCANNING,
-                *self._pruning,
-                stdin=feed,
-                stdout=read_by(parse),
-                doing=doing,
-            )
-            if not is_chosen.is_set():
-                raise tarfile.ReadError(_("the list of its files was cut short"))
-        except tarfile.TarError as error:
-            message = _("could not {doing}: {error}").format(doing=doing, error=error)
-            raise SandboxError(message) from error
+        argv, doing = (_SCANNING, *self._pruning), _("read the workspace")
+        await run_packer(self._provided, argv, parse, stdin=feed, doing=doing)
+        if listing is None:
+            error = _("the list of its files was cut short")
+            raise SandboxError(_("could not {doing}: {error}").format(doing=doing, error=error))
+        return listing
 
 
-def _read_listing(output: IO[bytes]) -> Listing | None:
-    """None if it ends early."""
+def _read_listing(output: io.BufferedReader) -> Listing | None:
+    """The listing that `_SCANNING` prints, or None if it ends early."""
     printed = bytearray()
     while not printed.endswith(b"\0\0"):
-        if not (chunk := output.read1()):  # type: ignore[attr-defined]
+        if not (chunk := output.read1()):
             return None
         printed += chunk
     clock, *records = os.fsdecode(bytes(printed[:-2])).split("\0")
@@ -228,7 +205,7 @@ def _read_listing(output: IO[bytes]) -> Listing | None:
     return found
 
 
-def _read_archives(output: IO[bytes], reader: Reader) -> None:
+def _read_archives(output: io.BufferedReader, reader: Reader) -> None:
     for member, content in members(output):
         path = member.name.removeprefix("./")
         if content:

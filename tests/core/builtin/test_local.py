@@ -12,7 +12,7 @@ import trio
 from niceeval_core.builtin.local import LocalProvider
 from niceeval_core.model.errors import ConfigError, SandboxLostError
 from niceeval_core.model.sandboxes import SandboxSpec
-from niceeval_core.sandbox.lines import read_lines
+from niceeval_core.sandbox.commands import read_lines
 from support.sandboxes import is_alive, open_sandbox
 
 PYTHON = shlex.quote(sys.executable)

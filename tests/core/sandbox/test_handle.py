@@ -6,6 +6,7 @@ import pytest
 from niceeval_core.model.errors import CommandFailedError, ConfigError
 from niceeval_core.model.values import CutText
 from niceeval_core.sandbox.attachments import attach_files
+from niceeval_core.sandbox.commands import tail_of
 from support.sandboxes import Observer, open_sandbox, write_tree
 
 
@@ -102,3 +103,10 @@ async def test_attachments_are_named_in_the_prompt_and_kept_out_of_the_workdir(s
     assert [await sandbox.read_text(line[2:]) for line in prompt.splitlines()[-2:]] == ["1", "2"]
     assert os.listdir(sandbox.workdir) == []
     assert await attach_files(sandbox, "Sum.", ()) == "Sum."
+
+
+def test_the_tail_of_long_output_never_starts_with_half_a_secret():
+    rest = " " + "错" * 1990
+
+    assert tail_of("key=sk-0123456789abcdef" + rest) == "..." + rest
+    assert tail_of("错" * 3000) == "..." + "错" * 2000

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from niceeval_core.model.errors import TurnFailedError
-from niceeval_core.sandbox.lines import read_lines
+from niceeval_core.sandbox.commands import read_lines
 
 
 class Chunks:

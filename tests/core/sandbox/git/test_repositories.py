@@ -15,6 +15,7 @@ import trio
 
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.sandbox.git import checkout
+from niceeval_core.usercode.background import open_invocation_nursery
 from support.sandboxes import open_sandbox
 
 INVOCATION = """
@@ -78,7 +79,7 @@ def invoke(url, *refs):
             found[index] = await sandbox.read_text("code")
 
     async def main():
-        async with trio.open_nursery() as nursery:
+        async with open_invocation_nursery(), trio.open_nursery() as nursery:
             for each in enumerate(refs):
                 nursery.start_soon(attempt, *each)
 
@@ -172,10 +173,10 @@ def test_few_exports_are_kept_and_none_outlives_the_invocation(origin, tmp_path,
     monkeypatch.setattr(checkout, "_IDLE_EXPORTS", 1)
 
     async def main():
-        async with open_sandbox() as sandbox:
+        async with open_invocation_nursery(), open_sandbox() as sandbox:
             for text in "ab":
                 await sandbox.checkout(origin.folder, commit=origin.commit(text))
-        return [path.read_text() for path in tmp_path.glob("niceeval-checkout-*/*/code")]
+            return [path.read_text() for path in tmp_path.glob("niceeval-checkout-*/*/code")]
 
     assert trio.run(main) == ["b"]
     assert list(tmp_path.glob("niceeval-checkout-*")) == []
@@ -186,7 +187,7 @@ def test_the_cache_may_be_deleted_during_an_invocation(origin, cache, monkeypatc
     origin.commit("second")
 
     async def main():
-        async with open_sandbox() as sandbox:
+        async with open_invocation_nursery(), open_sandbox() as sandbox:
             for ref in (origin.first, "trunk", origin.first):
                 await sandbox.checkout(origin.url, commit=ref)
                 shutil.rmtree(cache)

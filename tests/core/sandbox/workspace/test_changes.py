@@ -29,7 +29,8 @@ async def sandbox(request, tmp_path):
 
 async def until_stamped(sandbox):
     """Wait until the files are old enough for their stamps to be believed."""
-    while not all((await scanning.HostScanner(sandbox.workdir, ()).list()).values()):
+    scanner = scanning.HostScanner(sandbox.workdir, ())
+    while not all((await scanner.scan(lambda listed: (), None)).values()):
         await trio.sleep(0.01)
 
 
