@@ -1,4 +1,4 @@
-"""The classifier that is asked last."""
+"""The default classifier of failures, which is asked after all others."""
 
 import re
 
@@ -19,7 +19,7 @@ _REFUSALS = {
 
 
 class DefaultClassifier:
-    """Retries what was refused. It never widens a failure's scope."""
+    """The classifier that retries a refused request. It never widens a failure's scope."""
 
     def __call__(self, failure: Failure, /) -> FailureClass | None:
         if is_out_of_credit(failure.text):

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import trio
 
 from niceeval_core.i18n import _
+from niceeval_core.interfaces.abilities import supports
 from niceeval_core.interfaces.agent import Capabilities, Send
 from niceeval_core.interfaces.context import AgentContext, Context
-from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.events import Message
 from niceeval_core.model.turns import Turn
 from niceeval_core.model.values import CutText, Json
@@ -24,6 +24,7 @@ from niceeval_core.sandbox.commands import Output, tail_of
 from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.sandbox.provider import SharesHost
 from niceeval_core.text.redaction import REDACTED, Redactor, looks_secret, secret_values
+from niceeval_core.usercode.arguments import mistake
 
 
 class _FileWord(NamedTuple):
@@ -35,7 +36,7 @@ class _FileWord(NamedTuple):
 
 
 class CommandAgent:
-    """Runs `argv` in the sandbox's workdir, once a turn. A non-zero exit is a failed turn.
+    """An agent that runs `argv` in the workdir, once a turn. A non-zero exit is a failed turn.
 
     A word of `argv` that is the path of a project file means that file, wherever the sandbox is.
     `inputs` are globs for the other project files that the program needs, such as its imports.
@@ -52,22 +53,17 @@ class CommandAgent:
         version: str | None = None,
         inputs: Iterable[str] = (),
     ) -> None:
-        words = list(argv) if isinstance(argv, list | tuple) else []
-        if not words or not all(isinstance(word, str | os.PathLike) for word in words):
-            raise ConfigError(
-                where="CommandAgent",
-                cause=_("`argv` must be a list of one or more strings"),
-                fix=_('write CommandAgent(["my-cli", "--quiet"])'),
-            )
-        self.argv = tuple(os.fspath(word) for word in words)
+        is_list = isinstance(argv, list | tuple)
+        if not (is_list and argv and all(isinstance(word, str | os.PathLike) for word in argv)):
+            cause = _("`argv` must be a list of one or more strings")
+            raise mistake(cause, _('write CommandAgent(["my-cli", "--quiet"])'))
+        self.argv = tuple(os.fspath(word) for word in argv)
         self.env = dict(env or {})
         for key, value in self.env.items():
             if not isinstance(value, str):
-                raise ConfigError(
-                    where="CommandAgent",
-                    cause=_("the value of {key} in `env` is not a string").format(key=key),
-                    fix=_("give a string; if it comes from the environment, set it there"),
-                )
+                cause = _("the value of {key} in `env` is not a string").format(key=key)
+                fix = _("give a string; if it comes from the environment, set it there")
+                raise mistake(cause, fix)
         self.name = name or "command"
         self.version = version
         self._globs = (inputs,) if isinstance(inputs, str) else tuple(inputs)
@@ -129,7 +125,7 @@ class CommandAgent:
 
     async def _argv_in(self, sandbox: Sandbox) -> list[str]:
         argv = list(self.argv)
-        if isinstance(sandbox.provided, SharesHost):
+        if supports(sandbox.provided, SharesHost):
             for index, word in self._files.items():
                 argv[index] = f"{word.option}{word.path}"
         elif any(word.in_project for word in self._files.values()):

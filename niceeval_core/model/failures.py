@@ -5,14 +5,12 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import attrs
 
+from niceeval_core.model.turns import Turn
 from niceeval_core.model.values import Id
-
-if TYPE_CHECKING:
-    from niceeval_core.model.turns import Turn
 
 Phase: TypeAlias = Literal[
     "experiment.setup",
@@ -39,7 +37,7 @@ _OUT_OF_CREDIT = re.compile(
     r"|exceeded your current quota(?!.{0,4000}retry in \d)"
 )
 _BUSY = {408: "request_timeout", 429: "rate_limit", 503: "overloaded", 529: "overloaded"}
-_HOPELESS = {401: "authentication", 402: "quota", 403: "permission", 407: "authentication"}
+_FATAL = {401: "authentication", 402: "quota", 403: "permission", 407: "authentication"}
 
 
 def is_out_of_credit(text: str) -> bool:
@@ -70,8 +68,8 @@ def classify_status(status: int, body: str = "") -> FailureClass | None:
     """
     if status in (400, 429) and is_out_of_credit(body):
         return FailureClass(reason="quota", scope="experiment")
-    if status in _HOPELESS:
-        return FailureClass(reason=_HOPELESS[status], scope="experiment")
+    if status in _FATAL:
+        return FailureClass(reason=_FATAL[status], scope="experiment")
     if status in _BUSY:
         return FailureClass(retryable=True, reason=_BUSY[status])
     return None
@@ -103,7 +101,7 @@ class Failure:
     text: str
     phase: Phase
     cause: BaseException | None = None
-    turn: "Turn | None" = None
+    turn: Turn | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -132,14 +130,14 @@ class Diagnostic:
 
 
 class EvalFatalError(Exception):
-    """No attempt of this eval can succeed, so no more are started."""
+    """An error after which no attempt of this eval can succeed, so no more are started."""
 
     code = "eval-fatal"
     failure_class = FailureClass(reason="fatal", scope="eval")
 
 
 class ExperimentFatalError(Exception):
-    """No attempt of this experiment can succeed, so no more are started."""
+    """An error after which no attempt of this experiment can succeed, so no more are started."""
 
     code = "experiment-fatal"
     failure_class = FailureClass(reason="fatal", scope="experiment")

@@ -21,16 +21,10 @@ from niceeval_core.interfaces.context import AgentContext, Context
 from niceeval_core.kits.cli_agent.home import CliHome, Plugin, search_path
 from niceeval_core.kits.cli_agent.installs import Installer
 from niceeval_core.kits.cli_agent.mcp import mcp_servers_of
-from niceeval_core.kits.cli_agent.processes import Channels, open_channels
-from niceeval_core.kits.cli_agent.settings import (
-    CliSettings,
-    Step,
-    path_of,
-    steps_of,
-    strings_of,
-)
+from niceeval_core.kits.cli_agent.processes import open_channels
+from niceeval_core.kits.cli_agent.settings import CliSettings, Step, path_of, steps_of, strings_of
 from niceeval_core.kits.cli_agent.skills import Skills
-from niceeval_core.kits.cli_agent.sources import GivenSource, StrPath, portable, refuse, sources_of
+from niceeval_core.kits.cli_agent.sources import GivenSource, portable, reading, sources_of
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import (
     ExperimentFatalError,
@@ -40,8 +34,10 @@ from niceeval_core.model.failures import (
 )
 from niceeval_core.model.turns import Turn, TurnStatus
 from niceeval_core.sandbox.attachments import attach_files
-from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.handle import Sandbox, StrPath
 from niceeval_core.text.files import decode_text
+from niceeval_core.usercode.arguments import mistake
+from niceeval_core.usercode.tracebacks import shown_path
 
 
 @attrs.frozen(kw_only=True)
@@ -57,10 +53,11 @@ class FailedRequestTurn(Turn):
 
 
 class CliAgent(abc.ABC):
-    """A subclass sets the class attributes, and writes `environment` and `start`.
+    """An agent that is a CLI in the sandbox: the base class for its adapter.
 
-    `open` makes a fresh home, finds the CLI, copies skills, plugins and the files of MCP servers,
-    records them, and calls `start`; then come `post_setup`, the turns and `pre_teardown`.
+    A subclass sets the class attributes, and writes `environment` and `start`. `open` makes a
+    fresh home, finds the CLI, copies skills, plugins and the files of MCP servers, records them,
+    and calls `start`; then come `post_setup`, the turns, `home.exit_stack` and `pre_teardown`.
 
     When the model's API fails a turn, return a `FailedRequestTurn`, and `classify` knows what that
     means for the run. In any other failure it looks for the words "HTTP 429: ..." and `GAVE_UP`.
@@ -79,6 +76,8 @@ class CliAgent(abc.ABC):
     key_variable: ClassVar[str]
     url_variable: ClassVar[str]
     """The operator's variables that stand in for `api_key` and `base_url`."""
+    needs_key: ClassVar[bool] = True
+    """Whether `preflight` refuses to run without an API key."""
     skills_folder: ClassVar[str] = ".agents/skills"
     """Under the home."""
     efforts: ClassVar[Sequence[str] | None] = None
@@ -116,6 +115,7 @@ class CliAgent(abc.ABC):
         if self.takes_packages and isinstance(plugins, list | tuple):
             packages = [each for each in plugins if isinstance(each, str) and _is_package(each)]
             plugins = [each for each in plugins if each not in packages]
+        settings_file = path_of("settings_file", settings_file)
         self.version = version
         self.settings = CliSettings(
             executable=path_of("executable", executable),
@@ -125,17 +125,17 @@ class CliAgent(abc.ABC):
             key_variable=self.key_variable,
             url_variable=self.url_variable,
             env={} if env is None else env,
-            path_prepend=strings_of("path_prepend", path_prepend, "/opt/tools/bin"),
+            path_prepend=strings_of("path_prepend", path_prepend),
             skills=Skills(skills),
             mcp_servers=mcp_servers_of(mcp_servers),
             plugins=sources_of("plugins", plugins),
             packages=packages,
-            settings_file=path_of("settings_file", settings_file, on_host=True),
+            settings_file=settings_file and shown_path(settings_file),
             max_turns=max_turns,
             post_setup=steps_of("post_setup", post_setup),
             pre_teardown=steps_of("pre_teardown", pre_teardown),
             interactive=interactive,
-            inputs=strings_of("inputs", inputs, "prompts/*.md"),
+            inputs=strings_of("inputs", inputs),
         )
         self._refuse_what_it_cannot_honour()
 
@@ -174,17 +174,14 @@ class CliAgent(abc.ABC):
     def equipped(self, *, mcp_servers: Mapping[str, Any], skills_dir: str | None) -> Self:
         if skills_dir and "skills" in self.unsupported:
             cause = _("{title} cannot honour {name}=").format(title=self.title, name="skills_dir")
-            refuse(cause, _("use another agent, or leave this eval out"))
+            raise mistake(cause, _("use another agent, or leave this eval out"))
         offered = mcp_servers_of(mcp_servers)
         servers = {name: attrs.evolve(each, in_sandbox=True) for name, each in offered.items()}
-        twin = copy.copy(self)
-        twin.settings = attrs.evolve(
-            self.settings,
-            mcp_servers=servers | {**self.settings.mcp_servers},
-            skills_dir=skills_dir,
-        )
-        twin._refuse_what_it_cannot_honour()
-        return twin
+        servers |= self.settings.mcp_servers
+        agent = copy.copy(self)
+        agent.settings = attrs.evolve(self.settings, mcp_servers=servers, skills_dir=skills_dir)
+        agent._refuse_what_it_cannot_honour()
+        return agent
 
     def identity(self) -> dict[str, Any]:
         # A newer adapter may install a newer CLI.
@@ -193,7 +190,9 @@ class CliAgent(abc.ABC):
         return self.settings.identity() | ({"default_version": default} if default else {})
 
     def niceeval_steps(self) -> Mapping[str, Step]:
-        return self.settings.steps()
+        settings = self.settings
+        stages = {"post_setup": settings.post_setup, "pre_teardown": settings.pre_teardown}
+        return {f"{s}.{n}": step for s, steps in stages.items() for n, step in enumerate(steps)}
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -204,7 +203,7 @@ class CliAgent(abc.ABC):
 
     async def preflight(self, ctx: Context) -> None:
         settings = self.settings
-        if not settings.api_key:
+        if self.needs_key and not settings.api_key:
             text = _(
                 "{title} has no API key. Set {variable} in the environment or in the "
                 "project's .env, or pass api_key="
@@ -242,22 +241,20 @@ class CliAgent(abc.ABC):
             raise ExperimentFatalError(text.format(title=self.title))
         async with AsyncExitStack() as after_channels, open_channels() as channels:
             home = await self._make_home(sandbox, channels, ctx)
-            await self._copy_treatments(home, ctx)
-            take_turn = await self.start(home, ctx)
 
             async def send(prompt: str, turn_ctx: AgentContext) -> str | Turn:
                 prompt = await attach_files(sandbox, prompt, turn_ctx.files)
                 return await take_turn(prompt, turn_ctx)
 
-            await home.run_steps(self.settings.post_setup, ctx)
-            # Outside the channels' nursery, which a time-out leaves cancelled.
-            after_channels.push_async_callback(home.run_steps, self.settings.pre_teardown, ctx)
-            try:
+            async with home.exit_stack:
+                await self._copy_treatments(home, ctx)
+                take_turn = await self.start(home, ctx)
+                await home.run_steps(self.settings.post_setup, ctx)
+                # Outside the channels' nursery, which a time-out leaves cancelled.
+                after_channels.push_async_callback(home.run_steps, self.settings.pre_teardown, ctx)
                 yield send
-            finally:
-                await channels.close()
 
-    async def _make_home(self, sandbox: Sandbox, channels: Channels, ctx: Context) -> CliHome:
+    async def _make_home(self, sandbox: Sandbox, channels: trio.Nursery, ctx: Context) -> CliHome:
         path = await sandbox.scratch(f"{self.program}-home")
         temp = await sandbox.scratch(f"{self.program}-tmp")
         home = CliHome(sandbox=sandbox, path=path, temp=temp, channels=channels)
@@ -293,11 +290,13 @@ class CliAgent(abc.ABC):
             ctx.record_installed("settings_file", {"source": portable(file), "sha256": digest})
 
     def _refuse_what_it_cannot_honour(self) -> None:
-        given = {**self.settings.identity(), "api_key": self.settings.given_key}
-        given["base_url"] = self.settings.given_url
+        settings = self.settings
+        given = attrs.asdict(settings, recurse=False) | settings.identity()
+        given |= {"api_key": settings.given_key, "base_url": settings.given_url}
         for name, fix in self.unsupported.items():
-            if given.get(name, getattr(self.settings, name, None)):
-                refuse(_("{title} cannot honour {name}=").format(title=self.title, name=name), fix)
+            if given.get(name):
+                cause = _("{title} cannot honour {name}=").format(title=self.title, name=name)
+                raise mistake(cause, fix)
         reserved = {
             self.key_variable: _("use api_key="),
             self.url_variable: _("use base_url="),
@@ -305,34 +304,30 @@ class CliAgent(abc.ABC):
             "HOME": _("leave it out: each attempt gets a fresh home"),
             **self.reserved_env,
         }
-        for name in sorted(reserved.keys() & self.settings.env.keys()):
-            refuse(_("env cannot set {name}").format(name=name), reserved[name])
+        for name in sorted(reserved.keys() & settings.env.keys()):
+            raise mistake(_("env cannot set {name}").format(name=name), reserved[name])
 
     def _check_files(self) -> None:
-        for name, server in self.settings.mcp_servers.items():
-            server.check(name)
-        for plugin in self.settings.plugins:
-            if not plugin.repository and not os.path.isdir(plugin.path):
-                raise ConfigError(
-                    where=plugin.path,
-                    cause=_("the plugin is not a folder"),
-                    fix=_("give plugins= folders, relative to the project's root"),
-                )
+        with reading("mcp_servers"):
+            for server in self.settings.mcp_servers.values():
+                for file in server.files:
+                    os.stat(file)
+        with reading("plugins"):
+            for plugin in self.settings.plugins:
+                if not plugin.repository:
+                    os.stat(f"{plugin.path}/")  # With the slash, a file is refused too.
         if self.settings.settings_file:
             self._read_settings_file(self.settings.settings_file)
 
     def _read_settings_file(self, file: str) -> str:
-        try:
+        with reading("settings_file"):
             text = decode_text(Path(file).read_bytes(), where=file)
+        try:
             self.check_settings_file(text)
-        except (OSError, ValueError, RecursionError) as error:
-            raise ConfigError(
-                where=file,
-                cause=_("{title} cannot use this settings file: {reason}").format(
-                    title=self.title, reason=getattr(error, "strerror", error)
-                ),
-                fix=_("correct the file, or its path from the project's root"),
-            ) from None
+        except (ValueError, RecursionError) as error:
+            cause = _("{title} cannot use this settings file: {reason}")
+            cause = cause.format(title=self.title, reason=error)
+            raise ConfigError(where=file, cause=cause, fix=_("correct the file")) from None
         return text
 
     def _refuse_instructions_above(self, workdir: str) -> None:

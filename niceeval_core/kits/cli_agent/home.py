@@ -1,30 +1,26 @@
 """One attempt's installation of a CLI."""
 
 import posixpath
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
 from typing import Any
 
 import attrs
+import trio
 
-from niceeval_core.i18n import _
+from niceeval_core.interfaces.abilities import supports
 from niceeval_core.interfaces.context import Context
-from niceeval_core.kits.cli_agent.processes import (
-    Channels,
-    CliChannel,
-    Exit,
-    OnLine,
-    run_through,
-)
+from niceeval_core.kits.cli_agent import processes
+from niceeval_core.kits.cli_agent.processes import CliChannel, Exit, OnLine
 from niceeval_core.kits.cli_agent.settings import Step
-from niceeval_core.model.errors import TreatmentError
-from niceeval_core.sandbox.handle import Sandbox, StrPath
-from niceeval_core.sandbox.provider import Process, SharesHost
+from niceeval_core.kits.cli_agent.sources import verify_loaded
+from niceeval_core.sandbox.handle import Sandbox, with_env
+from niceeval_core.sandbox.provider import SharesHost
 
 
 @attrs.frozen(kw_only=True)
 class Plugin:
-    """`folder` is its copy in the sandbox. `name` is set if the user picked one of several."""
+    """A CLI's plugin, copied to `folder` in the sandbox. `name` picks one of several in it."""
 
     folder: str
     name: str | None
@@ -38,23 +34,27 @@ class CliHome:
     `path` is a fresh HOME and `temp` a sibling of it. `env` is the whole environment for the CLI,
     and `start` may add to it. `skills` are names. `mcp_servers` has the `mcpServers` shape, with
     project files already copied. `settings_text` is the content of `settings_file`.
+    `exit_stack` takes the adapter's clean-up: it is unwound before `pre_teardown`, come what may.
     """
 
     sandbox: Sandbox
     path: str
     temp: str
-    _channels: Channels
+    _channels: trio.Nursery
     executable: str = ""
     env: dict[str, str] = attrs.Factory(dict)
     skills: Sequence[str] = ()
     mcp_servers: dict[str, dict[str, Any]] = attrs.Factory(dict)
     plugins: list[Plugin] = attrs.Factory(list)
     settings_text: str | None = None
+    exit_stack: AsyncExitStack = attrs.field(init=False, factory=AsyncExitStack)
+
+    verify = staticmethod(verify_loaded)
 
     @property
     def isolated(self) -> bool:
         """False where the sandbox is only a folder of this machine."""
-        return not isinstance(self.sandbox.provided, SharesHost)
+        return not supports(self.sandbox.provided, SharesHost)
 
     async def run(
         self, argv: Sequence[str], stdin: str, on_line: OnLine, env: Mapping[str, str] | None = None
@@ -66,49 +66,28 @@ class CliHome:
         `on_line` raises, or this is cancelled, the process is dead first. `env` adds to ours.
         """
         async with self.sandbox.open_process(argv, env={**self.env, **(env or {})}) as process:
-            return await run_through(process, stdin, on_line)
+            return await processes.run_through(process, stdin, on_line)
 
     async def connect(
         self, argv: Sequence[str], env: Mapping[str, str] | None = None
     ) -> CliChannel:
         """Start a process that may last until the attempt ends."""
-        return await self._channels.connect(self.sandbox, argv, {**self.env, **(env or {})})
-
-    @staticmethod
-    def verify(kind: str, given: Iterable[str], found: Iterable[str], detail: str = "") -> None:
-        """Raise `TreatmentError` unless the CLI says that it `found` all, such as "MCP servers"."""
-        if missing := sorted(set(given).difference(found)):
-            text = _("the agent did not load these {kind}: {names}")
-            text = text.format(kind=kind, names=", ".join(missing))
-            raise TreatmentError(f"{text}. {detail}" if detail else text)
+        opening = self.sandbox.open_process(argv, env={**self.env, **(env or {})})
+        channel: CliChannel = await self._channels.start(processes.hold_channel, opening)
+        self.exit_stack.push_async_callback(processes.close_channel, channel)
+        return channel
 
     async def run_steps(self, steps: Sequence[Step], ctx: Context) -> None:
-        """Their commands have the CLI's environment, and find the CLI on PATH."""
+        """Run the user's steps, with the CLI's environment and the CLI on PATH."""
         if not steps:
             return
         env = dict(self.env)
         if folder := posixpath.dirname(self.executable):
             env["PATH"] = f"{folder}:{env.get('PATH') or await search_path(self.sandbox)}"
-        sandbox = _AtHome(self.sandbox, env)
+        sandbox = with_env(self.sandbox, env)
         for step in steps:
             await (sandbox.shell(step, check=True) if isinstance(step, str) else step(sandbox, ctx))
 
 
 async def search_path(sandbox: Sandbox) -> str:
     return (await sandbox.observed_by(None).run("sh", "-c", 'printf %s "$PATH"', check=True)).stdout
-
-
-class _AtHome(Sandbox):
-    def __init__(self, sandbox: Sandbox, env: Mapping[str, str]) -> None:
-        super().__init__(sandbox.provided, sandbox._observer)
-        self._env = env
-
-    def _open(
-        self,
-        argv: Sequence[str],
-        act: Sequence[str | bytes],
-        cwd: StrPath | None,
-        env: Mapping[str, str] | None,
-        user: str | None,
-    ) -> AbstractAsyncContextManager[Process]:
-        return super()._open(argv, act, cwd, {**self._env, **(env or {})}, user)

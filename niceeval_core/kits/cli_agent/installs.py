@@ -13,16 +13,18 @@ import attrs
 import trio
 
 from niceeval_core.i18n import _
+from niceeval_core.interfaces.abilities import supports
 from niceeval_core.interfaces.context import Context
 from niceeval_core.kits.cli_agent import downloads
-from niceeval_core.model.errors import ConfigError, SandboxError, TreatmentError
+from niceeval_core.model.errors import SandboxError, TreatmentError
 from niceeval_core.model.values import Json
 from niceeval_core.sandbox import transfer
 from niceeval_core.sandbox.commands import run_script
 from niceeval_core.sandbox.git.command import without_credentials
 from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.sandbox.provider import SharesHost
-from niceeval_core.usercode.reads import reading_for
+from niceeval_core.usercode.arguments import mistake
+from niceeval_core.usercode.reads import untracked_reads
 from niceeval_core.usercode.waiting import untimed
 
 _VERSION = re.compile(r"\d+(?:\.\d+)+(?:[-.]?[A-Za-z][0-9A-Za-z]*(?:\.\d+)*)?")
@@ -77,12 +79,12 @@ class Installed:
 
 
 class _NoPythonError(SandboxError):
-    pass
+    """The sandbox has no Python that is new enough for the CLI."""
 
 
 @attrs.frozen(kw_only=True)
 class Installer:
-    """Where one CLI comes from. Make it with the agent, and call `ensure` in each attempt.
+    """Finds or installs one CLI. Make it with the agent, and call `ensure` in each attempt.
 
         Installer(command="claude", version=version, executable=executable,
                   npm="@anthropic-ai/claude-code-{os}-{arch}{musl}@{version}", program="claude")
@@ -117,13 +119,9 @@ class Installer:
     def __attrs_post_init__(self) -> None:
         version = self.version
         if version is not None and not (isinstance(version, str) and _VERSION.fullmatch(version)):
-            raise ConfigError(
-                where="",
-                cause=_("`version` is {version!r}, which is not one exact version").format(
-                    version=version
-                ),
-                fix=_('write it in full, as in version="1.2.3"'),
-            )
+            cause = _("`version` is {version!r}, which is not one exact version")
+            fix = _('write it in full, as in version="1.2.3"')
+            raise mistake(cause.format(version=version), fix)
 
     @property
     def __name__(self) -> str:
@@ -131,7 +129,7 @@ class Installer:
 
     async def __call__(self, sandbox: Sandbox, ctx: Context) -> None:
         """As a set-up step. It runs before the user's, which may yet bring what is missing."""
-        if self.executable or isinstance(sandbox.provided, SharesHost):
+        if self.executable or supports(sandbox.provided, SharesHost):
             return
         if (self.version or self.default_version) and not await self._find(sandbox):
             try:
@@ -146,19 +144,16 @@ class Installer:
             SandboxError: It is not there and could not be installed. The message says why.
             TreatmentError: The environment of `executable` lacks one of `plugins`.
         """
-        found = await self._find(sandbox)
-        cli = found or await self._install(sandbox, ctx)
-        source = ("executable" if self.executable else "PATH") if found else self._registry
+        if cli := await self._find(sandbox):
+            source = "executable" if self.executable else "PATH"
+        else:
+            cli, source = await self._install(sandbox, ctx), "pip" if self.pip else "npm"
         details: dict[str, Json] = {"version": cli.version, "source": source}
         if self.pip:
             details["plugins"] = [without_credentials(each) for each in self.plugins]
             details["packages"] = dict(cli.packages)
         ctx.record_installed(self.command, details)
         return cli
-
-    @property
-    def _registry(self) -> str:
-        return "pip" if self.pip else "npm"
 
     async def _find(self, sandbox: Sandbox) -> Installed | None:
         if self.plugins and not self.executable:
@@ -202,7 +197,7 @@ class Installer:
             raise SandboxError(message.format(command=self.command))
         install = self._from_pip if self.pip else self._from_npm
         # An install is shared, so the attempt that happens to come first does not pay for it.
-        with untimed(), reading_for(None):
+        with untimed(), untracked_reads():
             try:
                 path = await install(sandbox, ctx, version)
             except (SandboxError, OSError) as error:
@@ -241,7 +236,7 @@ class Installer:
         return await run_script(sandbox.provided, script, folder, pattern, doing=doing)
 
     async def _from_pip(self, sandbox: Sandbox, ctx: Context, version: str) -> str:
-        is_host = isinstance(sandbox.provided, SharesHost)
+        is_host = supports(sandbox.provided, SharesHost)
         series, python = await _find_python(sandbox, self.python)
         platform = await _platform(sandbox)
         target = ["--python", python] if is_host else _wheel_options(series, *platform)
@@ -275,7 +270,7 @@ async def _place(
     finish: Callable[[str], Awaitable[None]] | None = None,
 ) -> str:
     """The cached folder itself, or a copy in the sandbox that `finish` has completed."""
-    if isinstance(sandbox.provided, SharesHost):
+    if supports(sandbox.provided, SharesHost):
         return str(await downloads.cached(key, build))
     run = functools.partial(run_script, sandbox.provided, doing=_("copy it into the sandbox"))
     answer = await run(_FIND_COPY, sandbox.workdir, f"niceeval-{key}")
@@ -300,7 +295,7 @@ async def _platform(sandbox: Sandbox) -> tuple[str, str, str]:
 
 async def _find_python(sandbox: Sandbox, least: str) -> tuple[str, str]:
     """A series such as 3.12, and an interpreter of it."""
-    if isinstance(sandbox.provided, SharesHost):
+    if supports(sandbox.provided, SharesHost):
         said = await downloads.run_on_host("sh", "-c", _FIND_PYTHON, "sh", least, sys.executable)
     else:
         said = await run_script(sandbox.provided, _FIND_PYTHON, least, doing=_("look for Python"))

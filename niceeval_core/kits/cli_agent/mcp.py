@@ -1,23 +1,19 @@
 """MCP servers: their settings, and the project's files that their commands need."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import attrs
 
 from niceeval_core.i18n import _
-from niceeval_core.kits.cli_agent.sources import portable, refuse
-from niceeval_core.model.errors import ConfigError
+from niceeval_core.kits.cli_agent.sources import portable
+from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.text.redaction import looks_secret, secret_values
+from niceeval_core.usercode.arguments import mistake
 from niceeval_core.usercode.tracebacks import shown_path
-
-if TYPE_CHECKING:
-    from niceeval_core.sandbox.handle import Sandbox
 
 _NAME = re.compile(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
 _OPTION = re.compile(r"(--?[\w-]+=)?(.*)", re.DOTALL)
@@ -26,7 +22,7 @@ _QUERY_PAIR = re.compile(r"[?&]([^=&#]+)=([^&#]*)")
 
 @attrs.frozen(kw_only=True, repr=False)
 class McpServer:
-    """It has a `command` or a `url`. `files` are further files and folders of the project.
+    """An MCP server: a `command` to start, or a `url`. `files` are further paths that it needs.
 
     One that is `in_sandbox` came with its sandbox, and no word of it names a project's file.
     """
@@ -62,8 +58,10 @@ class McpServer:
         yield from secret_values(dict(_QUERY_PAIR.findall(self.url or "")))
         for before, word in zip(("", *self.args), self.args, strict=False):
             option, value = _split(word)
+            if not option and before.startswith("-"):
+                option = before
             if not _project_file(value):
-                yield from secret_values({option or before * before.startswith("-"): value})
+                yield from secret_values({option: value})
 
     def project_files(self) -> list[str]:
         if self.in_sandbox:
@@ -71,16 +69,7 @@ class McpServer:
         named = (_project_file(_split(word)[1]) for word in (self._program_path(), *self.args))
         return list(dict.fromkeys((*filter(None, named), *self.files)))
 
-    def check(self, name: str) -> None:
-        for file in self.files:
-            if not os.path.exists(file):
-                raise ConfigError(
-                    where=file,
-                    cause=_("this file of the MCP server {name!r} is missing").format(name=name),
-                    fix=_("give paths relative to the project's root"),
-                )
-
-    async def copied_to(self, sandbox: Sandbox) -> McpServer:
+    async def copied_to(self, sandbox: Sandbox) -> Self:
         """Copy its files, laid out as in the project, and name the copies in its command."""
         if not (files := self.project_files()):
             return self
@@ -107,48 +96,45 @@ class McpServer:
 
 def mcp_servers_of(given: Mapping[str, Mapping[str, Any]] | None) -> dict[str, McpServer]:
     if not isinstance(given, Mapping | None):
-        refuse(_("mcp_servers must map names to servers"), _shapes())
+        raise _misshapen(_("mcp_servers must map names to servers"))
     return {name: _server(name, keys) for name, keys in (given or {}).items()}
 
 
 def _server(name: str, keys: Mapping[str, Any]) -> McpServer:
     if not isinstance(name, str) or not _NAME.fullmatch(name):
-        refuse(
-            _("{name!r} cannot be the name of an MCP server").format(name=name),
-            _("use letters and digits, with single hyphens or underscores between them"),
-        )
+        fix = _("use letters and digits, with single hyphens or underscores between them")
+        raise mistake(_("{name!r} cannot be the name of an MCP server").format(name=name), fix)
     if not isinstance(keys, Mapping) or bool(keys.get("url")) == bool(keys.get("command")):
         cause = _("the MCP server {name!r} needs either a command or a url")
-        refuse(cause.format(name=name), _shapes())
+        raise _misshapen(cause.format(name=name))
     allowed = ("url", "headers") if keys.get("url") else ("command", "args", "env", "files")
     read: dict[str, Any] = {}
     for key, value in keys.items():
         read[key] = _read(key, value) if key in allowed else None
         if read[key] is None:
             cause = _("the MCP server {name!r} cannot use its {key!r}")
-            refuse(cause.format(name=name, key=key), _shapes())
+            raise _misshapen(cause.format(name=name, key=key))
     read["files"] = tuple(map(shown_path, read.get("files", ())))
     return McpServer(**read)
 
 
 def _read(key: str, value: Any) -> Any:
+    """The value as `McpServer` holds it, or None if it does not fit its key."""
     if key in ("env", "headers"):
         return dict(value) if maps_text(value) else None
     if key in ("args", "files"):
-        fits = isinstance(value, list | tuple) and all(
-            _read("", word) is not None for word in value
-        )
-        return tuple(map(os.fspath, value)) if fits else None
+        return tuple(map(os.fspath, value)) if lists_text(value) else None
     if key == "url":
         return value if isinstance(value, str) and re.match(r"https?://.", value) else None
     return os.fspath(value) if isinstance(value, str | os.PathLike) else None
 
 
-def _shapes() -> str:
-    return _(
+def _misshapen(cause: str) -> Exception:
+    fix = _(
         'write {"NAME": {"command": "python3", "args": ["server.py"], "env": {...}}} or '
         '{"NAME": {"url": "https://...", "headers": {...}}}, with strings for values'
     )
+    return mistake(cause, fix)
 
 
 def _split(word: str) -> tuple[str, str]:
@@ -164,6 +150,10 @@ def _project_file(word: str) -> str | None:
     folders = Path(file).parents
     is_installed = any(f.name == "node_modules" or (f / "pyvenv.cfg").exists() for f in folders)
     return None if is_installed else file
+
+
+def lists_text(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(s, str | os.PathLike) for s in value)
 
 
 def maps_text(value: object) -> bool:

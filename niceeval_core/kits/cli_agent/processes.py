@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Literal, TypeAlias
 
 import attrs
@@ -13,7 +13,6 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import SandboxError
 from niceeval_core.model.turns import Turn
 from niceeval_core.sandbox.commands import communicate
-from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.sandbox.lines import read_lines
 from niceeval_core.sandbox.provider import Process
 
@@ -26,7 +25,7 @@ _STDERR_KEPT_BYTES = 2000
 
 @attrs.frozen(kw_only=True)
 class Exit:
-    """`stderr` is only the end of it."""
+    """How a process ended: its exit code, if one came, and the end of its stderr."""
 
     code: int | None
     stderr: str
@@ -39,6 +38,8 @@ class Exit:
 
 
 class _Tail:
+    """The last bytes of a stream, for an error message."""
+
     def __init__(self) -> None:
         self._kept = b""
 
@@ -57,17 +58,17 @@ class _Tail:
 async def run_through(process: Process, stdin: str, on_line: OnLine) -> Exit:
     async def read(stream: trio.abc.ReceiveStream) -> None:
         # A child, such as an MCP server, can keep the CLI from exiting after its last result.
-        with trio.CancelScope() as patience:
+        with trio.CancelScope() as grace:
             async for line in read_lines(stream):
                 state = on_line(line)
                 if state == "abort":
-                    patience.cancel()
+                    grace.cancel()
                 elif state != "finished":
-                    patience.deadline = math.inf
-                elif patience.deadline == math.inf:
-                    patience.deadline = trio.current_time() + EXIT_GRACE_SECONDS
+                    grace.deadline = math.inf
+                elif grace.deadline == math.inf:
+                    grace.deadline = trio.current_time() + EXIT_GRACE_SECONDS
             await process.wait()
-        if patience.cancelled_caught:
+        if grace.cancelled_caught:
             await process.kill()
 
     tail = _Tail()
@@ -138,47 +139,37 @@ class CliChannel:
         self._stderr_ended.set()
 
 
-class Channels:
-    """The channels of one attempt. A task holds each, since a turn cannot."""
+async def hold_channel(
+    opening: AbstractAsyncContextManager[Process], task_status: trio.TaskStatus[CliChannel]
+) -> None:
+    """The task that keeps a channel's process open, since the turn that starts it ends sooner."""
+    channel = None
+    try:
+        async with opening as process:
+            task_status.started(channel := CliChannel(process))
+            # The turn that next uses the channel meets the same failure, and reports it.
+            with suppress(SandboxError):
+                await channel._drain_stderr()
+            await trio.sleep_forever()
+    except SandboxError:
+        if channel is None:
+            raise
 
-    def __init__(self, nursery: trio.Nursery) -> None:
-        self._nursery = nursery
-        self._opened: list[CliChannel] = []
 
-    async def connect(
-        self, sandbox: Sandbox, argv: Sequence[str], env: Mapping[str, str]
-    ) -> CliChannel:
-        async def hold(task_status: trio.TaskStatus[CliChannel]) -> None:
-            channel = None
-            try:
-                async with sandbox.open_process(argv, env=env) as process:
-                    self._opened.append(channel := CliChannel(process))
-                    task_status.started(channel)
-                    # The turn that next uses the channel meets the same failure, and reports it.
-                    with suppress(SandboxError):
-                        await channel._drain_stderr()
-                    await trio.sleep_forever()
-            except SandboxError:
-                if channel is None:
-                    raise
-
-        started: CliChannel = await self._nursery.start(hold)
-        return started
-
-    async def close(self) -> None:
-        for channel in self._opened:
-            if channel.is_open:
-                # A cancelled attempt has already killed the process and closed its streams.
-                with suppress(SandboxError, trio.ClosedResourceError, trio.BrokenResourceError):
-                    await channel.close()
+async def close_channel(channel: CliChannel) -> None:
+    if channel.is_open:
+        # A cancelled attempt has already killed the process and closed its streams.
+        with suppress(SandboxError, trio.ClosedResourceError, trio.BrokenResourceError):
+            await channel.close()
 
 
 @asynccontextmanager
-async def open_channels() -> AsyncIterator[Channels]:
+async def open_channels() -> AsyncIterator[trio.Nursery]:
+    """A nursery for `hold_channel`, whose tasks are cancelled at the end of the block."""
     raised = None
     async with trio.open_nursery() as nursery:
         try:
-            yield Channels(nursery)
+            yield nursery
         except Exception as error:
             raised = error  # or the nursery would wrap it in a group
         nursery.cancel_scope.cancel()

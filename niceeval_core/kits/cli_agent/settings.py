@@ -1,6 +1,7 @@
 """The settings that every coding-agent CLI takes."""
 
 import glob
+import inspect
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -10,20 +11,20 @@ import attrs
 
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.context import Context
-from niceeval_core.kits.cli_agent.mcp import McpServer, maps_text, without_secrets
+from niceeval_core.kits.cli_agent.mcp import McpServer, lists_text, maps_text, without_secrets
 from niceeval_core.kits.cli_agent.skills import Skills
-from niceeval_core.kits.cli_agent.sources import Source, portable, refuse
+from niceeval_core.kits.cli_agent.sources import Source, portable
 from niceeval_core.sandbox.git.checkout import credentials_in
-from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.handle import Sandbox, StrPath
 from niceeval_core.text.redaction import secret_values
-from niceeval_core.usercode.tracebacks import shown_path
+from niceeval_core.usercode.arguments import boolean, mistake, positive_integer, require
 
 Step: TypeAlias = str | Callable[[Sandbox, Context], Awaitable[object]]
 
 
 @attrs.frozen(kw_only=True, repr=False)
 class CliSettings:
-    """Valid once it exists. `packages` are the entries of `plugins=` that are not folders."""
+    """A `CliAgent`'s settings, checked. `packages` are the `plugins=` that are not folders."""
 
     executable: str | None
     version: str | None
@@ -46,21 +47,17 @@ class CliSettings:
     skills_dir: str | None = None
 
     def __attrs_post_init__(self) -> None:
+        positive_integer("max_turns", self.max_turns)
+        boolean("interactive", self.interactive)
+        are_single = all(folder and ":" not in folder for folder in self.path_prepend)
+        require(are_single, "path_prepend", self.path_prepend, _("one folder in each entry"))
+        # These may hold secrets, so their errors do not show the value.
         texts = {"version": self.version, "api_key": self.given_key, "base_url": self.given_url}
         for name, value in texts.items():
             if not isinstance(value, str | None):
-                cause = _("{name} must be a string, not {kind}")
-                refuse(cause.format(name=name, kind=type(value).__name__), _("put it in quotes"))
-        if self.max_turns is not None and (type(self.max_turns) is not int or self.max_turns < 1):
-            cause = _("max_turns is {value!r}").format(value=self.max_turns)
-            refuse(cause, _("give a whole number of 1 or more"))
-        if not isinstance(self.interactive, bool):
-            cause = _("interactive is {value!r}").format(value=self.interactive)
-            refuse(cause, _("give True or False"))
+                raise mistake(_("{name} must be a string").format(name=name), _("put it in quotes"))
         if not maps_text(self.env):
-            refuse(_("env must map names to strings"), _('write env={"NAME": "value"}'))
-        if any(":" in folder or not folder for folder in self.path_prepend):
-            refuse(_("path_prepend takes one folder an entry"), 'path_prepend=["/a/bin", "/b/bin"]')
+            raise mistake(_("env must map names to strings"), _('write env={"NAME": "value"}'))
 
     @property
     def api_key(self) -> str:
@@ -82,10 +79,6 @@ class CliSettings:
         if parts.scheme not in ("http", "https") or not parts.hostname:
             return None
         return f"{parts.scheme}://{parts.hostname}{parts.path}"
-
-    def steps(self) -> dict[str, Step]:
-        stages = {"post_setup": self.post_setup, "pre_teardown": self.pre_teardown}
-        return {f"{s}.{n}": step for s, steps in stages.items() for n, step in enumerate(steps)}
 
     def identity(self) -> dict[str, Any]:
         return {
@@ -124,36 +117,20 @@ class CliSettings:
         return list(filter(None, found))
 
 
-def path_of(name: str, given: object, *, on_host: bool = False) -> str | None:
-    if given is None:
-        return None
-    if not isinstance(given, str | os.PathLike) or not given:
-        refuse(_("{name} must be a path").format(name=name), _("give a string or a Path"))
-    return shown_path(given) if on_host else os.fspath(given)
+def path_of(name: str, given: StrPath | None) -> str | None:
+    require(isinstance(given, str | os.PathLike | None) and given != "", name, given, _("a path"))
+    return None if given is None else os.fspath(given)
 
 
-def strings_of(name: str, given: object, example: str) -> tuple[str, ...]:
-    if not isinstance(given, list | tuple) or not all(
-        isinstance(each, str | os.PathLike) for each in given
-    ):
-        refuse(
-            _("{name} must be a list of strings").format(name=name),
-            _('write {name}=["{example}"]').format(name=name, example=example),
-        )
+def strings_of(name: str, given: Sequence[StrPath]) -> tuple[str, ...]:
+    require(lists_text(given), name, given, _("a list of strings"))
     return tuple(map(os.fspath, given))
 
 
 def steps_of(name: str, given: Step | Sequence[Step]) -> tuple[Step, ...]:
-    import inspect
-
     steps: tuple[Any, ...] = tuple(given) if isinstance(given, list | tuple) else (given,)
     for step in steps:
-        is_plain = inspect.isfunction(step) and not inspect.iscoroutinefunction(
-            inspect.unwrap(step)
-        )
-        if is_plain or not (isinstance(step, str) or callable(step)):
-            refuse(
-                _("{name} holds something that is not a step").format(name=name),
-                _("give a shell string or `async def step(sandbox, ctx)`, or a list of them"),
-            )
+        blocks = inspect.isfunction(step) and not inspect.iscoroutinefunction(inspect.unwrap(step))
+        wanted = _("a shell string or `async def step(sandbox, ctx)`, or a list of them")
+        require(isinstance(step, str) or (callable(step) and not blocks), name, step, wanted)
     return steps

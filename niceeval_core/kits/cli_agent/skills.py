@@ -1,53 +1,36 @@
 """Giving skills to an agent's CLI, and proving that they arrived."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import attrs
 import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.context import Context
-from niceeval_core.kits.cli_agent.sources import (
-    GivenSource,
-    digest_of_folder,
-    portable,
-    sources_of,
-)
+from niceeval_core.kits.cli_agent import sources
 from niceeval_core.model.errors import ConfigError, TreatmentError
 from niceeval_core.model.values import Json
-
-if TYPE_CHECKING:
-    from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.text.files import decode_text
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _NAME_LINE = re.compile(r"^name:(.*)", re.MULTILINE)
-_COPY = 'mkdir -p "$2" && cp -R "$1/." "$2" && rm -rf "$2/.git"'
+_COPY = 'rm -rf "$2" && mkdir -p "$2" && cp -R "$1/." "$2" && rm -rf "$2/.git"'
 _USABLE_NAME = re.compile(r"\w[\w.-]*")
 
 
-@attrs.frozen(kw_only=True)
-class _Skill:
-    name: str
-    folder: str
-    digest: str
-
-
 class Skills:
-    """An adapter's `skills=`. Making one reads nothing.
+    """The skills that an adapter's `skills=` names. Making this object reads no file.
 
     Each is a folder that holds a SKILL.md, or `{"repository": URL, "ref": REF, "path": FOLDER}`:
     every skill under that path, or with `"name"` one of them. Add `folders` to the adapter's
     `inputs`, so that their content is part of its identity.
     """
 
-    def __init__(self, given: Iterable[GivenSource] = ()) -> None:
-        self.sources = sources_of("skills", given)
+    def __init__(self, given: Iterable[sources.GivenSource] = ()) -> None:
+        self.sources = sources.sources_of("skills", given)
         self.folders = tuple(source.path for source in self.sources if not source.repository)
 
     def identity(self) -> list[str]:
@@ -55,7 +38,9 @@ class Skills:
 
     async def check(self) -> None:
         """For `preflight`. Raises `ConfigError` unless every folder is a usable skill."""
-        await self._read()
+        places: dict[str, str] = {}
+        for folder in self.folders:
+            _add(places, await trio.to_thread.run_sync(_read_skill, folder), folder)
 
     async def install(
         self, sandbox: Sandbox, into: str, ctx: Context, also_from: str | None = None
@@ -64,64 +49,47 @@ class Skills:
 
         `also_from` is a folder in the sandbox that holds further skills.
         """
-        skills = await self._read()
-        for skill in skills.values():
-            await sandbox.upload(skill.folder, f"{into}/{skill.name}")
-            origin = {"source": portable(skill.folder), "sha256": skill.digest}
-            ctx.record_installed(f"skill:{skill.name}", origin)
+        places: dict[str, str] = {}
 
         async def copy_from(root: str, where: str, only: str | None, origin: Json) -> int:
             found = await _skills_under(sandbox, root, where, only)
             for name, folder in found:
-                _add(skills, _Skill(name=name, folder=where, digest=""))
+                _add(places, name, where)
                 copy = ("sh", "-c", _COPY, "sh", folder, f"{into}/{name}")
                 await sandbox.observed_by(None).run(*copy, check=True)
                 ctx.record_installed(f"skill:{name}", origin)
             return len(found)
 
         for source in self.sources:
-            if source.repository:
-                root, details = await source.copy_to(sandbox)
-                if not await copy_from(root, str(source), source.name, details):
-                    raise ConfigError(
-                        where=str(source),
-                        cause=_("the repository has no such skill"),
-                        fix=_("give the path of a folder that holds a SKILL.md"),
-                    )
+            root, details = await source.copy_to(sandbox)
+            only = source.name if source.repository else None
+            if not await copy_from(root, str(source), only, details):
+                fix = _("give the path of a folder that holds a SKILL.md")
+                raise ConfigError(where=str(source), cause=_("it has no such skill"), fix=fix)
         if also_from and not (
             await sandbox.exists(also_from)
             and await copy_from(f"{also_from}/", also_from, None, {"source": also_from})
         ):
             raise TreatmentError(_("the sandbox has no skill in {path}").format(path=also_from))
-        return list(skills)
+        return list(places)
 
     @staticmethod
     def verify(installed: Iterable[str], found: Iterable[str]) -> None:
         """Raise `TreatmentError` unless the agent says that it `found` all that were installed."""
-        if missing := sorted(set(installed).difference(found)):
-            raise TreatmentError(
-                _(
-                    "the agent did not load these skills: {names}. "
-                    "Check the front matter of each SKILL.md"
-                ).format(names=", ".join(missing))
-            )
-
-    async def _read(self) -> dict[str, _Skill]:
-        skills: dict[str, _Skill] = {}
-        for folder in self.folders:
-            _add(skills, await trio.to_thread.run_sync(_read_skill, folder))
-        return skills
+        fix = _("Check the front matter of each SKILL.md")
+        sources.verify_loaded("skills", installed, found, fix)
 
 
-def _add(skills: dict[str, _Skill], skill: _Skill) -> None:
-    if (other := skills.setdefault(skill.name, skill)) is not skill:
+def _add(places: dict[str, str], name: str, place: str) -> None:
+    """Note where the skill of this name came from. No two may have one name."""
+    if name in places:
+        cause = _("the skill in {other} is named {name!r} too")
         raise ConfigError(
-            where=skill.folder,
-            cause=_("the skill in {other} is named {name!r} too").format(
-                other=other.folder, name=skill.name
-            ),
+            where=place,
+            cause=cause.format(other=places[name], name=name),
             fix=_("rename one of them, or leave it out"),
         )
+    places[name] = place
 
 
 async def _skills_under(
@@ -133,31 +101,25 @@ async def _skills_under(
     found = []
     for folder in folders:
         if not any(folder.startswith(f"{other}/") for other in folders):
-            text = (await sandbox.read_text(f"{folder}/SKILL.md")).removeprefix("\ufeff")
-            name = _name_in(text.replace("\r\n", "\n"), folder, where)
+            name = _name_in(await sandbox.read_bytes(f"{folder}/SKILL.md"), folder, where)
             if only in (None, name):
                 found.append((name, folder))
     return found
 
 
-def _read_skill(folder: str) -> _Skill:
+def _read_skill(folder: str) -> str:
+    """The name of the skill in a folder of the project."""
     manifest = Path(folder, "SKILL.md")
-    try:
-        text = manifest.read_text(encoding="utf-8-sig", errors="replace")
-        digest = digest_of_folder(Path(folder))
-    except OSError as error:
-        raise ConfigError(
-            where=error.filename or manifest,
-            cause=_("the skill cannot be read: {reason}").format(reason=error.strerror),
-            fix=_("give skills= folders that each hold a SKILL.md, relative to the project's root"),
-        ) from None
-    return _Skill(name=_name_in(text, folder, str(manifest)), folder=folder, digest=digest)
+    with sources.reading("skills"):
+        return _name_in(manifest.read_bytes(), folder, str(manifest))
 
 
-def _name_in(text: str, folder: str, where: str) -> str:
-    if "\0" in text:  # The CLIs read UTF-16 as UTF-8, and offer the model the result.
+def _name_in(manifest: bytes, folder: str, where: str) -> str:
+    if b"\0" in manifest:  # The CLIs read UTF-16 as UTF-8, and offer the model the result.
         cause = _("SKILL.md holds NUL characters, as it does when saved as UTF-16")
         raise ConfigError(where=where, cause=cause, fix=_("save it as UTF-8"))
+    # The CLIs load a skill that has a stray byte of another encoding, so that is no error here.
+    text = decode_text(manifest.decode(errors="replace").encode(), where=where)
     # Not a YAML parser: the CLIs accept descriptions that are not valid YAML.
     front = _FRONT_MATTER.match(text)
     named = _NAME_LINE.search(front[1]) if front else None

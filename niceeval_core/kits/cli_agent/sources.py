@@ -1,31 +1,46 @@
-"""A folder that an experiment gives to its agent: one of the project, or of a repository."""
-
-from __future__ import annotations
+"""Where an agent's skills and plugins come from: folders of the project or of a repository."""
 
 import hashlib
 import os
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from typing import TypeAlias
 
 import attrs
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.errors import ConfigError, TreatmentError
 from niceeval_core.sandbox.git.command import without_credentials
-from niceeval_core.usercode.tracebacks import caller, shown_path
+from niceeval_core.sandbox.handle import Sandbox, StrPath
+from niceeval_core.usercode.arguments import mistake
+from niceeval_core.usercode.tracebacks import shown_path
 
-if TYPE_CHECKING:
-    from niceeval_core.sandbox.handle import Sandbox
-
-StrPath: TypeAlias = str | os.PathLike[str]
 GivenSource: TypeAlias = StrPath | Mapping[str, StrPath]
 
 
-def refuse(cause: str, fix: str) -> NoReturn:
-    raise ConfigError(where=str(caller() or ""), cause=cause, fix=fix)
+@contextmanager
+def reading(setting: str) -> Iterator[None]:
+    """Turns a failure to read the project's files into an error about the setting."""
+    try:
+        yield
+    except OSError as error:
+        cause = _("{setting}= cannot use this path: {reason}")
+        raise ConfigError(
+            where=error.filename or "",
+            cause=cause.format(setting=setting, reason=error.strerror),
+            fix=_("give paths relative to the project's root"),
+        ) from None
+
+
+def verify_loaded(kind: str, given: Iterable[str], found: Iterable[str], detail: str = "") -> None:
+    """Raise `TreatmentError` unless the CLI says that it `found` all, such as "MCP servers"."""
+    if missing := sorted(set(given).difference(found)):
+        text = _("the agent did not load these {kind}: {names}")
+        text = text.format(kind=kind, names=", ".join(missing))
+        raise TreatmentError(f"{text}. {detail}" if detail else text)
 
 
 def portable(path: str) -> str:
@@ -35,7 +50,7 @@ def portable(path: str) -> str:
 
 @attrs.frozen(kw_only=True)
 class Source:
-    """`name` picks one of several things that the folder holds."""
+    """A folder, in the project or in a `repository`. `name` picks one of the things it holds."""
 
     path: str = "."
     repository: str | None = attrs.field(default=None, repr=False)
@@ -72,12 +87,9 @@ class Source:
 def sources_of(setting: str, given: Iterable[GivenSource]) -> tuple[Source, ...]:
     """Each is a folder, or `{"repository": ..., "ref": ..., "path": ..., "name": ...}`."""
     if isinstance(given, str | os.PathLike | Mapping) or not isinstance(given, Iterable):
-        refuse(
-            _("{setting} must be a list of folders, not one {kind}").format(
-                setting=setting, kind=type(given).__name__
-            ),
-            _('write {setting}=["{setting}/review"]').format(setting=setting),
-        )
+        cause = _("{setting} must be a list of folders, not one {kind}")
+        fix = _('write {setting}=["{setting}/review"]').format(setting=setting)
+        raise mistake(cause.format(setting=setting, kind=type(given).__name__), fix)
     return tuple(_source(setting, each) for each in given)
 
 
@@ -85,17 +97,17 @@ def _source(setting: str, given: GivenSource) -> Source:
     keys = given if isinstance(given, Mapping) else {"path": given}
     fix = _('give a folder, or {"repository": URL, "ref": "v1.0", "path": FOLDER}')
     is_text = all(isinstance(value, str | os.PathLike) and value for value in keys.values())
-    if not is_text or keys.keys() - attrs.fields_dict(Source) or not keys.keys() - {"name"}:
-        refuse(
-            _("{setting} must be a list of folders or repositories").format(setting=setting), fix
-        )
+    if not is_text or keys.keys() - attrs.fields_dict(Source) or keys.keys() <= {"name"}:
+        cause = _("{setting} must be a list of folders or repositories")
+        raise mistake(cause.format(setting=setting), fix)
     source = Source(**{key: os.fspath(value) for key, value in keys.items()})
     if (source.repository is None) != (source.ref is None):
-        refuse(_("in {setting}, a repository and a ref go together").format(setting=setting), fix)
+        cause = _("in {setting}, a repository and a ref go together")
+        raise mistake(cause.format(setting=setting), fix)
     if source.repository is None:
         return attrs.evolve(source, path=shown_path(source.path))
     if os.path.isabs(source.path) or ".." in source.path.split("/"):
-        refuse(_("{path!r} is outside its repository").format(path=source.path), fix)
+        raise mistake(_("{path!r} is outside its repository").format(path=source.path), fix)
     return source
 
 

@@ -173,3 +173,55 @@ async def test_utf_16_is_read_in_a_settings_file_and_named_in_a_skill(tmp_path):
     assert Shell()._read_settings_file(str(tmp_path / "settings.txt")) == "café\n"
     with pytest.raises(ne.ConfigError, match="UTF-16"):
         await Skills([str(tmp_path)]).check()
+
+
+@pytest.mark.parametrize(
+    ("post_setup", "code", "expected"),
+    [("true", 0, "closed\ntorn down\n"), ("false", 1, "closed\n")],
+)
+def test_an_adapters_clean_up_runs_before_pre_teardown_and_after_a_failure(
+    project, tmp_path, post_setup, code, expected
+):
+    log = tmp_path / "log"
+    tidy = f"""
+class Shell(Shell):
+    async def start(self, home, ctx):
+        home.exit_stack.push_async_callback(home.sandbox.shell, "echo closed >> {log}")
+        return await super().start(home, ctx)
+"""
+    steps = f"post_setup={post_setup!r}, pre_teardown='echo torn down >> {log}'"
+    define(project, steps, before=tidy)
+
+    project.exp(code=code)
+
+    assert log.read_text() == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"skills": ["absent"]}, "absent/SKILL.md: skills="),
+        ({"plugins": ["file"]}, "file/: plugins="),
+        ({"mcp_servers": {"m": {"command": "x", "files": ["absent"]}}}, "absent: mcp_servers="),
+        ({"settings_file": "absent"}, "absent: settings_file="),
+    ],
+)
+async def test_a_path_that_cannot_be_used_is_named_before_the_run(
+    tmp_path, monkeypatch, settings, words
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").touch()
+
+    with pytest.raises(ne.ConfigError, match=words):
+        await Shell(api_key="dummy", **settings).preflight(None)
+
+
+def test_a_skill_is_named_by_its_front_matter_however_it_was_saved(project):
+    saved = {"a": b"\xef\xbb\xbf---\r\nname: one\r\n---\r\n", "b": b"---\nname: two\n---\ncaf\xe9"}
+    for folder, data in saved.items():
+        project.write(f"skills/{folder}/SKILL.md", "").write_bytes(data)
+    project.write("skills/b/run.sh", "#!/bin/sh\necho ran").chmod(0o755)
+    prompt = "cd $HOME/.agents/skills; ls; two/run.sh"
+    define(project, "skills=['skills/a', 'skills/b']", prompt, "one two ran")
+
+    assert project.exp().counts["passed"] == 1
