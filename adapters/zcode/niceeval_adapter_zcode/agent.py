@@ -4,7 +4,6 @@ import functools
 import os
 from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from contextvars import ContextVar
 from typing import Any, ClassVar, NoReturn
 from urllib.parse import urlsplit
 
@@ -19,10 +18,16 @@ from niceeval_adapter_zcode.doctor import examine_cli
 from niceeval_adapter_zcode.options import Options
 from niceeval_adapter_zcode.providers import Provider
 from niceeval_adapter_zcode.servers import NoHomeError, Resident, Server, Setup, pool
-from niceeval_core.extend import Capabilities, CliAgent, CliHome, Diagnostic, Send, secret_values
+from niceeval_core.extend import (
+    Capabilities,
+    CliAgent,
+    CliHome,
+    Diagnostic,
+    Send,
+    invocation_nursery,
+    secret_values,
+)
 
-_ENDING: ContextVar[AsyncExitStack] = ContextVar("zcode-ending")
-"""How `start` leaves its clean-up to the `open` that called it."""
 _OWN_HOME = "leave it out: ZCode gets a home of its own"
 _LOCAL_VARIABLES = {"PATH", "LANG"}
 
@@ -35,6 +40,7 @@ class ZCode(CliAgent):
     program = "zcode"
     key_variable = "ZCODE_API_KEY"
     url_variable = "ZCODE_BASE_URL"
+    needs_key = False  # The providers in the user's own ZCode config bring theirs.
     capabilities = Capabilities(needs_sandbox=True, reports_tools=True)
     unsupported: ClassVar[Mapping[str, str]] = {
         "max_turns": "ZCode has no limit on steps: use turn_timeout= or max_tool_calls()",
@@ -76,7 +82,7 @@ class ZCode(CliAgent):
         self._versions: dict[str, str | None] = {}
         self._asking_version = trio.Lock()
         self._checked_model: str | None = None
-        self._invocations = 0
+        self._invocations: list[trio.Nursery] = []
         self._held: dict[str, Hashable] = {}
         if problem := self._lost_to_the_pin(None):
             _refuse(problem, 'leave it out, or use mode="app-server"')
@@ -108,11 +114,7 @@ class ZCode(CliAgent):
             raise ne.ExperimentFatalError(f'{problem}. Leave it out, or use mode="app-server"')
         self._choose_model(ctx.model)
         self._checked_model = ctx.model
-        if self.settings.api_key:
-            await super().preflight(ctx)
-        else:
-            for name, server in self.settings.mcp_servers.items():
-                server.check(name)
+        await super().preflight(ctx)
 
     async def examine(self) -> list[Diagnostic]:
         try:
@@ -130,21 +132,15 @@ class ZCode(CliAgent):
 
     @asynccontextmanager
     async def open_invocation(self) -> AsyncIterator[None]:
-        self._invocations += 1
-        try:
-            yield
-        finally:
-            self._invocations -= 1
-            while self._held and not self._invocations:
-                await pool().let_go(self._held.popitem()[1])
-
-    @asynccontextmanager
-    async def open(self, sandbox: ne.Sandbox | None, ctx: ne.Context) -> AsyncIterator[Send]:
-        async with AsyncExitStack() as ending:
-            _ENDING.set(ending)
-            # Again on the inside, so that the sessions are closed before `pre_teardown`.
-            async with super().open(sandbox, ctx) as send, ending:
-                yield send
+        # A shared server outlives the attempt that starts it, and may outlive the experiment.
+        async with invocation_nursery() as nursery:
+            self._invocations.append(nursery)
+            try:
+                yield
+            finally:
+                self._invocations.remove(nursery)
+                while self._held and not self._invocations:
+                    await pool().let_go(self._held.popitem()[1])
 
     def environment(self, home: CliHome, ctx: ne.Context) -> dict[str, str]:
         return {}
@@ -154,13 +150,15 @@ class ZCode(CliAgent):
         return self.settings.executable or self.program
 
     async def start(self, home: CliHome, ctx: ne.Context) -> Send:
-        ending, settings = _ENDING.get(), self.settings
+        ending, settings = home.exit_stack, self.settings
         provider, model = self._choose_model(ctx.model)
         ctx.add_secret(provider.key)
         sandbox = home.sandbox.observed_by(None)
         cli = await find_cli(sandbox, settings.executable, home.env.get("PATH"))
         home.executable, home.env = cli.path, cli.environment(home.path) | home.env
         setup = Setup(cli=cli, env=settings.env, provider=provider, model=model)
+        nursery = await ending.enter_async_context(invocation_nursery())
+        # A stack of their own, so that servers end after the sessions on them.
         servers = await ending.enter_async_context(AsyncExitStack())
         attempt = Attempt(
             home=home,
@@ -179,24 +177,30 @@ class ZCode(CliAgent):
             version=await self._version(cli, sandbox, home.env),
             chooser=self._chooser,
             without_stream=self._without_stream,
-            find_server=functools.partial(self._server, setup, home, servers),
+            find_server=functools.partial(self._server, setup, home, nursery, servers),
         )
         ending.push_async_callback(attempt.end)
         await attempt.begin(ctx)
         return attempt.send
 
-    async def _server(self, setup: Setup, home: CliHome, ending: AsyncExitStack) -> Server:
+    async def _server(
+        self, setup: Setup, home: CliHome, nursery: trio.Nursery, ending: AsyncExitStack
+    ) -> Server:
         sandbox = home.sandbox.observed_by(None)
-        own = Server(attrs.evolve(setup, env=home.env), sandbox, home.path)
-        if self._can_share(setup.cli, home):
+        own_setup = attrs.evolve(setup, env=home.env)
+        if self._invocations and self._can_share(setup.cli, home):
             place = sandbox.id if home.isolated else ""
             key = (place, setup.key)
             # With a changed config, the old server ends as soon as its turns have.
             if self._held.get(place, key) != key:
                 await pool().let_go(self._held.pop(place))
-            server = pool().hold(key, own if place else Resident(setup))
+            lasting = self._invocations[0]
+            if place:
+                server = pool().hold(key, Server(own_setup, lasting, sandbox, home.path))
+            else:
+                server = pool().hold(key, Resident(setup, lasting))
             ending.push_async_callback(pool().let_go, key)
-            if self._invocations and place not in self._held:
+            if place not in self._held:
                 self._held[place] = key
                 pool().hold(key, server)
             try:
@@ -204,6 +208,7 @@ class ZCode(CliAgent):
                 return server
             except NoHomeError:
                 _refuse_if_others_hold_every_home()
+        own = Server(own_setup, nursery, sandbox, home.path)
         ending.push_async_callback(own.close)
         await own.prepare()
         return own

@@ -35,12 +35,16 @@ class Call:
 
 
 class Connection:
-    """`listeners` get the frames of a session by its id, and say whether they took each."""
+    """A server process and the requests that are open on it. A task in `nursery` holds it.
 
-    def __init__(self) -> None:
+    `listeners` get the frames of a session by its id, and say whether they took each.
+    """
+
+    def __init__(self, nursery: trio.Nursery) -> None:
         self.listeners: dict[str, Callable[[Frame], bool]] = {}
         self.why_gone: str | None = None
         self.pid: int | None = None
+        self._nursery = nursery
         self._child: Child | None = None
         self._calls: dict[int, Call] = {}
         self._ids = itertools.count(1)
@@ -53,8 +57,7 @@ class Connection:
         self, sandbox: ne.Sandbox, argv: Sequence[str], env: Mapping[str, str], cwd: str
     ) -> None:
         """`close` must follow, even if this is cancelled."""
-        # A task of no nursery, since the server outlives the attempt that happened to start it.
-        trio.lowlevel.spawn_system_task(self._hold, sandbox, argv, env, cwd)
+        self._nursery.start_soon(self._hold, sandbox, argv, env, cwd)
         await self._started.wait()
 
     def begin(self, method: str, params: Frame) -> Call:

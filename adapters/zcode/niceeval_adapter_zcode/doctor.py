@@ -10,7 +10,7 @@ from niceeval_adapter_zcode.cli import find_cli
 from niceeval_adapter_zcode.modes import Chooser
 from niceeval_adapter_zcode.providers import Provider
 from niceeval_adapter_zcode.servers import Server, Setup, local
-from niceeval_core.extend import Diagnostic, SandboxSpec
+from niceeval_core.extend import Diagnostic, SandboxSpec, invocation_nursery
 
 
 async def examine_cli(
@@ -29,9 +29,10 @@ async def examine_cli(
             return [Diagnostic(code="zcode-cli", message=text)]
         home = await sandbox.scratch("zcode-home")
         setup = Setup(cli=cli, env=env, provider=provider, model=provider.models[0])
-        await (server := Server(setup, sandbox, home)).prepare()
-        version = await cli.version(sandbox, {**cli.environment(home), **env})
-        choice = await Chooser().choose(pin, cli, server.probe)
+        async with invocation_nursery() as nursery:
+            await (server := Server(setup, nursery, sandbox, home)).prepare()
+            version = await cli.version(sandbox, {**cli.environment(home), **env})
+            choice = await Chooser().choose(pin, cli, server.probe)
     finally:
         with trio.CancelScope(shield=True):
             await local().destroy(name)

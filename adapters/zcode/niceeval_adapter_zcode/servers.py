@@ -44,12 +44,18 @@ class Setup:
 
 
 class Server:
-    """A configured HOME in a sandbox. Its process starts on demand, and again after a crash."""
+    """A configured HOME in a sandbox. Its process starts on demand, and again after a crash.
 
-    def __init__(self, setup: Setup, sandbox: ne.Sandbox | None = None, path: str = "") -> None:
+    A task in `nursery` holds the process, so that nursery must last until `close` has returned.
+    """
+
+    def __init__(
+        self, setup: Setup, nursery: trio.Nursery, sandbox: ne.Sandbox | None = None, path: str = ""
+    ) -> None:
         self.holders = 0
         self.home: Home | None = None
         self._setup, self._sandbox, self._path = setup, sandbox, path
+        self._nursery = nursery
         self._is_configured = False
         self._connection: Connection | None = None
         self._lock = trio.Lock()
@@ -67,13 +73,13 @@ class Server:
         async with self._lock:
             if self._connection is None or self._connection.why_gone is not None:
                 await self._stop()
-                await self._start(connection := Connection())
+                await self._start(connection := Connection(self._nursery))
                 self._connection = connection
             return self._connection
 
     async def probe(self) -> str | None:
         """Why the protocol does not work here, if it does not. No prompt is sent."""
-        connection, limit = Connection(), timing.scaled(timing.PROBE)
+        connection, limit = Connection(self._nursery), timing.scaled(timing.PROBE)
         try:
             with trio.move_on_after(limit):
                 await self._start(connection)
