@@ -1,36 +1,29 @@
 """For report authors: the blocks, and the built-in reports."""
 
-from typing import TYPE_CHECKING
-
-from niceeval_core.lazy import exports
-
-if TYPE_CHECKING:
-    from niceeval_core.output.reports.attempt import attempt
-    from niceeval_core.output.reports.blocks import (
-        AttemptList,
-        Bar,
-        BarChart,
-        Block,
-        Cell,
-        Checks,
-        Conversation,
-        Diff,
-        Figure,
-        Matrix,
-        Point,
-        Scatter,
-        Table,
-        Text,
-        Timeline,
-    )
-    from niceeval_core.output.reports.comparison import comparison
-    from niceeval_core.output.reports.report import Page, Report
-    from niceeval_core.output.reports.standard import run, standard
-    from niceeval_core.results.runs import Attempt, EmptySlot, Run
-    from niceeval_core.results.selection import Selection
-    from niceeval_core.results.statistics.totals import summarize
-else:
-    __getattr__ = exports(__name__)
+from niceeval_core.output.reports.attempt import attempt
+from niceeval_core.output.reports.blocks import (
+    AttemptList,
+    Bar,
+    BarChart,
+    Block,
+    Cell,
+    Checks,
+    Conversation,
+    Diff,
+    Figure,
+    Matrix,
+    Point,
+    Scatter,
+    Table,
+    Text,
+    Timeline,
+)
+from niceeval_core.output.reports.comparison import comparison
+from niceeval_core.output.reports.report import Page, Report
+from niceeval_core.output.reports.standard import run, standard
+from niceeval_core.results.runs import Attempt, EmptySlot, Run
+from niceeval_core.results.selection import Selection
+from niceeval_core.results.statistics.totals import summarize
 
 __all__ = [
     "Attempt",

@@ -5,7 +5,7 @@ import gc
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
@@ -20,6 +20,7 @@ from niceeval_core.text.redaction import Redactor
 if TYPE_CHECKING:
     from niceeval_core.output.terminal.screen import Screen
     from niceeval_core.project.project import Project
+    from niceeval_core.results.warnings import SelectionWarning
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -68,6 +69,19 @@ class Call:
         from niceeval_core.text.json_line import json_text
 
         self.out.write(json_text(document) + "\n")
+
+    def conclude(
+        self, document: dict[str, object], words: str, warnings: "Sequence[SelectionWarning]"
+    ) -> None:
+        """Say what was done, with its warnings: in JSON if that is wanted, or else in words."""
+        from niceeval_core.text.wording import printable
+
+        if self.wants_json:
+            listed = [{"code": each.code, "message": each.message} for each in warnings]
+            self.print_json({**document, "warnings": listed})
+        else:
+            lines = [f"{_('warning')}: {each.message}" for each in warnings]
+            self.screen.write(*map(printable, [*lines, words]))
 
     def show_error(self, error: ConfigError) -> None:
         from niceeval_core.text.wording import printable

@@ -11,6 +11,7 @@ from niceeval_core.cli.selecting import Chosen
 from niceeval_core.cli.streams import take_stdout
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.project.selectors import matcher, unmatched
 
 if TYPE_CHECKING:
     from niceeval_core.results.runs import Run
@@ -77,16 +78,10 @@ def command(
         call.out = take_stdout()  # What a project prints on import must not reach the comment.
     with _both(call, (base, candidate)) as selection:
         result = compare(selection.runs[0], selection.runs[1], metric)
-        reasons = None
-        if gate:
-            reasons = dict(
-                objections(
-                    result,
-                    selection.warnings,
-                    require_better=bool(require),
-                    max_errored=max_errored or 0,
-                )
-            )
+        found = objections(
+            result, selection.warnings, require_better=bool(require), max_errored=max_errored or 0
+        )
+        reasons = dict(found) if gate else None
         if call.wants_json:
             call.print_json(comparison_document(result, selection.warnings, reasons))
         else:
@@ -103,7 +98,6 @@ def command(
 def _both(call: Call, names: Sequence[str]) -> Iterator["Selection"]:
     import attrs
 
-    from niceeval_core.project.selectors import unmatched
     from niceeval_core.results.selection import open_reader
 
     with open_reader(call.record_folder()) as reader:
@@ -125,8 +119,6 @@ def _both(call: Call, names: Sequence[str]) -> Iterator["Selection"]:
 
 
 def _only(name: str, runs: dict[str, "Run"]) -> "Run":
-    from niceeval_core.project.selectors import matcher
-
     ids = list(filter(matcher([name], runs), runs))
     if len(ids) != 1:
         raise ConfigError(

@@ -15,6 +15,7 @@ from niceeval_core.cli.common import (
     place_options,
 )
 from niceeval_core.cli.exp_teardown import run_teardown, teardown_options
+from niceeval_core.cli.list import list_experiments
 from niceeval_core.i18n import _, in_english
 from niceeval_core.model.durations import parse_duration
 
@@ -86,8 +87,6 @@ def command(
         from niceeval_core.running.invocation import execute
 
     if experiments == "list":
-        from niceeval_core.cli.exp_list import list_experiments
-
         return list_experiments(call, options["evals"])
     selectors = [each.strip() for each in experiments.split(",") if each.strip()]
     recovery = {name: options.pop(name) for name in _RECOVERY_OPTIONS}

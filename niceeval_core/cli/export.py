@@ -30,20 +30,13 @@ def command(
     call: Call, /, folder: Path, format_name: str, artifacts: str | None, chosen: Chosen
 ) -> None:
     from niceeval_core.output.export.export import export, kinds_named
-    from niceeval_core.output.json.selection import warning_document
-    from niceeval_core.text.wording import printable
 
     if artifacts is not None and format_name != "results":
         raise click.UsageError(_("--artifacts is only for --format results"))
     kinds, target = kinds_named(artifacts), folder.absolute()
     with chosen.open() as selection:
         count, warnings = export(selection, target, format_name, kinds)
-    if call.wants_json:
-        listed = list(map(warning_document, warnings))
-        call.print_json({"folder": str(target), "attempts": count, "warnings": listed})
-        return
     done = ngettext(
         "Exported {count:,} attempt to {folder}.", "Exported {count:,} attempts to {folder}.", count
-    )
-    lines = [f"{_('warning')}: {each.message}" for each in warnings]
-    call.screen.write(*map(printable, [*lines, done.format(count=count, folder=folder)]))
+    ).format(count=count, folder=folder)
+    call.conclude({"folder": str(target), "attempts": count}, done, warnings)

@@ -21,11 +21,9 @@ from niceeval_core.model.errors import ConfigError
 @place_options
 @click.pass_obj
 def command(call: Call, folder: Path) -> int:
-    from niceeval_core.output.json.selection import warning_document
     from niceeval_core.record.importing import import_results
     from niceeval_core.results.selection import open_reader
     from niceeval_core.results.warnings import damage_warnings
-    from niceeval_core.text.wording import printable
 
     with open_reader(folder.absolute()) as source:
         if not source.run_ids() and not source.skipped:
@@ -37,13 +35,8 @@ def command(call: Call, folder: Path) -> int:
             )
         done = import_results(source, call.record_folder())
         warnings = damage_warnings(source)
-    if call.wants_json:
-        listed = list(map(warning_document, warnings))
-        counts = {"added": done.added, "present": done.present}
-        call.print_json({"runIds": done.run_ids, **counts, "warnings": listed})
-    else:
-        total = _("Runs: {runs:,}. Attempts added: {added:,}; here already: {present:,}.").format(
-            runs=len(done.run_ids), added=done.added, present=done.present
-        )
-        call.screen.write(*(printable(f"{_('warning')}: {w.message}") for w in warnings), total)
+    counts = {"added": done.added, "present": done.present}
+    words = _("Runs: {runs:,}. Attempts added: {added:,}; here already: {present:,}.")
+    words = words.format(runs=len(done.run_ids), **counts)
+    call.conclude({"runIds": done.run_ids, **counts}, words, warnings)
     return 1 if warnings else 0

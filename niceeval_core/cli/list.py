@@ -1,4 +1,7 @@
-"""`niceeval list`: the project's evals."""
+"""`niceeval list` and `niceeval exp list`: the project's evals, and its experiments."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -13,6 +16,7 @@ from niceeval_core.i18n import _
 @place_options
 @click.pass_obj
 def command(call: Call, evals: tuple[str, ...], tags: tuple[str, ...]) -> None:
+    from niceeval_core.output.terminal.screen import Cell
     from niceeval_core.planning.plan import narrow
     from niceeval_core.record.storable import storable
     from niceeval_core.text.wording import one_line
@@ -33,14 +37,43 @@ def command(call: Call, evals: tuple[str, ...], tags: tuple[str, ...]) -> None:
         ]
         call.print_json({"evals": listed})
         return
-    call.screen.table(
-        (),
-        (
-            [
-                each.id,
-                (" ".join(each.tags), "cyan"),
-                (one_line(redact(each.description), 70), "dim"),
-            ]
-            for each in chosen
-        ),
-    )
+    rows: list[list[Cell]] = [
+        [each.id, (" ".join(each.tags), "cyan"), (one_line(redact(each.description), 70), "dim")]
+        for each in chosen
+    ]
+    call.screen.table((), rows)
+
+
+def list_experiments(call: Call, selectors: Sequence[str]) -> int:
+    from niceeval_core.planning.plan import evals_of
+    from niceeval_core.record.storable import storable
+    from niceeval_core.text.wording import one_line
+
+    with call.project() as project:
+        listed: list[dict[str, Any]] = [
+            {
+                "experimentId": experiment.id,
+                "description": storable(experiment.definition.description, call.redactor),
+                "agent": experiment.agent.name,
+                "model": experiment.definition.model,
+                "sandbox": experiment.layer and experiment.layer.provider_name,
+                "attempts": experiment.definition.attempts or 1,
+                "labels": storable(experiment.definition.labels, call.redactor),
+                "evalIds": [each.id for each in evals_of(experiment, project.evals)],
+            }
+            for experiment in project.experiments(selectors)
+        ]
+    if call.wants_json:
+        call.print_json({"experiments": listed})
+        return 0
+    rows = [
+        [
+            *(each[key] or "-" for key in ("experimentId", "agent", "model", "sandbox")),
+            *(f"{count:,}" for count in (len(each["evalIds"]), each["attempts"])),
+            one_line(each["description"] or "", 60),
+        ]
+        for each in listed
+    ]
+    header = [_("experiment"), _("agent"), _("model"), _("sandbox"), _("evals"), _("attempts"), ""]
+    call.screen.table(header, rows, numbers=(4, 5))
+    return 0

@@ -1,14 +1,12 @@
 """`niceeval plugins`: the installed plugins, and which of them are broken."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from niceeval_core.cli.common import Call, json_option
 from niceeval_core.i18n import _
-
-if TYPE_CHECKING:
-    from niceeval_core.model.values import Json
+from niceeval_core.model.errors import ConfigError
 
 
 @click.command("plugins", help=_("List the installed plugins, and say which are broken."))
@@ -19,20 +17,12 @@ def command(call: Call) -> None:
     if call.wants_json:
         call.print_json({"plugins": listed})
         return
-    call.screen.table(
-        [_("kind"), _("name"), _("package"), _("version"), ""],
-        (
-            [
-                *(each[key] for key in ("kind", "name", "package", "version")),
-                (each["error"] or "", "red"),
-            ]
-            for each in listed
-        ),
-    )
+    keys = ("kind", "name", "package", "version")
+    rows = [[*(each[key] for key in keys), (each["error"] or "", "red")] for each in listed]
+    call.screen.table([_("kind"), _("name"), _("package"), _("version"), ""], rows)
 
 
-def survey_plugins() -> "list[dict[str, Json]]":
-    from niceeval_core.model.errors import ConfigError
+def survey_plugins() -> list[dict[str, Any]]:
     from niceeval_core.registry import entry_points
 
     listed = []

@@ -11,6 +11,7 @@ import click
 from niceeval_core.cli.common import Call, place_options
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.project.selectors import unmatched
 
 if TYPE_CHECKING:
     from niceeval_core.output.reports.report import Report
@@ -50,7 +51,6 @@ class Chosen:
         import attrs
 
         from niceeval_core.project.project import find_root
-        from niceeval_core.project.selectors import unmatched
         from niceeval_core.record.database import RecordError
         from niceeval_core.results.current import current_selection
         from niceeval_core.results.selection import Record

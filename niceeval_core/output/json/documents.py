@@ -14,7 +14,8 @@ document = Encoder(Redactor(), sparse=False).document
 
 
 def milliseconds(seconds: float) -> int:
-    return round(seconds * 1000)
+    # An export keeps three decimals, and must round to the same as the record.
+    return round(round(seconds * 1000, 3))
 
 
 def result_document(result: AttemptResult) -> dict[str, Json]:

@@ -18,17 +18,18 @@ def overview_document(selection: Selection, *, are_stored: bool) -> Json:
     return {
         "experiments": [_run_document(run) for run in selection.runs],
         "warnings": [
-            {**warning_document(each), "level": "warning", "experimentId": each.experiment_id}
-            for each in selection.warnings
+            {
+                "code": w.code,
+                "level": "warning",
+                "message": w.message,
+                "experimentId": w.experiment_id,
+            }
+            for w in selection.warnings
         ],
         "rows": [
             _row_document(run, slot, are_stored) for run in selection.runs for slot in run.slots
         ],
     }
-
-
-def warning_document(warning: SelectionWarning) -> dict[str, str]:
-    return {"code": warning.code, "message": warning.message}
 
 
 def _run_document(run: Run) -> Json:
@@ -112,7 +113,7 @@ def comparison_document(
             for flip in result.flips()
         ],
         "changed": [change.part for change in result.changes()],
-        "warnings": [warning_document(each) for each in warnings],
+        "warnings": [{"code": each.code, "message": each.message} for each in warnings],
         "gate": gate,
     }
 

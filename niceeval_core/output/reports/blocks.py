@@ -85,10 +85,6 @@ def _one_of(choices: object) -> Any:
     return check
 
 
-def _an_attempt(_block: object, _field: object, value: Attempt) -> None:
-    _listed([value], Attempt)
-
-
 @attrs.frozen(kw_only=True)
 class Block:
     """A part of a page. The terminal leaves out one that is `web_only`."""
@@ -199,31 +195,33 @@ class AttemptList(Block):
 
 
 @attrs.frozen
-class Checks(Block):
+class EvidenceBlock(Block):
+    """A block that shows a part of one attempt's evidence."""
+
+    attempt: Attempt = attrs.field(validator=lambda _block, _field, one: _listed([one], Attempt))
+
+
+@attrs.frozen
+class Checks(EvidenceBlock):
     """An attempt's checks; with `in_source`, beside the lines that made them."""
 
-    attempt: Attempt = attrs.field(validator=_an_attempt)
     in_source: bool = attrs.field(default=True, kw_only=True)
 
 
 @attrs.frozen
-class Conversation(Block):
+class Conversation(EvidenceBlock):
     """Prompts, replies and tool calls. Unless `expanded`, long items are folded."""
 
-    attempt: Attempt = attrs.field(validator=_an_attempt)
     expanded: bool = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen
-class Diff(Block):
+class Diff(EvidenceBlock):
     """What the agent changed in its workspace."""
-
-    attempt: Attempt = attrs.field(validator=_an_attempt)
 
 
 @attrs.frozen
-class Timeline(Block):
+class Timeline(EvidenceBlock):
     """An attempt's phases; with `full`, every command and the agent's own spans too."""
 
-    attempt: Attempt = attrs.field(validator=_an_attempt)
     full: bool = attrs.field(default=True, kw_only=True)

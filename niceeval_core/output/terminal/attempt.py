@@ -14,7 +14,7 @@ from niceeval_core.model.attempts import AttemptResult, Evidence, Span, TraceSpa
 from niceeval_core.model.checks import Check
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.turns import changes_in
-from niceeval_core.output.reports.blocks import Checks, Conversation, Diff, Timeline
+from niceeval_core.output.reports.blocks import Checks, Conversation, EvidenceBlock, Timeline
 from niceeval_core.output.terminal.screen import STYLES, Screen
 from niceeval_core.text.diffs import diff_lines
 from niceeval_core.text.wording import (
@@ -26,7 +26,6 @@ from niceeval_core.text.wording import (
     verdict_word,
 )
 
-EvidenceBlock = Checks | Conversation | Diff | Timeline
 _LINES_A_VALUE = 40
 _LINES_AN_ITEM = 3
 _BAR_WIDTH = 30
@@ -98,7 +97,7 @@ def _print_source(screen: Screen, evidence: Evidence) -> None:
             mark = " " if worst is None else screen.mark(worst.outcome)
             text = printable(line.decode("utf-8-sig", errors="replace"))
             screen.write(f"{mark} {screen.styled(f'{number:4}', 'dim')}  {text}".rstrip())
-            for check in itertools.filterfalse(None, checks):
+            for check in (each for each in checks if each.outcome != "passed"):
                 _location, *details = check_details(check, _LINES_A_VALUE)
                 for detail in details:
                     screen.write(screen.styled(f"       │ {detail}", STYLES[check.outcome]))
@@ -152,7 +151,7 @@ def _event_item(event: events.Event) -> tuple[str, str | None, str]:
 
 
 def _as_text(value: object) -> str:
-    return value or "" if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)
+    return (value or "") if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)
 
 
 def _print_timing(screen: Screen, evidence: Evidence, *, full: bool) -> None:

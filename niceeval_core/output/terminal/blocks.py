@@ -11,7 +11,7 @@ from rich.cells import cell_len
 from niceeval_core.i18n import _
 from niceeval_core.model.durations import format_duration
 from niceeval_core.output.reports import blocks as b
-from niceeval_core.output.terminal.attempt import EvidenceBlock, print_evidence
+from niceeval_core.output.terminal.attempt import print_evidence
 from niceeval_core.output.terminal.screen import MARKS, STYLES, Cell, Screen, shortened
 from niceeval_core.results.runs import Attempt, EmptySlot, Slot
 from niceeval_core.text.wording import (
@@ -36,9 +36,8 @@ _PLOT_HEIGHT = 8
 
 def print_blocks(screen: Screen, blocks: Iterable[b.Block], *, continues: bool = False) -> None:
     """If it `continues` other output, an empty line comes first."""
-    shown = (block for block in blocks if not block.web_only)
     groups: list[list[b.Block]] = []
-    for block in shown:
+    for block in (each for each in blocks if not each.web_only):
         last = groups[-1][-1] if groups else None
         if type(block) is type(last) and isinstance(block, b.Text | b.Figure) and not block.title:
             groups[-1].append(block)
@@ -47,7 +46,7 @@ def print_blocks(screen: Screen, blocks: Iterable[b.Block], *, continues: bool =
     for number, group in enumerate(groups):
         first = group[0]
         # The forms of an attempt's evidence start with an empty line of their own.
-        if (number or continues) and (first.title or not isinstance(first, EvidenceBlock)):
+        if (number or continues) and (first.title or not isinstance(first, b.EvidenceBlock)):
             screen.write("")
         if first.title:
             _print_heading(screen, first.title, "bold")
@@ -83,7 +82,7 @@ def _print_block(screen: Screen, block: b.Block) -> None:
             _print_matrix(screen, block)
         case b.AttemptList():
             _print_attempts(screen, block.attempts)
-        case _ if isinstance(block, EvidenceBlock):
+        case b.EvidenceBlock():
             print_evidence(screen, block)
 
 

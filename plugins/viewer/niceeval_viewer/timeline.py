@@ -14,8 +14,8 @@ MOST_ROWS = 2000
 
 
 @attrs.frozen
-class Row:
-    """`kind` is `phase`, `step`, `trace` or `failed`."""
+class SpanRow:
+    """One bar of the timeline. `kind` is `phase`, `step`, `trace` or `failed`."""
 
     kind: str
     name: str
@@ -26,18 +26,18 @@ class Row:
     attributes: Mapping[str, object] = attrs.field(factory=dict)
 
 
-def rows(block: Timeline) -> Iterator[Row]:
+def rows(block: Timeline) -> Iterator[SpanRow]:
     for span in sorted(block.attempt.spans() or (), key=lambda span: (span.start, span.depth)):
         if span.depth and span.turn is None and not block.full:
             continue
         turn = "" if span.turn is None else _("Turn {number}").format(number=span.turn + 1)
         kind = "step" if span.depth else "phase"
-        yield Row(kind, span.phase, span.detail or turn, span.depth, span.start, span.seconds)
+        yield SpanRow(kind, span.phase, span.detail or turn, span.depth, span.start, span.seconds)
         for depth, traced in span_tree(span.trace if block.full else ()):
             place = span.depth + 1 + depth, span.start + traced.start, traced.seconds
             kind = "failed" if traced.failed else "trace"
-            yield Row(kind, traced.name, "", *place, traced.attributes)
+            yield SpanRow(kind, traced.name, "", *place, traced.attributes)
 
 
-def axis(rows: list[Row]) -> Axis:
+def axis(rows: list[SpanRow]) -> Axis:
     return Axis(0.0, max((row.start + row.seconds for row in rows), default=0.0) or 1.0)

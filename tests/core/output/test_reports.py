@@ -6,6 +6,8 @@ from rich.cells import cell_len
 
 from niceeval_core import ConfigError
 from niceeval_core import reports as r
+from niceeval_core.extend import format_amount
+from niceeval_core.output.json.documents import milliseconds
 from niceeval_core.output.terminal.blocks import print_blocks
 from niceeval_core.output.terminal.screen import Screen
 from niceeval_core.results.selection import Record, open_reader
@@ -68,6 +70,24 @@ def test_text_figures_and_tables():
         *("Title", "Hello", "", "rate  50%  n=2", "cost  $1", ""),
         *("name  count", "a     1,234", "b @X      -", "c         -"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "text"),
+    [
+        (999.7, "number", "999.7"),
+        (-1234.5, "number", "-1,234"),
+        (-0.9999, "percent", "-99.99%"),
+        (-0.5, "usd", "-$0.5000"),
+        (-61, "seconds", "-1m 01s"),
+    ],
+)
+def test_an_amount_keeps_its_sign_and_is_not_rounded_to_a_limit(value, unit, text):
+    assert format_amount(value, unit) == text
+
+
+def test_a_duration_rounds_alike_in_the_record_and_in_its_export():
+    assert milliseconds(0.1234996) == milliseconds(123.5 / 1000)
 
 
 def test_bars_are_in_proportion_and_shade_their_interval(monkeypatch):
