@@ -64,6 +64,14 @@ def run(project, *argv, **options):
         timeout=240,
         **options,
     )
+    return without_traceback(done)
+
+
+def niceeval(project, *args):
+    return without_traceback(project.run(*args, code=None))
+
+
+def without_traceback(done):
     assert "Traceback" not in done.stdout + done.stderr, done.stdout + done.stderr
     return done
 
@@ -215,17 +223,17 @@ def test_a_damaged_attempt_is_named_and_run_again_and_its_neighbours_are_reused(
 ):
     sql(project, DAMAGE[part])
 
-    attempt = run(project, NICEEVAL, "show", stored["b"])
+    attempt = niceeval(project, "show", stored["b"])
     assert attempt.returncode in (0, 1)
     assert stored["b"] in attempt.stdout + attempt.stderr
     assert "damaged" in attempt.stdout + attempt.stderr
-    assert {stored["a"], stored["c"]} <= shown(run(project, NICEEVAL, "show", "--json"))
+    assert {stored["a"], stored["c"]} <= shown(niceeval(project, "show", "--json"))
     matrix = project.json("exp", "--dry")["matrix"]
     assert [slot["action"] for slot in matrix] == ["reuse", "execute", "reuse"]
-    plan = run(project, NICEEVAL, "exp", "--dry")
+    plan = niceeval(project, "exp", "--dry")
     assert "damaged" in plan.stdout + plan.stderr
 
-    again = Invocation(run(project, NICEEVAL, "exp", "--json").stdout)
+    again = Invocation(niceeval(project, "exp", "--json").stdout)
     assert (again.counts["carried"], again.counts["passed"], calls(project)) == (2, 3, ["b"])
     (warning,) = again.diagnostics
     assert warning["code"] == "damaged-attempt"
@@ -254,7 +262,7 @@ def test_a_damaged_file_that_attempts_share_costs_no_result_and_is_mended_by_a_r
 def assert_every_command_is_refused_and_changes_nothing(project, stored, code, *words):
     before = files(project)
     for command in (*COMMANDS, ("show", stored["a"]), ("accept", stored["a"]), ("clean", "--yes")):
-        assert_refused(run(project, NICEEVAL, *command), *words)
+        assert_refused(niceeval(project, *command), *words)
         assert files(project) == before, command
     for command in COMMANDS:
         assert project.json(*command, code=1)["code"] == code
