@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import attrs
 import trio
 
-from niceeval_core.authoring.checks.ledger import Ledger
+from niceeval_core.authoring.ledger import Ledger
 from niceeval_core.authoring.trial import Trial
 from niceeval_core.interfaces.agent import Capabilities
 from niceeval_core.model.errors import TurnFailedError
