@@ -44,3 +44,4 @@ def test_every_package_is_under_the_import_contracts():
 
     assert set(linter["root_packages"]) == {"niceeval_core", *PLUGINS}
     assert set(contracts["The core imports no plugin"]["forbidden_modules"]) == PLUGINS
+    assert contracts["No package has an import circle"]["ancestors"] == linter["root_packages"]
