@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 @attrs.frozen(kw_only=True, slots=False)
 class Outcome:
+    """What `ne.run` returns: the invocation's receipt, and its results."""
+
     receipt: Receipt
     _folder: Path = attrs.field(repr=False)
 

@@ -12,6 +12,8 @@ from niceeval_core.sandbox.handle import Sandbox
 
 
 class TrialHost(Protocol):
+    """The runner as an eval's `t` sees it: it takes turns, opens sandboxes and runs graders."""
+
     @property
     def context(self) -> Context: ...
     @property

@@ -58,7 +58,6 @@ def command(call: Call, yes: bool) -> int:
 
 
 def _list(call: Call, found: "Leftovers", owed: list[str], stuck: "list[Lease]") -> None:
-    from niceeval_core.running.lifecycle import describe, recovery_command
     from niceeval_core.text.wording import printable
 
     owner = _("to remove: the dead invocation {id} (locks: {locks})")
@@ -69,7 +68,7 @@ def _list(call: Call, found: "Leftovers", owed: list[str], stuck: "list[Lease]")
             lines.append(_("kept: the teardown of {id} is still owed").format(id=id))
             lines.append(f"  {call.command} exp {shlex.quote(id)} --teardown")
     for lease in stuck:
-        lines.append(_("kept: {lease}").format(lease=describe(lease)))
-        lines.append(f"  {recovery_command(lease, call.command)}")
+        lines.append(_("kept: {lease}").format(lease=lease.describe()))
+        lines.append(f"  {lease.recovery_command(call.command)}")
     if lines:
         call.screen.write(*map(printable, lines))

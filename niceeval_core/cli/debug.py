@@ -3,7 +3,7 @@
 import click
 
 from niceeval_core.cli.common import Call, json_option, place_options
-from niceeval_core.i18n import _
+from niceeval_core.i18n import _, translated
 from niceeval_core.model.errors import ConfigError
 
 
@@ -20,22 +20,21 @@ from niceeval_core.model.errors import ConfigError
 def command(call: Call, experiment: str, eval_id: str) -> None:
     from niceeval_core.api import plan_for
     from niceeval_core.model.durations import format_duration
-    from niceeval_core.planning.lifecycle_steps import lifecycle_steps
     from niceeval_core.planning.plan import Options
+    from niceeval_core.running.debug import describe_steps
     from niceeval_core.text.wording import one_line, printable
 
     with call.project() as project:
         plan = plan_for(project, [experiment], Options(evals=[eval_id]))
-    pairs = [(planned, job) for planned in plan.experiments for job in planned.jobs]
-    if len(pairs) > 1:
-        some = "; ".join(f"{planned.experiment.id} {job.eval.id}" for planned, job in pairs[:4])
-        raise ConfigError(
-            where="",
-            cause=_("that selects {count:,} pairs, and `debug` takes one").format(count=len(pairs)),
-            fix=_("give whole ids, such as: {pairs}").format(pairs=some),
-        )
-    planned, job = pairs[0]
-    steps = [(phase, call.redactor.text(what)) for phase, what in lifecycle_steps(planned, job)]
+        pairs = [(planned, job) for planned in plan.experiments for job in planned.jobs]
+        if len(pairs) > 1:
+            some = "; ".join(f"{planned.experiment.id} {job.eval.id}" for planned, job in pairs[:4])
+            cause = _("that selects {count:,} pairs, and `debug` takes one")
+            fix = _("give whole ids, such as: {pairs}").format(pairs=some)
+            raise ConfigError(where="", cause=cause.format(count=len(pairs)), fix=fix)
+        planned, job = pairs[0]
+        described = describe_steps(planned, job, project.importer.owns)
+    steps = [(phase, call.redactor.text(title)) for phase, title in described]
     limit = job.conditions.timeout
     if call.wants_json:
         call.print_json(
@@ -50,7 +49,9 @@ def command(call: Call, experiment: str, eval_id: str) -> None:
         return
     screen = call.screen
     settings = _("attempts: {attempts}; timeout: {limit}, set by {where}").format(
-        attempts=planned.attempts, limit=format_duration(limit.seconds), where=limit.set_by
+        attempts=planned.attempts,
+        limit=format_duration(limit.seconds),
+        where=translated(limit.set_by),
     )
     title = printable(f"{planned.experiment.id}  {job.eval.id}")
     screen.write(screen.styled(title, "bold"), printable(settings), "")

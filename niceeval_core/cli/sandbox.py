@@ -31,7 +31,9 @@ def command() -> None:
 @place_options
 @click.pass_obj
 def list_sandboxes(call: Call, orphans: bool, everything: bool) -> None:
-    states = _LEFT_BEHIND if orphans else ("kept", *_LEFT_BEHIND, *["running"] * everything)
+    states = [*_LEFT_BEHIND]
+    if not orphans:
+        states += ["kept", "running"] if everything else ["kept"]
     found = [each for each in _stored(call) if each.state in states]
     if call.wants_json:
         call.print_json({"sandboxes": [_document(each) for each in found]})
@@ -53,11 +55,12 @@ def enter(call: Call, name: str, leave_running: bool) -> int:
     from niceeval_core.model.failures import EvalFatalError, ExperimentFatalError
     from niceeval_core.record.writer import open_writer
     from niceeval_core.running.sandboxes import leftovers
+    from niceeval_core.usercode.background import open_invocation_nursery
 
     stored = _named(name, [each for each in _stored(call) if each.state == "kept"])
 
     async def visit() -> int:
-        async with open_writer(call.record_folder()) as writer:
+        async with open_writer(call.record_folder()) as writer, open_invocation_nursery():
             return await leftovers.enter(project, writer, stored, suspend=not leave_running)
 
     try:
@@ -106,6 +109,7 @@ def _destroy(
     from niceeval_core.record.writer import open_writer
     from niceeval_core.running.sandboxes import leftovers
     from niceeval_core.text.wording import printable
+    from niceeval_core.usercode.background import open_invocation_nursery
 
     problems: dict[str, str] = {}
 
@@ -116,7 +120,11 @@ def _destroy(
                     problems[stored.name] = call.redactor.text(problem)
 
         room = trio.Semaphore(8)
-        async with open_writer(call.record_folder()) as writer, trio.open_nursery() as nursery:
+        async with (
+            open_writer(call.record_folder()) as writer,
+            open_invocation_nursery(),
+            trio.open_nursery() as nursery,
+        ):
             for stored in doomed:
                 nursery.start_soon(destroy, stored)
 

@@ -1,32 +1,13 @@
-"""Asking a plugin for an optional ability, and the abilities that several kinds of plugin share."""
+"""The optional abilities that several kinds of plugin share."""
 
-import functools
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Protocol, TypeVar, runtime_checkable
+from collections.abc import Iterable
+from typing import Protocol, runtime_checkable
 
 from niceeval_core.interfaces.context import Context
+
+# Whoever asks for one of these needs this too.
+from niceeval_core.model.abilities import supports as supports
 from niceeval_core.model.failures import Diagnostic
-
-if TYPE_CHECKING:
-    from typing_extensions import TypeIs
-
-_Ability = TypeVar("_Ability")
-
-
-def supports(
-    plugin: object, ability: type[_Ability] | Callable[..., _Ability]
-) -> "TypeIs[_Ability]":
-    """Whether a plugin has an optional ability, as in `supports(agent, HasInputs)`.
-
-    Prefer it to `isinstance`, which from Python 3.12 on misses what a wrapper passes on with
-    `__getattr__`.
-    """
-    return all(hasattr(plugin, name) for name in _members(ability))
-
-
-@functools.cache
-def _members(ability: object) -> list[str]:
-    return [name for name in vars(ability) if not name.startswith("_")]
 
 
 @runtime_checkable

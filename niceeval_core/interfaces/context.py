@@ -29,7 +29,7 @@ class AgentSession:
 
 
 class Context(Protocol):
-    """Given to set-up, steps, graders and `Agent.open`. Plain methods work from any thread."""
+    """The `ctx` of set-up, steps, graders and `Agent.open`. Plain methods work from any thread."""
 
     @property
     def experiment_id(self) -> str: ...
@@ -74,7 +74,7 @@ class Context(Protocol):
 
 
 class AgentContext(Context, Protocol):
-    """Given to an agent for one turn. What arrives after the turn has ended is dropped."""
+    """The `ctx` of one turn of an agent. What arrives after the turn has ended is dropped."""
 
     @property
     def session(self) -> AgentSession: ...
@@ -111,7 +111,7 @@ class AgentContext(Context, Protocol):
 
 
 class TurnTrace(Protocol):
-    """Given to a plugin before a turn. The agent gets what it sets the two attributes to."""
+    """A plugin's handle on the trace of one turn. The agent gets the two attributes it sets."""
 
     otlp_endpoint: str | None
     traceparent: str | None

@@ -7,7 +7,7 @@ from niceeval_core.model.checks import Grade
 
 
 class Grader(Protocol):
-    """Something that scores a subject, such as a reply, for `t.grade`.
+    """Something that scores a subject, such as a reply, for `t.judge`.
 
     An object runs on trio; a function runs on the agents' loop, or on a thread if it blocks.
     """

@@ -21,7 +21,7 @@ from niceeval_core.record.reader import Reader
 
 @attrs.frozen(kw_only=True)
 class Adoption:
-    """`changes` are the differences that the user vouches for."""
+    """An old attempt with its new stamp, and the `changes` that the user vouches for."""
 
     result: AttemptResult
     stamp: Stamp
@@ -92,11 +92,11 @@ def _adoption(
     if reason not in ("unchanged", "accepted"):
         cause = _("only a whole attempt that passed or failed can be reused, and it is {state}")
         raise _ineligible(result, cause.format(state=reason))
-    logs = (*project.reads.at_import, *history.inputs.as_of_today(candidate.inputs))
+    logs = (*project.reads.at_import, *history.inputs.as_of_today(candidate.row.inputs))
     return Adoption(
         result=result,
         stamp=Stamp(history.identities.of(job), history.identities.case_of(job), logs),
-        changes=history.changes_since(job, candidate),
+        changes=history.changes_since(job, candidate.row),
     )
 
 

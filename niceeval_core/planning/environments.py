@@ -1,16 +1,19 @@
 """Stacking the layers of an agent, an experiment, a group and an eval into one sandbox."""
 
+import contextlib
 import functools
+import itertools
 import json
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 
 from niceeval_core.authoring.layers import ENVIRONMENT_KEYS, Layer, Stage, Step, sandbox_choice
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.agent import Agent, TakesEquipment
+from niceeval_core.interfaces.agent import Agent, HasLayer, TakesEquipment
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.sandboxes import SandboxSpec
 from niceeval_core.model.values import Json
@@ -18,14 +21,15 @@ from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import LoadedExperiment, as_layer
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.registry import drivers
-from niceeval_core.sandbox.provider import ChecksSpecs, SandboxProvider
+from niceeval_core.sandbox.provider import ChecksSpecs, SandboxProvider, TakesSnapshots
 from niceeval_core.text.redaction import Redactor, looks_secret
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class Environment:
-    """The first `agents_steps` of `steps` came from the agent's own layer.
+    """The sandbox of one eval under one experiment: its provider, its spec and its steps.
 
+    The first `agents_steps` of `steps` came from the agent's own layer.
     `agent` is the experiment's, with the MCP servers and skills that `for_agent` names.
     """
 
@@ -41,6 +45,16 @@ class Environment:
 
     def steps_of(self, stage: Stage) -> list[Step]:
         return [step for step in self.steps if step.stage == stage]
+
+    @property
+    def cached_steps(self) -> list[Step]:
+        """The set-up that a snapshot stands in for.
+
+        It ends at the first step that runs every time, since a later one may rely on that one.
+        """
+        if not supports(self.provider, TakesSnapshots):
+            return []
+        return list(itertools.takewhile(lambda step: step.cache, self.steps_of("setup")))
 
     @property
     def sharing_key(self) -> Hashable:
@@ -62,6 +76,16 @@ class Environment:
             map(looks_secret, re.findall(r'"(\w+)":', text))
         )
         return None if has_secret or re.search("://[^/]*@", text) else settings
+
+
+@contextlib.contextmanager
+def placed_at(where: str) -> Iterator[None]:
+    """Say that a `ConfigError` from this block is about the definition at `where`."""
+    try:
+        yield
+    except ConfigError as error:
+        error.where = where
+        raise
 
 
 def _comparable(action: object) -> Hashable:
@@ -92,15 +116,12 @@ def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment
             cause=cause.format(name=experiment.agent.name, eval=each.id),
             fix=_("use the adapter of a coding-agent CLI, or leave this eval out"),
         )
-    naming = [layer for layer in layers if layer.provider]
-    try:
+    with placed_at(where):
         agent = _equipped(experiment.agent, _for_agent(layers))
-    except ConfigError as error:
-        error.where = where
-        raise
-    if isinstance(agents := getattr(agent, "layer", None), Layer):
+    agents = agent.layer if supports(agent, HasLayer) else None
+    if isinstance(agents, Layer):
         layers.insert(0, agents)
-        naming[:0] = [agents] if agents.provider else []
+    naming = [layer for layer in layers if layer.provider]
     if len(naming) != 1:
         raise _wrong_providers(experiment, each, [layer.provider_name or "" for layer in naming])
     if experiment.definition.reuse_sandbox and not all(layer.reusable for layer in layers):
@@ -109,24 +130,19 @@ def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment
             cause=_("the eval {eval} needs a new sandbox for each attempt").format(eval=each.id),
             fix=_("leave out `reuse_sandbox=True`"),
         )
-    try:
+    with placed_at(where):
         return _environment(naming[0], layers, agent, agents if isinstance(agents, Layer) else None)
-    except ConfigError as error:
-        error.where = where
-        raise
 
 
 def _environment(
     named: Layer, layers: Sequence[Layer], agent: Agent, agents: Layer | None = None
 ) -> Environment:
-    required, preferred = (
-        json.dumps({k: v for layer in layers for k, v in getattr(layer, kind).items()})
-        for kind in ("requires", "prefers")
-    )
+    required = json.dumps({key: it for layer in layers for key, it in layer.requires.items()})
+    preferred = json.dumps({key: it for layer in layers for key, it in layer.prefers.items()})
     chosen = named if required == preferred == "{}" else _remade(named, required, preferred)
     spec, for_agent = _stack(layers), _for_agent(layers)
     assert chosen.provider is not None
-    if isinstance(chosen.provider, ChecksSpecs):
+    if supports(chosen.provider, ChecksSpecs):
         chosen.provider.check_spec(spec)
         if user := for_agent["agent_user"]:
             chosen.provider.check_spec(attrs.evolve(spec, user=user))
@@ -176,7 +192,7 @@ def _equipped(agent: Agent, for_agent: Mapping[str, Any]) -> Agent:
     offered = {key: for_agent[key] for key in ("mcp_servers", "skills_dir")}
     if not any(offered.values()):
         return agent
-    if isinstance(agent, TakesEquipment):
+    if supports(agent, TakesEquipment):
         return agent.equipped(**offered)
     raise ConfigError(
         where="",

@@ -21,7 +21,7 @@ _ENOUGH_FOR_A_RANGE = 3
 
 @attrs.frozen
 class Spread:
-    """The 10th percentile, the mean and the 90th."""
+    """How a figure varies: its 10th percentile, its mean and its 90th percentile."""
 
     low: float
     mean: float
@@ -37,7 +37,10 @@ class Spread:
 
 
 class Estimates:
-    """An eval's own past if it has one, else its experiment's. Another model's does not count."""
+    """The expected cost and time of each eval: from its own past, or else its experiment's.
+
+    Attempts with another model do not count.
+    """
 
     def __init__(self, history: History) -> None:
         self.plan = history.plan
@@ -78,7 +81,9 @@ def _seconds(result: Row) -> float:
     return result.duration_seconds
 
 
-def forecast(work: Iterable[tuple[Estimates, Sequence[tuple[Job, int]]]], seats: int) -> Forecast:
+def forecast(
+    work: Iterable[tuple[Estimates, Sequence[tuple[Job, int]]]], max_concurrency: int
+) -> Forecast:
     """`work` has, for each experiment, its jobs and how many attempts of each will execute."""
     costs: list[tuple[float, float]] = []
     times: list[tuple[float, float]] = []
@@ -101,7 +106,7 @@ def forecast(work: Iterable[tuple[Estimates, Sequence[tuple[Job, int]]]], seats:
         return Forecast(cost_usd=(0.0, 0.0), seconds=(0.0, 0.0))
     return Forecast(
         cost_usd=_shared(costs, 1) if costs else None,
-        seconds=_larger(shortest, _shared(times, seats)) if times else None,
+        seconds=_larger(shortest, _shared(times, max_concurrency)) if times else None,
         partial=len(lacking) > 1,
     )
 

@@ -7,13 +7,14 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from niceeval_core.authoring.evaluation import is_eval_file
+from niceeval_core.interfaces.agent import HasVersion
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.identity import Change, Identity, is_grading_log
 from niceeval_core.planning.identities import Identities
 from niceeval_core.planning.inputs import InputChecker, lengths_of
 from niceeval_core.planning.plan import ExperimentPlan, Job
-from niceeval_core.planning.reuse import Decision, Reason, decide, differences
+from niceeval_core.planning.reuse import Candidate, Decision, Reason, decide, differences
 from niceeval_core.project.project import Project
-from niceeval_core.record.dependencies import Candidate
 from niceeval_core.record.reader import Reader
 from niceeval_core.record.rows import Row, by_slot
 
@@ -21,7 +22,10 @@ _NONE: Mapping[int, Sequence[Row]] = {}
 
 
 class History:
-    """It gathers what `decide` needs. `known_up_to` is the newest attempt at planning time."""
+    """The stored attempts of one experiment, and what has changed since each was made.
+
+    `known_up_to` is the number of the record's newest attempt when the plan was made.
+    """
 
     def __init__(self, project: Project, reader: Reader, plan: ExperimentPlan) -> None:
         self.plan = plan
@@ -45,15 +49,13 @@ class History:
         """Newest first."""
         for row in self.stored(job).get(attempt, ()):
             if result := self.reader.result(row):
-                yield Candidate(
-                    result, row.number, row.identity, row.case, row.inputs, row.adopted_by
-                )
+                yield Candidate(result, row)
 
     def decide(self, job: Job, attempt: int) -> Decision:
         return decide(
             self.candidates(job, attempt),
             timeout_seconds=job.conditions.timeout.seconds,
-            changes_since=functools.partial(self.changes_since, job),
+            changes_since=lambda candidate: self.changes_since(job, candidate.row),
             objection=self._objection,
         )
 
@@ -84,36 +86,36 @@ class History:
             for eval_id, slots in self._rows.items()
         }
 
-    def changes_since(self, job: Job, candidate: Candidate | Row) -> Sequence[Change]:
+    def changes_since(self, job: Job, row: Row) -> Sequence[Change]:
         today = self.identities.of(job)
-        is_same = candidate.identity == today.digest
-        changes = () if is_same else self._changed_parts(candidate.identity, today)
-        if candidate.case != self.identities.case_of(job):
+        is_same = row.identity == today.digest
+        changes = () if is_same else self._changed_parts(row.identity, today)
+        if row.case != self.identities.case_of(job):
             changes = [*changes, Change("case")]
-        if candidate.inputs and (files := self.inputs.changes(candidate.inputs)):
+        if row.inputs and (files := self.inputs.changes(row.inputs)):
             changes = list(dict.fromkeys((*changes, *files)))
         return changes
 
     def changes_for_the_agent(self, job: Job, candidate: Candidate) -> list[Change]:
         """Those that are not the eval's or the judge's alone."""
-        today, stored = self.identities.of(job), self.reader.identity(candidate.identity)
+        today, stored = self.identities.of(job), self.reader.identity(candidate.row.identity)
         sides = (today, stored or Identity(parts={"identity": ""}))
         changes = [
             change
-            for change in self._changed_parts(candidate.identity, today)
+            for change in self._changed_parts(candidate.row.identity, today)
             if any(change.part in side.parts and change.part not in side.grading for side in sides)
         ]
         # An agent that comes from an eval file may use what that file read.
         shares_reads = any(
             is_eval_file(os.path.basename(part)) for part in today.parts.keys() - today.grading
         )
-        logs = lengths_of(candidate.inputs).items()
+        logs = lengths_of(candidate.row.inputs).items()
         seen = {log: length for log, length in logs if shares_reads or not is_grading_log(log)}
         return [*changes, *self.inputs.changes(json.dumps(seen))]
 
     def is_unversioned(self, candidate: Candidate) -> bool:
         resumable, result = self._resumable_runs, candidate.result
-        return not (resumable is None or candidate.adopted_by or result.run_id in resumable)
+        return not (resumable is None or candidate.row.adopted_by or result.run_id in resumable)
 
     def _changed_parts(self, digest: str | None, today: Identity) -> list[Change]:
         key = (digest, today.digest)
@@ -125,7 +127,7 @@ class History:
     def _objection(self, candidate: Candidate) -> Reason | None:
         result, rerun = candidate.result, self.plan.rerun
         # What another invocation has made since this one began is fresh enough for either rule.
-        if candidate.number <= self.known_up_to:
+        if candidate.row.number <= self.known_up_to:
             if rerun == "all" or rerun == result.verdict:
                 return "rerun"
             if self.is_unversioned(candidate):
@@ -136,6 +138,7 @@ class History:
     def _resumable_runs(self) -> set[str] | None:
         """For an agent that may have changed unseen, the runs since its last complete one."""
         agent = self.plan.experiment.agent
-        if not agent.capabilities.opaque or getattr(agent, "version", None) is not None:
+        has_version = supports(agent, HasVersion) and agent.version is not None
+        if not agent.capabilities.opaque or has_version:
             return None
         return self.reader.runs_since_complete(self.plan.experiment.id)

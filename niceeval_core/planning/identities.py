@@ -3,10 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import attrs
 
+from niceeval_core.interfaces.abilities import HasInputs
+from niceeval_core.interfaces.agent import HasSteps
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.identity import Identity, digest_of
 from niceeval_core.model.values import Json
 from niceeval_core.planning.environments import Environment
@@ -26,7 +29,10 @@ def without_port(text: str) -> str:
 
 
 class Identities:
-    """Made before anything runs, so that what an attempt mutates cannot enter."""
+    """Today's identity of each job of one experiment.
+
+    They are all worked out before anything runs, so that what an attempt mutates cannot enter.
+    """
 
     def __init__(self, project: Project, plan: ExperimentPlan) -> None:
         self._project = project
@@ -65,8 +71,8 @@ class Identities:
             "turn_timeout": definition.turn_timeout and float(definition.turn_timeout),
             "reuse_sandbox": definition.reuse_sandbox or None,
         }
-        inputs = (*definition.inputs, *getattr(agent, "inputs", ()))
-        steps = agent.niceeval_steps() if hasattr(agent, "niceeval_steps") else {}
+        inputs = (*definition.inputs, *_inputs_of(agent))
+        steps = agent.niceeval_steps() if supports(agent, HasSteps) else {}
         return _merged(
             *(self._step(f"agent.{name}", action) for name, action in steps.items()),
             self._plain({name: value for name, value in named.items() if value is not None}),
@@ -92,10 +98,8 @@ class Identities:
             # One with no identity only observes, and must be free to come and go.
             if describe := getattr(plugin, "niceeval_identity", None):
                 name = f"plugins.{type(plugin).__name__}"
-                is_repeated = any(
-                    type(other) is type(plugin) for other in conditions.plugins[:number]
-                )
-                name += f".{number}" * is_repeated
+                if any(type(other) is type(plugin) for other in conditions.plugins[:number]):
+                    name += f".{number}"
                 pieces += [self._settings(name, describe()), self._code(name, plugin)]
         if conditions.environment is not None:
             pieces.append(self._of_environment(conditions.environment))
@@ -108,7 +112,7 @@ class Identities:
             self._settings("sandbox", {**attrs.asdict(spec), **environment.for_agent}),
             self._settings("sandbox.provider", environment.provider.identity()),
             self._code("sandbox.provider", environment.provider),
-            self._plain(self._project.files.matching(getattr(environment.provider, "inputs", ()))),
+            self._plain(self._project.files.matching(_inputs_of(environment.provider))),
         ]
         for name, companion in environment.companions.items():
             parts = self._of_environment(companion)
@@ -161,6 +165,10 @@ class Identities:
         text = json.dumps(value, sort_keys=True, default=_as_json)
         root = json.dumps(f"{self._project.root}/")[1:-1]
         return self._redact(text).replace(root, "")
+
+
+def _inputs_of(plugin: object) -> Iterable[str]:
+    return plugin.inputs if supports(plugin, HasInputs) else ()
 
 
 def _is_set(_field: object, value: object) -> bool:

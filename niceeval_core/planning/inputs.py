@@ -1,4 +1,4 @@
-"""Hashing again what stored attempts used."""
+"""Finding which of the files that stored attempts used have changed since."""
 
 import functools
 import json
@@ -12,7 +12,7 @@ _MOST_NAMED = 100
 
 
 class InputChecker:
-    """Each input is hashed once, however many attempts name it."""
+    """Compares stored inputs with today's. Each is hashed once, however many attempts name it."""
 
     def __init__(self, project: Project, reader: Reader) -> None:
         self._project = project
@@ -24,7 +24,7 @@ class InputChecker:
     def as_of_today(self, inputs: str | None) -> list[InputLog]:
         entries: dict[str, list[Input]] = {"": [], GRADING: []}
         for id, length in lengths_of(inputs).items():
-            entries[GRADING * is_grading_log(id)] += self._reader.inputs(id)[:length]
+            entries[GRADING if is_grading_log(id) else ""] += self._reader.inputs(id)[:length]
         return [InputLog.of(as_of_today(self._project, it), role) for role, it in entries.items()]
 
     def _changes(self, inputs: str | None) -> list[Change]:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import attrs
 
 from niceeval_core.authoring.evaluation import Evaluation
-from niceeval_core.i18n import _
+from niceeval_core.i18n import N_, _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import MOST_ATTEMPTS, RunInfo
 from niceeval_core.model.values import Json
-from niceeval_core.planning.environments import Environment, resolve_environment
+from niceeval_core.planning.environments import Environment, placed_at, resolve_environment
 from niceeval_core.project import selectors
 from niceeval_core.project.evals import Eval, too_many_attempts
 from niceeval_core.project.experiments import LoadedExperiment
@@ -32,7 +32,7 @@ DEFAULT_TIMEOUT_SECONDS = 1800.0
 
 @attrs.frozen(kw_only=True)
 class Options:
-    """What the command line says. It goes before every other setting."""
+    """The options of one invocation, as from the command line. They override other settings."""
 
     evals: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
     tags: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
@@ -59,6 +59,8 @@ class Options:
 
 @attrs.frozen(kw_only=True)
 class TimeLimit:
+    """An attempt's time-out, and the place that set it."""
+
     seconds: float
     set_by: str
 
@@ -90,6 +92,8 @@ class Job:
 
 @attrs.frozen(kw_only=True, eq=False)
 class ExperimentPlan:
+    """One experiment with its selected evals, and the settings that finally apply to it."""
+
     experiment: LoadedExperiment
     jobs: Sequence[Job]
     attempts: int
@@ -128,6 +132,8 @@ class ExperimentPlan:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Plan:
+    """The experiments of one invocation, and the limits that they share."""
+
     experiments: Sequence[ExperimentPlan]
     max_concurrency: int
     budget_usd: float | None = None
@@ -197,11 +203,8 @@ def evals_of(experiment: LoadedExperiment, evals: Sequence[Eval]) -> Sequence[Ev
     if callable(choice):
         with blamed_on(experiment.where):
             return [each for each in evals if choice(each)]
-    try:
+    with placed_at(experiment.where):
         return narrow(evals, list(choice), ()) if choice else []
-    except ConfigError as error:
-        error.where = experiment.where
-        raise
 
 
 def plan_experiment(
@@ -262,7 +265,7 @@ def _conditions(
         (experiment.definition.timeout, experiment.where),
         (own.timeout, each.where),
         (settings.timeout, settings.source or ""),
-        (DEFAULT_TIMEOUT_SECONDS, _("the default")),
+        (DEFAULT_TIMEOUT_SECONDS, N_("the default")),
     )
     outer = (*experiment.definition.plugins, *(group.plugins if group else ()))
     plugins = (*outer, *own.plugins)

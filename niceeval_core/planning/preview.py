@@ -17,7 +17,7 @@ from niceeval_core.record.reader import Reader
 
 @attrs.frozen
 class Preview:
-    """`regrade` is the stored attempt that could be regraded, or why none can."""
+    """What `--dry` says of one slot. `regrade` is the attempt to regrade, or why there is none."""
 
     experiment_id: str
     eval_id: str
@@ -41,7 +41,7 @@ class Preview:
 
 
 def preview(
-    histories: Sequence[History], reader: Reader, seats: int
+    histories: Sequence[History], reader: Reader, max_concurrency: int
 ) -> tuple[list[Preview], Forecast]:
     slots, work = [], []
     for history in histories:
@@ -50,7 +50,7 @@ def preview(
         jobs = [(job, counts[job.eval.id]) for job in history.plan.jobs if job.eval.id in counts]
         work.append((Estimates(history), jobs))
         slots += own
-    return slots, forecast(work, seats)
+    return slots, forecast(work, max_concurrency)
 
 
 def _slots(history: History, reader: Reader) -> Iterator[Preview]:

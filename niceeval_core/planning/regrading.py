@@ -16,10 +16,10 @@ from niceeval_core.model.values import CUT_MARKER
 from niceeval_core.planning.history import History
 from niceeval_core.planning.inputs import lengths_of
 from niceeval_core.planning.plan import Job
-from niceeval_core.record.dependencies import Candidate
+from niceeval_core.planning.reuse import Candidate
 from niceeval_core.text.redaction import REDACTED
 
-Code: TypeAlias = Literal[
+RefusalCode: TypeAlias = Literal[
     "no-result",
     "opted-out",
     "agent-changed",
@@ -37,13 +37,18 @@ _LOSS = re.compile(f"{CUT_MARKER}|{re.escape(REDACTED)}")
 
 @attrs.frozen
 class Refusal:
-    code: Code
+    """Why a stored attempt cannot be regraded."""
+
+    code: RefusalCode
     message: str
 
 
 @attrs.frozen
 class Original:
-    """`inputs` are what its agent and its sandbox used, which a regraded attempt depends on too."""
+    """A stored attempt that can be regraded.
+
+    `inputs` are what its agent and its sandbox used, which a regraded attempt depends on too.
+    """
 
     result: AttemptResult
     turns: Sequence[Exchange]
@@ -52,7 +57,7 @@ class Original:
 
 
 class Regrader:
-    """It says what is known beforehand. A prompt or a workspace may still turn out to differ."""
+    """Finds the stored attempt to regrade for a slot. Its replay may still be refused later."""
 
     def __init__(self, history: History) -> None:
         self._history = history
@@ -101,7 +106,7 @@ class Regrader:
         ):
             return Refusal("evidence-missing", _("its evidence is damaged, or was not exported"))
         logs = (
-            each for each in lengths_of(candidate.inputs).items() if not is_grading_log(each[0])
+            each for each in lengths_of(candidate.row.inputs).items() if not is_grading_log(each[0])
         )
         return why_not_replayable(evidence) or Original(
             candidate.result,

@@ -6,9 +6,10 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.identity import Change, Identity
 from niceeval_core.planning.identities import without_port
-from niceeval_core.record.dependencies import Candidate
+from niceeval_core.record.rows import Row
 
 Reason: TypeAlias = Literal[
     "unchanged",
@@ -28,8 +29,16 @@ _DIGEST = re.compile(r'"(?:[0-9a-f]{16,}x?|missing)"')
 
 
 @attrs.frozen
+class Candidate:
+    """A stored attempt that might fill a slot. Its `row` says what it depended on."""
+
+    result: AttemptResult
+    row: Row
+
+
+@attrs.frozen
 class Decision:
-    """`candidate` is the attempt to reuse, or the one that came nearest."""
+    """Whether a slot's result is reused, and why. `candidate` is that result, or the nearest."""
 
     reason: Reason
     candidate: Candidate | None = None
@@ -64,7 +73,9 @@ def decide(
         elif result.duration_seconds > timeout_seconds:
             reason = "over-timeout"
         else:
-            reason = objection(candidate) or ("accepted" if candidate.adopted_by else "unchanged")
+            reason = objection(candidate) or (
+                "accepted" if candidate.row.adopted_by else "unchanged"
+            )
         decision = Decision(reason, candidate, changes)
         # Under `--rerun failed`, an older pass must not stand in for the newest failure.
         if decision.reuses or reason == "rerun":

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 
 from niceeval_core.interfaces.abilities import HasSecrets
+from niceeval_core.model.abilities import supports
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.text.redaction import secret_values
@@ -25,7 +26,7 @@ def secrets_of(plans: Iterable[ExperimentPlan]) -> set[str]:
                     found.update(secret_values(each.spec.env))
         with blamed_on(experiment.where):
             for holder in {id(holder): holder for holder in holders}.values():
-                if isinstance(holder, HasSecrets):
+                if supports(holder, HasSecrets):
                     found.update(holder.secrets())
     return found
 

@@ -6,16 +6,16 @@ import shutil
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import attrs
 import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.abilities import Examinable, HasPreflight
-from niceeval_core.interfaces.context import Context
+from niceeval_core.interfaces.classifier import HasFailureClass
 from niceeval_core.interfaces.hooks import InstalledHooks
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.planning.plan import ExperimentPlan, Options, evals_of, plan_experiment
 from niceeval_core.planning.secrets import secrets_of
@@ -26,8 +26,8 @@ from niceeval_core.record import database
 from niceeval_core.record.coordination import leases, leftovers, sandboxes, teardowns
 from niceeval_core.registry import entry_points
 from niceeval_core.registry.hooks import Hooks
+from niceeval_core.running.context.contexts import RunContext, Sink
 from niceeval_core.usercode.background import open_invocation_nursery
-from niceeval_core.usercode.bridge import call_user_code
 
 PATIENCE_SECONDS = 15.0
 _LITTLE_SPACE_BYTES = 500_000_000
@@ -35,6 +35,8 @@ _LITTLE_SPACE_BYTES = 500_000_000
 
 @attrs.frozen
 class Finding:
+    """One line of the report: something that is well, or a problem with its fix."""
+
     subject: str
     code: str
     message: str
@@ -43,7 +45,7 @@ class Finding:
 
 
 class Checkup:
-    """`command` is how the user calls niceeval, for the fixes."""
+    """Gathers findings, one subject at a time. `command` is how the user calls niceeval."""
 
     def __init__(self, command: str) -> None:
         self.findings: list[Finding] = []
@@ -132,7 +134,7 @@ class Checkup:
             with trio.move_on_after(PATIENCE_SECONDS) as patience:
                 said = [(it.code, it.level, *_with_fix(it.message)) for it in await question(*of)]
         except (Exception, SystemExit) as error:
-            is_explained = isinstance(error, ConfigError) or hasattr(error, "failure_class")
+            is_explained = isinstance(error, ConfigError) or supports(error, HasFailureClass)
             text = str(error) if is_explained else f"{type(error).__name__}: {error}"
             message, fix = _with_fix(text)
             fix = fix or (None if is_explained else _("check its settings against its README"))
@@ -210,34 +212,16 @@ class Checkup:
 
 async def _ready(project: Project, plan: ExperimentPlan) -> Any:
     agent = plan.experiment.agent
-    if isinstance(agent, HasPreflight):
-        await agent.preflight(_context(project, plan))
-    return await agent.examine() if isinstance(agent, Examinable) else ()
+    if supports(agent, HasPreflight):
+        await agent.preflight(RunContext(Sink(project.redactor.add), plan))
+    return await agent.examine() if supports(agent, Examinable) else ()
 
 
 async def _reachable(provider: Any) -> Any:
-    if isinstance(provider, Examinable):
+    if supports(provider, Examinable):
         return await provider.examine()
     await provider.list({"niceeval.doctor": "none"})
     return ()
-
-
-def _context(project: Project, plan: ExperimentPlan) -> Context:
-    """As before a run, but with no run to report to."""
-    definition = plan.experiment.definition
-    context = SimpleNamespace(
-        **dict.fromkeys(("eval_id", "attempt", "group")),
-        **dict.fromkeys(("progress", "diagnostic", "record_installed"), lambda *_said: None),
-        forbid_reuse=lambda _reason: None,
-        experiment_id=plan.experiment.id,
-        model=definition.model,
-        reasoning_effort=definition.reasoning_effort,
-        flags=definition.flags,
-        judge=plan.judge,
-        add_secret=project.redactor.add,
-        call=call_user_code,
-    )
-    return cast(Context, context)
 
 
 def _with_fix(text: str) -> tuple[str, str | None]:

@@ -1,64 +1,102 @@
-"""One experiment's part of an invocation."""
+"""One experiment's part of an invocation: which slots it carries over, and filling the others."""
 
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
 
+import attrs
 import trio
 
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.failures import Diagnostic, ErrorInfo
 from niceeval_core.model.identity import Stamp
-from niceeval_core.model.run_events import AttemptFinished, AttemptStarted, RunSummary, SlotsDropped
+from niceeval_core.model.run_events import (
+    AttemptFinished,
+    AttemptStarted,
+    KeptSandbox,
+    RunSummary,
+    SlotsDropped,
+)
 from niceeval_core.model.runs import Completion, RunInfo
 from niceeval_core.planning.forecast import Estimates
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Job
-from niceeval_core.record.coordination.locks import Answer, Claim
+from niceeval_core.project.project import Project
+from niceeval_core.record.coordination.locks import Claim, Locks
 from niceeval_core.record.database import RecordError
-from niceeval_core.record.publishing import Member
-from niceeval_core.running import lifecycle
+from niceeval_core.record.publishing import Member, Publisher
+from niceeval_core.record.writer import Writer
 from niceeval_core.running.attempt.attempt import Attempt
+from niceeval_core.running.context.broadcast import Broadcast
+from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_core.running.context.contexts import RunContext
 from niceeval_core.running.context.errors import summary
-from niceeval_core.running.context.journal import Journal
-from niceeval_core.running.context.services import Services
-from niceeval_core.running.dispatch.budget import Budget, Purse
-from niceeval_core.running.dispatch.halting import StopLoss
+from niceeval_core.running.context.step_runner import StepRunner
+from niceeval_core.running.context.timeline import Timeline
+from niceeval_core.running.dispatch.budget import Budget, SpendingLimit
+from niceeval_core.running.dispatch.builds import Builds
+from niceeval_core.running.dispatch.halting import HaltingRules
 from niceeval_core.running.dispatch.regrade_slots import Regrades
-from niceeval_core.running.dispatch.scheduler import Refusal, Seat
-from niceeval_core.running.dispatch.slots import Slot, SlotQueue
+from niceeval_core.running.dispatch.scheduler import Deferral, Permit, Scheduler
+from niceeval_core.running.dispatch.slots import Slot, SlotQueue, StartOrder
 from niceeval_core.running.dispatch.tally import Tally
-from niceeval_core.running.sandboxes.groups import Groups, in_running_order
-from niceeval_core.usercode.reads import reading_for
+from niceeval_core.running.groups import Groups, in_running_order
+from niceeval_core.running.lifecycle import Lifecycle
+from niceeval_core.usercode.reads import reading_for, untracked_reads
+
+if TYPE_CHECKING:
+    from niceeval_core.running.sandboxes.supply import Supply
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Invocation:
+    """What the experiments of one invocation share. Each hands its parts only what they use."""
+
+    id: str
+    project: Project
+    writer: Writer
+    publisher: Publisher
+    locks: Locks
+    broadcast: Broadcast
+    scheduler: Scheduler
+    cleanups: Cleanups
+    builds: Builds
+    budget: SpendingLimit | None
+    kept: list[KeptSandbox] = attrs.field(factory=list)
 
 
 class ExperimentRun:
-    def __init__(self, services: Services, history: History, shared_purse: Purse | None) -> None:
-        self._services = services
+    """The run of one experiment, whose methods are called in order: start, execute, finish."""
+
+    def __init__(self, invocation: Invocation, history: History) -> None:
+        self._invocation = invocation
+        self._broadcast = invocation.broadcast
         self._history = history
         self._plan = plan = history.plan
         self._experiment_id = plan.experiment.id
-        self._info = plan.run_info(services.invocation_id)
+        self._info = plan.run_info(invocation.id)
         self._tally = Tally(plan)
-        self._journal = Journal(services, self._experiment_id)
+        self._sink = invocation.broadcast.sink(self._experiment_id)
+        self._runner = StepRunner(self._sink, Timeline(), invocation.cleanups)
+        self._agents_reads = invocation.project.reads.log_of(plan.experiment.agent)
         self._taken: defaultdict[int, set[Job]] = defaultdict(set)
-        self._claiming: Counter[int] = Counter()
+        self._start_order = StartOrder()
         self._interrupted: list[Member] = []
         self._setup_error: ErrorInfo | None = None
         self.estimates = Estimates(history)
-        own_budget = plan.experiment.definition.budget
-        own_purse = None if own_budget is None else Purse(own_budget, plan.experiment.where)
-        purses = [purse for purse in (own_purse, shared_purse) if purse is not None]
-        self._budget = Budget(purses, self.estimates, self._say) if purses else None
-        self._stop_loss = StopLoss(self._say, self._budget)
+        own_usd = plan.experiment.definition.budget
+        own_limit = None if own_usd is None else SpendingLimit(own_usd, plan.experiment.where)
+        limits = [limit for limit in (own_limit, invocation.budget) if limit is not None]
+        self._budget = Budget(limits, self.estimates, self._say) if limits else None
+        self._halting = HaltingRules(self._say, self._budget)
         self.carried: Sequence[AttemptResult] = ()
         self._regrades: Regrades | None = Regrades(history, self._say) if plan.regrade else None
 
     async def start(self) -> RunInfo:
         """Record the run, with what it carries from the start."""
-        info = await self._services.publisher.start_run(self._info)
+        info = await self._invocation.publisher.start_run(self._info)
         self.carried = await self._carry(self._plan.jobs)
         return info
 
@@ -70,17 +108,16 @@ class ExperimentRun:
 
     async def announce(self, carried: Iterable[AttemptResult]) -> None:
         for result in carried:
-            self._services.broadcast.emit(AttemptFinished(result=result, carried=True))
-            await self._services.broadcast.wait_for_room()
+            self._broadcast.emit(AttemptFinished(result=result, carried=True))
+            await self._broadcast.wait_for_room()
 
     async def execute(self) -> None:
-        ctx = RunContext(self._journal, self._plan)
         crash = None
         try:
-            with reading_for(self._services.project.reads.log_of(self._plan.experiment.agent)):
+            with reading_for(self._agents_reads):
                 async with AsyncExitStack() as stack:
                     try:
-                        if await self._get_ready(stack, ctx):
+                        if await self._get_ready(stack):
                             await self._serve()
                         else:
                             self._count_dropped(
@@ -91,7 +128,7 @@ class ExperimentRun:
                     except Exception as error:
                         crash = error
         except* Exception as errors:  # a task that one of its plugins keeps running has failed
-            self._stop_loss.halt(summary(errors))
+            self._halting.halt(summary(errors))
         if crash is not None:
             raise crash
 
@@ -100,13 +137,13 @@ class ExperimentRun:
             self._regrades.tell(self._tally.exits_early)
         counts = self._tally.counts
         completion: Completion = (
-            "incomplete" if counts.unstarted or self._stop_loss.has_halted else "complete"
+            "incomplete" if counts.unstarted or self._halting.has_halted else "complete"
         )
         if interrupted:
             completion = "interrupted"
         try:
-            await self._services.publisher.add_members(self._info.id, self._interrupted)
-            await self._services.publisher.finish_run(self._info.id, completion)
+            await self._invocation.publisher.add_members(self._info.id, self._interrupted)
+            await self._invocation.publisher.finish_run(self._info.id, completion)
         except RecordError as error:
             self._stop_for(error)
             completion = "interrupted" if interrupted else "incomplete"
@@ -119,13 +156,22 @@ class ExperimentRun:
             all_passed=self._tally.all_passed,
         )
 
-    async def _get_ready(self, stack: AsyncExitStack, ctx: RunContext) -> bool:
-        """Whether there is anything to dispatch."""
-        if self._services.scheduler.is_stopped:
+    async def _get_ready(self, stack: AsyncExitStack) -> bool:
+        """Set the experiment up, if there is anything to dispatch. Returns whether there is."""
+        if self._invocation.scheduler.is_stopped:
             return False
+        lifecycle = Lifecycle(
+            plan=self._plan,
+            stack=stack,
+            writer=self._invocation.writer,
+            owner=self._invocation.id,
+            ctx=RunContext(self._sink, self._plan),
+            sink=self._sink,
+            runner=self._runner,
+        )
         has_work = self._tally.counts.unstarted > 0
-        if problem := await lifecycle.take_over(stack, ctx, will_execute=has_work):
-            self._stop_loss.halt(problem)
+        if problem := await lifecycle.take_over(will_execute=has_work):
+            self._halting.halt(problem)
             return False
         if has_work and self._plan.experiment.definition.shared_state:
             # Whoever held the lease before may have done the work.
@@ -134,13 +180,14 @@ class ExperimentRun:
         if not self._tally.counts.unstarted:
             return False
         if self._regrades:
-            with reading_for(None):
+            with untracked_reads():
                 if not self._regrades.screen(filter(self._is_wanted, self._slots(self._plan.jobs))):
                     return False
-        if reason := await lifecycle.preflight(ctx):
-            self._stop_loss.halt(reason)
+        owns = self._invocation.project.importer.owns
+        if reason := await lifecycle.preflight(owns):
+            self._halting.halt(reason)
             return False
-        self._setup_error = await lifecycle.set_up(stack, ctx)
+        self._setup_error = await lifecycle.set_up(owns)
         return True
 
     async def _serve(self) -> None:
@@ -153,14 +200,36 @@ class ExperimentRun:
             on_drop=self._drop,
         )
         async with trio.open_nursery() as nursery:
-            groups = Groups(plan, self._journal, nursery)
-            work = functools.partial(self._fill, groups)
+            groups, supply = Groups(plan, self._sink, self._runner, nursery), self._supply(nursery)
+            fill = functools.partial(self._fill, groups, supply)
             try:
-                await self._services.scheduler.serve(
-                    queue, plan.max_concurrency, self._budget, work
-                )
+                scheduler = self._invocation.scheduler
+                await scheduler.serve(queue, plan.max_concurrency, self._budget, fill)
             finally:
-                await groups.close()
+                if supply is not None:
+                    await supply.close()
+                await groups.close_all()
+
+    def _supply(self, nursery: trio.Nursery) -> "Supply | None":
+        if not any(job.conditions.environment for job in self._plan.jobs):
+            return None
+        # Imported here so that a run with no sandbox starts sooner.
+        from niceeval_core.running.sandboxes.images import Images
+        from niceeval_core.running.sandboxes.provisioning import Provisioner
+        from niceeval_core.running.sandboxes.supply import Supply
+
+        shared, warn_once = self._invocation, self._broadcast.diagnose_once
+        provisioner = Provisioner(shared.writer, shared.id, shared.project.redactor, shared.kept)
+        return Supply(
+            plan=self._plan,
+            provisioner=provisioner,
+            images=Images(shared.project, shared.writer, shared.builds, provisioner, warn_once),
+            nursery=nursery,
+            # What a shared sandbox's set-up reads is an input of every eval, as the agent's are.
+            shared_reads=self._agents_reads,
+            sink=self._sink,
+            warn_once=warn_once,
+        )
 
     def _slots(self, jobs: Sequence[Job]) -> Iterator[Slot]:
         return (Slot(job, attempt) for attempt in range(self._plan.attempts) for job in jobs)
@@ -174,20 +243,20 @@ class ExperimentRun:
         is_taken = slot.job in self._taken[slot.attempt]
         if self._regrades and self._regrades.has_left(slot):
             return False
-        return not (is_taken or self._tally.exits_early(eval_id) or self._stop_loss.stops(eval_id))
+        return not (is_taken or self._tally.exits_early(eval_id) or self._halting.stops(eval_id))
 
     def _drop(self, slots: list[Slot]) -> None:
         unfilled = [slot.job.eval.id for slot in slots if slot.job not in self._taken[slot.attempt]]
-        self._stop_loss.explain(id for id in unfilled if not self._tally.exits_early(id))
+        self._halting.explain(id for id in unfilled if not self._tally.exits_early(id))
         self._count_dropped(len(unfilled))
 
     def _count_dropped(self, count: int) -> None:
         if count:
             dropped = SlotsDropped(experiment_id=self._experiment_id, count=count)
-            self._services.broadcast.emit(dropped)
+            self._broadcast.emit(dropped)
 
     async def _carry(self, jobs: Iterable[Job]) -> list[AttemptResult]:
-        with reading_for(None):
+        with untracked_reads():
             reusable = [(job, found.result) for job, found in self._history.reusable(jobs)]
         carried = []
         for job, result in reusable:
@@ -196,11 +265,14 @@ class ExperimentRun:
                 self._tally.add(result, carried=True)
                 carried.append(result)
         members = [Member(each.eval_id, each.attempt, "carried", each.locator) for each in carried]
-        await self._services.publisher.add_members(self._info.id, members)
+        await self._invocation.publisher.add_members(self._info.id, members)
         return carried
 
-    async def _fill(self, groups: Groups, slot: Slot, seat: Seat) -> Refusal | None:
-        locks = self._services.locks
+    async def _fill(
+        self, groups: Groups, supply: "Supply | None", slot: Slot, permit: Permit
+    ) -> Deferral | None:
+        """Lock the slot's eval, and execute an attempt unless that is no longer needed."""
+        locks = self._invocation.locks
         claim = Claim(
             next(locks.tickets),
             self._experiment_id,
@@ -210,64 +282,66 @@ class ExperimentRun:
             self._history.known_up_to,
         )
         try:
-            answer = await self._claim_in_order(claim)
+            answer = await self._start_order.in_turn(slot, locks.claim(claim))
             if answer == "locked" or answer == "full":
                 return answer
             try:
-                if answer == "granted-with-news":
+                if answer == "has-newer-attempt":
                     self._history.refresh(slot.job)
                     await self.announce(await self._carry([slot.job]))
                 await trio.lowlevel.checkpoint_if_cancelled()
-                original = None
-                if self._regrades and self._is_wanted(slot):
-                    with reading_for(None):
-                        original = self._regrades.original(slot)
-                if self._is_wanted(slot):
-                    await self._attempt(
-                        slot, Attempt(self._services, self._plan, slot, seat, groups, original)
-                    )
-                else:
-                    self._drop([slot])
+                await self._attempt(groups, supply, slot, permit)
             finally:
                 locks.release(claim)
         except RecordError as error:
             self._stop_for(error)
-        if (group := slot.job.group) is not None:
-            if group in groups.supply.lost_groups:
-                members = [job.eval.id for job in self._plan.jobs if job.group == group]
-                self._stop_loss.halt_group(group, members)
-            await groups.leave_if_done(slot, self._is_wanted)
+        if slot.job.group is not None:
+            await self._leave_group(groups, supply, slot.job.group, slot.attempt)
         return None
 
-    async def _claim_in_order(self, claim: Claim) -> Answer:
-        """trio shuffles the tasks that wake together, and attempt i must still start first."""
-        self._claiming[claim.attempt] += 1
-        try:
-            answer = await self._services.locks.claim(claim)
-            while self._claiming[claim.attempt - 1]:
-                await trio.lowlevel.cancel_shielded_checkpoint()
-            return answer
-        finally:
-            self._claiming[claim.attempt] -= 1
+    async def _leave_group(
+        self, groups: Groups, supply: "Supply | None", group: str, attempt: int
+    ) -> None:
+        """Close the group's sandbox at the end of a round, and its plugins at the end of all."""
+        if supply is not None and group in supply.lost_groups:
+            members = [job.eval.id for job in self._plan.jobs if job.group == group]
+            self._halting.halt_group(group, members)
+        ahead = groups.next_slot(group, self._is_wanted)
+        if supply is not None and (ahead is None or ahead.attempt != attempt):
+            await supply.close_group(group)
+        if ahead is None:
+            await groups.close(group)
 
-    async def _attempt(self, slot: Slot, attempt: Attempt) -> None:
-        broadcast, job = self._services.broadcast, slot.job
+    async def _attempt(
+        self, groups: Groups, supply: "Supply | None", slot: Slot, permit: Permit
+    ) -> None:
+        shared, broadcast, job = self._invocation, self._broadcast, slot.job
+        original = None
+        if self._regrades and self._is_wanted(slot):
+            with untracked_reads():
+                original = self._regrades.original(slot)
+        if not self._is_wanted(slot):
+            self._drop([slot])
+            return
         self._taken[slot.attempt].add(job)
         broadcast.emit(
             AttemptStarted(
                 experiment_id=self._experiment_id, eval_id=job.eval.id, attempt=slot.attempt
             )
         )
+        attempt = Attempt(
+            shared.project, self._plan, slot, permit, broadcast, shared.cleanups, original
+        )
         attempt.error = self._setup_error
         try:
             if attempt.error is None:
-                await attempt.run()
+                await attempt.run(groups, supply)
         except BaseException:
             self._interrupted.append(Member(job.eval.id, slot.attempt, "interrupted"))
             self._tally.spend(attempt.cost)
             raise
         finally:
-            self._journal.diagnostics += lifecycle.failed_cleanups(attempt.journal)
+            self._sink.diagnostics += attempt.state.sink.failed_cleanups()
         if self._regrades and attempt.refusal:
             self._regrades.leave(slot, attempt.refusal)
             self._tally.spend(attempt.cost)
@@ -275,23 +349,28 @@ class ExperimentRun:
             broadcast.emit(
                 SlotsDropped(experiment_id=self._experiment_id, count=1, started=started)
             )
-            return
+        else:
+            await self._publish(slot, attempt)
+
+    async def _publish(self, slot: Slot, attempt: Attempt) -> None:
+        """The result is in the record before any reporter hears of it."""
+        broadcast, job = self._broadcast, slot.job
         identities = self._history.identities
         stamp = Stamp(identities.of(job), identities.case_of(job), attempt.inputs())
         result, evidence = attempt.outcome(self._info.id)
         if self._budget is not None:
             self._budget.spend(slot, result)
-        result = await self._services.publisher.publish(result, evidence, stamp)
+        result = await self._invocation.publisher.publish(result, evidence, stamp)
         self._tally.add(result)
         broadcast.emit(AttemptFinished(result=result))
         if self._setup_error is None:
-            self._stop_loss.observe(result, attempt.scope)
+            self._halting.observe(result, attempt.scope)
         await broadcast.wait_for_room()
 
     def _say(self, diagnostic: Diagnostic, eval_id: str | None = None) -> None:
-        self._services.broadcast.diagnose(diagnostic, self._experiment_id, eval_id)
+        self._broadcast.diagnose(diagnostic, self._experiment_id, eval_id)
 
     def _stop_for(self, error: RecordError) -> None:
-        self._services.scheduler.stop()
+        self._invocation.scheduler.stop()
         diagnostic = Diagnostic(code=error.code, message=str(error), level="error")
-        self._services.broadcast.diagnose_once(diagnostic)
+        self._broadcast.diagnose_once(diagnostic)

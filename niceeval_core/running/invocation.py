@@ -7,7 +7,7 @@ from pathlib import Path
 
 import trio
 
-from niceeval_core.i18n import ngettext
+from niceeval_core.i18n import in_english, ngettext
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.run_events import Interrupted, Planned, Receipt, RunSummary
@@ -25,15 +25,14 @@ from niceeval_core.record.publishing import Publisher
 from niceeval_core.record.reader import Reader
 from niceeval_core.record.writer import open_writer
 from niceeval_core.registry import drivers
-from niceeval_core.running.context.broadcast import Subscription, open_broadcast
+from niceeval_core.running.context.broadcast import Broadcast, Subscription
 from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_core.running.context.ownership import open_ownership
-from niceeval_core.running.context.services import Services
 from niceeval_core.running.context.signals import on_signals
-from niceeval_core.running.dispatch.budget import Purse
+from niceeval_core.running.dispatch.budget import SpendingLimit
 from niceeval_core.running.dispatch.builds import Builds
 from niceeval_core.running.dispatch.scheduler import Scheduler
-from niceeval_core.running.experiment import ExperimentRun
+from niceeval_core.running.experiment import ExperimentRun, Invocation
 from niceeval_core.usercode.background import open_invocation_nursery
 from niceeval_core.usercode.causes import innermost
 
@@ -45,52 +44,49 @@ async def execute(
     reporters: Sequence[Reporter],
     interruption: trio.CancelScope | None = None,
 ) -> Receipt:
-    """Cancelling `interruption` does what Ctrl-C does."""
+    """Run the plan and return its receipt. Cancelling `interruption` does what Ctrl-C does."""
     interruption = interruption or trio.CancelScope()
     subscriptions = [*map(Subscription, reporters), *_experiments_reporters(plan)]
-    cleanups = Cleanups()
-    invocation_id = new_id()
+    broadcast, cleanups, id = Broadcast(subscriptions, project.redactor), Cleanups(), new_id()
+    budget = None if plan.budget_usd is None else SpendingLimit(plan.budget_usd, "--budget")
     try:
         async with open_writer(record) as writer, AsyncExitStack() as stack:
+            stack.enter_context(in_english())  # what is worded from here on may be stored
             reader = stack.enter_context(Reader(record))
             histories = [History(project, reader, planned) for planned in plan.experiments]
             stack.enter_context(on_signals(interruption.cancel, cleanups.hurry))
-            async with (
-                open_ownership(writer, invocation_id),
-                open_broadcast(subscriptions, project.redactor) as broadcast,
-                open_invocation_nursery(),
-            ):
-                services = Services(
-                    invocation_id=invocation_id,
+            async with open_ownership(writer, id), broadcast.serving(), open_invocation_nursery():
+                invocation = Invocation(
+                    id=id,
                     project=project,
                     writer=writer,
                     publisher=Publisher(writer, project.redactor),
-                    locks=Locks(writer, invocation_id),
+                    locks=Locks(writer, id),
                     broadcast=broadcast,
                     scheduler=Scheduler(plan.max_concurrency),
                     cleanups=cleanups,
                     builds=Builds(plan.max_build_concurrency),
+                    budget=budget,
                 )
-                purse = None if plan.budget_usd is None else Purse(plan.budget_usd, "--budget")
-                runs = [ExperimentRun(services, history, purse) for history in histories]
-                receipt = await _run(services, plan, runs, reader.warnings, interruption)
+                runs = [ExperimentRun(invocation, history) for history in histories]
+                receipt = await _run(invocation, plan, runs, reader.warnings, interruption)
                 return await broadcast.close_with(receipt)
     except ExceptionGroup as group:
         raise innermost(group) from None
 
 
 async def _run(
-    services: Services,
+    invocation: Invocation,
     plan: Plan,
     runs: Sequence[ExperimentRun],
     warnings: Sequence[Diagnostic],
     interruption: trio.CancelScope,
 ) -> Receipt:
-    began, invocation_id = trio.current_time(), services.invocation_id
+    began = trio.current_time()
     own_limits = sum(each.max_concurrency for each in plan.experiments)
-    services.broadcast.emit(
+    invocation.broadcast.emit(
         Planned(
-            invocation_id=invocation_id,
+            invocation_id=invocation.id,
             runs=tuple([await run.start() for run in runs]),
             total=plan.total,
             carried=sum(len(run.carried) for run in runs),
@@ -99,50 +95,52 @@ async def _run(
             budget_usd=plan.budget_usd,
         )
     )
-    for warning in (*warnings, *await services.writer.run(_orphan_warnings)):
-        services.broadcast.diagnose(warning)
+    for warning in (*warnings, *await invocation.writer.run(_orphan_warnings)):
+        invocation.broadcast.diagnose(warning)
     for run in runs:
         await run.announce(run.carried)
     # A required reporter that cannot even start is known before anything is spent.
-    await services.broadcast.flush()
-    if services.broadcast.required_reporter_failed:
-        services.scheduler.stop()
+    await invocation.broadcast.flush()
+    if invocation.broadcast.required_reporter_failed:
+        invocation.scheduler.stop()
     with interruption:
         async with trio.open_nursery() as background:
-            background.start_soon(_dispatch, services, interruption)
+            background.start_soon(_dispatch, invocation, interruption)
             async with trio.open_nursery() as nursery:
                 for run in runs:
                     nursery.start_soon(run.execute)
             background.cancel_scope.cancel()
     summaries = [await run.finish(interrupted=interruption.cancel_called) for run in runs]
-    await services.broadcast.flush()
+    await invocation.broadcast.flush()
     return Receipt(
-        invocation_id=invocation_id,
+        invocation_id=invocation.id,
         completion=_completion(summaries),
         counts=sum((each.counts for each in summaries), Counts()),
         cost=total_cost([s.cost for s in summaries if s.cost != NOTHING] or [NOTHING]),
         duration_seconds=trio.current_time() - began,
         runs=tuple(summaries),
-        kept=tuple(services.kept),
+        kept=tuple(invocation.kept),
     )
 
 
 def _orphan_warnings(connection: sqlite3.Connection) -> list[Diagnostic]:
     count = sum(each.state in ("orphan", "unverified") for each in sandboxes.stored(connection))
+    if not count:
+        return []
     message = ngettext(
         "an earlier run left {count} orphan sandbox behind; `niceeval sandbox prune` destroys it",
         "earlier runs left {count} orphan sandboxes behind; `niceeval sandbox prune` destroys them",
         count,
     )
-    return [Diagnostic(code="orphan-sandboxes", message=message.format(count=count))] * bool(count)
+    return [Diagnostic(code="orphan-sandboxes", message=message.format(count=count))]
 
 
-async def _dispatch(services: Services, interruption: trio.CancelScope) -> None:
+async def _dispatch(invocation: Invocation, interruption: trio.CancelScope) -> None:
     try:
-        await services.scheduler.dispatch_for_ever()
+        await invocation.scheduler.dispatch_for_ever()
     finally:
         if interruption.cancel_called:
-            services.broadcast.emit(Interrupted())
+            invocation.broadcast.emit(Interrupted())
 
 
 def _completion(runs: Sequence[RunSummary]) -> Completion:

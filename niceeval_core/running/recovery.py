@@ -18,11 +18,10 @@ from niceeval_core.record.coordination.leases import Lease
 from niceeval_core.record.locators import new_id
 from niceeval_core.record.writer import Writer, open_writer
 from niceeval_core.running.context.cleanup import Cleanups
-from niceeval_core.running.context.contexts import RunContext
-from niceeval_core.running.context.journal import Journal
+from niceeval_core.running.context.contexts import RunContext, Sink
 from niceeval_core.running.context.ownership import open_ownership
 from niceeval_core.running.context.signals import on_signals
-from niceeval_core.running.lifecycle import adopt, describe, recovery_command
+from niceeval_core.running.lifecycle import adopt
 from niceeval_core.usercode.background import open_invocation_nursery
 from niceeval_core.usercode.causes import innermost
 
@@ -30,28 +29,12 @@ Say = Callable[[Diagnostic, str], None]
 """Is given a remark and the experiment that it is about, from any thread."""
 
 
-class _LoneJournal(Journal):
-    """What a `ctx` needs of a journal, where there is no run."""
-
-    def __init__(self, project: Project, experiment_id: str, say: Say) -> None:
-        self.experiment_id, self.eval_id, self.attempt = experiment_id, None, None
-        self.installed = {}
-        self._project = project
-        self._say = say
-
-    def progress(self, text: str) -> None:
-        pass
-
-    def diagnose(self, code: str, message: str) -> None:
-        self._say(Diagnostic(code=code, message=message), self.experiment_id)
-
-    def add_secret(self, value: str) -> None:
-        self._project.redactor.add(value)
-
-
 @attrs.frozen(kw_only=True, eq=False)
 class Recovery:
-    """`command` is how the user calls niceeval. The methods return whether all went well."""
+    """Does what `exp --teardown` asks. Its methods return whether all went well.
+
+    `command` is how the user calls niceeval, for the fixes that are printed.
+    """
 
     project: Project
     writer: Writer
@@ -66,8 +49,8 @@ class Recovery:
             return await self._perform(plan, experiment_id)
         token = leases.new_token()
         if other := await self.writer.run(leases.take, key, token, experiment_id, self.owner):
-            fix = _wait_for_it() if other.in_use else recovery_command(other, self.command)
-            message = f"{describe(other)}\n  {_('fix')}: {fix}"
+            fix = _wait_for_it() if other.in_use else other.recovery_command(self.command)
+            message = f"{other.describe()}\n  {_('fix')}: {fix}"
             self._tell(plan, "shared-state-held", message, failed=True)
             return False
         return await self._perform_under_lease(plan, experiment_id, key, token)
@@ -98,32 +81,30 @@ class Recovery:
             if plan.experiment.id == lease.experiment_id:
                 return plan
         if any(each.id == lease.experiment_id for each in self.project.experiments(())):
-            fix = recovery_command(lease, self.command)
+            fix = lease.recovery_command(self.command)
         else:
             for plan in plans:
                 if plan.experiment.definition.shared_state == lease.key:
                     return plan
             fix = _("that experiment no longer exists: name one that has this `shared_state`")
-        raise _refusal("lease-of-another-experiment", describe(lease), fix)
+        raise _refusal("lease-of-another-experiment", lease.describe(), fix)
 
     def _check(
         self, lease: Lease, plan: ExperimentPlan, token: str | None, confirmed: bool
     ) -> None:
         if lease.in_use:
-            raise _refusal("lease-owner-alive", describe(lease), _wait_for_it())
+            raise _refusal("lease-owner-alive", lease.describe(), _wait_for_it())
         if token == lease.token and confirmed:
             return
         if token in (None, lease.token):
             code, lack = "recovery-unconfirmed", _("it takes its token and both confirmations")
         else:
             code, lack = "lease-changed", _("the token that was given is not this lease's")
-        start = recovery_command(
-            attrs.evolve(lease, experiment_id=plan.experiment.id), self.command
-        )
+        start = attrs.evolve(lease, experiment_id=plan.experiment.id).recovery_command(self.command)
         fix = _("make sure that the owner has ended and that nothing still changes the state, then")
         flags = "--confirm-owner-terminated --confirm-remote-quiesced"
         whole = f"{start} --owner-token {shlex.quote(lease.token)} {flags}"
-        raise _refusal(code, f"{describe(lease)}; {lack}", f"{fix}\n  {whole}")
+        raise _refusal(code, f"{lease.describe()}; {lack}", f"{fix}\n  {whole}")
 
     async def _perform_under_lease(
         self, plan: ExperimentPlan, owed_by: str, key: str, token: str
@@ -140,7 +121,8 @@ class Recovery:
         teardown = plan.experiment.definition.teardown
         problems: list[str] = []
         if teardown is not None:
-            ctx = RunContext(_LoneJournal(self.project, plan.experiment.id, self.say), plan)
+            sink = Sink(self.project.redactor.add, lambda it: self.say(it, plan.experiment.id))
+            ctx = RunContext(sink, plan)
             with self.cleanups.allow(problems.append):
                 await ctx.call(teardown, ctx)
         await self.writer.run(teardowns.clear, owed_by, self.owner)

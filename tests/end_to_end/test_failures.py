@@ -161,7 +161,9 @@ async def slow(sandbox, ctx):
 
 
 def test_a_crash_of_niceeval_itself_exits_2(stage):
-    sabotage = "from niceeval_core.running.dispatch.halting import StopLoss\ndel StopLoss.observe"
+    sabotage = (
+        "from niceeval_core.running.dispatch.halting import HaltingRules\ndel HaltingRules.observe"
+    )
     project = define(stage, "pass", before=sabotage)
 
     assert "niceeval itself crashed" in project.run("exp", code=2).stderr

@@ -30,7 +30,7 @@ from niceeval_core.record.writer import Writer
 from niceeval_core.running import invocation
 from niceeval_core.running.context import contexts, retry
 from niceeval_core.text.redaction import Redactor
-from niceeval_core.usercode.threads import current_inbox
+from niceeval_core.usercode.threads import trio_calls
 
 HORIZON_SECONDS = 30_000
 A_DOLLAR = ne.Usage(input_tokens=1_000_000, output_tokens=0)
@@ -316,7 +316,7 @@ class _Steps(trio.abc.Instrument):
     def after_task_step(self, task):
         self.taken += 1
         if self.taken == self._interrupt_at:
-            current_inbox().post(self._interrupt)
+            trio_calls().call_soon(self._interrupt)
 
 
 @contextlib.contextmanager

@@ -1,31 +1,54 @@
 """The sole right to use the state that a `shared_state` key names. No lease ever expires."""
 
 import os
+import shlex
 import sqlite3
 import time
 
 import attrs
 
-from niceeval_core.record.coordination.owners import Process, live_owners, this_process
+from niceeval_core.i18n import _
+from niceeval_core.record.coordination.owners import OwnerProcess, live_owners, this_process
 
 _NOBODY = ""
 
 
 @attrs.frozen(kw_only=True)
 class Lease:
-    """One that is not `in_use` stays until it is recovered."""
+    """An experiment's hold on a key. One that is not `in_use` stays until it is recovered."""
 
     key: str
     token: str
     experiment_id: str
     owner: str
-    process: Process
+    process: OwnerProcess
     taken_at: float
     in_use: bool
 
     @property
     def is_abandoned(self) -> bool:
         return self.owner == _NOBODY
+
+    def describe(self) -> str:
+        if self.in_use:
+            state = _("which is still running")
+        else:
+            state = _("whose clean-up failed") if self.is_abandoned else _("which is gone")
+        return _(
+            "the shared state {key!r} is leased to {experiment} "
+            "(pid {pid} on {host}, since {time}), {state}"
+        ).format(
+            key=self.key,
+            experiment=self.experiment_id,
+            pid=self.process.pid,
+            host=self.process.host,
+            time=time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(self.taken_at)),
+            state=state,
+        )
+
+    def recovery_command(self, command: str = "niceeval") -> str:
+        words = ["exp", self.experiment_id, "--teardown", "--recover-shared-state", self.key]
+        return f"{command} {shlex.join(words)}"
 
 
 def new_token() -> str:
@@ -43,7 +66,7 @@ def standing(connection: sqlite3.Connection) -> dict[str, Lease]:
             token=token,
             experiment_id=experiment_id,
             owner=owner,
-            process=Process.decode(process),
+            process=OwnerProcess.decode(process),
             taken_at=taken_at,
             in_use=owner in live,
         )

@@ -10,7 +10,7 @@ from niceeval_core.record.coordination import owners
 
 @attrs.frozen(kw_only=True)
 class Leftovers:
-    """`owners` has the number of locks of each, and `runs` the invocation of each."""
+    """Dead invocations with the number of their locks, and killed runs with their invocation."""
 
     owners: dict[str, int]
     runs: dict[str, str]

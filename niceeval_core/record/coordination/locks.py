@@ -11,15 +11,17 @@ from niceeval_core.record.coordination.owners import live_owners
 from niceeval_core.record.database import insert
 from niceeval_core.record.writer import Writer
 
-Answer: TypeAlias = Literal["granted", "granted-with-news", "locked", "full"]
+ClaimResult: TypeAlias = Literal["granted", "has-newer-attempt", "locked", "full"]
+"""With the second, the lock is granted too, but the slot may have been filled meanwhile."""
 _MOST_AT_ONCE = 500
 
 
 @attrs.frozen
 class Claim:
-    """`limit` caps the experiment's attempts in flight over all invocations.
+    """A request for the lock on one eval, in order to fill one of its slots.
 
-    News is an attempt for this slot with a number above `known_up_to`.
+    `limit` caps the experiment's attempts in flight over all invocations. The claimant has seen
+    the stored attempts up to the number `known_up_to`.
     """
 
     ticket: int
@@ -31,12 +33,14 @@ class Claim:
 
 
 class Locks:
+    """One invocation's side of the locks. Claims that come together are settled in one batch."""
+
     def __init__(self, writer: Writer, owner: str) -> None:
         self._writer = writer
         self._owner = owner
         self.tickets = itertools.count()
 
-    async def claim(self, claim: Claim) -> Answer:
+    async def claim(self, claim: Claim) -> ClaimResult:
         """It never waits for another owner."""
         return await self._writer.write(self._settle, claim)
 
@@ -44,7 +48,9 @@ class Locks:
         """Call after the attempt is published, so that the next holder sees it."""
         self._writer.write_soon(self._settle, claim.ticket)
 
-    def _settle(self, connection: sqlite3.Connection, items: list[Claim | int]) -> list[Answer]:
+    def _settle(
+        self, connection: sqlite3.Connection, items: list[Claim | int]
+    ) -> list[ClaimResult]:
         """One batch for both, so that a release comes before the claim that takes its place."""
         if released := ",".join(str(item) for item in items if isinstance(item, int)):
             statement = f"DELETE FROM locks WHERE owner=? AND ticket IN ({released})"
@@ -55,10 +61,15 @@ class Locks:
         rows = [(self._owner, c.ticket, c.experiment_id, c.eval_id) for c in granted]
         insert(connection, "locks", rows)
         answers = dict(refusals)
-        answers.update((ticket, "granted-with-news") for ticket in _with_news(connection, granted))
-        return [answers.get(getattr(item, "ticket", -1), "granted") for item in items]
+        answers.update(
+            (ticket, "has-newer-attempt") for ticket in _with_newer_attempts(connection, granted)
+        )
+        tickets = (item.ticket if isinstance(item, Claim) else item for item in items)
+        return [answers.get(ticket, "granted") for ticket in tickets]
 
-    def _refusals(self, connection: sqlite3.Connection, claims: list[Claim]) -> dict[int, Answer]:
+    def _refusals(
+        self, connection: sqlite3.Connection, claims: list[Claim]
+    ) -> dict[int, ClaimResult]:
         theirs = held_by_others(connection, self._owner)
         if not theirs:
             return {}
@@ -66,7 +77,7 @@ class Locks:
         in_flight = Counter(id for (id,) in connection.execute(statement, (self._owner,)))
         in_flight.update(experiment_id for experiment_id, _eval_id in theirs)
         locked = set(theirs)
-        refusals: dict[int, Answer] = {}
+        refusals: dict[int, ClaimResult] = {}
         for claim in claims:
             if (claim.experiment_id, claim.eval_id) in locked:
                 refusals[claim.ticket] = "locked"
@@ -85,7 +96,7 @@ def held_by_others(connection: sqlite3.Connection, owner: str = "") -> list[tupl
     return [(experiment_id, eval_id) for holder, experiment_id, eval_id in rows if holder in live]
 
 
-def _with_news(connection: sqlite3.Connection, claims: list[Claim]) -> list[int]:
+def _with_newer_attempts(connection: sqlite3.Connection, claims: list[Claim]) -> list[int]:
     tickets: list[int] = []
     for start in range(0, len(claims), _MOST_AT_ONCE):
         chunk = claims[start : start + _MOST_AT_ONCE]

@@ -16,8 +16,11 @@ SILENT_SECONDS = 30.0
 
 
 @attrs.frozen(kw_only=True)
-class Process:
-    """`pid` and `started` mean something only to a process with the same `space`."""
+class OwnerProcess:
+    """The process of an invocation, as the record names it.
+
+    `pid` and `started` mean something only within one `space`: a boot and a pid namespace.
+    """
 
     host: str
     space: str | None
@@ -28,14 +31,14 @@ class Process:
         return json.dumps(attrs.asdict(self))
 
     @staticmethod
-    def decode(text: str) -> "Process":
+    def decode(text: str) -> "OwnerProcess":
         try:
-            process = Process(**json.loads(text))
+            process = OwnerProcess(**json.loads(text))
             if isinstance(process.pid, int) and 0 < process.pid < 2**31:
                 return process
         except (ValueError, TypeError):
             pass
-        return Process(host="?", space=None, pid=0, started=None)
+        return OwnerProcess(host="?", space=None, pid=0, started=None)
 
     def is_running(self) -> bool | None:
         """A paused process is running. None if that cannot be told from here."""
@@ -48,12 +51,12 @@ class Process:
             return None
 
 
-def this_process() -> Process:
+def this_process() -> OwnerProcess:
     return _describe(os.getpid())
 
 
 def register(connection: sqlite3.Connection, owner: str) -> None:
-    """Also the beat, so that an owner that was taken for dead and cleaned away comes back."""
+    """This is also the heartbeat, so that an owner that was taken for dead comes back."""
     row = (owner, this_process().encode(), time.time())
     connection.execute("INSERT OR REPLACE INTO owners VALUES (?, ?, ?)", row)
 
@@ -69,18 +72,18 @@ def live_owners(connection: sqlite3.Connection) -> set[str]:
 
 
 def _is_alive(process: str, beat_at: float) -> bool:
-    is_running = Process.decode(process).is_running()
+    is_running = OwnerProcess.decode(process).is_running()
     return time.time() - beat_at <= SILENT_SECONDS if is_running is None else is_running
 
 
 @functools.cache
-def _describe(pid: int) -> Process:
+def _describe(pid: int) -> OwnerProcess:
     host = os.uname().nodename
     try:
         space = _linux_space(pid) if sys.platform == "linux" else f"{sys.platform} {host}"
-        return Process(host=host, space=space, pid=pid, started=_start_time(pid))
+        return OwnerProcess(host=host, space=space, pid=pid, started=_start_time(pid))
     except OSError:
-        return Process(host=host, space=None, pid=pid, started=None)
+        return OwnerProcess(host=host, space=None, pid=pid, started=None)
 
 
 def _linux_space(pid: int) -> str | None:

@@ -11,14 +11,17 @@ import attrs
 
 from niceeval_core.model.identity import Input
 from niceeval_core.model.values import Json
-from niceeval_core.record.coordination.owners import Process, live_owners, this_process
+from niceeval_core.record.coordination.owners import OwnerProcess, live_owners, this_process
 
 State: TypeAlias = Literal["running", "kept", "orphan", "unverified"]
 
 
 @attrs.frozen(kw_only=True)
 class Origin:
-    """`settings` make its provider again. They are None if some are secret, or are not JSON."""
+    """The provider and the attempt that a sandbox came from.
+
+    `settings` make the provider again. They are None if some are secret, or are not JSON.
+    """
 
     provider: str
     settings: Mapping[str, Json] | None
@@ -29,7 +32,10 @@ class Origin:
 
 @attrs.frozen(kw_only=True)
 class StoredSandbox:
-    """`id` is known once it is kept. `unverified`: its owner is silent, on another host."""
+    """A sandbox that the record lists. Its `id` is known once it is kept.
+
+    It is `unverified` if its owner is on another host and has fallen silent.
+    """
 
     name: str
     origin: Origin
@@ -62,7 +68,7 @@ def stored(connection: sqlite3.Connection) -> list[StoredSandbox]:
     live = live_owners(connection) if rows else set()
     found = []
     for name, origin, owner, encoded, created_at, kept_id in rows:
-        process = Process.decode(encoded)
+        process = OwnerProcess.decode(encoded)
         state: State = "unverified" if process.is_running() is None else "orphan"
         if kept_id is not None or owner in live:
             state = "running" if kept_id is None else "kept"

@@ -11,7 +11,7 @@ def owe(connection: sqlite3.Connection, experiment_id: str, owner: str) -> None:
 
 
 def adopt(connection: sqlite3.Connection, experiment_id: str, owner: str) -> int | None:
-    """Make the duties of dead owners this one's, and count them.
+    """Make the teardowns of dead owners this one's, and count them.
 
     None, and no change, while another owner performs those that it adopted: a set-up that
     began now would be undone by that teardown.

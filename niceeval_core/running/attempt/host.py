@@ -9,46 +9,53 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from niceeval_core.i18n import _
+from niceeval_core.interfaces.classifier import HasUsage
+from niceeval_core.interfaces.grader import HasPromptModule
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.checks import Grade
 from niceeval_core.model.identity import Input
 from niceeval_core.model.turns import Exchange, Request
 from niceeval_core.model.usage import Cost, Usage, total_cost
-from niceeval_core.running.attempt.sandbox_digest import Acts
-from niceeval_core.running.context.contexts import RunContext
-from niceeval_core.running.context.retry import Retries
+from niceeval_core.project.project import Project
+from niceeval_core.running.context.state import AttemptState
 from niceeval_core.text.wording import money
+from niceeval_core.usercode.arguments import mistake
 from niceeval_core.usercode.causes import innermost
-from niceeval_core.usercode.reads import reading_for
+from niceeval_core.usercode.reads import untracked_reads
 
 if TYPE_CHECKING:
+    from niceeval_core.planning.regrading import Refusal
+    from niceeval_core.running.attempt.sandbox import AttemptSandbox
+    from niceeval_core.running.sandboxes.supply import Supply
     from niceeval_core.sandbox.handle import Sandbox
-    from niceeval_core.sandbox.workspace.changes import Workspace
 
 
 class Host(abc.ABC):
-    """`spoiled` is an error that decides the attempt even if the eval catches it.
+    """Serves one eval's `t`: it takes its turns, runs its graders and keeps what they cost.
 
-    `inputs_seen` is how many of the journal's inputs there were when the latest turn ended.
+    A `fatal_error` decides the attempt even if the eval catches it. `inputs_seen` is how many of
+    the attempt's inputs there were when the latest turn ended. Only a replay has a `refusal`.
     """
 
     def __init__(
         self,
-        context: RunContext,
-        retries: Retries,
-        sandbox: "Sandbox | None",
-        workspace: "Workspace | None",
+        project: Project,
+        state: AttemptState,
+        sandbox: "AttemptSandbox | None",
+        supply: "Supply | None",
     ) -> None:
-        self.context = context
-        self.capabilities = context.plan.experiment.agent.capabilities
+        self.context = state.ctx
+        self.capabilities = state.plan.experiment.agent.capabilities
+        self.sandbox = sandbox.for_eval if sandbox else None
         self.exchanges: list[Exchange] = []
-        self.other_costs: list[Cost] = []
-        self.spoiled: Exception | None = None
-        self.inputs_seen = len(context.journal.inputs)
-        self._journal = context.journal
-        self._retries = retries
-        self._workspace = workspace
-        self._acts = Acts(self._journal.services.project)
-        self.sandbox = sandbox and self._acts.of(sandbox)
+        self.grader_costs: list[Cost] = []
+        self.fatal_error: Exception | None = None
+        self.refusal: Refusal | None = None
+        self.inputs_seen = len(state.log.inputs)
+        self._project = project
+        self._state = state
+        self._sandbox = sandbox
+        self._supply = supply
 
     @abc.abstractmethod
     async def send(
@@ -57,23 +64,27 @@ class Host(abc.ABC):
 
     async def _note_attachments(self, request: Request) -> None:
         for file in request.files:
-            with reading_for(None):
-                await self._journal.uploaded(Path(file), ())
+            with untracked_reads():
+                await self._state.log.uploaded(Path(file), ())
 
     def open_sandbox(self, name: str) -> "AbstractAsyncContextManager[Sandbox]":
-        from niceeval_core.running.sandboxes.companions import open_companion
-
-        return open_companion(name, self.context, self._retries)
+        environment = self._state.job.conditions.environment
+        if self._supply is None or environment is None or name not in environment.companions:
+            raise mistake(
+                _("this eval's sandbox has no companion {name!r}").format(name=name),
+                _("describe it in `ne.Layer(companions=...)`"),
+            )
+        return self._supply.companion(self._state, environment.companions[name])
 
     async def judge(self, subject: Any, grader: Callable[..., Any]) -> Grade:
         if inspect.iscoroutinefunction(type(grader).__call__):
             ask = functools.partial(grader, subject, self.context)
         else:
             ask = functools.partial(self.context.call, grader, subject, self.context)
-        if module := getattr(grader, "prompt_module", None):
-            digest = self._journal.services.project.fingerprints.installed(module)
-            self._journal.inputs.append(Input("installed", module, (), digest))
-        grade = await self._retries.run("judge", functools.partial(self._try_grader, ask))
+        if supports(grader, HasPromptModule) and (module := grader.prompt_module):
+            digest = self._project.fingerprints.installed(module)
+            self._state.log.inputs.append(Input("installed", module, (), digest))
+        grade = await self._state.retries.run(functools.partial(self._try_grader, ask), "judge")
         if isinstance(grade, int | float):
             return Grade(float(grade))
         if not isinstance(grade, Grade):
@@ -83,20 +94,20 @@ class Host(abc.ABC):
 
     async def _try_grader(self, ask: Callable[[], Awaitable[object]]) -> object:
         outcome: object = None
-        with (span := self._journal.phase("judge")):
+        with self._state.timeline.phase("judge") as span:
             try:
                 return (outcome := await ask())
             except Exception as error:
                 outcome = innermost(error)  # a reply with no grade was paid for too
                 raise
             finally:
-                if isinstance(usage := getattr(outcome, "usage", None), Usage):
-                    model = usage.model or self.context.judge.get("model")
-                    self.other_costs.append(cost := self._cost([usage], model))
+                if supports(outcome, HasUsage) and isinstance(usage := outcome.usage, Usage):
+                    model = usage.model or self._state.job.conditions.judge.get("model")
+                    self.grader_costs.append(cost := self._cost([usage], model))
                     span.detail = _spending(model, usage, cost)
 
     def _cost(self, usages: Sequence[Usage], model: str | None) -> Cost:
-        prices = self._journal.services.project.prices
+        prices = self._project.prices
         return total_cost(prices.estimate(u, model) for u in usages if u.total_tokens is not None)
 
 

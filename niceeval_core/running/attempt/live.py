@@ -29,140 +29,136 @@ from niceeval_core.model.events import (
 )
 from niceeval_core.model.turns import Exchange, Request, Turn
 from niceeval_core.model.usage import Usage, total_usage
+from niceeval_core.project.project import Project
 from niceeval_core.running.attempt.host import Host
 from niceeval_core.running.context.classifying import classify
-from niceeval_core.running.context.contexts import RunContext, Trace, TurnContext
+from niceeval_core.running.context.contexts import TurnContext
 from niceeval_core.running.context.errors import summary
-from niceeval_core.running.context.retry import Retries
+from niceeval_core.running.context.state import AttemptState
+from niceeval_core.running.context.timeline import Trace
 from niceeval_core.usercode.causes import innermost
 from niceeval_core.usercode.reads import reading_for
 
 if TYPE_CHECKING:
-    from niceeval_core.sandbox.handle import Sandbox
+    from niceeval_core.running.attempt.sandbox import AttemptSandbox
+    from niceeval_core.running.sandboxes.supply import Supply
     from niceeval_core.sandbox.workspace.changes import Workspace
 
 _Changes = tuple[FileChange, ...]
-_NONE = (None, None)
 _NOT_THE_AGENTS = (SandboxError, TreatmentError, ConfigError)
+_UNFINISHED = Turn(status="failed", error="cancelled")
 
 
 class LiveHost(Host):
+    """The host that calls the agent, and sends again where a failure is known to be harmless."""
+
     def __init__(
         self,
-        context: RunContext,
+        project: Project,
+        state: AttemptState,
+        sandbox: "AttemptSandbox | None",
+        supply: "Supply | None",
         send: Send,
-        retries: Retries,
-        sandbox: "Sandbox | None",
-        workspace: "Workspace | None",
     ) -> None:
-        super().__init__(context, retries, sandbox, workspace)
-        self._hooks = context.job.conditions.hooks if context.job else None
+        super().__init__(project, state, sandbox, supply)
         self._send = send
+        self._experiment = state.plan.experiment
         self._turns_with_changes = 0
         self._sessions: defaultdict[int, AgentSession] = defaultdict(AgentSession)
 
     async def send(
         self, request: Request, timeout: float | None
     ) -> tuple[Exchange, Exception | None]:
-        if request.files:
-            await self._note_attachments(request)
-        session, tries = self._sessions[request.session], 0
+        await self._note_attachments(request)
+        state, session, tries = self._state, self._sessions[request.session], 0
         spent: Sequence[Usage] = ()
         while True:
             tries += 1
-            ctx = TurnContext(self.context, request, session, spent)
+            ctx = TurnContext(
+                state.sink, state.plan, state.job, state.attempt, request, session, spent
+            )
             before = self._turns_with_changes
-            exchange, error = await self._take_turn(request, ctx, timeout)
+            exchange, turn, error = await self._take_turn(request, ctx, timeout)
+            if error is None:
+                return exchange, None
+            returned = None if error.__cause__ else turn
+            found = classify(error, "agent.run", self._experiment, can_retry=True, turn=returned)
+            error.failure_class = found
+            note = state.retries.why_not_again(found, tries)
             # Of turns that overlap, the first to end is given the changes of all.
             has_changed = self._turns_with_changes > before
-            if error is None or not await self._absorb(error, exchange, ctx, tries, has_changed):
+            if found.retryable and (has_changed or _may_have_acted(exchange, ctx)):
+                note = "; " + _("not sent again, since the agent may have acted")
+            if note is not None:
+                error.args = (f"{error}{note}",)
                 return exchange, error
+            # Until the sleep is over the turn stays, so that a time-out keeps what it spent.
+            await state.retries.sleep(found, "agent.run", tries)
+            self.exchanges = [other for other in self.exchanges if other is not exchange]
             spent = ctx.usages
 
     async def _take_turn(
         self, request: Request, ctx: TurnContext, timeout: float | None
-    ) -> tuple[Exchange, TurnFailedError | None]:
-        turn, error = _UNFINISHED, None
-        agents_log = self._journal.services.project.reads.log_of(ctx.plan.experiment.agent)
-        await self._retries.be_seated()
-        with self._retries.seat:
-            if self._workspace is not None:
-                with self._journal.phase("workspace.diff"):
-                    await self._workspace.mark()
-                prepared_by = self._acts.digest
-            trace = self._trace(request, ctx) if self._hooks else None
+    ) -> tuple[Exchange, Turn, TurnFailedError | None]:
+        timeline, sandbox = self._state.timeline, self._sandbox
+        turn, error, changes, notes = _UNFINISHED, None, None, None
+        agents_reads = self._project.reads.log_of(self._experiment.agent)
+        await self._state.retries.hold_permit()
+        with self._state.retries.permit:
+            if sandbox is not None:
+                with timeline.phase("workspace.diff"):
+                    await sandbox.workspace.mark()
+                prepared_by = sandbox.prepared_by
+            trace = self._trace(request, ctx)
             try:
-                with self._journal.phase("agent.run"), reading_for(agents_log):
+                with timeline.phase("agent.run"), reading_for(agents_reads):
                     turn, error = await self._ask(request.prompt, ctx, timeout)
             finally:
                 if trace is not None:
-                    trace.position = len(self._journal.spans) - 1
+                    trace.position = len(timeline.spans) - 1
                 # Also on a time-out, which keeps what the agent has done so far.
-                changes, notes = (self._workspace and await self._changes(self._workspace)) or _NONE
-                notes = notes and attrs.evolve(notes, prepared_by=prepared_by)
+                if sandbox is not None:
+                    if found := await self._changes(sandbox.workspace):
+                        changes, notes = found[0], attrs.evolve(found[1], prepared_by=prepared_by)
+                    if changes != ():  # or they are not known
+                        self._turns_with_changes += 1
                 exchange = self._exchange(request, turn, ctx, timeout, changes, notes)
-                self.inputs_seen = len(self._journal.inputs)
+                self.inputs_seen = len(self._state.log.inputs)
                 self.exchanges.append(exchange)
-                if self._workspace is not None:
-                    self._turns_with_changes += changes != ()
         if error is not None:
-            self._journal.blame(error, "agent.run")
+            timeline.blame(error, "agent.run")
             if not isinstance(error, TurnFailedError):
-                self.spoiled, error = error, None
-        if self.spoiled is not None:
-            raise self.spoiled
-        return exchange, error
+                self.fatal_error, error = error, None
+        if self.fatal_error is not None:
+            raise self.fatal_error
+        return exchange, turn, error
 
-    def _trace(self, request: Request, ctx: TurnContext) -> Trace:
+    def _trace(self, request: Request, ctx: TurnContext) -> Trace | None:
+        """Let the plugins trace this turn."""
+        if (hooks := self._state.job.conditions.hooks) is None:
+            return None
+
         def find_turn() -> int | None:
             return next((n for n, e in enumerate(self.exchanges) if e.request is request), None)
 
-        assert self._hooks is not None
-        trace = Trace(ctx, find_turn)
-        self._hooks.hook.niceeval_trace_turn(trace=trace, ctx=self.context)
+        trace = Trace(
+            session=ctx.session,
+            in_sandbox=self.capabilities.needs_sandbox,
+            spans=self._state.timeline.spans,
+            find_turn=find_turn,
+        )
+        hooks.hook.niceeval_trace_turn(trace=trace, ctx=self.context)
         ctx.otlp_endpoint, ctx.traceparent = trace.otlp_endpoint, trace.traceparent
         return trace
-
-    async def _absorb(
-        self,
-        error: TurnFailedError,
-        exchange: Exchange,
-        ctx: TurnContext,
-        tries: int,
-        has_changed: bool,
-    ) -> bool:
-        """Whether to send again. If not, `error` carries its class from here on."""
-        found = classify(error, "agent.run", ctx.plan.experiment, can_retry=True)
-        error.failure_class = found
-        note = self._retries.why_not_again(found, tries)
-        if found.retryable and (has_changed or self._may_have_acted(exchange, ctx)):
-            note = "; " + _("not sent again, since the agent may have acted")
-        if note is not None:
-            error.args = (f"{error}{note}",)
-            return False
-        # Until the sleep is over the turn stays, so that a time-out keeps what it spent.
-        await self._retries.sleep(found, "agent.run", tries)
-        self.exchanges = [other for other in self.exchanges if other is not exchange]
-        return True
-
-    def _may_have_acted(self, exchange: Exchange, ctx: TurnContext) -> bool:
-        """Missing evidence does not prove that it did not."""
-        return (
-            any(not isinstance(event, ErrorReported | ContextInjected) for event in exchange.events)
-            or bool(exchange.message and exchange.error)
-            or ctx.gap is not None
-        )
 
     async def _ask(
         self, prompt: str, ctx: TurnContext, timeout: float | None
     ) -> tuple[Turn, Exception | None]:
         """A `failed` turn comes with its exception."""
-        timeout = timeout or self.context.plan.experiment.definition.turn_timeout
+        limit = timeout or self._experiment.definition.turn_timeout or math.inf
         try:
-            if timeout is None:
+            with trio.move_on_after(limit) as scope:
                 turn = _as_turn(await self._send(prompt, ctx), ctx)
-            else:
-                turn = await self._ask_within(timeout, prompt, ctx)
         except (Exception, SystemExit) as raised:
             failed = Turn(status="failed", error=summary(raised))
             if isinstance(cause := innermost(raised), _NOT_THE_AGENTS):
@@ -170,22 +166,20 @@ class LiveHost(Host):
             error = TurnFailedError(failed.error)
             error.__cause__ = cause
             return failed, error
+        if scope.cancelled_caught:
+            reason = _("the turn reached its limit of {limit}").format(limit=format_duration(limit))
+            return Turn(status="stopped", error=reason), None
         if turn.status != "failed":
             return turn, None
         return turn, TurnFailedError(turn.error or turn.message or _("the agent's turn failed"))
 
-    async def _ask_within(self, timeout: float, prompt: str, ctx: TurnContext) -> Turn:
-        with trio.move_on_after(timeout):
-            return _as_turn(await self._send(prompt, ctx), ctx)
-        reason = _("the turn reached its limit of {limit}").format(limit=format_duration(timeout))
-        return Turn(status="stopped", error=reason)
-
     async def _changes(self, workspace: "Workspace") -> tuple[_Changes, WorkspaceNotes] | None:
-        warn = self._journal.cleanup_warning(_("comparing the workspace"), "workspace-unavailable")
+        """What the turn changed in the workspace, or None if that cannot be found out."""
+        state, what, code = self._state, _("comparing the workspace"), "workspace-unavailable"
         is_cancelled = trio.current_effective_deadline() == -math.inf
-        with self._journal.phase("workspace.diff"):
+        with state.timeline.phase("workspace.diff"):
             if is_cancelled:
-                with self._journal.services.cleanups.allow(warn):
+                with state.steps.cleaning_up(what, code):
                     return await workspace.changes()
                 return None
             try:
@@ -193,10 +187,10 @@ class LiveHost(Host):
             except trio.Cancelled:
                 pass  # raised again at the next await, once the turn has been kept
             except SandboxLostError as error:
-                self._journal.blame(error, "workspace.diff")
-                self.spoiled = error
+                state.timeline.blame(error, "workspace.diff")
+                self.fatal_error = error
             except Exception as error:
-                warn(summary(error))
+                state.steps.warn(what, summary(error), code)
         return None
 
     def _exchange(
@@ -232,10 +226,17 @@ class LiveHost(Host):
         )
 
 
-_UNFINISHED = Turn(status="failed", error="cancelled")
+def _may_have_acted(exchange: Exchange, ctx: TurnContext) -> bool:
+    """Missing evidence does not prove that the agent did nothing."""
+    return (
+        any(not isinstance(event, ErrorReported | ContextInjected) for event in exchange.events)
+        or bool(exchange.message and exchange.error)
+        or ctx.gap is not None
+    )
 
 
 def _as_turn(reply: object, ctx: TurnContext) -> Turn:
+    """The agent's reply as a turn. Its events and usage join those that went through `ctx`."""
     if isinstance(reply, str):
         return Turn(reply)
     if reply is None and ctx.events:
@@ -247,7 +248,7 @@ def _as_turn(reply: object, ctx: TurnContext) -> Turn:
         ctx.emit(event)
     if reply.usage is not None:
         ctx.add_usage(reply.usage)
-    return attrs.evolve(reply, events=(), usage=None)
+    return reply
 
 
 def _last_said(events: Sequence[Event]) -> str:

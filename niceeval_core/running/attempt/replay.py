@@ -1,4 +1,4 @@
-"""A host that answers each `send` with a stored turn, and calls no agent."""
+"""Regrading: answering each `send` with a stored turn, so that no agent is called."""
 
 import os
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -8,36 +8,35 @@ import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.model.turns import Exchange, Request
-from niceeval_core.planning.regrading import Original, Refusal
+from niceeval_core.planning.regrading import Original, Refusal, RefusalCode
+from niceeval_core.project.project import Project
 from niceeval_core.record.storable import storable
 from niceeval_core.running.attempt.host import Host
-from niceeval_core.running.context.contexts import RunContext
-from niceeval_core.running.context.retry import Retries
+from niceeval_core.running.context.state import AttemptState
 from niceeval_core.sandbox.workspace.reapply import apply_changes
 from niceeval_core.text.redaction import Redactor
 
 if TYPE_CHECKING:
-    from niceeval_core.sandbox.handle import Sandbox
-    from niceeval_core.sandbox.workspace.changes import Workspace
+    from niceeval_core.running.attempt.sandbox import AttemptSandbox
+    from niceeval_core.running.sandboxes.supply import Supply
 
 
 class _RefusedError(Exception):
-    """Ends the eval. The attempt is then dropped, and never stored."""
+    """The error that ends an eval which cannot be replayed. Its attempt is never stored."""
 
 
 class ReplayHost(Host):
-    """`refusal` is why today's eval turned out to need the agent."""
+    """The host that replays stored turns. It refuses if the eval turns out to need the agent."""
 
     def __init__(
         self,
-        context: RunContext,
-        retries: Retries,
-        sandbox: "Sandbox | None",
-        workspace: "Workspace | None",
+        project: Project,
+        state: AttemptState,
+        sandbox: "AttemptSandbox | None",
+        supply: "Supply | None",
         original: Original,
     ) -> None:
-        super().__init__(context, retries, sandbox, workspace)
-        self.refusal: Refusal | None = None
+        super().__init__(project, state, sandbox, supply)
         self._stored = list(map(self._as_of_today, original.turns))
         self._workdirs = [turn.workspace and turn.workspace.workdir for turn in original.turns]
         self._unasked = list(range(len(self._stored)))
@@ -46,17 +45,16 @@ class ReplayHost(Host):
     async def send(
         self, request: Request, timeout: float | None
     ) -> tuple[Exchange, Exception | None]:
-        if request.files:
-            await self._note_attachments(request)
+        await self._note_attachments(request)
         async with self._lock:
-            if self.spoiled is not None:
-                raise self.spoiled
+            if self.fatal_error is not None:
+                raise self.fatal_error
             position = self._take(request, timeout)
             # Turns that overlapped were stored as they ended, and so were their changes.
             while len(self.exchanges) <= position:
                 await self._restore(turn := self._stored[len(self.exchanges)])
                 self.exchanges.append(turn)
-        self.inputs_seen = len(self._journal.inputs)
+        self.inputs_seen = len(self._state.log.inputs)
         return self._stored[position], None
 
     def _as_of_today(self, turn: Exchange) -> Exchange:
@@ -74,53 +72,49 @@ class ReplayHost(Host):
     def _take(self, request: Request, timeout: float | None) -> int:
         own = (at for at in self._unasked if self._stored[at].request.session == request.session)
         if (position := next(own, None)) is None:
-            self._refuse(Refusal("prompt-differs", _("the eval now takes a turn that it did not")))
+            self._refuse("prompt-differs", _("the eval now takes a turn that it did not"))
         self._unasked.remove(position)
         stored = self._stored[position]
         request = attrs.evolve(request, schema=storable(request.schema, Redactor()))
         if (request, timeout) != (stored.request, stored.timeout):
             message = _("turn {number} now has another prompt, other files or another time limit")
-            self._refuse(Refusal("prompt-differs", message.format(number=position + 1)))
+            self._refuse("prompt-differs", message.format(number=position + 1))
         return position
 
     async def _restore(self, turn: Exchange) -> None:
-        if self._workspace is None or self.sandbox is None:
+        if (sandbox := self._sandbox) is None:
             return
         if turn.workspace is None or turn.changes is None:
-            self._refuse(Refusal("evidence-missing", _("a turn's changes were not recorded")))
-        if (old := self._workdirs[len(self.exchanges)]) and old != self.sandbox.workdir:
+            self._refuse("evidence-missing", _("a turn's changes were not recorded"))
+        if (old := self._workdirs[len(self.exchanges)]) and old != sandbox.for_eval.workdir:
             for each in turn.changes:
                 if each.after and os.fsencode(old) in (each.after.content or b""):
                     message = _("{path} names the agent's workdir, which is now elsewhere")
-                    self._refuse(Refusal("workspace-differs", message.format(path=each.path)))
-        # The files must belong to whom they did, since a test may run as that user.
-        environment = self.context.job and self.context.job.conditions.environment
-        agents = self.sandbox.as_user(environment.for_agent["agent_user"] if environment else None)
-        with self._journal.phase("workspace.diff", _("replay")):
+                    self._refuse("workspace-differs", message.format(path=each.path))
+        with self._state.timeline.phase("workspace.diff", _("replay")):
             try:
-                if is_same := await self._workspace.digest() == turn.workspace.started_from:
-                    await apply_changes(agents.provided, turn.changes, turn.workspace)
+                if is_same := await sandbox.workspace.digest() == turn.workspace.started_from:
+                    # The files must belong to whom they did, since a test may run as that user.
+                    await apply_changes(sandbox.for_agent.provided, turn.changes, turn.workspace)
             except Exception as error:
-                self.spoiled = error  # The eval must not go on to grade a half-made workdir.
+                self.fatal_error = error  # The eval must not go on to grade a half-made workdir.
                 raise
+        number = len(self.exchanges) + 1
         if not is_same:
             message = _("the workdir before turn {number} is not what the agent was given")
-            self._refuse(
-                Refusal("workspace-differs", message.format(number=len(self.exchanges) + 1))
-            )
-        if turn.workspace.prepared_by not in (None, self._acts.digest):
+            self._refuse("workspace-differs", message.format(number=number))
+        if turn.workspace.prepared_by not in (None, sandbox.prepared_by):
             message = _("the eval now runs, writes or uploads something else before turn {number}")
-            self._refuse(
-                Refusal("workspace-differs", message.format(number=len(self.exchanges) + 1))
-            )
+            self._refuse("workspace-differs", message.format(number=number))
 
-    def _refuse(self, refusal: Refusal) -> NoReturn:
-        self.refusal = refusal
-        self.spoiled = _RefusedError(refusal.message)
-        raise self.spoiled
+    def _refuse(self, code: RefusalCode, message: str) -> NoReturn:
+        self.refusal = Refusal(code, message)
+        self.fatal_error = _RefusedError(message)
+        raise self.fatal_error
 
 
 def _moved(value: Any, old: str, new: str) -> Any:
+    """A copy of `value` in whose strings the path `old` has become `new`."""
     if isinstance(value, str):
         return value.replace(old, new)
     if isinstance(value, dict):

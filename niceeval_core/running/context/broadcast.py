@@ -1,44 +1,54 @@
 """Feeding the run's events to each reporter, in order, from a queue of its own."""
 
+import functools
 import math
 from collections import deque
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 
 import attrs
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.reporter import Report, Reporter
-from niceeval_core.model.failures import Diagnostic
+from niceeval_core.interfaces.reporter import MayBeRequired, Report, Reporter, WantsProgress
+from niceeval_core.model.abilities import supports
+from niceeval_core.model.failures import Diagnostic, Phase
 from niceeval_core.model.run_events import (
     AttemptFinished,
     AttemptProgressed,
+    AttemptRetrying,
     Diagnosed,
     Planned,
     Receipt,
     RunEvent,
 )
 from niceeval_core.running.context.cleanup import CLEANUP_SECONDS
+from niceeval_core.running.context.contexts import Sink
 from niceeval_core.running.context.errors import summary
+from niceeval_core.running.dispatch.slots import Slot
 from niceeval_core.text.redaction import Redactor
+from niceeval_core.usercode.threads import trio_calls
 
 QUEUE_LIMIT = 1024
+_LONGEST_DETAIL = 200
 
 
 @attrs.frozen(eq=False)
 class Subscription:
-    """With `experiment_ids`, the reporter hears of no other experiment's attempts."""
+    """A reporter, and the experiments that it is to hear of: all, unless some are named."""
 
     reporter: Reporter
     experiment_ids: Collection[str] | None = None
 
 
 class _Feed:
+    """One reporter's queue of events. None in the queue ends it."""
+
     def __init__(self, subscription: Subscription) -> None:
-        self.reporter = subscription.reporter
+        self.reporter = reporter = subscription.reporter
         self.experiment_ids = subscription.experiment_ids
-        self.wants_progress = bool(getattr(self.reporter, "wants_progress", False))
+        self.wants_progress = supports(reporter, WantsProgress) and bool(reporter.wants_progress)
+        self.is_required = supports(reporter, MayBeRequired) and bool(reporter.required)
         self.queue: deque[RunEvent | None] = deque()
         self.filled = trio.Event()
         self.emptied = trio.Event()
@@ -58,10 +68,7 @@ class _Feed:
             patience.deadline = math.inf
             await self.filled.wait()
             while self.queue:
-                deadline = trio.current_time() + CLEANUP_SECONDS
-                # Moving a deadline costs more than most reporters spend on an event.
-                if abs(deadline - patience.deadline) > 0.05:
-                    patience.deadline = deadline
+                patience.deadline = trio.current_time() + CLEANUP_SECONDS
                 if (event := self.queue[0]) is None:
                     return
                 await report(event)
@@ -72,13 +79,24 @@ class _Feed:
 
 
 class Broadcast:
+    """Sends the run's events to every reporter. One that fails is dropped, with a warning."""
+
     def __init__(self, subscriptions: Sequence[Subscription], redactor: Redactor) -> None:
         self._feeds = [_Feed(subscription) for subscription in subscriptions]
         self._redactor = redactor
         self._said: set[str] = set()
         self._before_the_plan: list[RunEvent] | None = []
-        self.wants_progress = any(feed.wants_progress for feed in self._feeds)
+        self._wants_progress = any(feed.wants_progress for feed in self._feeds)
         self.required_reporter_failed = False
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        """Keep each reporter open, in a task of its own."""
+        async with trio.open_nursery() as nursery:
+            for feed in self._feeds:
+                nursery.start_soon(self._serve, feed)
+            yield
+            nursery.cancel_scope.cancel()
 
     def emit(self, event: RunEvent) -> None:
         """The plan is always first, so what comes sooner is held back until then."""
@@ -92,10 +110,49 @@ class Broadcast:
         else:
             held.append(event)
 
-    def progress(self, event: AttemptProgressed) -> None:
+    def sink(
+        self,
+        experiment_id: str,
+        eval_id: str | None = None,
+        show: Callable[[str], None] | None = None,
+    ) -> Sink:
+        """A sink for a `ctx`. It passes diagnostics on to the reporters, and progress to `show`."""
+        on_trio = trio_calls().call_soon  # users' code may report from any thread
+
+        def diagnose(diagnostic: Diagnostic) -> None:
+            on_trio(self.diagnose, diagnostic, experiment_id, eval_id)
+
+        if show is not None and self._wants_progress:
+            return Sink(self._redactor.add, diagnose, functools.partial(on_trio, show))
+        return Sink(self._redactor.add, diagnose)
+
+    def progress(self, experiment_id: str, slot: Slot, phase: Phase, detail: str) -> None:
+        """A reporter that is behind misses this."""
         for feed in self._feeds:
             if feed.wants_progress and len(feed.queue) < QUEUE_LIMIT:
-                feed.offer(event)
+                feed.offer(
+                    AttemptProgressed(
+                        experiment_id=experiment_id,
+                        eval_id=slot.job.eval.id,
+                        attempt=slot.attempt,
+                        phase=phase,
+                        detail=self._redactor.text(detail)[:_LONGEST_DETAIL],
+                    )
+                )
+
+    def retrying(
+        self, experiment_id: str, slot: Slot, retry: int, reason: str, delay_seconds: float
+    ) -> None:
+        self.emit(
+            AttemptRetrying(
+                experiment_id=experiment_id,
+                eval_id=slot.job.eval.id,
+                attempt=slot.attempt,
+                retry=retry,
+                reason=self._redactor.text(reason),
+                delay_seconds=delay_seconds,
+            )
+        )
 
     def diagnose(
         self, diagnostic: Diagnostic, experiment_id: str | None = None, eval_id: str | None = None
@@ -125,7 +182,7 @@ class Broadcast:
         Required reporters go first, and the first one given goes last, so that it can tell of
         any that failed at the very end.
         """
-        for feed in sorted(self._feeds, key=_is_required)[::-1]:
+        for feed in sorted(self._feeds, key=lambda feed: feed.is_required)[::-1]:
             feed.offer(self._as_it_stands(receipt))
             feed.offer(None)
             await feed.ended.wait()
@@ -151,28 +208,12 @@ class Broadcast:
         feed.emptied.set()
         feed.ended.set()
         if problem is not None:
-            self.required_reporter_failed |= _is_required(feed)
+            self.required_reporter_failed |= feed.is_required
             message = _("the reporter {name} failed: {problem}")
             self.diagnose(
                 Diagnostic(
                     code="reporter-failed",
                     message=message.format(name=type(feed.reporter).__name__, problem=problem),
-                    level="error" if _is_required(feed) else "warning",
+                    level="error" if feed.is_required else "warning",
                 )
             )
-
-
-def _is_required(feed: _Feed) -> bool:
-    return bool(getattr(feed.reporter, "required", False))
-
-
-@asynccontextmanager
-async def open_broadcast(
-    subscriptions: Sequence[Subscription], redactor: Redactor
-) -> AsyncIterator[Broadcast]:
-    broadcast = Broadcast(subscriptions, redactor)
-    async with trio.open_nursery() as nursery:
-        for feed in broadcast._feeds:
-            nursery.start_soon(broadcast._serve, feed)
-        yield broadcast
-        nursery.cancel_scope.cancel()

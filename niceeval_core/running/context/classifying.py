@@ -1,18 +1,18 @@
-"""Asking what a failure means. The first answer wins."""
+"""Classifying a failure: the exception itself is asked first, then each classifier in turn."""
 
 import contextlib
 import functools
-import math
 import re
-import time
 from collections.abc import Iterator
 from typing import Any
 
 import attrs
 
 from niceeval_core.interfaces.agent import ClassifiesFailures
-from niceeval_core.interfaces.classifier import Classifier
-from niceeval_core.model.failures import Failure, FailureClass, Phase
+from niceeval_core.interfaces.classifier import Classifier, HasFailureClass
+from niceeval_core.model.abilities import supports
+from niceeval_core.model.failures import Failure, FailureClass, Phase, retry_after_seconds
+from niceeval_core.model.turns import Turn
 from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.registry import drivers
 from niceeval_core.running.context.errors import summary
@@ -25,18 +25,22 @@ _RETRY_AFTER = re.compile(
 
 
 def classify(
-    error: BaseException, phase: Phase, experiment: LoadedExperiment, *, can_retry: bool
+    error: BaseException,
+    phase: Phase,
+    experiment: LoadedExperiment,
+    *,
+    can_retry: bool,
+    turn: Turn | None = None,
 ) -> FailureClass:
     """The adapter is asked only about a turn, and the default only where a retry is possible."""
     chain = list(causes(error))
-    found = next(
-        filter(None, (_by_structure(getattr(e, "failure_class", None)) for e in chain)), None
-    )
+    carried = (_by_structure(e.failure_class) for e in chain if supports(e, HasFailureClass))
+    found = next(filter(None, carried), None)
     text = summary(error)
     if found is None:
         # A failed turn wraps what the agent raised, and that is what a classifier knows by type.
         cause = error.__cause__ if phase == "agent.run" and error.__cause__ else chain[0]
-        failure = Failure(text=text, phase=phase, cause=cause)
+        failure = Failure(text=text, phase=phase, cause=cause, turn=turn)
         answers = (_ask(each, failure) for each in _classifiers(experiment, phase, can_retry))
         found = next(filter(None, answers), _UNKNOWN)
     if found.retryable and found.retry_after_seconds is None:
@@ -48,7 +52,7 @@ def _classifiers(
     experiment: LoadedExperiment, phase: Phase, can_retry: bool
 ) -> Iterator[Classifier]:
     yield from experiment.classifiers
-    if can_retry and phase == "agent.run" and isinstance(experiment.agent, ClassifiesFailures):
+    if can_retry and phase == "agent.run" and supports(experiment.agent, ClassifiesFailures):
         yield experiment.agent.classify
     if can_retry:
         yield _default()
@@ -82,19 +86,9 @@ def _retry_after(chain: list[BaseException], text: str) -> float | None:
     """From the headers that HTTP clients put on their errors, or else from the message."""
     for error in chain:
         for holder in (getattr(error, "response", None), error):
-            with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
-                headers = {name.lower(): value for name, value in holder.headers.items()}  # type: ignore[union-attr]
-                return _seconds(str(headers["retry-after"]))
+            with contextlib.suppress(AttributeError, TypeError):
+                if seconds := retry_after_seconds(holder.headers):  # type: ignore[union-attr]
+                    return seconds
     if said := _RETRY_AFTER.search(text):
         return float(said[1]) / (1000 if said[2] else 1)
     return None
-
-
-def _seconds(header: str) -> float | None:
-    try:
-        seconds = float(header)
-    except ValueError:
-        import email.utils
-
-        seconds = email.utils.parsedate_to_datetime(header).timestamp() - time.time()
-    return seconds if 0 < seconds < math.inf else None

@@ -1,88 +1,118 @@
-"""The `ctx` objects that agents, steps, graders and plugins are given."""
+"""The `ctx` that agents, steps, graders and plugins are given: plain values and one sink."""
 
 import copy
-import functools
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import attrs
-
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.context import AgentSession
-from niceeval_core.model.attempts import TraceSpan
 from niceeval_core.model.events import Event
+from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.turns import Request
 from niceeval_core.model.usage import Usage
 from niceeval_core.model.values import Json
 from niceeval_core.planning.plan import ExperimentPlan, Job
-from niceeval_core.running.context.journal import Journal
 from niceeval_core.usercode.bridge import call_user_code
 
 
+def _ignore(_value: object) -> None:
+    pass
+
+
+class Sink:
+    """Takes what code reports through its `ctx`, from any thread, and keeps what is to be stored.
+
+    The callbacks pass it on at once. Outside a run, those that nobody would hear are left out.
+    """
+
+    def __init__(
+        self,
+        add_secret: Callable[[str], None],
+        on_diagnostic: Callable[[Diagnostic], None] = _ignore,
+        progress: Callable[[str], None] = _ignore,
+    ) -> None:
+        self.add_secret = add_secret
+        self.progress = progress
+        self.diagnostics: list[Diagnostic] = []
+        self.installed: dict[str, Json] = {}
+        self.no_reuse_reason: str | None = None
+        self._on_diagnostic = on_diagnostic
+
+    def diagnose(self, diagnostic: Diagnostic) -> None:
+        self.diagnostics.append(diagnostic)
+        self._on_diagnostic(diagnostic)
+
+    def failed_cleanups(self) -> list[Diagnostic]:
+        """Any of these keeps an experiment's lease from being released."""
+        codes = ("teardown-failed", "sandbox-leaked")
+        return [each for each in self.diagnostics if each.code in codes]
+
+
 class RunContext:
-    def __init__(self, journal: Journal, plan: ExperimentPlan, job: Job | None = None) -> None:
-        self.journal = journal
-        self.plan = plan
-        self.job = job
-        self.experiment_id = journal.experiment_id
-        self.eval_id = journal.eval_id
-        self.attempt = journal.attempt
-        self.model = plan.experiment.definition.model
-        self.reasoning_effort = plan.experiment.definition.reasoning_effort
+    """The runner's `Context`. With no `attempt`, it is for work that several attempts share."""
 
-    @functools.cached_property
-    def flags(self) -> Mapping[str, Json]:
-        # A copy, so that no attempt can change the experiment for the others.
-        return copy.deepcopy(dict(self.plan.experiment.definition.flags))
-
-    @property
-    def judge(self) -> Mapping[str, Json]:
-        return dict(self.job.conditions.judge if self.job else self.plan.judge)
-
-    @property
-    def group(self) -> str | None:
-        return self.job.group if self.job else None
+    def __init__(
+        self, sink: Sink, plan: ExperimentPlan, job: Job | None = None, attempt: int | None = None
+    ) -> None:
+        definition = plan.experiment.definition
+        self.experiment_id = plan.experiment.id
+        self.eval_id = job.eval.id if job and attempt is not None else None
+        self.attempt = attempt
+        self.group = job.group if job else None
+        self.model = definition.model
+        self.reasoning_effort = definition.reasoning_effort
+        # Copies, so that no attempt can change the experiment for the others.
+        self.flags = copy.deepcopy(dict(definition.flags))
+        self.judge = dict(job.conditions.judge if job else plan.judge)
+        self._sink = sink
 
     def progress(self, text: str) -> None:
-        self.journal.progress(str(text))
+        self._sink.progress(str(text))
 
     def diagnostic(self, code: str, message: str) -> None:
-        self.journal.diagnose(str(code), str(message))
+        self._sink.diagnose(Diagnostic(code=str(code), message=str(message)))
 
     def add_secret(self, value: str) -> None:
-        self.journal.add_secret(value)
+        self._sink.add_secret(value)
 
     def record_installed(self, name: str, details: Json) -> None:
-        self.journal.installed[name] = details
+        self._sink.installed[name] = details
 
     def forbid_reuse(self, reason: str) -> None:
-        self.journal.no_reuse_reason = str(reason)
+        self._sink.no_reuse_reason = str(reason)
 
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return await call_user_code(function, *args, on_abandon=lambda: self._abandon(function))
 
     def _abandon(self, function: Callable[..., Any]) -> None:
         message = _("{name} did not stop when it was cancelled, and may still be running")
-        name = getattr(function, "__name__", type(function).__name__)
-        self.journal.diagnose("call-abandoned", message.format(name=name))
+        self.diagnostic("call-abandoned", message.format(name=name_of(function)))
 
 
 class TurnContext(RunContext):
-    """It also gathers what the agent reports in its turn. `spent` is from absorbed tries."""
+    """The `ctx` of one turn, which also gathers the events and usage that the agent reports.
 
-    otlp_endpoint: str | None = None
-    traceparent: str | None = None
+    `spent` is the usage of this turn's earlier tries, which failed.
+    """
 
     def __init__(
-        self, outer: RunContext, request: Request, session: AgentSession, spent: Sequence[Usage]
+        self,
+        sink: Sink,
+        plan: ExperimentPlan,
+        job: Job,
+        attempt: int,
+        request: Request,
+        session: AgentSession,
+        spent: Sequence[Usage],
     ) -> None:
-        super().__init__(outer.journal, outer.plan, outer.job)
+        super().__init__(sink, plan, job, attempt)
         self.session = session
         self.files = tuple(Path(file).absolute() for file in request.files)
         self.responses = request.responses
         self.schema = request.schema
+        self.otlp_endpoint: str | None = None
+        self.traceparent: str | None = None
         self.events: list[Event] = []
         self.usages = list(spent)
         self.gap: str | None = None
@@ -103,22 +133,6 @@ class TurnContext(RunContext):
         self.gap = reason
 
 
-class Trace:
-    """`position` is that of the turn's span in the journal, once the turn has ended."""
-
-    def __init__(self, ctx: TurnContext, find_turn: Callable[[], int | None]) -> None:
-        self.otlp_endpoint: str | None = None
-        self.traceparent: str | None = None
-        self.session = ctx.session
-        self.started_at = time.time()
-        self.in_sandbox = ctx.plan.experiment.agent.capabilities.needs_sandbox
-        self.position: int | None = None
-        self._spans = ctx.journal.spans
-        self._find_turn = find_turn
-
-    def record(self, spans: Iterable[TraceSpan]) -> None:
-        if self.position is None:
-            raise RuntimeError(_("a trace is recorded after its turn has ended"))
-        own = self._spans[self.position]
-        trace = (*own.trace, *spans)
-        self._spans[self.position] = attrs.evolve(own, turn=self._find_turn(), trace=trace)
+def name_of(function: object) -> str:
+    """A function's name, or the class of any other callable."""
+    return getattr(function, "__name__", type(function).__name__)

@@ -1,4 +1,4 @@
-"""From an exception to the error that an attempt stores."""
+"""Turning an exception into the error that an attempt stores."""
 
 import traceback
 
@@ -24,7 +24,7 @@ from niceeval_core.usercode.tracebacks import is_library, raised_at, shown_path
 
 
 class ClassifiedError(Exception):
-    """Stands for its cause, with what classifying and retrying it came to."""
+    """An error that stands for its cause, with that one's class and how its retries ended."""
 
     def __init__(self, message: str, failure_class: FailureClass) -> None:
         super().__init__(message)

@@ -1,22 +1,22 @@
-"""Absorbing failures that are transient, within one attempt's limits."""
+"""Trying again after a transient failure, within one attempt's limits."""
 
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
+import attrs
 import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import SandboxLostError
 from niceeval_core.model.failures import FailureClass, Phase
-from niceeval_core.model.run_events import AttemptRetrying
 from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.running.context.classifying import classify
 from niceeval_core.running.context.errors import ClassifiedError, summary
-from niceeval_core.running.context.journal import Journal
 from niceeval_core.running.context.stopwatch import Stopwatch
-from niceeval_core.running.dispatch.scheduler import Seat
+from niceeval_core.running.context.timeline import Timeline
+from niceeval_core.running.dispatch.scheduler import Permit
 from niceeval_core.usercode.causes import innermost
 
 T = TypeVar("T")
@@ -27,24 +27,29 @@ _FIRST_CEILING_SECONDS = 5.0
 jitter = random.Random()
 
 
+@attrs.define(eq=False)
 class Retries:
-    def __init__(
-        self, journal: Journal, experiment: LoadedExperiment, stopwatch: Stopwatch, seat: Seat
-    ) -> None:
-        self.count = 0
-        self._journal = journal
-        self._experiment = experiment
-        self._stopwatch = stopwatch
-        self.seat = seat
+    """The retries of one attempt. While it waits, another attempt may have its permit to run.
 
-    async def run(self, phase: Phase, work: Callable[[], Awaitable[T]]) -> T:
-        """For work that is harmless to repeat."""
+    `on_retry` is told the retry's number, its reason and the seconds until it is made.
+    """
+
+    _experiment: LoadedExperiment
+    _timeline: Timeline
+    _stopwatch: Stopwatch
+    permit: Permit
+    _on_retry: Callable[[int, str, float], None]
+    count: int = 0
+
+    async def run(self, work: Callable[[], Awaitable[T]], phase: Phase | None = None) -> T:
+        """Do work that is harmless to repeat. By default it belongs to the current phase."""
+        phase = phase or self._timeline.current_phase
         tries = 0
         while True:
             tries += 1
-            await self.be_seated()
+            await self.hold_permit()
             try:
-                with self.seat:
+                with self.permit:
                     return await work()
             except Exception as raised:
                 error = innermost(raised)
@@ -70,36 +75,26 @@ class Retries:
         return None
 
     async def sleep(self, found: FailureClass, phase: Phase, tries: int) -> None:
-        journal = self._journal
         self.count += 1
         ceiling = _FIRST_CEILING_SECONDS * 2 ** (tries - 1)
         delay = max(jitter.uniform(0, ceiling), found.retry_after_seconds or 0)
-        reason = journal.services.project.redactor.text(str(found.reason))
-        journal.services.broadcast.emit(
-            AttemptRetrying(
-                experiment_id=journal.experiment_id,
-                eval_id=journal.eval_id or "",
-                attempt=journal.attempt or 0,
-                retry=self.count,
-                reason=reason,
-                delay_seconds=delay,
-            )
-        )
-        with journal.phase(phase, _("waiting to retry: {reason}").format(reason=reason)):
-            self.seat.give_up()
+        self._on_retry(self.count, str(found.reason), delay)
+        waiting = _("waiting to retry: {reason}").format(reason=found.reason)
+        with self._timeline.phase(phase, waiting):
+            self.permit.give_up()
             await trio.sleep(delay)
-            await self.be_seated()
+            await self.hold_permit()
 
     @asynccontextmanager
     async def standing_aside(self) -> AsyncIterator[None]:
-        """For waiting that is not the attempt's doing: it is not timed, and holds no seat."""
+        """For waiting that is not the attempt's doing: it is not timed, and holds no permit."""
         with self._stopwatch.paused():
-            self.seat.give_up()
+            self.permit.give_up()
             yield
-            await self.be_seated()
+            await self.hold_permit()
 
-    async def be_seated(self) -> None:
-        """Another session of the attempt may have given the seat up."""
-        if not self.seat.is_held:
+    async def hold_permit(self) -> None:
+        """Another session of the attempt may have given the permit up."""
+        if not self.permit.is_held:
             with self._stopwatch.paused():
-                await self.seat.take_back()
+                await self.permit.take_back()

@@ -8,7 +8,7 @@ import trio
 
 
 class Stopwatch:
-    """It starts when it is made. `scope` is cancelled when the time is up."""
+    """A time limit that can be paused. It starts when it is made, and then cancels `scope`."""
 
     def __init__(self, limit_seconds: float) -> None:
         self.scope = trio.CancelScope(deadline=trio.current_time() + limit_seconds)

@@ -19,8 +19,8 @@ _ROUNDING_USD = 1e-9
 
 
 @attrs.define(eq=False)
-class Purse:
-    """`promised` is what each attempt in flight is expected to cost."""
+class SpendingLimit:
+    """One budget and what was spent of it. `promised` is the expected cost of each running slot."""
 
     limit_usd: float
     set_by: str
@@ -33,15 +33,19 @@ class Purse:
 
 
 class Budget:
-    """A slot waits while those in flight may spend the rest, so one attempt at most goes over.
+    """The scheduler's gate that keeps one experiment within its spending limits.
 
+    A slot waits while those in flight may spend the rest, so one attempt at most goes over.
     With no history, one attempt runs alone to find out what an attempt costs.
     """
 
     def __init__(
-        self, purses: Sequence[Purse], estimates: Estimates, warn: Callable[[Diagnostic], None]
+        self,
+        limits: Sequence[SpendingLimit],
+        estimates: Estimates,
+        warn: Callable[[Diagnostic], None],
     ) -> None:
-        self._purses = purses
+        self._limits = limits
         self._estimates = estimates
         self._warn = warn
         self._in_flight = 0
@@ -54,23 +58,23 @@ class Budget:
     def allows(self, slot: Slot) -> bool:
         if self._in_flight and self._expected(slot.job) is None:
             return False
-        return all(math.fsum(p.promised.values()) < p.left_usd for p in self._purses)
+        return all(math.fsum(it.promised.values()) < it.left_usd for it in self._limits)
 
     def enter(self, slot: Slot) -> None:
         self._in_flight += 1
-        for purse in self._purses:
-            purse.promised[slot] = self._expected(slot.job) or 0.0
+        for limit in self._limits:
+            limit.promised[slot] = self._expected(slot.job) or 0.0
 
     def leave(self, slot: Slot) -> None:
         self._in_flight -= 1
-        for purse in self._purses:
-            purse.promised.pop(slot, None)
+        for limit in self._limits:
+            limit.promised.pop(slot, None)
 
     def spend(self, slot: Slot, result: AttemptResult) -> None:
         usd, is_graded = result.cost.usd, result.verdict in ("passed", "failed")
-        for purse in self._purses:
-            purse.spent_usd += usd or 0.0
-            purse.promised.pop(slot, None)
+        for limit in self._limits:
+            limit.spent_usd += usd or 0.0
+            limit.promised.pop(slot, None)
         # An error often comes early, and would make attempts look cheap.
         if is_graded or (usd and not self._seen):
             self._seen += 1
@@ -92,15 +96,15 @@ class Budget:
                 "set the experiment's `model`, or add it under [pricing]"
             ).format(model=self._cannot_count)
             return Diagnostic(code="budget-without-price", message=message, level="error")
-        for purse in self._purses:
-            if purse.left_usd <= 0:
+        for limit in self._limits:
+            if limit.left_usd <= 0:
                 message = _(
                     "the budget of {limit}, set by {where}, is spent ({spent}); "
                     "run again to go on from here"
                 ).format(
-                    limit=money(Cost(usd=purse.limit_usd)),
-                    where=purse.set_by,
-                    spent=money(Cost(usd=purse.spent_usd)),
+                    limit=money(Cost(usd=limit.limit_usd)),
+                    where=limit.set_by,
+                    spent=money(Cost(usd=limit.spent_usd)),
                 )
                 return Diagnostic(code="budget-exhausted", message=message, level="error")
         return None

@@ -11,6 +11,8 @@ _MOST_FAILURES = 3
 
 
 class Builds:
+    """The builds of one invocation: each is done once, and only so many run at a time."""
+
     def __init__(self, most_at_once: int) -> None:
         self._room = trio.Semaphore(most_at_once)
         self._turns: defaultdict[Hashable, trio.Lock] = defaultdict(trio.Lock)

@@ -10,8 +10,11 @@ from niceeval_core.running.dispatch.budget import Budget
 _SAME_ERRORS_IN_A_ROW = 3
 
 
-class StopLoss:
-    """`has_halted`: a failure of wide scope has made the run incomplete."""
+class HaltingRules:
+    """Stops an eval or a whole experiment after a fatal error, repeated errors or a spent budget.
+
+    `has_halted` means that a failure of wide scope has made the run incomplete.
+    """
 
     def __init__(
         self, say: Callable[[Diagnostic, str | None], None], budget: Budget | None
@@ -22,7 +25,7 @@ class StopLoss:
         self._halts_all = False
         self._halted: set[str] = set()
         self._streaks: dict[str, tuple[tuple[str, str], int]] = {}
-        # News only if they stop something: an eval's last attempt may be what sets one off.
+        # Reported only if they stop something: an eval's last attempt may be what sets one off.
         self._unsaid: dict[str, Diagnostic] = {}
         self._has_told_of_budget = False
 
@@ -76,7 +79,7 @@ class StopLoss:
                 self._unsaid[eval_id] = Diagnostic(code="fail-fast", message=text, level="error")
 
     def explain(self, eval_ids: Iterable[str]) -> None:
-        """Slots of these evals were left unstarted."""
+        """Say why slots of these evals were left unstarted, unless that has been said."""
         for eval_id in eval_ids:
             if why := self._unsaid.pop(eval_id, None):
                 self._say(why, eval_id)

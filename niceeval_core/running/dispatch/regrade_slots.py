@@ -14,6 +14,8 @@ _MOST_NAMED = 5
 
 
 class Regrades:
+    """Finds each slot's attempt to regrade, and remembers why the other slots have none."""
+
     def __init__(self, history: History, say: Callable[[Diagnostic], None]) -> None:
         self._regrader = Regrader(history)
         self._say = say
@@ -51,13 +53,10 @@ class Regrades:
             if not (slots := [slot for slot in left if not exits_early(slot.job.eval.id)]):
                 continue
             ids = list(dict.fromkeys(slot.job.eval.id for slot in slots))
+            named = ids if len(ids) <= _MOST_NAMED else [*ids[:_MOST_NAMED], "…"]
             message = ngettext(
                 "{count:,} attempt needs a plain `exp`, as {why} ({evals})",
                 "{count:,} attempts need a plain `exp`, as {why} ({evals})",
                 len(slots),
-            ).format(
-                count=len(slots),
-                why=refusal.message,
-                evals=", ".join(ids[:_MOST_NAMED]) + ", …" * (len(ids) > _MOST_NAMED),
-            )
+            ).format(count=len(slots), why=refusal.message, evals=", ".join(named))
             self._say(Diagnostic(code=f"regrade-{refusal.code}", message=message))

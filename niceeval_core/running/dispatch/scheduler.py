@@ -1,4 +1,4 @@
-"""Sharing the invocation's seats among its experiments."""
+"""Sharing the invocation's `max_concurrency` fairly among its experiments."""
 
 import itertools
 from collections import deque
@@ -10,14 +10,14 @@ import trio
 
 from niceeval_core.running.dispatch.slots import Slot, SlotQueue
 
-Refusal: TypeAlias = Literal["locked", "full"]
-"""Another invocation has the slot's eval, or all of its experiment's seats."""
-Work: TypeAlias = Callable[[Slot, "Seat"], Awaitable[Refusal | None]]
+Deferral: TypeAlias = Literal["locked", "full"]
+"""Why a slot must wait: another invocation has its eval, or has used its experiment's limit."""
+Work: TypeAlias = Callable[[Slot, "Permit"], Awaitable[Deferral | None]]
 _COME_BACK_SECONDS = 0.2
 
 
 class Gate(Protocol):
-    """Holds slots back for now. It must let one through when nothing is running."""
+    """Something, such as a budget, that holds slots back. It lets one go when nothing runs."""
 
     def allows(self, slot: Slot) -> bool: ...
     def enter(self, slot: Slot) -> None: ...
@@ -25,7 +25,9 @@ class Gate(Protocol):
 
 
 @attrs.define(eq=False)
-class _Lane:
+class _Experiment:
+    """One experiment as the scheduler sees it. `passed_over` counts slots that will come back."""
+
     queue: SlotQueue
     limit: int
     gate: Gate | None
@@ -37,10 +39,11 @@ class _Lane:
     last_served: int = -1
 
 
-class Seat:
-    """One of the invocation's `max_concurrency`. `with seat:` marks it as in use."""
+class Permit:
+    """The right to run one attempt, of which an invocation has `max_concurrency`.
 
-    __slots__ = ("_regained", "_scheduler", "_users", "is_held")
+    `with permit:` marks it as in use, so that it cannot be given up.
+    """
 
     def __init__(self, scheduler: "Scheduler") -> None:
         self.is_held = True
@@ -79,17 +82,21 @@ class Seat:
     def _leave(self) -> None:
         if self._regained is not None:
             self._scheduler._returning.remove(self)
-        self._scheduler._free += self.is_held
+        if self.is_held:
+            self._scheduler._free += 1
         self._scheduler._changed.set()
 
 
 class Scheduler:
-    """A task is made only for a slot that has a seat, so nothing that waits can hold one."""
+    """Hands out the permits, and starts a task for each slot that gets one.
 
-    def __init__(self, seats: int) -> None:
-        self._free = seats
-        self._lanes: list[_Lane] = []
-        self._returning: deque[Seat] = deque()
+    No task exists before that, so nothing that waits can hold a permit.
+    """
+
+    def __init__(self, permits: int) -> None:
+        self._free = permits
+        self._experiments: list[_Experiment] = []
+        self._returning: deque[Permit] = deque()
         self._changed = trio.Event()
         self._turns = itertools.count()
         self.is_stopped = False
@@ -102,13 +109,13 @@ class Scheduler:
     async def serve(self, queue: SlotQueue, limit: int, gate: Gate | None, work: Work) -> None:
         """Run `work` on each slot of one experiment, at most `limit` at once."""
         async with trio.open_nursery() as nursery:
-            lane = _Lane(queue, limit, gate, work, nursery)
-            self._lanes.append(lane)
+            experiment = _Experiment(queue, limit, gate, work, nursery)
+            self._experiments.append(experiment)
             self._changed.set()
             try:
-                await lane.drained.wait()
+                await experiment.drained.wait()
             finally:
-                self._lanes.remove(lane)
+                self._experiments.remove(experiment)
 
     async def dispatch_for_ever(self) -> None:
         while True:
@@ -117,52 +124,52 @@ class Scheduler:
             while self._free > 0 and self._returning:
                 self._free -= 1
                 self._returning.popleft()._regain()
-            while self._free > 0 and not self.is_stopped and (lane := self._most_deserving()):
-                self._dispatch(lane, lane.queue.take())
-            for lane in self._lanes:
-                is_idle = lane.running == 0 and lane.passed_over == 0
-                if is_idle and (self.is_stopped or lane.queue.peek() is None):
-                    lane.drained.set()
+            while self._free > 0 and not self.is_stopped and (experiment := self._most_deserving()):
+                self._dispatch(experiment, experiment.queue.take())
+            for experiment in self._experiments:
+                is_idle = experiment.running == 0 and experiment.passed_over == 0
+                if is_idle and (self.is_stopped or experiment.queue.peek() is None):
+                    experiment.drained.set()
 
-    def _most_deserving(self) -> _Lane | None:
-        """The earliest attempt number first; then whoever has the fewest seats, in turn."""
+    def _most_deserving(self) -> _Experiment | None:
+        """The earliest attempt number first; then whoever has the fewest permits, in turn."""
         best, best_claim = None, (0, 0, 0)
-        for lane in self._lanes:
-            slot = lane.queue.peek() if lane.running < lane.limit else None
-            if slot is not None and (lane.gate is None or lane.gate.allows(slot)):
-                claim = (slot.attempt, lane.running, lane.last_served)
+        for experiment in self._experiments:
+            slot = experiment.queue.peek() if experiment.running < experiment.limit else None
+            if slot is not None and (experiment.gate is None or experiment.gate.allows(slot)):
+                claim = (slot.attempt, experiment.running, experiment.last_served)
                 if best is None or claim < best_claim:
-                    best, best_claim = lane, claim
+                    best, best_claim = experiment, claim
         return best
 
-    def _dispatch(self, lane: _Lane, slot: Slot) -> None:
+    def _dispatch(self, experiment: _Experiment, slot: Slot) -> None:
         self._free -= 1
-        lane.running += 1
-        lane.last_served = next(self._turns)
-        if lane.gate is not None:
-            lane.gate.enter(slot)
-        lane.nursery.start_soon(self._occupy, lane, slot)
+        experiment.running += 1
+        experiment.last_served = next(self._turns)
+        if experiment.gate is not None:
+            experiment.gate.enter(slot)
+        experiment.nursery.start_soon(self._occupy, experiment, slot)
 
-    async def _occupy(self, lane: _Lane, slot: Slot) -> None:
-        seat = Seat(self)
+    async def _occupy(self, experiment: _Experiment, slot: Slot) -> None:
+        permit = Permit(self)
         try:
-            refusal = await lane.work(slot, seat)
+            deferral = await experiment.work(slot, permit)
         finally:
-            seat._leave()
-            if lane.gate is not None:
-                lane.gate.leave(slot)
-        if refusal is None:
-            lane.queue.finish(slot)
-            lane.running -= 1
+            permit._leave()
+            if experiment.gate is not None:
+                experiment.gate.leave(slot)
+        if deferral is None:
+            experiment.queue.finish(slot)
+            experiment.running -= 1
             return
-        if refusal == "full":
-            # It keeps its place in the lane, since any other slot would be refused as well.
+        if deferral == "full":
+            # It goes on counting as running, since any other slot would be refused as well.
             await trio.sleep(_COME_BACK_SECONDS)
-            lane.running -= 1
+            experiment.running -= 1
         else:
-            lane.running -= 1
-            lane.passed_over += 1
+            experiment.running -= 1
+            experiment.passed_over += 1
             await trio.sleep(_COME_BACK_SECONDS)
-            lane.passed_over -= 1
-        lane.queue.put_back(slot)
+            experiment.passed_over -= 1
+        experiment.queue.put_back(slot)
         self._changed.set()

@@ -2,25 +2,33 @@
 
 import heapq
 import itertools
-from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from typing import TypeVar
 
 import attrs
+import trio
 
 from niceeval_core.planning.plan import Job
 
+T = TypeVar("T")
 # How many slots, beyond one round, may be set aside to reach one that can start.
 _LOOK_AHEAD = 1000
 
 
 @attrs.frozen(eq=False)
 class Slot:
+    """One result that a run is to have: a job, and the number of its attempt."""
+
     job: Job
     attempt: int
 
 
 class SlotQueue:
-    """Slots that share a `turn_key` go one at a time. One that is no longer `wanted` is dropped."""
+    """The slots of one experiment that are still to start, earliest attempt number first.
+
+    Slots that share a `turn_key` go one at a time. One that is no longer `wanted` is dropped.
+    """
 
     def __init__(
         self,
@@ -86,3 +94,26 @@ class SlotQueue:
             self.put_back(slot)
             return True
         return False
+
+
+class StartOrder:
+    """Keeps attempt i ahead of attempt i+1, although trio shuffles the tasks that wake together."""
+
+    def __init__(self) -> None:
+        self._waiting: Counter[int] = Counter()
+        self._all_through: defaultdict[int, trio.Event] = defaultdict(trio.Event)
+
+    async def in_turn(self, slot: Slot, wait: Awaitable[T]) -> T:
+        """Await `wait`, and return only after the slots of the round before that are doing so."""
+        number = slot.attempt
+        self._waiting[number] += 1
+        try:
+            result = await wait
+            while self._waiting[number - 1]:
+                with trio.CancelScope(shield=True):  # the result may be a lock, to be released
+                    await self._all_through[number - 1].wait()
+            return result
+        finally:
+            self._waiting[number] -= 1
+            if not self._waiting[number] and number in self._all_through:
+                self._all_through.pop(number).set()

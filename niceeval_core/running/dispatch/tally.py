@@ -9,6 +9,8 @@ from niceeval_core.planning.plan import ExperimentPlan
 
 
 class Tally:
+    """The counts and the cost of one run so far."""
+
     def __init__(self, plan: ExperimentPlan) -> None:
         self._plan = plan
         self._verdicts: Counter[str] = Counter()

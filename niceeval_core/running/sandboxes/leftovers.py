@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from niceeval_core.i18n import _
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.planning.environments import resolve_environment
 from niceeval_core.project.project import Project
@@ -69,13 +70,13 @@ async def destroy(project: Project, writer: Writer, stored: StoredSandbox) -> st
 async def enter(project: Project, writer: Writer, stored: StoredSandbox, *, suspend: bool) -> int:
     """Give the user a shell, and return its exit code."""
     provider, id = provider_of(project, stored), stored.id or ""
-    if isinstance(provider, Suspends):
+    if supports(provider, Suspends):
         id = await provider.resume(id)
         await writer.run(sandboxes.keep, stored.name, id)
     try:
         return await _shell(provider, await provider.attach(id))
     finally:
-        if suspend and isinstance(provider, Suspends):
+        if suspend and supports(provider, Suspends):
             with trio.move_on_after(_DESTROY_SECONDS, shield=True):
                 await writer.run(sandboxes.keep, stored.name, await provider.suspend(id))
 
@@ -83,9 +84,9 @@ async def enter(project: Project, writer: Writer, stored: StoredSandbox, *, susp
 async def _shell(provider: SandboxProvider, sandbox: ProvidedSandbox) -> int:
     is_terminal = sys.stdin.isatty()
     argv, cwd = None, None
-    if is_terminal and isinstance(provider, OpensTerminals):
+    if is_terminal and supports(provider, OpensTerminals):
         argv = provider.terminal_command(sandbox.id)
-    elif is_terminal and isinstance(sandbox, SharesHost):
+    elif is_terminal and supports(sandbox, SharesHost):
         argv, cwd = [os.environ.get("SHELL", "sh")], sandbox.workdir
     if argv:
         return (await trio.run_process(list(argv), cwd=cwd, stdin=None, check=False)).returncode

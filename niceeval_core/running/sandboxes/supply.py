@@ -2,94 +2,123 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import attrs
 import trio
 
+from niceeval_core.authoring.layers import Step
 from niceeval_core.i18n import _
-from niceeval_core.model.checks import Verdict
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import SandboxError, SandboxLostError
-from niceeval_core.model.identity import Input
+from niceeval_core.model.failures import Diagnostic
+from niceeval_core.model.identity import Input, InputLog
+from niceeval_core.model.sandboxes import SandboxSpec
 from niceeval_core.planning.environments import Environment
-from niceeval_core.planning.plan import ExperimentPlan
-from niceeval_core.running import lifecycle
-from niceeval_core.running.context.contexts import RunContext
+from niceeval_core.planning.plan import ExperimentPlan, Job
+from niceeval_core.running.context.cleanup import Held
+from niceeval_core.running.context.contexts import Sink
 from niceeval_core.running.context.errors import summary
-from niceeval_core.running.context.held import Held
-from niceeval_core.running.context.journal import Journal
-from niceeval_core.running.context.retry import Retries
-from niceeval_core.running.dispatch.slots import Slot
-from niceeval_core.running.sandboxes.images import find_start
-from niceeval_core.running.sandboxes.life import Start, open_sandbox, run_step
+from niceeval_core.running.context.state import AttemptState
+from niceeval_core.running.sandboxes.images import Images
+from niceeval_core.running.sandboxes.provisioning import Provisioner, WantsKeeping
+from niceeval_core.running.steps import prepare_steps, sandbox_steps
 from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.provider import SharesHost
 from niceeval_core.sandbox.workspace.reset import restore_workdir, save_workdir
 from niceeval_core.usercode.causes import causes
 from niceeval_core.usercode.reads import reading_for
 
 # Room for the clean-up that follows an attempt's time-out.
-SPARE_SECONDS = 300.0
+_SPARE_SECONDS = 300.0
 # Cloud providers end a sandbox after a day at most.
 _LONGEST_SHARED_SECONDS = 23 * 3600.0
 
 
-@attrs.frozen(kw_only=True)
-class Tenant:
-    """An attempt that needs a sandbox. `ending` is its verdict, or None if it was interrupted."""
+@attrs.frozen
+class _Request:
+    """An attempt's request for a sandbox."""
 
-    slot: Slot
+    state: AttemptState
     environment: Environment
-    ctx: RunContext
-    retries: Retries
-    ending: Callable[[BaseException | None], Verdict | None]
+    wants_keeping: WantsKeeping
 
-    @property
-    def seconds(self) -> float:
-        return self.slot.job.conditions.timeout.seconds + SPARE_SECONDS
+    def keeps(self, raised: BaseException | None) -> bool:
+        return not _is_loss(raised) and self.wants_keeping(raised)
 
 
 @attrs.define(kw_only=True, eq=False)
 class _Shared:
-    """`inputs` went into its set-up, and so into every attempt that it serves."""
+    """A sandbox that serves several attempts. It reports to the `first` of them.
+
+    `inputs` went into its set-up, and so into every attempt that it serves.
+    """
 
     key: Hashable
-    journal: Journal
+    first: AttemptState
     expires_at: float
     held: Held[Sandbox] = attrs.field(init=False)
     inputs: Sequence[Input] = ()
     archive: str | None = None
     wants_keeping: bool = False
 
+    def lend_to(self, state: AttemptState) -> Sandbox:
+        state.log.inputs += self.inputs
+        return self.held.value.observed_by(state.log)
 
+
+@attrs.define(kw_only=True, eq=False)
 class Supply:
-    """`journal` is the experiment's. `lost_groups` lost their sandbox, and are not to go on."""
+    """The sandboxes of one experiment. Those that attempts share are held in `nursery`.
 
-    def __init__(self, plan: ExperimentPlan, journal: Journal, nursery: trio.Nursery) -> None:
-        self.lost_groups: set[str] = set()
-        self._plan = plan
-        self._journal = journal
-        self._nursery = nursery
-        self._idle: list[_Shared] = []
-        self._in_use = 0
-        self._of_group: dict[str, _Shared] = {}
-        self._group_seconds: Counter[str | None] = Counter()
-        for job in plan.jobs:
-            self._group_seconds[job.group] += int(job.conditions.timeout.seconds + SPARE_SECONDS)
+    What their set-up reads goes into `shared_reads`, and their failed clean-up into `sink`.
+    `lost_groups` lost their sandbox, and are not to go on.
+    """
+
+    _plan: ExperimentPlan
+    _provisioner: Provisioner
+    _images: Images
+    _nursery: trio.Nursery
+    _shared_reads: InputLog | None
+    _sink: Sink
+    _warn_once: Callable[[Diagnostic], None]
+    lost_groups: set[str] = attrs.field(init=False, factory=set)
+    _idle: list[_Shared] = attrs.field(init=False, factory=list)
+    _in_use: int = attrs.field(init=False, default=0)
+    _of_group: dict[str, _Shared] = attrs.field(init=False, factory=dict)
+    _group_seconds: Counter[str | None] = attrs.field(init=False, factory=Counter)
+
+    def __attrs_post_init__(self) -> None:
+        for job in self._plan.jobs:
+            self._group_seconds[job.group] += int(_lifetime(job))
 
     @asynccontextmanager
-    async def use(self, tenant: Tenant) -> AsyncIterator[Sandbox]:
-        if tenant.slot.job.group is not None:
-            opening = self._the_groups(tenant, tenant.slot.job.group)
+    async def use(
+        self, state: AttemptState, environment: Environment, wants_keeping: WantsKeeping
+    ) -> AsyncIterator[Sandbox]:
+        """The attempt's sandbox, set up and prepared."""
+        request = _Request(state, environment, wants_keeping)
+        if state.job.group is not None:
+            opening = self._the_groups(request, state.job.group)
         elif self._plan.experiment.definition.reuse_sandbox:
-            opening = self._reused(tenant)
+            opening = self._reused(request)
         else:
-            start = await self._start(tenant, tenant.seconds)
-            opening = open_sandbox(
-                tenant.environment, start, tenant.ctx, lambda raised: self._keeps(tenant, raised)
-            )
-        async with opening as sandbox:
-            for step in tenant.environment.steps_of("prepare"):
-                await run_step(step, "sandbox.prepare", sandbox, tenant.ctx)
+            spec, setup = await self._images.find(environment, state, _lifetime(state.job))
+            opening = self._new(request, spec, setup, request.keeps)
+        async with opening as sandbox, AsyncExitStack() as stack:
+            await state.steps.take(prepare_steps(environment), stack, sandbox, state.ctx)
+            yield sandbox
+
+    @asynccontextmanager
+    async def companion(
+        self, state: AttemptState, environment: Environment
+    ) -> AsyncIterator[Sandbox]:
+        """A further sandbox that an eval opens for a while, out of its agent's reach."""
+        spec, setup = await self._images.find(environment, state, _lifetime(state.job))
+        steps = sandbox_steps(environment, [*setup, *environment.steps_of("prepare")], None)
+        opening = self._provisioner.open(environment, spec, state)
+        async with opening as sandbox, AsyncExitStack() as stack:
+            await state.steps.take(steps, stack, sandbox, state.ctx)
             yield sandbox
 
     async def close_group(self, group: str) -> None:
@@ -104,59 +133,74 @@ class Supply:
                     nursery.start_soon(self._close, shared)
 
     @asynccontextmanager
-    async def _the_groups(self, tenant: Tenant, group: str) -> AsyncIterator[Sandbox]:
+    async def _new(
+        self, request: _Request, spec: SandboxSpec, setup: Sequence[Step], keeps: WantsKeeping
+    ) -> AsyncIterator[Sandbox]:
+        state, environment = request.state, request.environment
+        opening = self._provisioner.open(environment, spec, state, keeps)
+        async with opening as sandbox, AsyncExitStack() as stack:
+            holds_the_agent = self._plan.experiment.agent.capabilities.needs_sandbox
+            if holds_the_agent and supports(sandbox.provided, SharesHost):
+                self._warn_once(_not_isolated(environment))
+            steps = sandbox_steps(environment, setup, state.job.conditions.hooks)
+            await state.steps.take(steps, stack, sandbox, state.ctx)
+            yield sandbox
+
+    @asynccontextmanager
+    async def _the_groups(self, request: _Request, group: str) -> AsyncIterator[Sandbox]:
         """Each round of attempts has its own, or a second attempt would find the first's work."""
-        shared = self._of_group.get(group)
-        if shared is None or shared.key != tenant.slot.attempt:
+        state, shared = request.state, self._of_group.get(group)
+        if shared is None or shared.key != state.attempt:
             await self.close_group(group)
-            shared = await self._open(tenant, tenant.slot.attempt, self._group_seconds[group])
+            shared = await self._open_shared(request, state.attempt, self._group_seconds[group])
             self._of_group[group] = shared
         raised = None
         try:
-            yield self._lend(shared, tenant)
+            yield shared.lend_to(state)
         except BaseException as error:
             raised = error
             raise
         finally:
-            shared.wants_keeping |= self._keeps(tenant, raised)
+            shared.wants_keeping |= request.keeps(raised)
             if _is_loss(raised):
                 shared.wants_keeping = False
-                definition = tenant.slot.job.eval.definition.group
+                definition = state.job.eval.definition.group
                 if definition and definition.on_lost == "stop":
                     self.lost_groups.add(group)
                 await self.close_group(group)
 
     @asynccontextmanager
-    async def _reused(self, tenant: Tenant) -> AsyncIterator[Sandbox]:
+    async def _reused(self, request: _Request) -> AsyncIterator[Sandbox]:
         self._in_use += 1
         shared, raised = None, None
         try:
-            shared = await self._take_idle(tenant) or await self._open_for_reuse(tenant)
+            shared = await self._take_idle(request) or await self._open_for_reuse(request)
             if shared.archive is None:
-                with tenant.ctx.journal.phase("sandbox.setup", _("saving the workdir")):
+                with request.state.timeline.phase("sandbox.setup", _("saving the workdir")):
                     shared.archive = await save_workdir(shared.held.value)
-            yield self._lend(shared, tenant)
+            yield shared.lend_to(request.state)
         except BaseException as error:
             raised = error
             raise
         finally:
             self._in_use -= 1
             if shared is not None:
-                shared.wants_keeping = self._keeps(tenant, raised)
+                shared.wants_keeping = request.keeps(raised)
                 # After an error, nobody knows what state it is in.
                 if raised is None and not shared.wants_keeping:
                     self._idle.append(shared)
                 else:
                     await self._close(shared)
 
-    async def _take_idle(self, tenant: Tenant) -> _Shared | None:
-        key = _reuse_key(tenant)
+    async def _take_idle(self, request: _Request) -> _Shared | None:
+        state, key = request.state, _reuse_key(request)
         while shared := next((each for each in self._idle if each.key == key), None):
             self._idle.remove(shared)
+            lasts = trio.current_time() + _lifetime(state.job) <= shared.expires_at
             is_ready = False
             try:
-                if shared.archive and trio.current_time() + tenant.seconds <= shared.expires_at:
-                    with tenant.ctx.journal.phase("sandbox.prepare", _("restoring the workdir")):
+                if shared.archive and lasts:
+                    with state.timeline.phase("sandbox.prepare", _("restoring the workdir")):
                         await restore_workdir(shared.held.value, shared.archive)
                     is_ready = True
                     return shared
@@ -167,57 +211,52 @@ class Supply:
                     await self._close(shared)
         return None
 
-    async def _open_for_reuse(self, tenant: Tenant) -> _Shared:
+    async def _open_for_reuse(self, request: _Request) -> _Shared:
         while self._idle and len(self._idle) + self._in_use > self._plan.max_concurrency:
             await self._close(self._idle.pop(0))
-        seconds = max(
-            tenant.seconds, min(tenant.seconds * self._plan.total, _LONGEST_SHARED_SECONDS)
-        )
-        return await self._open(tenant, _reuse_key(tenant), seconds)
+        for_one = _lifetime(request.state.job)
+        seconds = max(for_one, min(for_one * self._plan.total, _LONGEST_SHARED_SECONDS))
+        return await self._open_shared(request, _reuse_key(request), seconds)
 
-    async def _open(self, tenant: Tenant, key: Hashable, seconds: float) -> _Shared:
-        journal = tenant.ctx.journal
-        start = await self._start(tenant, seconds)
-        shared = _Shared(key=key, journal=journal, expires_at=trio.current_time() + seconds)
+    async def _open_shared(self, request: _Request, key: Hashable, seconds: float) -> _Shared:
+        spec, setup = await self._images.find(request.environment, request.state, seconds)
+        shared = _Shared(key=key, first=request.state, expires_at=trio.current_time() + seconds)
 
-        def wants_keeping(raised: BaseException | None) -> bool:
-            return shared.wants_keeping if raised is None else self._keeps(tenant, raised)
+        def keeps(raised: BaseException | None) -> bool:
+            return shared.wants_keeping if raised is None else request.keeps(raised)
 
-        opening = open_sandbox(tenant.environment, start, tenant.ctx, wants_keeping)
-        # What its set-up reads is an input of other evals too, as the agent's reads are.
-        with reading_for(journal.services.project.reads.log_of(self._plan.experiment.agent)):
-            shared.held = await Held.enter(self._nursery, opening)
-        shared.inputs = tuple(journal.inputs)
+        with reading_for(self._shared_reads):
+            shared.held = await Held.enter(self._nursery, self._new(request, spec, setup, keeps))
+        shared.inputs = tuple(request.state.log.inputs)
         return shared
-
-    async def _start(self, tenant: Tenant, seconds: float) -> Start:
-        start = await find_start(tenant.environment, tenant.ctx, tenant.retries)
-        tenant.ctx.journal.inputs += start.inputs
-        return attrs.evolve(start, spec=attrs.evolve(start.spec, lifetime_seconds=seconds))
-
-    def _lend(self, shared: _Shared, tenant: Tenant) -> Sandbox:
-        tenant.ctx.journal.inputs += shared.inputs
-        return shared.held.value.observed_by(tenant.ctx.journal)
 
     async def _close(self, shared: _Shared) -> None:
         if error := await shared.held.close():
-            shared.journal.cleanup_warning(_("a sandbox's clean-up"))(summary(error))
-        self._journal.diagnostics += lifecycle.failed_cleanups(shared.journal)
-
-    def _keeps(self, tenant: Tenant, raised: BaseException | None) -> bool:
-        if self._plan.keep_sandbox is None or _is_loss(raised):
-            return False
-        verdict = tenant.ending(raised)
-        return verdict in ("failed", "errored") or (
-            bool(verdict) and self._plan.keep_sandbox == "all"
-        )
+            shared.first.steps.warn(_("a sandbox's clean-up"), summary(error))
+        self._sink.diagnostics += shared.first.sink.failed_cleanups()
 
 
-def _reuse_key(tenant: Tenant) -> Hashable:
-    plugins = tenant.slot.job.conditions.plugins
-    wrappers = tuple(id(each) for each in plugins if hasattr(each, "niceeval_wrap_sandbox"))
-    return tenant.environment.sharing_key, wrappers
+def _lifetime(job: Job) -> float:
+    """For how many seconds one attempt needs its sandbox, at most."""
+    return job.conditions.timeout.seconds + _SPARE_SECONDS
+
+
+def _reuse_key(request: _Request) -> Hashable:
+    """Equal for the attempts that one sandbox can serve: the same set-up, and the same plugins."""
+    hooks = request.state.job.conditions.hooks
+    wrappers = hooks.hook.niceeval_wrap_sandbox.get_hookimpls() if hooks else []
+    return request.environment.sharing_key, tuple(id(each.plugin) for each in wrappers)
 
 
 def _is_loss(raised: BaseException | None) -> bool:
     return raised is not None and any(isinstance(e, SandboxLostError) for e in causes(raised))
+
+
+def _not_isolated(environment: Environment) -> Diagnostic:
+    message = _(
+        "the `{name}` sandbox is a temporary folder, not isolation: "
+        "the agent can read and change whatever you can"
+    )
+    return Diagnostic(
+        code="sandbox-not-isolated", message=message.format(name=environment.provider_name)
+    )

@@ -12,11 +12,12 @@ from niceeval_core.model.run_events import (
     Planned,
     SlotsDropped,
 )
-from niceeval_core.running import invocation, lifecycle
+from niceeval_core.running import invocation
 from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_core.running.dispatch.scheduler import Scheduler
 from niceeval_core.running.dispatch.tally import Tally
-from niceeval_core.running.sandboxes import life
+from niceeval_core.running.lifecycle import Lifecycle
+from niceeval_core.running.sandboxes.provisioning import Provisioner
 from niceeval_core.sandbox.workspace.changes import Workspace
 from support.simulation_plans import RandomWorld
 
@@ -265,7 +266,7 @@ def _one_seat_too_many(patch):
 
 
 def _sandboxes_are_kept(patch):
-    patch.setattr(life, "_destroy", _do_nothing)
+    patch.setattr(Provisioner, "_destroy", _do_nothing)
 
 
 def _clean_up_is_not_shielded(patch):
@@ -279,13 +280,13 @@ def _clean_up_is_not_shielded(patch):
 
 
 def _teardown_runs_twice(patch):
-    tear_down = lifecycle.tear_down
+    tear_down = Lifecycle._tear_down
 
-    async def twice(ctx):
-        await tear_down(ctx)
-        await tear_down(ctx)
+    async def twice(*args):
+        await tear_down(*args)
+        await tear_down(*args)
 
-    patch.setattr(lifecycle, "tear_down", twice)
+    patch.setattr(Lifecycle, "_tear_down", twice)
 
 
 def _carried_results_count_as_executed(patch):

@@ -1,0 +1,44 @@
+"""An attempt's sandbox, as its eval, its agent and the comparison of its workspace each use it."""
+
+import functools
+import hashlib
+import os
+
+from niceeval_core.authoring.evaluation import Evaluation
+from niceeval_core.model.identity import digest_of
+from niceeval_core.planning.environments import Environment
+from niceeval_core.project.project import Project
+from niceeval_core.sandbox.handle import Sandbox, noting_acts
+from niceeval_core.sandbox.workspace.changes import Workspace
+
+
+class AttemptSandbox:
+    """The handles on one attempt's sandbox, and the workspace whose changes are its evidence."""
+
+    def __init__(
+        self, sandbox: Sandbox, environment: Environment, definition: Evaluation, project: Project
+    ) -> None:
+        self._digests: set[str] = set()
+        note = functools.partial(_note, self._digests, project, sandbox.workdir)
+        self.for_eval = noting_acts(sandbox, note)
+        self.for_agent = sandbox.as_user(environment.for_agent["agent_user"])
+        self.workspace = Workspace(
+            sandbox, ignore=definition.diff_ignore, include=definition.diff_include
+        )
+
+    @property
+    def prepared_by(self) -> str:
+        """A digest of what the eval has run, written and uploaded so far.
+
+        That may reach where no workspace is compared, so a regrading must do the same. Neither
+        order nor number counts, since commands may overlap, or be tried until they pass.
+        """
+        return digest_of(" ".join(sorted(self._digests)))
+
+
+def _note(digests: set[str], project: Project, workdir: str, *action: str | bytes) -> None:
+    parts = (it.encode(errors="surrogatepass") if isinstance(it, str) else it for it in action)
+    data = project.redactor.data(b"\0".join(parts))
+    for place in (workdir, project.root):
+        data = data.replace(os.fsencode(place), b"\0")
+    digests.add(hashlib.sha256(data).hexdigest())

@@ -1,0 +1,66 @@
+"""An attempt in progress, as the code that gives it a sandbox and takes its turns sees it."""
+
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import attrs
+import trio
+
+from niceeval_core.i18n import _
+from niceeval_core.model.identity import Input
+from niceeval_core.model.sandboxes import CommandResult
+from niceeval_core.planning.plan import ExperimentPlan, Job
+from niceeval_core.project.project import Project
+from niceeval_core.running.context.contexts import RunContext, Sink
+from niceeval_core.running.context.retry import Retries
+from niceeval_core.running.context.step_runner import StepRunner
+from niceeval_core.running.context.timeline import Timeline
+
+
+class SandboxLog:
+    """An attempt's `SandboxObserver`. It keeps the commands that ran and the files that went in."""
+
+    def __init__(self, project: Project, sink: Sink, retries: Retries) -> None:
+        self.commands: list[CommandResult] = []
+        self.inputs: list[Input] = []
+        self._files = project.files
+        self._reads = project.reads
+        self._sink = sink
+        self._retries = retries
+
+    def add_secret(self, value: str) -> None:
+        self._sink.add_secret(value)
+
+    def ran(self, result: CommandResult) -> None:
+        self.commands.append(result)
+
+    async def uploaded(self, path: Path, ignore: tuple[str, ...]) -> None:
+        self._sink.progress(_("uploading {name}").format(name=path.name))
+        name = self._files.name_of(path)
+        if self._files.counts(name) and not self._reads.was_made_here(name):
+            self.inputs += await trio.to_thread.run_sync(self._files.upload, name, ignore)
+
+    async def retrying(self, work: Callable[[], Awaitable[str]]) -> str:
+        return await self._retries.run(work)
+
+    def checked_out(self, repository: str, ref: str, commit: str) -> None:
+        if os.path.isabs(repository):
+            repository = self._files.name_of(repository)
+        self._sink.installed[f"checkout {repository}"] = {"ref": ref, "commit": commit}
+        self.inputs.append(Input("checkout", repository, (ref,), commit))
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class AttemptState:
+    """Which attempt is running, and where its evidence gathers. Users' code gets only `ctx`."""
+
+    plan: ExperimentPlan
+    job: Job
+    attempt: int
+    ctx: RunContext
+    sink: Sink
+    timeline: Timeline
+    log: SandboxLog
+    retries: Retries
+    steps: StepRunner

@@ -1,0 +1,114 @@
+"""The phases of an attempt: how long each took, and in which one an error was raised."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import attrs
+import trio
+
+from niceeval_core.i18n import _
+from niceeval_core.interfaces.context import AgentSession
+from niceeval_core.model.attempts import Span, TraceSpan
+from niceeval_core.model.failures import Phase
+from niceeval_core.usercode.causes import drop_tracebacks, innermost
+
+
+@attrs.define(eq=False)
+class OpenSpan:
+    """A phase that is under way. Its `detail` may change until it ends."""
+
+    phase: Phase
+    detail: str
+
+
+class Timeline:
+    """Times the phases of one attempt, which nest and may overlap.
+
+    `on_progress` is told the innermost phase, and what is being done in it.
+    """
+
+    def __init__(self, on_progress: Callable[[Phase, str], None] | None = None) -> None:
+        self.spans: list[Span] = []
+        self._on_progress = on_progress
+        self._began = trio.current_time()
+        self._open: list[OpenSpan] = []
+        self._blamed: list[tuple[BaseException, Phase]] = []
+
+    @property
+    def current_phase(self) -> Phase:
+        return self._open[-1].phase if self._open else "eval.run"
+
+    @contextmanager
+    def phase(self, phase: Phase, detail: str = "") -> Iterator[OpenSpan]:
+        """Time a phase, and remember what is raised in it."""
+        span, start, depth = OpenSpan(phase, detail), trio.current_time(), len(self._open)
+        self._open.append(span)
+        self.show(detail)
+        try:
+            yield span
+        except BaseException as error:
+            self.blame(error, phase)
+            raise
+        finally:
+            self._open.remove(span)
+            self.spans.append(
+                Span(
+                    phase=phase,
+                    detail=span.detail,
+                    start=start - self._began,
+                    seconds=trio.current_time() - start,
+                    depth=depth,
+                )
+            )
+            if self._open:
+                self.show(self._open[-1].detail)
+
+    def show(self, detail: str) -> None:
+        if self._open and self._on_progress:
+            self._on_progress(self.current_phase, detail)
+
+    def blame(self, error: BaseException, phase: Phase) -> None:
+        self._blamed.append((innermost(error), phase))
+
+    def phase_of(self, error: BaseException) -> Phase:
+        """The phase in which an exception was first seen."""
+        wanted = innermost(error)
+        return next((phase for seen, phase in self._blamed if seen is wanted), "eval.run")
+
+    def cancelled_phase(self) -> Phase:
+        """The phase that the latest cancellation interrupted."""
+        for error, _phase in reversed(self._blamed):
+            if isinstance(error, trio.Cancelled):
+                return self.phase_of(error)
+        return "eval.run"
+
+    def forget_errors(self) -> None:
+        """Their frames hold the attempt's output, which would wait long for the cycle collector."""
+        # An error of building an image may be shared with other attempts.
+        drop_tracebacks(error for error, phase in self._blamed if not phase.startswith("sandbox."))
+        self._blamed.clear()
+
+
+@attrs.define(kw_only=True, eq=False)
+class Trace:
+    """The runner's `TurnTrace`, through which a plugin adds to the span of one turn.
+
+    `position` is the index of that span in `spans`, once the turn has ended.
+    """
+
+    session: AgentSession
+    in_sandbox: bool
+    _spans: list[Span]
+    _find_turn: Callable[[], int | None]
+    started_at: float = attrs.field(factory=time.time)
+    otlp_endpoint: str | None = None
+    traceparent: str | None = None
+    position: int | None = None
+
+    def record(self, spans: Iterable[TraceSpan]) -> None:
+        if self.position is None:
+            raise RuntimeError(_("a trace is recorded after its turn has ended"))
+        own = self._spans[self.position]
+        trace = (*own.trace, *spans)
+        self._spans[self.position] = attrs.evolve(own, turn=self._find_turn(), trace=trace)

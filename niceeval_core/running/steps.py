@@ -1,0 +1,156 @@
+"""The steps that surround an eval, level by level: the runner takes them, `debug` prints them.
+
+Each function lists one level from the outside in, so its clean-up happens in reverse.
+"""
+
+import copy
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+from niceeval_core.authoring.layers import Step
+from niceeval_core.i18n import _
+from niceeval_core.interfaces.abilities import HasPreflight
+from niceeval_core.interfaces.agent import SpansInvocation
+from niceeval_core.interfaces.grader import ChecksJudge
+from niceeval_core.model.abilities import supports
+from niceeval_core.model.failures import ExperimentFatalError, Phase
+from niceeval_core.planning.environments import Environment
+from niceeval_core.planning.plan import ExperimentPlan, Job
+from niceeval_core.running.context.contexts import RunContext, name_of
+from niceeval_core.running.context.step_runner import LifecycleStep, SetUp, TearDown, Wrap
+from niceeval_core.usercode.objects import objects_named_by
+
+if TYPE_CHECKING:
+    from niceeval_core.registry.hooks import Hooks
+    from niceeval_core.sandbox.handle import Sandbox
+
+Steps = Iterator[LifecycleStep]
+Owns = Callable[[str], bool]
+"""Whether a source file is the project's own."""
+
+
+def preflight_steps(plan: ExperimentPlan, owns: Owns) -> Steps:
+    """The checks that come before anything is set up. If one fails, no attempt could work."""
+    for variable in filter(None, {job.conditions.judge.get("api_key_env") for job in plan.jobs}):
+        yield SetUp("experiment.setup", f"${variable}", functools.partial(_require_key, variable))
+    if not plan.regrade:
+        yield from _preflight(plan.experiment.agent.name, plan.experiment.agent)
+    environments = filter(None, {job.conditions.environment for job in plan.jobs})
+    for each in {
+        (it.provider_name, repr(it.provider_settings)): it for it in environments
+    }.values():
+        yield from _preflight(each.provider_name, each.provider)
+    if not _may_start_a_judge(plan):
+        yield from _judge_checks(plan, owns)
+
+
+def experiment_steps(plan: ExperimentPlan, owns: Owns) -> Steps:
+    agent, setup = plan.experiment.agent, plan.experiment.definition.setup
+    yield from _plugins(plan.hooks, "experiment", "experiment.setup", "experiment.teardown")
+    if teardown := experiment_teardown(plan):
+        yield teardown
+    if setup is not None:
+        yield SetUp("experiment.setup", f"{name_of(setup)}()", functools.partial(_call, setup))
+    if supports(agent, SpansInvocation) and not plan.regrade:
+        yield Wrap(
+            "experiment.setup",
+            "experiment.teardown",
+            [f"{agent.name}.open_invocation()"],
+            lambda _sandbox, _ctx: [agent.open_invocation()],
+        )
+    if _may_start_a_judge(plan):
+        yield from _judge_checks(plan, owns)
+
+
+def experiment_teardown(plan: ExperimentPlan) -> TearDown | None:
+    if (teardown := plan.experiment.definition.teardown) is None:
+        return None
+    title, action = f"{name_of(teardown)}()", functools.partial(_call, teardown)
+    return TearDown("experiment.teardown", title, action, _("the experiment's teardown"))
+
+
+def group_steps(job: Job) -> Steps:
+    return _plugins(job.conditions.group_hooks, "group", "attempt.setup", "attempt.teardown")
+
+
+def sandbox_steps(environment: Environment, setup: Iterable[Step], hooks: "Hooks | None") -> Steps:
+    """What is done once in a new sandbox. `setup` is the set-up that no snapshot has done."""
+    for step in reversed(environment.steps_of("teardown")):
+        called = _("the step `{step}`").format(step=step.title)
+        yield TearDown("sandbox.teardown", step.title, functools.partial(_run, step), called)
+    yield from layer_steps(setup, "sandbox.setup")
+    yield from _plugins(hooks, "sandbox", "sandbox.setup", "sandbox.teardown")
+
+
+def layer_steps(steps: Iterable[Step], phase: Phase) -> Steps:
+    return (SetUp(phase, step.title, functools.partial(_run, step)) for step in steps)
+
+
+def prepare_steps(environment: Environment) -> Steps:
+    return layer_steps(environment.steps_of("prepare"), "sandbox.prepare")
+
+
+def attempt_steps(job: Job) -> Steps:
+    return _plugins(job.conditions.hooks, "attempt", "attempt.setup", "attempt.teardown")
+
+
+def _plugins(hooks: "Hooks | None", level: str, phase: Phase, exit_phase: Phase) -> Steps:
+    """The plugins that wrap one level. pluggy lists them in the reverse of the order it calls."""
+    hook = hooks and getattr(hooks.hook, f"niceeval_wrap_{level}")
+    if hook and (implementations := hook.get_hookimpls()):
+        names = [type(each.plugin).__name__ for each in reversed(implementations)]
+        yield Wrap(phase, exit_phase, names, lambda sandbox, ctx: hook(sandbox=sandbox, ctx=ctx))
+
+
+def _preflight(name: str, plugin: object) -> Steps:
+    if supports(plugin, HasPreflight):
+        yield SetUp(
+            "experiment.setup", f"{name}.preflight()", lambda _sandbox, ctx: plugin.preflight(ctx)
+        )
+
+
+def _may_start_a_judge(plan: ExperimentPlan) -> bool:
+    """Whether set-up might start the judge's server, so that it can be tried only afterwards."""
+    return bool(plan.hooks or plan.experiment.definition.setup)
+
+
+def _judge_checks(plan: ExperimentPlan, owns: Owns) -> Steps:
+    """Try each judge that the evals' code names, once for each distinct set of settings."""
+    tried = []
+    for job in {job.eval.definition: job for job in plan.jobs}.values():
+        for grader in objects_named_by([job.eval.definition.function, job.eval.case], owns):
+            if _checks_judge(grader) and (grader.check_judge, job.conditions.judge) not in tried:
+                tried.append((grader.check_judge, job.conditions.judge))
+                action = functools.partial(_try_judge, grader, job)
+                yield SetUp("experiment.setup", "check_judge()", action)
+
+
+def _checks_judge(value: object) -> TypeGuard[ChecksJudge]:
+    # Not `supports`: this may be any object of the user's, whose `__getattr__` must not run.
+    return not isinstance(value, type) and bool(inspect.getattr_static(value, "check_judge", None))
+
+
+async def _try_judge(grader: ChecksJudge, job: Job, _sandbox: None, ctx: RunContext) -> None:
+    evals_ctx = copy.copy(ctx)
+    evals_ctx.judge, evals_ctx.group = dict(job.conditions.judge), job.group
+    await grader.check_judge(evals_ctx)
+
+
+async def _require_key(variable: str, _sandbox: None, _ctx: RunContext) -> None:
+    if not os.environ.get(variable):
+        message = _("the judge has no key: set {variable} in the environment or in .env")
+        raise ExperimentFatalError(message.format(variable=variable))
+
+
+async def _call(function: Callable[..., Any], _sandbox: None, ctx: RunContext) -> None:
+    await ctx.call(function, ctx)
+
+
+async def _run(step: Step, sandbox: "Sandbox", ctx: RunContext) -> None:
+    if isinstance(step.action, str):
+        await sandbox.shell(step.action, check=True)
+    else:
+        await step.action(sandbox, ctx)
