@@ -32,8 +32,7 @@ class Outcome:
     @functools.cached_property
     def selection(self) -> "Selection":
         """The results of this invocation's runs, carried ones too."""
-        from niceeval_core.results.record import open_record
-        from niceeval_core.results.selection import Selection
+        from niceeval_core.results.selection import Selection, open_record
 
         record, ids = open_record(self._folder), [each.run_id for each in self.receipt.runs]
         return record.select(ids) if ids else Selection(record=record, runs=[])

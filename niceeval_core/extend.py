@@ -12,7 +12,6 @@ if TYPE_CHECKING:
         HasInputs,
         HasPreflight,
         HasSecrets,
-        supports,
     )
     from niceeval_core.interfaces.agent import (
         Agent,
@@ -40,6 +39,7 @@ if TYPE_CHECKING:
     from niceeval_core.kits.remote_sandbox.process import RemoteExec, RemoteSandbox
     from niceeval_core.kits.remote_sandbox.throttle import Throttle
     from niceeval_core.kits.remote_sandbox.wrapper import WrappedCommand
+    from niceeval_core.model.abilities import supports
     from niceeval_core.model.attempts import AttemptResult, TraceSpan
     from niceeval_core.model.durations import format_duration
     from niceeval_core.model.errors import SandboxError, SandboxLostError, TreatmentError
@@ -66,8 +66,7 @@ if TYPE_CHECKING:
     from niceeval_core.output.terminal.attempt import span_tree
     from niceeval_core.sandbox.attachments import attach_files
     from niceeval_core.sandbox.build_context import context_files
-    from niceeval_core.sandbox.commands import communicate
-    from niceeval_core.sandbox.lines import read_lines
+    from niceeval_core.sandbox.commands import communicate, read_lines
     from niceeval_core.sandbox.provider import (
         ChecksSpecs,
         HasServices,

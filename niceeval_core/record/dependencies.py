@@ -1,4 +1,4 @@
-"""Storing what attempts depend on, and finding the attempts that might fill a slot."""
+"""Storing what attempts depend on."""
 
 import json
 import sqlite3
@@ -6,24 +6,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.identity import Identity, InputLog, Stamp
 from niceeval_core.record.database import insert
-
-
-@attrs.frozen
-class Candidate:
-    """A stored attempt that might fill a slot, with its own stamp or one that `accept` gave it.
-
-    `number` orders candidates by age. `inputs` is JSON: how much of which logs it depends on.
-    """
-
-    result: AttemptResult
-    number: int
-    identity: str | None
-    case: str | None
-    inputs: str | None
-    adopted_by: str | None = None
 
 
 @attrs.frozen

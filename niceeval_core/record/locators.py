@@ -20,12 +20,6 @@ def new_locator() -> str:
     return "@" + _random_letters(_LENGTH)
 
 
-class Locators:
-    """The old name of `new_locator`."""
-
-    new = staticmethod(new_locator)
-
-
 def locator_for(key: object) -> str:
     """For an attempt from elsewhere that has none: every copy of it gets the same."""
     digest = hashlib.sha256(json.dumps(key).encode()).digest()

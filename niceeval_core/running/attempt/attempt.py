@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
-from niceeval_core.authoring.checks.ledger import EvalEnded, Ledger, current_ledger
+from niceeval_core.authoring.ledger import EvalEnded, Ledger, recording_in
 from niceeval_core.authoring.trial import Trial
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded
@@ -147,9 +147,8 @@ class Attempt:
     async def _evaluate(self, host: Host) -> None:
         each = self._job.eval
         case = () if each.definition.cases is None else (each.fresh_case(),)
-        outer_ledger = current_ledger.set(self._ledger)
         try:
-            with self.state.timeline.phase("eval.run"):
+            with recording_in(self._ledger), self.state.timeline.phase("eval.run"):
                 await each.definition.function(Trial(host, self._ledger), *case)
         except BaseException as raised:
             error = innermost(raised)
@@ -157,8 +156,6 @@ class Attempt:
                 self._ledger.record_assertion(error)
             elif not isinstance(error, EvalEnded):
                 raise
-        finally:
-            current_ledger.reset(outer_ledger)
         if host.fatal_error is not None:
             raise host.fatal_error
 

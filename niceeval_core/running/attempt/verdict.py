@@ -1,6 +1,6 @@
 """Deciding an attempt's verdict, from its checks and from what went wrong."""
 
-from niceeval_core.authoring.checks.ledger import Ledger
+from niceeval_core.authoring.ledger import Ledger
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Verdict, decide_verdict
 from niceeval_core.model.failures import ErrorInfo

@@ -25,7 +25,7 @@ from niceeval_core.running.sandboxes.provisioning import Provisioner, WantsKeepi
 from niceeval_core.running.steps import prepare_steps, sandbox_steps
 from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.sandbox.provider import SharesHost
-from niceeval_core.sandbox.workspace.reset import restore_workdir, save_workdir
+from niceeval_core.sandbox.workspace.reapply import restore_workdir, save_workdir
 from niceeval_core.usercode.causes import causes
 from niceeval_core.usercode.reads import reading_for
 
