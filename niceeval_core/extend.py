@@ -6,7 +6,7 @@ from niceeval_core.lazy import exports
 
 if TYPE_CHECKING:
     from niceeval_core.cli.selecting import Chosen, selection_options
-    from niceeval_core.i18n import language, translated, translator
+    from niceeval_core.i18n import in_english, language, translated, translator
     from niceeval_core.interfaces.abilities import (
         Examinable,
         HasInputs,
@@ -172,6 +172,7 @@ __all__ = [
     "format_amount",
     "format_duration",
     "headline",
+    "in_english",
     "invocation_nursery",
     "is_out_of_credit",
     "json_fields",
