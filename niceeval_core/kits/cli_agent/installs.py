@@ -158,7 +158,8 @@ class Installer:
     async def _find(self, sandbox: Sandbox) -> Installed | None:
         if self.plugins and not self.executable:
             return None
-        name, before = self.executable or self.command, "".join(f"{p}:" for p in self.path_prepend)
+        name = self.executable or self.command
+        before = "".join(f"{folder}:" for folder in self.path_prepend)
         doing = _("look for {path}").format(path=name)
         path = await run_script(sandbox.provided, _LOCATE, name, before, doing=doing)
         cli = await self._inspect(sandbox, path) if path else None

@@ -12,15 +12,13 @@ import trio
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import SandboxError
 from niceeval_core.model.turns import Turn
-from niceeval_core.sandbox.commands import communicate
-from niceeval_core.sandbox.lines import read_lines
+from niceeval_core.sandbox.commands import Output, communicate, read_lines, tail_of
 from niceeval_core.sandbox.provider import Process
 
 OnLine: TypeAlias = Callable[[bytes], Literal["finished", "abort"] | None]
 
 EXIT_GRACE_SECONDS = 3.0
 _KILL_SECONDS = 30.0
-_STDERR_KEPT_BYTES = 2000
 
 
 @attrs.frozen(kw_only=True)
@@ -37,25 +35,9 @@ class Exit:
         return Turn(status="failed", error=f"{error}: {self.stderr}" if self.stderr else error)
 
 
-class _Tail:
-    """The last bytes of a stream, for an error message."""
-
-    def __init__(self) -> None:
-        self._kept = b""
-
-    async def drain(self, stream: trio.abc.ReceiveStream) -> None:
-        while chunk := await stream.receive_some():
-            self._kept = (self._kept + chunk)[-_STDERR_KEPT_BYTES:]
-
-    def text(self) -> str:
-        kept = self._kept
-        if len(kept) == _STDERR_KEPT_BYTES:
-            # The cut may fall inside a secret, whose rest would not be recognised.
-            kept = b"".join(kept.split(maxsplit=1)[1:])
-        return kept.decode(errors="replace").strip()
-
-
 async def run_through(process: Process, stdin: str, on_line: OnLine) -> Exit:
+    """Drive one turn's process to its end, as `CliHome.run` describes."""
+
     async def read(stream: trio.abc.ReceiveStream) -> None:
         # A child, such as an MCP server, can keep the CLI from exiting after its last result.
         with trio.CancelScope() as grace:
@@ -71,9 +53,9 @@ async def run_through(process: Process, stdin: str, on_line: OnLine) -> Exit:
         if grace.cancelled_caught:
             await process.kill()
 
-    tail = _Tail()
-    code = await communicate(process, stdin.encode(errors="replace"), read, tail.drain)
-    return Exit(code=code, stderr=tail.text())
+    stderr = Output()
+    code = await communicate(process, stdin.encode(errors="replace"), read, stderr.drain)
+    return Exit(code=code, stderr=tail_of(stderr.text()))
 
 
 class CliChannel:
@@ -88,7 +70,7 @@ class CliChannel:
         self.is_open = True
         self._process = process
         self._lines = read_lines(process.stdout)
-        self._tail = _Tail()
+        self._stderr = Output()
         self._writing = trio.Lock()
         self._stderr_ended = trio.Event()
 
@@ -127,7 +109,7 @@ class CliChannel:
             await self._stderr_ended.wait()
         if code is None:
             await self.kill()
-        return Exit(code=code, stderr=self._tail.text())
+        return Exit(code=code, stderr=tail_of(self._stderr.text()))
 
     async def kill(self) -> None:
         self.is_open = False
@@ -135,7 +117,7 @@ class CliChannel:
             await self._process.kill()
 
     async def _drain_stderr(self) -> None:
-        await self._tail.drain(self._process.stderr)
+        await self._stderr.drain(self._process.stderr)
         self._stderr_ended.set()
 
 

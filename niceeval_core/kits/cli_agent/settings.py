@@ -14,7 +14,7 @@ from niceeval_core.interfaces.context import Context
 from niceeval_core.kits.cli_agent.mcp import McpServer, lists_text, maps_text, without_secrets
 from niceeval_core.kits.cli_agent.skills import Skills
 from niceeval_core.kits.cli_agent.sources import Source, portable
-from niceeval_core.sandbox.git.checkout import credentials_in
+from niceeval_core.sandbox.git.command import credentials_in
 from niceeval_core.sandbox.handle import Sandbox, StrPath
 from niceeval_core.text.redaction import secret_values
 from niceeval_core.usercode.arguments import boolean, mistake, positive_integer, require
@@ -124,7 +124,7 @@ def path_of(name: str, given: StrPath | None) -> str | None:
 
 def strings_of(name: str, given: Sequence[StrPath]) -> tuple[str, ...]:
     require(lists_text(given), name, given, _("a list of strings"))
-    return tuple(map(os.fspath, given))
+    return tuple(os.fspath(each) for each in given)
 
 
 def steps_of(name: str, given: Step | Sequence[Step]) -> tuple[Step, ...]:

@@ -119,7 +119,7 @@ def _name_in(manifest: bytes, folder: str, where: str) -> str:
         cause = _("SKILL.md holds NUL characters, as it does when saved as UTF-16")
         raise ConfigError(where=where, cause=cause, fix=_("save it as UTF-8"))
     # The CLIs load a skill that has a stray byte of another encoding, so that is no error here.
-    text = decode_text(manifest.decode(errors="replace").encode(), where=where)
+    text = decode_text(manifest, where=where, errors="replace")
     # Not a YAML parser: the CLIs accept descriptions that are not valid YAML.
     front = _FRONT_MATTER.match(text)
     named = _NAME_LINE.search(front[1]) if front else None

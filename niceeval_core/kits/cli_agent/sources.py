@@ -15,7 +15,7 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError, TreatmentError
 from niceeval_core.sandbox.git.command import without_credentials
 from niceeval_core.sandbox.handle import Sandbox, StrPath
-from niceeval_core.usercode.arguments import mistake
+from niceeval_core.usercode.arguments import mistake, wrong_value
 from niceeval_core.usercode.tracebacks import shown_path
 
 GivenSource: TypeAlias = StrPath | Mapping[str, StrPath]
@@ -69,7 +69,7 @@ class Source:
         if self.repository is None:
             folder = f"{scratch}/{os.path.basename(os.path.abspath(self.path))}"
             await sandbox.upload(self.path, folder)
-            digest = await trio.to_thread.run_sync(digest_of_folder, Path(self.path))
+            digest = await trio.to_thread.run_sync(_digest_of_folder, Path(self.path))
             return folder, {"source": str(self), "sha256": digest}
         name = posixpath.basename(self.repository.rstrip("/")).removesuffix(".git")
         root = f"{scratch}/{name.strip('.') or 'repository'}"
@@ -87,9 +87,7 @@ class Source:
 def sources_of(setting: str, given: Iterable[GivenSource]) -> tuple[Source, ...]:
     """Each is a folder, or `{"repository": ..., "ref": ..., "path": ..., "name": ...}`."""
     if isinstance(given, str | os.PathLike | Mapping) or not isinstance(given, Iterable):
-        cause = _("{setting} must be a list of folders, not one {kind}")
-        fix = _('write {setting}=["{setting}/review"]').format(setting=setting)
-        raise mistake(cause.format(setting=setting, kind=type(given).__name__), fix)
+        raise wrong_value(setting, given, _("a list of folders"))
     return tuple(_source(setting, each) for each in given)
 
 
@@ -111,7 +109,7 @@ def _source(setting: str, given: GivenSource) -> Source:
     return source
 
 
-def digest_of_folder(folder: Path) -> str:
+def _digest_of_folder(folder: Path) -> str:
     digest = hashlib.sha256()
     for path in sorted(folder.rglob("*")):
         if path.is_file() and "__pycache__" not in path.parts:
