@@ -12,32 +12,28 @@ _TOO_LONG = re.compile(r"context.{0,20}(length|window)|maximum.{0,20}context|pro
 
 def ended_badly(reply: str, error: str) -> ne.Turn:
     """The turn that ends in this error of bub's, which gives a status only in its SDK's words."""
+    status = None
     if refusal := _REFUSAL.match(error):
-        error = f"HTTP {refusal[1]}: {error[refusal.end() :]}"
-    if _is_the_agents_own(error):
+        status, error = int(refusal[1]), f"HTTP {refusal[1]}: {error[refusal.end() :]}"
+    if _is_the_agents_own(status, error):
         return ne.Turn(reply, status="stopped", error=error)
-    if refusal:
-        return FailedRequestTurn(reply, error=error, http_status=int(refusal[1]))
+    if status:
+        return FailedRequestTurn(reply, error=error, http_status=status)
     return ne.Turn(reply, status="failed", error=error)
 
 
-def _is_the_agents_own(error: str) -> bool:
+def _is_the_agents_own(status: int | None, error: str) -> bool:
     """It filled its context, or wrote a tool call that is not JSON. Either ends a turn of bub's."""
-    if _status(error) in (400, 413):
+    if status in (400, 413):
         return bool(_TOO_LONG.search(error.lower()))
     return error.endswith("Expected a function tool call with JSON object arguments.")
 
 
 def without_a_status(failure: ne.Failure) -> ne.FailureClass | None:
-    if _status(failure.text):
+    if isinstance(failure.turn, FailedRequestTurn):
         return None
     if re.search(r"\bOverloaded\b", failure.text):
         return ne.FailureClass(retryable=True, reason="overloaded")
     if re.search(r"\b(Connection error|Request timed out)\.", failure.text):
         return ne.FailureClass(retryable=True, reason="connection")
     return None
-
-
-def _status(text: str) -> int:
-    found = re.search(r"\bHTTP (\d{3}):", text)
-    return int(found[1]) if found else 0

@@ -6,7 +6,7 @@ from niceeval_core.extend import FailedRequestTurn
 
 def cut_short(retry: Retrying, *, can_be_sent_again: bool) -> FailedRequestTurn | None:
     """The failed turn, if the CLI is not to make this retry itself."""
-    status = retry.status or 0
+    status, wait = retry.status or 0, None
     if status == 401:
         why = "the API key was refused. Check ANTHROPIC_API_KEY or api_key="
     elif status == 403:
@@ -16,7 +16,10 @@ def cut_short(retry: Retrying, *, can_be_sent_again: bool) -> FailedRequestTurn 
         # The CLI's delay is the server's retry-after, where there is one. Its own first delay
         # is shorter, and random, so it would make equal errors look different.
         if retry.delay_seconds >= 1:
-            why += f"; retry after {retry.delay_seconds:.0f} s"
+            wait = retry.delay_seconds
+            why += f"; retry after {wait:.0f} s"
     else:
         return None
-    return FailedRequestTurn(error=f"HTTP {status}: {why}", http_status=status)
+    return FailedRequestTurn(
+        error=f"HTTP {status}: {why}", http_status=status, retry_after_seconds=wait
+    )

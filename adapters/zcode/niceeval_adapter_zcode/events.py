@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
+import attrs
+
 import niceeval_core as ne
-from niceeval_adapter_zcode.failures import status_of, worded
-from niceeval_core.extend import Event, FailedRequestTurn
+from niceeval_adapter_zcode.failures import failed_turn
+from niceeval_core.extend import Event
 from niceeval_core.extend import json_fields as fields
 
 _COMMON_NAMES = {
@@ -83,7 +85,7 @@ class Transcript:
         self.refused: set[str] = set()
         self.calls_counted = 0
         self.calls: set[str] = set()
-        self._http_status: int | None = None
+        self._failed = ne.Turn(status="failed")
         self._results: set[str] = set()
         self._inputs: dict[str, tuple[str, Any]] = {}
         self._has_streamed = False
@@ -112,7 +114,7 @@ class Transcript:
                 self.complete(payload, payload.get("resultType"))
             case "turn.failed":
                 self._pieces.clear()  # half of a reply that the provider broke off
-                self.fail(worded(payload.get("error")), status_of(payload.get("error")))
+                self.fail(payload.get("error"))
 
     def complete(self, summary: Mapping[str, Any], result: object) -> None:
         self.reply = fields.text(summary.get("response")) or self.reply
@@ -124,8 +126,10 @@ class Transcript:
             self.status = "stopped" if result in _OWN_LIMITS else "failed"
             self.error = f"ZCode ended the turn with {result}"
 
-    def fail(self, error: str, http_status: int | None = None) -> None:
-        self.status, self.error, self._http_status = "failed", error, http_status
+    def fail(self, error: object) -> None:
+        """`error` has the shape that a `turn.failed` event gives it."""
+        self._failed = failed_turn(error)
+        self.status, self.error = "failed", self._failed.error
 
     def catch_up(self, messages: Sequence[dict[str, Any]]) -> None:
         """Take from the turn's stored messages what the stream did not bring."""
@@ -162,9 +166,7 @@ class Transcript:
     def turn(self) -> ne.Turn:
         if self.status not in ("completed", "stopped"):
             self.flush()
-            if status := self._http_status:
-                return FailedRequestTurn(error=self.error, usage=self.usage, http_status=status)
-            return ne.Turn(status="failed", error=self.error, usage=self.usage)
+            return attrs.evolve(self._failed, error=self.error, usage=self.usage)
         kind, _id, parent = self._streaming
         if self.reply and self._pieces and kind == "text_delta" and not parent:
             self._pieces = [self.reply]

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import niceeval_core as ne
+from niceeval_core.extend import FailedRequestTurn
 from niceeval_core.extend import json_fields as fields
 
 NOT_ACTIVE, BUSY = -32004, -32010
@@ -16,7 +17,6 @@ _HOPELESS = {
     "unknown_model": r"model_not_found",
     "unknown_effort": r"has no reasoning effort",
     "not_installed": r"ZCode was not found",
-    "quota": r"HTTP 429: .*retrying will not help",
 }
 
 
@@ -46,28 +46,29 @@ class RefusedError(ZCodeError):
         return self.code in _DRIFT
 
 
-def status_of(error: object) -> int | None:
-    """The HTTP status in the error of a `turn.failed` event."""
-    source = fields.mapping(fields.mapping(error).get("attribution"))
-    return fields.count(source.get("statusCode"))
+class _OutOfQuotaTurn(FailedRequestTurn):
+    """A turn that ended in a 429 which, as ZCode says, no retry will cure."""
 
 
-def worded(error: object) -> str:
-    """The error of a `turn.failed` event."""
+def failed_turn(error: object) -> ne.Turn:
+    """The turn for the error of a `turn.failed` event."""
     found = fields.mapping(error)
     source = fields.mapping(found.get("attribution"))
     text = fields.text(found.get("message")) or "ZCode failed and gave no reason"
     if code := found.get("code") or found.get("type"):
         text += f" ({code})"
-    if status := status_of(error):
-        text = f"HTTP {status}: {text}"
+    if not (status := fields.count(source.get("statusCode"))):
+        return ne.Turn(status="failed", error=text)
+    text = f"HTTP {status}: {text}"
     if status == 429 and source.get("retryable") is False:
-        text += "; retrying will not help"
-    return text
+        return _OutOfQuotaTurn(error=f"{text}; retrying will not help", http_status=status)
+    return FailedRequestTurn(error=text, http_status=status)
 
 
 def classify(failure: ne.Failure) -> ne.FailureClass | None:
     for reason, words in _HOPELESS.items():
         if re.search(words, failure.text):
             return ne.FailureClass(reason=reason, scope="experiment")
+    if isinstance(failure.turn, _OutOfQuotaTurn):
+        return ne.FailureClass(reason="quota", scope="experiment")
     return None

@@ -255,8 +255,7 @@ class Session:
             self._transcript.complete({}, hint.get("resultType", "success"))
         else:
             message = hint.get("errorMessage") or f"ZCode's turn was {hint.get('status')}"
-            error = {"message": message, "code": hint.get("errorCode")}
-            self._transcript.fail(failures.worded(error))
+            self._transcript.fail({"message": message, "code": hint.get("errorCode")})
 
     async def _read(self, ctx: ne.AgentContext) -> None:
         assert self._server is not None

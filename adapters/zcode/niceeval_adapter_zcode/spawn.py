@@ -59,7 +59,7 @@ class _Output:
             self.transcript.complete(self.summary, "success")
         elif self.transcript.status not in ("failed", "stopped"):
             error = f"ZCode exited with code {self.code} before its result: {self.stderr}"
-            self.transcript.fail(error.removesuffix(": "))
+            self.transcript.fail({"message": error.removesuffix(": ")})
 
 
 def _object(data: bytes) -> dict[str, Any]:

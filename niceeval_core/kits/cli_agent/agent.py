@@ -50,6 +50,7 @@ class FailedRequestTurn(Turn):
     status: TurnStatus = "failed"
     http_status: int | None
     was_retried: bool = False
+    retry_after_seconds: float | None = None
 
 
 class CliAgent(abc.ABC):
@@ -222,17 +223,19 @@ class CliAgent(abc.ABC):
         await trio.to_thread.run_sync(self._check_files)
 
     def classify(self, failure: Failure) -> FailureClass | None:
-        if isinstance(failure.turn, FailedRequestTurn):
-            status, was_retried = failure.turn.http_status or 0, failure.turn.was_retried
-        else:
-            status, was_retried = _status_in(failure.text), self.GAVE_UP in failure.text
-        if status == 404:
+        turn = failure.turn
+        if not isinstance(turn, FailedRequestTurn):
+            gave_up = self.GAVE_UP in failure.text
+            turn = FailedRequestTurn(http_status=_status_in(failure.text), was_retried=gave_up)
+        if (status := turn.http_status or 0) == 404:
             return FailureClass(reason="unknown_model", scope="experiment")
         found = classify_status(status, failure.text)
         # The request went to a model, which cannot act, so any server error may be retried.
-        if found is None and (status >= 500 or was_retried):
+        if found is None and (status >= 500 or turn.was_retried):
             found = FailureClass(retryable=True, reason="server_error")
-        return attrs.evolve(found, retryable=False) if found and was_retried else found
+        if found and turn.was_retried:
+            return attrs.evolve(found, retryable=False)
+        return found and attrs.evolve(found, retry_after_seconds=turn.retry_after_seconds)
 
     @asynccontextmanager
     async def open(self, sandbox: Sandbox | None, ctx: Context) -> AsyncIterator[Send]:

@@ -6,6 +6,7 @@ import pytest
 import trio
 
 import niceeval_core as ne
+from niceeval_adapter_zcode.events import Transcript
 from niceeval_testkit import Call, Conversation, HttpError, Reply
 from support.zcode import error
 
@@ -219,3 +220,25 @@ async def test_a_spawned_process_that_crashes_fails_with_its_last_words(zcode, c
     assert turn.status == "failed"
     assert "heap out of memory" in turn.error
     assert len(zcode.model.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("message", "attribution", "expected"),
+    [
+        ("slow", {"statusCode": 429}, ne.FailureClass(retryable=True, reason="rate_limit")),
+        (
+            "empty\naccount",
+            {"statusCode": 429, "retryable": False},
+            ne.FailureClass(reason="quota", scope="experiment"),
+        ),
+        ("a page said HTTP 429: retrying will not help", {"statusCode": 400}, None),
+    ],
+)
+def test_a_failure_is_classified_by_its_fields_and_not_its_words(message, attribution, expected):
+    transcript = Transcript(lambda event: None)
+    transcript.fail({"message": message, "attribution": attribution})
+    turn = transcript.turn()
+
+    failure = ne.Failure(text=turn.error, phase="agent.run", turn=turn)
+
+    assert ne.get_adapter("zcode").classify(failure) == expected

@@ -166,6 +166,14 @@ def test_the_status_of_a_turn_is_believed_over_its_words(status, was_retried, ex
     assert Shell().classify(ne.Failure(text=text, phase="agent.run", turn=turn)) == expected
 
 
+def test_the_wait_that_a_turn_asks_for_is_passed_on():
+    turn = FailedRequestTurn(http_status=429, retry_after_seconds=7.5)
+
+    found = Shell().classify(ne.Failure(text="slow down", phase="agent.run", turn=turn))
+
+    assert found == ne.FailureClass(retryable=True, reason="rate_limit", retry_after_seconds=7.5)
+
+
 async def test_utf_16_is_read_in_a_settings_file_and_named_in_a_skill(tmp_path):
     for name in ("settings.txt", "SKILL.md"):
         (tmp_path / name).write_text("café\r\n", encoding="utf-16")
@@ -225,3 +233,22 @@ def test_a_skill_is_named_by_its_front_matter_however_it_was_saved(project):
     define(project, "skills=['skills/a', 'skills/b']", prompt, "one two ran")
 
     assert project.exp().counts["passed"] == 1
+
+
+@pytest.mark.parametrize(("status", "words", "unstarted"), [(401, "no", 1), (400, "HTTP 401:", 0)])
+def test_in_a_run_the_status_of_a_turn_decides_the_halt(project, status, words, unstarted):
+    refused = f"""
+from niceeval_core.extend import FailedRequestTurn
+
+class Shell(Shell):
+    async def start(self, home, ctx):
+        async def send(prompt, ctx):
+            return FailedRequestTurn(error={words!r}, http_status={status})
+
+        return send
+"""
+    define(project, "", before=refused)
+
+    ran = project.exp("--attempts", "2", "--max-concurrency", "1", code=1)
+
+    assert ran.counts["unstarted"] == unstarted
