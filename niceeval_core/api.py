@@ -12,8 +12,7 @@ import trio
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.run_events import Receipt
 from niceeval_core.planning.forecast import require_prices
-from niceeval_core.planning.plan import Options, Plan, Which, make_plan
-from niceeval_core.planning.secrets import secrets_of
+from niceeval_core.planning.plan import Options, Plan, Which, make_plan, secrets_of
 from niceeval_core.project.project import RECORD_FOLDER, Project, open_project
 from niceeval_core.running.invocation import execute
 from niceeval_core.text.redaction import Redactor

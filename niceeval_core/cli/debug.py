@@ -21,7 +21,7 @@ def command(call: Call, experiment: str, eval_id: str) -> None:
     from niceeval_core.api import plan_for
     from niceeval_core.model.durations import format_duration
     from niceeval_core.planning.plan import Options
-    from niceeval_core.running.debug import describe_steps
+    from niceeval_core.running.steps import describe_steps
     from niceeval_core.text.wording import one_line, printable
 
     with call.project() as project:

@@ -40,8 +40,7 @@ def run_teardown(
 ) -> int:
     import trio
 
-    from niceeval_core.planning.plan import Options, plan_experiment
-    from niceeval_core.planning.secrets import secrets_of
+    from niceeval_core.planning.plan import Options, plan_experiment, secrets_of
     from niceeval_core.running.recovery import open_recovery
 
     key, confirmations = recover_shared_state, (confirm_owner_terminated, confirm_remote_quiesced)

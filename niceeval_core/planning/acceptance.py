@@ -11,9 +11,15 @@ from niceeval_core.model.durations import format_duration
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.identity import Change, Stamp
 from niceeval_core.planning.history import History
-from niceeval_core.planning.plan import ExperimentPlan, Job, Options, evals_of, plan_experiment
+from niceeval_core.planning.plan import (
+    ExperimentPlan,
+    Job,
+    Options,
+    evals_of,
+    plan_experiment,
+    secrets_of,
+)
 from niceeval_core.planning.reuse import decide
-from niceeval_core.planning.secrets import secrets_of
 from niceeval_core.project.project import Project
 from niceeval_core.record.locators import parse_locator
 from niceeval_core.record.reader import Reader

@@ -1,13 +1,16 @@
 """What an invocation will do: which evals of which experiments, and with what settings."""
 
+import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
 
 from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.i18n import N_, _
+from niceeval_core.interfaces.abilities import HasSecrets
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import MOST_ATTEMPTS, RunInfo
 from niceeval_core.model.values import Json
@@ -18,6 +21,7 @@ from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.settings import Settings
 from niceeval_core.record.locators import new_id
+from niceeval_core.text.redaction import secret_values
 from niceeval_core.usercode import arguments as valid
 from niceeval_core.usercode.arguments import suggestion, validator
 
@@ -295,3 +299,35 @@ def _nothing_selected(cause: str, hint: str) -> ConfigError:
         fix=hint + _("`niceeval list` shows the evals, and `niceeval exp list` the experiments"),
         code="nothing-selected",
     )
+
+
+def secrets_of(plans: Iterable[ExperimentPlan]) -> set[str]:
+    found: set[str] = set()
+    for planned in plans:
+        experiment = planned.experiment
+        holders: list[object] = [experiment.agent]
+        found.update(_in_json("", experiment.definition.flags))
+        for conditions in {job.conditions for job in planned.jobs}:
+            holders += conditions.plugins
+            if key := os.environ.get(str(conditions.judge.get("api_key_env"))):
+                found.add(key)
+            if environment := conditions.environment:
+                for each in (environment, *environment.companions.values()):
+                    holders += [each.provider, each.agent]
+                    found.update(secret_values(each.spec.env))
+        with blamed_on(experiment.where):
+            for holder in {id(holder): holder for holder in holders}.values():
+                if supports(holder, HasSecrets):
+                    found.update(holder.secrets())
+    return found
+
+
+def _in_json(name: str, value: object) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _in_json(key, item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _in_json(name, item)
+    elif isinstance(value, str):
+        yield from secret_values({name: value})

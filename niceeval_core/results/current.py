@@ -3,8 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from niceeval_core.planning.history import History
-from niceeval_core.planning.plan import ExperimentPlan, Options, evals_of, plan_experiment
-from niceeval_core.planning.secrets import secrets_of
+from niceeval_core.planning.plan import (
+    ExperimentPlan,
+    Options,
+    evals_of,
+    plan_experiment,
+    secrets_of,
+)
 from niceeval_core.project.project import Project
 from niceeval_core.record.reader import Reader
 from niceeval_core.results.runs import (

@@ -17,8 +17,13 @@ from niceeval_core.interfaces.classifier import HasFailureClass
 from niceeval_core.interfaces.hooks import InstalledHooks
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.planning.plan import ExperimentPlan, Options, evals_of, plan_experiment
-from niceeval_core.planning.secrets import secrets_of
+from niceeval_core.planning.plan import (
+    ExperimentPlan,
+    Options,
+    evals_of,
+    plan_experiment,
+    secrets_of,
+)
 from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import defined_in, experiment_files
 from niceeval_core.project.project import Project

@@ -32,7 +32,7 @@ from niceeval_core.running.attempt.attempt import Attempt
 from niceeval_core.running.context.broadcast import Broadcast
 from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_core.running.context.contexts import RunContext
-from niceeval_core.running.context.errors import summary
+from niceeval_core.running.context.failures import summary
 from niceeval_core.running.context.step_runner import StepRunner
 from niceeval_core.running.context.timeline import Timeline
 from niceeval_core.running.dispatch.budget import Budget, SpendingLimit

@@ -10,7 +10,7 @@ from niceeval_core.i18n import _
 from niceeval_core.planning.plan import ExperimentPlan, Job
 from niceeval_core.running.context.cleanup import Held
 from niceeval_core.running.context.contexts import RunContext, Sink
-from niceeval_core.running.context.errors import summary
+from niceeval_core.running.context.failures import summary
 from niceeval_core.running.context.step_runner import StepRunner
 from niceeval_core.running.dispatch.slots import Slot
 from niceeval_core.running.steps import group_steps

@@ -19,7 +19,7 @@ from niceeval_core.planning.plan import Plan
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.project import Project
 from niceeval_core.record.coordination import sandboxes
-from niceeval_core.record.coordination.locks import Locks
+from niceeval_core.record.coordination.locks import Locks, open_ownership
 from niceeval_core.record.locators import new_id
 from niceeval_core.record.publishing import Publisher
 from niceeval_core.record.reader import Reader
@@ -27,7 +27,6 @@ from niceeval_core.record.writer import open_writer
 from niceeval_core.registry import drivers
 from niceeval_core.running.context.broadcast import Broadcast, Subscription
 from niceeval_core.running.context.cleanup import Cleanups
-from niceeval_core.running.context.ownership import open_ownership
 from niceeval_core.running.context.signals import on_signals
 from niceeval_core.running.dispatch.budget import SpendingLimit
 from niceeval_core.running.dispatch.builds import Builds

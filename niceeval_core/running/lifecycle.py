@@ -15,7 +15,7 @@ from niceeval_core.record.database import RecordError
 from niceeval_core.record.writer import Writer
 from niceeval_core.running import steps
 from niceeval_core.running.context.contexts import RunContext, Sink
-from niceeval_core.running.context.errors import describe_error, summary
+from niceeval_core.running.context.failures import describe_error, summary
 from niceeval_core.running.context.step_runner import StepRunner, TearDown
 from niceeval_core.usercode.causes import innermost
 

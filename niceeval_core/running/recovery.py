@@ -15,11 +15,11 @@ from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.project.project import Project
 from niceeval_core.record.coordination import leases, teardowns
 from niceeval_core.record.coordination.leases import Lease
+from niceeval_core.record.coordination.locks import open_ownership
 from niceeval_core.record.locators import new_id
 from niceeval_core.record.writer import Writer, open_writer
 from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_core.running.context.contexts import RunContext, Sink
-from niceeval_core.running.context.ownership import open_ownership
 from niceeval_core.running.context.signals import on_signals
 from niceeval_core.running.lifecycle import adopt
 from niceeval_core.usercode.background import open_invocation_nursery

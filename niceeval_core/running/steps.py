@@ -10,6 +10,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeGuard
 
+import attrs
+
 from niceeval_core.authoring.layers import Step
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.abilities import HasPreflight
@@ -21,6 +23,7 @@ from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan, Job
 from niceeval_core.running.context.contexts import RunContext, name_of
 from niceeval_core.running.context.step_runner import LifecycleStep, SetUp, TearDown, Wrap
+from niceeval_core.sandbox.provider import PreparesImages
 from niceeval_core.usercode.objects import objects_named_by
 
 if TYPE_CHECKING:
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 Steps = Iterator[LifecycleStep]
 Owns = Callable[[str], bool]
 """Whether a source file is the project's own."""
+Line = tuple[Phase, str]
 
 
 def preflight_steps(plan: ExperimentPlan, owns: Owns) -> Steps:
@@ -97,6 +101,39 @@ def attempt_steps(job: Job) -> Steps:
     return _plugins(job.conditions.hooks, "attempt", "attempt.setup", "attempt.teardown")
 
 
+def describe_steps(plan: ExperimentPlan, job: Job, owns: Owns) -> list[Line]:
+    """The phase and title of each step of one attempt, in the order in which they are taken."""
+    way_in: list[Line] = []
+    way_out: list[Line] = []
+
+    def add(some: Iterable[LifecycleStep]) -> None:
+        for step in some:
+            if isinstance(step, SetUp):
+                way_in.append((step.phase, step.title))
+            elif isinstance(step, TearDown):
+                way_out.append((step.phase, step.title))
+            else:
+                way_in.extend((step.phase, title) for title in step.titles)
+                way_out.extend((step.exit_phase, title) for title in step.titles)
+
+    if key := plan.experiment.definition.shared_state:
+        way_in.append(("experiment.setup", f"lease {key}"))
+        way_out.append(("experiment.teardown", f"release {key}"))
+    add(preflight_steps(plan, owns))
+    add(experiment_steps(plan, owns))
+    add(group_steps(job))
+    if environment := job.conditions.environment:
+        way_in += _creation(environment)
+        way_out.append(("sandbox.teardown", f"{environment.provider_name}.destroy()"))
+        setup = environment.steps_of("setup")[len(environment.cached_steps) :]
+        add(sandbox_steps(environment, setup, job.conditions.hooks))
+        add(prepare_steps(environment))
+    add(attempt_steps(job))
+    way_in.append(("agent.setup", plan.experiment.agent.name))
+    way_out.append(("agent.teardown", plan.experiment.agent.name))
+    return [*way_in, ("eval.run", job.eval.where), *reversed(way_out)]
+
+
 def _plugins(hooks: "Hooks | None", level: str, phase: Phase, exit_phase: Phase) -> Steps:
     """The plugins that wrap one level. pluggy lists them in the reverse of the order it calls."""
     hook = hooks and getattr(hooks.hook, f"niceeval_wrap_{level}")
@@ -154,3 +191,15 @@ async def _run(step: Step, sandbox: "Sandbox", ctx: RunContext) -> None:
         await sandbox.shell(step.action, check=True)
     else:
         await step.action(sandbox, ctx)
+
+
+def _creation(environment: Environment) -> Iterator[Line]:
+    name = environment.provider_name
+    if supports(environment.provider, PreparesImages):
+        yield "sandbox.create", f"{name}.prepare()"
+    keys = attrs.asdict(environment.spec) | {"env": sorted(environment.spec.env) or None}
+    given = (f"{key}={value}" for key, value in keys.items() if value is not None)
+    yield "sandbox.create", " ".join((name, *given))
+    if cached := environment.cached_steps:
+        yield from (("sandbox.setup", step.title) for step in cached)
+        yield "sandbox.setup", f"{name}.snapshot()"

@@ -2,7 +2,7 @@
 
 import trio
 
-from niceeval_core.running.context.stopwatch import Stopwatch
+from niceeval_core.running.context.timeline import Stopwatch
 from niceeval_core.usercode.waiting import pause_clock
 
 

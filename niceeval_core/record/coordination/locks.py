@@ -1,14 +1,18 @@
-"""Which invocation is working on which eval. A lock is a row for each attempt in flight."""
+"""One invocation's place among others: its heartbeat, and a lock for each attempt in flight."""
 
 import itertools
 import sqlite3
 from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Literal, TypeAlias
 
 import attrs
+import trio
 
+from niceeval_core.record.coordination import owners
 from niceeval_core.record.coordination.owners import live_owners
-from niceeval_core.record.database import insert
+from niceeval_core.record.database import RecordError, insert
 from niceeval_core.record.writer import Writer
 
 ClaimResult: TypeAlias = Literal["granted", "has-newer-attempt", "locked", "full"]
@@ -108,3 +112,24 @@ def _with_newer_attempts(connection: sqlite3.Connection, claims: list[Claim]) ->
         slots = ((c.ticket, c.experiment_id, c.eval_id, c.attempt, c.known_up_to) for c in chunk)
         tickets += (row[0] for row in connection.execute(statement, [*itertools.chain(*slots)]))
     return tickets
+
+
+@asynccontextmanager
+async def open_ownership(writer: Writer, invocation_id: str) -> AsyncIterator[None]:
+    """Holds a nursery, so an error in the body comes out in an exception group."""
+    await writer.run(owners.register, invocation_id)
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_beat_for_ever, writer, invocation_id)
+            yield
+            nursery.cancel_scope.cancel()
+    finally:
+        with suppress(RecordError):  # what stays behind is dead once this process ends
+            await writer.run(owners.remove, invocation_id)
+
+
+async def _beat_for_ever(writer: Writer, invocation_id: str) -> None:
+    while True:
+        await trio.sleep(owners.BEAT_SECONDS)
+        with suppress(RecordError):  # the next attempt that cannot be stored reports it
+            await writer.run(owners.register, invocation_id)

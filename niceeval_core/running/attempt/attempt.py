@@ -24,15 +24,13 @@ from niceeval_core.running.attempt.host import Host
 from niceeval_core.running.attempt.live import LiveHost
 from niceeval_core.running.attempt.verdict import conclude
 from niceeval_core.running.context.broadcast import Broadcast
-from niceeval_core.running.context.classifying import classify
 from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_core.running.context.contexts import RunContext
-from niceeval_core.running.context.errors import describe_error, timed_out
+from niceeval_core.running.context.failures import classify, describe_error, timed_out
 from niceeval_core.running.context.retry import Retries
 from niceeval_core.running.context.state import AttemptState, SandboxLog
 from niceeval_core.running.context.step_runner import StepRunner
-from niceeval_core.running.context.stopwatch import Stopwatch
-from niceeval_core.running.context.timeline import Timeline
+from niceeval_core.running.context.timeline import Stopwatch, Timeline
 from niceeval_core.running.dispatch.scheduler import Permit
 from niceeval_core.running.dispatch.slots import Slot
 from niceeval_core.running.groups import Groups
@@ -128,13 +126,13 @@ class Attempt:
 
             opening = supply.use(state, environment, self._wants_sandbox_kept)
             sandbox = await stack.enter_async_context(opening)
-            own = AttemptSandbox(sandbox, environment, self._job.eval.definition, self._project)
+            own = AttemptSandbox(sandbox, environment, supply, state, self._project)
             stack.callback(own.workspace.close)
         await state.steps.take(attempt_steps(self._job), stack, sandbox, state.ctx)
         if self._original is not None:
             from niceeval_core.running.attempt.replay import ReplayHost
 
-            return ReplayHost(self._project, state, own, supply, self._original)
+            return ReplayHost(self._project, state, own, self._original)
         agent = environment.agent if environment else self._experiment.agent
         agents_reads = self._project.reads.log_of(self._experiment.agent)
         with state.timeline.phase("agent.setup"), reading_for(agents_reads):
@@ -142,7 +140,7 @@ class Attempt:
             send = await stack.enter_async_context(
                 state.steps.guard(opened, _("the agent's clean-up"))
             )
-        return LiveHost(self._project, state, own, supply, send)
+        return LiveHost(self._project, state, own, send)
 
     async def _evaluate(self, host: Host) -> None:
         each = self._job.eval

@@ -26,7 +26,6 @@ from niceeval_core.usercode.reads import untracked_reads
 if TYPE_CHECKING:
     from niceeval_core.planning.regrading import Refusal
     from niceeval_core.running.attempt.sandbox import AttemptSandbox
-    from niceeval_core.running.sandboxes.supply import Supply
     from niceeval_core.sandbox.handle import Sandbox
 
 
@@ -38,11 +37,7 @@ class Host(abc.ABC):
     """
 
     def __init__(
-        self,
-        project: Project,
-        state: AttemptState,
-        sandbox: "AttemptSandbox | None",
-        supply: "Supply | None",
+        self, project: Project, state: AttemptState, sandbox: "AttemptSandbox | None"
     ) -> None:
         self.context = state.ctx
         self.capabilities = state.plan.experiment.agent.capabilities
@@ -55,7 +50,6 @@ class Host(abc.ABC):
         self._project = project
         self._state = state
         self._sandbox = sandbox
-        self._supply = supply
 
     @abc.abstractmethod
     async def send(
@@ -68,13 +62,12 @@ class Host(abc.ABC):
                 await self._state.log.uploaded(Path(file), ())
 
     def open_sandbox(self, name: str) -> "AbstractAsyncContextManager[Sandbox]":
-        environment = self._state.job.conditions.environment
-        if self._supply is None or environment is None or name not in environment.companions:
+        if self._sandbox is None or name not in self._sandbox.companions:
             raise mistake(
                 _("this eval's sandbox has no companion {name!r}").format(name=name),
                 _("describe it in `ne.Layer(companions=...)`"),
             )
-        return self._supply.companion(self._state, environment.companions[name])
+        return self._sandbox.companions[name]()
 
     async def judge(self, subject: Any, grader: Callable[..., Any]) -> Grade:
         if inspect.iscoroutinefunction(type(grader).__call__):

@@ -31,9 +31,8 @@ from niceeval_core.model.turns import Exchange, Request, Turn
 from niceeval_core.model.usage import Usage, total_usage
 from niceeval_core.project.project import Project
 from niceeval_core.running.attempt.host import Host
-from niceeval_core.running.context.classifying import classify
 from niceeval_core.running.context.contexts import TurnContext
-from niceeval_core.running.context.errors import summary
+from niceeval_core.running.context.failures import classify, summary
 from niceeval_core.running.context.state import AttemptState
 from niceeval_core.running.context.timeline import Trace
 from niceeval_core.usercode.causes import innermost
@@ -41,7 +40,6 @@ from niceeval_core.usercode.reads import reading_for
 
 if TYPE_CHECKING:
     from niceeval_core.running.attempt.sandbox import AttemptSandbox
-    from niceeval_core.running.sandboxes.supply import Supply
     from niceeval_core.sandbox.workspace.changes import Workspace
 
 _Changes = tuple[FileChange, ...]
@@ -53,14 +51,9 @@ class LiveHost(Host):
     """The host that calls the agent, and sends again where a failure is known to be harmless."""
 
     def __init__(
-        self,
-        project: Project,
-        state: AttemptState,
-        sandbox: "AttemptSandbox | None",
-        supply: "Supply | None",
-        send: Send,
+        self, project: Project, state: AttemptState, sandbox: "AttemptSandbox | None", send: Send
     ) -> None:
-        super().__init__(project, state, sandbox, supply)
+        super().__init__(project, state, sandbox)
         self._send = send
         self._experiment = state.plan.experiment
         self._turns_with_changes = 0

@@ -18,7 +18,6 @@ from niceeval_core.text.redaction import Redactor
 
 if TYPE_CHECKING:
     from niceeval_core.running.attempt.sandbox import AttemptSandbox
-    from niceeval_core.running.sandboxes.supply import Supply
 
 
 class _RefusedError(Exception):
@@ -33,10 +32,9 @@ class ReplayHost(Host):
         project: Project,
         state: AttemptState,
         sandbox: "AttemptSandbox | None",
-        supply: "Supply | None",
         original: Original,
     ) -> None:
-        super().__init__(project, state, sandbox, supply)
+        super().__init__(project, state, sandbox)
         self._stored = list(map(self._as_of_today, original.turns))
         self._workdirs = [turn.workspace and turn.workspace.workdir for turn in original.turns]
         self._unasked = list(range(len(self._stored)))

@@ -4,10 +4,11 @@ import functools
 import hashlib
 import os
 
-from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.model.identity import digest_of
 from niceeval_core.planning.environments import Environment
 from niceeval_core.project.project import Project
+from niceeval_core.running.context.state import AttemptState
+from niceeval_core.running.sandboxes.supply import Supply
 from niceeval_core.sandbox.handle import Sandbox, noting_acts
 from niceeval_core.sandbox.workspace.changes import Workspace
 
@@ -16,12 +17,22 @@ class AttemptSandbox:
     """The handles on one attempt's sandbox, and the workspace whose changes are its evidence."""
 
     def __init__(
-        self, sandbox: Sandbox, environment: Environment, definition: Evaluation, project: Project
+        self,
+        sandbox: Sandbox,
+        environment: Environment,
+        supply: Supply,
+        state: AttemptState,
+        project: Project,
     ) -> None:
         self._digests: set[str] = set()
         note = functools.partial(_note, self._digests, project, sandbox.workdir)
         self.for_eval = noting_acts(sandbox, note)
         self.for_agent = sandbox.as_user(environment.for_agent["agent_user"])
+        self.companions = {
+            name: functools.partial(supply.companion, state, companion)
+            for name, companion in environment.companions.items()
+        }
+        definition = state.job.eval.definition
         self.workspace = Workspace(
             sandbox, ignore=definition.diff_ignore, include=definition.diff_include
         )

@@ -24,7 +24,7 @@ from niceeval_core.model.run_events import (
 )
 from niceeval_core.running.context.cleanup import CLEANUP_SECONDS
 from niceeval_core.running.context.contexts import Sink
-from niceeval_core.running.context.errors import summary
+from niceeval_core.running.context.failures import summary
 from niceeval_core.running.dispatch.slots import Slot
 from niceeval_core.text.redaction import Redactor
 from niceeval_core.usercode.threads import trio_calls

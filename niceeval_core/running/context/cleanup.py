@@ -8,7 +8,7 @@ from typing import Generic, Self, TypeVar
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.running.context.errors import summary
+from niceeval_core.running.context.failures import summary
 from niceeval_core.usercode.causes import innermost
 
 T = TypeVar("T")

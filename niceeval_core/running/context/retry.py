@@ -12,10 +12,8 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import SandboxLostError
 from niceeval_core.model.failures import FailureClass, Phase
 from niceeval_core.project.experiments import LoadedExperiment
-from niceeval_core.running.context.classifying import classify
-from niceeval_core.running.context.errors import ClassifiedError, summary
-from niceeval_core.running.context.stopwatch import Stopwatch
-from niceeval_core.running.context.timeline import Timeline
+from niceeval_core.running.context.failures import ClassifiedError, classify, summary
+from niceeval_core.running.context.timeline import Stopwatch, Timeline
 from niceeval_core.running.dispatch.scheduler import Permit
 from niceeval_core.usercode.causes import innermost
 

@@ -16,7 +16,7 @@ from niceeval_core.record.coordination import sandboxes
 from niceeval_core.record.coordination.sandboxes import StoredSandbox
 from niceeval_core.record.writer import Writer
 from niceeval_core.registry import drivers
-from niceeval_core.running.context.errors import summary
+from niceeval_core.running.context.failures import summary
 from niceeval_core.sandbox.commands import communicate
 from niceeval_core.sandbox.provider import (
     OpensTerminals,

@@ -18,7 +18,7 @@ from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan, Job
 from niceeval_core.running.context.cleanup import Held
 from niceeval_core.running.context.contexts import Sink
-from niceeval_core.running.context.errors import summary
+from niceeval_core.running.context.failures import summary
 from niceeval_core.running.context.state import AttemptState
 from niceeval_core.running.sandboxes.images import Images
 from niceeval_core.running.sandboxes.provisioning import Provisioner, WantsKeeping

@@ -10,9 +10,9 @@ import pytest
 import trio
 
 from niceeval_core.record.coordination import leases, leftovers, owners, teardowns
+from niceeval_core.record.coordination.locks import open_ownership
 from niceeval_core.record.database import RecordError, open_for_reading, open_for_writing
 from niceeval_core.record.writer import open_writer
-from niceeval_core.running.context.ownership import open_ownership
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from niceeval_core.builtin.classifier import DefaultClassifier
 from niceeval_core.model.failures import Failure
-from niceeval_core.running.context.classifying import _retry_after
+from niceeval_core.running.context.failures import _retry_after
 
 PER_MINUTE = "You exceeded your current quota.\n* limit: 15\nPlease retry in 45.5s."
 
