@@ -23,7 +23,7 @@ from niceeval_core.project.settings import Settings
 from niceeval_core.record.locators import new_id
 from niceeval_core.text.redaction import secret_values
 from niceeval_core.usercode import arguments as valid
-from niceeval_core.usercode.arguments import suggestion, validator
+from niceeval_core.usercode.arguments import checked, suggestion
 
 if TYPE_CHECKING:
     from niceeval_core.registry.hooks import Hooks
@@ -38,21 +38,17 @@ DEFAULT_TIMEOUT_SECONDS = 1800.0
 class Options:
     """The options of one invocation, as from the command line. They override other settings."""
 
-    evals: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
-    tags: Sequence[str] = attrs.field(default=(), validator=validator(valid.strings))
-    attempts: int | None = attrs.field(default=None, validator=validator(valid.positive_integer))
-    max_concurrency: int | None = attrs.field(
-        default=None, validator=validator(valid.positive_integer)
-    )
-    timeout: float | None = attrs.field(default=None, validator=validator(valid.positive_number))
-    early_exit: bool | None = attrs.field(default=None, validator=validator(valid.boolean))
-    budget: float | None = attrs.field(default=None, validator=validator(valid.positive_number))
-    max_build_concurrency: int | None = attrs.field(
-        default=None, validator=validator(valid.positive_integer)
-    )
+    evals: Sequence[str] = checked(valid.strings, default=())
+    tags: Sequence[str] = checked(valid.strings, default=())
+    attempts: int | None = checked(valid.positive_integer)
+    max_concurrency: int | None = checked(valid.positive_integer)
+    timeout: float | None = checked(valid.positive_number)
+    early_exit: bool | None = checked(valid.boolean)
+    budget: float | None = checked(valid.positive_number)
+    max_build_concurrency: int | None = checked(valid.positive_integer)
     rerun: Which | None = attrs.field(default=None)
     keep_sandbox: Which | None = attrs.field(default=None)
-    regrade: bool = attrs.field(default=False, validator=validator(valid.boolean))
+    regrade: bool = checked(valid.boolean, default=False)
 
     @rerun.validator
     @keep_sandbox.validator

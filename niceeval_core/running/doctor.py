@@ -32,6 +32,7 @@ from niceeval_core.record.coordination import leases, leftovers, sandboxes, tear
 from niceeval_core.registry import entry_points
 from niceeval_core.registry.hooks import Hooks
 from niceeval_core.running.context.contexts import RunContext, Sink
+from niceeval_core.text.values import error_text
 from niceeval_core.usercode.background import open_invocation_nursery
 
 PATIENCE_SECONDS = 15.0
@@ -140,7 +141,7 @@ class Checkup:
                 said = [(it.code, it.level, *_with_fix(it.message)) for it in await question(*of)]
         except (Exception, SystemExit) as error:
             is_explained = isinstance(error, ConfigError) or supports(error, HasFailureClass)
-            text = str(error) if is_explained else f"{type(error).__name__}: {error}"
+            text = str(error) if is_explained else error_text(error)
             message, fix = _with_fix(text)
             fix = fix or (None if is_explained else _("check its settings against its README"))
             said = [(f"{kind}-unusable", "error", message, fix)]

@@ -21,9 +21,10 @@ from niceeval_core.model.abilities import supports
 from niceeval_core.model.failures import ExperimentFatalError, Phase
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan, Job
-from niceeval_core.running.context.contexts import RunContext, name_of
+from niceeval_core.running.context.contexts import RunContext
 from niceeval_core.running.context.step_runner import LifecycleStep, SetUp, TearDown, Wrap
 from niceeval_core.sandbox.provider import PreparesImages
+from niceeval_core.text.values import name_of
 from niceeval_core.usercode.objects import objects_named_by
 
 if TYPE_CHECKING:

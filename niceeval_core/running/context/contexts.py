@@ -13,6 +13,7 @@ from niceeval_core.model.turns import Request
 from niceeval_core.model.usage import Usage
 from niceeval_core.model.values import Json
 from niceeval_core.planning.plan import ExperimentPlan, Job
+from niceeval_core.text.values import name_of
 from niceeval_core.usercode.bridge import call_user_code
 
 
@@ -131,8 +132,3 @@ class TurnContext(RunContext):
 
     def mark_gap(self, reason: str) -> None:
         self.gap = reason
-
-
-def name_of(function: object) -> str:
-    """A function's name, or the class of any other callable."""
-    return getattr(function, "__name__", type(function).__name__)

@@ -34,6 +34,7 @@ from niceeval_core.model.turns import Turn
 from niceeval_core.planning.plan import TimeLimit
 from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.registry import drivers
+from niceeval_core.text.values import error_text
 from niceeval_core.usercode.causes import causes, innermost
 from niceeval_core.usercode.tracebacks import is_library, raised_at, shown_path
 
@@ -66,13 +67,9 @@ _SIGNS_OF_ASYNCIO = (
 
 
 def summary(error: BaseException) -> str:
+    """The error in a sentence, with its type unless it is one of niceeval's own."""
     error = innermost(error)
-    if isinstance(error, (ConfigError, *_SELF_EXPLAINING)):
-        return str(error)
-    try:
-        return f"{type(error).__name__}: {error}".removesuffix(": ")
-    except Exception:
-        return type(error).__name__
+    return str(error) if isinstance(error, (ConfigError, *_SELF_EXPLAINING)) else error_text(error)
 
 
 def describe_error(error: BaseException, phase: Phase) -> ErrorInfo:
