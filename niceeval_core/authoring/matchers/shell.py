@@ -33,8 +33,9 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[[^\]]*\])?\+?=")
 _BLANKS = re.compile(r"(?:[ \t\r]|\\\n)*+(?:#[^\n]*)?")
 _REDIRECTION = re.compile(r"\d*+(<<<|<<-|<<|&>>?|>>|[<>]&|>\||<>|[<>](?!\())")
 _OPERATOR = re.compile(r";;&?|;&|&&|\|[|&]?|[;&()\n]")
-_PLAIN = re.compile(r"[^ \t\r\n;&|()<>'\"\\$`]+")
-_PLAIN_IN_QUOTES = re.compile(r"[^\"\\$`]+")
+_PLAIN = re.compile(r"(?:[^ \t\r\n;&|()<>'\"\\$`]|\\.?)++", re.DOTALL)
+_PLAIN_IN_QUOTES = re.compile(r"(?:[^\"\\$`]|\\.?)++", re.DOTALL)
+_DOUBLE_QUOTE = re.compile('"')
 _SINGLE_QUOTED = re.compile(r"'([^']*)'?")
 _ESCAPE_QUOTED = re.compile(r"\$'((?:[^'\\]|\\.)*+)'?", re.DOTALL)
 _BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*+)`?", re.DOTALL)
@@ -210,46 +211,33 @@ class _Reader:
             if command.is_shell:
                 body.read_commands()
             elif expands:
-                body._quoted(until=None)
+                while body._at < len(body._text):  # a quote ends nothing here
+                    body._in_double_quotes()
             self.found += body.found
         self._documents.clear()
 
     def _word(self) -> str:
         parts = []
-        while self._at < len(self._text):
-            character = self._text[self._at]
+        while True:
             if plain := self._take(_PLAIN):
-                parts.append(plain[0])
+                parts.append(re.sub(r"\\\n|\\(.?)", r"\1", plain[0]))
             elif quoted := self._take(_SINGLE_QUOTED):
                 parts.append(quoted[1])
             elif quoted := self._take(_ESCAPE_QUOTED):
                 parts.append(re.sub(r"\\(.)", _unescape, quoted[1]))
-            elif character == '"':
-                self._at += 1
-                parts.append(self._quoted(until='"'))
-            elif character == "\\":
-                parts.append(self._text[self._at + 1 : self._at + 2].strip("\n"))
-                self._at += 2
-            elif character in "$`" or self._text.startswith(("<(", ">("), self._at):
+            elif self._take(_DOUBLE_QUOTE):
+                parts.append(self._in_double_quotes())
+            elif self._text.startswith(("$", "`", "<(", ">("), self._at):
                 parts.append(self._expansion())
             else:
-                break
-        return "".join(parts)
+                return "".join(parts)
 
-    def _quoted(self, until: str | None) -> str:
+    def _in_double_quotes(self) -> str:
+        """Read up to the next double quote, and past it."""
         parts = []
-        while self._at < len(self._text):
-            character = self._text[self._at]
+        while self._at < len(self._text) and not self._take(_DOUBLE_QUOTE):
             if plain := self._take(_PLAIN_IN_QUOTES):
-                parts.append(plain[0])
-            elif character == "\\":
-                escaped = self._text[self._at + 1 : self._at + 2]
-                parts.append(escaped.strip("\n") if escaped in '$`"\\\n' else f"\\{escaped}")
-                self._at += 2
-            elif character == '"':
-                self._at += 1
-                if until:
-                    break
+                parts.append(re.sub(r'\\\n|\\([$`"\\]|\Z)', r"\1", plain[0]))
             else:
                 parts.append(self._expansion())
         return "".join(parts)
