@@ -107,7 +107,7 @@ class Ledger:
 
 current_ledger: ContextVar[Ledger | None] = ContextVar("current_ledger", default=None)
 # Not on the ledger, since the tasks of one eval can be in different sections at once.
-current_section: ContextVar[str | None] = ContextVar("current_section", default=None)
+_section: ContextVar[str | None] = ContextVar("current_section", default=None)
 
 
 @contextmanager
@@ -124,6 +124,12 @@ def setting(variable: ContextVar[_Value], value: _Value) -> Iterator[None]:
 def recording_in(ledger: Ledger | None) -> AbstractContextManager[None]:
     """Inside this block, asserts are checks in this ledger. With None they are plain asserts."""
     return setting(current_ledger, ledger)
+
+
+def in_section(title: str) -> AbstractContextManager[None]:
+    """Inside this block, checks go under this title, after those of any sections around it."""
+    outer = _section.get()
+    return setting(_section, f"{outer} / {title}" if outer else title)
 
 
 def make_check(
@@ -146,7 +152,7 @@ def make_check(
         label=options.label or label,
         outcome=outcome,
         source=source or caller(),
-        section=current_section.get(),
+        section=_section.get(),
         expected=expected,
         actual=actual,
         detail=detail,

@@ -11,12 +11,11 @@ from niceeval_core.authoring.ledger import (
     CheckRules,
     EvalEnded,
     Ledger,
-    current_section,
+    in_section,
     make_check,
     read_options,
     recording_in,
     refuse_coroutine,
-    setting,
 )
 from niceeval_core.authoring.matchers.base import Matcher, ends_attempt
 from niceeval_core.authoring.matchers.logic import Match, measured
@@ -63,12 +62,7 @@ class Trial(Session, WorkspaceChecks):
 
     @property
     def sandbox(self) -> Sandbox:
-        if self._host.sandbox is None:
-            raise mistake(
-                _("this eval uses t.sandbox, but it has no sandbox"),
-                _('give the experiment or the eval one, such as sandbox="local"'),
-            )
-        return self._host.sandbox
+        return self._sandbox_for("t.sandbox")
 
     @property
     def diff(self) -> str:
@@ -76,17 +70,21 @@ class Trial(Session, WorkspaceChecks):
 
         It counts as cut if some of the change is unknown, so no check takes it for the whole.
         """
-        if self._host.sandbox is None:
-            raise mistake(
-                _("this eval uses t.diff, but it has no sandbox"),
-                _('give the experiment or the eval one, such as sandbox="local"'),
-            )
+        self._sandbox_for("t.diff")
         changes = self._changes()
         text = "".join(f"{line}\n" for change in changes for line in diff_lines(change))
         if unknown := sum(turn.changes is None for turn in self._exchanges):
             return CutText(text + cut_marker(unknown, "turns"))
         states = (state for change in changes for state in (change.before, change.after) if state)
         return CutText(text) if any(state.content is None for state in states) else text
+
+    def _sandbox_for(self, name: str) -> Sandbox:
+        if self._host.sandbox is None:
+            raise mistake(
+                _("this eval uses {name}, but it has no sandbox").format(name=name),
+                _('give the experiment or the eval one, such as sandbox="local"'),
+            )
+        return self._host.sandbox
 
     def open_sandbox(self, name: str) -> AbstractAsyncContextManager[Sandbox]:
         """For `async with`: a new sandbox, as `ne.Layer(companions=)` describes it."""
@@ -178,8 +176,7 @@ class Trial(Session, WorkspaceChecks):
     def section(self, title: str) -> AbstractContextManager[None]:
         """Put the checks of a `with` block under a title."""
         require(isinstance(title, str), _("the title"), title, _("a string"))
-        outer = current_section.get()
-        return setting(current_section, f"{outer} / {title}" if outer else title)
+        return in_section(title)
 
     def skip(self, reason: str) -> NoReturn:
         """End the eval as skipped. A check that has already failed still fails it."""

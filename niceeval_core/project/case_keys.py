@@ -66,14 +66,11 @@ def _stable_text(case: object) -> str:
 class _StableJson(ObjectWalk[object]):
     """Any value as JSON with no memory address and no set order in it."""
 
-    def _scalar(self, value: Any) -> object:
-        return value
-
     def _cycle(self) -> object:
         return "..."
 
     def _object(self, value: Any) -> object:
-        if isinstance(value, str | int | float):
+        if isinstance(value, str | int | float | None):
             return value
         if isinstance(value, Mapping | set | frozenset):
             items = value.items() if isinstance(value, Mapping) else value

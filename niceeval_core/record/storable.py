@@ -73,9 +73,6 @@ class _PlainJson(ObjectWalk[Json]):
             return value
         return self._cycle() if len(self._met) > _DEEPEST else super().convert(value)
 
-    def _scalar(self, value: Any) -> Json:
-        return self._text(value)  # a number that JSON cannot hold
-
     def _cycle(self) -> Json:
         self._on_stand_in()
         return "..."

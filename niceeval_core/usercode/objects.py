@@ -48,9 +48,9 @@ class ObjectWalk(ABC, Generic[T]):
             del self._met[id(value)]
         return result
 
-    @abstractmethod
     def _scalar(self, value: Any) -> T:
         """The form of a value whose exact type is one of `SCALARS`."""
+        return self._object(value)
 
     @abstractmethod
     def _object(self, value: Any) -> T:

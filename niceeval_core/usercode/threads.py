@@ -29,11 +29,10 @@ class CallQueue:
             with contextlib.suppress(trio.RunFinishedError):
                 self._wake(self._make_calls)
 
-    post = call_soon
-
     def _make_calls(self) -> None:
         self._is_waking = False
-        while self._calls:
+        # Later calls wake the loop again, so a thread that never stops cannot starve it.
+        for _count in range(len(self._calls)):
             function, args = self._calls.popleft()
             function(*args)
 
@@ -72,18 +71,3 @@ class Future(Generic[T]):
         if self._error is not None:
             raise self._error
         return self._value
-
-
-# Former names, until their last users have switched.
-current_inbox = trio_calls
-
-
-class Pending(Future[T]):
-    succeed, fail, unwrap = Future.set_result, Future.set_exception, Future.result
-
-    def __init__(self, *, urgent: bool = False) -> None:
-        super().__init__()
-
-    async def wait(self, *, cancellable: bool = True) -> None:
-        with trio.CancelScope(shield=not cancellable):
-            await self.done.wait()
