@@ -5,14 +5,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TextIO
 
 from niceeval_core.interfaces.reporter import Report
-from niceeval_core.model.run_events import (
-    AttemptFinished,
-    AttemptStarted,
-    Diagnosed,
-    Planned,
-    Receipt,
-    RunEvent,
-)
+from niceeval_core.model import run_events as events
 from niceeval_core.model.values import Json
 from niceeval_core.output.json import documents
 from niceeval_core.text.json_line import json_text
@@ -27,29 +20,29 @@ class JsonReporter:
     def open(self) -> AbstractAsyncContextManager[Report]:
         return nullcontext(self._report)
 
-    async def _report(self, event: RunEvent) -> None:
+    async def _report(self, event: events.RunEvent) -> None:
         if (document := _document(event)) is not None:
             stream = self._stream or sys.stdout
             stream.write(json_text({"type": event.type, **document}) + "\n")
             stream.flush()
 
 
-def _document(event: RunEvent) -> dict[str, Json] | None:
+def _document(event: events.RunEvent) -> dict[str, Json] | None:
     match event:
-        case AttemptStarted():
+        case events.AttemptStarted():
             return {
                 "experimentId": event.experiment_id,
                 "evalId": event.eval_id,
                 "attempt": event.attempt,
             }
-        case AttemptFinished():
+        case events.AttemptFinished():
             unmet = [documents.document(check) for check in event.result.unmet]
             result = documents.result_document(event.result)
             return {**result, "carried": event.carried, "unmet": unmet}
-        case Diagnosed():
+        case events.Diagnosed():
             about = {"experimentId": event.experiment_id, "evalId": event.eval_id}
             return {**documents.document(event.diagnostic), **about}
-        case Planned():
+        case events.Planned():
             return {
                 "invocationId": event.invocation_id,
                 "total": event.total,
@@ -59,7 +52,7 @@ def _document(event: RunEvent) -> dict[str, Json] | None:
                 "budgetUSD": event.budget_usd,
                 "runs": [documents.run_document(run) for run in event.runs],
             }
-        case Receipt():
+        case events.Receipt():
             return {
                 "invocationId": event.invocation_id,
                 "runIds": [run.run_id for run in event.runs],

@@ -109,9 +109,9 @@ _STARTED_AS = os.path.abspath(sys.argv[0])
 
 @contextlib.contextmanager
 def long_lived() -> Iterator[None]:
-    """Keep the garbage collector away from what the block makes, which lasts until the exit.
+    """Keep the garbage collector off what the block makes, and have it run seldom afterwards.
 
-    Measured: without this, a run of one case takes about a quarter more CPU time, and `show` on
+    Measured without this: a run of one case takes about a quarter more CPU time, and `show` on
     100,000 attempts about a sixth more, as the collector walks the same objects again and again.
     """
     gc.disable()
@@ -119,6 +119,7 @@ def long_lived() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)
         gc.enable()
 
 

@@ -16,7 +16,7 @@ from niceeval_core.cli.common import (
 )
 from niceeval_core.cli.exp_teardown import run_teardown, teardown_options
 from niceeval_core.cli.list import list_experiments
-from niceeval_core.i18n import _, in_english
+from niceeval_core.i18n import _
 from niceeval_core.model.durations import parse_duration
 
 if TYPE_CHECKING:
@@ -107,8 +107,7 @@ def command(
     with call.project() as project:
         plan = plan_for(project, selectors, Options(**options))
         chosen = _reporters(call, reporters, junit)
-        with in_english():
-            receipt = trio.run(execute, project, plan, call.record_folder(), chosen)
+        receipt = trio.run(execute, project, plan, call.record_folder(), chosen)
     if receipt.completion == "interrupted":
         return INTERRUPTED
     return 0 if receipt.ok or (allow_failures and receipt.completion == "complete") else 1

@@ -65,9 +65,7 @@ class Cost:
     partial: bool = False
 
     def __add__(self, other: "Cost") -> "Cost":
-        usd = _add(self.usd, other.usd)
-        one_is_unknown = (self.usd is None) != (other.usd is None)
-        return Cost(usd=usd, partial=self.partial or other.partial or one_is_unknown)
+        return total_cost([self, other])
 
 
 UNKNOWN_COST = Cost()
@@ -75,8 +73,10 @@ NOTHING = Cost(usd=0.0)
 
 
 def total_cost(costs: Iterable[Cost]) -> Cost:
-    rest = iter(costs)
-    return sum(rest, next(rest, UNKNOWN_COST))
+    listed = list(costs)
+    known = [cost.usd for cost in listed if cost.usd is not None]
+    partial = 0 < len(known) < len(listed) or any(cost.partial for cost in listed)
+    return Cost(usd=math.fsum(known) if known else None, partial=partial)
 
 
 @attrs.frozen(kw_only=True)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import random
 import re
 import time
 
@@ -14,6 +15,9 @@ _TO_CROCKFORD = bytes(_CROCKFORD[byte % 32] for byte in range(256))
 _LOOKALIKES = str.maketrans("OIL", "011")
 _LENGTH = 13
 _LOCATOR = re.compile(f"@[{_CROCKFORD.decode()}]{{{_LENGTH}}}")
+# Our own, since an eval may seed `random`. `os.urandom` would give up the GIL at each attempt.
+_generator = random.Random()
+os.register_at_fork(after_in_child=_generator.seed)
 
 
 def new_locator() -> str:
@@ -44,5 +48,4 @@ def parse_locator(text: str) -> str:
 
 
 def _random_letters(count: int) -> str:
-    # From the system, since an eval may seed `random`.
-    return os.urandom(count).translate(_TO_CROCKFORD).decode()
+    return _generator.randbytes(count).translate(_TO_CROCKFORD).decode()

@@ -1,5 +1,6 @@
 """The Chinese catalogues. When one is behind, run `.venv/bin/python .ci/catalogues`."""
 
+import ast
 import functools
 import json
 import re
@@ -48,6 +49,28 @@ def test_a_translation_keeps_what_is_not_words(package, kept):
         return set(re.findall(kept, text, re.ASCII))
 
     assert [(en, zh) for en, zh in pairs if en and zh and found(en) != found(zh)] == []
+
+
+def worded_on_import(node):
+    """The lines where `_` is called outside any function's body."""
+    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "_":
+        yield node.lineno
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+        for child in ast.iter_child_nodes(node):
+            yield from worded_on_import(child)
+
+
+@every_package
+def test_only_commands_and_page_titles_are_translated_on_import(package):
+    """Anything else could be stored in Chinese later, and must be marked with `N_` instead."""
+    sources = {file: file.read_text() for file in package.rglob("*.py")}
+
+    assert [
+        f"{file.name}:{line}"
+        for file, text in sources.items()
+        if "import click" not in text and file.parent.name != "reports"
+        for line in worded_on_import(ast.parse(text))
+    ] == []
 
 
 def test_a_package_brings_its_own_catalogue_for_its_code_and_templates(tmp_path):

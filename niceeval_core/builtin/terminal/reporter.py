@@ -11,7 +11,7 @@ from typing import TextIO
 import trio
 
 from niceeval_core.builtin.terminal.progress import Progress, clock
-from niceeval_core.builtin.terminal.summary import HALTS, Findings, Summary, about, slot_name
+from niceeval_core.builtin.terminal.summary import HALTS, Findings, about, print_summary, slot_name
 from niceeval_core.i18n import _, for_people, ngettext, translated
 from niceeval_core.interfaces.reporter import Report
 from niceeval_core.model import run_events as events
@@ -59,7 +59,7 @@ class TerminalReporter:
                     log.heart.cancel()
                     while_running.close()
                     screen.divert = None
-                    Summary(screen, self._command, findings).show(event)
+                    print_summary(screen, findings, event, self._command)
 
             async with trio.open_nursery() as nursery:
                 if not screen.is_terminal:

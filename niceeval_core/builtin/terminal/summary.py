@@ -4,18 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from niceeval_core.i18n import _, ngettext, translated
+from niceeval_core.model import run_events as events
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.durations import format_duration
-from niceeval_core.model.run_events import (
-    AttemptFinished,
-    AttemptRetrying,
-    Diagnosed,
-    KeptSandbox,
-    Planned,
-    Receipt,
-    RunEvent,
-)
-from niceeval_core.output.terminal.screen import STYLES, Cell, Screen
+from niceeval_core.output.terminal.screen import STYLES, Screen
 from niceeval_core.text.wording import (
     and_more,
     money,
@@ -32,13 +24,13 @@ _MOST_HALTS_SHOWN = 5
 HALTS = ("dispatch-halted", "fail-fast", "budget-exhausted")
 
 
-def slot_name(slot: AttemptResult | AttemptRetrying, plan: Planned | None) -> str:
+def slot_name(slot: AttemptResult | events.AttemptRetrying, plan: events.Planned | None) -> str:
     repeats = plan is None or any(run.attempts > 1 for run in plan.runs)
     name = f"{slot.experiment_id}  {slot.eval_id}"
     return printable(f"{name} #{slot.attempt}" if repeats else name)
 
 
-def about(event: Diagnosed) -> str:
+def about(event: events.Diagnosed) -> str:
     subject = " ".join(filter(None, (event.experiment_id, event.eval_id)))
     message = translated(event.diagnostic.message)
     return f"{subject}: {message}" if subject else message
@@ -48,7 +40,7 @@ class Findings:
     """What went wrong in a run, from its events: a few examples and counts, however large."""
 
     def __init__(self) -> None:
-        self.plan: Planned | None = None
+        self.plan: events.Planned | None = None
         self.left_out = 0
         self.retries = 0
         self.any_locator: str | None = None
@@ -58,14 +50,14 @@ class Findings:
         self._halts: dict[str, list[str]] = {}
         self._halts_left_out = 0
 
-    def add(self, event: RunEvent) -> None:
-        if isinstance(event, AttemptFinished):
+    def add(self, event: events.RunEvent) -> None:
+        if isinstance(event, events.AttemptFinished):
             self._finished(event.result)
-        elif isinstance(event, Planned):
+        elif isinstance(event, events.Planned):
             self.plan = event
-        elif isinstance(event, AttemptRetrying):
+        elif isinstance(event, events.AttemptRetrying):
             self.retries += 1
-        elif isinstance(event, Diagnosed) and event.diagnostic.code in HALTS:
+        elif isinstance(event, events.Diagnosed) and event.diagnostic.code in HALTS:
             alike = self._halts.setdefault(event.diagnostic.code, [])
             if len(alike) < _MOST_HALTS_SHOWN:
                 alike.append(one_line(about(event), 400))
@@ -94,7 +86,7 @@ class Findings:
             alike = _("and {count:,} more with this cause").format(count=more) if more else ""
             yield result, alike, list(what_went_wrong(result, _LINES_A_VALUE))
 
-    def why_unstarted(self, receipt: Receipt) -> list[str]:
+    def why_unstarted(self, receipt: events.Receipt) -> list[str]:
         if not (count := receipt.counts.unstarted):
             return []
         reasons = [reason for alike in self._halts.values() for reason in alike]
@@ -108,7 +100,7 @@ class Findings:
         title = title.format(count=count)
         return [f"{title}:", *(f"  {why}" for why in reasons)] if reasons else [title]
 
-    def last_word(self, receipt: Receipt) -> tuple[str, str]:
+    def last_word(self, receipt: events.Receipt) -> tuple[str, str]:
         """The completion, and the sentence that follows it."""
         word = {
             "interrupted": _("Interrupted"),
@@ -126,7 +118,7 @@ class Findings:
         return word, sentence
 
 
-def count_titles(receipt: Receipt) -> dict[str, str]:
+def count_titles(receipt: events.Receipt) -> dict[str, str]:
     """The fields of `Counts` that deserve a column, and their titles."""
     titles = {verdict: verdict_word(verdict) for verdict in ("passed", "failed", "errored")}
     rarer = {
@@ -138,62 +130,50 @@ def count_titles(receipt: Receipt) -> dict[str, str]:
     return titles | {name: title for name, title in rarer.items() if getattr(receipt.counts, name)}
 
 
-class Summary:
-    """Prints the end of a run. `command` is how the user calls niceeval."""
+def print_summary(
+    screen: Screen, findings: Findings, receipt: events.Receipt, command: str
+) -> None:
+    """`command` is how the user calls niceeval."""
+    problems = list(findings.problems())
+    for result, alike, why in problems:
+        name = screen.styled(slot_name(result, findings.plan), "bold")
+        title = f"{screen.mark(result.verdict)} {name}  {result.locator}  {alike}"
+        screen.write("", title.rstrip(), *(f"  {line}" for line in why))
+    if findings.left_out:
+        screen.write("", and_more(findings.left_out))
+    screen.write("")
+    _print_counts(screen, receipt)
+    if unstarted := findings.why_unstarted(receipt):
+        screen.write("", *unstarted)
+    word, sentence = findings.last_word(receipt)
+    screen.write("", f"{screen.styled(word, 'green' if receipt.ok else 'red')}: {sentence}")
+    if locator := (problems[0][0].locator if problems else findings.any_locator):
+        hints = {"show": _("all results"), f"show {locator} --execution": _("one attempt")}
+        _print_commands(screen, command, hints)
+    if receipt.kept:
+        _print_kept(screen, receipt.kept, command)
 
-    def __init__(self, screen: Screen, command: str, findings: Findings) -> None:
-        self._screen = screen
-        self._command = command
-        self._findings = findings
 
-    def show(self, receipt: Receipt) -> None:
-        screen, findings = self._screen, self._findings
-        for result, alike, why in findings.problems():
-            name = screen.styled(slot_name(result, findings.plan), "bold")
-            title = f"{screen.mark(result.verdict)} {name}  {result.locator}  {alike}"
-            screen.write("", title.rstrip(), *(f"  {line}" for line in why))
-        if findings.left_out:
-            screen.write("", and_more(findings.left_out))
-        screen.write("")
-        self._table(receipt)
-        if unstarted := findings.why_unstarted(receipt):
-            screen.write("", *unstarted)
-        word, sentence = findings.last_word(receipt)
-        screen.write("", f"{screen.styled(word, 'green' if receipt.ok else 'red')}: {sentence}")
-        self._next_commands()
-        if receipt.kept:
-            self._kept(receipt.kept)
+def _print_kept(screen: Screen, kept: Sequence[events.KeptSandbox], command: str) -> None:
+    hints = {
+        f"enter {each.name}": f"{each.experiment_id} {each.subject} #{each.attempt}"
+        for each in kept[:_MOST_FAILURES_SHOWN]
+    }
+    hints |= {"list": _("all that are kept"), "stop --all": _("destroy them")}
+    screen.write("", _("Sandboxes kept: {count:,}").format(count=len(kept)))
+    _print_commands(screen, f"{command} sandbox", hints)
 
-    def _kept(self, kept: Sequence[KeptSandbox]) -> None:
-        command = f"  {self._command} sandbox"
-        rows: list[list[Cell]] = [
-            [f"{command} enter {k.name}", (f"{k.experiment_id} {k.subject} #{k.attempt}", "dim")]
-            for k in kept[:_MOST_FAILURES_SHOWN]
-        ]
-        rows.append([f"{command} list", (_("all that are kept"), "dim")])
-        rows.append([f"{command} stop --all", (_("destroy them"), "dim")])
-        self._screen.write("", _("Sandboxes kept: {count:,}").format(count=len(kept)))
-        self._screen.table((), rows)
 
-    def _table(self, receipt: Receipt) -> None:
-        titles = count_titles(receipt)
-        rows = []
-        for run in receipt.runs:
-            counts = ((name, getattr(run.counts, name)) for name in titles)
-            numbers = [(f"{n:,}", STYLES.get(name) if n else "dim") for name, n in counts]
-            rows.append([(run.experiment_id, None), *numbers, (money(run.cost), None)])
-        header = [_("experiment"), *titles.values(), _("spent (est.)")]
-        self._screen.table(
-            header, rows, numbers=range(1, len(header)), fit=self._screen.is_terminal
-        )
+def _print_counts(screen: Screen, receipt: events.Receipt) -> None:
+    titles = count_titles(receipt)
+    rows = []
+    for run in receipt.runs:
+        counts = ((name, getattr(run.counts, name)) for name in titles)
+        numbers = [(f"{n:,}", STYLES.get(name) if n else "dim") for name, n in counts]
+        rows.append([(run.experiment_id, None), *numbers, (money(run.cost), None)])
+    header = [_("experiment"), *titles.values(), _("spent (est.)")]
+    screen.table(header, rows, numbers=range(1, len(header)), fit=screen.is_terminal)
 
-    def _next_commands(self) -> None:
-        problems = [result for result, _alike, _why in self._findings.problems()]
-        if locator := (problems[0].locator if problems else self._findings.any_locator):
-            self._screen.table(
-                (),
-                [
-                    [f"  {self._command} show", (_("all results"), "dim")],
-                    [f"  {self._command} show {locator} --execution", (_("one attempt"), "dim")],
-                ],
-            )
+
+def _print_commands(screen: Screen, command: str, hints: dict[str, str]) -> None:
+    screen.table((), ([f"  {command} {words}", (hint, "dim")] for words, hint in hints.items()))

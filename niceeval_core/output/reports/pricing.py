@@ -5,21 +5,21 @@ from typing import Any
 
 import attrs
 
+from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.usage import Cost, Price, total_cost
 from niceeval_core.project.pricing import PriceTable, price_keys
-from niceeval_core.project.settings import BadSettingError, read_pricing
+from niceeval_core.project.settings import read_pricing
 from niceeval_core.results.runs import EmptySlot, Slot, with_cost, with_slots
 from niceeval_core.results.selection import Selection
-from niceeval_core.usercode.arguments import mistake
 
 
 def read_prices(given: Mapping[str, Any]) -> dict[str, Price]:
     try:
-        return read_pricing(given, ("pricing",))
-    except BadSettingError as bad:
-        example = 'pricing={"MODEL": {"input": 3, "output": 15}}'
-        fix = example if "[pricing." in bad.fix else bad.fix
-        raise mistake(bad.cause, fix) from None
+        return read_pricing(given)
+    except ConfigError as error:
+        if "[pricing." in error.fix:
+            error.fix = 'pricing={"MODEL": {"input": 3, "output": 15}}'
+        raise
 
 
 def repriced(selection: Selection, prices: Mapping[str, Price]) -> Selection:

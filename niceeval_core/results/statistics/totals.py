@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
-from niceeval_core.model.usage import Cost
+from niceeval_core.model.usage import Cost, total_cost
 from niceeval_core.results.runs import Attempt, Run
 from niceeval_core.results.statistics.distributions import beta_quantile, t_quantile
 
@@ -72,7 +72,8 @@ def summarize(run: Run) -> Totals:
     rate = _estimate(tallies, 1, _any_passes)
     ks = sorted({*_USUAL_KS, max(tallies, default=(1, 0))[0]})
     scores = means_by_eval([(a.eval_id, s) for a in sample if (s := a.score) is not None])
-    cost = _total_cost([*ran, *(a for a in by_verdict["skipped"] if a.result.may_have_spent)])
+    spent = [*ran, *(a for a in by_verdict["skipped"] if a.result.may_have_spent)]
+    cost = total_cost([attempt.full_cost for attempt in spent])
     per_pass = None if cost.usd is None or not passed else cost.usd / len(passed)
     return Totals(
         verdicts=Counter({verdict: len(them) for verdict, them in by_verdict.items() if them}),
@@ -182,14 +183,6 @@ def _estimate(
     if not tallies or min(tallies)[0] < k:
         return None
     return math.fsum(n * of_one_eval(*tally, k) for tally, n in tallies.items()) / tallies.total()
-
-
-def _total_cost(attempts: Iterable[Attempt]) -> Cost:
-    """As `total_cost`, without a new object for each attempt."""
-    costs = [attempt.full_cost for attempt in attempts]
-    known = [cost.usd for cost in costs if cost.usd is not None]
-    partial = 0 < len(known) < len(costs) or any(cost.partial for cost in costs)
-    return Cost(usd=math.fsum(known) if known else None, partial=partial)
 
 
 def _error_groups(errored: Iterable[Attempt]) -> list[ErrorGroup]:

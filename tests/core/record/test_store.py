@@ -1,5 +1,7 @@
 import contextlib
 import sqlite3
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -127,3 +129,11 @@ def test_locators_are_distinct_and_forgive_case_and_lookalikes():
     assert parse_locator("@oil0000000000") == "@0110000000000"
     with pytest.raises(ConfigError, match="not a locator"):
         parse_locator("@U000000000000")
+
+
+def test_a_forked_process_makes_locators_of_its_own():
+    code = "import os; from niceeval_core.record.locators import *; os.fork(); print(new_locator())"
+
+    parent, child = subprocess.check_output([sys.executable, "-c", code]).split()
+
+    assert parent != child
