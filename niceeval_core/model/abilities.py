@@ -1,6 +1,5 @@
 """Asking a plugin whether it has an optional ability."""
 
-import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -18,9 +17,4 @@ def supports(
     Prefer it to `isinstance`, which from Python 3.12 on misses what a wrapper passes on with
     `__getattr__`.
     """
-    return all(hasattr(plugin, name) for name in _members(ability))
-
-
-@functools.cache
-def _members(ability: object) -> list[str]:
-    return [name for name in vars(ability) if not name.startswith("_")]
+    return all(hasattr(plugin, name) for name in vars(ability) if not name.startswith("_"))

@@ -213,9 +213,8 @@ class _Input(trio.abc.SendStream):
         await self.wait_send_all_might_not_block()
         try:
             for at in range(0, len(data), _WRITE_BYTES):
-                await self._process.sandbox.call(
-                    self._process.send, bytes(data[at : at + _WRITE_BYTES])
-                )
+                chunk = bytes(data[at : at + _WRITE_BYTES])
+                await self._process.sandbox.call(self._process.send, chunk)
         except BrokenPipeError as error:
             raise trio.BrokenResourceError from error
 

@@ -30,7 +30,7 @@ printf '\376%s%03d' "$@"
 # stopped first, because a dead parent's children cannot be traced and a live one makes more.
 _KILL = r"""
 exec 2>/dev/null
-PATH=$PATH:/usr/bin:/bin mark=$1 wrapper=$3 command=$4 found= more=1 refused=0
+PATH=$PATH:/usr/bin:/bin mark=$1 wrapper=$3 command=$4 found= killed= more=1 refused=0
 [ "$2" = exited ] && [ -d "/proc/$wrapper" ] && wrapper=none
 [ "$2" = exited ] && [ -d "/proc/$command" ] && command=none
 look() { stat=; read -r stat <"/proc/$1/stat"; set -- ${stat##*) }; state=$1 parent=$2 session=$4; }
@@ -49,11 +49,12 @@ while [ "$more" ]; do
     done
 done
 for pid in $found; do
-    if kill -KILL $pid; then
-        while look $pid; [ "${state:-Z}" != Z ]; do sleep 0.01; done
-    elif [ -e /proc/$pid ]; then refused=1; fi
+    if kill -KILL $pid; then killed="$killed $pid"; elif [ -e /proc/$pid ]; then refused=1; fi
 done
 kill -KILL "-$command"
+for pid in $killed; do
+    while look $pid; [ "${state:-Z}" != Z ]; do sleep 0.01; done
+done
 exit $refused
 """
 
