@@ -36,8 +36,7 @@ if TYPE_CHECKING:
     from niceeval_core.kits.cli_agent.installs import Installer
     from niceeval_core.kits.cli_agent.processes import CliChannel
     from niceeval_core.kits.cli_agent.skills import Skills
-    from niceeval_core.kits.remote_sandbox.process import RemoteExec, RemoteSandbox
-    from niceeval_core.kits.remote_sandbox.throttle import Throttle
+    from niceeval_core.kits.remote_sandbox.process import RemoteExec, RemoteSandbox, Throttle
     from niceeval_core.kits.remote_sandbox.wrapper import WrappedCommand
     from niceeval_core.model.abilities import supports
     from niceeval_core.model.attempts import AttemptResult, TraceSpan
@@ -64,9 +63,8 @@ if TYPE_CHECKING:
     )
     from niceeval_core.model.sandboxes import CommandResult, SandboxInfo, SandboxSpec
     from niceeval_core.output.terminal.attempt import span_tree
-    from niceeval_core.sandbox.attachments import attach_files
-    from niceeval_core.sandbox.build_context import context_files
     from niceeval_core.sandbox.commands import communicate, read_lines
+    from niceeval_core.sandbox.handle import attach_files
     from niceeval_core.sandbox.provider import (
         ChecksSpecs,
         HasServices,
@@ -80,6 +78,7 @@ if TYPE_CHECKING:
         Suspends,
         TakesSnapshots,
     )
+    from niceeval_core.sandbox.transfer import context_files
     from niceeval_core.text.diffs import diff_lines
     from niceeval_core.text.files import decode_text
     from niceeval_core.text.redaction import secret_values

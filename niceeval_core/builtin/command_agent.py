@@ -19,9 +19,8 @@ from niceeval_core.model.events import Message
 from niceeval_core.model.turns import Turn
 from niceeval_core.model.values import CutText, Json
 from niceeval_core.sandbox import transfer
-from niceeval_core.sandbox.attachments import attach_files
 from niceeval_core.sandbox.commands import Output, tail_of
-from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.handle import Sandbox, attach_files
 from niceeval_core.sandbox.provider import SharesHost
 from niceeval_core.text.redaction import REDACTED, Redactor, looks_secret, secret_values
 from niceeval_core.usercode.arguments import mistake

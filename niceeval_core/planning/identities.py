@@ -130,7 +130,7 @@ class Identities:
         return self._plain({name: action}) if isinstance(action, str) else self._code(name, action)
 
     def _build_inputs(self, dockerfile: str, context: str | None) -> dict[str, str]:
-        from niceeval_core.sandbox.build_context import context_files
+        from niceeval_core.sandbox.transfer import context_files
 
         files = self._project.files
         folder = files.name_of(context or os.path.dirname(dockerfile) or ".")

@@ -1,12 +1,23 @@
-"""Driving a process in a sandbox: feeding it, reading its output and waiting for its end."""
+"""Driving processes in a sandbox: feeding one, reading its output, and moving a file with one."""
 
+import abc
 import codecs
 import contextlib
+import errno
 import inspect
 import os
 import re
 import shlex
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import AbstractAsyncContextManager
 from typing import TypeAlias
 
 import trio
@@ -28,6 +39,9 @@ _TOOL_ENV = {"COPYFILE_DISABLE": "1", "TAR_OPTIONS": "--no-unquote"}
 OnText: TypeAlias = Callable[[str], object]
 Feed: TypeAlias = Callable[[trio.abc.SendStream], Awaitable[None]]
 Drain: TypeAlias = Callable[[trio.abc.ReceiveStream], Awaitable[None]]
+_ERRNOS: dict[int | None, int] = {91: errno.ENOENT, 92: errno.EISDIR, 93: errno.EACCES}
+_READ = '[ -e "$1" ] || exit 91; [ -d "$1" ] && exit 92; [ -r "$1" ] || exit 93; exec cat "$1"'
+_WRITE = '[ -d "$1" ] && exit 92; [ -d "${1%/*}/" ] || mkdir -p "${1%/*}" && exec cat >"$1"'
 
 
 class Output:
@@ -199,3 +213,48 @@ def batched(command: str, words: Iterable[str]) -> Iterator[str]:
             line = command
     if line != command:
         yield line
+
+
+class FilesByCommand(abc.ABC):
+    """The file methods of a `ProvidedSandbox`, built on its `open_process`."""
+
+    @abc.abstractmethod
+    def open_process(
+        self, argv: Sequence[str], *, cwd: str, env: Mapping[str, str], user: str | None
+    ) -> AbstractAsyncContextManager[Process]: ...
+
+    async def read_bytes(self, path: str) -> bytes:
+        return await self._on_file(_READ, path, b"")
+
+    async def write_bytes(self, path: str, data: bytes) -> None:
+        await self._on_file(_WRITE, path, data)
+
+    async def _on_file(self, script: str, path: str, data: bytes) -> bytes:
+        content, errors = bytearray(), Output()
+
+        async def keep(stream: trio.abc.ReceiveStream) -> None:
+            async for chunk in stream:
+                content.extend(chunk)
+
+        argv = ["/bin/sh", "-c", f"PATH=$PATH:/usr/bin:/bin; {script}", "sh", path]
+        async with self.open_process(argv, cwd="/", env={}, user=None) as process:
+            code = await communicate(process, data, keep, errors.drain)
+        if number := _ERRNOS.get(code):
+            raise OSError(number, os.strerror(number), path)
+        if code:
+            raise SandboxError(f"{path}: {tail_of(errors.text())}")
+        return bytes(content)
+
+
+class AsUser(FilesByCommand):
+    """A sandbox whose commands and files are those of another of its users."""
+
+    def __init__(self, provided: ProvidedSandbox, user: str) -> None:
+        self.id, self.workdir = provided.id, provided.workdir
+        self._provided = provided
+        self._user = user
+
+    def open_process(
+        self, argv: Sequence[str], *, cwd: str, env: Mapping[str, str], user: str | None
+    ) -> AbstractAsyncContextManager[Process]:
+        return self._provided.open_process(argv, cwd=cwd, env=env, user=user or self._user)

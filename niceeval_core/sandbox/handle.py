@@ -18,8 +18,7 @@ from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import CommandFailedError, ConfigError, SandboxError
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.sandbox import transfer
-from niceeval_core.sandbox.commands import OnText, Output, communicate, run_script, tail_of
-from niceeval_core.sandbox.files import AsUser
+from niceeval_core.sandbox.commands import AsUser, OnText, Output, communicate, run_script, tail_of
 from niceeval_core.sandbox.provider import HasServices, Process, ProvidedSandbox, SharesHost
 from niceeval_core.text.redaction import secret_values
 from niceeval_core.usercode.reads import untracked_reads
@@ -295,6 +294,19 @@ def with_env(sandbox: Sandbox, env: Mapping[str, str]) -> Sandbox:
     handle = sandbox.observed_by(sandbox._observer)
     handle._env = env
     return handle
+
+
+async def attach_files(sandbox: Sandbox, prompt: str, files: Sequence[Path]) -> str:
+    """Copy `ctx.files` to a folder outside the workdir, and return a prompt that names them."""
+    if not files:
+        return prompt
+    folder = await sandbox.scratch("attachments")
+    # Numbered, since two files may have one name.
+    copies = [f"{folder}/{number}/{file.name}" for number, file in enumerate(files, 1)]
+    for file, copy in zip(files, copies, strict=True):
+        await sandbox.upload(file, copy)
+    # Never translated: the operator's language must not change what the agent is asked.
+    return "\n".join([prompt, "", "Attached files:", *(f"- {copy}" for copy in copies)])
 
 
 def _several(values: Iterable[str]) -> tuple[str, ...]:

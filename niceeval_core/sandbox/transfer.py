@@ -1,4 +1,4 @@
-"""Moving trees of files between the host and a sandbox, as tar streams."""
+"""Choosing files of the host, and moving trees of files to and from a sandbox as tar streams."""
 
 import errno
 import io
@@ -45,6 +45,8 @@ trees() {
 _PACKING = """if [ -d "$1" ]; then cd "$1" || exit; tar -cf - .
 elif [ -e "$1" ]; then cd "$2" || exit; tar -chf - "./$3"
 fi || { [ $? = 1 ] && case $(tar --version 2>&1) in *GNU*) ;; *) false;; esac; }"""
+# They change with every run or hold keys, so they are no part of an image or of its identity.
+_NEVER_SENT = ("/.niceeval", "/.env", "/.git", "__pycache__")
 
 
 def gitignore(patterns: Sequence[str]) -> Callable[[str], bool | None]:
@@ -80,6 +82,39 @@ def upload_entries(path: Path, ignore: Sequence[str] = ()) -> dict[str, Path]:
         cause=_("there is no such file or folder to upload"),
         fix=_("give its path from the project root, {root}").format(root=os.getcwd()),
     )
+
+
+def context_files(dockerfile: str, context: str | None) -> dict[str, Path]:
+    """The files, links and folders that a Dockerfile's build is given, by name in the context.
+
+    The context defaults to the Dockerfile's folder, and `.dockerignore` is honoured.
+    """
+    folder = Path(context or os.path.dirname(dockerfile) or ".")
+    for path, is_there in ((dockerfile, os.path.isfile(dockerfile)), (folder, folder.is_dir())):
+        if not is_there:
+            raise ConfigError(
+                where=path,
+                cause=_("there is no such Dockerfile or build context"),
+                fix=_("give its path from the project root, {root}").format(root=os.getcwd()),
+            )
+    patterns = _ignore_patterns(Path(f"{dockerfile}.dockerignore"), folder / ".dockerignore")
+    is_ignored, is_never_sent = gitignore([*patterns, *_NEVER_SENT]), gitignore(_NEVER_SENT)
+    # Unlike git, Docker can take a file back in from an ignored folder.
+    takes_back = any(pattern.startswith("!") for pattern in patterns)
+    found = walk(folder, is_never_sent if takes_back else is_ignored)
+    return {name: path for name, path in found if not (takes_back and is_ignored(name))}
+
+
+def _ignore_patterns(*candidates: Path) -> list[str]:
+    """The first of these files' patterns, in gitignore's syntax. Docker's start at the top."""
+    file = next((each for each in candidates if each.is_file()), None)
+    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines() if file else []
+    patterns = []
+    for line in map(str.strip, lines):
+        if line and not line.startswith("#"):
+            start = "!/" if line.startswith("!") else "/"
+            patterns.append(start + posixpath.normpath(line.lstrip("! ")).lstrip("/"))
+    return patterns
 
 
 def walk(

@@ -33,8 +33,7 @@ from niceeval_core.model.failures import (
     classify_status,
 )
 from niceeval_core.model.turns import Turn, TurnStatus
-from niceeval_core.sandbox.attachments import attach_files
-from niceeval_core.sandbox.handle import Sandbox, StrPath
+from niceeval_core.sandbox.handle import Sandbox, StrPath, attach_files
 from niceeval_core.text.files import decode_text
 from niceeval_core.usercode.arguments import mistake
 from niceeval_core.usercode.tracebacks import shown_path

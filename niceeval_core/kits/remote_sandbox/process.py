@@ -1,4 +1,4 @@
-"""`RemoteSandbox`, which makes a cloud SDK's plain exec keep the promises of `Process`.
+"""What cloud providers share: `RemoteSandbox` makes an SDK's plain exec a `Process`.
 
 Apart from the streams' methods, `wait` and `kill`, all that is here runs on the SDK's asyncio loop.
 """
@@ -6,6 +6,8 @@ Apart from the streams' methods, `wait` and `kill`, all that is here runs on the
 import abc
 import asyncio
 import contextlib
+import math
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -14,8 +16,7 @@ import trio
 from niceeval_core.i18n import _
 from niceeval_core.kits.remote_sandbox.wrapper import MarkedOutput, WrappedCommand
 from niceeval_core.model.errors import SandboxError, SandboxLostError
-from niceeval_core.sandbox.commands import tail_of
-from niceeval_core.sandbox.files import FilesByCommand
+from niceeval_core.sandbox.commands import FilesByCommand, tail_of
 from niceeval_core.sandbox.provider import Process
 from niceeval_core.usercode.bridge import AsyncioLoop
 
@@ -90,6 +91,20 @@ class RemoteSandbox(FilesByCommand):
         finally:
             with trio.move_on_after(_CLEANUP_SECONDS, shield=True):
                 await self.loop.call(process.close)
+
+
+class Throttle:
+    """A queue that keeps to a service's limit on requests a second, for one asyncio loop."""
+
+    def __init__(self) -> None:
+        self._queue = asyncio.Lock()
+        self._last = -math.inf
+
+    async def wait(self, interval: float) -> None:
+        """Return no sooner than `interval` seconds after the previous caller did."""
+        async with self._queue:
+            await asyncio.sleep(max(0, self._last + interval - time.monotonic()))
+            self._last = time.monotonic()
 
 
 class _RemoteProcess:

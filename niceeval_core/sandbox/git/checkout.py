@@ -1,6 +1,8 @@
-"""Putting one commit of a repository into a sandbox, with nothing in it that came later."""
+"""Putting one commit into a sandbox, with nothing that came later, through the user's cache."""
 
 import collections
+import contextlib
+import hashlib
 import os
 import re
 import shutil
@@ -13,9 +15,15 @@ import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.sandbox.git import cache, command
-from niceeval_core.sandbox.git.command import NO_SETTINGS, SHORTEST_HASH, GitError, git
-from niceeval_core.sandbox.git.command import credentials_in as credentials_in
+from niceeval_core.sandbox.git import command
+from niceeval_core.sandbox.git.command import (
+    NO_SETTINGS,
+    SHORTEST_HASH,
+    GitError,
+    git,
+    without_credentials,
+)
+from niceeval_core.sandbox.host import locked, user_cache
 from niceeval_core.sandbox.provider import ProvidedSandbox
 from niceeval_core.sandbox.transfer import put, walk
 from niceeval_core.usercode.background import invocation_nursery
@@ -27,6 +35,9 @@ _LOOK_UP_SECONDS = 30
 # Each holds a work tree and its whole history.
 _IDLE_EXPORTS = 4
 _by_invocation: dict[trio.Nursery, "_Checkouts"] = {}
+_PLAIN_REF = re.compile(r"[^-+^:*][^:*]*")
+_HASH = re.compile(rf"[0-9a-fA-F]{{{SHORTEST_HASH},64}}")
+_STRAY_FILES = ("*.lock", "refs/**/*.lock", "refs/incoming/*", "objects/pack/tmp_*")
 
 
 async def check_out(provided: ProvidedSandbox, repository: str, ref: str, target: str) -> str:
@@ -91,8 +102,8 @@ class _Checkouts:
         if distrust or key not in self._found:
             async with self._fetching[repository]:
                 if distrust or key not in self._found:
-                    folder = cache.cache_folder() or self.scratch
-                    self._found[key] = await cache.fetch(folder, *key, distrust=distrust)
+                    folder = cache_folder() or self.scratch
+                    self._found[key] = await fetch_cached(folder, *key, distrust)
         return self._found[key]
 
     async def upload(
@@ -113,6 +124,70 @@ class _Checkouts:
             for folder in [self._exports.pop(key).folder for key in idle[:-_IDLE_EXPORTS]]:
                 with trio.CancelScope(shield=True):
                     await trio.to_thread.run_sync(shutil.rmtree, folder, True)
+
+
+def cache_folder() -> Path | None:
+    """The cache's folder, or None if this user has none that can be written to."""
+    with contextlib.suppress(OSError, RuntimeError):
+        folder = user_cache("checkouts")
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK | os.X_OK):
+            return folder
+    return None
+
+
+async def fetch_cached(cache: Path, url: str, ref: str, distrust: bool = False) -> tuple[Path, str]:
+    """The cache's bare repository for a URL, once it holds `ref`, and the commit's hash.
+
+    The server is asked unless `ref` is a hash. With `distrust`, every object is verified first.
+    The URL is never stored, and the folder's name comes from it without its credentials. Git
+    writes objects before the refs that lead to them, so a killed fetch leaves only stray files.
+    """
+    store = cache / hashlib.sha256(os.fsencode(without_credentials(url))).hexdigest()[:32]
+    async with locked(store.with_suffix(".lock")):
+        await _create_or_repair(store, distrust)
+        commit = await _cached_commit(store, ref) or await _download(store, url, ref)
+        # It tells later fetches what we have, and outlives a branch that is rewritten.
+        await git(store, "update-ref", f"refs/kept/{commit}", commit)
+    return store, commit
+
+
+async def _create_or_repair(store: Path, distrust: bool) -> None:
+    def sweep() -> None:
+        for path in [path for pattern in _STRAY_FILES for path in store.glob(pattern)]:
+            path.unlink(missing_ok=True)
+
+    if store.is_dir():
+        await trio.to_thread.run_sync(sweep)
+        verify = ("fsck", "--no-dangling") if distrust else ("rev-list", "--no-walk", "--all")
+        with contextlib.suppress(GitError):
+            await git(store, *verify)
+            return
+        await trio.to_thread.run_sync(shutil.rmtree, store, True)
+    await command.create(store, "--bare")
+
+
+async def _cached_commit(store: Path, ref: str) -> str | None:
+    """The commit that a hash names, if all that it reaches is here."""
+    if _HASH.fullmatch(ref):
+        with contextlib.suppress(GitError):
+            commit = await git(store, "rev-parse", "--verify", f"{ref}^{{commit}}")
+            await git(store, "rev-list", "--quiet", "--objects", commit, "--not", "--all")
+            # A branch may have a name that looks like a hash.
+            return commit if commit.startswith(ref.lower()) else None
+    return None
+
+
+async def _download(store: Path, url: str, ref: str) -> str:
+    if _PLAIN_REF.fullmatch(ref):
+        # A name of its own, because the git of a killed invocation may still be at work.
+        incoming = f"refs/incoming/{os.urandom(8).hex()}"
+        with contextlib.suppress(GitError):
+            await command.fetch(store, url, f"{ref}:{incoming}")
+            return await command.resolve(store, incoming, url)
+    # No server looks up a short hash, and some refuse a whole one.
+    await command.fetch(store, url, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+    return await command.resolve(store, ref, url)
 
 
 async def _export(source: Path, commit: str, tree: Path) -> dict[str, Path]:

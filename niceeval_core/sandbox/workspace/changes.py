@@ -15,8 +15,14 @@ from niceeval_core.model.identity import digest_of
 from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.sandbox.provider import SharesHost
 from niceeval_core.sandbox.transfer import gitignore
-from niceeval_core.sandbox.workspace.ignored import CACHES, STORES, fingerprints
-from niceeval_core.sandbox.workspace.scanning import CommandScanner, HostScanner, Scanner, Stamp
+from niceeval_core.sandbox.workspace.scanning import (
+    CACHES,
+    STORES,
+    CommandScanner,
+    FileStamp,
+    HostScanner,
+    fingerprints,
+)
 
 FILE_LIMIT_BYTES = 16 * 2**20
 TURN_LIMIT_BYTES = 128 * 2**20
@@ -40,9 +46,9 @@ _UNREADABLE = _Entry("file", 0, 0, b"")
 class _State(NamedTuple):
     """A workdir at one moment. `total` adds up a hash of each file, so that it can be updated."""
 
-    stamps: dict[str, Stamp | None]
+    stamps: dict[str, FileStamp | None]
     entries: dict[str, _Entry]
-    folders: dict[str, Stamp | None]
+    folders: dict[str, FileStamp | None]
     unrecorded: dict[str, str]
     total: int
 
@@ -120,7 +126,7 @@ class Workspace:
     ) -> None:
         takes_back = bool(include) or any(pattern.startswith("!") for pattern in ignore)
         pruned = () if takes_back else IGNORED
-        self._scanner: Scanner = (
+        self._scanner = (
             HostScanner(sandbox.workdir, pruned)
             if supports(sandbox.provided, SharesHost)
             else CommandScanner(sandbox.provided, pruned)
@@ -182,12 +188,12 @@ class Workspace:
 
     async def _scan(self) -> _State:
         old = self._baseline
-        stamps: dict[str, Stamp | None] = {}
+        stamps: dict[str, FileStamp | None] = {}
         stale: list[str] = []
-        folders: dict[str, Stamp | None] = {}
+        folders: dict[str, FileStamp | None] = {}
         unfollowed: list[str] = []
 
-        def choose(listed: dict[str, Stamp | None]) -> list[str]:
+        def choose(listed: dict[str, FileStamp | None]) -> list[str]:
             for path, stamp in listed.items():
                 is_folder = path[-1] == "/"
                 if (is_folder or self._has_patterns) and not self._is_followed(path):

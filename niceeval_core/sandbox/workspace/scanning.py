@@ -3,16 +3,17 @@
 import contextlib
 import io
 import os
+import shlex
 import stat
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Protocol, TypeAlias
 
 import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import SandboxError, SandboxLostError
-from niceeval_core.sandbox.commands import batched
+from niceeval_core.sandbox.commands import batched, run_lines
 from niceeval_core.sandbox.provider import ProvidedSandbox
 from niceeval_core.sandbox.transfer import members, run_packer
 
@@ -42,29 +43,41 @@ _PACK = 'pack() { tar -cf - "$@" || [ $? -le 2 ] || exit; }'
 
 # A file's ctime, inode and size, which change whenever it does: a program can set an mtime back,
 # but not a ctime. Stamps are only compared, so each scanner keeps them in its cheapest form.
-Stamp: TypeAlias = tuple[int, int, int] | str
-Listing: TypeAlias = dict[str, Stamp | None]
+FileStamp: TypeAlias = tuple[int, int, int] | str
+# Every file and link; one with no stamp may have changed at any time. Folders, pruned ones among
+# them, have a slash at the end and their mode, in octal, as their stamp.
+Listing: TypeAlias = dict[str, FileStamp | None]
+# Picks the paths to read, on a worker thread. Those gone or unreadable are then passed over.
 Choose: TypeAlias = Callable[[Listing], Sequence[str]]
+# Names, at any depth. What is in these can be made again, so its changes never matter.
+CACHES = frozenset(
+    {".DS_Store", ".niceeval", ".npm", ".pnpm-store", ".next", ".turbo", ".parcel-cache"}
+    | {"__pycache__", ".tox", ".nox", ".hypothesis", ".coverage", ".ipynb_checkpoints"}
+    | {".eslintcache", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".cache", ".gradle"}
+)
+# Too large to record, though a test may depend on them.
+STORES = frozenset({".git", ".hg", ".svn", "node_modules", ".venv"})
+_PATTERNS = "diff_ignore"
+# Merely looking at a repository rewrites its index, so what is staged counts, and not that file.
+_FUNCTIONS = """exact=; ls --full-time -d . >/dev/null 2>&1 && exact=--full-time
+listed() { ls -lind $exact "$@"; }
+store() {
+  case $1 in
+  */.git) cat "$1/HEAD" "$1/packed-refs" "$1/config" "$1/info/exclude"
+    find "$1/refs" "$1/hooks" -type f -print -exec cat {} +
+    git --git-dir="$1" -c core.fsmonitor= ls-files --stage </dev/null ;;
+  *) find "$1" \\( -name __pycache__ -o -name .cache -o -name '.vite*' \\) -prune -o \\
+       ! -type d -exec ls -lind $exact {} + ;;
+  esac
+}"""
 
 
-class Reader(Protocol):
+class WorkspaceReader(Protocol):
     """What a scanner gives the files that it reads, on a worker thread."""
 
     def file(self, path: str, mode: int, size: int, read: Callable[[int], bytes]) -> None: ...
     def link(self, path: str, target: bytes) -> None: ...
     def hard_link(self, path: str, twin: str) -> None: ...
-
-
-class Scanner(Protocol):
-    """A way to list and read a workdir."""
-
-    async def scan(self, choose: Choose, reader: Reader) -> Listing:
-        """List every file and link, then read those that `choose` picks on a worker thread.
-
-        One with no stamp may have changed at any time. One that is gone or may not be read is
-        passed over. Folders are listed too, pruned ones among them, with a slash at the end and
-        their mode, in octal, as their stamp.
-        """
 
 
 def _has_settled(ctime_ns: int, now_ns: int) -> bool:
@@ -117,7 +130,7 @@ class HostScanner:
         finally:
             os.close(descriptor)
 
-    async def scan(self, choose: Choose, reader: Reader) -> Listing:
+    async def scan(self, choose: Choose, reader: WorkspaceReader) -> Listing:
         def read_all() -> Listing:
             listing = self._list()
             for path in choose(listing):
@@ -127,7 +140,7 @@ class HostScanner:
 
         return await trio.to_thread.run_sync(read_all)
 
-    def _read(self, path: str, reader: Reader) -> None:
+    def _read(self, path: str, reader: WorkspaceReader) -> None:
         try:
             descriptor = os.open(self._root + path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -155,7 +168,7 @@ class CommandScanner:
         if provided.workdir == "/":
             self._pruning += [w for name in _SYSTEM for w in ("-path", f"./{name}", "-prune", "-o")]
 
-    async def scan(self, choose: Choose, reader: Reader) -> Listing:
+    async def scan(self, choose: Choose, reader: WorkspaceReader) -> Listing:
         listing: Listing | None = None
         script, is_chosen = bytearray(), trio.Event()
 
@@ -205,7 +218,7 @@ def _read_listing(output: io.BufferedReader) -> Listing | None:
     return found
 
 
-def _read_archives(output: io.BufferedReader, reader: Reader) -> None:
+def _read_archives(output: io.BufferedReader, reader: WorkspaceReader) -> None:
     for member, content in members(output):
         path = member.name.removeprefix("./")
         if content:
@@ -214,3 +227,26 @@ def _read_archives(output: io.BufferedReader, reader: Reader) -> None:
             reader.link(path, os.fsencode(member.linkname))
         elif member.islnk():
             reader.hard_link(path, member.linkname.removeprefix("./"))
+
+
+async def fingerprints(provided: ProvidedSandbox, unfollowed: Iterable[str]) -> dict[str, str]:
+    """Checksums of what is not recorded, and which a replay would lack if it changed.
+
+    There is one for each of `STORES`, and one for all files that the eval's patterns leave out.
+    """
+    stores, files = set(), []
+    for path in unfollowed:
+        names = path.split("/")
+        at = next((at for at, name in enumerate(names) if name in STORES or name in CACHES), None)
+        if at is None and not path.endswith("/"):
+            files.append(f"./{path}")
+        elif at is not None and names[at] in STORES:
+            stores.add("/".join(names[: at + 1]))
+    commands = {name: f"store {shlex.quote(f'./{name}')}" for name in sorted(stores)}
+    if files:
+        commands[_PATTERNS] = "\n".join(batched("listed", sorted(files)))
+    if not commands:
+        return {}
+    lines = (f"{{ {each}\n}} 2>/dev/null | cksum || echo $$" for each in commands.values())
+    printed = await run_lines(provided, [_FUNCTIONS, *lines], doing=_("read the workspace"))
+    return dict(zip(commands, printed.splitlines(), strict=True))

@@ -5,8 +5,8 @@ import pytest
 
 from niceeval_core.model.errors import CommandFailedError, ConfigError
 from niceeval_core.model.values import CutText
-from niceeval_core.sandbox.attachments import attach_files
 from niceeval_core.sandbox.commands import tail_of
+from niceeval_core.sandbox.handle import attach_files
 from support.sandboxes import Observer, open_sandbox, write_tree
 
 

@@ -20,8 +20,8 @@ from support.sandboxes import open_sandbox
 
 INVOCATION = """
 import sys, trio
-from niceeval_core.sandbox.git import cache as r
-print(trio.run(r.fetch, r.cache_folder(), *sys.argv[1:])[1])
+from niceeval_core.sandbox.git import checkout as r
+print(trio.run(r.fetch_cached, r.cache_folder(), *sys.argv[1:])[1])
 """
 
 
