@@ -73,7 +73,8 @@ class Attempt:
         self._host: Host | None = None
         self._started_at = time.time()
         self._stopwatch = Stopwatch(job.conditions.timeout.seconds)
-        timeline = Timeline(functools.partial(broadcast.progress, experiment.id, slot))
+        on_progress = functools.partial(broadcast.progress, experiment.id, slot)
+        timeline = Timeline(on_progress if broadcast.wants_progress else None)
         sink = broadcast.sink(experiment.id, job.eval.id, timeline.show)
         on_retry = functools.partial(broadcast.retrying, experiment.id, slot)
         retries = Retries(experiment, timeline, self._stopwatch, permit, on_retry)

@@ -148,10 +148,12 @@ class LiveHost(Host):
         self, prompt: str, ctx: TurnContext, timeout: float | None
     ) -> tuple[Turn, Exception | None]:
         """A `failed` turn comes with its exception."""
-        limit = timeout or self._experiment.definition.turn_timeout or math.inf
+        timeout = timeout or self._experiment.definition.turn_timeout
         try:
-            with trio.move_on_after(limit) as scope:
+            if timeout is None:
                 turn = _as_turn(await self._send(prompt, ctx), ctx)
+            else:
+                turn = await self._ask_within(timeout, prompt, ctx)
         except (Exception, SystemExit) as raised:
             failed = Turn(status="failed", error=summary(raised))
             if isinstance(cause := innermost(raised), _NOT_THE_AGENTS):
@@ -159,12 +161,15 @@ class LiveHost(Host):
             error = TurnFailedError(failed.error)
             error.__cause__ = cause
             return failed, error
-        if scope.cancelled_caught:
-            reason = _("the turn reached its limit of {limit}").format(limit=format_duration(limit))
-            return Turn(status="stopped", error=reason), None
         if turn.status != "failed":
             return turn, None
         return turn, TurnFailedError(turn.error or turn.message or _("the agent's turn failed"))
+
+    async def _ask_within(self, timeout: float, prompt: str, ctx: TurnContext) -> Turn:
+        with trio.move_on_after(timeout):
+            return _as_turn(await self._send(prompt, ctx), ctx)
+        reason = _("the turn reached its limit of {limit}").format(limit=format_duration(timeout))
+        return Turn(status="stopped", error=reason)
 
     async def _changes(self, workspace: "Workspace") -> tuple[_Changes, WorkspaceNotes] | None:
         """What the turn changed in the workspace, or None if that cannot be found out."""

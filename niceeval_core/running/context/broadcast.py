@@ -68,7 +68,10 @@ class _Feed:
             patience.deadline = math.inf
             await self.filled.wait()
             while self.queue:
-                patience.deadline = trio.current_time() + CLEANUP_SECONDS
+                deadline = trio.current_time() + CLEANUP_SECONDS
+                # Moving a deadline costs more than most reporters spend on an event.
+                if abs(deadline - patience.deadline) > 0.05:
+                    patience.deadline = deadline
                 if (event := self.queue[0]) is None:
                     return
                 await report(event)
@@ -86,7 +89,7 @@ class Broadcast:
         self._redactor = redactor
         self._said: set[str] = set()
         self._before_the_plan: list[RunEvent] | None = []
-        self._wants_progress = any(feed.wants_progress for feed in self._feeds)
+        self.wants_progress = any(feed.wants_progress for feed in self._feeds)
         self.required_reporter_failed = False
 
     @asynccontextmanager
@@ -122,7 +125,7 @@ class Broadcast:
         def diagnose(diagnostic: Diagnostic) -> None:
             on_trio(self.diagnose, diagnostic, experiment_id, eval_id)
 
-        if show is not None and self._wants_progress:
+        if show is not None and self.wants_progress:
             return Sink(self._redactor.add, diagnose, functools.partial(on_trio, show))
         return Sink(self._redactor.add, diagnose)
 

@@ -1,7 +1,8 @@
 """The `ctx` that agents, steps, graders and plugins are given: plain values and one sink."""
 
 import copy
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,10 +64,14 @@ class RunContext:
         self.group = job.group if job else None
         self.model = definition.model
         self.reasoning_effort = definition.reasoning_effort
-        # Copies, so that no attempt can change the experiment for the others.
-        self.flags = copy.deepcopy(dict(definition.flags))
         self.judge = dict(job.conditions.judge if job else plan.judge)
+        self._flags = dict(definition.flags)
         self._sink = sink
+
+    @functools.cached_property
+    def flags(self) -> Mapping[str, Json]:
+        # A copy, so that no attempt can change the experiment for the others.
+        return copy.deepcopy(self._flags)
 
     def progress(self, text: str) -> None:
         self._sink.progress(str(text))
