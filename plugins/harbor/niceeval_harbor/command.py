@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
-from niceeval_core.extend import Chosen, selection_options
+from niceeval_core.extend import Chosen, in_english, selection_options
 from niceeval_harbor.messages import _, mistake
 
 if TYPE_CHECKING:
@@ -33,6 +33,8 @@ def broken_tasks(chosen: Chosen, as_json: bool) -> None:
 
     from niceeval_core.extend import printable
 
+    if as_json:
+        click.get_current_context().with_resource(in_english())
     with chosen.open() as selection:
         total, findings = _examine(selection)
         warnings = [warning.message for warning in selection.warnings]

@@ -60,6 +60,7 @@ def test_every_task_gives_its_rewards_and_the_broken_one_is_reported(engine, pro
         "backwards"
     }
     report = project.json("broken-tasks", code=1)
+    assert project.json("broken-tasks", code=1, env={"NICEEVAL_LANG": "zh_CN"}) == report
     assert (report["sound"], report["broken"], report["unchecked"]) == (10, 1, 2)
     assert [(f["evalId"], f["agent"]) for f in report["findings"] if f["problem"] == "broken"] == [
         ("backwards", "nop"),
