@@ -1,6 +1,7 @@
 """The project's settings: niceeval.toml, or [tool.niceeval] in pyproject.toml."""
 
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -94,7 +95,7 @@ def _line_of(name: str, text: str) -> str:
 def _read(document: object, source: str) -> Settings:
     given = valid.table("", document, _NAMES)
     for name in ("name", "report"):
-        valid.filled_text(name, given.get(name))
+        valid.text(name, given.get(name))
     most = given.get("max_concurrency", 1)
     wanted = _("a whole number of 1 or more, without quotes")
     require(valid.is_count(most) and most > 0, "max_concurrency", most, wanted)
@@ -123,7 +124,9 @@ def _price(model: str, value: object) -> Price:
         raise BadSettingError(name, cause, _('use an exact name, or "PROVIDER/*"'))
     for key, usd in valid.table(name, value, attrs.fields_dict(Price)).items():
         wanted = _("USD per million tokens: 0 or more, without quotes")
-        require(valid.is_number(usd) and 0 <= usd < 1e300, f"{name}.{key}", usd, wanted)
+        require(
+            valid.is_number(usd) and 0 <= usd < sys.float_info.max, f"{name}.{key}", usd, wanted
+        )
     for needed in ("input", "output"):
         if needed not in value:
             cause = _("{model!r} has no {needed} price").format(model=model, needed=needed)

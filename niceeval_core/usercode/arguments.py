@@ -70,13 +70,8 @@ def positive_integer(name: str, value: object) -> None:
 
 
 def text(name: str, value: object) -> None:
-    if value is not None and not (isinstance(value, str) and value):
-        raise wrong_value(name, value, _("a string that is not empty"))
-
-
-def filled_text(name: str, value: object) -> None:
     if value is not None and not (isinstance(value, str) and value.strip()):
-        raise wrong_value(name, value, _("some text, in quotes"))
+        raise wrong_value(name, value, _("a string that is not empty"))
 
 
 def boolean(name: str, value: object) -> None:
@@ -134,9 +129,8 @@ def json_value(name: str, value: object) -> None:
         for index, item in enumerate(value):
             json_value(f"{name}.{index}", item)
     elif not (isinstance(value, str | bool | None) or is_number(value)):
-        raise wrong_value(
-            name, value, _("JSON: a string, a finite number, a bool, None, a list or a dict")
-        )
+        wanted = _("JSON: a string, a finite number, a bool, None, a list or a dict")
+        raise wrong_value(name, value, wanted)
 
 
 json_object = mapping_of(json_value)
@@ -145,10 +139,9 @@ json_object = mapping_of(json_value)
 def known_names(owner: str, given: Iterable[str], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
-            raise mistake(
-                _("{owner} has no setting {name!r}").format(owner=owner, name=name),
-                suggestion(name, known) + _("It has: {names}").format(names=", ".join(known)),
-            )
+            cause = _("{owner} has no setting {name!r}").format(owner=owner, name=name)
+            listing = _("It has: {names}").format(names=", ".join(known))
+            raise mistake(cause, suggestion(name, known) + listing)
 
 
 def table(name: str, value: object, known: Collection[str]) -> dict[str, Any]:
@@ -160,10 +153,8 @@ def table(name: str, value: object, known: Collection[str]) -> dict[str, Any]:
         if key not in known:
             path = f"{name}.{key}" if name else key
             cause = _("there is no setting {name!r}").format(name=path)
-            fix = suggestion(str(key).lower(), known) or _("use one of: {names}").format(
-                names=names
-            )
-            raise BadSettingError(path, cause, fix.strip())
+            fix = suggestion(str(key).lower(), known).strip()
+            raise BadSettingError(path, cause, fix or _("use one of: {names}").format(names=names))
     return dict(value)
 
 
@@ -179,7 +170,7 @@ def judge_settings(value: Any) -> dict[str, Json]:
     settings = table("judge", value, ("model", "base_url", "api_key_env", "timeout"))
     for key, item in settings.items():
         if key != "timeout":
-            filled_text(f"judge.{key}", item)
+            text(f"judge.{key}", item)
         elif not (is_number(item) and item > 0):
             settings[key] = seconds("judge.timeout", item)
     return settings

@@ -70,7 +70,9 @@ class Table:
         for line, cells in records:
             # Empty cells may end every row. In one row alone, they betray an unquoted separator.
             if len(cells) != width:
-                if width or len(cells) < used:
+                # Below a header of one cell, "Dear Sir," may as well be whole.
+                may_be_text = len(names) == 1 and len(cells) > 1 and not _filled(cells[1:])
+                if width or len(cells) < used or (may_be_text and self.header_line is None):
                     raise self._ragged(line, len(cells), width or used, header[0])
                 width = len(cells)
             if cells == header[1] and used > 1:  # Files were joined, each with its header.

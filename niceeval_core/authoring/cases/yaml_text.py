@@ -54,7 +54,10 @@ def parse_yaml(text: str, where: str) -> list[Any]:
 class _Loader(yaml.SafeLoader):
     """A loader of JSON's types only, which refuses repeated keys and counts aliases expanded."""
 
-    yaml_implicit_resolvers = {None: list(_SPELLINGS.items())}  # noqa: RUF012
+    # By the first character of a value, so that most text is not matched at all.
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: list(_SPELLINGS.items()) for first in ["", *"~nNtTfF+-.0123456789"]
+    }
 
     def __init__(self, text: str, file: str) -> None:
         super().__init__("")
@@ -83,10 +86,9 @@ class _Loader(yaml.SafeLoader):
 
     def _aliased(self, alias: Any) -> yaml.Node:
         if alias.anchor not in self._anchored:
-            cause = _("the alias *{name} has no finished anchor before it").format(
-                name=alias.anchor
-            )
+            cause = _("the alias *{name} has no finished anchor before it")
             fix = _("define the anchor first; if this is text, put it in quotes")
+            cause = cause.format(name=alias.anchor)
             raise ConfigError(where=self._where(alias), cause=cause, fix=fix)
         node, size = self._anchored[alias.anchor]
         self._size += size
@@ -111,9 +113,12 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:
-        kind = node.tag.removeprefix(_TAG)
-        spelling = _SPELLINGS.get(node.tag) if isinstance(node, yaml.ScalarNode) else None
-        if kind not in ("str", "seq", "map") and not (spelling and spelling.match(node.value)):
+        kind, is_scalar = node.tag.removeprefix(_TAG), isinstance(node, yaml.ScalarNode)
+        if is_scalar and kind == "str":
+            return node.value
+        spelling = _SPELLINGS.get(node.tag)
+        fits = (spelling and spelling.match(node.value)) if is_scalar else kind in ("seq", "map")
+        if not fits:
             cause = _("this value cannot be read as {tag}").format(tag=node.tag.replace(_TAG, "!!"))
             fix = _("remove the tag; if this is text, put it in quotes")
             raise ConfigError(where=self._where(node), cause=cause, fix=fix)

@@ -68,6 +68,8 @@ def test_a_title_that_no_header_looks_like_is_skipped_whatever_the_separator(loa
         ("a,A\nx,y\n", {"header_line": 1, "columns": ["lower", "upper"]}, ["x"]),
         (",prompt\nx,Hi\n", {"header_line": 1, "columns": ["id", "prompt"]}, ["x"]),
         ("prompt\nHi, you\nBye\n", {"delimiter": "\t"}, ["Hi, you", "Bye"]),
+        ("prompt\nDear Sir,\n", {"delimiter": "\t"}, ["Dear Sir,"]),
+        ("prompt\nDear Sir,\n", {"header_line": 1}, ["Dear Sir"]),
         ('prompt\n"Hi" he said\n', {"quoted": False}, ['"Hi" he said']),
     ],
 )
