@@ -22,7 +22,7 @@ from niceeval_core.usercode.tracebacks import caller
 AGENT_MEMBERS = ("name", "capabilities", "identity", "open")
 
 
-def check_agent(name: str, value: object) -> None:
+def _check_agent(name: str, value: object) -> None:
     if isinstance(value, str):
         return
     lacking = [member for member in AGENT_MEMBERS if not hasattr(value, member)]
@@ -56,7 +56,7 @@ def _check_reporters(name: str, value: Any) -> None:
 class Experiment:
     """One agent, with its settings, on a choice of evals. Times are seconds, and money is USD."""
 
-    agent: Agent | str = attrs.field(validator=validator(check_agent))
+    agent: Agent | str = attrs.field(validator=validator(_check_agent))
     sandbox: SandboxChoice | None = checked(sandbox_choice)
     description: str | None = checked(valid.text)
     model: str | None = checked(valid.text)

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from niceeval_core.authoring.cases import binary
-from niceeval_core.authoring.cases.delimited import DelimitedText
 from niceeval_core.authoring.cases.json_text import parse_json
 from niceeval_core.authoring.cases.rows import MAX_BYTES, as_rows, too_deep, too_large
-from niceeval_core.authoring.cases.tables import Table
+from niceeval_core.authoring.cases.tables import DelimitedText, Table
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.text.files import decode_text, unreadable
@@ -108,11 +107,11 @@ def _check_option(name: str, value: object, kind: str, where: str) -> None:
         cause = _("this format has no option {name}=").format(name=name)
         raise ConfigError(where=where, cause=cause, fix=_("remove it"))
     match name, value:
-        case ("encoding" | "under" | "sheet", str()) | ("orient", "columns" | "index"):
+        case "encoding" | "under" | "sheet", str():
+            return
+        case ("quoted", False) | ("orient", "columns" | "index"):
             return
         case "header_line" | "footer_rows", _ if is_count(value):
-            return
-        case "quoted", bool():
             return
         case "delimiter", str(text) if re.fullmatch(r'[^"\r\n]', text):
             return

@@ -10,13 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from niceeval_core.authoring.cases.rows import (
-    MAX_BYTES,
-    Row,
-    make_row,
-    repeated_key,
-    too_large,
-)
+from niceeval_core.authoring.cases.rows import MAX_BYTES, Row, make_row, repeated_key, too_large
 from niceeval_core.authoring.cases.tables import SAMPLE_ROWS, Record, Table, count_titles
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
