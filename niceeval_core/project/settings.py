@@ -14,8 +14,7 @@ from niceeval_core.model.usage import Price
 from niceeval_core.model.values import Json
 from niceeval_core.text.files import line_at, read_settings_text
 from niceeval_core.usercode import arguments as valid
-from niceeval_core.usercode.arguments import BadSettingError as BadSettingError
-from niceeval_core.usercode.arguments import require
+from niceeval_core.usercode.arguments import BadSettingError, require
 
 _NAMES = ("name", "timeout", "max_concurrency", "report", "judge", "pricing")
 
@@ -106,7 +105,7 @@ def _read(document: object, source: str) -> Settings:
     return Settings(**given, source=source)
 
 
-def read_pricing(value: Any, _keys: object = None) -> dict[str, Price]:
+def read_pricing(value: Any) -> dict[str, Price]:
     wanted = _('a table for each model, as in [pricing."MODEL"]')
     require(isinstance(value, dict), "pricing", value, wanted)
     return {model: _price(model, rates) for model, rates in value.items()}
