@@ -19,7 +19,7 @@ def decode_text(
     Raises:
         ConfigError: The bytes are not text in that encoding. It is placed at `where` and the line.
     """
-    chosen = json.detect_encoding(data)
+    chosen: str = json.detect_encoding(data)
     if encoding and chosen not in ("utf-8-sig", "utf-16", "utf-32"):
         chosen = encoding
     try:

@@ -63,7 +63,7 @@ IS_USABLE = {
     "script": lambda match: not match.score,  # No piece spells "rm".
     ".env": lambda values: all(name and "=" not in name for name in values) and is_json(values),
     "niceeval.toml": lambda read: read.timeout is None or 0 < read.timeout < float("inf"),
-    "SKILL.md": lambda skill: skill.name and "/" not in skill.name,
+    "SKILL.md": lambda name: name and "/" not in name,
     "listing": lambda found: not any("\0" in path for path in found),
 }
 
