@@ -4,6 +4,7 @@ import pytest
 import trio
 
 import niceeval_core as ne
+from niceeval_core.usercode.background import open_invocation_nursery
 from niceeval_testkit import Call, Conversation, Queue, Reply, Think
 from support.claude_runs import tokens
 from support.harbor import valid_trajectory
@@ -162,3 +163,17 @@ async def test_calls_that_cannot_be_known_are_a_gap(zcode, cli):
         ctx = await zcode.once()
     assert (ctx.turn.message, ctx.of(ne.ToolCall)) == ("Done.", [])
     assert ctx.gaps
+
+
+async def test_a_shared_server_outlives_the_experiment_that_started_it(zcode, cli):
+    async with open_invocation_nursery(), zcode.serving(Conversation("Done.")):
+        staying = zcode.agent
+        settings = {"api_key": staying.settings.api_key, "base_url": zcode.model.url}
+        zcode.agent = ne.get_adapter("zcode", executable=cli.executable, **settings)
+        async with zcode.agent.open_invocation():
+            await zcode.once()
+            zcode.agent = staying
+            await zcode.once()
+        last = await zcode.once()
+
+    assert (last.turn.message, len(cli.workers())) == ("Done.", 1)
