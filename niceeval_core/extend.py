@@ -32,10 +32,9 @@ if TYPE_CHECKING:
     from niceeval_core.interfaces.reporter import MayBeRequired, Reporter, WantsProgress
     from niceeval_core.kits.cli_agent import json_fields
     from niceeval_core.kits.cli_agent.agent import CliAgent, FailedRequestTurn
-    from niceeval_core.kits.cli_agent.home import CliHome
+    from niceeval_core.kits.cli_agent.home import CliChannel, CliHome
     from niceeval_core.kits.cli_agent.installs import Installer
-    from niceeval_core.kits.cli_agent.processes import CliChannel
-    from niceeval_core.kits.cli_agent.skills import Skills
+    from niceeval_core.kits.cli_agent.treatments import Skills
     from niceeval_core.kits.remote_sandbox.process import RemoteExec, RemoteSandbox, Throttle
     from niceeval_core.kits.remote_sandbox.wrapper import WrappedCommand
     from niceeval_core.model.abilities import supports

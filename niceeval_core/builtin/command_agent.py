@@ -12,9 +12,9 @@ from typing import NamedTuple
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.abilities import supports
 from niceeval_core.interfaces.agent import Capabilities, Send
 from niceeval_core.interfaces.context import AgentContext, Context
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.events import Message
 from niceeval_core.model.turns import Turn
 from niceeval_core.model.values import CutText, Json

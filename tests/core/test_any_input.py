@@ -11,7 +11,7 @@ from niceeval_core import ConfigError
 from niceeval_core.authoring.cases import load_cases
 from niceeval_core.authoring.schemas import load_schema
 from niceeval_core.expect import command
-from niceeval_core.kits.cli_agent import skills
+from niceeval_core.kits.cli_agent import treatments
 from niceeval_core.project import env_file, settings
 from niceeval_core.sandbox.workspace import scanning
 
@@ -40,7 +40,7 @@ PARSERS = {
         settings._load,
         "= [ ] { } . , ' timeout= name= [judge]\n [pricing.a]\n input= output=1\n nan inf 0x",
     ),
-    "SKILL.md": (lambda file: skills._read_skill(str(file.parent)), "---\n name: ' \0"),
+    "SKILL.md": (lambda file: treatments._read_skill(str(file.parent)), "---\n name: ' \0"),
     "listing": (listing, "\0 ./ . ² 1700000000000000000\n\0 1800000000.5"),
 }
 

@@ -18,13 +18,18 @@ import trio
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import Capabilities, Send
 from niceeval_core.interfaces.context import AgentContext, Context
-from niceeval_core.kits.cli_agent.home import CliHome, Plugin, search_path
+from niceeval_core.kits.cli_agent import treatments
+from niceeval_core.kits.cli_agent.home import CliHome, Plugin, open_channels, search_path
 from niceeval_core.kits.cli_agent.installs import Installer
-from niceeval_core.kits.cli_agent.mcp import mcp_servers_of
-from niceeval_core.kits.cli_agent.processes import open_channels
-from niceeval_core.kits.cli_agent.settings import CliSettings, Step, path_of, steps_of, strings_of
-from niceeval_core.kits.cli_agent.skills import Skills
-from niceeval_core.kits.cli_agent.sources import GivenSource, portable, reading, sources_of
+from niceeval_core.kits.cli_agent.settings import (
+    CliSettings,
+    Step,
+    mcp_servers_of,
+    path_of,
+    steps_of,
+    strings_of,
+)
+from niceeval_core.kits.cli_agent.treatments import GivenSource, Skills, portable, reading
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import (
     ExperimentFatalError,
@@ -128,7 +133,7 @@ class CliAgent(abc.ABC):
             path_prepend=strings_of("path_prepend", path_prepend),
             skills=Skills(skills),
             mcp_servers=mcp_servers_of(mcp_servers),
-            plugins=sources_of("plugins", plugins),
+            plugins=treatments.sources_of("plugins", plugins),
             packages=packages,
             settings_file=settings_file and shown_path(settings_file),
             max_turns=max_turns,
@@ -213,11 +218,9 @@ class CliAgent(abc.ABC):
             text = _("{title}'s base_url (or {variable}) is not a URL. Start it with https://")
             raise ExperimentFatalError(text.format(title=self.title, variable=self.url_variable))
         if self.efforts is not None and ctx.reasoning_effort not in (None, *self.efforts):
-            raise ExperimentFatalError(
-                _("{title} has no reasoning effort {effort!r}. Use one of: {efforts}").format(
-                    title=self.title, effort=ctx.reasoning_effort, efforts=", ".join(self.efforts)
-                )
-            )
+            text = _("{title} has no reasoning effort {effort!r}. Use one of: {efforts}")
+            effort, known = ctx.reasoning_effort, ", ".join(self.efforts)
+            raise ExperimentFatalError(text.format(title=self.title, effort=effort, efforts=known))
         await settings.skills.check()
         await trio.to_thread.run_sync(self._check_files)
 

@@ -13,9 +13,9 @@ import attrs
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.abilities import supports
 from niceeval_core.interfaces.context import Context
 from niceeval_core.kits.cli_agent import downloads
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import SandboxError, TreatmentError
 from niceeval_core.model.values import Json
 from niceeval_core.sandbox import transfer

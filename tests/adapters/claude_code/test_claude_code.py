@@ -11,7 +11,6 @@ import trio
 import niceeval_core as ne
 from niceeval_adapter_claude_code import ClaudeCode
 from niceeval_core.extend import AgentSession, SandboxError, TreatmentError
-from niceeval_core.kits.cli_agent import processes
 from niceeval_core.model.usage import total_usage
 from niceeval_testkit import Call, Conversation, HttpError, Queue, Reply, Think
 from support.claude_runs import (
@@ -175,7 +174,7 @@ async def test_a_huge_line_and_unusual_line_breaks_are_one_event_each(ctx, tmp_p
 
 @pytest.mark.parametrize("then", ["sleep 600", "exec >&-; sleep 600"])
 async def test_a_cli_that_never_exits_after_its_result_completes(ctx, tmp_path, monkeypatch, then):
-    monkeypatch.setattr(processes, "EXIT_GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("niceeval_core.kits.cli_agent.home.EXIT_GRACE_SECONDS", 0.1)
     async with opened(stand_in(tmp_path, INIT, RESULT, then=then), ctx) as send:
         assert await send("Go.") == ne.Turn("Done.")
 

@@ -6,7 +6,7 @@ import pytest
 
 import niceeval_core as ne
 from niceeval_core.extend import CliAgent, FailedRequestTurn
-from niceeval_core.kits.cli_agent.skills import Skills
+from niceeval_core.kits.cli_agent.treatments import Skills
 
 ADAPTER = """
 from niceeval_core.extend import CliAgent
