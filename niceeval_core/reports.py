@@ -1,6 +1,5 @@
 """For report authors: the blocks, and the built-in reports."""
 
-from niceeval_core.output.reports.attempt import attempt
 from niceeval_core.output.reports.blocks import (
     AttemptList,
     Bar,
@@ -20,7 +19,7 @@ from niceeval_core.output.reports.blocks import (
 )
 from niceeval_core.output.reports.comparison import comparison
 from niceeval_core.output.reports.report import Page, Report
-from niceeval_core.output.reports.standard import run, standard
+from niceeval_core.output.reports.standard import attempt, run, standard
 from niceeval_core.results.runs import Attempt, EmptySlot, Run
 from niceeval_core.results.selection import Selection
 from niceeval_core.results.statistics.totals import summarize

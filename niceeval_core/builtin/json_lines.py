@@ -6,9 +6,8 @@ from typing import TextIO
 
 from niceeval_core.interfaces.reporter import Report
 from niceeval_core.model import run_events as events
-from niceeval_core.model.values import Json
+from niceeval_core.model.values import Json, json_text
 from niceeval_core.output.json import documents
-from niceeval_core.text.json_line import json_text
 
 
 class JsonReporter:

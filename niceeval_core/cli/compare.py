@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from niceeval_core.cli.common import Call, json_option, long_lived, place_options
+from niceeval_core.cli.common import Call, json_option, long_lived, place_options, take_stdout
 from niceeval_core.cli.selecting import Chosen
-from niceeval_core.cli.streams import take_stdout
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.project.selectors import matcher, unmatched

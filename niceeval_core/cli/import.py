@@ -21,7 +21,7 @@ from niceeval_core.model.errors import ConfigError
 @place_options
 @click.pass_obj
 def command(call: Call, folder: Path) -> int:
-    from niceeval_core.record.importing import import_results
+    from niceeval_core.record.foreign import import_results
     from niceeval_core.results.selection import open_reader
     from niceeval_core.results.warnings import damage_warnings
 

@@ -19,7 +19,9 @@ _EXAMPLE = {"evals/eval_weather.py": "eval.py.txt", "experiments/example.py": "e
 @place_options
 @click.pass_obj
 def command(call: Call, example: bool) -> None:
-    files = {} if _has_settings() else {"niceeval.toml": "niceeval.toml.txt"}
+    pyproject = Path("pyproject.toml")
+    has_settings = pyproject.is_file() and b"[tool.niceeval" in pyproject.read_bytes()
+    files = {} if has_settings else {"niceeval.toml": "niceeval.toml.txt"}
     if example:
         files |= _EXAMPLE
     try:
@@ -37,11 +39,6 @@ def command(call: Call, example: bool) -> None:
         call.screen.write("", _("Next: {command} exp").format(command=call.command))
     else:
         call.screen.write("", _("Next: write an eval and an experiment, or add `--example`."))
-
-
-def _has_settings() -> bool:
-    pyproject = Path("pyproject.toml")
-    return pyproject.is_file() and b"[tool.niceeval" in pyproject.read_bytes()
 
 
 def _make_folder(folder: Path) -> tuple[str, str]:

@@ -117,8 +117,8 @@ def _print_attempt(
 ) -> None:
     import attrs
 
-    from niceeval_core.output.reports.attempt import attempt as builtin
     from niceeval_core.output.reports.blocks import Conversation, Timeline
+    from niceeval_core.output.reports.standard import attempt as builtin
     from niceeval_core.output.terminal.attempt import print_title
     from niceeval_core.output.terminal.blocks import print_blocks
 

@@ -1,5 +1,7 @@
 """Kinds of plain value that the other modules share."""
 
+import json
+import re
 from typing import Annotated, Any, TypeAlias
 
 Json: TypeAlias = Any
@@ -7,6 +9,9 @@ Json: TypeAlias = Any
 
 Id: TypeAlias = Annotated[str, "id"]
 """A string that things are looked up by. The record neither redacts nor cuts it."""
+# Lone surrogates cannot be written as UTF-8, and some readers split lines at the others.
+_NEEDS_ESCAPING = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 class CutText(str):
@@ -20,3 +25,8 @@ CUT_MARKER = r"\n\[\.\.\. [\d,]+ \w+ cut \.\.\.\]\n"
 
 def cut_marker(missing: int, unit: str = "characters") -> str:
     return f"\n[... {missing:,} {unit} cut ...]\n"
+
+
+def json_text(document: Json) -> str:
+    """The document as one line that is safe in any UTF-8 stream."""
+    return _NEEDS_ESCAPING.sub(lambda found: f"\\u{ord(found[0]):04x}", _encode(document))

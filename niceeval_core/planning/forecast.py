@@ -12,7 +12,7 @@ from niceeval_core.model.runs import Forecast
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Job, Plan
 from niceeval_core.project.pricing import PriceTable
-from niceeval_core.record.rows import Row
+from niceeval_core.record.reader import Row
 
 _NEWEST_AN_EVAL = 10
 # Fewer attempts than this say too little about how much one eval varies.

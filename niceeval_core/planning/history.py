@@ -15,8 +15,7 @@ from niceeval_core.planning.inputs import InputChecker, lengths_of
 from niceeval_core.planning.plan import ExperimentPlan, Job
 from niceeval_core.planning.reuse import Candidate, Decision, Reason, decide, differences
 from niceeval_core.project.project import Project
-from niceeval_core.record.reader import Reader
-from niceeval_core.record.rows import Row, by_slot
+from niceeval_core.record.reader import Reader, Row, by_slot
 
 _NONE: Mapping[int, Sequence[Row]] = {}
 

@@ -9,7 +9,7 @@ import attrs
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.identity import Change, Identity
 from niceeval_core.planning.identities import without_port
-from niceeval_core.record.rows import Row
+from niceeval_core.record.reader import Row
 
 Reason: TypeAlias = Literal[
     "unchanged",

@@ -21,6 +21,8 @@ _MOST_VARIABLES = 30_000
 _WITHOUT_WRITING = "mode=ro&readonly_shm=1"
 # A process's connections share the log's index: one opened during a read-only look could not write.
 _opening = threading.Lock()
+# A quota, a file size limit or a full disk can reach SQLite as a failed write.
+_SIGNS_OF_NO_SPACE = ("SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
 
 _SCHEMA = """
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -301,7 +303,3 @@ def explain(folder: Path, error: Exception) -> RecordError:
     return RecordError(
         where=folder, cause=f"{cause} ({error})", fix=fix.format(file=FILE_NAME), code=code
     )
-
-
-# A quota, a file size limit or a full disk can reach SQLite as a failed write.
-_SIGNS_OF_NO_SPACE = ("SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")

@@ -8,30 +8,99 @@ import operator
 import sqlite3
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from sqlite3 import DatabaseError
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import attrs
 from cattrs.errors import CattrsError
 
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence
+from niceeval_core.model.checks import Verdict
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.identity import Identity, Input
 from niceeval_core.model.runs import Completion, RunInfo, SkippedRun
-from niceeval_core.record import rows
 from niceeval_core.record.codec import Decoder
 from niceeval_core.record.coordination.locks import held_by_others
 from niceeval_core.record.database import explained, open_for_reading, open_for_writing
 from niceeval_core.record.locators import parse_locator
 from niceeval_core.record.publishing import RESULT_COLUMNS, RESULT_KEYS, Member
-from niceeval_core.record.rows import BySlot, Row
 
 _COLUMNS = operator.attrgetter(*RESULT_COLUMNS)
 SIGNS_OF_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, CattrsError, DatabaseError)
+
+
+class Row(NamedTuple):
+    """One row of the table of attempts, or of the adoptions that `accept` makes.
+
+    `identity`, `case` and `inputs` are the attempt's own, or those that the run `adopted_by` gave
+    it. `stamped_at` orders a slot's rows by age, also among those of other machines. `details` is
+    the rest of the result, as JSON.
+    """
+
+    stamped_at: float
+    number: int
+    locator: str
+    run_id: str
+    experiment_id: str
+    eval_id: str
+    attempt: int
+    verdict: Verdict
+    started_at: float
+    duration_seconds: float
+    details: bytes | None
+    score: float | None
+    cost_usd: float | None
+    cost_is_partial: bool | None
+    identity: str | None
+    case: str | None
+    inputs: str | None
+    adopted_by: str | None
+
+    @property
+    def is_regraded(self) -> bool:
+        # Inside a JSON string the quotes would be escaped, so only the key itself matches.
+        return self.details is not None and b'"regraded":{' in self.details
+
+
+BySlot: TypeAlias = dict[str, dict[int, list[Row]]]
+
+
+def by_slot(rows: Iterable[Row]) -> BySlot:
+    """By eval and attempt number, newest first."""
+    evals: BySlot = {}
+    for row in sorted(rows, key=operator.attrgetter("stamped_at", "number"), reverse=True):
+        evals.setdefault(row.eval_id, {}).setdefault(row.attempt, []).append(row)
+    return evals
+
+
+_DETAILS = "CAST(details AS TEXT)"
+_IS_WHOLE = f"""(
+    verdict IN ('passed', 'failed', 'errored', 'skipped')
+    AND typeof(attempts.attempt) = 'integer'
+    AND typeof(started_at) = 'real' AND typeof(duration_seconds) = 'real'
+    AND (details IS NULL OR json_valid({_DETAILS}))
+)"""
+_RESULT = f"""
+    locator, attempts.run_id, attempts.experiment_id, eval_id, attempts.attempt, verdict,
+    started_at, duration_seconds, details, json_extract({_DETAILS}, '$.score'),
+    json_extract({_DETAILS}, '$.cost.usd'), json_extract({_DETAILS}, '$.cost.partial')
+"""
+# By number, so that the table is read in the order of the disk and not in that of the index.
+_SELECT_OWN = f"""
+SELECT started_at, number, {_RESULT}, identity, case_digest, inputs, NULL
+FROM attempts WHERE {_IS_WHOLE} AND number IN (SELECT number FROM attempts WHERE {{where}})
+"""
+_SELECT_ADOPTED = f"""
+SELECT coalesce((SELECT finished_at FROM runs WHERE id=adoptions.run_id), started_at),
+    newest_attempt, {_RESULT},
+    adoptions.identity, adoptions.case_digest, adoptions.inputs, adoptions.run_id
+FROM adoptions CROSS JOIN attempts ON number=adoptions.attempt WHERE {_IS_WHOLE} AND {{where}}
+"""
+_SELECT_DAMAGED = f"SELECT locator FROM attempts WHERE NOT {_IS_WHOLE} AND {{where}}"
 
 
 @attrs.frozen(kw_only=True)
@@ -128,7 +197,7 @@ class Reader:
         """The rows by eval and attempt number, newest first. Read once, for all of its runs."""
         revision = self.revision()
         if self._histories.get(experiment_id, ("",))[0] != revision:
-            self._histories[experiment_id] = (revision, rows.by_slot(self.rows(experiment_id)))
+            self._histories[experiment_id] = (revision, by_slot(self.rows(experiment_id)))
         return self._histories[experiment_id][1]
 
     def row(self, locator: str) -> Row:
@@ -148,17 +217,12 @@ class Reader:
         )
 
     def _rows(self, where: str, *values: str) -> list[Row]:
-        found = self.query(rows.SELECT_OWN.format(where=where), *values)
+        found = self.query(_SELECT_OWN.format(where=where), *values)
         if len(found) != self.query(f"SELECT count(*) FROM attempts WHERE {where}", *values)[0][0]:
-            for (locator,) in self.query(rows.SELECT_DAMAGED.format(where=where), *values):
+            for (locator,) in self.query(_SELECT_DAMAGED.format(where=where), *values):
                 self.warn("damaged-attempt", locator, ValueError(_("its result is unreadable")))
-        found += self.query(rows.SELECT_ADOPTED.format(where=where), *values)
+        found += self.query(_SELECT_ADOPTED.format(where=where), *values)
         return list(map(Row._make, found))
-
-    def results(self, experiment_id: str) -> Iterator[AttemptResult]:
-        """Oldest first."""
-        own = sorted(row for row in self.rows(experiment_id) if not row.adopted_by)
-        return filter(None, map(self.result, own))
 
     def newest_attempt(self) -> int:
         number: int = self.query("SELECT coalesce(max(number), 0) FROM attempts")[0][0]

@@ -18,8 +18,7 @@ from niceeval_core.model.runs import RunInfo
 from niceeval_core.model.turns import Exchange, changes_in
 from niceeval_core.model.usage import UNKNOWN_COST, Cost, Usage
 from niceeval_core.planning.inputs import lengths_of
-from niceeval_core.record.reader import Reader, StoredRun
-from niceeval_core.record.rows import Row
+from niceeval_core.record.reader import Reader, Row, StoredRun
 
 _NO_EVIDENCE = Evidence()
 
@@ -226,7 +225,7 @@ def _slots(reader: Reader, info: RunInfo) -> list[Slot]:
             return EmptySlot(eval_id, attempt, membership=membership)
         is_rerolled = len(rows) > 1 and any(
             (earlier.identity, earlier.case) == (row.identity, row.case)
-            and has_same_inputs(_logs(earlier), _logs(row))
+            and has_same_inputs(tuple(lengths_of(earlier.inputs)), tuple(lengths_of(row.inputs)))
             for earlier in earlier_failures(row, rows)
         )
         return Attempt(row, reader, info.id, membership, is_rerolled)
@@ -247,10 +246,6 @@ def earlier_failures(row: Row, slot: Iterable[Row]) -> Iterator[Row]:
     if row.is_regraded:  # The agent had no second chance.
         return iter(())
     return (r for r in slot if r.verdict in ("failed", "errored") and r.started_at < row.started_at)
-
-
-def _logs(row: Row) -> tuple[str, ...]:
-    return tuple(lengths_of(row.inputs))
 
 
 def _has_same_inputs(reader: Reader, one: Sequence[str], other: Sequence[str]) -> bool:

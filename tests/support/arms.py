@@ -3,8 +3,7 @@
 import functools
 from pathlib import Path
 
-from niceeval_core.record.reader import Reader
-from niceeval_core.record.rows import Row
+from niceeval_core.record.reader import Reader, Row
 from niceeval_core.results.selection import Attempt, Run
 
 _VERDICTS = {"P": "passed", "F": "failed", "E": "errored", "S": "skipped"}

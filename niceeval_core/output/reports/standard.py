@@ -1,19 +1,22 @@
-"""The built-in reports of a selection: `standard`, and `run`, which lists every attempt."""
+"""The built-in reports `standard`, `run`, which lists every attempt, and `attempt`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from niceeval_core.i18n import _, ngettext, translated
+from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.usage import Cost
 from niceeval_core.output.reports import blocks as b
 from niceeval_core.output.reports.report import Page, Report
-from niceeval_core.results.runs import Run
+from niceeval_core.results.runs import Attempt, Run
 from niceeval_core.results.selection import Selection
 from niceeval_core.results.statistics.totals import Totals, summarize
 from niceeval_core.text.wording import (
+    error_details,
     format_amount,
     from_to,
+    labelled,
     money,
     one_line,
     percent,
@@ -22,9 +25,10 @@ from niceeval_core.text.wording import (
 _Value: TypeAlias = b.Cell | str | float | None
 _BRIEF = 8
 _MOST_RUNS = 30
+_MOST_LINES = 40
 
 
-def warnings(selection: Selection) -> Iterator[b.Block]:
+def _warnings(selection: Selection) -> Iterator[b.Block]:
     for each in selection.warnings:
         yield b.Text(f"{_('warning')}: {each.message}", tone="warning")
 
@@ -99,7 +103,7 @@ def _experiments(totals: Mapping[str, Totals]) -> Iterator[b.Block]:
 
 def _overview(selection: Selection) -> Iterator[b.Block]:
     totals = _totals(selection)
-    yield from warnings(selection)
+    yield from _warnings(selection)
     yield from _experiments(totals)
     bars = [
         b.Bar(name, each.pass_rate, interval=each.interval, note=f"n={each.evals:,}")
@@ -194,7 +198,7 @@ def _causes(totals: Mapping[str, Totals], most: int | None = None) -> Iterator[b
 def _attempts(selection: Selection) -> Iterator[b.Block]:
     """What did not pass comes first, since a terminal cuts a long list."""
     order = {"failed": 0, "errored": 0}
-    yield from warnings(selection)
+    yield from _warnings(selection)
     for name, run in _named(selection).items():
         attempts = sorted(run.attempts, key=lambda attempt: order.get(attempt.verdict, 1))
         missing = [slot for slot in run.empty_slots if slot.reason != "spared"]
@@ -203,7 +207,7 @@ def _attempts(selection: Selection) -> Iterator[b.Block]:
 
 def _reliability(selection: Selection) -> Iterator[b.Block]:
     totals = _totals(selection)
-    yield from warnings(selection)
+    yield from _warnings(selection)
     if any(len(_ks(each)) > 1 for each in totals.values()):
         rows: list[list[_Value]] = [
             [name, k, _rate(each.pass_at_k[k]), _rate(each.pass_all_k[k]), each.evals]
@@ -227,7 +231,7 @@ def _reliability(selection: Selection) -> Iterator[b.Block]:
 
 def _errors(selection: Selection) -> Iterator[b.Block]:
     totals = _totals(selection)
-    yield from warnings(selection)
+    yield from _warnings(selection)
     if not any(each.errors for each in totals.values()):
         yield b.Text(_("No attempt errored."))
     yield from _causes(totals)
@@ -271,7 +275,7 @@ def _history(selection: Selection) -> Iterator[b.Block]:
 
 
 def _whole_run(selection: Selection) -> Iterator[b.Block]:
-    yield from warnings(selection)
+    yield from _warnings(selection)
     for name, run in _named(selection).items():
         facts = {_("experiment"): run.experiment_id}
         if info := run.info:
@@ -292,3 +296,46 @@ standard = Report(
     ]
 )
 run = Report(pages=[Page("run", _("Run"), _whole_run)])
+
+
+def _only(selection: Selection) -> Attempt:
+    if len(attempts := selection.attempts) != 1:
+        raise ConfigError(
+            where="--report",
+            cause=_("the report `attempt` is for one attempt"),
+            fix=_("give its @LOCATOR to `niceeval show`"),
+        )
+    return attempts[0]
+
+
+def _summary(selection: Selection) -> Iterator[b.Block]:
+    one = _only(selection)
+    if original := one.regraded_from:
+        note = b.Cell(_("its turns were replayed, and only the workdir was restored"), tone="muted")
+        yield b.Table([_("regraded from"), ""], [[b.Cell(original, locator=original), note]])
+    if one.error is not None:
+        yield b.Text("\n".join(error_details(one.error, None)), tone="bad", verbatim=True)
+    if one.result.skip_reason:
+        yield b.Text(f"{_('skipped')}: {one.result.skip_reason}", tone="muted")
+    if one.checks():
+        yield b.Checks(one, in_source=False)
+    if changes := one.changes():
+        words = {"added": _("added"), "modified": _("modified"), "deleted": _("deleted")}
+        rows = ([words[change.status], change.path] for change in changes)
+        yield b.Table([_("change"), _("file")], rows)
+    for each in evidence.diagnostics if (evidence := one.evidence()) else ():
+        lines = labelled(f"{_('warning')} ({each.code}):", translated(each.message), _MOST_LINES)
+        yield b.Text("\n".join(lines), tone="warning", verbatim=True)
+    yield from _warnings(selection)
+
+
+attempt = Report(
+    pages=[
+        Page("summary", _("Summary"), _summary),
+        Page("source", _("Source"), lambda selection: [b.Checks(_only(selection))]),
+        Page("execution", _("Execution"), lambda selection: [b.Conversation(_only(selection))]),
+        Page("diff", _("Changes"), lambda selection: [b.Diff(_only(selection))]),
+        Page("timing", _("Timing"), lambda selection: [b.Timeline(_only(selection))]),
+    ]
+)
+"""The built-in report of one attempt."""

@@ -25,11 +25,16 @@ _MOST_LOCATORS = 200
 
 
 def dry_run_document(previews: Sequence[Preview], forecast: Forecast) -> dict[str, Json]:
+    count, cost, seconds = _saving(previews)
     return {
         "total": len(previews),
         "reused": sum(not each.executes for each in previews),
         "forecast": forecast_document(forecast),
-        "regrade": _saving_document(previews),
+        "regrade": {
+            "count": count,
+            "savedCostUSD": cost.usd,
+            "savedDurationMs": milliseconds(seconds),
+        },
         "matrix": [
             {
                 "experimentId": each.experiment_id,
@@ -55,11 +60,6 @@ def _saving(previews: Sequence[Preview]) -> tuple[int, Cost, float]:
         each.regraded.agent_cost if each.regraded else each.cost for each in originals
     )
     return len(originals), cost, sum(each.duration_seconds for each in originals)
-
-
-def _saving_document(previews: Sequence[Preview]) -> Json:
-    count, cost, seconds = _saving(previews)
-    return {"count": count, "savedCostUSD": cost.usd, "savedDurationMs": milliseconds(seconds)}
 
 
 def print_dry_run(

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import NormalDist
@@ -20,6 +21,7 @@ from niceeval_core.results.warnings import SelectionWarning
 Metric: TypeAlias = Literal["pass", "score", "cost", "duration"]
 Conclusion: TypeAlias = Literal["better", "worse", "inconclusive"]
 _MOST_IDENTITIES = 200
+_value = operator.itemgetter(1)
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -195,10 +197,6 @@ def _measure(attempt: Attempt, metric: Metric) -> float | None:
 
 def _means(measured: Iterable[tuple[Attempt, float]]) -> dict[str, float]:
     return means_by_eval([(attempt.eval_id, value) for attempt, value in measured])
-
-
-def _value(measured: tuple[Attempt, float]) -> float:
-    return measured[1]
 
 
 def _better_sign(metric: Metric) -> int:

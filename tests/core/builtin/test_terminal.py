@@ -15,7 +15,7 @@ from rich.text import Text
 
 from niceeval_core.builtin.github import GitHubReporter
 from niceeval_core.builtin.terminal import TerminalReporter
-from niceeval_core.builtin.terminal.frame import draw
+from niceeval_core.builtin.terminal.live import draw
 from niceeval_core.builtin.terminal.progress import Progress
 from niceeval_core.model import run_events as ev
 from niceeval_core.model.attempts import AttemptResult

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import niceeval_core as ne
-from niceeval_core.record.importing import import_results
+from niceeval_core.record.foreign import import_results
 from niceeval_core.results.selection import open_reader
 
 

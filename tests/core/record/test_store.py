@@ -93,7 +93,7 @@ def test_a_damaged_attempt_spoils_only_itself(tmp_path):
     tamper(tmp_path, "UPDATE attempts SET details='{' WHERE number=1")
     tamper(tmp_path, "UPDATE evidence SET body=x'7b7d' WHERE attempt=2")
     with Reader(tmp_path) as reader:
-        found = [reader.evidence(result.locator) for result in reader.results("main")]
+        found = [reader.evidence(row.locator) for row in sorted(reader.rows("main"))]
         assert found == [None, attempt()[1]]
         assert [warning.code for warning in reader.warnings] == ["damaged-attempt"] * 2
 
@@ -132,8 +132,9 @@ def test_locators_are_distinct_and_forgive_case_and_lookalikes():
 
 
 def test_a_forked_process_makes_locators_of_its_own():
-    code = "import os; from niceeval_core.record.locators import *; os.fork(); print(new_locator())"
+    code = "import os; from niceeval_core.record.locators import new_locator; os.fork()"
+    code += "; os.write(1, new_locator().encode())"
 
-    parent, child = subprocess.check_output([sys.executable, "-c", code]).split()
+    _before, parent, child = subprocess.check_output([sys.executable, "-c", code]).split(b"@")
 
     assert parent != child

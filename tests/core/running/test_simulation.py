@@ -67,7 +67,7 @@ def the_record_agrees_with_the_events(world):
                 outcome = "carried" if event.carried else "executed"
                 expected[slot_of(event)] = (outcome, event.result.locator)
                 assert reader.find(event.result.locator).verdict == event.result.verdict
-            own = [each for each in reader.results(run.experiment_id) if each.run_id == run.run_id]
+            own = [each for each in reader.rows(run.experiment_id) if each.run_id == run.run_id]
             stored = {slot_of(result): ("executed", result.locator) for result in own}
             for member in reader.members(run.run_id):
                 slot = (run.experiment_id, member.eval_id, member.attempt)
