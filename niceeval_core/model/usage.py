@@ -65,7 +65,9 @@ class Cost:
     partial: bool = False
 
     def __add__(self, other: "Cost") -> "Cost":
-        return total_cost([self, other])
+        one_is_unknown = (self.usd is None) != (other.usd is None)
+        partial = self.partial or other.partial or one_is_unknown
+        return Cost(usd=_add(self.usd, other.usd), partial=partial)
 
 
 UNKNOWN_COST = Cost()
@@ -74,6 +76,8 @@ NOTHING = Cost(usd=0.0)
 
 def total_cost(costs: Iterable[Cost]) -> Cost:
     listed = list(costs)
+    if len(listed) < 2:
+        return listed[0] if listed else UNKNOWN_COST
     known = [cost.usd for cost in listed if cost.usd is not None]
     partial = 0 < len(known) < len(listed) or any(cost.partial for cost in listed)
     return Cost(usd=math.fsum(known) if known else None, partial=partial)

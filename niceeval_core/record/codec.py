@@ -21,7 +21,13 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circ
 
 
 def dump(document: Json) -> bytes:
-    return _encode(document).encode(errors="surrogatepass")
+    # Three times as quick as `json`. Imported here, so that commands which only read start sooner.
+    import pydantic_core
+
+    try:
+        return pydantic_core.to_json(document)
+    except ValueError:  # a lone surrogate
+        return _encode(document).encode(errors="surrogatepass")
 
 
 def camel_case(name: str) -> str:

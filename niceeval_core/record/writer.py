@@ -8,8 +8,6 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-import trio
-
 from niceeval_core.record.database import explain, is_busy, open_for_writing, transaction
 from niceeval_core.usercode.threads import Future
 
@@ -36,9 +34,7 @@ class Writer:
         """
         future: Future[T] = Future()
         self._queue.put((batch, item, future))
-        with trio.CancelScope(shield=True):
-            await future.done.wait()
-        return future.result()
+        return await future.shielded_result()
 
     def write_soon(self, batch: Batch[Any, Any], item: object) -> None:
         """For what may be lost without harm. It is still ordered with all other writes."""
@@ -106,5 +102,4 @@ async def open_writer(folder: Path) -> AsyncIterator[Writer]:
         yield writer
     finally:
         writer._queue.put(None)
-        with trio.CancelScope(shield=True):
-            await closed.done.wait()
+        await closed.shielded_result()

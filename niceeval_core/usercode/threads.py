@@ -67,6 +67,16 @@ class Future(Generic[T]):
         self._error = error
         self._trio.call_soon(self.done.set)
 
+    async def shielded_result(self) -> T:
+        """Wait for the result even if cancelled. The caller's next `await` is cancelled instead."""
+        try:
+            await self.done.wait()
+        except trio.Cancelled:
+            # Only now, since a cancel scope costs more than most writes to the record do.
+            with trio.CancelScope(shield=True):
+                await self.done.wait()
+        return self.result()
+
     def result(self) -> T:
         if self._error is not None:
             raise self._error

@@ -2,7 +2,12 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    nullcontext,
+)
 from typing import Any, TypeAlias, TypeVar
 
 import attrs
@@ -89,6 +94,8 @@ class StepRunner:
         self, manager: AbstractAsyncContextManager[T], what: str
     ) -> AbstractAsyncContextManager[T]:
         """Someone else's context manager, whose exit is such a block."""
+        if isinstance(manager, nullcontext):  # as a function agent's is: nothing to clean up
+            return manager
         return self._cleanups.guard(manager, functools.partial(self.warn, what))
 
     def warn(self, what: str, problem: str, code: str = "teardown-failed") -> None:
