@@ -27,7 +27,10 @@ def reference_pages():
         loader.load(source.name, submodules=source.parent == ROOT, try_relative_path=False)
     for name in (*CORE_MODULES, *(each.name for each in PLUGINS)):
         module = loader.modules_collection[name]
-        if entries := [f"::: {name}.{each}" for each in sorted(module.exports, key=str.lower)]:
+        # The core's modules list their names as the imports of a stub.
+        public = module.imports if name in CORE_MODULES else module.exports
+        public = sorted(set(public) - {"exports"}, key=str.lower)
+        if entries := [f"::: {name}.{each}" for each in public]:
             yield name, "\n\n".join([f"# {name}", module.docstring.value, *entries])
 
 

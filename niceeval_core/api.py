@@ -4,7 +4,6 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import attrs
 import trio
@@ -12,13 +11,11 @@ import trio
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.run_events import Receipt
 from niceeval_core.planning.forecast import require_prices
-from niceeval_core.planning.plan import Options, Plan, Which, make_plan, secrets_of
+from niceeval_core.planning.plan import Plan, RunOptions, Which, make_plan, secrets_of
 from niceeval_core.project.project import RECORD_FOLDER, Project, open_project
+from niceeval_core.results.selection import Selection, open_record
 from niceeval_core.running.invocation import execute
 from niceeval_core.text.redaction import Redactor
-
-if TYPE_CHECKING:
-    from niceeval_core.results.selection import Selection
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -29,10 +26,8 @@ class Outcome:
     _folder: Path = attrs.field(repr=False)
 
     @functools.cached_property
-    def selection(self) -> "Selection":
+    def selection(self) -> Selection:
         """The results of this invocation's runs, carried ones too."""
-        from niceeval_core.results.selection import Selection, open_record
-
         record, ids = open_record(self._folder), [each.run_id for each in self.receipt.runs]
         return record.select(ids) if ids else Selection(record=record, runs=[])
 
@@ -61,7 +56,7 @@ def run(
     Raises:
         ConfigError: The project or the record is unusable, or nothing was selected.
     """
-    options = Options(
+    options = RunOptions(
         evals=evals,
         tags=tags,
         attempts=attempts,
@@ -81,7 +76,7 @@ def run(
         return Outcome(receipt=trio.run(execute, opened, plan, folder, reporters), folder=folder)
 
 
-def plan_for(project: Project, experiments: Sequence[str], options: Options) -> Plan:
+def plan_for(project: Project, experiments: Sequence[str], options: RunOptions) -> Plan:
     plan = make_plan(project.experiments(experiments), project.evals, project.settings, options)
     project.redactor.add(*secrets_of(plan.experiments))
     require_prices(plan, project.prices)

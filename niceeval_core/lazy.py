@@ -1,27 +1,26 @@
 """Re-exports that load on first use, so that `niceeval --help` does not import trio."""
 
 import ast
-import functools
 import importlib
-import inspect
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 
-def exports(module: str) -> Callable[[str], object]:
-    """A `__getattr__` that does, name by name, the imports that `module` shows type checkers."""
+def exports(module: str, file: str) -> tuple[list[str], Callable[[str], object]]:
+    """The `__all__` and `__getattr__` that offer what the `.pyi` stub beside `file` imports.
 
-    @functools.cache
-    def homes() -> dict[str, str]:
-        statements = ast.walk(ast.parse(inspect.getsource(sys.modules[module])))
-        imports = (each for each in statements if isinstance(each, ast.ImportFrom))
-        return {alias.name: str(each.module) for each in imports for alias in each.names}
+    Type checkers and editors read that stub, so each public name is listed in one place.
+    """
+    stub = ast.parse(Path(file).with_suffix(".pyi").read_bytes())
+    imports = (each for each in stub.body if isinstance(each, ast.ImportFrom))
+    homes = {alias.name: str(each.module) for each in imports for alias in each.names}
 
     def load(name: str) -> object:
-        if name not in sys.modules[module].__all__:
+        if name not in homes:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        value = getattr(importlib.import_module(homes()[name]), name)
+        value = getattr(importlib.import_module(homes[name]), name)
         setattr(sys.modules[module], name, value)
         return value
 
-    return load
+    return sorted(homes), load

@@ -11,7 +11,7 @@ import attrs
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check, Outcome, Source
 from niceeval_core.text.values import error_text
-from niceeval_core.usercode.arguments import is_number, mistake, require
+from niceeval_core.usercode.arguments import is_number, known_names, mistake, require
 from niceeval_core.usercode.tracebacks import caller, raised_at
 
 _Value = TypeVar("_Value")
@@ -56,12 +56,8 @@ STOP = CheckRules(stop=True)
 def read_options(given: Mapping[str, Any], *, measures: bool = False) -> CheckRules:
     if not given and not measures:
         return _DEFAULTS
+    known_names(_("a check"), given, CheckOptions.__annotations__)
     for name, value in given.items():
-        if name not in CheckOptions.__annotations__:
-            raise mistake(
-                _("a check has no option {name!r}").format(name=name),
-                _("use one of: {names}").format(names=", ".join(CheckOptions.__annotations__)),
-            )
         if name in ("optional", "stop"):
             require(isinstance(value, bool), name, value, _("True or False"))
         elif value is not None and name == "label":

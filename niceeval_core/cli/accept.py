@@ -4,11 +4,15 @@ import click
 
 from niceeval_core.cli.common import Call, json_option, place_options
 from niceeval_core.i18n import _
+from niceeval_core.output.terminal.dry_run import describe_change
+from niceeval_core.planning.acceptance import plan_acceptance
+from niceeval_core.record.locators import new_id
+from niceeval_core.record.publishing import publish_adoptions
+from niceeval_core.record.reader import Reader
 
 
 @click.command(
     "accept",
-    short_help=_("Keep stale results that you know still hold."),
     help=_("Adopt stale attempts under today's identity, so that runs reuse them. All or nothing."),
 )
 @click.argument("locators", nargs=-1, required=True, metavar="@LOCATOR...")
@@ -16,12 +20,6 @@ from niceeval_core.i18n import _
 @place_options
 @click.pass_obj
 def command(call: Call, locators: tuple[str, ...]) -> None:
-    from niceeval_core.output.terminal.dry_run import describe_change
-    from niceeval_core.planning.acceptance import plan_acceptance
-    from niceeval_core.record.locators import new_id
-    from niceeval_core.record.publishing import publish_adoptions
-    from niceeval_core.record.reader import Reader
-
     with call.project() as project, Reader(call.record_folder()) as reader:
         planned = plan_acceptance(project, reader, locators)
     invocation_id = new_id()

@@ -3,30 +3,26 @@
 import shlex
 import sys
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 import click
 
 from niceeval_core.cli.common import Call, json_option, place_options
 from niceeval_core.i18n import _
+from niceeval_core.record import database
+from niceeval_core.record.coordination import leases, leftovers, teardowns
+from niceeval_core.record.coordination.leases import Lease
+from niceeval_core.record.coordination.leftovers import Leftovers
+from niceeval_core.text.wording import printable
 
-if TYPE_CHECKING:
-    from niceeval_core.record.coordination.leases import Lease
-    from niceeval_core.record.coordination.leftovers import Leftovers
 
-
-@click.command("clean", help=_("Remove what killed runs left in the record. Results stay."))
+@click.command("clean")
 @click.option("--yes", is_flag=True, help=_("Do not ask first."))
 @json_option
 @place_options
 @click.pass_obj
 def command(call: Call, yes: bool) -> int:
-    from niceeval_core.record import database
-    from niceeval_core.record.coordination import leases, leftovers, teardowns
-
     folder = call.record_folder()
-    with closing(database.open_for_reading(folder)) as connection, database.explained(folder):
-        connection.execute("BEGIN")  # one view, or a run that ends meanwhile would look killed
+    with database.snapshot(folder) as connection:
         found, owed = leftovers.find(connection), teardowns.orphaned(connection)
         stuck = [lease for lease in leases.standing(connection).values() if not lease.in_use]
     if not call.wants_json:
@@ -57,9 +53,7 @@ def command(call: Call, yes: bool) -> int:
     return 1 if found and not yes else 0
 
 
-def _list(call: Call, found: "Leftovers", owed: list[str], stuck: "list[Lease]") -> None:
-    from niceeval_core.text.wording import printable
-
+def _list(call: Call, found: Leftovers, owed: list[str], stuck: list[Lease]) -> None:
     owner = _("to remove: the dead invocation {id} (locks: {locks})")
     lines = [owner.format(id=id, locks=locks) for id, locks in found.owners.items()]
     lines += [_("to mark incomplete: the killed run {id}").format(id=id) for id in found.runs]

@@ -2,25 +2,27 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
+import attrs
 import click
 
-from niceeval_core.cli.common import Call, json_option, long_lived, place_options, take_stdout
+from niceeval_core.cli.common import Call, json_option, long_lived, place_options
 from niceeval_core.cli.selecting import Chosen
+from niceeval_core.cli.streams import take_stdout
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.output.json.selection import comparison_document
+from niceeval_core.output.markdown import markdown as as_markdown
+from niceeval_core.output.reports.comparison import comparison_blocks, gate_block
+from niceeval_core.output.terminal.blocks import print_blocks
 from niceeval_core.project.selectors import matcher, unmatched
-
-if TYPE_CHECKING:
-    from niceeval_core.results.runs import Run
-    from niceeval_core.results.selection import Selection
-    from niceeval_core.results.statistics.comparison import Metric
+from niceeval_core.results.runs import Run
+from niceeval_core.results.selection import Selection, open_reader
+from niceeval_core.results.statistics.comparison import Metric, compare, objections
 
 
 @click.command(
     "compare",
-    short_help=_("Say whether a candidate is better than a base."),
     help=_(
         "Say whether CANDIDATE is better than BASE, eval by eval. Each is an experiment id, "
         "for its results that hold today, or a run id."
@@ -55,18 +57,12 @@ def command(
     *,
     base: str,
     candidate: str,
-    metric: "Metric",
+    metric: Metric,
     markdown: bool,
     gate: bool,
     require: str | None,
     max_errored: int | None,
 ) -> int:
-    from niceeval_core.output.json.selection import comparison_document
-    from niceeval_core.output.markdown import markdown as as_markdown
-    from niceeval_core.output.reports.comparison import comparison_blocks, gate_block
-    from niceeval_core.output.terminal.blocks import print_blocks
-    from niceeval_core.results.statistics.comparison import compare, objections
-
     if not gate and (require or max_errored is not None):
         raise click.UsageError(_("--require and --max-errored only work with --gate"))
     if not base or not candidate:  # An unset variable in a CI job, which is a prefix of every id.
@@ -95,9 +91,6 @@ def command(
 
 @contextlib.contextmanager
 def _both(call: Call, names: Sequence[str]) -> Iterator["Selection"]:
-    import attrs
-
-    from niceeval_core.results.selection import open_reader
 
     with open_reader(call.record_folder()) as reader:
         experiment_ids, run_ids = reader.experiment_ids(), reader.run_ids()
@@ -117,7 +110,7 @@ def _both(call: Call, names: Sequence[str]) -> Iterator["Selection"]:
         yield attrs.evolve(opened[0], runs=sides, warnings=warnings)
 
 
-def _only(name: str, runs: dict[str, "Run"]) -> "Run":
+def _only(name: str, runs: dict[str, Run]) -> Run:
     ids = list(filter(matcher([name], runs), runs))
     if len(ids) != 1:
         raise ConfigError(

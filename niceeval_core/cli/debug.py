@@ -2,14 +2,18 @@
 
 import click
 
+from niceeval_core.api import plan_for
 from niceeval_core.cli.common import Call, json_option, place_options
 from niceeval_core.i18n import _, translated
+from niceeval_core.model.durations import format_duration
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.planning.plan import RunOptions
+from niceeval_core.running.steps import describe_steps
+from niceeval_core.text.wording import one_line, printable
 
 
 @click.command(
     "debug",
-    short_help=_("Print the steps of one eval; run nothing."),
     help=_("Print the steps of one eval under one experiment; run nothing."),
 )
 @click.argument("experiment")
@@ -18,14 +22,8 @@ from niceeval_core.model.errors import ConfigError
 @place_options
 @click.pass_obj
 def command(call: Call, experiment: str, eval_id: str) -> None:
-    from niceeval_core.api import plan_for
-    from niceeval_core.model.durations import format_duration
-    from niceeval_core.planning.plan import Options
-    from niceeval_core.running.steps import describe_steps
-    from niceeval_core.text.wording import one_line, printable
-
     with call.project() as project:
-        plan = plan_for(project, [experiment], Options(evals=[eval_id]))
+        plan = plan_for(project, [experiment], RunOptions(evals=[eval_id]))
         pairs = [(planned, job) for planned in plan.experiments for job in planned.jobs]
         if len(pairs) > 1:
             some = "; ".join(f"{planned.experiment.id} {job.eval.id}" for planned, job in pairs[:4])

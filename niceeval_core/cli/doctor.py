@@ -1,27 +1,24 @@
 """`niceeval doctor`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import attrs
 import click
 
 from niceeval_core.cli.common import Call, json_option, place_options
 from niceeval_core.i18n import _
-
-if TYPE_CHECKING:
-    from niceeval_core.running.doctor import Checkup
+from niceeval_core.project.project import find_root
+from niceeval_core.running.doctor import Checkup
+from niceeval_core.text.wording import printable
 
 _OUTCOMES = {"info": "passed", "warning": "errored", "error": "failed"}
 
 
-@click.command("doctor", help=_("Check plugins, keys, providers, prices and the record."))
+@click.command("doctor")
 @json_option
 @place_options
 @click.pass_obj
 def command(call: Call) -> int:
-    import attrs
-
-    from niceeval_core.text.wording import printable
 
     findings = [
         {key: value and call.redactor.text(value) for key, value in attrs.asdict(each).items()}
@@ -42,10 +39,7 @@ def command(call: Call) -> int:
     return 1 if "error" in levels else 0
 
 
-def _examine(call: Call) -> "Checkup":
-    from niceeval_core.project.project import find_root
-    from niceeval_core.running.doctor import Checkup
-
+def _examine(call: Call) -> Checkup:
     checkup = Checkup(call.command)
     checkup.plugins()
     if root := find_root(Path.cwd()):

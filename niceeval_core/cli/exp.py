@@ -3,25 +3,28 @@
 import contextlib
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+import trio
 
-from niceeval_core.cli.common import (
-    Call,
-    CommandWithBareFlags,
-    json_option,
-    long_lived,
-    place_options,
-)
+from niceeval_core.api import plan_for
+from niceeval_core.cli.common import Call, CommandWithBareFlags, json_option, place_options
 from niceeval_core.cli.exp_teardown import run_teardown, teardown_options
 from niceeval_core.cli.list import list_experiments
 from niceeval_core.i18n import _
+from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.durations import parse_duration
-
-if TYPE_CHECKING:
-    from niceeval_core.interfaces.reporter import Reporter
-    from niceeval_core.planning.plan import Options
+from niceeval_core.output.json.documents import document
+from niceeval_core.output.terminal.dry_run import dry_run_document, print_dry_run
+from niceeval_core.planning.history import History
+from niceeval_core.planning.plan import RunOptions
+from niceeval_core.planning.preview import preview
+from niceeval_core.record.reader import Reader
+from niceeval_core.registry.drivers import get_reporter
+from niceeval_core.running.context.signals import INTERRUPTED
+from niceeval_core.running.invocation import execute
+from niceeval_core.text.wording import printable
 
 _COUNT = click.IntRange(min=1)
 _RECOVERY_OPTIONS = (
@@ -33,7 +36,6 @@ _RECOVERY_OPTIONS = (
 @click.command(
     "exp",
     cls=CommandWithBareFlags,
-    short_help=_("Run experiments."),
     help=_(
         "Run experiments: all of them, or those named. An exact id selects only itself, and "
         "anything else is a prefix. `niceeval exp list` lists them."
@@ -78,13 +80,6 @@ def command(
     junit: Path | None,
     **options: Any,
 ) -> int:
-    with long_lived():
-        import trio
-
-        from niceeval_core.api import plan_for
-        from niceeval_core.planning.plan import Options
-        from niceeval_core.running.context.signals import INTERRUPTED
-        from niceeval_core.running.invocation import execute
 
     if experiments == "list":
         return list_experiments(call, options["evals"])
@@ -97,7 +92,7 @@ def command(
     if any(recovery.values()):
         raise click.UsageError(_("the flags that recover a lease need --teardown"))
     if dry:
-        return _preview(call, selectors, Options(**options))
+        return _preview(call, selectors, RunOptions(**options))
     junit = junit and junit.absolute()
     if junit is not None:
         # A project that fails to load must not leave an old green report. The reporter tells of
@@ -105,7 +100,7 @@ def command(
         with contextlib.suppress(OSError):
             os.truncate(junit, 0)
     with call.project() as project:
-        plan = plan_for(project, selectors, Options(**options))
+        plan = plan_for(project, selectors, RunOptions(**options))
         chosen = _reporters(call, reporters, junit)
         receipt = trio.run(execute, project, plan, call.record_folder(), chosen)
     if receipt.completion == "interrupted":
@@ -113,15 +108,7 @@ def command(
     return 0 if receipt.ok or (allow_failures and receipt.completion == "complete") else 1
 
 
-def _preview(call: Call, selectors: list[str], options: "Options") -> int:
-    from niceeval_core.api import plan_for
-    from niceeval_core.output.json.documents import document
-    from niceeval_core.output.terminal.dry_run import dry_run_document, print_dry_run
-    from niceeval_core.planning.history import History
-    from niceeval_core.planning.preview import preview
-    from niceeval_core.record.reader import Reader
-    from niceeval_core.text.wording import printable
-
+def _preview(call: Call, selectors: list[str], options: RunOptions) -> int:
     with call.project() as project, Reader(call.record_folder()) as reader:
         plan = plan_for(project, selectors, options)
         histories = [History(project, reader, planned) for planned in plan.experiments]
@@ -136,9 +123,7 @@ def _preview(call: Call, selectors: list[str], options: "Options") -> int:
     return 0
 
 
-def _reporters(call: Call, names: tuple[str, ...], junit: Path | None) -> "list[Reporter]":
-    from niceeval_core.registry.drivers import get_reporter
-
+def _reporters(call: Call, names: tuple[str, ...], junit: Path | None) -> list[Reporter]:
     if call.wants_json:
         settings: dict[str, dict[str, object]] = {"json": {"stream": call.out}}
     else:

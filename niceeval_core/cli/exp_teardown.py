@@ -3,16 +3,17 @@
 import functools
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
+import trio
 
 from niceeval_core.cli.common import Call, F
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-
-if TYPE_CHECKING:
-    from niceeval_core.model.failures import Diagnostic
+from niceeval_core.model.failures import Diagnostic
+from niceeval_core.planning.plan import plan_alone
+from niceeval_core.running.recovery import open_recovery
+from niceeval_core.text.wording import printable
 
 
 def teardown_options(function: F) -> F:
@@ -38,10 +39,6 @@ def run_teardown(
     confirm_owner_terminated: bool = False,
     confirm_remote_quiesced: bool = False,
 ) -> int:
-    import trio
-
-    from niceeval_core.planning.plan import Options, plan_experiment, secrets_of
-    from niceeval_core.running.recovery import open_recovery
 
     key, confirmations = recover_shared_state, (confirm_owner_terminated, confirm_remote_quiesced)
     if key is None and (owner_token is not None or any(confirmations)):
@@ -64,15 +61,11 @@ def run_teardown(
 
     with call.project() as project:
         # With no evals, so that a broken one does not stand in the way.
-        experiments = project.experiments(selectors)
-        plans = [plan_experiment(each, (), project.settings, Options()) for each in experiments]
-        project.redactor.add(*secrets_of(plans))
+        plans = [plan_alone(project, each, ()) for each in project.experiments(selectors)]
         return 0 if trio.run(perform) else 1
 
 
-def _say(call: Call, diagnostic: "Diagnostic", experiment_id: str) -> None:
-    from niceeval_core.text.wording import printable
-
+def _say(call: Call, diagnostic: Diagnostic, experiment_id: str) -> None:
     code, level, message = diagnostic.code, diagnostic.level, call.redactor.text(diagnostic.message)
     if call.wants_json:
         about = {"type": "diagnostic", "experimentId": experiment_id}

@@ -7,9 +7,10 @@ import click
 from niceeval_core.cli.common import Call, json_option
 from niceeval_core.cli.selecting import Chosen, selection_options
 from niceeval_core.i18n import _, ngettext
+from niceeval_core.output.export.export import export, kinds_named
 
 
-@click.command("export", help=_("Write results to a new folder, as JSON files or CSV."))
+@click.command("export")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option(
     "--format",
@@ -29,8 +30,6 @@ from niceeval_core.i18n import _, ngettext
 def command(
     call: Call, /, folder: Path, format_name: str, artifacts: str | None, chosen: Chosen
 ) -> None:
-    from niceeval_core.output.export.export import export, kinds_named
-
     if artifacts is not None and format_name != "results":
         raise click.UsageError(_("--artifacts is only for --format results"))
     kinds, target = kinds_named(artifacts), folder.absolute()

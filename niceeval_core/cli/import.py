@@ -7,11 +7,13 @@ import click
 from niceeval_core.cli.common import Call, json_option, place_options
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.record.foreign import import_results
+from niceeval_core.results.selection import open_reader
+from niceeval_core.results.warnings import damage_warnings
 
 
 @click.command(
     "import",
-    short_help=_("Add the results of another machine."),
     help=_("Add the results of an export, or of another record, to this one."),
 )
 @click.argument(
@@ -21,10 +23,6 @@ from niceeval_core.model.errors import ConfigError
 @place_options
 @click.pass_obj
 def command(call: Call, folder: Path) -> int:
-    from niceeval_core.record.foreign import import_results
-    from niceeval_core.results.selection import open_reader
-    from niceeval_core.results.warnings import damage_warnings
-
     with open_reader(folder.absolute()) as source:
         if not source.run_ids() and not source.skipped:
             raise ConfigError(

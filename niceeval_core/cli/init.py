@@ -14,7 +14,7 @@ _BEGIN, _END = b"<!-- BEGIN niceeval -->", b"<!-- END niceeval -->"
 _EXAMPLE = {"evals/eval_weather.py": "eval.py.txt", "experiments/example.py": "experiment.py.txt"}
 
 
-@click.command("init", help=_("Start a project in this folder."))
+@click.command("init")
 @click.option("--example", is_flag=True, help=_("Add an eval and an experiment that need no key."))
 @place_options
 @click.pass_obj

@@ -7,20 +7,19 @@ import click
 
 from niceeval_core.cli.common import Call, json_option, place_options
 from niceeval_core.i18n import _
+from niceeval_core.output.terminal.screen import Cell
+from niceeval_core.planning.plan import evals_of, narrow
+from niceeval_core.record.storable import storable
+from niceeval_core.text.wording import one_line
 
 
-@click.command("list", help=_("List the project's evals."))
+@click.command("list")
 @click.argument("evals", nargs=-1, metavar="[EVAL]...")
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help=_("Only evals with this tag."))
 @json_option
 @place_options
 @click.pass_obj
 def command(call: Call, evals: tuple[str, ...], tags: tuple[str, ...]) -> None:
-    from niceeval_core.output.terminal.screen import Cell
-    from niceeval_core.planning.plan import narrow
-    from niceeval_core.record.storable import storable
-    from niceeval_core.text.wording import one_line
-
     with call.project() as project:
         chosen = narrow(project.evals, evals, tags)
     redact = call.redactor.text
@@ -45,10 +44,6 @@ def command(call: Call, evals: tuple[str, ...], tags: tuple[str, ...]) -> None:
 
 
 def list_experiments(call: Call, selectors: Sequence[str]) -> int:
-    from niceeval_core.planning.plan import evals_of
-    from niceeval_core.record.storable import storable
-    from niceeval_core.text.wording import one_line
-
     with call.project() as project:
         listed: list[dict[str, Any]] = [
             {

@@ -9,25 +9,26 @@ from typing import NoReturn
 
 import click
 
-from niceeval_core.cli.common import Call, place_options
+from niceeval_core.cli.common import Call, long_lived, place_options
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
-_COMMANDS = (
-    "init",
-    "list",
-    "exp",
-    "show",
-    "compare",
-    "export",
-    "import",
-    "accept",
-    "sandbox",
-    "clean",
-    "debug",
-    "plugins",
-    "doctor",
-)
+# Each is a module of this package. The summaries stand here so that `--help` imports none of them.
+_COMMANDS = {
+    "init": _("Start a project in this folder."),
+    "list": _("List the project's evals."),
+    "exp": _("Run experiments."),
+    "show": _("Show results, or one attempt."),
+    "compare": _("Say whether a candidate is better than a base."),
+    "export": _("Write results to a new folder, as JSON files or CSV."),
+    "import": _("Add the results of another machine."),
+    "accept": _("Keep stale results that you know still hold."),
+    "sandbox": _("List, enter and destroy kept or orphaned sandboxes."),
+    "clean": _("Remove what killed runs left in the record. Results stay."),
+    "debug": _("Print the steps of one eval; run nothing."),
+    "plugins": _("List the installed plugins, and say which are broken."),
+    "doctor": _("Check plugins, keys, providers, prices and the record."),
+}
 _PATIENCE_WITH_THREADS_SECONDS = 2.0
 FAILED, CRASHED, INTERRUPTED = 1, 2, 130
 
@@ -41,8 +42,19 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return self._added.get(cmd_name)
-        command: click.Command = importlib.import_module(f"niceeval_core.cli.{cmd_name}").command
+        with long_lived():
+            module = importlib.import_module(f"niceeval_core.cli.{cmd_name}")
+        command: click.Command = module.command
+        command.help = command.help or _COMMANDS[cmd_name]
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = dict(_COMMANDS)
+        for name, command in self._added.items():
+            if not command.hidden:
+                rows.setdefault(name, command.get_short_help_str(limit=80))
+        with formatter.section(_("Commands")):
+            formatter.write_dl(list(rows.items()))
 
     @functools.cached_property
     def _added(self) -> dict[str, click.Command]:

@@ -7,9 +7,10 @@ import click
 from niceeval_core.cli.common import Call, json_option
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.registry import entry_points
 
 
-@click.command("plugins", help=_("List the installed plugins, and say which are broken."))
+@click.command("plugins")
 @json_option
 @click.pass_obj
 def command(call: Call) -> None:
@@ -23,8 +24,6 @@ def command(call: Call) -> None:
 
 
 def survey_plugins() -> list[dict[str, Any]]:
-    from niceeval_core.registry import entry_points
-
     listed = []
     for kind in entry_points.GROUPS:
         for entry in entry_points.installed(kind):

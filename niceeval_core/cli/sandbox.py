@@ -2,23 +2,27 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
-from typing import TYPE_CHECKING
 
 import click
+import trio
 
 from niceeval_core.cli.common import Call, json_option, place_options
 from niceeval_core.i18n import _
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.errors import ConfigError, SandboxError
-
-if TYPE_CHECKING:
-    from niceeval_core.record.coordination.sandboxes import StoredSandbox
+from niceeval_core.model.failures import EvalFatalError, ExperimentFatalError
+from niceeval_core.record import database
+from niceeval_core.record.coordination import sandboxes
+from niceeval_core.record.coordination.sandboxes import StoredSandbox
+from niceeval_core.record.writer import open_writer
+from niceeval_core.running.sandboxes import leftovers
+from niceeval_core.text.wording import printable
+from niceeval_core.usercode.background import open_invocation_nursery
 
 _LEFT_BEHIND = ("orphan", "unverified")
 
 
-@click.group("sandbox", help=_("List, enter and destroy kept or orphaned sandboxes."))
+@click.group("sandbox")
 @place_options
 def command() -> None:
     pass
@@ -50,12 +54,6 @@ def list_sandboxes(call: Call, orphans: bool, everything: bool) -> None:
 @place_options
 @click.pass_obj
 def enter(call: Call, name: str, leave_running: bool) -> int:
-    import trio
-
-    from niceeval_core.model.failures import EvalFatalError, ExperimentFatalError
-    from niceeval_core.record.writer import open_writer
-    from niceeval_core.running.sandboxes import leftovers
-    from niceeval_core.usercode.background import open_invocation_nursery
 
     stored = _named(name, [each for each in _stored(call) if each.state == "kept"])
 
@@ -101,20 +99,12 @@ def prune(call: Call, force: bool) -> int:
     return _destroy(call, [each for each in left if each not in spared], spared)
 
 
-def _destroy(
-    call: Call, doomed: "Sequence[StoredSandbox]", spared: "Sequence[StoredSandbox]"
-) -> int:
-    import trio
-
-    from niceeval_core.record.writer import open_writer
-    from niceeval_core.running.sandboxes import leftovers
-    from niceeval_core.text.wording import printable
-    from niceeval_core.usercode.background import open_invocation_nursery
+def _destroy(call: Call, doomed: Sequence[StoredSandbox], spared: Sequence[StoredSandbox]) -> int:
 
     problems: dict[str, str] = {}
 
     async def destroy_all() -> None:
-        async def destroy(stored: "StoredSandbox") -> None:
+        async def destroy(stored: StoredSandbox) -> None:
             async with room:
                 if problem := await leftovers.destroy(project, writer, stored):
                     problems[stored.name] = call.redactor.text(problem)
@@ -146,17 +136,12 @@ def _destroy(
     return 1 if problems else 0
 
 
-def _stored(call: Call) -> "list[StoredSandbox]":
-    from niceeval_core.record import database
-    from niceeval_core.record.coordination import sandboxes
-
-    folder = call.record_folder()
-    with closing(database.open_for_reading(folder)) as connection, database.explained(folder):
-        connection.execute("BEGIN")  # one view, or a run that ends meanwhile would look dead
+def _stored(call: Call) -> list[StoredSandbox]:
+    with database.snapshot(call.record_folder()) as connection:
         return sandboxes.stored(connection)
 
 
-def _named(name: str, among: "Sequence[StoredSandbox]") -> "StoredSandbox":
+def _named(name: str, among: Sequence[StoredSandbox]) -> StoredSandbox:
     found = [s for s in among if s.id == name or s.name.startswith((name, f"niceeval-{name}"))]
     if len(found) != 1 or not name:
         raise ConfigError(
@@ -168,7 +153,7 @@ def _named(name: str, among: "Sequence[StoredSandbox]") -> "StoredSandbox":
     return found[0]
 
 
-def _document(stored: "StoredSandbox") -> dict[str, object]:
+def _document(stored: StoredSandbox) -> dict[str, object]:
     return {
         "name": stored.name,
         "id": stored.id,
@@ -182,7 +167,7 @@ def _document(stored: "StoredSandbox") -> dict[str, object]:
     }
 
 
-def _cells(stored: "StoredSandbox") -> list[str]:
+def _cells(stored: StoredSandbox) -> list[str]:
     origin, age = stored.origin, format_duration(max(0.0, time.time() - stored.created_at))
     slot = f"{origin.eval_id} #{origin.attempt}"
     return [stored.name, stored.state, origin.provider, origin.experiment_id, slot, age]

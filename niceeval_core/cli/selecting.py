@@ -3,15 +3,12 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from niceeval_core.cli.common import Call, place_options
 from niceeval_core.i18n import _
-from niceeval_core.model.errors import ConfigError
-from niceeval_core.project.selectors import unmatched
 
 if TYPE_CHECKING:
     from niceeval_core.output.reports.report import Report
@@ -28,8 +25,15 @@ class Chosen:
     @contextlib.contextmanager
     def open(self) -> Iterator["Selection"]:
         """Select afresh. Evidence can be read until the block ends, on any one thread at a time."""
+        from niceeval_core.results.current import default_selection
+        from niceeval_core.results.selection import Record
+
         with self._reader() as reader:
-            yield self._select(reader)
+            if self._runs:
+                yield Record(reader).select(self._runs, self._experiments)
+            else:
+                call = self._call
+                yield default_selection(reader, self._experiments, call.project, call.redactor)
 
     def revision(self) -> str:
         """Cheap to ask, and different whenever the record has changed."""
@@ -46,35 +50,6 @@ class Chosen:
         from niceeval_core.results.selection import open_reader
 
         return open_reader(self._call.record_folder())
-
-    def _select(self, reader: "Reader") -> "Selection":
-        import attrs
-
-        from niceeval_core.project.project import find_root
-        from niceeval_core.record.database import RecordError
-        from niceeval_core.results.current import current_selection
-        from niceeval_core.results.selection import Record
-        from niceeval_core.results.warnings import SelectionWarning
-
-        if self._runs:
-            return Record(reader).select(self._runs, self._experiments)
-        if find_root(Path.cwd()) is None:
-            return Record(reader).latest(self._experiments)
-        try:
-            with self._call.project() as project:
-                return current_selection(project, reader, self._experiments)
-        except RecordError:
-            raise
-        except ConfigError as error:
-            if unmatched(self._experiments, reader.experiment_ids()):
-                raise  # The project's error says more than that the record lacks it too.
-            # Paid results must stay readable while the project is broken.
-            latest = Record(reader).latest(self._experiments)
-            message = _(
-                "these are the latest runs, which may be stale: the project did not load. {why}"
-            ).format(why=self._call.redactor.text(str(error)))
-            warning = SelectionWarning(code="project-unreadable", message=message)
-            return attrs.evolve(latest, warnings=[*latest.warnings, warning])
 
 
 def selection_options(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,20 +1,26 @@
 """`niceeval show`: a report of the results, or one attempt."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import attrs
 import click
 
 from niceeval_core.cli.common import Call, CommandWithBareFlags, json_option, long_lived
 from niceeval_core.cli.selecting import Chosen, selection_options
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.output.json.documents import attempt_document
+from niceeval_core.output.json.selection import overview_document
+from niceeval_core.output.reports.blocks import Conversation, Timeline
+from niceeval_core.output.reports.report import Page, Report
+from niceeval_core.output.reports.standard import attempt as builtin
+from niceeval_core.output.terminal.attempt import print_title
+from niceeval_core.output.terminal.blocks import print_blocks
+from niceeval_core.results.selection import Record, Selection, open_reader
+from niceeval_core.results.warnings import damage_warnings
 
-if TYPE_CHECKING:
-    from niceeval_core.output.reports.report import Page, Report
-    from niceeval_core.results.selection import Selection
 
-
-@click.command("show", cls=CommandWithBareFlags, help=_("Show results, or one attempt."))
+@click.command("show", cls=CommandWithBareFlags)
 @click.argument("locator", required=False, metavar="[@LOCATOR]")
 @click.option("--report", metavar="NAME|FILE", help=_("A built-in report, or a Python file."))
 @click.option("--page", metavar="NAME", help=_("This page of the report, not its first."))
@@ -49,8 +55,6 @@ def command(
     if locator is not None:
         _show_attempt(call, locator, chosen.report(report or "attempt"), page, views)
     elif call.wants_json:
-        from niceeval_core.output.json.selection import overview_document
-
         with chosen.open() as selection:
             are_stored = bool(click.get_current_context().params["runs"])
             call.print_json(overview_document(selection, are_stored=are_stored))
@@ -61,7 +65,7 @@ def command(
             _show_page(call, loaded, wanted, selection)
 
 
-def _page(report: "Report", name: str | None) -> "Page":
+def _page(report: Report, name: str | None) -> Page:
     for page in report.pages:
         if name in (None, page.name):
             return page
@@ -72,9 +76,7 @@ def _page(report: "Report", name: str | None) -> "Page":
     )
 
 
-def _show_page(call: Call, report: "Report", page: "Page", selection: "Selection") -> None:
-    from niceeval_core.output.terminal.blocks import print_blocks
-
+def _show_page(call: Call, report: Report, page: Page, selection: Selection) -> None:
     screen = call.screen
     if not selection.warnings and not any(run.info for run in selection.runs):
         screen.write(_("There are no results yet. `niceeval exp` makes some."))
@@ -86,13 +88,8 @@ def _show_page(call: Call, report: "Report", page: "Page", selection: "Selection
 
 
 def _show_attempt(
-    call: Call, locator: str, report: "Report", page: str | None, views: dict[str, Any]
+    call: Call, locator: str, report: Report, page: str | None, views: dict[str, Any]
 ) -> None:
-    import attrs
-
-    from niceeval_core.output.json.documents import attempt_document
-    from niceeval_core.results.selection import Record, open_reader
-    from niceeval_core.results.warnings import damage_warnings
 
     with open_reader(call.record_folder()) as reader:
         selection = Record(reader).find(locator)
@@ -113,14 +110,8 @@ def _show_attempt(
 
 
 def _print_attempt(
-    call: Call, report: "Report", page: str | None, selection: "Selection", views: dict[str, Any]
+    call: Call, report: Report, page: str | None, selection: Selection, views: dict[str, Any]
 ) -> None:
-    import attrs
-
-    from niceeval_core.output.reports.blocks import Conversation, Timeline
-    from niceeval_core.output.reports.standard import attempt as builtin
-    from niceeval_core.output.terminal.attempt import print_title
-    from niceeval_core.output.terminal.blocks import print_blocks
 
     asked = {**views, "execution": views["execution"] or views["expand"]}
     flagged = [name for name in ("source", "execution", "timing", "diff") if asked[name]]

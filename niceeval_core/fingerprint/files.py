@@ -11,6 +11,7 @@ from pathlib import Path
 
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.identity import Input, digest_of
+from niceeval_core.sandbox.transfer import upload_entries
 
 MISSING = "missing"
 _NEVER_INPUTS = frozenset(
@@ -85,8 +86,6 @@ class ProjectFiles:
 
     def upload(self, path: str, ignore: tuple[str, ...]) -> list[Input]:
         """The inputs that an upload of this path makes. The first is for the path itself."""
-        from niceeval_core.sandbox.transfer import upload_entries
-
         if not (self.root / path).is_dir():
             return [Input("upload", path, (), self.as_uploaded(path))]
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import attrs
 
@@ -12,9 +12,7 @@ from niceeval_core.interfaces.context import AgentContext, Context
 from niceeval_core.model.failures import Failure, FailureClass
 from niceeval_core.model.turns import Turn
 from niceeval_core.model.values import Json
-
-if TYPE_CHECKING:
-    from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.handle import Sandbox
 
 Send: TypeAlias = Callable[[str, AgentContext], Awaitable[str | Turn]]
 """What `Agent.open` yields: it takes a prompt, plays one turn, and returns the reply."""

@@ -11,14 +11,7 @@ from niceeval_core.model.durations import format_duration
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.identity import Change, Stamp
 from niceeval_core.planning.history import History
-from niceeval_core.planning.plan import (
-    ExperimentPlan,
-    Job,
-    Options,
-    evals_of,
-    plan_experiment,
-    secrets_of,
-)
+from niceeval_core.planning.plan import ExperimentPlan, Job, evals_of, plan_alone
 from niceeval_core.planning.reuse import decide
 from niceeval_core.project.project import Project
 from niceeval_core.record.locators import parse_locator
@@ -66,9 +59,7 @@ def _adopt(
     if experiment is None:
         raise _ineligible(results[0], _("its experiment is no longer in the project"))
     attempts = max(experiment.definition.attempts or 1, *(each.attempt + 1 for each in results))
-    evals = evals_of(experiment, project.evals)
-    plan = plan_experiment(experiment, evals, project.settings, Options(attempts=attempts))
-    project.redactor.add(*secrets_of([plan]))
+    plan = plan_alone(project, experiment, evals_of(experiment, project.evals), attempts)
     history = History(project, reader, plan)
     jobs = {job.eval.id: job for job in plan.jobs}
     return plan, [_adoption(project, reader, history, jobs.get(r.eval_id), r) for r in results]

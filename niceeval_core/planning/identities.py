@@ -16,6 +16,7 @@ from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import Conditions, ExperimentPlan, Job
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.project import Project
+from niceeval_core.sandbox.transfer import context_files
 from niceeval_core.text.redaction import REDACTED, looks_secret
 
 _LONGEST_VALUE = 200
@@ -130,8 +131,6 @@ class Identities:
         return self._plain({name: action}) if isinstance(action, str) else self._code(name, action)
 
     def _build_inputs(self, dockerfile: str, context: str | None) -> dict[str, str]:
-        from niceeval_core.sandbox.transfer import context_files
-
         files = self._project.files
         folder = files.name_of(context or os.path.dirname(dockerfile) or ".")
         names = (

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 
@@ -19,14 +19,13 @@ from niceeval_core.project import selectors
 from niceeval_core.project.evals import Eval, too_many_attempts
 from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.project.importing import blamed_on
+from niceeval_core.project.project import Project
 from niceeval_core.project.settings import Settings
 from niceeval_core.record.locators import new_id
+from niceeval_core.registry.hooks import Hooks, experiment_hooks
 from niceeval_core.text.redaction import secret_values
 from niceeval_core.usercode import arguments as valid
 from niceeval_core.usercode.arguments import checked, suggestion
-
-if TYPE_CHECKING:
-    from niceeval_core.registry.hooks import Hooks
 
 Which: TypeAlias = Literal["failed", "all"]
 DEFAULT_CONCURRENCY = 8
@@ -35,7 +34,7 @@ DEFAULT_TIMEOUT_SECONDS = 1800.0
 
 
 @attrs.frozen(kw_only=True)
-class Options:
+class RunOptions:
     """The options of one invocation, as from the command line. They override other settings."""
 
     evals: Sequence[str] = checked(valid.strings, default=())
@@ -73,8 +72,8 @@ class Conditions:
     environment: Environment | None
     judge: Mapping[str, Json]
     plugins: tuple[object, ...]
-    hooks: "Hooks | None"
-    group_hooks: "Hooks | None"
+    hooks: Hooks | None
+    group_hooks: Hooks | None
 
 
 @attrs.frozen(eq=False)
@@ -103,7 +102,7 @@ class ExperimentPlan:
     regrade: bool
     max_concurrency: int
     judge: Mapping[str, Json]
-    hooks: "Hooks | None"
+    hooks: Hooks | None
 
     @property
     def total(self) -> int:
@@ -148,7 +147,7 @@ def make_plan(
     experiments: Sequence[LoadedExperiment],
     evals: Sequence[Eval],
     settings: Settings,
-    options: Options,
+    options: RunOptions,
 ) -> Plan:
     """Experiments that have none of the selected evals are left out."""
     wanted = narrow(evals, options.evals, options.tags)
@@ -208,7 +207,7 @@ def evals_of(experiment: LoadedExperiment, evals: Sequence[Eval]) -> Sequence[Ev
 
 
 def plan_experiment(
-    experiment: LoadedExperiment, evals: Sequence[Eval], settings: Settings, options: Options
+    experiment: LoadedExperiment, evals: Sequence[Eval], settings: Settings, options: RunOptions
 ) -> ExperimentPlan:
     definition = experiment.definition
     shared: dict[Evaluation, Conditions] = {}
@@ -239,6 +238,18 @@ def plan_experiment(
     )
 
 
+def plan_alone(
+    project: Project,
+    experiment: LoadedExperiment,
+    evals: Sequence[Eval],
+    attempts: int | None = None,
+) -> ExperimentPlan:
+    """Plan one experiment outside a run. From then on its secrets are kept out of all output."""
+    plan = plan_experiment(experiment, evals, project.settings, RunOptions(attempts=attempts))
+    project.redactor.add(*secrets_of([plan]))
+    return plan
+
+
 def _check_groups(jobs: Sequence[Job]) -> None:
     def key(job: Job) -> object:
         return job.conditions.environment and job.conditions.environment.sharing_key
@@ -257,7 +268,7 @@ def _check_groups(jobs: Sequence[Job]) -> None:
 
 
 def _conditions(
-    experiment: LoadedExperiment, each: Eval, settings: Settings, options: Options
+    experiment: LoadedExperiment, each: Eval, settings: Settings, options: RunOptions
 ) -> Conditions:
     own, group = each.definition, each.definition.group
     timeouts = (
@@ -279,11 +290,9 @@ def _conditions(
     )
 
 
-def _hooks(plugins: Sequence[object], where: str) -> "Hooks | None":
+def _hooks(plugins: Sequence[object], where: str) -> Hooks | None:
     if not plugins:
         return None
-    from niceeval_core.registry.hooks import experiment_hooks
-
     with blamed_on(where):
         return experiment_hooks(plugins)
 

@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
 
 from niceeval_core.i18n import _
@@ -149,6 +150,14 @@ def open_for_reading(folder: Path) -> sqlite3.Connection:
         return empty
 
 
+@contextmanager
+def snapshot(folder: Path) -> Iterator[sqlite3.Connection]:
+    """Read the record as it is at one moment, so that a run which ends cannot look killed."""
+    with closing(open_for_reading(folder)) as connection, explained(folder):
+        connection.execute("BEGIN")
+        yield connection
+
+
 def _open_even_if_unwritable(folder: Path) -> tuple[sqlite3.Connection, int]:
     if os.access(folder, os.W_OK) and os.access(folder / FILE_NAME, os.W_OK):
         try:
@@ -220,8 +229,6 @@ def _version(connection: sqlite3.Connection, folder: Path) -> int:
 
 
 def _create(connection: sqlite3.Connection, folder: Path) -> None:
-    from importlib.metadata import version
-
     # Only in a folder of our own: `--record .` must not hide a whole project from git.
     if all(entry.name.startswith(FILE_NAME) for entry in folder.iterdir()):
         (folder / ".gitignore").write_text("*\n")

@@ -1,16 +1,18 @@
 """The selection that `show` makes by default: the results that hold for today's project."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
 
+import attrs
+
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError
 from niceeval_core.planning.history import History
-from niceeval_core.planning.plan import (
-    ExperimentPlan,
-    Options,
-    evals_of,
-    plan_experiment,
-    secrets_of,
-)
-from niceeval_core.project.project import Project
+from niceeval_core.planning.plan import ExperimentPlan, evals_of, plan_alone
+from niceeval_core.project.project import Project, find_root
+from niceeval_core.project.selectors import unmatched
+from niceeval_core.record.database import RecordError
 from niceeval_core.record.reader import Reader
 from niceeval_core.results.runs import (
     Attempt,
@@ -22,16 +24,40 @@ from niceeval_core.results.runs import (
     spare,
 )
 from niceeval_core.results.selection import Record, Selection
-from niceeval_core.results.warnings import damage_warnings, run_warnings
+from niceeval_core.results.warnings import SelectionWarning, damage_warnings, run_warnings
+from niceeval_core.text.redaction import Redactor
+
+
+def default_selection(
+    reader: Reader,
+    experiments: Sequence[str],
+    open_project: Callable[[], AbstractContextManager[Project]],
+    redactor: Redactor,
+) -> Selection:
+    """The current results; or the latest runs, outside a project and while it is broken."""
+    if find_root(Path.cwd()) is None:
+        return Record(reader).latest(experiments)
+    try:
+        with open_project() as project:
+            return current_selection(project, reader, experiments)
+    except ConfigError as error:
+        # The project's error says more than that the record lacks an experiment too.
+        if isinstance(error, RecordError) or unmatched(experiments, reader.experiment_ids()):
+            raise
+        latest = Record(reader).latest(experiments)
+        message = _(
+            "these are the latest runs, which may be stale: the project did not load. {why}"
+        ).format(why=redactor.text(str(error)))
+        warning = SelectionWarning(code="project-unreadable", message=message)
+        return attrs.evolve(latest, warnings=[*latest.warnings, warning])
 
 
 def current_selection(project: Project, reader: Reader, experiments: Sequence[str]) -> Selection:
     """For each slot, the newest attempt whose identity matches, whatever its verdict."""
     plans = [
-        plan_experiment(each, evals_of(each, project.evals), project.settings, Options())
+        plan_alone(project, each, evals_of(each, project.evals))
         for each in project.experiments(experiments)
     ]
-    project.redactor.add(*secrets_of(plans))
     runs = [_current_run(project, reader, plan) for plan in plans]
     warnings = [each for run in runs for each in run_warnings(run)]
     warnings += damage_warnings(reader)

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,7 @@ from niceeval_core.interfaces.classifier import HasFailureClass
 from niceeval_core.interfaces.hooks import InstalledHooks
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.planning.plan import (
-    ExperimentPlan,
-    Options,
-    evals_of,
-    plan_experiment,
-    secrets_of,
-)
+from niceeval_core.planning.plan import ExperimentPlan, evals_of, plan_alone
 from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import defined_in, experiment_files
 from niceeval_core.project.project import Project
@@ -98,11 +92,10 @@ class Checkup:
             with self.catching(id):
                 (experiment,) = project.experiments([id])
                 # With no evals, its agent and its own provider can still be looked at.
-                plan = plan_experiment(experiment, (), project.settings, Options())
+                plan = plan_alone(project, experiment, ())
                 with self.catching(id):
                     own = evals_of(experiment, evals) if evals else ()
-                    plan = plan_experiment(experiment, own, project.settings, Options())
-                project.redactor.add(*secrets_of([plan]))
+                    plan = plan_alone(project, experiment, own)
                 plans.append(plan)
         trio.run(self._experiments, project, plans)
 
@@ -176,8 +169,7 @@ class Checkup:
             if not (folder / database.FILE_NAME).exists():
                 self.well("record", "record-absent", _("none yet; the first run makes it"))
                 return
-            with closing(database.open_for_reading(folder)) as connection:
-                connection.execute("BEGIN")  # one view, or a run that ends would look killed
+            with database.snapshot(folder) as connection:
                 (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
                 if verdict != "ok":
                     message = _("the file is damaged: {why}").format(why=" ".join(verdict.split()))

@@ -4,21 +4,14 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
+from niceeval_core.model import run_events as events
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.failures import Diagnostic, ErrorInfo
 from niceeval_core.model.identity import Stamp
-from niceeval_core.model.run_events import (
-    AttemptFinished,
-    AttemptStarted,
-    KeptSandbox,
-    RunSummary,
-    SlotsDropped,
-)
 from niceeval_core.model.runs import Completion, RunInfo
 from niceeval_core.planning.forecast import Estimates
 from niceeval_core.planning.history import History
@@ -44,10 +37,10 @@ from niceeval_core.running.dispatch.slots import Slot, SlotQueue, StartOrder
 from niceeval_core.running.dispatch.tally import Tally
 from niceeval_core.running.groups import Groups, in_running_order
 from niceeval_core.running.lifecycle import Lifecycle
+from niceeval_core.running.sandboxes.images import Images
+from niceeval_core.running.sandboxes.provisioning import Provisioner
+from niceeval_core.running.sandboxes.supply import Supply
 from niceeval_core.usercode.reads import reading_for, untracked_reads
-
-if TYPE_CHECKING:
-    from niceeval_core.running.sandboxes.supply import Supply
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -64,7 +57,7 @@ class Invocation:
     cleanups: Cleanups
     builds: Builds
     budget: SpendingLimit | None
-    kept: list[KeptSandbox] = attrs.field(factory=list)
+    kept: list[events.KeptSandbox] = attrs.field(factory=list)
 
 
 class ExperimentRun:
@@ -108,7 +101,7 @@ class ExperimentRun:
 
     async def announce(self, carried: Iterable[AttemptResult]) -> None:
         for result in carried:
-            self._broadcast.emit(AttemptFinished(result=result, carried=True))
+            self._broadcast.emit(events.AttemptFinished(result=result, carried=True))
             await self._broadcast.wait_for_room()
 
     async def execute(self) -> None:
@@ -132,7 +125,7 @@ class ExperimentRun:
         if crash is not None:
             raise crash
 
-    async def finish(self, *, interrupted: bool) -> RunSummary:
+    async def finish(self, *, interrupted: bool) -> events.RunSummary:
         if self._regrades:
             self._regrades.tell(self._tally.exits_early)
         counts = self._tally.counts
@@ -147,7 +140,7 @@ class ExperimentRun:
         except RecordError as error:
             self._stop_for(error)
             completion = "interrupted" if interrupted else "incomplete"
-        return RunSummary(
+        return events.RunSummary(
             run_id=self._info.id,
             experiment_id=self._experiment_id,
             completion=completion,
@@ -210,14 +203,9 @@ class ExperimentRun:
                     await supply.close()
                 await groups.close_all()
 
-    def _supply(self, nursery: trio.Nursery) -> "Supply | None":
+    def _supply(self, nursery: trio.Nursery) -> Supply | None:
         if not any(job.conditions.environment for job in self._plan.jobs):
             return None
-        # Imported here so that a run with no sandbox starts sooner.
-        from niceeval_core.running.sandboxes.images import Images
-        from niceeval_core.running.sandboxes.provisioning import Provisioner
-        from niceeval_core.running.sandboxes.supply import Supply
-
         shared, warn_once = self._invocation, self._broadcast.diagnose_once
         provisioner = Provisioner(shared.writer, shared.id, shared.project.redactor, shared.kept)
         return Supply(
@@ -252,7 +240,7 @@ class ExperimentRun:
 
     def _count_dropped(self, count: int) -> None:
         if count:
-            dropped = SlotsDropped(experiment_id=self._experiment_id, count=count)
+            dropped = events.SlotsDropped(experiment_id=self._experiment_id, count=count)
             self._broadcast.emit(dropped)
 
     async def _carry(self, jobs: Iterable[Job]) -> list[AttemptResult]:
@@ -269,7 +257,7 @@ class ExperimentRun:
         return carried
 
     async def _fill(
-        self, groups: Groups, supply: "Supply | None", slot: Slot, permit: Permit
+        self, groups: Groups, supply: Supply | None, slot: Slot, permit: Permit
     ) -> Deferral | None:
         """Lock the slot's eval, and execute an attempt unless that is no longer needed."""
         locks = self._invocation.locks
@@ -300,7 +288,7 @@ class ExperimentRun:
         return None
 
     async def _leave_group(
-        self, groups: Groups, supply: "Supply | None", group: str, attempt: int
+        self, groups: Groups, supply: Supply | None, group: str, attempt: int
     ) -> None:
         """Close the group's sandbox at the end of a round, and its plugins at the end of all."""
         if supply is not None and group in supply.lost_groups:
@@ -313,7 +301,7 @@ class ExperimentRun:
             await groups.close(group)
 
     async def _attempt(
-        self, groups: Groups, supply: "Supply | None", slot: Slot, permit: Permit
+        self, groups: Groups, supply: Supply | None, slot: Slot, permit: Permit
     ) -> None:
         shared, broadcast, job = self._invocation, self._broadcast, slot.job
         original = None
@@ -325,7 +313,7 @@ class ExperimentRun:
             return
         self._taken[slot.attempt].add(job)
         broadcast.emit(
-            AttemptStarted(
+            events.AttemptStarted(
                 experiment_id=self._experiment_id, eval_id=job.eval.id, attempt=slot.attempt
             )
         )
@@ -347,7 +335,7 @@ class ExperimentRun:
             self._tally.spend(attempt.cost)
             started = (job.eval.id, slot.attempt)
             broadcast.emit(
-                SlotsDropped(experiment_id=self._experiment_id, count=1, started=started)
+                events.SlotsDropped(experiment_id=self._experiment_id, count=1, started=started)
             )
         else:
             await self._publish(slot, attempt)
@@ -362,7 +350,7 @@ class ExperimentRun:
             self._budget.spend(slot, result)
         result = await self._invocation.publisher.publish(result, evidence, stamp)
         self._tally.add(result)
-        broadcast.emit(AttemptFinished(result=result))
+        broadcast.emit(events.AttemptFinished(result=result))
         if self._setup_error is None:
             self._halting.observe(result, attempt.scope)
         await broadcast.wait_for_room()

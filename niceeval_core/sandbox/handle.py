@@ -19,8 +19,10 @@ from niceeval_core.model.errors import CommandFailedError, ConfigError, SandboxE
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.sandbox import transfer
 from niceeval_core.sandbox.commands import AsUser, OnText, Output, communicate, run_script, tail_of
+from niceeval_core.sandbox.git import checkout, command
 from niceeval_core.sandbox.provider import HasServices, Process, ProvidedSandbox, SharesHost
 from niceeval_core.text.redaction import secret_values
+from niceeval_core.usercode.arguments import known_names
 from niceeval_core.usercode.reads import untracked_reads
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -128,14 +130,7 @@ class Sandbox:
     async def _run(
         self, argv: Sequence[str], shown: tuple[str, ...], **options: Unpack[CommandOptions]
     ) -> CommandResult:
-        if unknown := options.keys() - CommandOptions.__optional_keys__:
-            raise ConfigError(
-                where="",
-                cause=_("a command has no option {name!r}").format(name=min(unknown)),
-                fix=_("use one of: {names}").format(
-                    names=", ".join(CommandOptions.__annotations__)
-                ),
-            )
+        known_names(_("a command"), options, CommandOptions.__annotations__)
         self._add_secrets(_several(options.get("secrets", ())))
         given = options.get("input") or b""
         stdin = given.encode(errors="replace") if isinstance(given, str) else given
@@ -260,8 +255,6 @@ class Sandbox:
         Its history comes too, and nothing later. Submodules and LFS files are not fetched. Only
         the host needs git.
         """
-        from niceeval_core.sandbox.git import checkout, command
-
         repository = os.fspath(repo)
         self._add_secrets(command.credentials_in(repository))
         target = self._absolute(path)

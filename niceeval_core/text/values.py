@@ -4,6 +4,7 @@ Nothing here raises, and no line is ever shortened: half a secret would escape r
 """
 
 import dataclasses
+import difflib
 import itertools
 import shlex
 from collections.abc import Iterator, Mapping, Set
@@ -175,8 +176,6 @@ def _shared(left: Any, right: Any) -> int:
 
 
 def _text_diff(expected: str, actual: str) -> str:
-    import difflib
-
     wanted, found = expected.split("\n"), actual.split("\n")
     first = _shared(wanted, found)
     if (spare := _shared(wanted[first:][::-1], found[first:][::-1]) - _CONTEXT_LINES) > 0:

@@ -1,5 +1,6 @@
 """Checks on what users pass to definitions and calls. Each error points at the user's own line."""
 
+import difflib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeGuard
@@ -43,8 +44,6 @@ def _refusal(name: str, shown: str, wanted: str) -> ConfigError:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence, with a space after it, that names the closest match; or nothing."""
-    import difflib
-
     close = difflib.get_close_matches(name, list(known), n=1)
     return _("did you mean {name!r}? ").format(name=close[0]) if close else ""
 

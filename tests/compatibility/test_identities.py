@@ -13,7 +13,7 @@ import pytest
 
 from niceeval_core.api import plan_for
 from niceeval_core.planning.identities import Identities
-from niceeval_core.planning.plan import Options
+from niceeval_core.planning.plan import RunOptions
 from niceeval_core.project.project import open_project
 from niceeval_core.text.redaction import Redactor
 from niceeval_judge import rubric
@@ -26,7 +26,7 @@ def identities_in(root):
     """The parts of each distinct identity, each case's digest by id, and the judge's prompts."""
     found = {"case digests": {}}
     with open_project(root, Redactor()) as project:
-        for plan in plan_for(project, (), Options()).experiments:
+        for plan in plan_for(project, (), RunOptions()).experiments:
             identities, seen = Identities(project, plan), set()
             for job in plan.jobs:
                 identity = identities.of(job)

@@ -12,6 +12,8 @@ import atexit, os, random, sys, threading
 
 log = open("../unclosed", "w")
 log.write("flushed at exit")
+# Until a collection has reordered them, Python closes the descriptor before the buffer above it.
+__import__("gc").collect()
 atexit.register(print, "goodbye", file=sys.stderr)
 facts = {
     "cwd": os.getcwd(),

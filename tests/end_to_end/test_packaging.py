@@ -27,7 +27,8 @@ def imported_by(package):
 def test_every_package_declares_what_it_imports_and_needs_no_plugin():
     givers = packages_distributions() | {"niceeval_core": ["niceeval-core"]}
     for name, package in PACKAGES.items():
-        declared = {canonicalize_name(each.name) for each in package.requirements}
+        requirements = [*package.requirements, *package.optional_requirements]
+        declared = {canonicalize_name(each.name) for each in requirements}
         modules = set(imported_by(package)) - sys.stdlib_module_names - {package.source.name}
 
         undeclared = {

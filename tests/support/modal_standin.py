@@ -23,8 +23,7 @@ from google.protobuf import empty_pb2
 from grpclib import GRPCError, Status
 from grpclib.const import Cardinality, Handler
 from grpclib.server import Server
-from modal_proto import api_pb2 as api
-from modal_proto import task_command_router_pb2 as router
+from modal_proto import api_pb2 as api, task_command_router_pb2 as router
 
 from support.modal_containers import PATH, Container, base_image, build
 

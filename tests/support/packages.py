@@ -22,6 +22,8 @@ class Package:
         (self.source,) = (file.parent for file in folder.glob("niceeval_*/__init__.py"))
         declared = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
         self.requirements = [Requirement(each) for each in declared["dependencies"]]
+        extras = declared.get("optional-dependencies", {}).values()
+        self.optional_requirements = [Requirement(each) for extra in extras for each in extra]
 
     def wheel_in(self, dist):
         (wheel,) = dist.glob(f"{self.source.name}-*.whl")

@@ -20,7 +20,7 @@ import trio.testing
 import niceeval_core as ne
 from niceeval_core.interfaces.agent import Capabilities
 from niceeval_core.model.run_events import AttemptFinished, Diagnosed
-from niceeval_core.planning.plan import Options, make_plan
+from niceeval_core.planning.plan import RunOptions, make_plan
 from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import LoadedExperiment, as_layer
 from niceeval_core.project.project import Project
@@ -115,7 +115,7 @@ class World:
     def run(self, *, seed=0, reporters=(), interrupt_at_step=None, **options):
         self.forget()
         project = Project(self.root, Redactor())
-        self.plan = make_plan(self.experiments, self.evals, project.settings, Options(**options))
+        self.plan = make_plan(self.experiments, self.evals, project.settings, RunOptions(**options))
         self.interruption = trio.CancelScope()
         self.steps = _Steps(interrupt_at_step, self.interruption.cancel)
         with contextlib.chdir(self.root), _without_threads(), _seeded(seed):

@@ -7,8 +7,7 @@ import niceeval_core as ne
 from niceeval_adapter_codex.items import respelt
 from niceeval_adapter_codex.parser import Parser
 from niceeval_adapter_codex.questions import Asking, read_asking
-from niceeval_core.extend import Event
-from niceeval_core.extend import json_fields as fields
+from niceeval_core.extend import Event, json_fields as fields
 
 _HELLO = {
     "clientInfo": {"name": "niceeval", "version": "1"},

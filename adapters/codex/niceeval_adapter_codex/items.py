@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 import niceeval_core as ne
-from niceeval_core.extend import Event
-from niceeval_core.extend import json_fields as fields
+from niceeval_core.extend import Event, json_fields as fields
 
 _SHELL_WRAPPER = re.compile(r"(?:\S*/)?(?:ba|z|da)?sh -l?c (.*)", re.DOTALL)
 _QUOTED_PIECE = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)|([^\s'"\\]+)""", re.DOTALL)

@@ -7,8 +7,7 @@ from typing import Any
 import niceeval_core as ne
 from niceeval_adapter_codex.failures import ended_badly, is_pointless_to_retry
 from niceeval_adapter_codex.items import Items
-from niceeval_core.extend import Event
-from niceeval_core.extend import json_fields as fields
+from niceeval_core.extend import Event, json_fields as fields
 
 
 class Parser:

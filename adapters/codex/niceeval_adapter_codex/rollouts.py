@@ -14,8 +14,7 @@ import attrs
 import niceeval_core as ne
 from niceeval_adapter_codex.items import Items
 from niceeval_adapter_codex.usage import usage_of
-from niceeval_core.extend import Event
-from niceeval_core.extend import json_fields as fields
+from niceeval_core.extend import Event, json_fields as fields
 
 _NEVER_STARTED = re.compile(
     r"apply_patch verification failed|unsupported (custom tool )?call: |failed to parse function"

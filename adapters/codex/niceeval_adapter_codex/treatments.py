@@ -5,8 +5,7 @@ import re
 from typing import Any
 
 import niceeval_core as ne
-from niceeval_core.extend import CliHome, TreatmentError
-from niceeval_core.extend import json_fields as fields
+from niceeval_core.extend import CliHome, TreatmentError, json_fields as fields
 
 _MARKETPLACES = (".agents/plugins/marketplace.json", ".claude-plugin/marketplace.json")
 _MANIFESTS = (".codex-plugin/plugin.json", ".claude-plugin/plugin.json")

@@ -15,8 +15,7 @@ from niceeval_adapter_zcode import timing
 from niceeval_adapter_zcode.failures import UNREADABLE, RefusedError, ServerGoneError, ZCodeError
 from niceeval_adapter_zcode.processes import Child, open_child
 from niceeval_adapter_zcode.questions import default_reply
-from niceeval_core.extend import SandboxError
-from niceeval_core.extend import json_fields as fields
+from niceeval_core.extend import SandboxError, json_fields as fields
 
 Frame = dict[str, Any]
 GONE, GARBLED = "niceeval/gone", "niceeval/garbled"

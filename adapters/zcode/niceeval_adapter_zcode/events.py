@@ -7,8 +7,7 @@ import attrs
 
 import niceeval_core as ne
 from niceeval_adapter_zcode.failures import failed_turn
-from niceeval_core.extend import Event
-from niceeval_core.extend import json_fields as fields
+from niceeval_core.extend import Event, json_fields as fields
 
 _COMMON_NAMES = {
     "Bash": "shell",

@@ -5,8 +5,7 @@ import re
 from typing import Any
 
 import niceeval_core as ne
-from niceeval_core.extend import FailedRequestTurn
-from niceeval_core.extend import json_fields as fields
+from niceeval_core.extend import FailedRequestTurn, json_fields as fields
 
 NOT_ACTIVE, BUSY = -32004, -32010
 UNREADABLE = (-32700, -32600)

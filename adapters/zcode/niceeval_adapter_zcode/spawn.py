@@ -14,8 +14,7 @@ from niceeval_adapter_zcode.events import Transcript, last_turn
 from niceeval_adapter_zcode.failures import ZCodeError
 from niceeval_adapter_zcode.options import Options
 from niceeval_adapter_zcode.processes import Child, open_child
-from niceeval_core.extend import CliHome
-from niceeval_core.extend import json_fields as fields
+from niceeval_core.extend import CliHome, json_fields as fields
 
 LONGEST_ARGUMENT_BYTES = 131_071
 _LONGEST_SUMMARY_BYTES = 64 * 2**20

@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Sequence
+from difflib import get_close_matches
+from glob import escape, glob
 from typing import Any, Literal
 
 from niceeval_core.authoring.cases import binary
@@ -161,9 +163,6 @@ def _read(path: str | os.PathLike[str], where: str) -> bytes:
 
 
 def _missing(where: str) -> ConfigError:
-    from difflib import get_close_matches
-    from glob import escape, glob
-
     folder, name = os.path.split(where)
     nearby = glob(os.path.join(escape(folder), "*"))
     nearby += glob(os.path.join("evals", "**", escape(name)), recursive=True)

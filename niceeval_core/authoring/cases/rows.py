@@ -5,6 +5,7 @@ import functools
 import math
 import re
 from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import Any
 
 from niceeval_core.i18n import _
@@ -36,8 +37,6 @@ class Row(dict[str, Any]):
     def __missing__(self, key: str) -> Any:
         if (name := self._spelling(key)) is not None:
             return self[name]
-        from difflib import get_close_matches
-
         names = list(map(str, self))
         message = _("{file}: this case has no {key!r}, only {names:.400}").format(
             file=getattr(self, "file", "cases"), key=key, names=", ".join(map(repr, names))

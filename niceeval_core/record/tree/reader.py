@@ -27,8 +27,7 @@ from niceeval_core.record.database import SUMMARY, insert, only_read, transactio
 from niceeval_core.record.locators import locator_for, parse_locator
 from niceeval_core.record.publishing import Member, insert_members, insert_run, result_columns
 from niceeval_core.record.reader import SIGNS_OF_DAMAGE, Reader
-from niceeval_core.record.tree import FORMAT, SCHEMA_VERSION
-from niceeval_core.record.tree import evidence as tree_evidence
+from niceeval_core.record.tree import FORMAT, SCHEMA_VERSION, evidence as tree_evidence
 from niceeval_core.text.files import decode_text
 from niceeval_core.text.redaction import Redactor
 

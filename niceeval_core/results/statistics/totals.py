@@ -1,6 +1,5 @@
 """Rates and their uncertainty. The unit is the eval: its attempts are not independent."""
 
-import functools
 import math
 import re
 from collections import Counter, defaultdict
@@ -10,6 +9,7 @@ import attrs
 
 from niceeval_core.model.usage import Cost, total_cost
 from niceeval_core.results.runs import Attempt, Run
+from niceeval_core.results.statistics.distributions import beta_quantile, t_quantile
 
 _USUAL_KS = (1, 2, 3, 5, 10)
 # A path, or a word with a digit in it.
@@ -199,38 +199,3 @@ def _error_groups(errored: Iterable[Attempt]) -> list[ErrorGroup]:
         for (code, _shape), (message, attempts) in alike.items()
     ]
     return sorted(groups, key=lambda group: -len(group.attempts))
-
-
-def beta_quantile(probability: float, a: float, b: float) -> float:
-    """By bisection. It is here so that the core does not depend on SciPy."""
-    low, high = 0.0, 1.0
-    for _step in range(44):
-        middle = (low + high) / 2
-        low, high = (middle, high) if _beta_cdf(middle, a, b) < probability else (low, middle)
-    return (low + high) / 2
-
-
-@functools.lru_cache
-def t_quantile(probability: float, freedom: int) -> float:
-    """Student's, for a probability above one half."""
-    x = beta_quantile(2 * probability - 1, 0.5, freedom / 2)
-    return math.sqrt(freedom * x / (1 - x))
-
-
-def _beta_cdf(x: float, a: float, b: float) -> float:
-    """The continued fraction of DLMF 8.17.22, from the side on which it converges quickly."""
-    is_mirrored = x > (a + 1) / (a + b + 2)
-    if is_mirrored:
-        x, a, b = 1 - x, b, a
-    fraction, upper, lower = 1.0, 1.0, 0.0
-    for step in range(1, 10_000):
-        m = step // 2
-        top = -(a + m) * (a + b + m) if step % 2 else m * (b - m)
-        term = top * x / ((a + step - 1) * (a + step))
-        upper, lower = (1 + term / upper) or 1e-300, 1 / ((1 + term * lower) or 1e-300)
-        fraction *= upper * lower
-        if abs(upper * lower - 1) < 1e-13:
-            break
-    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-    tail = math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / (a * fraction)
-    return 1 - tail if is_mirrored else tail

@@ -11,17 +11,9 @@ import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.reporter import MayBeRequired, Report, Reporter, WantsProgress
+from niceeval_core.model import run_events as events
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.failures import Diagnostic, Phase
-from niceeval_core.model.run_events import (
-    AttemptFinished,
-    AttemptProgressed,
-    AttemptRetrying,
-    Diagnosed,
-    Planned,
-    Receipt,
-    RunEvent,
-)
 from niceeval_core.running.context.cleanup import CLEANUP_SECONDS
 from niceeval_core.running.context.contexts import Sink
 from niceeval_core.running.context.failures import summary
@@ -49,14 +41,14 @@ class _Feed:
         self.experiment_ids = subscription.experiment_ids
         self.wants_progress = supports(reporter, WantsProgress) and bool(reporter.wants_progress)
         self.is_required = supports(reporter, MayBeRequired) and bool(reporter.required)
-        self.queue: deque[RunEvent | None] = deque()
+        self.queue: deque[events.RunEvent | None] = deque()
         self.filled = trio.Event()
         self.emptied = trio.Event()
         self.ended = trio.Event()
 
-    def offer(self, event: RunEvent | None) -> None:
+    def offer(self, event: events.RunEvent | None) -> None:
         if self.experiment_ids is not None:
-            subject = event.result if isinstance(event, AttemptFinished) else event
+            subject = event.result if isinstance(event, events.AttemptFinished) else event
             experiment_id = getattr(subject, "experiment_id", None)
             if experiment_id is not None and experiment_id not in self.experiment_ids:
                 return
@@ -88,7 +80,7 @@ class Broadcast:
         self._feeds = [_Feed(subscription) for subscription in subscriptions]
         self._redactor = redactor
         self._said: set[str] = set()
-        self._before_the_plan: list[RunEvent] | None = []
+        self._before_the_plan: list[events.RunEvent] | None = []
         self.wants_progress = any(feed.wants_progress for feed in self._feeds)
         self.required_reporter_failed = False
 
@@ -101,12 +93,12 @@ class Broadcast:
             yield
             nursery.cancel_scope.cancel()
 
-    def emit(self, event: RunEvent) -> None:
+    def emit(self, event: events.RunEvent) -> None:
         """The plan is always first, so what comes sooner is held back until then."""
         if (held := self._before_the_plan) is None:
             for feed in self._feeds:
                 feed.offer(event)
-        elif isinstance(event, Planned):
+        elif isinstance(event, events.Planned):
             self._before_the_plan = None
             for each in (event, *held):
                 self.emit(each)
@@ -134,7 +126,7 @@ class Broadcast:
         for feed in self._feeds:
             if feed.wants_progress and len(feed.queue) < QUEUE_LIMIT:
                 feed.offer(
-                    AttemptProgressed(
+                    events.AttemptProgressed(
                         experiment_id=experiment_id,
                         eval_id=slot.job.eval.id,
                         attempt=slot.attempt,
@@ -147,7 +139,7 @@ class Broadcast:
         self, experiment_id: str, slot: Slot, retry: int, reason: str, delay_seconds: float
     ) -> None:
         self.emit(
-            AttemptRetrying(
+            events.AttemptRetrying(
                 experiment_id=experiment_id,
                 eval_id=slot.job.eval.id,
                 attempt=slot.attempt,
@@ -161,7 +153,7 @@ class Broadcast:
         self, diagnostic: Diagnostic, experiment_id: str | None = None, eval_id: str | None = None
     ) -> None:
         safe = attrs.evolve(diagnostic, message=self._redactor.text(diagnostic.message))
-        self.emit(Diagnosed(diagnostic=safe, experiment_id=experiment_id, eval_id=eval_id))
+        self.emit(events.Diagnosed(diagnostic=safe, experiment_id=experiment_id, eval_id=eval_id))
 
     def diagnose_once(self, diagnostic: Diagnostic) -> None:
         if diagnostic.code not in self._said:
@@ -179,7 +171,7 @@ class Broadcast:
             if feed.queue:
                 await feed.emptied.wait()
 
-    async def close_with(self, receipt: Receipt) -> Receipt:
+    async def close_with(self, receipt: events.Receipt) -> events.Receipt:
         """End each feed with the receipt, which is returned as it finally stands.
 
         Required reporters go first, and the first one given goes last, so that it can tell of
@@ -191,7 +183,7 @@ class Broadcast:
             await feed.ended.wait()
         return self._as_it_stands(receipt)
 
-    def _as_it_stands(self, receipt: Receipt) -> Receipt:
+    def _as_it_stands(self, receipt: events.Receipt) -> events.Receipt:
         if self.required_reporter_failed and receipt.completion == "complete":
             return attrs.evolve(receipt, completion="incomplete")
         return receipt

@@ -1,8 +1,7 @@
 import shlex
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from niceeval_core import ConfigError, ToolCall
 from niceeval_core.authoring.matchers.shell import commands_in

@@ -1,7 +1,7 @@
 import io
 import threading
 
-from niceeval_core.cli.common import RedactingStream
+from niceeval_core.cli.streams import RedactingStream
 from niceeval_core.text.redaction import Redactor
 
 

@@ -4,8 +4,7 @@ import math
 import pytest
 from rich.cells import cell_len
 
-from niceeval_core import ConfigError
-from niceeval_core import reports as r
+from niceeval_core import ConfigError, reports as r
 from niceeval_core.extend import format_amount
 from niceeval_core.output.json.documents import milliseconds
 from niceeval_core.output.terminal.blocks import print_blocks

@@ -3,7 +3,7 @@ import pytest
 import niceeval_core as ne
 from niceeval_core.api import plan_for
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.planning.plan import Options
+from niceeval_core.planning.plan import RunOptions
 from niceeval_core.project.project import open_project
 from niceeval_core.text.redaction import Redactor
 
@@ -35,7 +35,7 @@ def plan(project):
             """,
         )
         with open_project(project.root, Redactor()) as opened:
-            return plan_for(opened, [], Options(**options))
+            return plan_for(opened, [], RunOptions(**options))
 
     return plan
 

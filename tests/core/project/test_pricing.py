@@ -4,8 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import genai_prices
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from niceeval_core.model.usage import Cost, Price, Usage
 from niceeval_core.project.pricing import PriceTable

@@ -1,8 +1,7 @@
 import json
 import math
 
-from hypothesis import example, given
-from hypothesis import strategies as st
+from hypothesis import example, given, strategies as st
 
 from niceeval_core.record.codec import dump
 

@@ -1,8 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from niceeval_core.record.storable import WHOLE_UP_TO, storable, storable_bytes, storable_text
 from niceeval_core.text.redaction import Redactor

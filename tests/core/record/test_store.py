@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 import trio
-from hypothesis import example, given
-from hypothesis import strategies as st
+from hypothesis import example, given, strategies as st
 
 from niceeval_core.model import events
 from niceeval_core.model.attempts import AttemptResult, Evidence

@@ -1,8 +1,7 @@
 import pytest
 import trio
 import trio.testing
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from niceeval_core.model.errors import TurnFailedError
 from niceeval_core.sandbox.commands import read_lines

@@ -3,8 +3,7 @@ import json
 from urllib.parse import quote
 
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 from niceeval_core.text.redaction import REDACTED, Redactor, looks_secret, secret_values
 

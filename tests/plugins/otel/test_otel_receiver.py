@@ -11,8 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import trio
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import niceeval_core as ne
 from niceeval_otel import Otel, otlp

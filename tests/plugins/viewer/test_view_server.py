@@ -75,8 +75,11 @@ def test_a_page_may_load_and_run_nothing_from_elsewhere(served):
 def test_a_page_is_built_when_it_is_asked_for_and_a_broken_one_spoils_no_other(sample, tmp_path):
     (report := tmp_path / "report.py").write_text(
         "from niceeval_core.reports import Report, Text\n"
+        "from niceeval_core.record.reader import Reader\n"
+        "opened, read = [], Reader.evidence\n"
+        "Reader.evidence = lambda self, locator: opened.append(locator) or read(self, locator)\n"
         "def first(selection):\n"
-        "    yield Text(f'{sum(a._evidence is not None for a in selection.attempts)} opened')\n"
+        "    yield Text(f'{len(opened)} opened')\n"
         "def second(selection):\n"
         f"    open({str(tmp_path / 'built')!r}, 'w').close()\n"
         "    yield Text(1 / 0)\n"
@@ -90,7 +93,7 @@ def test_a_page_is_built_when_it_is_asked_for_and_a_broken_one_spoils_no_other(s
 
         assert (tmp_path / "built").exists()
         assert status == 500
-        assert "report.py:6: ZeroDivisionError" in body
+        assert "report.py:9: ZeroDivisionError" in body
         assert get(address)[0] == 200
 
 

@@ -6,13 +6,12 @@ import pytest
 from scipy import stats
 
 from niceeval_core.results.statistics.comparison import compare
+from niceeval_core.results.statistics.distributions import beta_quantile, t_quantile
 from niceeval_core.results.statistics.sign_flips import sign_flip_test
 from niceeval_core.results.statistics.totals import (
-    beta_quantile,
     mean_interval,
     rate_interval,
     summarize,
-    t_quantile,
 )
 from support.arms import arm
 

@@ -9,8 +9,7 @@ import trio.testing
 
 from niceeval_core.model.changes import FileState
 from niceeval_core.model.errors import SandboxLostError
-from niceeval_core.sandbox.workspace import changes as workspace
-from niceeval_core.sandbox.workspace import scanning
+from niceeval_core.sandbox.workspace import changes as workspace, scanning
 from niceeval_core.sandbox.workspace.changes import Workspace
 from support.sandboxes import open_sandbox, write_tree
 

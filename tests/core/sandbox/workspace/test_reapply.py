@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 import trio
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from niceeval_core.model.changes import FileChange, FileState, WorkspaceNotes
 from niceeval_core.sandbox.workspace.changes import Workspace

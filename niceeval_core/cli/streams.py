@@ -1,0 +1,56 @@
+"""The process's stdout and stderr: keeping secrets out of them, and JSON apart from prints."""
+
+import io
+import os
+import sys
+import threading
+from collections.abc import Iterable
+from typing import Any, TextIO, cast
+
+from niceeval_core.text.redaction import Redactor
+
+
+class RedactingStream:
+    """A text stream that replaces secrets, also those split across writes, before `inner`."""
+
+    def __init__(self, inner: TextIO, redactor: Redactor) -> None:
+        self.inner = inner
+        self._redactor = redactor
+        # By thread: one that prints in the middle of another's secret must not set it free.
+        self._held: dict[int, str] = {}
+        self._lock = threading.RLock()
+
+    @classmethod
+    def around(cls, inner: TextIO, redactor: Redactor) -> TextIO:
+        if isinstance(inner, io.TextIOWrapper):
+            inner.reconfigure(errors="backslashreplace")
+        return cast(TextIO, cls(inner, redactor))
+
+    def write(self, text: str) -> int:
+        with self._lock:
+            thread = threading.get_ident()
+            safe, held = self._redactor.split(self._held.pop(thread, "") + text)
+            if held:
+                self._held[thread] = held
+            self.inner.write(safe)
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def release(self) -> None:
+        """Write what was held back because it might have grown into a secret."""
+        with self._lock:
+            self.inner.write(self._redactor.text("".join(self._held.values())))
+            self._held.clear()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+
+def take_stdout() -> TextIO:
+    """Return the real stdout. All else that is written to it, even by a child, goes to stderr."""
+    sys.stdout.flush()
+    real = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+    return real

@@ -1,0 +1,123 @@
+from niceeval_core.cli.selecting import Chosen as Chosen, selection_options as selection_options
+from niceeval_core.i18n import (
+    in_english as in_english,
+    language as language,
+    translated as translated,
+    translator as translator,
+)
+from niceeval_core.interfaces.abilities import (
+    Examinable as Examinable,
+    HasInputs as HasInputs,
+    HasPreflight as HasPreflight,
+    HasSecrets as HasSecrets,
+)
+from niceeval_core.interfaces.agent import (
+    Agent as Agent,
+    Capabilities as Capabilities,
+    ClassifiesFailures as ClassifiesFailures,
+    HasFunctions as HasFunctions,
+    HasLayer as HasLayer,
+    HasSteps as HasSteps,
+    HasVersion as HasVersion,
+    Send as Send,
+    SpansInvocation as SpansInvocation,
+    TakesEquipment as TakesEquipment,
+)
+from niceeval_core.interfaces.classifier import (
+    Classifier as Classifier,
+    HasFailureClass as HasFailureClass,
+    HasUsage as HasUsage,
+)
+from niceeval_core.interfaces.context import AgentSession as AgentSession, TurnTrace as TurnTrace
+from niceeval_core.interfaces.grader import (
+    ChecksJudge as ChecksJudge,
+    Grader as Grader,
+    HasLabel as HasLabel,
+    HasPromptModule as HasPromptModule,
+)
+from niceeval_core.interfaces.hooks import (
+    ExperimentHooks as ExperimentHooks,
+    InstalledHooks as InstalledHooks,
+    YieldsEvals as YieldsEvals,
+)
+from niceeval_core.interfaces.reporter import (
+    MayBeRequired as MayBeRequired,
+    Reporter as Reporter,
+    WantsProgress as WantsProgress,
+)
+from niceeval_core.kits.cli_agent import json_fields as json_fields
+from niceeval_core.kits.cli_agent.agent import (
+    CliAgent as CliAgent,
+    FailedRequestTurn as FailedRequestTurn,
+)
+from niceeval_core.kits.cli_agent.home import CliChannel as CliChannel, CliHome as CliHome
+from niceeval_core.kits.cli_agent.installs import Installer as Installer
+from niceeval_core.kits.cli_agent.treatments import Skills as Skills
+from niceeval_core.kits.remote_sandbox.process import (
+    RemoteExec as RemoteExec,
+    RemoteSandbox as RemoteSandbox,
+    Throttle as Throttle,
+)
+from niceeval_core.kits.remote_sandbox.wrapper import WrappedCommand as WrappedCommand
+from niceeval_core.model.abilities import supports as supports
+from niceeval_core.model.attempts import AttemptResult as AttemptResult, TraceSpan as TraceSpan
+from niceeval_core.model.durations import format_duration as format_duration
+from niceeval_core.model.errors import (
+    SandboxError as SandboxError,
+    SandboxLostError as SandboxLostError,
+    TreatmentError as TreatmentError,
+)
+from niceeval_core.model.events import Event as Event
+from niceeval_core.model.failures import (
+    Diagnostic as Diagnostic,
+    classify_status as classify_status,
+    is_out_of_credit as is_out_of_credit,
+    retry_after_seconds as retry_after_seconds,
+)
+from niceeval_core.model.run_events import (
+    AttemptFinished as AttemptFinished,
+    AttemptProgressed as AttemptProgressed,
+    AttemptRetrying as AttemptRetrying,
+    AttemptStarted as AttemptStarted,
+    Diagnosed as Diagnosed,
+    Interrupted as Interrupted,
+    Planned as Planned,
+    Receipt as Receipt,
+    RunEvent as RunEvent,
+    SlotsDropped as SlotsDropped,
+)
+from niceeval_core.model.sandboxes import (
+    CommandResult as CommandResult,
+    SandboxInfo as SandboxInfo,
+    SandboxSpec as SandboxSpec,
+)
+from niceeval_core.output.terminal.attempt import span_tree as span_tree
+from niceeval_core.sandbox.commands import communicate as communicate, read_lines as read_lines
+from niceeval_core.sandbox.handle import attach_files as attach_files
+from niceeval_core.sandbox.provider import (
+    ChecksSpecs as ChecksSpecs,
+    HasServices as HasServices,
+    OpensTerminals as OpensTerminals,
+    PreparesImages as PreparesImages,
+    Process as Process,
+    ProvidedSandbox as ProvidedSandbox,
+    RoutesToHost as RoutesToHost,
+    SandboxProvider as SandboxProvider,
+    SharesHost as SharesHost,
+    Suspends as Suspends,
+    TakesSnapshots as TakesSnapshots,
+)
+from niceeval_core.sandbox.transfer import context_files as context_files
+from niceeval_core.text.diffs import diff_lines as diff_lines
+from niceeval_core.text.files import decode_text as decode_text
+from niceeval_core.text.redaction import secret_values as secret_values
+from niceeval_core.text.wording import (
+    format_amount as format_amount,
+    headline as headline,
+    money as money,
+    printable as printable,
+    verdict_word as verdict_word,
+)
+from niceeval_core.usercode.background import invocation_nursery as invocation_nursery
+from niceeval_core.usercode.bridge import AsyncioLoop as AsyncioLoop
+from niceeval_core.usercode.waiting import untimed as untimed
