@@ -241,7 +241,7 @@ async def pending():
         (lambda: check(pending(), includes("x")), "not awaited"),
         (lambda: check("a", includes("a"), at_least=80), "from 0 to 1"),
         (lambda: check("a", includes("a"), points=math.inf), "finite"),
-        (lambda: check("a", includes("a"), lable="x"), "no option 'lable'"),
+        (lambda: check("a", includes("a"), lable="x"), "no setting 'lable'"),
         (lambda: check("a", includes("")), "not empty"),
         (lambda: check(ran(0), excludes("error")), ".stdout"),
         (lambda: check({"a": "b"}, has({"a": similarity("b")})), "yes or no"),
