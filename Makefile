@@ -15,7 +15,9 @@ HAS_UV := .tools/uv-$(UV_VERSION)
 # Named by content, because a file's date misses a package that was moved or a branch that is older.
 INSTALLED := .venv/installed-$(firstword $(shell (echo $(PROJECTS); cat $(PROJECTS) $(wildcard $(PINS))) | cksum))
 
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+# One more than there are cores, since many tests wait for a process.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(8, os.cpu_count() + 1))')
+PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 SUPPORT := PYTHONPATH=tests $(BIN)/python -m support
 ON_PYTHONS := test-on-3.11 test-on-3.12 test-on-3.13
 COVERAGE := $(CURDIR)/build/coverage

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 from collections import defaultdict
 from typing import Any
@@ -15,7 +16,7 @@ from niceeval_core.reports import BarChart, Scatter
 def amount(value: float | None, unit: str) -> str:
     if value is None:
         return "—"
-    text = format_amount(value, unit)
+    text = re.sub("^-", "−", format_amount(value, unit))
     # A site may be read in another zone than it was written in.
     if unit == "time" and 0 <= value < 1e11:
         return f"{text} {time.localtime(value).tm_zone}"
