@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from niceeval_core.i18n import _
-from niceeval_core.output.reports.blocks import Block, Cell, Figure, Table, Text
-from niceeval_core.text.wording import and_more, excerpt, format_amount, one_line
+from niceeval_core.output.reports.blocks import Cell, Table, Text
+from niceeval_core.text.wording import and_more, format_amount, one_line
 
 _MOST_BYTES = 60_000  # GitHub refuses a comment of more than 65,536 characters.
 _MOST_ROWS = 50
@@ -16,8 +16,8 @@ _MARKUP = re.compile(r"[\\*\[\]~$#]|(?<![^\W_])_|_(?![^\W_])")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "|": "&#124;", "`": "&#96;"})
 
 
-def markdown(blocks: Iterable[Block]) -> str:
-    """Text, figures and tables. The first block is bold, and what would not fit is left out."""
+def markdown(blocks: Iterable[Text | Table]) -> str:
+    """Text and tables. The first block is bold, and what would not fit is left out."""
     paragraphs: list[str] = []
     room = _MOST_BYTES
     for block in blocks:
@@ -29,24 +29,15 @@ def markdown(blocks: Iterable[Block]) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
-def _lines(block: Block, is_first: bool) -> Iterator[str]:
+def _lines(block: Text | Table, is_first: bool) -> Iterator[str]:
     if block.title:
         yield f"#### {_inline(block.title)}\n"
-    match block:
-        case Text(verbatim=True):
-            text = "\n".join(excerpt(block.text, _MOST_ROWS))
-            fence = "```" + max(re.findall("`+", text), key=len, default="")
-            yield from (fence, text, fence)
-        case Text():
-            text = _inline(block.text, 2_000)
-            # At the start of a line these would begin a list or a rule.
-            yield f"**{text}**" if is_first else re.sub(r"^(\d*)([-+.)])", r"\1\\\2", text)
-        case Figure():
-            yield f"**{_inline(block.label)}**: {_inline(block.value)} {_inline(block.note or '')}"
-        case Table():
-            yield from _table(block)
-        case _:
-            yield _inline(_("`niceeval view` shows what belongs here."))
+    if isinstance(block, Table):
+        yield from _table(block)
+    else:
+        text = _inline(block.text, 2_000)
+        # At the start of a line these would begin a list or a rule.
+        yield f"**{text}**" if is_first else re.sub(r"^(\d*)([-+.)])", r"\1\\\2", text)
 
 
 def _table(table: Table) -> Iterator[str]:

@@ -1,14 +1,17 @@
 """What the public modules offer. tests/compatibility holds that none of it is ever lost."""
 
 import json
+import re
 import subprocess
 import sys
 import tomllib
 from importlib import import_module
 
+import click
 import pytest
 from compatibility.freeze import CORE, SURFACE
 
+from niceeval_core.cli.main import _niceeval
 from support.projects import CHECKOUT
 
 PLUGINS = {file.parent.name for file in CHECKOUT.glob("[!.]*/*/niceeval_*/__init__.py")}
@@ -30,6 +33,16 @@ def test_importing_the_public_modules_does_not_import_trio():
 
     assert "niceeval_core.extend" in loaded
     assert "trio" not in loaded
+
+
+def test_the_help_lists_every_command_and_imports_none(project):
+    done = project.run("--help", env={"PYTHONVERBOSE": "1"})
+
+    listed = re.findall(r"(?m)^  ([a-z][a-z-]+)  ", done.stdout)
+    assert listed == _niceeval.list_commands(click.Context(_niceeval))
+    loaded = set(re.findall(r"(?m)^import '([\w.]+)'", done.stderr))
+    assert "niceeval_core.cli.main" in loaded
+    assert loaded.isdisjoint(["trio", *(f"niceeval_core.cli.{name}" for name in listed)])
 
 
 def test_every_package_has_its_names_frozen():

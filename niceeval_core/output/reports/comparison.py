@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from niceeval_core.i18n import _, ngettext
-from niceeval_core.output.reports.blocks import Block, Cell, Table, Text, Tone
+from niceeval_core.output.reports.blocks import Cell, Table, Text, Tone
 from niceeval_core.output.reports.report import Page, Report
 from niceeval_core.results.runs import Attempt
 from niceeval_core.results.selection import Selection
@@ -16,7 +16,7 @@ _MOST_FLIPS = 20
 _MOST_NAMES = 5
 
 
-def comparison_blocks(result: Comparison, selection: Selection) -> Iterator[Block]:
+def comparison_blocks(result: Comparison, selection: Selection) -> Iterator[Text | Table]:
     """The answer comes first."""
     yield _answer(result)
     if result.paired:
@@ -47,7 +47,7 @@ def _detectable(result: Comparison) -> str:
     return words.format(amount=_gap(result.metric, result.detectable).lstrip("+"))
 
 
-def _page(selection: Selection) -> Iterator[Block]:
+def _page(selection: Selection) -> Iterator[Text | Table]:
     if len(selection.runs) < 2:
         yield Text(_("A comparison needs two runs: a base and a candidate."), tone="muted")
     else:
@@ -121,7 +121,7 @@ def _sides(result: Comparison) -> Table:
     )
 
 
-def _flips(result: Comparison) -> Iterator[Block]:
+def _flips(result: Comparison) -> Iterator[Text | Table]:
     def link(attempt: Attempt) -> Cell:
         return Cell(attempt.locator, locator=attempt.locator)
 
@@ -153,7 +153,7 @@ def _why(attempt: Attempt) -> str:
     return one_line(headline(attempt.result), 50)
 
 
-def _changes(result: Comparison) -> Iterator[Block]:
+def _changes(result: Comparison) -> Iterator[Text | Table]:
     rows = [
         [change.part, *_from_first_difference(change.before or "-", change.after or "-")]
         if change.before or change.after

@@ -109,6 +109,12 @@ def test_without_a_gate_worse_exits_with_0_and_hostile_text_is_harmless(arms):
     assert "\x1b" not in printed
 
 
+def test_a_candidate_that_wins_beyond_chance_is_called_better(arms):
+    printed = arms.run("compare", "arm/old", "arm/best").stdout
+
+    assert "Better: arm/best beats arm/old on pass rate, beyond chance (10 wins and 0" in printed
+
+
 def test_in_markdown_hostile_text_stays_text_and_mentions_nobody(arms):
     text = arms.run("compare", "arm/best", "arm/loud", "--markdown", "--gate", code=1).stdout
     page = MarkdownIt("commonmark").enable("table").render(text)
