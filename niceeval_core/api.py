@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
@@ -13,9 +14,11 @@ from niceeval_core.model.run_events import Receipt
 from niceeval_core.planning.forecast import require_prices
 from niceeval_core.planning.plan import Plan, RunOptions, Which, make_plan, secrets_of
 from niceeval_core.project.project import RECORD_FOLDER, Project, open_project
-from niceeval_core.results.selection import Selection, open_record
 from niceeval_core.running.invocation import execute
 from niceeval_core.text.redaction import Redactor
+
+if TYPE_CHECKING:
+    from niceeval_core.results.selection import Selection
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -26,8 +29,10 @@ class Outcome:
     _folder: Path = attrs.field(repr=False)
 
     @functools.cached_property
-    def selection(self) -> Selection:
+    def selection(self) -> "Selection":
         """The results of this invocation's runs, carried ones too."""
+        from niceeval_core.results.selection import Selection, open_record
+
         record, ids = open_record(self._folder), [each.run_id for each in self.receipt.runs]
         return record.select(ids) if ids else Selection(record=record, runs=[])
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from niceeval_core.model.identity import GRADING, Change, Input, InputLog, is_grading_log
 from niceeval_core.project.project import Project
 from niceeval_core.record.reader import Reader
-from niceeval_core.sandbox.git.checkout import resolve_now
 
 _MOST_NAMED = 100
 
@@ -67,6 +66,8 @@ def _digest_now(project: Project, entry: Input) -> str:
         case "folder":
             return files.upload(entry.path, entry.detail)[0].digest
         case "checkout":
+            from niceeval_core.sandbox.git.checkout import resolve_now
+
             return resolve_now(entry.path, entry.detail[0], entry.digest) or "unknown"
     return files.content(entry.path)
 

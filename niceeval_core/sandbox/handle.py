@@ -19,7 +19,6 @@ from niceeval_core.model.errors import CommandFailedError, ConfigError, SandboxE
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.sandbox import transfer
 from niceeval_core.sandbox.commands import AsUser, OnText, Output, communicate, run_script, tail_of
-from niceeval_core.sandbox.git import checkout, command
 from niceeval_core.sandbox.provider import HasServices, Process, ProvidedSandbox, SharesHost
 from niceeval_core.text.redaction import secret_values
 from niceeval_core.usercode.arguments import known_names
@@ -255,6 +254,8 @@ class Sandbox:
         Its history comes too, and nothing later. Submodules and LFS files are not fetched. Only
         the host needs git.
         """
+        from niceeval_core.sandbox.git import checkout, command
+
         repository = os.fspath(repo)
         self._add_secrets(command.credentials_in(repository))
         target = self._absolute(path)

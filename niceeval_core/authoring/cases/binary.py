@@ -1,12 +1,10 @@
 """Case files that are not text: gzip, Excel workbooks and Parquet. Each is given as its bytes."""
 
 import datetime
-import gzip
 import io
 import math
 import re
 import warnings
-import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -37,6 +35,8 @@ def _reading(where: str, kind: str, package: str) -> Iterator[None]:
 
 
 def gunzip(data: bytes, where: str) -> bytes:
+    import gzip
+
     with _reading(where, "gzip", "zlib"), gzip.open(io.BytesIO(data)) as file:
         # The first pass keeps nothing, so a file past the limit is refused in little memory.
         while file.read(256 * 1024):
@@ -57,6 +57,7 @@ def read_workbook(data: bytes, table: Table, sheet: str | None) -> list[Row]:
 
 
 def _sheet_records(data: bytes, where: str, name: str | None) -> list[Record]:
+    import zipfile
 
     import openpyxl
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Self
 
 import attrs
 import trio
@@ -48,12 +49,37 @@ class Stopwatch:
                 self.scope.deadline = trio.current_time() + self._left_when_stopped
 
 
-@attrs.define(eq=False)
 class OpenSpan:
-    """A phase that is under way. Its `detail` may change until it ends."""
+    """A phase that is under way, as a `with` block. Its `detail` may change until it ends."""
 
-    phase: Phase
-    detail: str
+    def __init__(self, timeline: "Timeline", phase: Phase, detail: str) -> None:
+        self.phase = phase
+        self.detail = detail
+        self._timeline = timeline
+
+    def __enter__(self) -> Self:
+        timeline = self._timeline
+        self._start, self._depth = trio.current_time(), len(timeline._open)
+        timeline._open.append(self)
+        timeline.show(self.detail)
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        timeline = self._timeline
+        if error is not None:
+            timeline.blame(error, self.phase)
+        timeline._open.remove(self)
+        timeline.spans.append(
+            Span(
+                phase=self.phase,
+                detail=self.detail,
+                start=self._start - timeline._began,
+                seconds=trio.current_time() - self._start,
+                depth=self._depth,
+            )
+        )
+        if timeline._open:
+            timeline.show(timeline._open[-1].detail)
 
 
 class Timeline:
@@ -73,30 +99,9 @@ class Timeline:
     def current_phase(self) -> Phase:
         return self._open[-1].phase if self._open else "eval.run"
 
-    @contextmanager
-    def phase(self, phase: Phase, detail: str = "") -> Iterator[OpenSpan]:
+    def phase(self, phase: Phase, detail: str = "") -> OpenSpan:
         """Time a phase, and remember what is raised in it."""
-        span, start, depth = OpenSpan(phase, detail), trio.current_time(), len(self._open)
-        self._open.append(span)
-        self.show(detail)
-        try:
-            yield span
-        except BaseException as error:
-            self.blame(error, phase)
-            raise
-        finally:
-            self._open.remove(span)
-            self.spans.append(
-                Span(
-                    phase=phase,
-                    detail=span.detail,
-                    start=start - self._began,
-                    seconds=trio.current_time() - start,
-                    depth=depth,
-                )
-            )
-            if self._open:
-                self.show(self._open[-1].detail)
+        return OpenSpan(self, phase, detail)
 
     def show(self, detail: str) -> None:
         if self._open and self._on_progress:
