@@ -10,6 +10,7 @@ from niceeval_core.interfaces.abilities import (
     HasInputs as HasInputs,
     HasPreflight as HasPreflight,
     HasSecrets as HasSecrets,
+    YieldsEvals as YieldsEvals,
 )
 from niceeval_core.interfaces.agent import (
     Agent as Agent,
@@ -38,7 +39,6 @@ from niceeval_core.interfaces.grader import (
 from niceeval_core.interfaces.hooks import (
     ExperimentHooks as ExperimentHooks,
     InstalledHooks as InstalledHooks,
-    YieldsEvals as YieldsEvals,
 )
 from niceeval_core.interfaces.reporter import (
     MayBeRequired as MayBeRequired,

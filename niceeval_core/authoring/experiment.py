@@ -8,11 +8,11 @@ import attrs
 
 from niceeval_core.authoring.layers import SandboxChoice, sandbox_choice
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.abilities import supports
 from niceeval_core.interfaces.agent import Agent
 from niceeval_core.interfaces.classifier import Classifier
 from niceeval_core.interfaces.context import Context
 from niceeval_core.interfaces.reporter import Reporter
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.checks import Source
 from niceeval_core.model.values import Json
 from niceeval_core.usercode import arguments as valid

@@ -22,9 +22,9 @@ from niceeval_core.authoring.matchers.logic import Match, measured
 from niceeval_core.authoring.matchers.text import unknown_in_cut_text
 from niceeval_core.authoring.sessions import Session
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.abilities import supports
 from niceeval_core.interfaces.classifier import HasFailureClass
 from niceeval_core.interfaces.grader import HasLabel
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.checks import Check
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.values import CutText, Json, cut_marker

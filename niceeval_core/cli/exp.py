@@ -15,16 +15,10 @@ from niceeval_core.cli.list import list_experiments
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.durations import parse_duration
-from niceeval_core.output.json.documents import document
-from niceeval_core.output.terminal.dry_run import dry_run_document, print_dry_run
-from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import RunOptions
-from niceeval_core.planning.preview import preview
-from niceeval_core.record.reader import Reader
 from niceeval_core.registry.drivers import get_reporter
 from niceeval_core.running.context.signals import INTERRUPTED
 from niceeval_core.running.invocation import execute
-from niceeval_core.text.wording import printable
 
 _COUNT = click.IntRange(min=1)
 _RECOVERY_OPTIONS = (
@@ -92,7 +86,10 @@ def command(
     if any(recovery.values()):
         raise click.UsageError(_("the flags that recover a lease need --teardown"))
     if dry:
-        return _preview(call, selectors, RunOptions(**options))
+        # Imported here, like the teardown's code, so that a plain run starts sooner.
+        from niceeval_core.cli.exp_dry import print_preview
+
+        return print_preview(call, selectors, RunOptions(**options))
     junit = junit and junit.absolute()
     if junit is not None:
         # A project that fails to load must not leave an old green report. The reporter tells of
@@ -106,21 +103,6 @@ def command(
     if receipt.completion == "interrupted":
         return INTERRUPTED
     return 0 if receipt.ok or (allow_failures and receipt.completion == "complete") else 1
-
-
-def _preview(call: Call, selectors: list[str], options: RunOptions) -> int:
-    with call.project() as project, Reader(call.record_folder()) as reader:
-        plan = plan_for(project, selectors, options)
-        histories = [History(project, reader, planned) for planned in plan.experiments]
-        previews, expected = preview(histories, reader, plan.max_concurrency)
-    if call.wants_json:
-        warnings = [document(warning) for warning in reader.warnings]
-        call.print_json({**dry_run_document(previews, expected), "warnings": warnings})
-        return 0
-    for warning in reader.warnings:
-        call.screen.write(f"{_('warning')}: {printable(warning.message)}")
-    print_dry_run(call.screen, previews, expected, call.command)
-    return 0
 
 
 def _reporters(call: Call, names: tuple[str, ...], junit: Path | None) -> list[Reporter]:

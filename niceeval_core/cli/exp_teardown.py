@@ -12,7 +12,6 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.planning.plan import plan_alone
-from niceeval_core.running.recovery import open_recovery
 from niceeval_core.text.wording import printable
 
 
@@ -39,6 +38,8 @@ def run_teardown(
     confirm_owner_terminated: bool = False,
     confirm_remote_quiesced: bool = False,
 ) -> int:
+
+    from niceeval_core.running.recovery import open_recovery
 
     key, confirmations = recover_shared_state, (confirm_owner_terminated, confirm_remote_quiesced)
     if key is None and (owner_token is not None or any(confirmations)):

@@ -16,8 +16,8 @@ from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.authoring.function_agent import FunctionAgent
 from niceeval_core.authoring.matchers.base import Matcher
 from niceeval_core.fingerprint.syntax import digest
-from niceeval_core.interfaces.abilities import supports
 from niceeval_core.interfaces.agent import HasFunctions
+from niceeval_core.model.abilities import supports
 from niceeval_core.text.redaction import REDACTED, secret_values
 from niceeval_core.usercode.objects import SCALARS, ObjectWalk, closure_of, stored_attributes
 

@@ -1,12 +1,9 @@
-"""The optional abilities that several kinds of plugin share."""
+"""The optional abilities that belong to no single interface."""
 
 from collections.abc import Iterable
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from niceeval_core.interfaces.context import Context
-
-# Whoever asks for one of these needs this too.
-from niceeval_core.model.abilities import supports as supports
 from niceeval_core.model.failures import Diagnostic
 
 
@@ -45,4 +42,16 @@ class Examinable(Protocol):
         It must spend nothing, change nothing and show no secret, and is cancelled if it is slow.
         The level `error` means that no attempt could work; `info` reports what is well. End the
         message of a problem with a line `fix: ...`.
+        """
+
+
+@runtime_checkable
+class YieldsEvals(Protocol):
+    """An object at the top of an eval file that stands for many evals, such as a task suite."""
+
+    def niceeval_evals(self) -> Iterable[tuple[str, Any]]:
+        """Pairs of a name and an `@ne.evaluation`.
+
+        Give one that cannot run `refusal=ne.ConfigError(...)`, which stops only a run that
+        selects it.
         """

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pluggy
 
@@ -78,15 +78,3 @@ class ExperimentHooks(Protocol):
     @hookspec
     def niceeval_trace_turn(self, trace: TurnTrace, ctx: Context) -> None:
         """Called before each try of a turn, with the `ctx` that `niceeval_wrap_attempt` had."""
-
-
-@runtime_checkable
-class YieldsEvals(Protocol):
-    """An object at the top of an eval file that stands for many evals, such as a task suite."""
-
-    def niceeval_evals(self) -> Iterable[tuple[str, Any]]:
-        """Pairs of a name and an `@ne.evaluation`.
-
-        Give one that cannot run `refusal=ne.ConfigError(...)`, which stops only a run that
-        selects it.
-        """

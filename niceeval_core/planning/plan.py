@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
 
@@ -22,10 +22,12 @@ from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.project import Project
 from niceeval_core.project.settings import Settings
 from niceeval_core.record.locators import new_id
-from niceeval_core.registry.hooks import Hooks, experiment_hooks
 from niceeval_core.text.redaction import secret_values
 from niceeval_core.usercode import arguments as valid
 from niceeval_core.usercode.arguments import checked, suggestion
+
+if TYPE_CHECKING:
+    from niceeval_core.registry.hooks import Hooks
 
 Which: TypeAlias = Literal["failed", "all"]
 DEFAULT_CONCURRENCY = 8
@@ -72,8 +74,8 @@ class Conditions:
     environment: Environment | None
     judge: Mapping[str, Json]
     plugins: tuple[object, ...]
-    hooks: Hooks | None
-    group_hooks: Hooks | None
+    hooks: "Hooks | None"
+    group_hooks: "Hooks | None"
 
 
 @attrs.frozen(eq=False)
@@ -102,7 +104,7 @@ class ExperimentPlan:
     regrade: bool
     max_concurrency: int
     judge: Mapping[str, Json]
-    hooks: Hooks | None
+    hooks: "Hooks | None"
 
     @property
     def total(self) -> int:
@@ -290,9 +292,11 @@ def _conditions(
     )
 
 
-def _hooks(plugins: Sequence[object], where: str) -> Hooks | None:
+def _hooks(plugins: Sequence[object], where: str) -> "Hooks | None":
     if not plugins:
         return None
+    from niceeval_core.registry.hooks import experiment_hooks
+
     with blamed_on(where):
         return experiment_hooks(plugins)
 

@@ -17,7 +17,6 @@ from niceeval_core.planning.history import History
 from niceeval_core.planning.inputs import lengths_of
 from niceeval_core.planning.plan import Job
 from niceeval_core.planning.reuse import Candidate
-from niceeval_core.sandbox.workspace.reapply import stays_inside
 from niceeval_core.text.redaction import REDACTED
 
 RefusalCode: TypeAlias = Literal[
@@ -118,6 +117,8 @@ class Regrader:
 
 
 def why_not_replayable(evidence: Evidence) -> Refusal | None:
+    from niceeval_core.sandbox.workspace.reapply import stays_inside
+
     turns = evidence.exchanges
     if not turns:
         return Refusal("no-turns", _("the stored attempt never called the agent"))

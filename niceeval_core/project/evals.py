@@ -12,13 +12,12 @@ import attrs
 
 from niceeval_core.authoring.evaluation import Evaluation, is_eval_file
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.abilities import supports
-from niceeval_core.interfaces.hooks import YieldsEvals
+from niceeval_core.interfaces.abilities import YieldsEvals
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import MOST_ATTEMPTS
 from niceeval_core.project.case_keys import case_key
 from niceeval_core.project.importing import Importer, blamed_on
-from niceeval_core.registry.hooks import installed_hooks
 
 _NEVER_SEARCHED = ("__pycache__", "node_modules")
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
@@ -94,7 +93,7 @@ def files_under(folder: Path) -> Iterator[Path]:
 def _definitions(importer: Importer) -> Iterator[tuple[str, str, Evaluation]]:
     """Each definition with its file and the id that it has before any case key."""
     top, owned = importer.root / "evals", None
-    hooks = functools.cache(installed_hooks)
+    hooks = functools.cache(_installed_hooks)
     for folder, in_folder in groupby(files_under(top), lambda file: file.parent):
         if owned and folder.is_relative_to(owned):
             continue
@@ -115,6 +114,13 @@ def _definitions(importer: Importer) -> Iterator[tuple[str, str, Evaluation]]:
                 stem = () if file.name == "eval.py" else (file.stem.removeprefix("eval_"),)
                 for name, definition in _defined_in(vars(importer.load(file)), path):
                     yield path, "/".join((*prefix, *stem, name)), definition
+
+
+def _installed_hooks() -> Any:
+    # Imported here, since a project with only eval files needs neither pluggy nor the plugins.
+    from niceeval_core.registry.hooks import installed_hooks
+
+    return installed_hooks()
 
 
 def _defined_in(namespace: Mapping[str, Any], path: str) -> Iterator[tuple[str, Evaluation]]:

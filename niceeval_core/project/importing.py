@@ -10,7 +10,6 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from niceeval_core.authoring.checks.assert_rewriter import rewrite_asserts
 from niceeval_core.authoring.evaluation import is_eval_file
 from niceeval_core.fingerprint.read_tracking import Reads
 from niceeval_core.i18n import _
@@ -111,6 +110,8 @@ class _Loader(SourceFileLoader):
             self._importer.reads.imported(relative.as_posix())
         tree = ast.parse(source, self.path)
         if relative.parts[0] == "evals" and is_eval_file(relative.name) and b"assert" in source:
+            from niceeval_core.authoring.checks.assert_rewriter import rewrite_asserts
+
             tree = rewrite_asserts(tree, importlib.util.decode_source(source))
         return compile(tree, self.path, "exec", dont_inherit=True, optimize=0)
 

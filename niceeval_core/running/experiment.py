@@ -4,6 +4,7 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
@@ -37,10 +38,10 @@ from niceeval_core.running.dispatch.slots import Slot, SlotQueue, StartOrder
 from niceeval_core.running.dispatch.tally import Tally
 from niceeval_core.running.groups import Groups, in_running_order
 from niceeval_core.running.lifecycle import Lifecycle
-from niceeval_core.running.sandboxes.images import Images
-from niceeval_core.running.sandboxes.provisioning import Provisioner
-from niceeval_core.running.sandboxes.supply import Supply
 from niceeval_core.usercode.reads import reading_for, untracked_reads
+
+if TYPE_CHECKING:
+    from niceeval_core.running.sandboxes.supply import Supply
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -203,9 +204,14 @@ class ExperimentRun:
                     await supply.close()
                 await groups.close_all()
 
-    def _supply(self, nursery: trio.Nursery) -> Supply | None:
+    def _supply(self, nursery: trio.Nursery) -> "Supply | None":
         if not any(job.conditions.environment for job in self._plan.jobs):
             return None
+        # Imported here so that a run with no sandbox starts sooner.
+        from niceeval_core.running.sandboxes.images import Images
+        from niceeval_core.running.sandboxes.provisioning import Provisioner
+        from niceeval_core.running.sandboxes.supply import Supply
+
         shared, warn_once = self._invocation, self._broadcast.diagnose_once
         provisioner = Provisioner(shared.writer, shared.id, shared.project.redactor, shared.kept)
         return Supply(
@@ -257,7 +263,7 @@ class ExperimentRun:
         return carried
 
     async def _fill(
-        self, groups: Groups, supply: Supply | None, slot: Slot, permit: Permit
+        self, groups: Groups, supply: "Supply | None", slot: Slot, permit: Permit
     ) -> Deferral | None:
         """Lock the slot's eval, and execute an attempt unless that is no longer needed."""
         locks = self._invocation.locks
@@ -288,7 +294,7 @@ class ExperimentRun:
         return None
 
     async def _leave_group(
-        self, groups: Groups, supply: Supply | None, group: str, attempt: int
+        self, groups: Groups, supply: "Supply | None", group: str, attempt: int
     ) -> None:
         """Close the group's sandbox at the end of a round, and its plugins at the end of all."""
         if supply is not None and group in supply.lost_groups:
@@ -301,7 +307,7 @@ class ExperimentRun:
             await groups.close(group)
 
     async def _attempt(
-        self, groups: Groups, supply: Supply | None, slot: Slot, permit: Permit
+        self, groups: Groups, supply: "Supply | None", slot: Slot, permit: Permit
     ) -> None:
         shared, broadcast, job = self._invocation, self._broadcast, slot.job
         original = None

@@ -8,7 +8,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import attrs
 
@@ -21,13 +21,15 @@ from niceeval_core.model.abilities import supports
 from niceeval_core.model.failures import ExperimentFatalError, Phase
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan, Job
-from niceeval_core.registry.hooks import Hooks
 from niceeval_core.running.context.contexts import RunContext
 from niceeval_core.running.context.step_runner import LifecycleStep, SetUp, TearDown, Wrap
 from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.sandbox.provider import PreparesImages
 from niceeval_core.text.values import name_of
 from niceeval_core.usercode.objects import objects_named_by
+
+if TYPE_CHECKING:
+    from niceeval_core.registry.hooks import Hooks
 
 Steps = Iterator[LifecycleStep]
 Owns = Callable[[str], bool]
@@ -79,7 +81,7 @@ def group_steps(job: Job) -> Steps:
     return _plugins(job.conditions.group_hooks, "group", "attempt.setup", "attempt.teardown")
 
 
-def sandbox_steps(environment: Environment, setup: Iterable[Step], hooks: Hooks | None) -> Steps:
+def sandbox_steps(environment: Environment, setup: Iterable[Step], hooks: "Hooks | None") -> Steps:
     """What is done once in a new sandbox. `setup` is the set-up that no snapshot has done."""
     for step in reversed(environment.steps_of("teardown")):
         called = _("the step `{step}`").format(step=step.title)
@@ -133,7 +135,7 @@ def describe_steps(plan: ExperimentPlan, job: Job, owns: Owns) -> list[Line]:
     return [*way_in, ("eval.run", job.eval.where), *reversed(way_out)]
 
 
-def _plugins(hooks: Hooks | None, level: str, phase: Phase, exit_phase: Phase) -> Steps:
+def _plugins(hooks: "Hooks | None", level: str, phase: Phase, exit_phase: Phase) -> Steps:
     """The plugins that wrap one level. pluggy lists them in the reverse of the order it calls."""
     hook = hooks and getattr(hooks.hook, f"niceeval_wrap_{level}")
     if hook and (implementations := hook.get_hookimpls()):

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, NoReturn, get_origin
 
 from niceeval_core.authoring.matchers.logic import Match, all_of, any_of, negation
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.abilities import supports
 from niceeval_core.interfaces.classifier import HasFailureClass
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError, SandboxError
 from niceeval_core.text.values import as_label, error_text, is_short, literal, name_of
 from niceeval_core.usercode.arguments import mistake, require

@@ -4,6 +4,7 @@ import functools
 import time
 import traceback
 from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
@@ -17,13 +18,10 @@ from niceeval_core.model.failures import ErrorInfo, Scope
 from niceeval_core.model.identity import GRADING, InputLog
 from niceeval_core.model.usage import NOTHING, UNKNOWN_COST, Cost, total_cost, total_usage
 from niceeval_core.planning.plan import ExperimentPlan
-from niceeval_core.planning.regrading import Original, Refusal
 from niceeval_core.project.project import Project
 from niceeval_core.record.locators import new_locator
 from niceeval_core.running.attempt.host import Host
 from niceeval_core.running.attempt.live import LiveHost
-from niceeval_core.running.attempt.replay import ReplayHost
-from niceeval_core.running.attempt.sandbox import AttemptSandbox
 from niceeval_core.running.attempt.verdict import conclude
 from niceeval_core.running.context.broadcast import Broadcast
 from niceeval_core.running.context.cleanup import Cleanups
@@ -36,11 +34,14 @@ from niceeval_core.running.context.timeline import Stopwatch, Timeline
 from niceeval_core.running.dispatch.scheduler import Permit
 from niceeval_core.running.dispatch.slots import Slot
 from niceeval_core.running.groups import Groups
-from niceeval_core.running.sandboxes.supply import Supply
 from niceeval_core.running.steps import attempt_steps
 from niceeval_core.usercode.causes import innermost
 from niceeval_core.usercode.reads import current_reader, reading_for
 from niceeval_core.usercode.waiting import pause_clock
+
+if TYPE_CHECKING:
+    from niceeval_core.planning.regrading import Original, Refusal
+    from niceeval_core.running.sandboxes.supply import Supply
 
 _MOST_UNMET_IN_A_RESULT = 5
 
@@ -60,7 +61,7 @@ class Attempt:
         permit: Permit,
         broadcast: Broadcast,
         cleanups: Cleanups,
-        original: Original | None = None,
+        original: "Original | None" = None,
     ) -> None:
         self.error: ErrorInfo | None = None
         self.scope: Scope = "attempt"
@@ -89,7 +90,7 @@ class Attempt:
             steps=StepRunner(sink, timeline, cleanups),
         )
 
-    async def run(self, groups: Groups, supply: Supply | None) -> None:
+    async def run(self, groups: Groups, supply: "Supply | None") -> None:
         """Only an interruption raises. Whatever else goes wrong is the attempt's `error`."""
         # Each attempt is a task with a context of its own, so these need no undoing.
         current_reader.set(self._project.reads.log_of(self._job.eval.definition))
@@ -114,19 +115,24 @@ class Attempt:
         else:
             self.error = self._error_from(None)
 
-    async def _set_up(self, stack: AsyncExitStack, groups: Groups, supply: Supply | None) -> Host:
+    async def _set_up(self, stack: AsyncExitStack, groups: Groups, supply: "Supply | None") -> Host:
         state, environment = self.state, self._job.conditions.environment
         if self._job.group is not None:
             with state.timeline.phase("attempt.setup", _("group")):
                 await groups.join(self._job)
         own = sandbox = None
         if supply and environment:
+            # Imported here so that a run with no sandbox starts sooner.
+            from niceeval_core.running.attempt.sandbox import AttemptSandbox
+
             opening = supply.use(state, environment, self._wants_sandbox_kept)
             sandbox = await stack.enter_async_context(opening)
             own = AttemptSandbox(sandbox, environment, supply, state, self._project)
             stack.callback(own.workspace.close)
         await state.steps.take(attempt_steps(self._job), stack, sandbox, state.ctx)
         if self._original is not None:
+            from niceeval_core.running.attempt.replay import ReplayHost
+
             return ReplayHost(self._project, state, own, self._original)
         agent = environment.agent if environment else self._experiment.agent
         agents_reads = self._project.reads.log_of(self._experiment.agent)
@@ -177,7 +183,7 @@ class Attempt:
         return wanted == "all" or verdict in ("failed", "errored")
 
     @property
-    def refusal(self) -> Refusal | None:
+    def refusal(self) -> "Refusal | None":
         """Why a regrading could not be finished. It then has no outcome."""
         return self._host.refusal if self._host else None
 
@@ -245,7 +251,7 @@ class Attempt:
         return result, evidence
 
 
-def _as_regraded(result: AttemptResult, original: Original) -> AttemptResult:
+def _as_regraded(result: AttemptResult, original: "Original") -> AttemptResult:
     paid = total_cost(turn.cost for turn in original.turns)
     regraded = original.result.regraded or Regraded(
         original=original.result.locator, agent_cost=paid

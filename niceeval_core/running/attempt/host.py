@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.classifier import HasUsage
@@ -16,15 +16,17 @@ from niceeval_core.model.checks import Grade
 from niceeval_core.model.identity import Input
 from niceeval_core.model.turns import Exchange, Request
 from niceeval_core.model.usage import Cost, Usage, total_cost
-from niceeval_core.planning.regrading import Refusal
 from niceeval_core.project.project import Project
-from niceeval_core.running.attempt.sandbox import AttemptSandbox
 from niceeval_core.running.context.state import AttemptState
-from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.text.wording import money
 from niceeval_core.usercode.arguments import mistake
 from niceeval_core.usercode.causes import innermost
 from niceeval_core.usercode.reads import untracked_reads
+
+if TYPE_CHECKING:
+    from niceeval_core.planning.regrading import Refusal
+    from niceeval_core.running.attempt.sandbox import AttemptSandbox
+    from niceeval_core.sandbox.handle import Sandbox
 
 
 class Host(abc.ABC):
@@ -35,7 +37,7 @@ class Host(abc.ABC):
     """
 
     def __init__(
-        self, project: Project, state: AttemptState, sandbox: AttemptSandbox | None
+        self, project: Project, state: AttemptState, sandbox: "AttemptSandbox | None"
     ) -> None:
         self.context = state.ctx
         self.capabilities = state.plan.experiment.agent.capabilities
@@ -59,7 +61,7 @@ class Host(abc.ABC):
             with untracked_reads():
                 await self._state.log.uploaded(Path(file), ())
 
-    def open_sandbox(self, name: str) -> AbstractAsyncContextManager[Sandbox]:
+    def open_sandbox(self, name: str) -> "AbstractAsyncContextManager[Sandbox]":
         if self._sandbox is None or name not in self._sandbox.companions:
             raise mistake(
                 _("this eval's sandbox has no companion {name!r}").format(name=name),

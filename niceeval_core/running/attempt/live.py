@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
@@ -30,14 +31,16 @@ from niceeval_core.model.turns import Exchange, Request, Turn
 from niceeval_core.model.usage import Usage, total_usage
 from niceeval_core.project.project import Project
 from niceeval_core.running.attempt.host import Host
-from niceeval_core.running.attempt.sandbox import AttemptSandbox
 from niceeval_core.running.context.contexts import TurnContext
 from niceeval_core.running.context.failures import classify, summary
 from niceeval_core.running.context.state import AttemptState
 from niceeval_core.running.context.timeline import Trace
-from niceeval_core.sandbox.workspace.changes import Workspace
 from niceeval_core.usercode.causes import innermost
 from niceeval_core.usercode.reads import reading_for
+
+if TYPE_CHECKING:
+    from niceeval_core.running.attempt.sandbox import AttemptSandbox
+    from niceeval_core.sandbox.workspace.changes import Workspace
 
 _Changes = tuple[FileChange, ...]
 _NOT_THE_AGENTS = (SandboxError, TreatmentError, ConfigError)
@@ -48,7 +51,7 @@ class LiveHost(Host):
     """The host that calls the agent, and sends again where a failure is known to be harmless."""
 
     def __init__(
-        self, project: Project, state: AttemptState, sandbox: AttemptSandbox | None, send: Send
+        self, project: Project, state: AttemptState, sandbox: "AttemptSandbox | None", send: Send
     ) -> None:
         super().__init__(project, state, sandbox)
         self._send = send
@@ -168,7 +171,7 @@ class LiveHost(Host):
         reason = _("the turn reached its limit of {limit}").format(limit=format_duration(timeout))
         return Turn(status="stopped", error=reason)
 
-    async def _changes(self, workspace: Workspace) -> tuple[_Changes, WorkspaceNotes] | None:
+    async def _changes(self, workspace: "Workspace") -> tuple[_Changes, WorkspaceNotes] | None:
         """What the turn changed in the workspace, or None if that cannot be found out."""
         state, what, code = self._state, _("comparing the workspace"), "workspace-unavailable"
         is_cancelled = trio.current_effective_deadline() == -math.inf

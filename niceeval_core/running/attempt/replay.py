@@ -1,7 +1,7 @@
 """Regrading: answering each `send` with a stored turn, so that no agent is called."""
 
 import os
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import attrs
 import trio
@@ -12,10 +12,12 @@ from niceeval_core.planning.regrading import Original, Refusal, RefusalCode
 from niceeval_core.project.project import Project
 from niceeval_core.record.storable import storable
 from niceeval_core.running.attempt.host import Host
-from niceeval_core.running.attempt.sandbox import AttemptSandbox
 from niceeval_core.running.context.state import AttemptState
 from niceeval_core.sandbox.workspace.reapply import apply_changes
 from niceeval_core.text.redaction import Redactor
+
+if TYPE_CHECKING:
+    from niceeval_core.running.attempt.sandbox import AttemptSandbox
 
 
 class _RefusedError(Exception):
@@ -29,7 +31,7 @@ class ReplayHost(Host):
         self,
         project: Project,
         state: AttemptState,
-        sandbox: AttemptSandbox | None,
+        sandbox: "AttemptSandbox | None",
         original: Original,
     ) -> None:
         super().__init__(project, state, sandbox)
