@@ -90,7 +90,7 @@ def command(
 
 
 @contextlib.contextmanager
-def _both(call: Call, names: Sequence[str]) -> Iterator["Selection"]:
+def _both(call: Call, names: Sequence[str]) -> Iterator[Selection]:
 
     with open_reader(call.record_folder()) as reader:
         experiment_ids, run_ids = reader.experiment_ids(), reader.run_ids()
