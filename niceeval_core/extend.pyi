@@ -7,6 +7,7 @@ from niceeval_core.i18n import (
 )
 from niceeval_core.interfaces.abilities import (
     Examinable as Examinable,
+    HasIdentity as HasIdentity,
     HasInputs as HasInputs,
     HasPreflight as HasPreflight,
     HasSecrets as HasSecrets,

@@ -5,6 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from niceeval_core.interfaces.context import Context
 from niceeval_core.model.failures import Diagnostic
+from niceeval_core.model.values import Json
 
 
 @runtime_checkable
@@ -30,6 +31,14 @@ class HasInputs(Protocol):
     @property
     def inputs(self) -> Iterable[str]:
         """Globs from the project's root. A change to a file that matches makes results stale."""
+
+
+@runtime_checkable
+class HasIdentity(Protocol):
+    """A plugin, or an object that an agent or an eval holds, that says what in it matters."""
+
+    def niceeval_identity(self) -> Json:
+        """The settings that can change a result. They count in place of its attributes."""
 
 
 @runtime_checkable

@@ -15,6 +15,10 @@ def supports(
     """Whether a plugin has an optional ability, as in `supports(agent, HasInputs)`.
 
     Prefer it to `isinstance`, which from Python 3.12 on misses what a wrapper passes on with
-    `__getattr__`.
+    `__getattr__`. As there, a subclass gives up an inherited method by setting it to None.
     """
-    return all(hasattr(plugin, name) for name in vars(ability) if not name.startswith("_"))
+    return all(
+        getattr(plugin, name, None) is not None if callable(member) else hasattr(plugin, name)
+        for name, member in vars(ability).items()
+        if not name.startswith("_")
+    )

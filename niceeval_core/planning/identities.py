@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 
-from niceeval_core.interfaces.abilities import HasInputs
+from niceeval_core.interfaces.abilities import HasIdentity, HasInputs
 from niceeval_core.interfaces.agent import HasSteps
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.identity import Identity, digest_of
@@ -97,11 +97,12 @@ class Identities:
         conditions, pieces = job.conditions, []
         for number, plugin in enumerate(conditions.plugins):
             # One with no identity only observes, and must be free to come and go.
-            if describe := getattr(plugin, "niceeval_identity", None):
+            if supports(plugin, HasIdentity):
                 name = f"plugins.{type(plugin).__name__}"
                 if any(type(other) is type(plugin) for other in conditions.plugins[:number]):
                     name += f".{number}"
-                pieces += [self._settings(name, describe()), self._code(name, plugin)]
+                pieces.append(self._settings(name, plugin.niceeval_identity()))
+                pieces.append(self._code(name, plugin))
         if conditions.environment is not None:
             pieces.append(self._of_environment(conditions.environment))
         return _merged(*pieces)
