@@ -114,6 +114,8 @@ class Attempt:
             self.error = self._error_from(raised)
         else:
             self.error = self._error_from(None)
+        finally:
+            self.state.log.stop_retrying()
 
     async def _set_up(self, stack: AsyncExitStack, groups: Groups, supply: "Supply | None") -> Host:
         state, environment = self.state, self._job.conditions.environment

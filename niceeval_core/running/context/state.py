@@ -27,7 +27,7 @@ class SandboxLog:
         self._files = project.files
         self._reads = project.reads
         self._sink = sink
-        self._retries = retries
+        self._retries: Retries | None = retries
 
     def add_secret(self, value: str) -> None:
         self._sink.add_secret(value)
@@ -42,7 +42,11 @@ class SandboxLog:
             self.inputs += await trio.to_thread.run_sync(self._files.upload, name, ignore)
 
     async def retrying(self, work: Callable[[], Awaitable[str]]) -> str:
-        return await self._retries.run(work)
+        return await (self._retries.run(work) if self._retries else work())
+
+    def stop_retrying(self) -> None:
+        """A shared sandbox outlives its attempt, and must not take that one's permit back."""
+        self._retries = None
 
     def checked_out(self, repository: str, ref: str, commit: str) -> None:
         if os.path.isabs(repository):

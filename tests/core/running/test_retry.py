@@ -333,3 +333,29 @@ def test_nothing_else_is_retried(world, point):
     settings = {"setup": world.function("setup"), "plugins": [FakePlugin(world, "p")]}
     result = one_attempt(world, body, sandbox=world.layer(), classifiers=wait_for(1), **settings)
     assert (result.verdict, result.retries, len(world.reached(point))) == ("errored", 0, 1)
+
+
+def test_a_sandbox_that_outlives_its_attempt_takes_no_permit_for_it(world, monkeypatch):
+    async def fake_check_out(*_arguments):
+        return "0" * 40
+
+    async def teardown(sandbox, ctx):
+        world.note("checked out", detail=await sandbox.checkout("https://git.invalid/repo"))
+
+    @world.on("send")
+    async def refuse_the_first_eval_late(ctx, _prompt):
+        if ctx.eval_id == "first":
+            await trio.sleep(9.99)
+            raise RuntimeError("rate limit")
+
+    # The first eval times out while it waits to retry, and so ends without its permit.
+    monkeypatch.setattr(checkout, "check_out", fake_check_out)
+    world.add_evals("first", "second", group=ne.Group("shared"))
+    world.add_evals("third")
+    world.add_experiment(sandbox=world.layer().teardown(teardown), timeout=10)
+    world.run(max_concurrency=1)
+
+    verdicts = {result.eval_id: result.verdict for result in world.results}
+    assert verdicts == {"first": "errored", "second": "passed", "third": "passed"}
+    assert len(world.reached("checked out")) == 2
+    assert "teardown-failed" not in world.codes
