@@ -6,7 +6,8 @@ from contextvars import ContextVar
 
 import trio
 
-_current: ContextVar[trio.Nursery | None] = ContextVar("invocation_nursery", default=None)
+# With its trio run, since a thread inherits the variable and may start a run of its own.
+_current: ContextVar[tuple[trio.lowlevel.TrioToken, trio.Nursery]] = ContextVar("nursery")
 
 
 def invocation_nursery() -> contextlib.AbstractAsyncContextManager[trio.Nursery]:
@@ -15,15 +16,17 @@ def invocation_nursery() -> contextlib.AbstractAsyncContextManager[trio.Nursery]
     Its tasks are cancelled when the invocation ends, and no sooner. One that raises ends the run.
     Outside a run, as in a test, they are cancelled when this `async with` block ends.
     """
-    nursery = _current.get()
-    return _open_nursery() if nursery is None else contextlib.nullcontext(nursery)
+    run, nursery = _current.get((None, None))
+    if nursery is not None and run is trio.lowlevel.current_trio_token():
+        return contextlib.nullcontext(nursery)
+    return _open_nursery()
 
 
 @contextlib.asynccontextmanager
 async def open_invocation_nursery() -> AsyncIterator[None]:
     """The runner's side: within this block, `invocation_nursery` gives one and the same nursery."""
     async with _open_nursery() as nursery:
-        token = _current.set(nursery)
+        token = _current.set((trio.lowlevel.current_trio_token(), nursery))
         try:
             yield
         finally:

@@ -53,3 +53,12 @@ async def test_a_task_that_raises_ends_the_invocation_with_its_error():
         async with open_invocation_nursery(), invocation_nursery() as nursery:
             nursery.start_soon(fail)
             await trio.sleep_forever()
+
+
+async def test_another_trio_run_on_a_thread_gets_a_nursery_of_its_own():
+    async def ask():
+        async with invocation_nursery() as nursery:
+            return nursery
+
+    async with open_invocation_nursery():
+        assert await trio.to_thread.run_sync(trio.run, ask) is not await ask()
