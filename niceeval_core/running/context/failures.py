@@ -5,6 +5,7 @@ import functools
 import re
 import traceback
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
 import attrs
@@ -182,9 +183,10 @@ def _by_structure(value: object) -> FailureClass | None:
 def _retry_after(chain: list[BaseException], text: str) -> float | None:
     """From the headers that HTTP clients put on their errors, or else from the message."""
     for error in chain:
-        for holder in (getattr(error, "response", None), error):
-            with contextlib.suppress(AttributeError, TypeError):
-                if seconds := retry_after_seconds(holder.headers):  # type: ignore[union-attr]
+        for find_headers in (attrgetter("response.headers"), attrgetter("headers")):
+            # These are any library's objects, and what they raise must not replace the error.
+            with contextlib.suppress(Exception):
+                if seconds := retry_after_seconds(find_headers(error)):
                     return seconds
     if said := _RETRY_AFTER.search(text):
         return float(said[1]) / (1000 if said[2] else 1)

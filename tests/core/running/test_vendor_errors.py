@@ -33,3 +33,15 @@ def test_a_spending_limit_is_told_from_a_rate_limit(said, reason):
 )
 def test_a_wait_that_only_the_message_gives_is_read(said, seconds):
     assert _retry_after([], said) == seconds
+
+
+class Attributes(dict):
+    __getattr__ = dict.__getitem__
+
+
+def test_a_response_that_raises_when_asked_for_its_headers_is_passed_over():
+    error = RuntimeError("rate limit")
+    error.response = Attributes(status=429)
+    error.headers = {"Retry-After": "7"}
+
+    assert _retry_after([error], str(error)) == 7
