@@ -3,7 +3,6 @@
 Each function lists one level from the outside in, so its clean-up happens in reverse.
 """
 
-import copy
 import functools
 import inspect
 import os
@@ -21,7 +20,7 @@ from niceeval_core.model.abilities import supports
 from niceeval_core.model.failures import ExperimentFatalError, Phase
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan, Job
-from niceeval_core.running.context.contexts import RunContext
+from niceeval_core.running.context.contexts import RunContext, with_judge_of
 from niceeval_core.running.context.step_runner import LifecycleStep, SetUp, TearDown, Wrap
 from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.sandbox.provider import PreparesImages
@@ -172,9 +171,7 @@ def _checks_judge(value: object) -> TypeGuard[ChecksJudge]:
 
 
 async def _try_judge(grader: ChecksJudge, job: Job, _sandbox: None, ctx: RunContext) -> None:
-    evals_ctx = copy.copy(ctx)
-    evals_ctx.judge, evals_ctx.group = dict(job.conditions.judge), job.group
-    await grader.check_judge(evals_ctx)
+    await grader.check_judge(with_judge_of(job, ctx))
 
 
 async def _require_key(variable: str, _sandbox: None, _ctx: RunContext) -> None:

@@ -64,7 +64,7 @@ class RunContext:
         self.group = job.group if job else None
         self.model = definition.model
         self.reasoning_effort = definition.reasoning_effort
-        self.judge = dict(job.conditions.judge if job else plan.judge)
+        self._judge = job.conditions.judge if job else plan.judge
         self._flags = dict(definition.flags)
         self._sink = sink
 
@@ -72,6 +72,11 @@ class RunContext:
     def flags(self) -> Mapping[str, Json]:
         # A copy, so that no attempt can change the experiment for the others.
         return copy.deepcopy(self._flags)
+
+    @property
+    def judge(self) -> Mapping[str, Json]:
+        # A copy each time, so that no grader can change the judge of the next.
+        return dict(self._judge)
 
     def progress(self, text: str) -> None:
         self._sink.progress(str(text))
@@ -94,6 +99,13 @@ class RunContext:
     def _abandon(self, function: Callable[..., Any]) -> None:
         message = _("{name} did not stop when it was cancelled, and may still be running")
         self.diagnostic("call-abandoned", message.format(name=name_of(function)))
+
+
+def with_judge_of(job: Job, ctx: RunContext) -> RunContext:
+    """An experiment's `ctx`, with the judge and the group of one of its jobs."""
+    narrowed = copy.copy(ctx)
+    narrowed._judge, narrowed.group = job.conditions.judge, job.group
+    return narrowed
 
 
 class TurnContext(RunContext):

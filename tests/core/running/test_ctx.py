@@ -41,3 +41,18 @@ def test_a_ctx_is_plain_values_and_one_sink_also_outside_a_run(project):
     turn = json.loads(project.read("turn.json"))
     assert turn["others"] == ["_sink", "session"]
     assert public(turn["names"]) >= public(dir(AgentContext))
+
+
+def test_a_grader_that_edits_its_judge_leaves_the_next_graders_alone(world):
+    async def takes_the_model(subject, ctx):
+        return ctx.judge.pop("model") == "strict"
+
+    async def judged_twice(t):
+        for _each in range(2):
+            await t.judge("a reply", takes_the_model, at_least=1)
+
+    world.add_evals("e", body=judged_twice)
+    world.add_experiment(judge={"model": "strict"})
+    world.run()
+
+    assert [result.verdict for result in world.results] == ["passed"]
