@@ -39,8 +39,7 @@ async def read_events(response: httpx.Response, take: Callable[[str], Awaitable[
     with trio.CancelScope() as draining:
         async with _closing(EventSource(standard).aiter_sse()) as events:
             async for event in events:
-                body.event_bytes = 0
-                if event.event.strip() == "error":
+                if body.has_error or event.event.strip() == "error":
                     raise reported(event.data)
                 if event.data and await take(event.data) and not body.is_over:
                     body.is_over, draining.relative_deadline = True, _DRAIN_SECONDS
@@ -49,48 +48,54 @@ async def read_events(response: httpx.Response, take: Callable[[str], Awaitable[
 class _EventStream(httpx.AsyncByteStream):
     """A response's body as standard server-sent events, which are all that httpx-sse reads.
 
-    That library has no limit on size, so the reader resets `event_bytes` at each event. Once the
-    reply `is_over`, a broken connection is only the end of the body.
+    That library has no limit on size, so events are measured here. `has_error` says that a line
+    had the field `error`. Once the reply `is_over`, a broken connection is only the body's end.
     """
 
     def __init__(self, response: httpx.Response) -> None:
-        self.event_bytes = 0
+        self.has_error = False
         self.is_over = False
+        self._event_bytes = 0
         self._response = response
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        line = bytearray()
+        line, is_after_return = bytearray(), False
         try:
             async with _closing(self._response.aiter_bytes()) as chunks:
                 async for chunk in chunks:
+                    # A CR ends its line at once, where httpx-sse would wait for the next byte.
+                    rest = chunk.removeprefix(b"\n") if is_after_return else chunk
+                    is_after_return = chunk.endswith(b"\r")
                     # As bytes, since text is also split at U+2028 and U+0085.
-                    for piece in chunk.splitlines(keepends=True):
+                    for piece in rest.splitlines(keepends=True):
                         line += piece
                         self._count(piece)
                         if piece.endswith((b"\r", b"\n")):
-                            yield _as_standard(bytes(line))
+                            yield self._as_standard(bytes(line)) + b"\n"
                             line.clear()
         except httpx.RequestError:
             if not self.is_over:
                 raise
         # An event that lacks its blank line is kept: it may be the result, or part of an error.
-        yield _as_standard(bytes(line)) + b"\n\n"
+        yield self._as_standard(bytes(line)) + b"\n\n"
 
     def _count(self, piece: bytes) -> None:
-        self.event_bytes += len(piece)
-        if self.event_bytes > LARGEST_BYTES:
+        self._event_bytes += len(piece)
+        if self._event_bytes > LARGEST_BYTES:
             raise malformed("one event is over the limit of 64 MiB")
 
-
-def _as_standard(line: bytes) -> bytes:
-    """Rewrites the two kinds of line that servers send and the standard would drop in silence."""
-    line = line.removeprefix(codecs.BOM_UTF8)
-    # JSON Lines come under any content type, and an error may come so in the midst of events.
-    if line.startswith(b"{"):
-        return b"\n\ndata: " + line + b"\n\n"
-    if line.partition(b":")[0].rstrip(b"\r\n") == b"error":
-        return b"event: error\ndata" + line.removeprefix(b"error")
-    return line
+    def _as_standard(self, line: bytes) -> bytes:
+        """Rewrites the two kinds of line that servers send and the standard drops in silence."""
+        line = line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
+        if not line or line.startswith(b"{"):
+            self._event_bytes = 0
+        # JSON Lines come under any content type, and an error may come so in the midst of events.
+        if line.startswith(b"{"):
+            return b"\ndata: " + line + b"\n"
+        if line.partition(b":")[0] == b"error":
+            self.has_error = True
+            return b"data" + line.removeprefix(b"error")
+        return line
 
 
 @asynccontextmanager
