@@ -12,16 +12,18 @@ from collections.abc import Sequence
 # the wrapper and the command, and ends with the mark and the exit code. The wrapper stays outside
 # the command's session, and keeps the shell's "Killed" to itself. It outlives a `pkill sh`: with
 # no report, a child in the background would keep the caller waiting.
+# stderr's start goes first, so that stdout's proves both: an SDK may deliver stderr only at the
+# end. Its mark begins with an "x", so that it is not misread where an SDK merges the streams.
 _WRAPPER = r"""
 exec 3>&2 2>/dev/null
 trap : HUP INT QUIT TERM
 for _ne_setsid in /usr/bin/setsid /bin/setsid ""; do [ -x "$_ne_setsid" ] && break; done
 (exec $_ne_setsid /bin/sh -c '
-    printf "\376%s %s %s\n" "$2" "$1" $$; printf "\376%s %s %s\n" "$2" "$1" $$ >&2
+    printf "\376x%s %s %s\n" "$2" "$1" $$ >&2; printf "\376%s %s %s\n" "$2" "$1" $$
     export NICEEVAL_COMMAND="$2"; cd "$3" || exit 127; shift 3; exec "$@"
 ' sh $$ "$@" 2>&3 3>&-)
 set -- "$1" $?
-printf '\376%s%03d' "$@" >&3
+printf '\376x%s%03d' "$@" >&3
 printf '\376%s%03d' "$@"
 """
 
@@ -69,11 +71,11 @@ class WrappedCommand:
     def __init__(self, argv: Sequence[str], cwd: str) -> None:
         self._mark = os.urandom(12).hex()
         self.argv = ["/bin/sh", "-c", _WRAPPER, "sh", self._mark, cwd, *argv]
-        self.stdout, self.stderr = MarkedOutput(self._mark), MarkedOutput(self._mark)
+        self.stdout, self.stderr = MarkedOutput(self._mark), MarkedOutput(f"x{self._mark}")
 
     @property
     def has_started(self) -> bool:
-        return bool(self.stdout.pids and self.stderr.pids)
+        return bool(self.stdout.pids)
 
     def kill_argv(self) -> list[str]:
         """What kills a started command and its descendants. It fails if it is refused any."""

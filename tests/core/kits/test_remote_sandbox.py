@@ -187,3 +187,19 @@ def test_the_report_is_found_wherever_the_stream_is_cut():
 
         assert (output, marked.pids, marked.exit_code) == (b"x\xfeab\xfe", ("7", "8"), 42)
         assert (marked.take(b"!"), marked.held) == (b"later!", b"")
+
+
+@pytest.mark.parametrize("delivery", ["stderr at the end", "merged"])
+async def test_a_command_gets_its_input_however_the_sdk_delivers_stderr(box, delivery, monkeypatch):
+    async def read(self, stdout, stderr):
+        if delivery == "merged":
+            await stdout(await self.child.stderr.readline())
+        while chunk := await self.child.stdout.read(2**16):
+            await stdout(chunk)
+        if delivery == "stderr at the end":
+            await stderr(await self.child.stderr.read())
+        await self.child.wait()
+
+    monkeypatch.setattr(Exec, "read", read)
+
+    assert await run(box, "cat", stdin=b"hello") == (0, b"hello", b"")
