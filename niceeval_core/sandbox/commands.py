@@ -31,6 +31,8 @@ from niceeval_core.usercode.causes import innermost
 OUTPUT_LIMIT_BYTES = 64 * 2**20
 LONGEST_LINE_BYTES = 64 * 2**20
 _TAIL_CHARACTERS = 2000
+# Printable ASCII up to a space or a double quote, and at most half of the tail.
+_CUT_WORD = re.compile(r"^[!#-~]{0,1000}")
 # Far below the room that any system has for one command's arguments.
 _BATCH_CHARACTERS = 30_000
 # macOS's tar adds `._` files, and GNU's reads backslashes in names as escapes.
@@ -86,8 +88,9 @@ def tail_of(text: str) -> str:
     text = text.strip()
     if len(text) <= _TAIL_CHARACTERS:
         return text
-    # The cut may fall inside a secret, whose rest would not be recognised. So its word goes too.
-    return "..." + re.sub(r"^[!-~]*", "", text[-_TAIL_CHARACTERS:])
+    # The cut may fall inside a secret, whose rest would not be recognised. So its word goes too,
+    # but never the whole tail: compact JSON is one long word, and may end in the error's cause.
+    return "..." + _CUT_WORD.sub("", text[-_TAIL_CHARACTERS:])
 
 
 def read_lines(stream: trio.abc.ReceiveStream) -> AsyncIterator[bytes]:

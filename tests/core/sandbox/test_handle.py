@@ -110,3 +110,8 @@ def test_the_tail_of_long_output_never_starts_with_half_a_secret():
 
     assert tail_of("key=sk-0123456789abcdef" + rest) == "..." + rest
     assert tail_of("错" * 3000) == "..." + "错" * 2000
+
+
+@pytest.mark.parametrize("before", ['{"request":"' + "x" * 3000 + '","type":"', "x" * 3000])
+def test_the_tail_of_output_without_a_space_keeps_its_end(before):
+    assert tail_of(before + "rate_limit_error").endswith("rate_limit_error")
