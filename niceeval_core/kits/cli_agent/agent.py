@@ -195,9 +195,7 @@ class CliAgent(abc.ABC):
         return self.settings.identity() | ({"default_version": default} if default else {})
 
     def niceeval_steps(self) -> Mapping[str, Step]:
-        settings = self.settings
-        stages = {"post_setup": settings.post_setup, "pre_teardown": settings.pre_teardown}
-        return {f"{s}.{n}": step for s, steps in stages.items() for n, step in enumerate(steps)}
+        return self.settings.steps()
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -313,10 +311,8 @@ class CliAgent(abc.ABC):
             raise mistake(_("env cannot set {name}").format(name=name), reserved[name])
 
     def _check_files(self) -> None:
-        with reading("mcp_servers"):
-            for server in self.settings.mcp_servers.values():
-                for file in server.files:
-                    os.stat(file)
+        for name, server in self.settings.mcp_servers.items():
+            server.check(name)
         with reading("plugins"):
             for plugin in self.settings.plugins:
                 if not plugin.repository:

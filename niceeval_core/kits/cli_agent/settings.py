@@ -13,7 +13,7 @@ import attrs
 
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.context import Context
-from niceeval_core.kits.cli_agent.treatments import Skills, Source, portable
+from niceeval_core.kits.cli_agent.treatments import Skills, Source, portable, reading
 from niceeval_core.sandbox.git.command import credentials_in
 from niceeval_core.sandbox.handle import Sandbox, StrPath
 from niceeval_core.text.redaction import looks_secret, secret_values
@@ -74,6 +74,12 @@ class McpServer:
             return []
         named = (_project_file(_split(word)[1]) for word in (self._program_path(), *self.args))
         return list(dict.fromkeys((*filter(None, named), *self.files)))
+
+    def check(self, name: str) -> None:
+        """Raise `ConfigError` if one of its `files` is missing. `name` is the server's."""
+        with reading(f"mcp_servers[{name!r}]"):
+            for file in self.files:
+                os.stat(file)
 
     async def copied_to(self, sandbox: Sandbox) -> Self:
         """Copy its files, laid out as in the project, and name the copies in its command."""
@@ -157,6 +163,10 @@ class CliSettings:
         if parts.scheme not in ("http", "https") or not parts.hostname:
             return None
         return f"{parts.scheme}://{parts.hostname}{parts.path}"
+
+    def steps(self) -> dict[str, Step]:
+        stages = {"post_setup": self.post_setup, "pre_teardown": self.pre_teardown}
+        return {f"{s}.{n}": step for s, steps in stages.items() for n, step in enumerate(steps)}
 
     def identity(self) -> dict[str, Any]:
         return {

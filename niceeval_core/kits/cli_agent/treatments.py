@@ -146,7 +146,8 @@ class Skills:
         """For `preflight`. Raises `ConfigError` unless every folder is a usable skill."""
         places: dict[str, str] = {}
         for folder in self.folders:
-            _claim_name(places, await trio.to_thread.run_sync(_read_skill, folder), folder)
+            name, _digest = await trio.to_thread.run_sync(_read_skill, folder)
+            _claim_name(places, name, folder)
 
     async def install(
         self, sandbox: Sandbox, into: str, ctx: Context, also_from: str | None = None
@@ -156,6 +157,11 @@ class Skills:
         `also_from` is a folder in the sandbox that holds further skills.
         """
         places: dict[str, str] = {}
+        for folder in self.folders:
+            name, digest = await trio.to_thread.run_sync(_read_skill, folder)
+            _claim_name(places, name, folder)
+            await sandbox.upload(folder, f"{into}/{name}")
+            ctx.record_installed(f"skill:{name}", {"source": portable(folder), "sha256": digest})
 
         async def copy_from(root: str, where: str, only: str | None, origin: Json) -> int:
             found = await _skills_under(sandbox, root, where, only)
@@ -166,10 +172,9 @@ class Skills:
                 ctx.record_installed(f"skill:{name}", origin)
             return len(found)
 
-        for source in self.sources:
+        for source in (each for each in self.sources if each.repository):
             root, details = await source.copy_to(sandbox)
-            only = source.name if source.repository else None
-            if not await copy_from(root, str(source), only, details):
+            if not await copy_from(root, str(source), source.name, details):
                 fix = _("give the path of a folder that holds a SKILL.md")
                 raise ConfigError(where=str(source), cause=_("it has no such skill"), fix=fix)
         if also_from and not (
@@ -213,13 +218,12 @@ async def _skills_under(
     return found
 
 
-def _read_skill(folder: str) -> str:
-    """The name of the skill in a folder of the project."""
+def _read_skill(folder: str) -> tuple[str, str]:
+    """The name and the digest of the skill in a folder of the project."""
     manifest = Path(folder, "SKILL.md")
     with reading("skills"):
         name = _name_in(manifest.read_bytes(), folder, str(manifest))
-        _digest_of_folder(Path(folder))  # So that an unreadable file is found before the run.
-    return name
+        return name, _digest_of_folder(Path(folder))
 
 
 def _name_in(manifest: bytes, folder: str, where: str) -> str:

@@ -1,12 +1,15 @@
 """What CLI adapters share, seen through an adapter for `sh`, whose prompt is a script."""
 
+import os
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
 import niceeval_core as ne
 from niceeval_core.extend import CliAgent, FailedRequestTurn
 from niceeval_core.kits.cli_agent.treatments import Skills
+from support.sandboxes import open_sandbox, write_tree
 
 ADAPTER = """
 from niceeval_core.extend import CliAgent
@@ -210,7 +213,10 @@ class Shell(Shell):
     [
         ({"skills": ["absent"]}, "absent/SKILL.md: skills="),
         ({"plugins": ["file"]}, "file/: plugins="),
-        ({"mcp_servers": {"m": {"command": "x", "files": ["absent"]}}}, "absent: mcp_servers="),
+        (
+            {"mcp_servers": {"m": {"command": "x", "files": ["absent"]}}},
+            r"absent: mcp_servers\['m'\]=",
+        ),
         ({"settings_file": "absent"}, "absent: settings_file="),
     ],
 )
@@ -252,3 +258,21 @@ class Shell(Shell):
     ran = project.exp("--attempts", "2", "--max-concurrency", "1", code=1)
 
     assert ran.counts["unstarted"] == unstarted
+
+
+def test_an_adapter_can_ask_its_settings_for_their_steps():
+    settings = Shell(post_setup=["a", "b"], pre_teardown="c").settings
+
+    assert settings.steps() == {"post_setup.0": "a", "post_setup.1": "b", "pre_teardown.0": "c"}
+
+
+async def test_a_local_skill_arrives_as_an_upload_of_its_folder_would(tmp_path):
+    write_tree(tmp_path, {"brief/SKILL.md": "Be brief.", "brief/run.sh": "true"})
+    (tmp_path / "brief/run.sh").chmod(0o775)
+    installed = {}
+    ctx = SimpleNamespace(record_installed=installed.__setitem__)
+
+    async with open_sandbox() as sandbox:
+        assert await Skills([tmp_path / "brief"]).install(sandbox, "skills", ctx) == ["brief"]
+        assert os.stat(f"{sandbox.workdir}/skills/brief/run.sh").st_mode & 0o777 == 0o775
+    assert installed["skill:brief"]["source"] == "brief"
