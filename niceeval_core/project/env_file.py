@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections import ChainMap
+from collections.abc import Mapping
 from pathlib import Path
 
 from niceeval_core.i18n import _
@@ -13,6 +14,7 @@ from niceeval_core.text.files import line_at, read_settings_text
 
 # With a longer variable in the environment, Linux refuses to start any process.
 _MAX_VARIABLE_BYTES = 128 * 1024 - 2
+_REFERENCE = re.compile(r"\$\{([^}:$]*)(?::-([^}]*))?\}")
 
 
 def load_env_file(root: Path) -> dict[str, str]:
@@ -33,7 +35,6 @@ def load_env_file(root: Path) -> dict[str, str]:
 def _parse(text: str) -> dict[str, str]:
     # dotenv_values() would only log a line that it cannot parse, and would expand in single quotes.
     from dotenv.parser import parse_stream
-    from dotenv.variables import parse_variables
 
     values: dict[str, str] = {}
     known = ChainMap(os.environ, values)
@@ -50,8 +51,8 @@ def _parse(text: str) -> dict[str, str]:
         if opening in ("“", "”", "‘", "„"):
             cause = _("the value is in curly quotes, which would become part of it")
             raise ConfigError(where=where, cause=cause, fix=_("use straight quotes"))
-        if opening != "'" and len(value) <= _MAX_VARIABLE_BYTES:
-            value = "".join(part.resolve(known) for part in parse_variables(value))
+        if opening != "'":
+            value = _expanded(value, known)
         if len((name + value).encode(errors="replace")) > _MAX_VARIABLE_BYTES:
             cause = _("the value is over the limit of 128 KiB for an environment variable")
             fix = _("keep it in a file, and put that file's path here")
@@ -61,6 +62,12 @@ def _parse(text: str) -> dict[str, str]:
             print(f"{_('warning')}: {message.format(where=where, name=name)}", file=sys.stderr)
         values[name] = value
     return values
+
+
+def _expanded(value: str, known: Mapping[str, str]) -> str:
+    # dotenv's own expansion takes `${a$b}` in a password for a variable, and so drops it.
+    end = value.rfind("}") + 1  # Or each unclosed `${` would start a search to the end.
+    return _REFERENCE.sub(lambda it: known.get(it[1], it[2] or ""), value[:end]) + value[end:]
 
 
 def _is_name(name: str, *, alone: bool) -> bool:

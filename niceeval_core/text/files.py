@@ -41,10 +41,11 @@ def read_settings_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise unreadable(path.name, error) from None
-    text = decode_text(data, where=path.name, errors="replace")
-    if damage := re.search(r"(?m)^(?![ \t]*#).*\ufffd", text):
+    # Not "replace", whose character a sound file may hold too.
+    text = decode_text(data, where=path.name, errors="surrogateescape")
+    if damage := re.search(r"(?m)^(?![ \t]*#).*[\udc80-\udcff]", text):
         raise _not_text(f"{path.name}:{line_at(text, damage.start())}", "utf-8", "")
-    return text
+    return text.encode(errors="replace").decode()
 
 
 def unreadable(where: str, error: OSError) -> ConfigError:

@@ -31,6 +31,14 @@ def test_variables_are_expanded_except_in_single_quotes(load):
     assert (values["B"], values["C"]) == ("a-real", "${A}")
 
 
+def test_a_password_that_only_looks_like_a_variable_is_kept_whole(load):
+    assert load("A=pa${ss$wo}rd") == {"A": "pa${ss$wo}rd"}
+
+
+def test_a_replacement_character_that_was_saved_as_such_is_no_damage(load):
+    assert load("A=Jos\ufffd") == {"A": "Jos\ufffd"}
+
+
 def test_a_value_that_the_locale_cannot_spell_is_passed_on_as_utf8(tmp_path):
     (tmp_path / ".env").write_text("A=café", encoding="utf-8")
     script = (
