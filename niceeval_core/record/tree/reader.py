@@ -188,7 +188,7 @@ class _Rules(pydantic.BaseModel, strict=True, allow_inf_nan=False, alias_generat
     attempt: int | None = Field(None, ge=0, description=N_("a whole number from 0"))
     started_at: _Time | None = Field(None, description=N_("a time such as 2026-07-01T08:00:00Z"))
     duration_ms: float | None = Field(None, description=_NUMBER)
-    score: float | None = Field(None, description=_NUMBER)
+    score: float | bool | None = Field(None, description=_NUMBER)
     cost: float | None = Field(None, alias="estimatedCostUSD", description=_NUMBER)
     usage: _Usage | None = Field(None, description=N_("an object with numbers of tokens"))
 

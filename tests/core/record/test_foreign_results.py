@@ -132,6 +132,14 @@ def test_a_wrong_value_is_named_with_its_place(tmp_path, wrong, said):
     assert f"results[1].{said}" in skipped.detail
 
 
+def test_a_score_may_be_true_or_false(tmp_path):
+    run(tmp_path, 1, entry("q1", score=True), entry("q2", score=False))
+
+    (experiment,) = ne.open_record(tmp_path).experiments
+
+    assert experiment.eval_ids == ["q1", "q2"]
+
+
 @pytest.mark.parametrize("way", ["relative", "absolute", "linked folder", "linked file"])
 def test_no_path_leaves_an_imported_tree(tmp_path, way):
     tree, outside = tmp_path / "tree", tmp_path / "outside"
