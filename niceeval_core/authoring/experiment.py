@@ -58,7 +58,9 @@ class Experiment:
 
     agent: Agent | str = attrs.field(validator=validator(_check_agent))
     sandbox: SandboxChoice | None = checked(sandbox_choice)
-    description: str | None = checked(valid.text)
+    description: str | None = attrs.field(
+        default=None, validator=attrs.validators.optional(validator(valid.any_string))
+    )
     model: str | None = checked(valid.text)
     reasoning_effort: str | None = checked(valid.text)
     flags: Mapping[str, Json] = checked(valid.json_object, factory=dict)

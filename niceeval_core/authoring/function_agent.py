@@ -30,10 +30,11 @@ class FunctionAgent:
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         valid.function("@ne.agent", function)
         valid.strings("inputs", options.get("inputs", ()))
-        valid.text("name", options.get("name"))
+        valid.text("name", options.get("name") or None)
         valid.json_value("version", options.get("version"))
         for ability in ("reports_tools", "reports_skills", "native_schema"):
-            valid.boolean(ability, options.get(ability))
+            if options.get(ability) not in (0, 1):
+                valid.boolean(ability, options.get(ability))
         self.function = function
         self.name: str = options.get("name") or getattr(function, "__name__", None) or "agent"
         self.version = options.get("version")

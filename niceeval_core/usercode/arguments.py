@@ -14,6 +14,8 @@ from niceeval_core.model.values import Json
 from niceeval_core.text.values import literal
 from niceeval_core.usercode.tracebacks import caller
 
+_JUDGE_KEYS = ("model", "base_url", "api_key_env", "timeout")
+
 
 def mistake(cause: str, fix: str) -> ConfigError:
     return ConfigError(where=str(caller() or ""), cause=cause, fix=fix)
@@ -164,15 +166,29 @@ def seconds(name: str, value: object) -> float:
         raise wrong_value(name, value, _('seconds above 0, or a duration such as "5m"')) from None
 
 
-def judge_settings(value: Any) -> dict[str, Json]:
-    """`[judge]` or `judge=`, with its timeout in seconds. None unsets what a wider scope gave."""
-    settings = table("judge", value, ("model", "base_url", "api_key_env", "timeout"))
+def judge_table(value: Any, own_keys: Collection[str] = ()) -> dict[str, Json]:
+    """A judge's settings, with its timeout in seconds. None or "" unsets a wider scope's."""
+    settings = table("judge", value, (*_JUDGE_KEYS, *own_keys))
     for key, item in settings.items():
-        if key != "timeout":
+        if key in own_keys or item is None or item == "":
+            json_value(f"judge.{key}", item)
+        elif key != "timeout":
             text(f"judge.{key}", item)
         elif not (is_number(item) and item > 0):
             settings[key] = seconds("judge.timeout", item)
     return settings
+
+
+def judge_settings(value: Any) -> dict[str, Json]:
+    """`judge=`. It may have keys for the user's own graders, unless one looks like a slip."""
+    given = [key for key in value if isinstance(key, str)] if isinstance(value, Mapping) else []
+    absent = [key for key in _JUDGE_KEYS if key not in given]
+    own_keys = [
+        key
+        for key in given
+        if key not in _JUDGE_KEYS and not difflib.get_close_matches(key, absent, cutoff=0.8)
+    ]
+    return judge_table(value, own_keys)
 
 
 def checked(check: Callable[[str, Any], None], **options: Any) -> Any:

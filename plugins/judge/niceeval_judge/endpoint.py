@@ -27,7 +27,7 @@ class Endpoint:
 
 def read_endpoint(ctx: ne.Context) -> Endpoint:
     settings = ctx.judge
-    model, timeout = settings.get("model"), settings.get("timeout", _DEFAULT_SECONDS)
+    model, timeout = settings.get("model"), settings.get("timeout") or _DEFAULT_SECONDS
     if not isinstance(model, str) or not model.strip():
         raise _mistake(_("no model is set"), _('put model = "NAME" under [judge] in niceeval.toml'))
     if not isinstance(timeout, int | float) or not timeout > 0:

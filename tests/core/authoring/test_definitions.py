@@ -23,6 +23,8 @@ def evaluation(**settings):
     ("judge", "words"),
     [
         ({"modle": "x"}, "did you mean 'model'"),
+        ({"Model": "x"}, "did you mean 'model'"),
+        ({"temperature": object()}, "`judge.temperature` cannot be"),
         ({1: "x"}, "no setting 'judge.1'"),
         ({"api_key_env": ["A", "B"]}, "`judge.api_key_env` cannot be"),
         ({"model": " "}, "`judge.model` cannot be"),
@@ -46,6 +48,26 @@ def test_a_judges_timeout_may_be_a_duration_and_none_unsets_an_address(define):
     }
 
 
+@pytest.mark.parametrize("define", [experiment, evaluation])
+@pytest.mark.parametrize(
+    "judge",
+    [
+        {"temperature": 0, "rubric": ["kind", "brief"]},
+        {"model": "m", "models": ["a", "b"]},
+        {"model": "m", "base_url": "", "api_key_env": "", "timeout": None},
+    ],
+)
+def test_a_judge_may_have_empty_settings_and_keys_for_a_users_own_grader(define, judge):
+    assert define(judge=judge).judge == judge
+
+
+def test_a_blank_text_and_a_truth_given_as_a_number_are_taken():
+    agent = ne.agent(str.upper, name="", reports_tools=1)
+
+    assert (agent.name, agent.capabilities.reports_tools) == ("upper", True)
+    assert experiment(description=" ").description == " "
+
+
 @pytest.mark.parametrize(
     ("define", "name"),
     [
@@ -65,9 +87,11 @@ def test_other_settings_of_the_wrong_type_are_refused_too(define, name):
 def test_the_refusal_has_the_users_file_and_line(project):
     head = "import niceeval_core as ne\n"
     project.write(
-        "experiments/e.py", head + "experiment = ne.Experiment(agent='x', judge={'a': 1})"
+        "experiments/e.py", head + "experiment = ne.Experiment(agent='x', judge={'modle': 1})"
     )
-    project.write("evals/eval.py", head + "\n@ne.evaluation(judge={'a': 1})\nasync def e(t): ...")
+    project.write(
+        "evals/eval.py", head + "\n@ne.evaluation(judge={'modle': 1})\nasync def e(t): ..."
+    )
 
     assert "experiments/e.py:2: there is no setting" in project.run("exp", code=1).stderr
     project.write("experiments/e.py", head + "experiment = ne.Experiment(agent=ne.agent(str))")
