@@ -24,6 +24,7 @@ from niceeval_core.running.context.signals import on_signals
 from niceeval_core.running.lifecycle import adopt
 from niceeval_core.usercode.background import open_invocation_nursery
 from niceeval_core.usercode.causes import innermost
+from niceeval_core.usercode.stalls import watching_for_stalls
 
 Say = Callable[[Diagnostic, str], None]
 """Is given a remark and the experiment that it is about, from any thread."""
@@ -123,7 +124,7 @@ class Recovery:
         if teardown is not None:
             sink = Sink(self.project.redactor.add, lambda it: self.say(it, plan.experiment.id))
             ctx = RunContext(sink, plan)
-            with self.cleanups.allow(problems.append):
+            with watching_for_stalls(), self.cleanups.allow(problems.append):
                 await ctx.call(teardown, ctx)
         await self.writer.run(teardowns.clear, owed_by, self.owner)
         if problems:

@@ -27,6 +27,7 @@ from niceeval_core.model.errors import SandboxError, TurnFailedError
 from niceeval_core.model.values import CutText, cut_marker
 from niceeval_core.sandbox.provider import Process, ProvidedSandbox
 from niceeval_core.usercode.causes import innermost
+from niceeval_core.usercode.stalls import FairLimit
 
 OUTPUT_LIMIT_BYTES = 64 * 2**20
 LONGEST_LINE_BYTES = 64 * 2**20
@@ -150,8 +151,11 @@ async def communicate(
             readers.start_soon(stderr, process.stderr)
             async with trio.open_nursery() as writer:
                 writer.start_soon(_feed, process.stdin, stdin)
-                with trio.move_on_after(float("inf") if timeout is None else timeout):
+                if timeout is None:
                     code = await process.wait()
+                else:
+                    with FairLimit(trio.move_on_after(timeout)):
+                        code = await process.wait()
                 # A child in the background may hold stdin and never read it.
                 writer.cancel_scope.cancel()
             if code is None:

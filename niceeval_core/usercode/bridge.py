@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import trio
 
 from niceeval_core.i18n import _
+from niceeval_core.usercode.stalls import forget_call, note_call
 from niceeval_core.usercode.threads import CallQueue, Future
 
 T = TypeVar("T")
@@ -59,6 +60,8 @@ class AsyncioLoop:
             if task is not None:
                 task.get_loop().call_soon(task.cancel)
 
+        if self is _agents_loop:
+            note_call(future, self._thread.ident)
         calls.call_soon(start)
         return await _result_of(future, lambda: calls.call_soon(cancel), on_abandon)
 
@@ -66,7 +69,10 @@ class AsyncioLoop:
         with self._starting:
             if self._calls is None:
                 loop = asyncio.new_event_loop()
-                threading.Thread(target=_serve, args=(loop,), name=self._name, daemon=True).start()
+                self._thread = threading.Thread(
+                    target=_serve, args=(loop,), name=self._name, daemon=True
+                )
+                self._thread.start()
                 self._calls = CallQueue(loop.call_soon_threadsafe)
             return self._calls
 
@@ -96,6 +102,7 @@ async def call_blocking(
             future.set_exception(_contained(error))
 
     trio.lowlevel.start_thread_soon(work, lambda _outcome: None)
+    note_call(future, None)
     return await _result_of(future, lambda: None, on_abandon)
 
 
@@ -137,6 +144,8 @@ async def _result_of(
         if on_abandon is not None and not future.done.is_set():
             on_abandon()
         raise
+    finally:
+        forget_call(future)
     return future.result()
 
 

@@ -56,15 +56,16 @@ class Future(Generic[T]):
 
     def __init__(self) -> None:
         self.done = trio.Event()
+        self.has_ended = False  # true even before trio gets round to setting `done`
         self._trio = trio_calls()
         self._error: BaseException | None = None
 
     def set_result(self, value: T) -> None:
-        self._value = value
+        self._value, self.has_ended = value, True
         self._trio.call_soon(self.done.set)
 
     def set_exception(self, error: BaseException) -> None:
-        self._error = error
+        self._error, self.has_ended = error, True
         self._trio.call_soon(self.done.set)
 
     async def shielded_result(self) -> T:

@@ -37,6 +37,7 @@ from niceeval_core.running.context.state import AttemptState
 from niceeval_core.running.context.timeline import Trace
 from niceeval_core.usercode.causes import innermost
 from niceeval_core.usercode.reads import reading_for
+from niceeval_core.usercode.stalls import FairLimit, catch_up
 
 if TYPE_CHECKING:
     from niceeval_core.running.attempt.sandbox import AttemptSandbox
@@ -166,8 +167,19 @@ class LiveHost(Host):
         return turn, TurnFailedError(turn.error or turn.message or _("the agent's turn failed"))
 
     async def _ask_within(self, timeout: float, prompt: str, ctx: TurnContext) -> Turn:
-        with trio.move_on_after(timeout):
-            return _as_turn(await self._send(prompt, ctx), ctx)
+        with FairLimit(trio.move_on_after(timeout)) as limit:
+            turn = _as_turn(await self._send(prompt, ctx), ctx)
+            # An agent that blocks trio itself cannot be cancelled, and may only now have returned.
+            catch_up()
+            if turn.status == "failed" or not limit.scope.cancel_called:
+                return turn
+        if limit.was_starved:
+            raise ConfigError(
+                where="",
+                cause=_("the turn ran out of time while other code blocked the agents' loop"),
+                fix=_("make an agent that calls blocking code a plain `def`, which gets a thread"),
+                code="loop-blocked",
+            )
         reason = _("the turn reached its limit of {limit}").format(limit=format_duration(timeout))
         return Turn(status="stopped", error=reason)
 

@@ -19,6 +19,7 @@ from niceeval_core.running.context.contexts import Sink
 from niceeval_core.running.context.failures import summary
 from niceeval_core.running.dispatch.slots import Slot
 from niceeval_core.text.redaction import Redactor
+from niceeval_core.usercode.stalls import FairLimit
 from niceeval_core.usercode.threads import trio_calls
 
 QUEUE_LIMIT = 1024
@@ -190,8 +191,9 @@ class Broadcast:
 
     async def _serve(self, feed: _Feed) -> None:
         problem = None
+        patience = trio.move_on_after(CLEANUP_SECONDS)
         try:
-            with trio.move_on_after(CLEANUP_SECONDS) as patience:
+            with FairLimit(patience):
                 async with feed.reporter.open() as report:
                     await feed.pump(report, patience)
             if patience.cancelled_caught:

@@ -10,6 +10,7 @@ import trio
 from niceeval_core.i18n import _
 from niceeval_core.running.context.failures import summary
 from niceeval_core.usercode.causes import innermost
+from niceeval_core.usercode.stalls import FairLimit
 
 T = TypeVar("T")
 CLEANUP_SECONDS = 30.0
@@ -35,7 +36,7 @@ class Cleanups:
         scope = trio.CancelScope()
         self._begin(scope, essential)
         try:
-            with scope:
+            with FairLimit(scope):
                 yield
         except (Exception, SystemExit) as error:
             warn(summary(error))
@@ -51,7 +52,7 @@ class Cleanups:
         scope = trio.CancelScope()
         raised: BaseException | None = None
         try:
-            with scope:
+            with FairLimit(scope):
                 async with manager as value:
                     try:
                         yield value

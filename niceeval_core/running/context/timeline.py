@@ -14,6 +14,7 @@ from niceeval_core.interfaces.context import AgentSession
 from niceeval_core.model.attempts import Span, TraceSpan
 from niceeval_core.model.failures import Phase
 from niceeval_core.usercode.causes import drop_tracebacks, innermost
+from niceeval_core.usercode.stalls import catch_up
 
 
 class Stopwatch:
@@ -27,7 +28,10 @@ class Stopwatch:
 
     @property
     def seconds_left(self) -> float:
-        return self._left_when_stopped if self._stops else self.scope.deadline - trio.current_time()
+        if self._stops:
+            return self._left_when_stopped
+        catch_up()
+        return min(self.scope.deadline - trio.current_time(), self._limit)
 
     @property
     def seconds_used(self) -> float:
