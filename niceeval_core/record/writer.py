@@ -1,14 +1,23 @@
 """The one thread that writes to the record. It commits together whatever is waiting."""
 
+import os
 import queue
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from niceeval_core.record.database import explain, is_busy, open_for_writing, transaction
+from niceeval_core.i18n import _
+from niceeval_core.record.database import (
+    FILE_NAME,
+    RecordError,
+    explain,
+    is_busy,
+    open_for_writing,
+    transaction,
+)
 from niceeval_core.usercode.threads import Future
 
 T = TypeVar("T")
@@ -25,6 +34,27 @@ class Writer:
         self._folder = folder
         self._connection = connection
         self._queue: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
+        self._places: dict[Path, os.stat_result] = {}
+        self.depend_on(folder / FILE_NAME)
+
+    def depend_on(self, path: Path) -> None:
+        self._places[path] = path.stat()
+
+    def check_places(self) -> None:
+        """Raise RecordError if the record, or a path that it depends on, is no longer there.
+
+        SQLite does not notice. Writes still succeed, so a record that was moved loses nothing.
+        """
+        for path, before in self._places.items():
+            with suppress(OSError):
+                if os.path.samestat(before, path.stat()):
+                    continue
+            raise RecordError(
+                where=path,
+                cause=_("this was deleted, replaced or moved during the run, so the run stops"),
+                fix=_("run again; a record that was only moved holds every finished attempt"),
+                code="record-moved",
+            )
 
     async def write(self, batch: Batch[Item, T], item: Item) -> T:
         """Return once it is committed. That cannot be cancelled, so the caller always knows.

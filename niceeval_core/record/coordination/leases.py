@@ -8,6 +8,7 @@ import time
 import attrs
 
 from niceeval_core.i18n import _
+from niceeval_core.record.coordination.copies import is_fresh_copy
 from niceeval_core.record.coordination.owners import OwnerProcess, live_owners, this_process
 
 _NOBODY = ""
@@ -58,7 +59,7 @@ def new_token() -> str:
 def standing(connection: sqlite3.Connection) -> dict[str, Lease]:
     """By key."""
     statement = "SELECT key, token, experiment_id, owner, process, taken_at FROM leases"
-    rows = connection.execute(statement).fetchall()
+    rows = [] if is_fresh_copy(connection) else connection.execute(statement).fetchall()
     live = live_owners(connection) if rows else set()
     return {
         key: Lease(

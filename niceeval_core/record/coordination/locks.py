@@ -45,7 +45,7 @@ class Locks:
         self.tickets = itertools.count()
 
     async def claim(self, claim: Claim) -> ClaimResult:
-        """It never waits for another owner."""
+        """It never waits for another owner. Raises RecordError once the record has gone."""
         return await self._writer.write(self._settle, claim)
 
     def release(self, claim: Claim) -> None:
@@ -60,6 +60,8 @@ class Locks:
             statement = f"DELETE FROM locks WHERE owner=? AND ticket IN ({released})"
             connection.execute(statement, (self._owner,))
         claims = [item for item in items if isinstance(item, Claim)]
+        if claims:
+            self._writer.check_places()
         refusals = self._refusals(connection, claims) if claims else {}
         granted = [claim for claim in claims if claim.ticket not in refusals]
         rows = [(self._owner, c.ticket, c.experiment_id, c.eval_id) for c in granted]

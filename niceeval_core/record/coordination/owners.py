@@ -11,6 +11,8 @@ from pathlib import Path
 
 import attrs
 
+from niceeval_core.record.coordination import copies
+
 BEAT_SECONDS = 10.0
 SILENT_SECONDS = 30.0
 
@@ -57,23 +59,40 @@ def this_process() -> OwnerProcess:
 
 def register(connection: sqlite3.Connection, owner: str) -> None:
     """This is also the heartbeat, so that an owner that was taken for dead comes back."""
-    row = (owner, this_process().encode(), time.time())
+    if not connection.execute("SELECT 1 FROM owners WHERE id=?", (owner,)).fetchone():
+        copies.settle(connection)
+    now = time.time()
+    row = (owner, this_process().encode(), now)
     connection.execute("INSERT OR REPLACE INTO owners VALUES (?, ?, ?)", row)
+    offset = (f"clock {owner}", now - time.monotonic())
+    connection.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", offset)
 
 
 def remove(connection: sqlite3.Connection, owner: str) -> None:
     connection.execute("DELETE FROM locks WHERE owner=?", (owner,))
     connection.execute("DELETE FROM owners WHERE id=?", (owner,))
+    connection.execute("DELETE FROM meta WHERE key=?", (f"clock {owner}",))
 
 
 def live_owners(connection: sqlite3.Connection) -> set[str]:
-    rows = connection.execute("SELECT id, process, beat_at FROM owners").fetchall()
-    return {owner for owner, process, beat_at in rows if _is_alive(process, beat_at)}
+    statement = (
+        "SELECT id, process, beat_at, CAST(value AS REAL)"
+        " FROM owners LEFT JOIN meta ON key = 'clock ' || id"
+    )
+    rows = [] if copies.is_fresh_copy(connection) else connection.execute(statement).fetchall()
+    return {owner for owner, *signs in rows if _is_alive(*signs)}
 
 
-def _is_alive(process: str, beat_at: float) -> bool:
-    is_running = OwnerProcess.decode(process).is_running()
-    return time.time() - beat_at <= SILENT_SECONDS if is_running is None else is_running
+def _is_alive(process: str, beat_at: float, offset: float | None) -> bool:
+    """`offset` is how far the wall clock was ahead of the monotonic one at the last beat."""
+    if (is_running := OwnerProcess.decode(process).is_running()) is not None:
+        return is_running
+    silence = time.time() - beat_at
+    if offset is None:
+        return silence <= SILENT_SECONDS
+    # Containers share the monotonic clock, which is never set and stands still during sleep.
+    steady_silence = time.monotonic() - (beat_at - offset)
+    return min(abs(silence), abs(steady_silence)) <= SILENT_SECONDS
 
 
 @functools.cache
@@ -114,7 +133,9 @@ def _start_time_by_psutil(pid: int) -> str | None:
 
     try:
         process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else repr(process.create_time())
+        # Unlike `create_time()`, the time in psutil's own identity stays when the clock is set.
+        started = getattr(process, "_ident", (pid, None))[1] or process.create_time()
+        return None if process.status() == psutil.STATUS_ZOMBIE else repr(started)
     except psutil.NoSuchProcess:
         return None
     except psutil.AccessDenied as error:

@@ -11,6 +11,7 @@ import attrs
 
 from niceeval_core.model.identity import Input
 from niceeval_core.model.values import Json
+from niceeval_core.record.coordination.copies import is_fresh_copy
 from niceeval_core.record.coordination.owners import OwnerProcess, live_owners, this_process
 
 State: TypeAlias = Literal["running", "kept", "orphan", "unverified"]
@@ -64,7 +65,8 @@ def forget(connection: sqlite3.Connection, names: list[str]) -> None:
 
 
 def stored(connection: sqlite3.Connection) -> list[StoredSandbox]:
-    rows = connection.execute("SELECT * FROM sandboxes ORDER BY created_at").fetchall()
+    statement = "SELECT * FROM sandboxes ORDER BY created_at"
+    rows = [] if is_fresh_copy(connection) else connection.execute(statement).fetchall()
     live = live_owners(connection) if rows else set()
     found = []
     for name, origin, owner, encoded, created_at, kept_id in rows:

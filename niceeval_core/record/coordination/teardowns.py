@@ -2,6 +2,7 @@
 
 import sqlite3
 
+from niceeval_core.record.coordination.copies import is_fresh_copy
 from niceeval_core.record.coordination.owners import live_owners
 
 
@@ -33,7 +34,8 @@ def clear(connection: sqlite3.Connection, experiment_id: str, owner: str) -> Non
 
 def orphaned(connection: sqlite3.Connection) -> list[str]:
     """The experiments whose teardown a dead owner owes."""
-    rows = connection.execute("SELECT experiment_id, owner FROM duties").fetchall()
+    statement = "SELECT experiment_id, owner FROM duties"
+    rows = [] if is_fresh_copy(connection) else connection.execute(statement).fetchall()
     live = live_owners(connection)
     return sorted({experiment_id for experiment_id, owner in rows if owner not in live})
 
