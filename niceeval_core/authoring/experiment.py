@@ -74,6 +74,7 @@ class Experiment:
     budget: float | None = checked(valid.positive_number)
     max_concurrency: int | None = checked(valid.positive_integer)
     setup: Callable[[Context], object] | None = checked(valid.function)
+    setup_timeout: float | None = checked(valid.positive_number)
     teardown: Callable[[Context], object] | None = checked(valid.function)
     classifiers: Sequence[Classifier | str] = checked(_check_classifiers, default=())
     reporters: Sequence[Reporter | str] = checked(_check_reporters, default=())

@@ -16,10 +16,12 @@ from niceeval_core.record.writer import Writer
 from niceeval_core.running import steps
 from niceeval_core.running.context.contexts import RunContext, Sink
 from niceeval_core.running.context.failures import describe_error, summary
-from niceeval_core.running.context.step_runner import StepRunner, TearDown
+from niceeval_core.running.context.step_runner import LifecycleStep, StepRunner, TearDown, Wrap
+from niceeval_core.usercode.background import invocation_nursery
 from niceeval_core.usercode.causes import innermost
 
 _POLL_SECONDS = 0.1
+_SLOW_STEP_SECONDS = 5.0
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -62,8 +64,8 @@ class Lifecycle:
     async def preflight(self, owns: steps.Owns) -> str | None:
         """Returns why no attempt could work, if that is so."""
         try:
-            checks = steps.preflight_steps(self._plan, owns)
-            await self._runner.take(checks, self._stack, None, self._ctx)
+            for step in steps.preflight_steps(self._plan, owns):
+                await self._take(step)
         except (Exception, SystemExit) as error:
             return summary(error)
         return None
@@ -77,11 +79,30 @@ class Lifecycle:
                     await self._writer.run(teardowns.owe, self._plan.experiment.id, self._owner)
                     self._stack.push_async_callback(self._tear_down, step)
                 else:
-                    await self._runner.take([step], self._stack, None, self._ctx)
+                    await self._take(step)
         except (Exception, SystemExit) as error:
             described = describe_error(error, "experiment.setup")
             return attrs.evolve(described, code="experiment-setup-failed")
         return None
+
+    async def _take(self, step: LifecycleStep) -> None:
+        """No attempt is running yet, so nothing else would show where a slow step hangs."""
+        waiting = trio.CancelScope()
+
+        async def name_it() -> None:
+            with waiting:
+                await trio.sleep(_SLOW_STEP_SECONDS)
+                message = _("still waiting for the experiment's setup, in {step}")
+                title = ", ".join(step.titles) if isinstance(step, Wrap) else step.title
+                self._note("setup-slow", message.format(step=title))
+
+        # Not a nursery of our own, which a plugin's scopes would outlive.
+        async with invocation_nursery() as nursery:
+            nursery.start_soon(name_it)
+            try:
+                await self._runner.take([step], self._stack, None, self._ctx)
+            finally:
+                waiting.cancel()
 
     async def _tear_down(self, step: TearDown) -> None:
         """A teardown that fails is reported, and is no longer owed."""

@@ -5,11 +5,13 @@ Each function lists one level from the outside in, so its clean-up happens in re
 
 import functools
 import inspect
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import attrs
+import trio
 
 from niceeval_core.authoring.layers import Step
 from niceeval_core.i18n import _
@@ -17,6 +19,8 @@ from niceeval_core.interfaces.abilities import HasPreflight
 from niceeval_core.interfaces.agent import SpansInvocation
 from niceeval_core.interfaces.grader import ChecksJudge
 from niceeval_core.model.abilities import supports
+from niceeval_core.model.durations import format_duration
+from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import ExperimentFatalError, Phase
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan, Job
@@ -26,6 +30,7 @@ from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.sandbox.provider import PreparesImages
 from niceeval_core.text.values import name_of
 from niceeval_core.usercode.objects import objects_named_by
+from niceeval_core.usercode.stalls import FairLimit
 
 if TYPE_CHECKING:
     from niceeval_core.registry.hooks import Hooks
@@ -57,7 +62,9 @@ def experiment_steps(plan: ExperimentPlan, owns: Owns) -> Steps:
     if teardown := experiment_teardown(plan):
         yield teardown
     if setup is not None:
-        yield SetUp("experiment.setup", f"{name_of(setup)}()", functools.partial(_call, setup))
+        yield SetUp(
+            "experiment.setup", f"{name_of(setup)}()", functools.partial(_set_up, plan, setup)
+        )
     if supports(agent, SpansInvocation) and not plan.regrade:
         yield Wrap(
             "experiment.setup",
@@ -182,6 +189,21 @@ async def _require_key(variable: str, _sandbox: None, _ctx: RunContext) -> None:
 
 async def _call(function: Callable[..., Any], _sandbox: None, ctx: RunContext) -> None:
     await ctx.call(function, ctx)
+
+
+async def _set_up(
+    plan: ExperimentPlan, setup: Callable[..., Any], _sandbox: None, ctx: RunContext
+) -> None:
+    seconds = plan.experiment.definition.setup_timeout or math.inf
+    with FairLimit(trio.move_on_after(seconds)):
+        await ctx.call(setup, ctx)
+        return
+    cause = _("`setup` timed out after {limit}: the experiment's `setup_timeout`")
+    raise ConfigError(
+        where=plan.experiment.where,
+        cause=cause.format(limit=format_duration(seconds)),
+        fix=_("find what it waits for, or raise `setup_timeout`"),
+    )
 
 
 async def _run(step: Step, sandbox: Sandbox, ctx: RunContext) -> None:
