@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 import click
 
-from niceeval_core.cli.streams import RedactingStream, take_stdout
+from niceeval_core.cli.streams import RedactingStream, keep_writable, take_stdout
 from niceeval_core.i18n import _, in_english, translated
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.values import json_text
@@ -34,11 +34,13 @@ class Call:
     """
 
     def __init__(self) -> None:
+        keep_writable()
         self.redactor = Redactor()
         self.out: TextIO = sys.stdout
         self.wants_json = False
         self.named_record: Path | None = None
         self.place_arguments: list[str] = []
+        self.working_folder: Path | None = None
         sys.stdout = RedactingStream.around(sys.stdout, self.redactor)
         sys.stderr = RedactingStream.around(sys.stderr, self.redactor)
 
@@ -58,7 +60,8 @@ class Call:
     def project(self) -> "AbstractContextManager[Project]":
         from niceeval_core.project.project import open_project
 
-        return open_project(Path.cwd(), self.redactor, self.named_record)
+        self.working_folder = Path.cwd()
+        return open_project(self.working_folder, self.redactor, self.named_record)
 
     def record_folder(self) -> Path:
         from niceeval_core.project.project import RECORD_FOLDER, require_root

@@ -1,17 +1,22 @@
 """The `niceeval` command. It loads only the subcommand that is asked for."""
 
+import atexit
+import contextlib
 import functools
 import importlib
 import os
 import sys
 import threading
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from niceeval_core.cli.common import Call, long_lived, place_options
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+
+if TYPE_CHECKING:
+    import psutil
 
 # Each is a module of this package. The summaries stand here so that `--help` imports none of them.
 _COMMANDS = {
@@ -76,15 +81,51 @@ def _niceeval() -> None:
 
 
 def main() -> NoReturn:
+    # A shell can leave us children of its own, as in `niceeval exp > >(tee log)`.
+    inherited = _children()
+    # Registered first so that it runs last, after libraries have ended their own children.
+    atexit.register(_end_children, inherited)
     call = Call()
     code = _run(call)
     call.flush()
-    # A thread that an agent left behind would otherwise keep the process alive for ever.
-    if any(not t.daemon and t is not threading.main_thread() for t in threading.enumerate()):
-        timer = threading.Timer(_PATIENCE_WITH_THREADS_SECONDS, os._exit, [code])
-        timer.daemon = True
-        timer.start()
+
+    def leave() -> None:
+        _end_children(inherited)
+        os._exit(code)
+
+    def relent() -> None:
+        multiprocessing = sys.modules.get("multiprocessing")
+        if not (multiprocessing and multiprocessing.active_children()):
+            timer.cancel()
+
+    # Python would wait for ever for an agent's threads and executors, and then for its
+    # `multiprocessing` children. If none is left, other exit handlers may take their time.
+    timer = threading.Timer(_PATIENCE_WITH_THREADS_SECONDS, leave)
+    timer.daemon = True
+    timer.start()
+    atexit.register(relent)
     sys.exit(code)
+
+
+def _children() -> "set[psutil.Process]":
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return set()  # as usual, and known without the cost of importing psutil
+    import psutil
+
+    return set(psutil.Process().children())
+
+
+def _end_children(spared: "set[psutil.Process]") -> None:
+    """They would hold our output open. One with a session of its own is meant to outlive us."""
+    left = list(_children() - spared)
+    while left:
+        process = left.pop()
+        with contextlib.suppress(Exception):  # it may end at any moment
+            if os.getsid(process.pid) == os.getsid(0):
+                left += process.children()
+                process.terminate()
 
 
 def _run(call: Call) -> int:
@@ -99,6 +140,10 @@ def _run(call: Call) -> int:
     except (click.Abort, KeyboardInterrupt):
         return INTERRUPTED
     except Exception:
+        if call.working_folder and not call.working_folder.exists():
+            message = _("{folder} was moved or deleted while niceeval worked in it")
+            print(f"{_('error')}: {message.format(folder=call.working_folder)}", file=sys.stderr)
+            return FAILED
         import traceback
 
         traceback.print_exc()

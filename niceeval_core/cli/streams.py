@@ -1,7 +1,10 @@
 """The process's stdout and stderr: keeping secrets out of them, and JSON apart from prints."""
 
+import contextlib
 import io
 import os
+import select
+import stat
 import sys
 import threading
 from collections.abc import Iterable
@@ -11,7 +14,10 @@ from niceeval_core.text.redaction import Redactor
 
 
 class RedactingStream:
-    """A text stream that replaces secrets, also those split across writes, before `inner`."""
+    """A text stream that replaces secrets, also those split across writes, before `inner`.
+
+    What cannot be written is dropped, so that nothing fails only because it printed.
+    """
 
     def __init__(self, inner: TextIO, redactor: Redactor) -> None:
         self.inner = inner
@@ -32,11 +38,16 @@ class RedactingStream:
             safe, held = self._redactor.split(self._held.pop(thread, "") + text)
             if held:
                 self._held[thread] = held
-            self.inner.write(safe)
+            with contextlib.suppress(OSError):
+                self.inner.write(safe)
         return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
+
+    def flush(self) -> None:
+        with contextlib.suppress(OSError):
+            self.inner.flush()
 
     def release(self) -> None:
         """Write what was held back because it might have grown into a secret."""
@@ -46,6 +57,40 @@ class RedactingStream:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.inner, name)
+
+
+def keep_writable() -> None:
+    """Put the null device in place of a stream that is closed, now or once its reader leaves.
+
+    Children, and code that writes to the descriptor, would otherwise fail.
+    """
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        if getattr(sys, name) is None:
+            _discard(descriptor)
+            setattr(sys, name, os.fdopen(descriptor, "w", closefd=False))
+    for descriptor in (1, 2):
+        mode = os.fstat(descriptor).st_mode
+        if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+            threading.Thread(target=_await_hang_up, args=[os.dup(descriptor)], daemon=True).start()
+
+
+def _await_hang_up(pipe: int) -> None:
+    poll = select.poll()
+    poll.register(pipe, select.POLLHUP)
+    poll.poll()
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            if os.path.sameopenfile(descriptor, pipe):
+                _discard(descriptor)
+
+
+def _discard(descriptor: int) -> None:
+    null = os.open(os.devnull, os.O_WRONLY)
+    if null == descriptor:
+        os.set_inheritable(null, True)
+    else:
+        os.dup2(null, descriptor)
+        os.close(null)
 
 
 def take_stdout() -> TextIO:

@@ -18,10 +18,14 @@ def on_signals(cancel: Callable[[], None], hurry: Callable[[], None]) -> Iterato
         yield
         return
     token = trio.lowlevel.current_trio_token()
-    responses = [cancel, hurry]
+    responses, pid = [cancel, hurry], os.getpid()
 
     # Not trio's signal receiver, which is deaf while an eval blocks the loop.
-    def handle(_number: int, _frame: object) -> None:
+    def handle(number: int, _frame: object) -> None:
+        if os.getpid() != pid:  # a child that an agent forked, and that must stay killable
+            signal.signal(number, before[signal.Signals(number)])
+            signal.raise_signal(number)
+            return
         if not responses:
             os._exit(INTERRUPTED)
         token.run_sync_soon(responses.pop(0))
