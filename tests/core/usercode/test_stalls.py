@@ -46,6 +46,7 @@ class Machine(trio.abc.Clock):
         stalls._watch.set(self.watch)
         trio.lowlevel.add_instrument(self.watch)
         self.watch.after_io_wait(0)
+        return self.watch
 
     def stands_still(self, seconds, *, cpu=0):
         self.steady += seconds
@@ -65,9 +66,9 @@ def machine(monkeypatch):
     return made
 
 
-@pytest.fixture(autouse=True)
-async def watched(machine):
-    machine.start_watch()
+@pytest.fixture
+async def watch(machine):
+    return machine.start_watch()
 
 
 def limit_of(seconds=LIMIT):
@@ -98,7 +99,7 @@ async def waits_on_asyncio():
     await asyncio.Event().wait()
 
 
-async def test_a_suspension_is_made_good_before_trio_can_cancel_anything(machine):
+async def test_a_suspension_is_made_good_before_trio_can_cancel_anything(machine, watch):
     with limit_of() as limit:
         machine.stands_still(10 * LIMIT)
         await trio.lowlevel.checkpoint()
@@ -108,7 +109,7 @@ async def test_a_suspension_is_made_good_before_trio_can_cancel_anything(machine
     assert not limit.scope.cancelled_caught
 
 
-async def test_a_suspension_is_no_part_of_a_duration_and_no_gift_to_a_later_limit(machine):
+async def test_a_suspension_is_no_part_of_a_duration_and_no_gift_to_a_later_limit(machine, watch):
     stopwatch = Stopwatch(LIMIT)
     with FairLimit(stopwatch.scope):
         machine.runs(2)
@@ -119,14 +120,14 @@ async def test_a_suspension_is_no_part_of_a_duration_and_no_gift_to_a_later_limi
             assert charged(later) == 0
 
 
-async def test_a_sleep_that_stops_the_monotonic_clock_is_noticed_and_gives_no_time(machine):
+async def test_a_sleep_that_stops_the_monotonic_clock_is_noticed_and_gives_no_time(machine, watch):
     with limit_of() as limit:
         machine.wall += 3600
         machine.runs(1)
         assert (charged(limit), limit.was_suspended) == (1, True)
 
 
-async def test_a_clean_up_outlasts_a_suspension(machine):
+async def test_a_clean_up_outlasts_a_suspension(machine, watch):
     warnings = []
     with Cleanups().allow(warnings.append):
         machine.stands_still(2 * CLEANUP_SECONDS)
@@ -134,7 +135,7 @@ async def test_a_clean_up_outlasts_a_suspension(machine):
     assert warnings == []
 
 
-async def test_a_commands_time_out_outlasts_a_suspension(machine):
+async def test_a_commands_time_out_outlasts_a_suspension(machine, watch):
     class Process:
         stdin, stdout, stderr = trio.testing.MemorySendStream(), None, None
 
@@ -149,26 +150,26 @@ async def test_a_commands_time_out_outlasts_a_suspension(machine):
     assert await communicate(Process(), b"", ignore, ignore, timeout=1) == 0
 
 
-async def test_blocking_trio_is_charged_only_to_the_task_that_does_it(machine):
+async def test_blocking_trio_is_charged_only_to_the_task_that_does_it(machine, watch):
     async with beside(trio.lowlevel.checkpoint) as other:
         with limit_of() as own:
             machine.runs(5)
             assert (charged(own), charged(other), other.was_suspended) == (5, 0, False)
 
 
-async def test_keeping_the_gil_does_not_pass_for_a_suspension(machine):
+async def test_keeping_the_gil_does_not_pass_for_a_suspension(machine, watch):
     async with beside(trio.lowlevel.checkpoint) as other:
         with limit_of() as own:
             machine.stands_still(5, cpu=5)
             assert (charged(own), charged(other), own.was_suspended) == (5, 0, False)
 
 
-async def test_an_agent_on_a_thread_gains_no_time_while_trio_is_blocked(machine):
+async def test_an_agent_on_a_thread_gains_no_time_while_trio_is_blocked(machine, watch):
     release = threading.Event()
     async with beside(call_user_code, release.wait) as other:
         machine.runs(2)
         release.set()
-        while not all(future.has_ended for future in machine.watch.calls):
+        while not all(future.has_ended for future in watch.calls):
             release.wait()
         machine.runs(5)
         assert charged(other) == 2
@@ -190,7 +191,7 @@ async def blocks_the_agents_loop(machine, seconds, *, in_a_child=False):
 
 
 @pytest.mark.parametrize("in_a_child", [False, True])
-async def test_blocking_the_agents_loop_excuses_only_the_others_on_it(machine, in_a_child):
+async def test_blocking_the_agents_loop_excuses_only_the_others_on_it(machine, watch, in_a_child):
     async with (
         beside(call_user_code, waits_on_asyncio) as on_the_loop,
         beside(trio.lowlevel.checkpoint) as elsewhere,
@@ -201,12 +202,12 @@ async def test_blocking_the_agents_loop_excuses_only_the_others_on_it(machine, i
             assert not on_the_loop.was_starved
 
 
-async def test_nobody_waits_for_ever_for_code_that_has_no_limit(machine):
+async def test_nobody_waits_for_ever_for_code_that_has_no_limit(machine, watch):
     async with beside(call_user_code, waits_on_asyncio) as other:
         await blocks_the_agents_loop(machine, stalls.PATIENCE_SECONDS + 4)
         assert (charged(other), other.was_starved) == (4, True)
 
 
-async def test_a_mock_clock_is_not_watched(machine):
+async def test_a_mock_clock_is_not_watched(machine, watch):
     with stalls.watching_for_stalls():
-        assert stalls._watch.get() is machine.watch
+        assert stalls._watch.get() is watch
