@@ -21,6 +21,7 @@ from niceeval_core.interfaces.agent import (
     HasLayer as HasLayer,
     HasSteps as HasSteps,
     HasVersion as HasVersion,
+    RunsHostPrograms as RunsHostPrograms,
     Send as Send,
     SpansInvocation as SpansInvocation,
     TakesEquipment as TakesEquipment,
@@ -95,9 +96,11 @@ from niceeval_core.model.sandboxes import (
 from niceeval_core.output.terminal.attempt import span_tree as span_tree
 from niceeval_core.sandbox.commands import communicate as communicate, read_lines as read_lines
 from niceeval_core.sandbox.handle import attach_files as attach_files
+from niceeval_core.sandbox.programs import version_on_host as version_on_host
 from niceeval_core.sandbox.provider import (
     ChecksSpecs as ChecksSpecs,
     HasServices as HasServices,
+    KnowsImages as KnowsImages,
     OpensTerminals as OpensTerminals,
     PreparesImages as PreparesImages,
     Process as Process,

@@ -1,10 +1,11 @@
 """Any program as an agent: the prompt on its stdin, the reply on its stdout."""
 
+import contextlib
 import functools
 import os
+import re
 import sys
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager
 from glob import escape, glob
 from pathlib import Path
 from typing import NamedTuple
@@ -21,9 +22,15 @@ from niceeval_core.model.values import CutText, Json
 from niceeval_core.sandbox import transfer
 from niceeval_core.sandbox.commands import Output, tail_of
 from niceeval_core.sandbox.handle import Sandbox, attach_files
+from niceeval_core.sandbox.programs import digest_of_program, find_on_host
 from niceeval_core.sandbox.provider import SharesHost
 from niceeval_core.text.redaction import REDACTED, Redactor, looks_secret, secret_values
 from niceeval_core.usercode.arguments import mistake
+
+_SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/libexec")
+_PYTHON = re.compile(r"(python|pypy)[\d.]*t?", re.IGNORECASE)
+# Any other file in argv may be one that the program writes.
+_SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".jar")
 
 
 class _FileWord(NamedTuple):
@@ -94,7 +101,27 @@ class CommandAgent:
         }
         return {"argv": argv, "env": env, "version": self.version}
 
-    @asynccontextmanager
+    def programs_on_host(self) -> Mapping[str, str]:
+        """The program and the scripts in `argv`, but for the project's, which are `inputs`."""
+        paths = [
+            str(word.path)
+            for index, word in self._files.items()
+            if not word.in_project and (index == 0 or word.path.suffix in _SCRIPT_SUFFIXES)
+        ]
+        if 0 not in self._files:
+            folders = os.get_exec_path(self.env if "PATH" in self.env else None)
+            paths += filter(None, [find_on_host(self.argv[0], folders)])
+        found = {}
+        for path in paths:
+            real = Path(os.path.realpath(path))
+            if str(real.parent) not in _SYSTEM_FOLDERS and not _PYTHON.fullmatch(real.name):
+                with contextlib.suppress(OSError, ValueError):
+                    found[os.path.basename(path)] = _distribution_of(real) or digest_of_program(
+                        real
+                    )
+        return found
+
+    @contextlib.asynccontextmanager
     async def open(self, sandbox: Sandbox | None, ctx: Context) -> AsyncIterator[Send]:
         assert sandbox is not None
         yield functools.partial(self._send, sandbox, await self._argv_in(sandbox))
@@ -159,6 +186,17 @@ def _tracing_env(ctx: AgentContext) -> dict[str, str]:
         env["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] = ctx.otlp_endpoint
         env["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"] = "http/protobuf"
     return env
+
+
+def _distribution_of(script: Path) -> str | None:
+    """The package and version behind a console script, whose own text changes only if it moves."""
+    import importlib.metadata
+
+    folders = [str(each) for each in script.parent.parent.glob("lib/python*/*-packages")]
+    for each in importlib.metadata.distributions(path=folders):
+        if each.entry_points.select(group="console_scripts", name=script.name):
+            return f"{each.name} {each.version}"
+    return None
 
 
 def _in_project(path: Path) -> str | None:

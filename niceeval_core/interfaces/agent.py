@@ -108,6 +108,20 @@ class HasVersion(Protocol):
 
 
 @runtime_checkable
+class RunsHostPrograms(Protocol):
+    """An agent whose programs, in a sandbox that shares this machine, are the machine's own."""
+
+    def programs_on_host(self) -> Mapping[str, str]:
+        """The version of each, by name. A change to one makes results stale.
+
+        It blocks, and may be called outside trio. What cannot be known is left out, and is then
+        not compared. It never raises or hangs, creates no sandbox, leaves nothing written, and
+        gives a program none of the operator's home or credentials. A version given to
+        `ctx.record_installed` under the same name is stored instead, so the two must agree.
+        """
+
+
+@runtime_checkable
 class HasSteps(Protocol):
     """An agent that runs its user's sandbox steps itself."""
 

@@ -138,6 +138,19 @@ class PreparesImages(Protocol):
 
 
 @runtime_checkable
+class KnowsImages(Protocol):
+    """A provider that can tell which image a name stands for today."""
+
+    def image_ids(self, spec: SandboxSpec) -> Mapping[str, str]:
+        """The id, by name, of each image that a sandbox would start from.
+
+        A change to one makes results stale. `spec` is as it was before `prepare`. This blocks,
+        and may be called outside trio. What cannot be known without pulling, building or creating
+        anything is left out, and is then not compared. It never raises or hangs.
+        """
+
+
+@runtime_checkable
 class TakesSnapshots(Protocol):
     """A provider that can save a sandbox's files, for `.setup(step, cache=True)`.
 

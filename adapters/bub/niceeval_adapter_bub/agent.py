@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import trio
+
 import niceeval_core as ne
 from niceeval_adapter_bub import failures, plugins
 from niceeval_adapter_bub.turns import Launcher, qualified
@@ -71,7 +73,7 @@ class Bub(CliAgent):
                 "one of bub's plugins= does not start with a package's name. "
                 "Write a URL as 'NAME @ URL'"
             )
-        await self._dependencies()
+        await trio.to_thread.run_sync(self._dependencies)
 
     def classify(self, failure: ne.Failure) -> ne.FailureClass | None:
         return super().classify(failure) or failures.without_a_status(failure)
@@ -92,8 +94,14 @@ class Bub(CliAgent):
         return {name: value for name, value in variables.items() if value}
 
     async def locate(self, home: CliHome, ctx: ne.Context) -> str:
-        extra = () if self.settings.executable else await self._dependencies()
-        return (await self._installer(extra).ensure(home.sandbox, ctx)).path
+        installer = await trio.to_thread.run_sync(self._whole_installer)
+        return (await installer.ensure(home.sandbox, ctx)).path
+
+    def programs_on_host(self) -> Mapping[str, str]:
+        try:
+            return self._whole_installer().programs_on_host()
+        except (ne.ConfigError, OSError):  # `preflight` reports it
+            return {}
 
     async def start(self, home: CliHome, ctx: ne.Context) -> Send:
         python_path, copied = await plugins.expose(home)
@@ -105,6 +113,9 @@ class Bub(CliAgent):
         # bub itself may be listed, for an extra such as `bub[trace]`.
         packages = [name for name in map(plugins.name_of, self.settings.packages) if name != "bub"]
         return Launcher(home=home, python_path=python_path, plugins=[*packages, *copied]).send
+
+    def _whole_installer(self) -> Installer:
+        return self._installer(() if self.settings.executable else self._dependencies())
 
     def _installer(self, dependencies: Sequence[str] = ()) -> Installer:
         settings = self.settings
@@ -123,8 +134,8 @@ class Bub(CliAgent):
         is_given = "bub-mcp" in map(plugins.name_of, self.settings.packages)
         return [_MCP_PLUGIN] if self.settings.mcp_servers and not is_given else []
 
-    async def _dependencies(self) -> list[str]:
+    def _dependencies(self) -> list[str]:
         """What the plugins in the project's folders need."""
         folders = [each.path for each in self.settings.plugins if not each.repository]
-        projects = [await plugins.Project.read(folder) for folder in folders]
+        projects = [plugins.Project.read(folder) for folder in folders]
         return [requirement for project in projects for requirement in project.dependencies]

@@ -40,9 +40,9 @@ class Project:
         return cls(name=name, entry_points=points, dependencies=dependencies)
 
     @classmethod
-    async def read(cls, folder: str) -> "Project":
-        file = trio.Path(folder, "pyproject.toml")
-        text = await file.read_text("utf-8", "replace") if await file.is_file() else ""
+    def read(cls, folder: str) -> "Project":
+        file = Path(folder, "pyproject.toml")
+        text = file.read_text("utf-8", "replace") if file.is_file() else ""
         return cls.parse(text, folder)
 
 

@@ -13,7 +13,7 @@ import trio
 import niceeval_core as ne
 from niceeval_adapter_zcode import failures, modes, providers, timing
 from niceeval_adapter_zcode.attempt import Attempt
-from niceeval_adapter_zcode.cli import Cli, find_cli
+from niceeval_adapter_zcode.cli import Cli, find_cli, host_version
 from niceeval_adapter_zcode.doctor import examine_cli
 from niceeval_adapter_zcode.options import Options
 from niceeval_adapter_zcode.providers import Provider
@@ -96,6 +96,12 @@ class ZCode(CliAgent):
             "provider_kind": self._provider_kind,
             "providers": {each.id: _described(each) for each in self._readable_users_providers()},
         }
+
+    def programs_on_host(self) -> Mapping[str, str]:
+        settings = self.settings
+        if self.version:
+            return {}
+        return host_version(settings.executable, settings.path_prepend, settings.env)
 
     def secrets(self) -> list[str]:
         theirs = self._readable_users_providers()

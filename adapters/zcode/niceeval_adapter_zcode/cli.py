@@ -1,14 +1,18 @@
 """Finding the CLI in a sandbox, and the environment that it runs in."""
 
+import os
 import re
-from collections.abc import Mapping
+import shutil
+from collections.abc import Mapping, Sequence
 
 import attrs
 
 import niceeval_core as ne
 from niceeval_adapter_zcode import timing
 from niceeval_adapter_zcode.providers import CURRENT_CONFIG
+from niceeval_core.extend import secret_values, version_on_host
 
+_VERSION = r"\d+\.\d+[\w.+-]*"
 # Prints the path, its modification time and the built-in table of providers, then the environment.
 _LOOK = """case $1 in /*) file=$1;; */*|*.cjs) file=$PWD/$1;; *) file=$(command -v "$1");; esac
 stamp=$(stat -L -c %y "$file" 2>/dev/null || stat -L -f %Fm "$file" 2>/dev/null) || stamp=
@@ -49,7 +53,7 @@ class Cli:
     async def version(self, sandbox: ne.Sandbox, env: Mapping[str, str]) -> str | None:
         limit = timing.scaled(timing.VERSION)
         said = await sandbox.run(*self.argv, "--version", env=env, timeout=limit)
-        found = re.search(r"\d+\.\d+[\w.+-]*", said.stdout)
+        found = re.search(_VERSION, said.stdout)
         return found[0] if found and said.exit_code == 0 else None
 
 
@@ -64,3 +68,25 @@ async def find_cli(sandbox: ne.Sandbox, executable: str | None, search_path: str
         table=table,
         sandbox_env={key: value for key, _, value in pairs if key not in _EVERY_SANDBOXES},
     )
+
+
+def host_version(
+    executable: str | None, path_prepend: Sequence[str], env: Mapping[str, str]
+) -> dict[str, str]:
+    """The version of the CLI that `find_cli` would find on this machine, by name."""
+    name, path = "zcode", executable or "zcode"
+    folders = os.pathsep.join(filter(os.path.isabs, [*path_prepend, *os.get_exec_path()]))
+    if not os.path.isabs(path):
+        if "/" in path or path.endswith(".cjs"):
+            return {}
+        path = shutil.which(path, path=folders) or ""
+        # An attempt may find and record another in its workdir, which must not pass for a change.
+        if not all(map(os.path.isabs, path_prepend)):
+            name = "zcode on PATH"
+    if not os.path.isfile(path):
+        return {}
+    plain = {key: value for key, value in env.items() if not any(secret_values({key: value}))}
+    plain |= {"PATH": folders, "ZCODE_MODEL_TELEMETRY_ENABLED": "false"}
+    argv = Cli(path=path, stamp="", table="", sandbox_env={}).argv
+    version = version_on_host(argv, _VERSION, plain)
+    return {name: version} if version else {}

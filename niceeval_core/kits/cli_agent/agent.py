@@ -194,6 +194,10 @@ class CliAgent(abc.ABC):
         default = self.install_from.get("default_version") if is_unpinned else None
         return self.settings.identity() | ({"default_version": default} if default else {})
 
+    def programs_on_host(self) -> Mapping[str, str]:
+        """What `locate` would find on this machine. Override the two together."""
+        return self.installer.programs_on_host()
+
     def niceeval_steps(self) -> Mapping[str, Step]:
         return self.settings.steps()
 

@@ -22,6 +22,12 @@ from niceeval_core.sandbox import transfer
 from niceeval_core.sandbox.commands import run_script
 from niceeval_core.sandbox.git.command import without_credentials
 from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.programs import (
+    ask_on_host,
+    digest_of_program,
+    find_on_host,
+    version_on_host,
+)
 from niceeval_core.sandbox.provider import SharesHost
 from niceeval_core.usercode.arguments import mistake
 from niceeval_core.usercode.reads import untracked_reads
@@ -61,6 +67,9 @@ _LIST_PACKAGES = """python=$(sed -n '1s/^#! *\\(\\/[^ ]*python[^ ]*\\).*/\\1/p' 
 for folder in filter(os.path.isdir, reversed(sys.path)):
     for name in sorted(os.listdir(folder)):
         if name.endswith(".dist-info"): print(*name[:-10].rsplit("-", 1))'"""
+_LIST_PLUGINS = """import importlib.metadata, sys
+for each in importlib.metadata.distributions():
+    if sys.argv[1] in each.entry_points.groups: print(each.name, each.version)"""
 _FIND_COPY = """for base in /opt /var/tmp /tmp; do
   case "$base/" in "$1"/*) continue;; esac
   [ -d "$base/$2" ] && echo "ready $(readlink "$base/$2")" && exit
@@ -155,6 +164,42 @@ class Installer:
         ctx.record_installed(self.command, details)
         return cli
 
+    def programs_on_host(self) -> dict[str, str]:
+        """What `ensure` would find or install on this machine, for `RunsHostPrograms`."""
+        plugins = f"{self.command} plugins"
+        found: dict[str, str | None] = {plugins: "none"} if self.pip and not self.plugins else {}
+        name, path = self.command, None
+        if self.executable or not self.plugins:
+            folders = [*self.path_prepend, *os.get_exec_path()]
+            path = find_on_host(self.executable or self.command, folders)
+            # `ensure` may find and record another in the workdir, which must not pass for a change.
+            is_placed = os.path.isabs(self.executable or "")
+            if not (is_placed or all(map(os.path.isabs, self.path_prepend))):
+                name = f"{self.command} on PATH"
+        if path is None and self.executable:
+            return {}
+        if path is None:
+            found[name] = self.default_version
+        elif self.pip:
+            try:
+                found[name], found[plugins] = self._inspect_on_host(path)
+            except (OSError, ValueError):
+                return {}
+        elif not self.version:
+            found[name] = version_on_host([path], _VERSION.pattern)
+        if self.version:
+            found.pop(name, None)
+        return {each: version for each, version in found.items() if version}
+
+    def _inspect_on_host(self, path: str) -> tuple[str, str]:
+        """A Python CLI's version, and the packages that have an entry point in its group."""
+        cli = self._python_cli(path, ask_on_host(["sh", "-c", _LIST_PACKAGES, "sh", path]))
+        if not (cli.version and cli.python) or self.version not in (None, cli.version):
+            return digest_of_program(path), "none"
+        plugins = ask_on_host([cli.python, "-IBc", _LIST_PLUGINS, self.command]).splitlines()
+        others = {each for each in plugins if _name_of(each) != _name_of(self.pip or "")}
+        return cli.version, ", ".join(sorted(others)) or "none"
+
     async def _find(self, sandbox: Sandbox) -> Installed | None:
         if self.plugins and not self.executable:
             return None
@@ -180,9 +225,12 @@ class Installer:
         if not self.pip:
             said = _VERSION.search(await ask('"$1" --version 2>/dev/null || :', path))
             return Installed(path=path, version=said[0] if said else None)
-        python, *lines = (await ask(_LIST_PACKAGES + " || :", path)).splitlines()
+        return self._python_cli(path, await ask(_LIST_PACKAGES + " || :", path))
+
+    def _python_cli(self, path: str, listing: str) -> Installed:
+        python, *lines = listing.splitlines()
         packages = {_name_of(line): line.rpartition(" ")[2] for line in lines}
-        version = packages.get(_name_of(self.pip))
+        version = packages.get(_name_of(self.pip or ""))
         return Installed(
             path=path, version=version, python=python if version else None, packages=packages
         )

@@ -1,10 +1,12 @@
 """A sandbox that is one service of a Compose file. Each sandbox is a project of its own."""
 
+import contextlib
 import functools
 import glob
 import json
 import os
 import shutil
+import subprocess
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,10 +14,13 @@ import trio
 
 import niceeval_core as ne
 from niceeval_core.extend import SandboxError, SandboxSpec
-from niceeval_sandbox_docker.engine import run_tool
+from niceeval_sandbox_docker.engine import run_tool, tool_environment
 from niceeval_sandbox_docker.images import Build, Image, Images, Progress
 
 _BUILD_KEYS = {"context", "dockerfile", "args", "target"}
+_PROGRAMS = (["docker", "compose"], ["docker-compose"])
+_RESOLVE = ("--file=-", "config", "--format=json")
+_RESOLVE_SECONDS = 20
 
 
 class Compose:
@@ -112,15 +117,45 @@ class Compose:
     def _mistake(self, cause: str, fix: str) -> ne.ConfigError:
         return ne.ConfigError(where="", cause=f"the Compose file {self.file} {cause}", fix=fix)
 
+    def image_names(self, *, main: bool) -> Iterator[str]:
+        """The images that the other services start from, and with `main` the sandbox's own."""
+        for name, service in self._services().items():
+            if main or name != self.service:
+                if build := service.get("build"):
+                    yield from self._build_of(build).bases()
+                elif image := service.get("image"):
+                    yield str(image)
+
+    def _services(self) -> Mapping[str, Any]:
+        """The services, for their images. Compose is slow, so it is asked only if need be."""
+        written: Mapping[str, Any] = self._written["services"]
+        sources = str([(each.get("image"), each.get("build")) for each in written.values()])
+        is_indirect = any(each.keys() & {"extends", "profiles"} for each in written.values())
+        if not (is_indirect or "$" in sources or "'args'" in sources):
+            return written
+        for program in _PROGRAMS:
+            with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+                said = subprocess.check_output(
+                    [*program, "--project-name=niceeval", f"--file={self.file}", *_RESOLVE],
+                    input=self._filler(),
+                    stderr=subprocess.DEVNULL,
+                    env=tool_environment(),
+                    timeout=_RESOLVE_SECONDS,
+                )
+                return dict(json.loads(said)["services"])
+        return {}
+
+    def _filler(self) -> bytes:
+        """Compose refuses a service with no image, and the real one is not known yet."""
+        services = {} if self._names_its_image else {self.service: {"image": "scratch"}}
+        return json.dumps({"services": services}).encode()
+
     async def prepare(self, images: Images, progress: Progress, *, main: bool) -> Image | None:
         """Get the other services' images, and with `main` return the sandbox's own."""
         async with self._preparing:
             if not self._resolved:
-                # Compose refuses a service with no image, and the real one is not known yet.
-                filler = {} if self._names_its_image else {self.service: {"image": "scratch"}}
-                overlay = json.dumps({"services": filler}).encode()
-                arguments = ("--file=-", "config", "--format=json")
-                self._resolved = json.loads(await self._run("niceeval", *arguments, stdin=overlay))
+                said = await self._run("niceeval", *_RESOLVE, stdin=self._filler())
+                self._resolved = json.loads(said)
             for name, service in self._resolved["services"].items():
                 if name not in self._images and (main or name != self.service):
                     build = service.get("build")
@@ -154,7 +189,7 @@ class Compose:
         )
 
     async def find_program(self) -> list[str]:
-        for program in () if self._program else (["docker", "compose"], ["docker-compose"]):
+        for program in () if self._program else _PROGRAMS:
             if shutil.which(program[0]):
                 done = await run_tool([*program, "version", "--short"])
                 if done.returncode == 0 and not done.stdout.startswith(b"1."):

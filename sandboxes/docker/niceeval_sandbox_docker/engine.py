@@ -1,9 +1,11 @@
 """The connection to the Docker engine: docker-py on worker threads, with its errors mapped."""
 
+import contextlib
 import os
 import subprocess
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import trio
@@ -16,7 +18,10 @@ T = TypeVar("T")
 Api: TypeAlias = Any
 
 _CONNECT_SECONDS = 20
+_GLANCE_SECONDS = 10
 _TOOL_VARIABLES = ("PATH", "HOME", "XDG_RUNTIME_DIR")
+# By DOCKER_HOST. Each of a suite's many images would otherwise wait for an engine that is stuck.
+_silent_until: dict[str, float] = {}
 
 
 class EngineError(SandboxError):
@@ -64,14 +69,52 @@ class Engine:
             raise SandboxError(f"a request to the Docker engine failed: {error}") from error
 
 
-def _connect() -> Api:
+def is_pinned(name: str) -> bool:
+    """Whether an image's name holds its digest, and so always means the same."""
+    return "sha256:" in name
+
+
+def ids_of(api: Api, names: Iterable[str]) -> dict[str, str]:
+    """The id of each of these images that the engine has, but for the pinned ones."""
+    from docker.errors import APIError
+
+    found = {}
+    for name in names:
+        if not is_pinned(name):
+            try:
+                found[name] = str(api.inspect_image(name)["Id"])
+            except APIError as error:
+                if not error.is_client_error():
+                    raise
+    return found
+
+
+def glance_at_ids(names: Callable[[], Iterable[str]]) -> dict[str, str]:
+    """`ids_of`, with a time limit and no event loop. It is empty if anything goes wrong."""
+    from docker.errors import DockerException
+    from urllib3.exceptions import HTTPError
+
+    host, began = os.environ.get("DOCKER_HOST", ""), time.monotonic()
+    if began < _silent_until.get(host, 0):
+        return {}
+    try:
+        with contextlib.closing(_connect(_GLANCE_SECONDS)) as api:
+            api.timeout = _GLANCE_SECONDS
+            return ids_of(api, names())
+    except (ne.ExperimentFatalError, ne.ConfigError, DockerException, HTTPError, OSError):
+        if time.monotonic() - began >= _GLANCE_SECONDS:
+            _silent_until[host] = time.monotonic() + _GLANCE_SECONDS
+        return {}
+
+
+def _connect(patience_seconds: int = _CONNECT_SECONDS) -> Api:
     import docker
 
     host = os.environ.get("DOCKER_HOST", "")
     if host.startswith("ssh:"):
         raise _unsupported(host)
     try:
-        api: Api = docker.from_env(version="auto", timeout=_CONNECT_SECONDS).api
+        api: Api = docker.from_env(version="auto", timeout=patience_seconds).api
     except (docker.errors.DockerException, OSError) as error:
         denied = "PermissionError" in str(error)
         problem = "you may not use the Docker engine" if denied else "no Docker engine answers"

@@ -17,7 +17,15 @@ import attrs
 import trio
 
 from niceeval_core.extend import SandboxError, context_files, read_lines
-from niceeval_sandbox_docker.engine import Api, Engine, EngineError, tool_environment
+from niceeval_sandbox_docker.dockerfiles import base_images
+from niceeval_sandbox_docker.engine import (
+    Api,
+    Engine,
+    EngineError,
+    ids_of,
+    is_pinned,
+    tool_environment,
+)
 
 Progress: TypeAlias = Callable[[str], None]
 # What the engine says of an image.
@@ -46,8 +54,13 @@ class Build:
         found = context_files(self.dockerfile, self.context)
         return dict(sorted(found.items())) | {_DOCKERFILE: Path(self.dockerfile).resolve()}
 
-    def tag(self) -> str:
+    def bases(self) -> list[str]:
+        text = Path(self.dockerfile).read_text("utf-8-sig", "replace")
+        return base_images(text, self.args)
+
+    def tag(self, base_ids: Mapping[str, str]) -> str:
         digest = hashlib.sha256(json.dumps([self.args, self.target], sort_keys=True).encode())
+        digest.update(json.dumps(base_ids, sort_keys=True).encode())
         for name, path in self.files().items():
             content = os.readlink(path) if path.is_symlink() else ""
             if not content and path.is_file():
@@ -90,17 +103,37 @@ class Images:
 
     async def get(self, source: str | Build, progress: Progress) -> Image:
         """The image of this name or build. It is pulled or built only if the engine lacks it."""
-        name = source if isinstance(source, str) else await trio.to_thread.run_sync(source.tag)
-        if image := await self.find(name):
+        if isinstance(source, Build):
+            return await self._built(source, progress)
+        if image := await self.find(source):
             return image
-        async with self._making[name]:
-            if not await self.find(name):
-                if isinstance(source, str):
-                    await self._pull(name, progress)
-                else:
-                    await self._build(source, name, progress)
-        made: Image = await self._engine.call(lambda api: api.inspect_image(name))
-        return made
+        async with self._making[source]:
+            if not await self.find(source):
+                await self._pull(source, progress)
+        pulled: Image = await self._engine.call(lambda api: api.inspect_image(source))
+        return pulled
+
+    async def _built(self, build: Build, progress: Progress) -> Image:
+        """Its tag covers the ids of its bases, so a new base under an old name is built on."""
+        bases = await trio.to_thread.run_sync(build.bases)
+        async with self._making[repr(build)]:
+            base_ids = await self._engine.call(lambda api: ids_of(api, bases))
+            tag = await trio.to_thread.run_sync(build.tag, base_ids)
+            image = await self.find(tag)
+            # An image with a second tag was built on a base that it pulled, and that has now gone.
+            has_bases = all(name in base_ids or is_pinned(name) for name in bases)
+            if image and (has_bases or len(image["RepoTags"]) == 1):
+                return image
+            await self._build(build, tag, progress)
+            built: Image = await self._engine.call(lambda api: api.inspect_image(tag))
+            # The build may have pulled a base, and the next run looks for a tag that covers it.
+            with_pulled = await self._engine.call(lambda api: ids_of(api, bases)) | base_ids
+            if with_pulled != base_ids and tag == await trio.to_thread.run_sync(
+                build.tag, base_ids
+            ):
+                later = await trio.to_thread.run_sync(build.tag, with_pulled)
+                await self._engine.call(lambda api: api.tag(built["Id"], *later.split(":")))
+            return built
 
     async def _pull(self, name: str, progress: Progress) -> None:
         def pull(api: Api) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import methodcaller
 from typing import Any
 
@@ -21,7 +21,7 @@ from niceeval_core.extend import (
     untimed,
 )
 from niceeval_sandbox_docker.compose import Compose
-from niceeval_sandbox_docker.engine import Api, Engine, EngineError
+from niceeval_sandbox_docker.engine import Api, Engine, EngineError, glance_at_ids
 from niceeval_sandbox_docker.images import Build, Image, Images, Progress
 from niceeval_sandbox_docker.sandbox import PROJECT, DockerSandbox
 
@@ -93,6 +93,19 @@ class DockerProvider:
         except (ne.ExperimentFatalError, SandboxError) as error:
             return [Diagnostic(code="docker-engine", message=str(error), level="error")]
         return [Diagnostic(code="docker-engine", message=f"Docker Engine {version}", level="info")]
+
+    def image_ids(self, spec: SandboxSpec) -> Mapping[str, str]:
+        """A Dockerfile gives its bases, since the id of what it builds differs with each build."""
+
+        def names() -> Iterator[str]:
+            if spec.dockerfile:
+                yield from Build(spec.dockerfile, spec.context).bases()
+            elif spec.image:
+                yield spec.image
+            if self._compose:
+                yield from self._compose.image_names(main=not (spec.dockerfile or spec.image))
+
+        return glance_at_ids(names)
 
     async def prepare(self, spec: SandboxSpec, progress: Progress) -> SandboxSpec:
         image = await self._image(spec, progress)
