@@ -12,7 +12,7 @@ import trio
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.run_events import Receipt
 from niceeval_core.planning.forecast import require_prices
-from niceeval_core.planning.plan import Plan, RunOptions, Which, make_plan, secrets_of
+from niceeval_core.planning.plan import Plan, Rerun, RunOptions, Which, add_secrets, make_plan
 from niceeval_core.project.project import RECORD_FOLDER, Project, open_project
 from niceeval_core.running.invocation import execute
 from niceeval_core.text.redaction import Redactor
@@ -49,7 +49,7 @@ def run(
     budget: float | None = None,
     max_build_concurrency: int | None = None,
     keep_sandbox: Which | None = None,
-    rerun: Which | None = None,
+    rerun: Rerun | None = None,
     regrade: bool = False,
     record: str | os.PathLike[str] | None = None,
     reporters: Sequence[Reporter] = (),
@@ -83,6 +83,6 @@ def run(
 
 def plan_for(project: Project, experiments: Sequence[str], options: RunOptions) -> Plan:
     plan = make_plan(project.experiments(experiments), project.evals, project.settings, options)
-    project.redactor.add(*secrets_of(plan.experiments))
+    add_secrets(project.redactor, plan.experiments)
     require_prices(plan, project.prices)
     return plan

@@ -4,11 +4,11 @@ import click
 
 from niceeval_core.cli.common import Call, json_option, place_options
 from niceeval_core.i18n import _
-from niceeval_core.output.terminal.dry_run import describe_change
 from niceeval_core.planning.acceptance import plan_acceptance
 from niceeval_core.record.locators import new_id
 from niceeval_core.record.publishing import publish_adoptions
 from niceeval_core.record.reader import Reader
+from niceeval_core.text.wording import describe_change
 
 
 @click.command(

@@ -40,8 +40,8 @@ _RECOVERY_OPTIONS = (
 @click.option("--dry", is_flag=True, help=_("Say what would run, and why. Write nothing."))
 @click.option(
     "--rerun",
-    type=click.Choice(["failed", "all"]),
-    help=_("Do not reuse failed attempts (the default), or any."),
+    type=click.Choice(["failed", "drifted", "all"]),
+    help=_("Do not reuse failed attempts (the default), those that have drifted, or any."),
 )
 @click.option("--regrade", is_flag=True, help=_("Grade stored turns again. Call no agent."))
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help=_("Only evals with this tag."))

@@ -1,7 +1,10 @@
 """The parts of an identity that come from code and from the values that code holds."""
 
+import ast
 import contextlib
 import importlib.util
+import inspect
+import sys
 import uuid
 from collections.abc import Collection
 from functools import cache
@@ -10,13 +13,14 @@ from typing import Any
 
 from niceeval_core.authoring.cases.rows import Row
 from niceeval_core.authoring.evaluation import Evaluation
-from niceeval_core.fingerprint.modules import Modules, ProjectSource
+from niceeval_core.fingerprint.modules import Modules, ProjectSource, file_of
+from niceeval_core.fingerprint.reach import Reach
 from niceeval_core.fingerprint.reachability import digest_of
 from niceeval_core.fingerprint.statements import Statement
-from niceeval_core.fingerprint.syntax import digest
+from niceeval_core.fingerprint.syntax import Function, digest
 from niceeval_core.fingerprint.values import Code, ValueWalk, portable
 from niceeval_core.model.values import Json
-from niceeval_core.usercode.objects import SCALARS
+from niceeval_core.usercode.objects import SCALARS, nested_code
 
 _DEEPEST_QUICK_DATA = 5
 _TEXT = frozenset({str})
@@ -26,19 +30,21 @@ class Fingerprints:
     """Makes the digests of a project's evals, agents, cases and modules.
 
     Use it while the importer is installed, and before any attempt has altered a value.
+    A method that takes a `reach` adds to it the code that its digests came from.
     """
 
     def __init__(self, project: ProjectSource) -> None:
         self._root = str(project.root)
         self._ascii_root = ascii(self._root)[1:-1]
-        self._modules = Modules(project)
+        self.modules = Modules(project)
         self._code = cache(self._definition)
         self._shared = cache(self._shared_by_evals)
+        self.own_code = cache(self._own_code)
         self._table_digests: dict[str, str | None] = {}
 
     def module(self, path: str) -> str:
         """A project's Python file: by syntax, by bytes if it does not parse, or "missing"."""
-        return self._modules.digest(path)
+        return self.modules.digest(path)
 
     def installed(self, name: str) -> str:
         """An installed module, wherever it is."""
@@ -47,36 +53,71 @@ class Fingerprints:
                 return self.module(spec.origin)
         return "missing"
 
-    def evaluation(self, definition: Evaluation, path: str) -> dict[str, Json]:
+    def evaluation(
+        self, definition: Evaluation, path: str, reach: Reach | None = None
+    ) -> dict[str, Json]:
         """`eval.code`, `eval.NAME` for each closure value, and each imported module by its path."""
-        if (outline := self._modules.outline(path)) is None:  # a plugin collected it
-            return self._parts("eval", definition.function) | {path: self.module(path)}
+        if (outline := self.modules.outline(path)) is None:  # a plugin collected it
+            return self._parts("eval", definition.function, reach) | {path: self.module(path)}
         names, shared = self._shared(path)
         own = self._with_dependencies(path, outline.reach(names.get(definition, ())))
         around = Code(
+            path,
+            (*own.statements, *shared.statements),
             digest(own.digest, shared.digest),
             own.imported | shared.imported,
             own.tables | shared.tables,
         )
-        return self._parts("eval", definition.function, around)
+        return self._parts("eval", definition.function, reach, around)
 
-    def value(self, name: str, value: object, within: str | None = None) -> dict[str, Json]:
+    def value(
+        self, name: str, value: object, within: str | None = None, reach: Reach | None = None
+    ) -> dict[str, Json]:
         """`NAME.code`, `NAME.FIELD` for each value that it holds, and each module by its path.
 
         `within` is the file that gave the value. What it alters in the value's modules counts too.
         """
-        return self._parts(name, value, within=within)
+        return self._parts(name, value, reach, within=within)
 
-    def case(self, case: object) -> str:
+    def case(self, case: object, reach: Reach | None = None) -> str:
         """The digest of one case, with any code that it holds."""
         if plain := self._json_digest(case):
             return plain
-        walk = self._walk(is_data=True)
+        walk = self._walk(reach, is_data=True)
         try:
             described = walk.convert(case)
         except RecursionError:
             return _never_equal()
         return digest(described, *map(self.module, sorted(walk.imported)))
+
+    def statements(self, path: str, statements: Collection[Statement], reach: Reach) -> str:
+        """The digest of some statements of a file, with all that they import and load."""
+        walk = self._walk(reach)
+        own = walk.include(self._with_dependencies(path, statements))
+        return digest(own, *map(self.module, sorted(walk.imported)))
+
+    def _own_code(self, definition: Evaluation) -> Collection[CodeType]:
+        """An eval function's code, or none of it if it may keep a read for another attempt."""
+        function = inspect.unwrap(definition.function)
+        if not isinstance(code := getattr(function, "__code__", None), CodeType):
+            return ()
+        path = self.modules.path_of(code.co_filename)
+        if path is None or (outline := self.modules.outline(path)) is None:
+            return ()
+        own = outline.definitions(code.co_name, code)
+        called = (function.__globals__.get(name) for each in own for name in each.calls)
+        may_keep = (
+            any(each.alters for each in outline.closure(own) if isinstance(each.node, Function))
+            or any(isinstance(n, ast.Nonlocal) for each in own for n in ast.walk(each.node))
+            or not all(type(each) in SCALARS for each in function.__defaults__ or ())
+            or any(map(self._may_be_a_cache, called))
+        )
+        return () if may_keep else list(nested_code(code))
+
+    def _may_be_a_cache(self, value: object) -> bool:
+        """A memoised function, or an object of a user's class."""
+        home = file_of(sys.modules.get(type(value).__module__))
+        return hasattr(type(value), "cache_info") or bool(self.modules.path_anywhere(home))
 
     def _json_digest(self, value: object) -> str | None:
         """The quick way, for the plain data that most cases are."""
@@ -89,18 +130,23 @@ class Fingerprints:
         return None
 
     def _tables(self, path: str, statements: Collection[Statement]) -> dict[str, object]:
-        tables = self._modules.tables(path, statements)
+        tables = self.modules.tables(path, statements)
         for name in tables.keys() - self._table_digests.keys():
             self._table_digests[name] = self._json_digest(tables[name])
         return {name: self._table_digests[name] or each for name, each in tables.items()}
 
-    def _walk(self, *, is_data: bool = False) -> ValueWalk:
-        return ValueWalk(self._root, self._modules.path_of, self._code, is_data=is_data)
+    def _walk(self, reach: Reach | None, *, is_data: bool = False) -> ValueWalk:
+        return ValueWalk(self._root, self.modules, self._code, reach or Reach(), is_data=is_data)
 
     def _parts(
-        self, name: str, value: object, around: Code | None = None, within: str | None = None
+        self,
+        name: str,
+        value: object,
+        reach: Reach | None,
+        around: Code | None = None,
+        within: str | None = None,
     ) -> dict[str, Json]:
-        walk = self._walk()
+        walk = self._walk(reach)
         try:
             code, fields = walk.open(value, outermost=True)
             parts = {f"{name}.{field}": self._shown(each, walk) for field, each in fields.items()}
@@ -124,9 +170,9 @@ class Fingerprints:
 
         `line` is for the cache: code objects from different places may compare equal.
         """
-        outline = self._modules.outline(path)
+        outline = self.modules.outline(path)
         if outline is None:
-            return Code(self.module(path), set(), {})
+            return Code(path, (), self.module(path), set(), {})
         own = outline.definitions(name, code)
         # With no `def` or `class` to be found, a call made it, as `namedtuple` does.
         reached = outline.closure(own) if own else outline.reach([name]) or outline.statements
@@ -134,31 +180,33 @@ class Fingerprints:
         return self._with_dependencies(path, reached)._replace(digest=text)
 
     def _with_dependencies(self, path: str, statements: Collection[Statement]) -> Code:
-        imported = self._modules.imported(path, statements)
-        return Code(digest_of(statements), imported, self._tables(path, statements))
+        imported = self.modules.imported(path, statements)
+        return Code(
+            path, statements, digest_of(statements), imported, self._tables(path, statements)
+        )
 
     def _shared_by_evals(self, path: str) -> tuple[dict[Evaluation, list[str]], Code]:
         """The names of a file's evals, and what counts for all of them."""
-        outline = self._modules.outline(path)
+        outline = self.modules.outline(path)
         assert outline is not None
         names: dict[Evaluation, list[str]] = {}
-        for name, each in self._modules.namespace(path).items():
+        for name, each in self.modules.namespace(path).items():
             if isinstance(each, Evaluation):
                 names.setdefault(each, []).append(name)
         shared = outline.shared_by_evals({name for some in names.values() for name in some})
         felt = outline.closure([each for each in shared if outline.alters_only_imports(each)])
-        imported = self._modules.imported(path, shared)
-        return names, Code(digest_of(shared), imported, self._tables(path, felt))
+        imported = self.modules.imported(path, shared)
+        return names, Code(path, shared, digest_of(shared), imported, self._tables(path, felt))
 
     def _alterations(self, path: str | None, walk: ValueWalk) -> Code | None:
         """The statements of a file that alter the modules which a walk has met."""
-        if path is None or (outline := self._modules.outline(path)) is None:
+        if path is None or (outline := self.modules.outline(path)) is None:
             return None
         used = walk.homes | walk.imported
         names = {
             name
             for statement in outline.statements
-            if any(used.intersection(self._modules.files(path, i)) for i in statement.imports)
+            if any(used.intersection(self.modules.files(path, i)) for i in statement.imports)
             for name in statement.binds
         }
         altering = outline.reach((), names)

@@ -1,22 +1,34 @@
-"""Digests of a project's files as they are now."""
+"""Digests of files as they are now, by their paths from a project's root."""
 
 import functools
 import glob
 import hashlib
+import json
 import os
+import re
 import stat
+import sys
 import tempfile
+import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.model.identity import Input, digest_of
+from niceeval_core.model.identity import Input, InputKind, digest_of
 from niceeval_core.sandbox.transfer import upload_entries
+from niceeval_core.text.credentials import secrecy
+from niceeval_core.usercode.tracebacks import is_library
 
 MISSING = "missing"
 _NEVER_INPUTS = frozenset(
     {".git", ".env", ".niceeval", ".DS_Store", "__pycache__", "site-packages", "dist-packages"}
 )
+_DEVICES = ("/proc/", "/sys/", "/dev/", "/run/", "/var/run/")
+_SYSTEM = ("/etc/", "/usr/", "/bin/", "/lib", "/System/", "/Library/", "/private/etc/")
+_HIDDEN_OR_CACHE = re.compile(r"/\.[^./]|/Caches/")
+# Closing a file drops every lock that this process has on it, SQLite's too.
+_open_databases: dict[tuple[int, int], BinaryIO] = {}
 
 
 class ProjectFiles:
@@ -27,13 +39,15 @@ class ProjectFiles:
         self._prefix = os.path.join(root, "")
         self._excluded = {settings_file or "niceeval.toml"}
         self._digests: dict[str, tuple[tuple[int, ...], str]] = {}
+        self._touched: set[str] = set()
+        self._databases: set[str] = set()
+        self._temporary = os.path.join(os.path.realpath(tempfile.gettempdir()), "")
+        self._name_of = functools.lru_cache(maxsize=4096)(self._name_of_absolute)
         self._is_environment = functools.cache(lambda at: (root / at / "pyvenv.cfg").exists())
 
     def exclude(self, folder: Path) -> None:
-        self._excluded.update(
-            filter(None, [self.inside(folder), self.inside(tempfile.gettempdir())])
-        )
-        self._excluded.discard(".")
+        self._excluded.update(filter(None, [self.name_of(folder), self.inside(self._temporary)]))
+        self._excluded -= {".", ".."}
 
     def inside(self, path: str | os.PathLike[str]) -> str | None:
         """The path from the root, or None if it lies outside."""
@@ -43,7 +57,57 @@ class ProjectFiles:
         return None
 
     def name_of(self, path: str | os.PathLike[str]) -> str:
+        return self._name_of(os.path.abspath(path))
+
+    def _name_of_absolute(self, path: str) -> str:
         return self.inside(path) or os.path.relpath(path, self.root)
+
+    def is_temporary(self, path: str) -> bool:
+        return os.path.realpath(self.root / path).startswith(self._temporary)
+
+    def is_the_machines(self, path: str, *, to_a_library: bool) -> bool:
+        """Whether a path lies outside the project, and belongs to the machine and not to a user.
+
+        For its own ends, a library also reads the system's settings, caches and temporary files.
+        """
+        if not path.startswith(".."):
+            return False
+        absolute = os.path.normpath(self.root / path)
+        if absolute.startswith(_DEVICES) or is_library(absolute):
+            return True
+        return to_a_library and (
+            absolute.startswith((*_SYSTEM, f"{sys.base_prefix}/"))
+            or _HIDDEN_OR_CACHE.search(path) is not None
+            or (self.is_temporary(path) and not self.is_temporary("."))
+        )
+
+    def kind_of(self, path: str) -> InputKind | None:
+        """How a file that was read counts, if it does."""
+        folder, name = os.path.split(path)
+        if name == "pyproject.toml" or ".env" in (os.path.splitext(name)[0], name[-4:]):
+            return "settings" if not folder or self.counts(folder) else None
+        return "file" if self.counts(path) else None
+
+    def digest(self, kind: InputKind, path: str) -> str:
+        match kind:
+            case "path":
+                file = self.root / path
+                return (
+                    "a folder"
+                    if os.path.isdir(file)
+                    else "a file"
+                    if os.path.exists(file)
+                    else MISSING
+                )
+            case "listing":
+                return self.listing(path)
+            case "settings":
+                return self._settings(path)
+            case "database":
+                return self._database(path)
+            case "upload":
+                return self.as_uploaded(path)
+        return self.content(path)
 
     def counts(self, path: str) -> bool:
         """Whether it can be an input. Keys, settings, the record, .git and virtualenvs cannot."""
@@ -62,12 +126,55 @@ class ProjectFiles:
             signature = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
             if (known := self._digests.get(path)) and known[0] == signature:
                 return known[1]
-            with open(self.root / path, "rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+            if known:
+                self._touched.add(path)
+            digest = self._hash(path, status)
         except (OSError, ValueError):
             return MISSING
         self._digests[path] = (signature, digest)
         return digest
+
+    def has_been_touched(self, path: str) -> bool:
+        """Whether `content` has found the file saved again, with the same bytes or others."""
+        return path in self._touched
+
+    def _hash(self, path: str, status: os.stat_result) -> str:
+        if path not in self._databases:
+            with open(self.root / path, "rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        if (key := (status.st_dev, status.st_ino)) not in _open_databases:
+            _open_databases[key] = open(self.root / path, "rb")  # noqa: SIM115
+        sha, position = hashlib.sha256(), 0
+        while block := os.pread(_open_databases[key].fileno(), 1 << 20, position):
+            sha.update(block)
+            position += len(block)
+        return sha.hexdigest()[:32]
+
+    def note_connection(self, path: str) -> None:
+        """From now on SQLite may hold locks on this file."""
+        self._databases.add(path)
+
+    def _database(self, path: str) -> str:
+        """With its write-ahead log, which holds the newest rows."""
+        log = os.path.realpath(self.root / path) + "-wal"
+        if os.path.isfile(log) and os.path.getsize(log):
+            return digest_of(self.content(path) + self.content(log))
+        return self.content(path)
+
+    def _settings(self, path: str) -> str:
+        """Without niceeval's own table in pyproject.toml, or the credentials in an .env file."""
+        from dotenv import dotenv_values
+
+        try:
+            if path.endswith(".toml"):
+                values = tomllib.loads((self.root / path).read_text("utf-8-sig"))
+                values.setdefault("tool", {}).pop("niceeval", None)
+            else:
+                named = dotenv_values(self.root / path, interpolate=False).items()
+                values = {n: v for n, v in named if secrecy(n, v or "") != "credential"}
+        except (OSError, ValueError, AttributeError):
+            return self.content(path)
+        return digest_of(json.dumps(values, sort_keys=True, default=str))
 
     def as_uploaded(self, path: str) -> str:
         """A digest of what an upload carries: content, a link's target, the executable bit."""

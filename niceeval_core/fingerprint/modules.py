@@ -9,10 +9,13 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
+from niceeval_core.fingerprint.libraries import is_third_party
+from niceeval_core.fingerprint.reach import Reach
 from niceeval_core.fingerprint.reachability import Outline, digest_of
 from niceeval_core.fingerprint.statements import Import, Statement
 from niceeval_core.fingerprint.syntax import Function, digest
 from niceeval_core.usercode.objects import reachable
+from niceeval_core.usercode.tracebacks import is_library
 
 
 class ProjectSource(Protocol):
@@ -30,7 +33,7 @@ class Modules:
 
     def __init__(self, project: ProjectSource) -> None:
         self._project = project
-        self._source = cache(self._read)
+        self.source = cache(self._read)
         self.outline = cache(self._parse)
         self.digest = cache(self._digest)
         self.files = cache(self._files)
@@ -41,6 +44,38 @@ class Modules:
         if filename and self._project.owns(filename := os.path.abspath(filename)):
             return os.path.relpath(filename, self._project.root)
         return None
+
+    def path_anywhere(self, filename: str | None) -> str | None:
+        """The same for a user's file wherever it lies, or None if it is a library's."""
+        if filename and not filename.startswith("<") and not is_library(os.path.abspath(filename)):
+            return os.path.relpath(filename, self._project.root)
+        return None
+
+    def digest_as_loaded(self, path: str, source: bytes | None) -> str:
+        """The file may have been edited since it was first read here."""
+        if source is None or source == self.source(path):
+            return self.digest(path)
+        return _digest_of(source, _outline_of(source))
+
+    def statements_in(self, reach: Reach) -> Iterator[Statement]:
+        for path in reach.modules:
+            yield from self._statements(path)
+        for statements in reach.statements.values():
+            yield from statements
+
+    def completed(self, reach: Reach) -> Reach:
+        """With all that its code imports: modules wherever they lie, and libraries."""
+        whole = Reach()
+        whole.add_code_of(reach)
+        pending = [*reach.statements.items(), *((p, self._statements(p)) for p in reach.modules)]
+        for path, statements in pending:
+            for wanted in (each for statement in statements for each in statement.imports):
+                files = self.files(path, wanted, anywhere=True)
+                pending += [(file, self._statements(file)) for file in {*files} - whole.modules]
+                whole.modules.update(files)
+                if not (files or wanted.level) and is_third_party(wanted.module):
+                    whole.libraries.add(".".join(filter(None, (wanted.module, wanted.name))))
+        return whole
 
     def imported(self, path: str, statements: Iterable[Statement]) -> set[str]:
         """The modules that these statements of `path` import, directly or not."""
@@ -98,44 +133,54 @@ class Modules:
             return None
 
     def _parse(self, path: str) -> Outline | None:
-        if not path.endswith(".py") or (source := self._source(path)) is None:
+        if not path.endswith(".py") or (source := self.source(path)) is None:
             return None
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return Outline(ast.parse(source))
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return None
+        return _outline_of(source)
 
     def _digest(self, path: str) -> str:
-        if outline := self.outline(path):
-            return digest_of(outline.statements)
-        source = self._source(path)
-        return "missing" if source is None else digest(source.decode("latin-1"))
+        source = self.source(path)
+        return "missing" if source is None else _digest_of(source, self.outline(path))
 
-    def _files(self, path: str, wanted: Import) -> list[str]:
-        """Every project file that an import in `path` may run, packages included."""
+    def _files(self, path: str, wanted: Import, *, anywhere: bool = False) -> list[str]:
+        """Every project file that an import in `path` may run, packages included.
+
+        With `anywhere`, also a user's files outside the project.
+        """
+        path_of = self.path_anywhere if anywhere else self.path_of
         parts = [part for part in (*wanted.module.split("."), wanted.name) if part]
         if wanted.level:
             folders = PurePosixPath(path).parents[wanted.level - 1 : wanted.level]
             files = [folder / "__init__.py" for folder in folders]
         else:
             marks = (os.path.join(each, "_") for each in (str(self._project.root), *sys.path))
-            folders = [PurePosixPath(p).parent for p in map(self.path_of, marks) if p]
+            folders = [PurePosixPath(p).parent for p in map(path_of, marks) if p]
             # An editable install may map a package to its folder without using `sys.path`.
-            package = self.path_of(_file_of(sys.modules.get(parts[0]))) if parts else None
+            package = path_of(file_of(sys.modules.get(parts[0]))) if parts else None
             if package and package.endswith(f"{parts[0]}/__init__.py"):
                 folders.append(PurePosixPath(package).parent.parent)
             files = []
         for stem in (f.joinpath(*parts[: n + 1]) for f in folders for n in range(len(parts))):
             files += (stem / "__init__.py", stem.parent / f"{stem.name}.py")
-        return [file for file in sorted(set(map(str, files))) if self._source(file) is not None]
+        return [file for file in sorted(set(map(str, files))) if self.source(file) is not None]
 
     def _namespace(self, path: str) -> Mapping[str, object]:
         filename = str(self._project.root / path)
-        return next((vars(m) for m in list(sys.modules.values()) if _file_of(m) == filename), {})
+        return next((vars(m) for m in list(sys.modules.values()) if file_of(m) == filename), {})
 
 
-def _file_of(module: object) -> str | None:
+def _outline_of(source: bytes) -> Outline | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return Outline(ast.parse(source))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def _digest_of(source: bytes, outline: Outline | None) -> str:
+    return digest_of(outline.statements) if outline else digest(source.decode("latin-1"))
+
+
+def file_of(module: object) -> str | None:
     # Not getattr, which would make a lazy module load itself.
     try:
         file = object.__getattribute__(module, "__file__")

@@ -30,10 +30,11 @@ class Outline:
         self._altering: dict[str, list[Statement]] = defaultdict(list)
         self._calling: dict[str, list[Statement]] = defaultdict(list)
         self._origins: dict[str, str] = {}
-        stripper = EvalStripper(tree)
+        self._stripper = stripper = EvalStripper(tree)
         for node in _one_import_each(tree.body):
-            self._options += stripper.strip(node)
+            self._options += (options := stripper.strip(node))
             self.statements.append(statement := Statement(node, len(self.statements)))
+            statement.left_out = options
             if isinstance(node, ast.Import | ast.ImportFrom):
                 origin = statement.imports[0].module.partition(".")[0]
                 self._origins |= dict.fromkeys(statement.binds, origin)
@@ -48,6 +49,13 @@ class Outline:
                 registries = filter(self._may_register, statement.decorators)
                 for name in statement.alters.union(registries):
                     self._altering[name].append(statement)
+
+    def is_eval(self, statement: Statement) -> bool:
+        return self._stripper.is_eval(statement.node)
+
+    def for_cases(self) -> set[Statement]:
+        """The options that `@ne.evaluation` is given, such as its cases, and all behind them."""
+        return self.closure([Statement(each, -1 - n) for n, each in enumerate(self._options)])
 
     def _may_register(self, decorator: str) -> bool:
         origin = self._origins.get(decorator, "")

@@ -1,157 +1,310 @@
-"""Noticing which of a project's files its code reads, through Python's audit hook."""
+"""What a project's code has been seen to load, read and probe in this process."""
 
+import contextlib
 import functools
-import opcode
 import os
+import re
+import shlex
 import sys
-import traceback
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import FrameType
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from types import CodeType, FrameType, ModuleType
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
 
-from niceeval_core.authoring.evaluation import Evaluation, is_eval_file
+import attrs
+
+from niceeval_core.fingerprint import hooks
 from niceeval_core.fingerprint.files import ProjectFiles
-from niceeval_core.model.identity import GRADING, Input, InputKind, InputLog
-from niceeval_core.usercode.reads import current_reader, untracked_reads
+from niceeval_core.fingerprint.libraries import is_third_party
+from niceeval_core.fingerprint.modules import file_of
+from niceeval_core.fingerprint.origins import Origin, Origins, Place, importer_of
+from niceeval_core.fingerprint.variables import Variables
+from niceeval_core.fingerprint.writes import Writes
+from niceeval_core.model.identity import DRIFT, Input, InputKind
+from niceeval_core.usercode.reads import ANYONE, IMPORT, untracked_reads
+from niceeval_core.usercode.tracebacks import is_library
 
-_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "tempfile.mkdtemp", "tempfile.mkstemp"})
-_MACHINERY = ("importlib", "_frozen_importlib", "linecache", "pkgutil")
-_STORE_GLOBAL = opcode.opmap["STORE_GLOBAL"]
+_LONGEST_SCRIPT = 1 << 20
 
 
-def _new_log(prefix: str = "") -> InputLog:
-    return InputLog(prefix + uuid.uuid4().hex)
+class Observation(NamedTuple):
+    """One input, with the reader that it was read for and the code that was on the stack.
+
+    A module's digest, and a library's version, are left for whoever turns out to depend on it.
+    """
+
+    entry: Input
+    reader: object
+    places: tuple[Place, ...]
+    libraries: frozenset[str]
+
+
+@attrs.frozen(eq=False)
+class AttemptReader:
+    """The reader for one attempt. What `own_code` reads by itself is that attempt's `inputs` alone.
+
+    All else may have filled a cache, and is observed for its `evaluation`.
+    """
+
+    evaluation: object
+    own_code: Collection[CodeType]
+    inputs: dict[Input, None] = attrs.field(factory=dict)
+
+
+class _Event:
+    """Who caused an event, and for which `reader`. Most are dismissed with no look at the stack."""
+
+    def __init__(self, origins: Origins, frame: FrameType, reader: object) -> None:
+        self.reader = reader
+        self._origins, self._frame = origins, frame
+
+    @functools.cached_property
+    def origin(self) -> Origin:
+        return self._origins.of(self._frame)
+
+    def count_as_the_users(self) -> None:
+        libraries = self.origin.libraries - {"dotenv"}
+        self.origin = self.origin._replace(asker="user", libraries=libraries)
 
 
 class Reads:
-    """The logs of the files that a project's code has read in this process.
+    """The observations of an open project, in order. `sources` has each module as it was loaded."""
 
-    Loaders cache, so a log belongs to an eval function or an agent, not to one attempt.
-    `shared` has what any attempt may be using: reads at import, by threads with no owner, and
-    by functions that are seen to cache. `at_import` adds those that an eval file made.
-    """
-
-    def __init__(self, files: ProjectFiles, module_digest: Callable[[str], str]) -> None:
-        self.shared = _new_log()
-        self._shared_by_evals = _new_log(GRADING)
-        self.at_import = (self.shared, self._shared_by_evals)
+    def __init__(self, files: ProjectFiles, variables: Variables) -> None:
+        self.observations: list[Observation] = []
+        self.sources: dict[str, bytes] = {}
+        self.writes = Writes(files)
         self._files = files
-        self._module_digest = module_digest
-        self._logs: dict[int, InputLog] = {}
-        self._seen: set[tuple[str, Input]] = set()
-        self._made: set[str] = set()
-        self._written_in: set[str] = set()
+        self._variables = variables
+        self._origins = Origins(files.name_of)
+        self._seen: set[object] = set()
+        self._handlers: dict[str, Callable[..., None]] = {
+            "open": self._opened,
+            "probe": self._probed,
+            "os.listdir": self._listed,
+            "os.scandir": self._listed,
+            "os.mkdir": self._made_folder,
+            "os.remove": self._removed,
+            "os.rename": self._renamed,
+            "tempfile.mkdtemp": self._made_temporary,
+            "tempfile.mkstemp": self._made_temporary,
+            "sqlite3.connect": self._connected,
+            "subprocess.Popen": self._started,
+            "os.system": self._started_shell,
+            "variable.get": self._got_variable,
+            "variable.set": self._set_variable,
+            "variable.list": self._listed_variables,
+            "import": self._loaded_extension,
+            "library.load": self._loaded_library,
+            "module.load": self._loaded_module,
+            "module.get": self._got_module,
+            "module.miss": self._missed_module,
+        }
 
-    def log_of(self, owner: object) -> InputLog:
-        if id(owner) not in self._logs:
-            self._logs[id(owner)] = _new_log(GRADING if isinstance(owner, Evaluation) else "")
-        return self._logs[id(owner)]
-
-    def was_made_here(self, path: str) -> bool:
-        """Whether this process wrote it, or a temporary folder above it. Then it is no input."""
-        parts = path.split("/")
-        return any("/".join(parts[:depth]) in self._made for depth in range(1, len(parts) + 1))
-
-    @contextmanager
+    @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        _install_hook()
-        _watchers.append(self)
-        try:
-            with untracked_reads():
-                yield
-        finally:
-            _watchers.remove(self)
+        with untracked_reads(), hooks.listening(self._observe):
+            yield
 
-    def imported(self, path: str) -> None:
-        """Log a module as it loads: one imported by a computed name is known no sooner."""
-        if (log := current_reader.get(self.shared)) is not None:
-            with untracked_reads():
-                self._add(log, "module", path, self._module_digest(path))
-
-    def _observe(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
-        log = current_reader.get(self.shared)
-        if log is None or isinstance(arguments[0], int):
+    def _observe(
+        self, event: str, arguments: tuple[Any, ...], frame: FrameType, reader: object
+    ) -> None:
+        if event.startswith(("module.", "library.", "import")):
+            frame = importer_of(frame)
+        elif arguments and isinstance(arguments[0], int):  # a file that is already open
             return
-        with untracked_reads():
-            given = os.fsdecode(arguments[0] or ".")
-            if event.startswith("tempfile"):
-                self._made.add(self._files.name_of(given))
-            elif (path := self._files.inside(given)) and self._files.counts(path):
-                if event == "open":
-                    self._opened(log, path, arguments[2], frame)
-                elif self._is_listing_an_input(path, frame):
-                    self._add(self._owner(log, frame), "listing", path, self._files.listing(path))
+        self._handlers[event](_Event(self._origins, frame, reader), *arguments)
 
-    def _opened(self, log: InputLog, path: str, flags: int, frame: FrameType) -> None:
-        if flags & os.O_ACCMODE != os.O_RDONLY:
-            self._written_in.add(os.path.dirname(path) or ".")
-        if flags & (os.O_TRUNC | os.O_EXCL):
-            self._made.add(path)
-        is_read = flags & os.O_ACCMODE != os.O_WRONLY and not self.was_made_here(path)
-        # Python's own machinery reads source to import it, or to show a traceback.
-        if is_read and not (path.endswith(".py") and _called_by_machinery(frame)):
-            self._add(self._owner(log, frame), "file", path, self._files.content(path))
-
-    def _is_listing_an_input(self, path: str, frame: FrameType) -> bool:
-        if path in self._written_in or self.was_made_here(path) or _called_by_machinery(frame):
-            return False
-        # An eval file often lists a folder to make its cases, and other cases must not count.
-        return not any(
-            each.f_code.co_name == "<module>" and "cases" in _keywords(each)
-            for each in self._project_frames(frame)
-        )
-
-    def _owner(self, log: InputLog, frame: FrameType) -> InputLog:
-        """The log for a read: a shared one if the code that reads may keep what it read."""
-        for each in self._project_frames(frame):
-            code = each.f_code
-            is_memoised = hasattr(each.f_globals.get(code.co_name), "cache_info")
-            if is_memoised or code.co_name == "<module>" or _STORE_GLOBAL in code.co_code[::2]:
-                is_evals = is_eval_file(os.path.basename(code.co_filename))
-                return self._shared_by_evals if is_evals else self.shared
-        return log
-
-    def _project_frames(self, frame: FrameType) -> Iterator[FrameType]:
-        """The project's own frames on the stack, from the inside out, as far as the runner."""
-        for each, _line in traceback.walk_stack(frame):
-            if each.f_globals.get("__name__", "").startswith("niceeval_core."):
+    def _add(self, event: _Event, entry: Input) -> None:
+        origin, reader = event.origin, event.reader
+        if isinstance(reader, AttemptReader):
+            if entry.kind not in ("module", "library", "variables") and _is_own(origin, reader):
+                reader.inputs[entry] = None
                 return
-            if each.f_code.co_filename.startswith(f"{self._files.root}/"):
-                yield each
+            reader = reader.evaluation
+        if reader is ANYONE and not origin.places and not self._is_in_project(entry):
+            return  # a library's background thread
+        key = (entry, id(reader), origin.places, origin.libraries)
+        if key not in self._seen:
+            self._seen.add(key)
+            self.observations.append(Observation(entry, reader, origin.places, origin.libraries))
 
-    def _add(self, log: InputLog, kind: InputKind, path: str, digest: str) -> None:
-        entry = Input(kind, path, (), digest)
-        if (log.id, entry) not in self._seen:
-            log.entries.append(entry)
-            self._seen.add((log.id, entry))
+    def _is_in_project(self, entry: Input) -> bool:
+        return entry.kind in ("file", "listing", "database") and not entry.path.startswith("../")
+
+    def _input_at(self, event: _Event, given: Any) -> str | None:
+        """The path from the root, if what lies there can be an input of this code."""
+        path, asker = self._files.name_of(os.fsdecode(given or ".")), event.origin.asker
+        if path.startswith(".."):
+            if asker in ("niceeval", "machinery"):
+                return None
+            if self._files.is_the_machines(path, to_a_library=asker == "library"):
+                return None
+        return None if self.writes.was_made_here(path) else path
+
+    def _read(self, event: _Event, kind: InputKind, path: str, *detail: str) -> None:
+        # Hashing a database again for each attempt that writes to it would tell nothing new.
+        entry = self.writes.first_read(kind, path) if kind == "database" else None
+        entry = entry or Input(kind, path, detail, self._files.digest(kind, path))
+        self.writes.note_read(entry)
+        self._add(event, entry)
+
+    def _opened(self, event: _Event, given: Any, _mode: object, flags: int) -> None:
+        access, name = flags & os.O_ACCMODE, os.fsdecode(given)
+        # Python reads source to import it or to show a traceback, and keeps bytecode beside it.
+        if "__pycache__" in name or (name.endswith(".py") and event.origin.asker == "machinery"):
+            return
+        if access != os.O_RDONLY:
+            is_new, is_sure = bool(flags & (os.O_TRUNC | os.O_EXCL)), access == os.O_WRONLY
+            self.writes.note(self._files.name_of(name), is_new=is_new, is_sure=is_sure)
+        if access == os.O_WRONLY or not (path := self._input_at(event, name)):
+            return
+        if path == ".env":
+            if not event.origin.libraries or not _is_loading_dotenv():
+                event.count_as_the_users()
+                self._listed_variables(event)
+        elif kind := self._files.kind_of(path):
+            self._read(event, kind, path)
+
+    def _probed(self, event: _Event, given: Any) -> None:
+        if event.origin.asker in ("niceeval", "machinery"):
+            return
+        if (path := self._input_at(event, given)) is None or not self._files.counts(path):
+            return
+        if not path.startswith(".."):
+            self._read(event, "path", path)
+        elif event.origin.asker == "user":
+            # Programs leave locks and signals for each other in the temporary folder.
+            is_signal = os.path.isabs(given) and self._files.is_temporary(path)
+            self._read(event, "path", path, *([DRIFT] if is_signal else []))
+
+    def _listed(self, event: _Event, given: Any) -> None:
+        if event.origin.asker == "machinery":
+            return
+        if (path := self._input_at(event, given)) and self._files.counts(path):
+            self._read(event, "listing", path)
+
+    def _connected(self, event: _Event, given: Any) -> None:
+        name = os.fsdecode(given)
+        if name.startswith("file:"):
+            name = "" if "mode=memory" in name else unquote(urlsplit(name).path)
+        if name not in ("", ":memory:") and event.origin.asker != "niceeval":
+            self._read_and_maybe_written(event, "database", name)
+
+    def _read_and_maybe_written(self, event: _Event, kind: InputKind, name: str) -> None:
+        if (path := self._input_at(event, name)) and self._files.counts(path):
+            self._read(event, kind, path)
+            self.writes.note(path, is_new=False, is_sure=False)
+            if kind == "database":
+                self._files.note_connection(path)
+
+    def _started(self, event: _Event, _program: object, argv: Any, cwd: Any, _env: Any) -> None:
+        """What a child process reads is not seen, so count what its command names."""
+        if event.origin.asker == "niceeval" or not event.origin.places:
+            return
+        event.count_as_the_users()
+        words = [os.fsdecode(each) for each in argv]
+        if words[1:2] == ["-c"] and os.path.basename(words[0]).endswith("sh"):
+            with contextlib.suppress(ValueError):
+                words += shlex.split(" ".join(words[2:3]))
+        texts = list(words)
+        for word in words:
+            name = os.path.join(os.fsdecode(cwd or ""), word.rpartition("=")[2])
+            path = self._files.name_of(name) if os.path.isfile(name) else None
+            if path and not self._files.is_the_machines(path, to_a_library=True):
+                self._read_and_maybe_written(event, "file", name)
+                with open(name, encoding="latin-1") as script:
+                    texts.append(script.read(_LONGEST_SCRIPT))
+        for name in self._variables.values.keys() & re.findall(r"\w+", " ".join(texts)):
+            self._got_variable(event, name)
+
+    def _started_shell(self, event: _Event, command: Any) -> None:
+        self._started(event, None, ["sh", "-c", command], None, None)
+
+    def _made_folder(self, _event: _Event, given: Any, *_rest: object) -> None:
+        self.writes.note_folder(self._files.name_of(os.fsdecode(given)))
+
+    def _made_temporary(self, _event: _Event, given: Any) -> None:
+        self.writes.note(self._files.name_of(os.fsdecode(given)), is_new=True, is_sure=True)
+
+    def _removed(self, _event: _Event, given: Any, folder: int) -> None:
+        if folder == -1:
+            self.writes.note_removal(self._files.name_of(os.fsdecode(given)))
+
+    def _renamed(self, event: _Event, source: Any, target: Any, *_folders: object) -> None:
+        if "__pycache__" not in os.fsdecode(source):
+            self._opened(event, source, None, os.O_RDONLY)
+            self._removed(event, source, -1)
+            self._made_temporary(event, target)
+
+    def _got_variable(self, event: _Event, name: str | bytes) -> None:
+        asker = event.origin.asker
+        # python-dotenv looks at every variable that it might set.
+        if asker in ("user", "library") and "dotenv" not in event.origin.libraries:
+            by_user, at_import = asker == "user", event.reader is IMPORT
+            entry = self._variables.read(os.fsdecode(name), by_user=by_user, at_import=at_import)
+            if entry is not None:
+                self._add(event, entry)
+
+    def _set_variable(self, event: _Event, name: str | bytes, value: str | bytes | None) -> None:
+        importing = None
+        if event.reader is IMPORT:
+            frames = zip(event.origin.places, event.origin.codes, strict=True)
+            importing = [place.path for place, code in frames if code.co_name == "<module>"]
+        text = None if value is None else os.fsdecode(value)
+        self._variables.set(os.fsdecode(name), text, importing)
+
+    def _listed_variables(self, event: _Event) -> None:
+        origin = event.origin
+        if origin.asker in ("user", "library") and "dotenv" not in origin.libraries:
+            self._add(event, Input("variables", "", (), ""))
+
+    def _loaded_library(self, event: _Event, name: str, _file: str) -> None:
+        parent = sys.modules.get(name.rpartition(".")[0])
+        is_outermost = parent is None or file_of(parent) is None
+        if is_outermost and is_third_party(name) and event.origin.asker != "niceeval":
+            self._add(event, Input("library", name, (), ""))
+
+    def _loaded_extension(self, event: _Event, name: str, file: str | None, *_rest: Any) -> None:
+        if file and is_library(file):
+            self._loaded_library(event, name, file)
+        elif file:
+            self._read(event, "file", self._files.name_of(file))
+
+    def _loaded_module(self, event: _Event, file: str, source: bytes) -> None:
+        path = self._files.name_of(file)
+        if not self.writes.was_made_here(path):
+            self.sources[path] = source
+            if event.origin.places or event.reader is not IMPORT:  # not an eval's or experiment's
+                self._add(event, Input("module", path, (), ""))
+
+    def _got_module(self, event: _Event, module: ModuleType) -> None:
+        name = getattr(module, "__name__", "")
+        while name and event.origin.asker != "niceeval":
+            if (file := file_of(sys.modules.get(name))) and is_library(file):
+                self._loaded_library(event, name, file)
+            elif file and not self.writes.was_made_here(path := self._files.name_of(file)):
+                self._add(event, Input("module", path, (), ""))
+            name = name.rpartition(".")[0]
+
+    def _missed_module(self, event: _Event, name: str, folders: Collection[str]) -> None:
+        """An import that failed, and that the code may be prepared for."""
+        if event.origin.asker == "user" and event.origin.places and is_third_party(name):
+            for stem in (os.path.join(folder, name.rpartition(".")[2]) for folder in folders):
+                for file in (f"{stem}.py", f"{stem}/__init__.py"):
+                    if not is_library(file) and not os.path.exists(file):
+                        self._read(event, "path", self._files.name_of(file))
 
 
-def _called_by_machinery(frame: FrameType) -> bool:
-    nearest = filter(None, (frame, frame.f_back))
-    return any(each.f_globals.get("__name__", "").startswith(_MACHINERY) for each in nearest)
+def _is_own(origin: Origin, attempt: AttemptReader) -> bool:
+    if origin.libraries or not (origin.codes or origin.asker == "user"):
+        return False
+    return all(any(code is own for own in attempt.own_code) for code in origin.codes)
 
 
-def _keywords(frame: FrameType) -> set[object]:
-    """The names of the keyword arguments in a frame's calls, which bytecode keeps in tuples."""
-    tuples = (constant for constant in frame.f_code.co_consts if isinstance(constant, tuple))
-    return {name for names in tuples for name in names}
-
-
-_watchers: list[Reads] = []
-
-
-@functools.cache
-def _install_hook() -> None:
-    """Once for the process, since an audit hook cannot be removed."""
-
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS and _watchers:
-            try:
-                frame = sys._getframe(1)
-                _watchers[-1]._observe(event, arguments, frame)
-            except (OSError, ValueError, TypeError):
-                pass  # a bad path is for the call itself to report
-
-    sys.addaudithook(hook)
+def _is_loading_dotenv() -> bool:
+    """`load_dotenv` only fills the environment, from which each variable is then read by name."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_name != "load_dotenv":
+        frame = frame.f_back
+    return frame is not None

@@ -1,8 +1,10 @@
 """What a piece of code binds, uses, alters and imports, as far as its syntax tells."""
 
 import ast
-from collections.abc import Iterator
-from typing import NamedTuple
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from niceeval_core.fingerprint.syntax import Function, syntax_digest
 
@@ -27,6 +29,7 @@ class Statement:
     """A statement of a module, with its digest and what it does to the module's names.
 
     Locals and parameters are left out. `alters` are the names whose values it changes in place.
+    `left_out` are expressions that were taken out of it, such as an eval's cases.
     """
 
     def __init__(self, node: ast.AST, position: int = 0) -> None:
@@ -41,10 +44,24 @@ class Statement:
         self.alters_when_called: set[str] = set()
         self.imports: list[Import] = []
         self.loads_cases = False
+        self.left_out: Sequence[ast.expr] = ()
         pending: list[tuple[ast.AST, frozenset[str], int]] = [(node, frozenset(), 0)]
         while pending:
             self._note(*(place := pending.pop()))
             pending += _inside(*place)
+
+    def covers(self, line: int, column: int) -> bool:
+        """Whether a point of its file lies in it."""
+        decorators = getattr(self.node, "decorator_list", ())
+        return any(_spans(each, line, column) for each in (self.node, *decorators)) and not any(
+            _spans(each, line, column) for each in self.left_out
+        )
+
+    @cached_property
+    def words(self) -> set[str]:
+        """Its names, and the words in its strings, in lower case."""
+        texts = (it for node in ast.walk(self.node) for _field, it in ast.iter_fields(node))
+        return set(re.findall(r"\w+", " ".join(it for it in texts if type(it) is str).lower()))
 
     def _note(self, node: ast.AST, local: frozenset[str], depth: int) -> None:
         if isinstance(node, ast.Name) and node.id not in local:
@@ -61,6 +78,13 @@ class Statement:
             self.alters |= altered
             if depth == 1 and isinstance(self.node, Function):
                 self.alters_when_called |= altered
+
+
+def _spans(node: Any, line: int, column: int) -> bool:
+    if getattr(node, "end_lineno", None) is None:  # an import, split off from others
+        return False
+    start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+    return start <= (line, column) < end
 
 
 def _inside(

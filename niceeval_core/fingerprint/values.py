@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from enum import Enum
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -15,6 +15,10 @@ from typing import Any, NamedTuple
 from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.authoring.function_agent import FunctionAgent
 from niceeval_core.authoring.matchers.base import Matcher
+from niceeval_core.fingerprint.libraries import is_third_party
+from niceeval_core.fingerprint.modules import Modules, file_of
+from niceeval_core.fingerprint.reach import Reach
+from niceeval_core.fingerprint.statements import Statement
 from niceeval_core.fingerprint.syntax import digest
 from niceeval_core.interfaces.agent import HasFunctions
 from niceeval_core.model.abilities import supports
@@ -23,12 +27,15 @@ from niceeval_core.usercode.objects import SCALARS, ObjectWalk, closure_of, stor
 
 _USES_STR = ("datetime", "decimal", "fractions", "uuid", "ipaddress", "zoneinfo")
 _RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields_set__")
+_URL_EXTRAS = re.compile(r"(?<=://)(?:[^/\s@\"]*@)?(\[[^\]]*\]|[^/\s:\"]*)(?::\d+)?")
 Fields = Iterable[tuple[str, object]]
 
 
 class Code(NamedTuple):
     """Some of a project's code: its digest, the modules that it imports and its loaded cases."""
 
+    path: str
+    statements: Collection[Statement]
     digest: str
     imported: set[str]
     tables: dict[str, object]
@@ -41,10 +48,16 @@ def portable(text: str, root: str) -> str:
     return text.replace(f"{root}/", "").replace(root, ".") if root in text else text
 
 
+def without_port(text: str) -> str:
+    """URLs without their ports, which often change with each start, and without credentials."""
+    return _URL_EXTRAS.sub(r"\1", text)
+
+
 class ValueWalk(ObjectWalk[str]):
     """Turns a value into a digest of its content and of the project's code that it holds.
 
     It collects `homes`, the files that define that code, and `imported`, those that they import.
+    All that it meets is added to `reach`.
     With `is_data`, as for a case, nothing is taken for a secret: `answer_key` must count.
     """
 
@@ -53,8 +66,9 @@ class ValueWalk(ObjectWalk[str]):
     def __init__(
         self,
         root: str,
-        path_of: Callable[[str | None], str | None],
+        modules: Modules,
         code_of: Callable[[str, str, CodeType | None, object], Code],
+        reach: Reach,
         *,
         is_data: bool,
     ) -> None:
@@ -62,7 +76,9 @@ class ValueWalk(ObjectWalk[str]):
         self.homes: set[str] = set()
         self.imported: set[str] = set()
         self._root = root
-        self._path_of = path_of
+        self._modules = modules
+        self._path_of = modules.path_of
+        self._reach = reach
         self._code_of = code_of
         self._is_data = is_data
 
@@ -81,6 +97,7 @@ class ValueWalk(ObjectWalk[str]):
     def include(self, code: Code) -> str:
         """The digest of some code together with the cases that it loads."""
         self.imported |= code.imported
+        self._reach.add(code.path, code.statements)
         was_data, self._is_data = self._is_data, True
         tables = self.convert(code.tables) if code.tables else ""
         self._is_data = was_data
@@ -129,6 +146,7 @@ class ValueWalk(ObjectWalk[str]):
         if isinstance(value, ModuleType):
             path = self._path_of(vars(value).get("__file__"))
             whole = [self._source(path, "*")] if path else []
+            self._meet(value.__name__, vars(value).get("__file__"))
             return [value.__name__.lstrip("_"), *whole], (), []
         held: Fields = ()
         if _identity_method(value):
@@ -146,6 +164,13 @@ class ValueWalk(ObjectWalk[str]):
         self.homes.add(path)
         return self.include(self._code_of(path, name, code, code and tuple(code.co_positions())))
 
+    def _meet(self, module: object, filename: str | None) -> None:
+        """Note code that counts whole, or by its version: the digest has only its name."""
+        if path := self._modules.path_anywhere(filename):
+            self._reach.modules.add(path)
+        elif isinstance(module, str) and is_third_party(module):
+            self._reach.libraries.add(module)
+
     def _function(self, function: FunctionType) -> tuple[list[str], Fields]:
         code = function.__code__
         held = list(closure_of(function))
@@ -155,13 +180,22 @@ class ValueWalk(ObjectWalk[str]):
             held += (function.__kwdefaults__ or {}).items()
             return [self._source(path, code.co_name, code)], held
         package = _package(function.__globals__.get("__name__"))
+        self._meet(function.__globals__.get("__name__"), code.co_filename)
+        # Its defaults are not read, nor is the source of one that `exec` made.
+        self._reach.is_opaque |= code.co_filename == "<string>" or (
+            bool(self._modules.path_anywhere(code.co_filename)) and bool(function.__defaults__)
+        )
         if package in sys.stdlib_module_names:  # its insides differ from version to version
+            self._reach.is_opaque |= not all(callable(each) for _name, each in held)
             held = [(name, each) for name, each in held if self._is_ours(each)]
         return [f"{package}.{function.__qualname__}"], held
 
     def _class(self, kind: type) -> list[str]:
         ours = [(base, path) for base in kind.__mro__ if (path := self._home(base))]
         text = [] if ours else [f"{_package(kind.__module__)}.{kind.__qualname__}"]
+        for base in kind.__mro__[:-1]:
+            if not self._home(base):
+                self._meet(base.__module__, file_of(sys.modules.get(base.__module__)))
         for base, path in ours:
             text.append(self._source(path, base.__name__))
             if "<locals>" in base.__qualname__:  # it may hold its factory's arguments
@@ -177,7 +211,12 @@ class ValueWalk(ObjectWalk[str]):
             return [(name, each) for name, each in held if not name.startswith("__")]
         is_record = any(hasattr(kind, mark) for mark in _RECORD_MARKS)
         is_data = is_record or (self._is_data and not has_contents)
-        return [(n, v) for n, v in held if (is_data and n[0] != "_") or self._is_ours(v)]
+        kept = {n: v for n, v in held if (is_data and n[0] != "_") or self._is_ours(v)}
+        is_plain = has_contents or isinstance(value, Mapping | Set | list | tuple | deque)
+        if not (is_plain or kind.__module__.startswith("niceeval_")):
+            unread = (v for n, v in held if n not in kept and n != "__pydantic_fields_set__")
+            self._reach.is_opaque |= not held or any(each is not None for each in unread)
+        return kept.items()
 
     def _contents(self, value: Any) -> Iterator[str]:
         if value is os.environ:
@@ -224,6 +263,7 @@ class ValueWalk(ObjectWalk[str]):
             if isinstance(value, str) and not self._is_data:
                 secrets = list(secret_values({name if isinstance(name, str) else "": value}))
                 if value in secrets:
+                    self._reach.hidden.append((str(name), value))
                     continue
                 value = functools.reduce(lambda v, s: v.replace(s, REDACTED), secrets, value)
             yield name, value

@@ -9,13 +9,39 @@ from typing import Literal, NamedTuple, TypeAlias
 import attrs
 
 InputKind: TypeAlias = Literal[
-    "file", "module", "installed", "listing", "upload", "folder", "checkout"
+    "file",  # what Python read,
+    "database",  # opened with sqlite3,
+    "settings",  # or read as pyproject.toml or an .env file, of which only a part counts
+    "path",  # whether a path is absent, a file or a folder
+    "listing",  # the names in a folder
+    "upload",  # a file that went into a sandbox
+    "folder",  # the names in a folder that did
+    "checkout",  # the commit that a ref resolved to
+    "module",  # a user's source file
+    "effects",  # the statements of another file that alter such modules
+    "installed",  # a module of a plugin, such as the one with a judge's prompts
+    "library",  # the version of an installed library
+    "variable",  # an environment variable
+    "variables",  # which variables are set, of those that some files name
+    "program",  # the version of an agent's CLI
+    "image",  # the id of a sandbox's image
+    "part",  # a further part of an identity, which older results lack
 ]
 GRADING = "eval-"
+"""Starts the id of a log whose inputs were the eval's alone."""
+REWRITTEN = "rewritten-"
+"""Starts the id of a log that lists no inputs, but the files that its run read and changed."""
+DRIFT = "drift"
+UNSET = "unset"
 
 
 def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def short_digest(text: str) -> str:
+    """What is stored and shown for a value that may be a secret."""
+    return f"#{digest_of(text)[:6]}"
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -42,13 +68,20 @@ class Identity:
 class Input(NamedTuple):
     """Something that an attempt turned out to use. `path` is relative to the project root.
 
-    `detail` is a folder's ignore patterns, or a checkout's ref.
+    For what is no file, `path` is its name. `detail` is what else it takes to find today's digest,
+    such as a folder's ignore patterns or a checkout's ref.
     """
 
     kind: InputKind
     path: str
     detail: tuple[str, ...]
     digest: str
+
+    @property
+    def only_drifts(self) -> bool:
+        """Whether a change leaves a result reusable, with a warning."""
+        is_marked = self.kind in ("file", "path", "variable", "part") and DRIFT in self.detail
+        return is_marked or self.kind == "library"
 
 
 @attrs.define(eq=False)

@@ -15,7 +15,9 @@ MOST_ATTEMPTS = 1_000_000
 class RunInfo:
     """What is known when a run starts. Its slots are `eval_ids` times `attempts`.
 
-    The rest is for a run from elsewhere. `producer` is the other harness that made it.
+    `timeout_seconds` is its `--timeout`, if it had one.
+
+    Some fields are for a run from elsewhere. `producer` is the other harness that made it.
     `other_eval_ids` were known for its experiment there. `is_synthetic`: it named no experiment.
     `undated` counts its attempts that gave no start time.
     """
@@ -38,6 +40,7 @@ class RunInfo:
     other_eval_ids: tuple[Id, ...] = attrs.field(default=(), repr=False)
     is_synthetic: bool = False
     undated: int = 0
+    timeout_seconds: float | None = None
 
 
 @attrs.frozen(kw_only=True)

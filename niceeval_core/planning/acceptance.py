@@ -62,12 +62,10 @@ def _adopt(
     plan = plan_alone(project, experiment, evals_of(experiment, project.evals), attempts)
     history = History(project, reader, plan)
     jobs = {job.eval.id: job for job in plan.jobs}
-    return plan, [_adoption(project, reader, history, jobs.get(r.eval_id), r) for r in results]
+    return plan, [_adoption(reader, history, jobs.get(r.eval_id), r) for r in results]
 
 
-def _adoption(
-    project: Project, reader: Reader, history: History, job: Job | None, result: AttemptResult
-) -> Adoption:
+def _adoption(reader: Reader, history: History, job: Job | None, result: AttemptResult) -> Adoption:
     if job is None:
         raise _ineligible(result, _("its eval is no longer in the experiment"))
     stored = history.candidates(job, result.attempt)
@@ -89,11 +87,11 @@ def _adoption(
     if reason not in ("unchanged", "accepted"):
         cause = _("only a whole attempt that passed or failed can be reused, and it is {state}")
         raise _ineligible(result, cause.format(state=reason))
-    logs = (*project.reads.at_import, *history.inputs.as_of_today(candidate.row.inputs))
+    row = candidate.row
     return Adoption(
         result=result,
-        stamp=Stamp(history.identities.of(job), history.identities.case_of(job), logs),
-        changes=history.changes_since(job, candidate.row),
+        stamp=history.stamps.of(job, history.inputs.as_of_today(job, candidate.row.inputs)),
+        changes=[*history.changes_since(job, row), *history.drift_since(job, row)],
     )
 
 

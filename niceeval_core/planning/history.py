@@ -2,18 +2,18 @@
 
 import functools
 import itertools
-import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from niceeval_core.authoring.evaluation import is_eval_file
 from niceeval_core.interfaces.agent import HasVersion
 from niceeval_core.model.abilities import supports
-from niceeval_core.model.identity import Change, Identity, is_grading_log
-from niceeval_core.planning.identities import Identities
-from niceeval_core.planning.inputs import InputChecker, lengths_of
+from niceeval_core.model.identity import Change, Identity
+from niceeval_core.planning.identities import CONSTRUCTION, Identities
+from niceeval_core.planning.inputs import InputChecker
 from niceeval_core.planning.plan import ExperimentPlan, Job
 from niceeval_core.planning.reuse import Candidate, Decision, Reason, decide, differences
+from niceeval_core.planning.stamps import Stamps
 from niceeval_core.project.project import Project
 from niceeval_core.record.reader import Reader, Row, by_slot
 
@@ -29,7 +29,8 @@ class History:
     def __init__(self, project: Project, reader: Reader, plan: ExperimentPlan) -> None:
         self.plan = plan
         self.identities = Identities(project, plan)
-        self.inputs = InputChecker(project, reader)
+        self.inputs = InputChecker(project, reader, self.identities)
+        self.stamps = Stamps(project, plan, self.identities)
         self.known_up_to = reader.newest_attempt()
         self.reader = reader
         self._differences: dict[tuple[str | None, str], list[Change]] = {}
@@ -38,6 +39,7 @@ class History:
     def refresh(self, job: Job | None = None) -> None:
         """Read one eval's attempts again, or all. Other invocations may have added some."""
         eval_id = job.eval.id if job else None
+        self.inputs.forget()
         self._rows |= by_slot(self.reader.rows(self.plan.experiment.id, eval_id))
 
     def stored(self, job: Job) -> Mapping[int, Sequence[Row]]:
@@ -55,7 +57,7 @@ class History:
             self.candidates(job, attempt),
             timeout_seconds=job.conditions.timeout.seconds,
             changes_since=lambda candidate: self.changes_since(job, candidate.row),
-            objection=self._objection,
+            objection=lambda candidate: self._objection(job, candidate),
         )
 
     def reusable(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Candidate]]:
@@ -91,9 +93,27 @@ class History:
         changes = () if is_same else self._changed_parts(row.identity, today)
         if row.case != self.identities.case_of(job):
             changes = [*changes, Change("case")]
-        if row.inputs and (files := self.inputs.changes(row.inputs)):
-            changes = list(dict.fromkeys((*changes, *files)))
+        if used := self.inputs.compare(job, row.inputs).stale:
+            # An edit that a part already names is often in the code around the agent too.
+            vague = (CONSTRUCTION, self.plan.experiment.path) if changes else ()
+            named = {*vague, *(each.part for each in changes)}
+            changes = [*changes, *(each for each in used if each.part not in named)]
         return changes
+
+    def drift_since(self, job: Job, row: Row) -> Sequence[Change]:
+        return self.inputs.compare(job, row.inputs).drift
+
+    def to_retire(self) -> list[Row]:
+        """The results that `--rerun all` is to replace."""
+        if self.plan.rerun != "all" or self.plan.regrade:
+            return []
+        return [
+            row
+            for job in self.plan.jobs
+            for attempt, rows in self.stored(job).items()
+            for row in rows
+            if attempt < self.plan.attempts and not (row.is_retired or self.changes_since(job, row))
+        ]
 
     def changes_for_the_agent(self, job: Job, candidate: Candidate) -> list[Change]:
         """Those that are not the eval's or the judge's alone."""
@@ -108,9 +128,8 @@ class History:
         shares_reads = any(
             is_eval_file(os.path.basename(part)) for part in today.parts.keys() - today.grading
         )
-        logs = lengths_of(candidate.row.inputs).items()
-        seen = {log: length for log, length in logs if shares_reads or not is_grading_log(log)}
-        return [*changes, *self.inputs.changes(json.dumps(seen))]
+        used = self.inputs.compare(job, candidate.row.inputs, agents_only=not shares_reads)
+        return [*changes, *used.stale]
 
     def is_unversioned(self, candidate: Candidate) -> bool:
         resumable, result = self._resumable_runs, candidate.result
@@ -123,14 +142,19 @@ class History:
             self._differences[key] = differences(stored, today) if stored else [Change("identity")]
         return self._differences[key]
 
-    def _objection(self, candidate: Candidate) -> Reason | None:
-        result, rerun = candidate.result, self.plan.rerun
+    def _objection(self, job: Job, candidate: Candidate) -> Reason | None:
+        # A carried attempt has no sandbox to keep.
+        result, reruns = candidate.result, (self.plan.rerun, self.plan.keep_sandbox)
         # What another invocation has made since this one began is fresh enough for either rule.
         if candidate.row.number <= self.known_up_to:
-            if rerun == "all" or rerun == result.verdict:
+            if "all" in reruns or result.verdict in reruns:
+                return "rerun"
+            if "drifted" in reruns and self.drift_since(job, candidate.row):
                 return "rerun"
             if self.is_unversioned(candidate):
                 return "unversioned-agent"
+        if candidate.row.is_retired:
+            return "retired"
         return None if self.reader.is_intact(result.locator) else "damaged"
 
     @functools.cached_property

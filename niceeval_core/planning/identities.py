@@ -1,202 +1,133 @@
 """Today's identity of an eval under an experiment."""
 
-import json
-import os
-import re
-from collections.abc import Iterable, Mapping
+import functools
+from collections import defaultdict
 
 import attrs
 
-from niceeval_core.interfaces.abilities import HasIdentity, HasInputs
-from niceeval_core.interfaces.agent import HasSteps
-from niceeval_core.model.abilities import supports
-from niceeval_core.model.identity import Identity, digest_of
-from niceeval_core.model.values import Json
-from niceeval_core.planning.environments import Environment
+from niceeval_core.authoring.evaluation import Evaluation
+from niceeval_core.fingerprint.construction import construction_of, effects_of_imports
+from niceeval_core.fingerprint.reach import Reach
+from niceeval_core.i18n import _
+from niceeval_core.model.failures import Diagnostic
+from niceeval_core.model.identity import GRADING, Identity, Input, InputLog
+from niceeval_core.planning.parts import Parts, merged
 from niceeval_core.planning.plan import Conditions, ExperimentPlan, Job
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.project import Project
-from niceeval_core.sandbox.transfer import context_files
-from niceeval_core.text.redaction import REDACTED, looks_secret
 
-_LONGEST_VALUE = 200
-_URL_EXTRAS = re.compile(r"(?<=://)(?:[^/\s@\"]*@)?(\[[^\]]*\]|[^/\s:\"]*)(?::\d+)?")
-_JUDGE_PLUMBING = ("api_key_env", "timeout")
+CONSTRUCTION = "the code that builds the agent"
 
 
-def without_port(text: str) -> str:
-    """URLs without their ports, which often change with each start, and without credentials."""
-    return _URL_EXTRAS.sub(r"\1", text)
+@attrs.frozen(eq=False)
+class _Known:
+    """What is known of a job before it runs, but for its case."""
+
+    identity: Identity
+    further_parts: tuple[InputLog, ...]
+    declared_files: dict[str, str]
 
 
 class Identities:
-    """Today's identity of each job of one experiment.
+    """Today's identity of each job of one experiment, and the code that its attempts can reach.
 
     They are all worked out before anything runs, so that what an attempt mutates cannot enter.
+
+    Some parts are kept beside an identity and not in it, as `further_parts`. Older results lack
+    them, and must still be reused; and some of them only drift.
     """
 
     def __init__(self, project: Project, plan: ExperimentPlan) -> None:
         self._project = project
-        self._experiment_file = plan.experiment.path
-        self._redact = project.redactor.of_long_secrets().text
-        self._provenance = tuple(sorted(plan.experiment.definition.provenance_flags))
-        with blamed_on(plan.experiment.where):
-            shared = self._of_experiment(plan)
-        self._identities: dict[Conditions, Identity] = {}
-        distinct: dict[str, Identity] = {}
+        self._experiment = experiment = plan.experiment
+        self.reach_of_eval: defaultdict[Evaluation, Reach] = defaultdict(Reach)
+        self.reach_around_eval: defaultdict[Evaluation, Reach] = defaultdict(Reach)
+        with blamed_on(experiment.where):
+            self._shared = Parts(project, experiment)
+            self._shared_parts = self._shared.of_experiment()
+            self.reach_of_agent = self._shared.reach
+            imported = project.fingerprints.modules.completed(Reach(modules={experiment.path}))
+            self.imported_files = imported.modules
+            self._shared_further = [*self._shared.hidden(), *self._shaping_the_agent()]
+        self._unmatched = set(self._shared.unmatched)
+        self._known: dict[Conditions, _Known] = {}
+        distinct: dict[tuple[str, ...], _Known] = {}
         for job in plan.jobs:
-            if job.conditions not in self._identities:
+            if job.conditions not in self._known:
                 with blamed_on(job.eval.where):
-                    seen, grading = _merged(shared, self._around(job)), self._of_eval(job)
-                identity = Identity(
-                    parts=_merged(seen, grading),
-                    provenance=self._provenance,
-                    grading=tuple(sorted(grading.keys() - seen.keys())),
-                )
-                self._identities[job.conditions] = distinct.setdefault(identity.digest, identity)
-        digest = project.fingerprints.case
-        with_cases = (job for job in plan.jobs if job.eval.definition.cases is not None)
-        self._cases = {job: digest(job.eval.case) for job in with_cases}
+                    known = self._describe(job)
+                key = (known.identity.digest, *(log.id for log in known.further_parts))
+                self._known[job.conditions] = distinct.setdefault(key, known)
+        self._cases: dict[Job, str] = {}
+        self._opaque_cases: dict[Job, InputLog] = {}
+        self._case_builders = functools.cache(self._building_cases)
+        for job in plan.jobs:
+            if job.eval.definition.cases is not None:
+                self._describe_case(job)
 
     def of(self, job: Job) -> Identity:
-        return self._identities[job.conditions]
+        return self._known[job.conditions].identity
 
     def case_of(self, job: Job) -> str | None:
         return self._cases.get(job)
 
-    def _of_experiment(self, plan: ExperimentPlan) -> dict[str, str]:
-        definition, agent = plan.experiment.definition, plan.experiment.agent
-        named = {
-            "model": definition.model,
-            "reasoning_effort": definition.reasoning_effort,
-            "turn_timeout": definition.turn_timeout and float(definition.turn_timeout),
-            "reuse_sandbox": definition.reuse_sandbox or None,
-        }
-        inputs = (*definition.inputs, *_inputs_of(agent))
-        steps = agent.niceeval_steps() if supports(agent, HasSteps) else {}
-        return _merged(
-            *(self._step(f"agent.{name}", action) for name, action in steps.items()),
-            self._plain({name: value for name, value in named.items() if value is not None}),
-            {f"flags.{name}": self._flag(value) for name, value in definition.flags.items()},
-            self._settings("agent", agent.identity()),
-            self._settings("agent.capabilities", attrs.asdict(agent.capabilities, filter=_is_set)),
-            self._code("agent", agent),
-            self._code("setup", definition.setup) if definition.setup else {},
-            self._plain(self._project.files.matching(inputs)),
+    def further_parts(self, job: Job) -> tuple[InputLog, ...]:
+        logs = self._known[job.conditions].further_parts
+        return (*logs, self._opaque_cases[job]) if job in self._opaque_cases else logs
+
+    def declared_files(self, job: Job) -> dict[str, str]:
+        """The files that its identity holds though Python may never read them, with digests."""
+        return self._known[job.conditions].declared_files
+
+    def warnings(self) -> list[Diagnostic]:
+        message = _(
+            "{experiment}: `inputs=` has {pattern!r}, which matches no file that can count; write"
+            " it as a path from the project's root"
         )
+        texts = (message.format(experiment=self._experiment.id, pattern=p) for p in self._unmatched)
+        return [Diagnostic(code="inputs-unmatched", message=text) for text in sorted(texts)]
 
-    def _of_eval(self, job: Job) -> dict[str, str]:
-        definition, judge = job.eval.definition, job.conditions.judge
-        return _merged(
-            self._plain(self._project.fingerprints.evaluation(definition, job.eval.path)),
-            self._plain(self._project.files.matching(definition.inputs)),
-            self._settings("judge", {k: v for k, v in judge.items() if k not in _JUDGE_PLUMBING}),
+    def _describe(self, job: Job) -> _Known:
+        around, own = (Parts(self._project, self._experiment) for _each in range(2))
+        seen, grading = merged(self._shared_parts, around.around(job)), own.of_eval(job)
+        self._unmatched |= around.unmatched | own.unmatched
+        further = [*self._shared_further, *around.hidden()]
+        if around.reach.is_opaque:
+            further.append(self._construction("the code that builds its sandbox", around.reach))
+        self.reach_around_eval[job.eval.definition].add_code_of(around.reach)
+        self.reach_of_eval[job.eval.definition].add_code_of(own.reach)
+        identity = Identity(
+            parts=merged(seen, grading),
+            provenance=tuple(sorted(self._experiment.definition.provenance_flags)),
+            grading=tuple(sorted(grading.keys() - seen.keys())),
         )
+        logs = (InputLog.of(further), InputLog.of(own.hidden(), GRADING))
+        return _Known(identity, logs, self._shared.files | around.files | own.files)
 
-    def _around(self, job: Job) -> dict[str, str]:
-        conditions, pieces = job.conditions, []
-        for number, plugin in enumerate(conditions.plugins):
-            # One with no identity only observes, and must be free to come and go.
-            if supports(plugin, HasIdentity):
-                name = f"plugins.{type(plugin).__name__}"
-                if any(type(other) is type(plugin) for other in conditions.plugins[:number]):
-                    name += f".{number}"
-                pieces.append(self._settings(name, plugin.niceeval_identity()))
-                pieces.append(self._code(name, plugin))
-        if conditions.environment is not None:
-            pieces.append(self._of_environment(conditions.environment))
-        return _merged(*pieces)
+    def _describe_case(self, job: Job) -> None:
+        definition = job.eval.definition
+        reach = self.reach_of_eval[definition]
+        self._cases[job] = self._project.fingerprints.case(job.eval.case, reach)
+        if reach.is_opaque:
+            reach.is_opaque = False
+            self._opaque_cases[job] = self._case_builders(definition, job.eval.path)
 
-    def _of_environment(self, environment: Environment) -> dict[str, str]:
-        spec = environment.spec
-        pieces = [
-            self._plain({"sandbox.provider": environment.provider_name}),
-            self._settings("sandbox", {**attrs.asdict(spec), **environment.for_agent}),
-            self._settings("sandbox.provider", environment.provider.identity()),
-            self._code("sandbox.provider", environment.provider),
-            self._plain(self._project.files.matching(_inputs_of(environment.provider))),
-        ]
-        for name, companion in environment.companions.items():
-            parts = self._of_environment(companion)
-            pieces.append({f"companions.{name}.{part}": text for part, text in parts.items()})
-        if spec.dockerfile:
-            pieces.append(self._plain(self._build_inputs(spec.dockerfile, spec.context)))
-        # The agent's identity speaks for its own layer, so that one change is named once.
-        steps = environment.steps[environment.agents_steps :]
-        for stage in ("setup", "prepare", "teardown"):
-            for number, step in enumerate(each for each in steps if each.stage == stage):
-                pieces.append(self._step(f"sandbox.{stage}.{number}", step.action))
-        return _merged(*pieces)
+    def _building_cases(self, definition: Evaluation, path: str) -> InputLog:
+        prints = self._project.fingerprints
+        outline = prints.modules.outline(path)
+        statements = outline.for_cases() if outline else ()
+        digest = prints.statements(path, statements, self.reach_of_eval[definition])
+        return InputLog.of([Input("part", "the code that builds the case", (), digest)], GRADING)
 
-    def _step(self, name: str, action: object) -> dict[str, str]:
-        return self._plain({name: action}) if isinstance(action, str) else self._code(name, action)
+    def _shaping_the_agent(self) -> list[Input]:
+        """There is always one, by which a result shows that it recorded further parts."""
+        prints, reach = self._project.fingerprints, self.reach_of_agent
+        built = self._construction(CONSTRUCTION, reach)
+        effects = effects_of_imports(prints, self._experiment.path, self.imported_files, reach)
+        return [built, *(Input("part", path, (), digest) for path, digest in effects.items())]
 
-    def _build_inputs(self, dockerfile: str, context: str | None) -> dict[str, str]:
-        files = self._project.files
-        folder = files.name_of(context or os.path.dirname(dockerfile) or ".")
-        names = (
-            os.path.normpath(f"{folder}/{name}") for name in context_files(dockerfile, context)
+    def _construction(self, name: str, reach: Reach) -> Input:
+        path, call = self._experiment.path, self._experiment.definition.source
+        return Input(
+            "part", name, (), construction_of(self._project.fingerprints, path, call, reach)
         )
-        digests = {name: files.as_uploaded(name) for name in names if files.counts(name)}
-        return digests | {files.name_of(dockerfile): files.content(dockerfile)}
-
-    def _code(self, name: str, value: object) -> dict[str, str]:
-        return self._plain(self._project.fingerprints.value(name, value, self._experiment_file))
-
-    def _settings(self, name: str, value: Json) -> dict[str, str]:
-        """A part for each leaf. A setting that is not given has none, so plugins can add more."""
-        if isinstance(value, Mapping):
-            return _merged(*(self._settings(f"{name}.{key}", item) for key, item in value.items()))
-        if value is None or value in ([], ()):
-            return {}
-        if isinstance(value, str) and looks_secret(name.rpartition(".")[2]):
-            value = REDACTED
-        return {name: _short(without_port(self._text(value)))}
-
-    def _flag(self, value: Json) -> str:
-        # A flag counts even when it looks secret, so it is hidden by a digest and not dropped.
-        text = json.dumps(value, sort_keys=True, default=dict)
-        return _short(self._text(value)) if self._redact(text) == text else _hidden(text)
-
-    def _plain(self, parts: Mapping[str, Json]) -> dict[str, str]:
-        return {name: _short(self._text(value)) for name, value in parts.items()}
-
-    def _text(self, value: Json) -> str:
-        text = json.dumps(value, sort_keys=True, default=_as_json)
-        root = json.dumps(f"{self._project.root}/")[1:-1]
-        return self._redact(text).replace(root, "")
-
-
-def _inputs_of(plugin: object) -> Iterable[str]:
-    return plugin.inputs if supports(plugin, HasInputs) else ()
-
-
-def _is_set(_field: object, value: object) -> bool:
-    return bool(value)
-
-
-def _as_json(value: object) -> Json:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"an identity must be JSON, and holds a {type(value).__name__}")
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= _LONGEST_VALUE else _hidden(text)
-
-
-def _hidden(text: str) -> str:
-    return json.dumps(digest_of(text))
-
-
-def _merged(*pieces: Mapping[str, str]) -> dict[str, str]:
-    """A name that is given twice, as for a module that is also in `inputs`, depends on both."""
-    merged: dict[str, str] = {}
-    for piece in pieces:
-        for name, text in piece.items():
-            known = merged.setdefault(name, text)
-            if known != text:
-                merged[name] = _hidden(known + text)
-    return merged

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
@@ -15,6 +15,7 @@ from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import MOST_ATTEMPTS, RunInfo
 from niceeval_core.model.values import Json
 from niceeval_core.planning.environments import Environment, placed_at, resolve_environment
+from niceeval_core.planning.named_values import named_in_json, named_settings
 from niceeval_core.project import selectors
 from niceeval_core.project.evals import Eval, too_many_attempts
 from niceeval_core.project.experiments import LoadedExperiment
@@ -22,7 +23,7 @@ from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.project import Project
 from niceeval_core.project.settings import Settings
 from niceeval_core.record.locators import new_id
-from niceeval_core.text.redaction import secret_values
+from niceeval_core.text.redaction import Redactor, secret_values
 from niceeval_core.usercode import arguments as valid
 from niceeval_core.usercode.arguments import checked, suggestion
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from niceeval_core.registry.hooks import Hooks
 
 Which: TypeAlias = Literal["failed", "all"]
+Rerun: TypeAlias = Literal["failed", "drifted", "all"]
 DEFAULT_CONCURRENCY = 8
 DEFAULT_BUILD_CONCURRENCY = 2
 DEFAULT_TIMEOUT_SECONDS = 1800.0
@@ -47,11 +49,15 @@ class RunOptions:
     early_exit: bool | None = checked(valid.boolean)
     budget: float | None = checked(valid.positive_number)
     max_build_concurrency: int | None = checked(valid.positive_integer)
-    rerun: Which | None = attrs.field(default=None)
+    rerun: Rerun | None = attrs.field(default=None)
     keep_sandbox: Which | None = attrs.field(default=None)
     regrade: bool = checked(valid.boolean, default=False)
 
     @rerun.validator
+    def _check_rerun(self, field: Any, value: object) -> None:
+        if value not in (None, "failed", "drifted", "all"):
+            raise valid.wrong_value(field.name, value, _('"failed", "drifted" or "all"'))
+
     @keep_sandbox.validator
     def _check_which(self, field: Any, value: object) -> None:
         if value not in (None, "failed", "all"):
@@ -99,9 +105,10 @@ class ExperimentPlan:
     jobs: Sequence[Job]
     attempts: int
     early_exit: bool
-    rerun: Which | None
+    rerun: Rerun | None
     keep_sandbox: Which | None
     regrade: bool
+    timeout_option: float | None
     max_concurrency: int
     judge: Mapping[str, Json]
     hooks: "Hooks | None"
@@ -128,6 +135,7 @@ class ExperimentPlan:
             description=definition.description,
             flags=definition.flags,
             labels=definition.labels,
+            timeout_seconds=self.timeout_option,
         )
 
 
@@ -230,10 +238,10 @@ def plan_experiment(
         jobs=jobs,
         attempts=options.attempts or definition.attempts or 1,
         early_exit=definition.early_exit if options.early_exit is None else options.early_exit,
-        # A carried attempt has no sandbox to keep.
-        rerun="all" if options.keep_sandbox == "all" else options.rerun or options.keep_sandbox,
+        rerun=options.rerun,
         keep_sandbox=options.keep_sandbox,
         regrade=options.regrade,
+        timeout_option=options.timeout,
         max_concurrency=min(limits, default=settings.max_concurrency or DEFAULT_CONCURRENCY),
         judge={**settings.judge, **definition.judge},
         hooks=_hooks(definition.plugins, experiment.where),
@@ -248,7 +256,7 @@ def plan_alone(
 ) -> ExperimentPlan:
     """Plan one experiment outside a run. From then on its secrets are kept out of all output."""
     plan = plan_experiment(experiment, evals, project.settings, RunOptions(attempts=attempts))
-    project.redactor.add(*secrets_of([plan]))
+    add_secrets(project.redactor, [plan])
     return plan
 
 
@@ -310,33 +318,22 @@ def _nothing_selected(cause: str, hint: str) -> ConfigError:
     )
 
 
-def secrets_of(plans: Iterable[ExperimentPlan]) -> set[str]:
-    found: set[str] = set()
+def add_secrets(redactor: Redactor, plans: Iterable[ExperimentPlan]) -> None:
     for planned in plans:
         experiment = planned.experiment
         holders: list[object] = [experiment.agent]
-        found.update(_in_json("", experiment.definition.flags))
+        named = set(named_in_json("", experiment.definition.flags))
         for conditions in {job.conditions for job in planned.jobs}:
             holders += conditions.plugins
             if key := os.environ.get(str(conditions.judge.get("api_key_env"))):
-                found.add(key)
+                redactor.add(key)
             if environment := conditions.environment:
                 for each in (environment, *environment.companions.values()):
                     holders += [each.provider, each.agent]
-                    found.update(secret_values(each.spec.env))
+                    named.update(each.spec.env.items())
+        guesses = (secret for name, value in named for secret in secret_values({name: value}))
+        redactor.add_guesses(guesses, named)
         with blamed_on(experiment.where):
             for holder in {id(holder): holder for holder in holders}.values():
                 if supports(holder, HasSecrets):
-                    found.update(holder.secrets())
-    return found
-
-
-def _in_json(name: str, value: object) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _in_json(key, item)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _in_json(name, item)
-    elif isinstance(value, str):
-        yield from secret_values({name: value})
+                    redactor.add_guesses(holder.secrets(), named_settings(holder))

@@ -7,7 +7,10 @@ from typing import Literal
 import attrs
 
 from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.failures import Diagnostic
+from niceeval_core.model.identity import Change
 from niceeval_core.model.runs import Forecast
+from niceeval_core.planning.drift import Drift
 from niceeval_core.planning.forecast import Estimates, forecast
 from niceeval_core.planning.history import History
 from niceeval_core.planning.regrading import Original, Refusal, Regrader
@@ -26,6 +29,7 @@ class Preview:
     is_locked: bool
     regrade: AttemptResult | Refusal | None
     only_regrades: bool
+    drift: Sequence[Change]
 
     @property
     def action(self) -> Literal["reuse", "execute", "regrade", "leave"]:
@@ -53,6 +57,14 @@ def preview(
     return slots, forecast(work, max_concurrency)
 
 
+def preview_warnings(history: History, previews: Sequence[Preview]) -> Iterator[Diagnostic]:
+    drift = Drift(history.plan.experiment.id)
+    for each in previews:
+        if each.experiment_id == history.plan.experiment.id and each.decision.reuses:
+            drift.add(each.drift)
+    yield from filter(None, [*history.identities.warnings(), drift.warning()])
+
+
 def _slots(history: History, reader: Reader) -> Iterator[Preview]:
     plan, experiment_id = history.plan, history.plan.experiment.id
     locked, regrader = reader.locked(), Regrader(history)
@@ -67,6 +79,8 @@ def _slots(history: History, reader: Reader) -> Iterator[Preview]:
             is_settled = decision.reuses or decision.reason == "early-exit"
             found = None if is_settled else regrader.original(job, attempt)
             regrade = found.result if isinstance(found, Original) else found
-            yield Preview(
-                experiment_id, job.eval.id, attempt, decision, is_locked, regrade, plan.regrade
-            )
+            is_current = decision.reuses or decision.reason == "rerun"
+            row = decision.candidate.row if decision.candidate and is_current else None
+            drift = history.drift_since(job, row) if row else ()
+            slot = (experiment_id, job.eval.id, attempt)
+            yield Preview(*slot, decision, is_locked, regrade, plan.regrade, drift)

@@ -1,6 +1,7 @@
 """Whether a stored attempt's turns can stand in for the agent under today's eval."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
@@ -66,10 +67,12 @@ class Regrader:
 
     def original(self, job: Job, attempt: int) -> Original | Refusal:
         """The newest that will do, whatever its verdict; or why the newest will not."""
+        stored = list(self._history.candidates(job, attempt))
+        live = list(itertools.takewhile(lambda each: not each.row.is_retired, stored))
+        if stored and not live:
+            return Refusal("not-reusable", _("`--rerun all` retired the stored attempt"))
         # One that was regraded may have taken only some of the turns.
-        candidates = sorted(
-            self._history.candidates(job, attempt), key=lambda each: bool(each.result.regraded)
-        )
+        candidates = sorted(live, key=lambda each: bool(each.result.regraded))
         refusals = []
         for candidate in candidates:
             found = self._refusal(job, candidate) or self._load(candidate)

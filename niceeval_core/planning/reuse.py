@@ -6,9 +6,9 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from niceeval_core.fingerprint.values import without_port
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.identity import Change, Identity
-from niceeval_core.planning.identities import without_port
 from niceeval_core.record.reader import Row
 
 Reason: TypeAlias = Literal[
@@ -22,6 +22,7 @@ Reason: TypeAlias = Literal[
     "over-timeout",
     "not-reusable",
     "rerun",
+    "retired",
     "unversioned-agent",
     "damaged",
 ]
@@ -59,7 +60,7 @@ def decide(
     changes_since: Callable[[Candidate], Sequence[Change]],
     objection: Callable[[Candidate], Reason | None],
 ) -> Decision:
-    """`candidates` are one slot's, newest first. A newer, broken one hides no good one."""
+    """`candidates` are one slot's, newest first. The newest under today's identity decides."""
     nearest = _NEW
     for candidate in candidates:
         result, changes = candidate.result, changes_since(candidate)
@@ -77,10 +78,9 @@ def decide(
                 "accepted" if candidate.row.adopted_by else "unchanged"
             )
         decision = Decision(reason, candidate, changes)
-        # Under `--rerun failed`, an older pass must not stand in for the newest failure.
-        if decision.reuses or reason == "rerun":
+        if not changes:
             return decision
-        if nearest is _NEW or (reason == "stale" and nearest.reason != "stale" and nearest.changes):
+        if nearest is _NEW or (reason == "stale" and nearest.reason != "stale"):
             nearest = decision
     return nearest
 

@@ -2,7 +2,6 @@
 
 import ast
 import importlib.util
-import opcode
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,10 +10,10 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from niceeval_core.authoring.evaluation import is_eval_file
-from niceeval_core.fingerprint.read_tracking import Reads
+from niceeval_core.fingerprint import hooks
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.usercode.reads import is_importing, reading_for
+from niceeval_core.usercode.reads import IMPORT, reading_for
 from niceeval_core.usercode.tracebacks import (
     caller,
     forget_sources,
@@ -23,8 +22,6 @@ from niceeval_core.usercode.tracebacks import (
     shown_path,
 )
 
-_IMPORT_OPERATIONS = (opcode.opmap["IMPORT_NAME"], opcode.opmap["IMPORT_FROM"])
-
 
 class Importer:
     """An import finder for the project's modules.
@@ -32,9 +29,8 @@ class Importer:
     `sources` has the bytes that each module was compiled from, by its path in the project.
     """
 
-    def __init__(self, root: Path, reads: Reads | None = None) -> None:
+    def __init__(self, root: Path) -> None:
         self.root = root
-        self.reads = reads
         self.sources: dict[str, bytes] = {}
         self._names: list[str] = []
 
@@ -61,11 +57,12 @@ class Importer:
     ) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path, target)
         if spec is None:
+            hooks.tell("module.miss", name, path or [str(self.root)])
             return None
         if type(spec.loader) is SourceFileLoader and self.owns(spec.loader.path):
             spec.loader = _Loader(name, spec.loader.path, self)
             self._names.append(name)
-        elif spec.origin is None and any(map(self.owns, spec.submodule_search_locations or ())):
+        elif not all(map(is_library, _places_of(spec))):
             self._names.append(name)
         return spec
 
@@ -79,18 +76,12 @@ class Importer:
         assert spec is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         self._names.append(name)
-        outer = is_importing.set(True)
         try:
-            with (
-                blamed_on(shown_path(file)),
-                reading_for(self.reads.shared if self.reads else None),
-            ):
+            with blamed_on(shown_path(file)), reading_for(IMPORT):
                 loader.exec_module(module)
         except ConfigError:
             del sys.modules[name]
             raise
-        finally:
-            is_importing.reset(outer)
         return module
 
 
@@ -106,8 +97,7 @@ class _Loader(SourceFileLoader):
         source = self.get_data(self.path)
         relative = Path(self.path).relative_to(self._importer.root)
         self._importer.sources[relative.as_posix()] = source
-        if self._importer.reads and _is_imported_by_a_call():
-            self._importer.reads.imported(relative.as_posix())
+        hooks.tell("module.load", self.path, source)
         tree = ast.parse(source, self.path)
         if relative.parts[0] == "evals" and is_eval_file(relative.name) and b"assert" in source:
             from niceeval_core.authoring.checks.assert_rewriter import rewrite_asserts
@@ -116,13 +106,11 @@ class _Loader(SourceFileLoader):
         return compile(tree, self.path, "exec", dont_inherit=True, optimize=0)
 
 
-def _is_imported_by_a_call() -> bool:
-    """An `import` statement is found by reading the code, and `import_module(name)` is not."""
-    frame = sys._getframe(2)
-    while frame.f_back and "importlib" in frame.f_code.co_filename:
-        frame = frame.f_back
-    is_ours = frame.f_globals.get("__name__") == __name__
-    return not is_ours and frame.f_code.co_code[frame.f_lasti] not in _IMPORT_OPERATIONS
+def _places_of(spec: ModuleSpec) -> Sequence[str]:
+    """Its source file, or the folders of a namespace. An extension cannot be loaded twice."""
+    if spec.origin is None:
+        return spec.submodule_search_locations or ()
+    return [spec.origin] if type(spec.loader) is SourceFileLoader else ()
 
 
 @contextmanager

@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from niceeval_core.fingerprint.code import Fingerprints
 from niceeval_core.fingerprint.files import ProjectFiles
 from niceeval_core.fingerprint.read_tracking import Reads
+from niceeval_core.fingerprint.variables import Variables
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.project.env_file import load_env_file
@@ -25,15 +26,18 @@ RECORD_FOLDER = ".niceeval"
 class Project:
     """A folder that holds `experiments/`, with its settings and what was imported from it."""
 
-    def __init__(self, root: Path, redactor: Redactor) -> None:
+    def __init__(self, root: Path, redactor: Redactor, env_file: Collection[str] = ()) -> None:
         self.root = root
         self.redactor = redactor
         self.settings = load_settings(root)
         self.prices = PriceTable(self.settings.pricing)
         self.files = ProjectFiles(root, self.settings.source)
-        self.reads = Reads(self.files, lambda path: self.fingerprints.module(path))
-        self.importer = Importer(root, self.reads)
-        self.fingerprints: Fingerprints = Fingerprints(self.importer)
+        self.variables = Variables(str(root), env_file)
+        self.reads = Reads(self.files, self.variables)
+        self.importer = Importer(root)
+        self.fingerprints = Fingerprints(self.importer)
+        # Of programs and images, by whoever was asked for them.
+        self.versions: dict[object, Mapping[str, str]] = {}
 
     @functools.cached_property
     def evals(self) -> list[Eval]:
@@ -73,8 +77,9 @@ def open_project(start: Path, redactor: Redactor, record: Path | None = None) ->
                 for name, value in os.environ.items()
                 if name in from_file or name.endswith("_API_KEY")
             }
-            redactor.add(*secret_values(from_file), *secret_values(in_force))
-            project = Project(root, redactor)
+            for named in (from_file, in_force):
+                redactor.add_guesses(secret_values(named), named.items())
+            project = Project(root, redactor, from_file)
             project.files.exclude(record or root / RECORD_FOLDER)
             with project.reads.watching(), project.importer.installed():
                 yield project

@@ -14,7 +14,7 @@ from pathlib import Path
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "record.sqlite"
 SUMMARY = "summary.json"
 _BUSY_SECONDS = 60.0
@@ -104,6 +104,12 @@ CREATE TABLE leases (
     taken_at REAL NOT NULL
 )
 """
+# What each later format adds. `stamped_by` is the run that executed or accepted the attempt.
+_MIGRATIONS = {
+    2: """CREATE TABLE retirements (
+        locator TEXT NOT NULL, stamped_by TEXT NOT NULL, PRIMARY KEY (locator, stamped_by)
+    ) WITHOUT ROWID"""
+}
 
 
 class RecordError(ConfigError):
@@ -111,7 +117,7 @@ class RecordError(ConfigError):
 
 
 def open_for_writing(folder: Path) -> sqlite3.Connection:
-    """Create the record if there is none."""
+    """Create the record if there is none, and bring an older one up to this format."""
     with explained(folder):
         # A record beside the summary would hide the export's results from then on.
         if (folder / SUMMARY).exists() and not (folder / FILE_NAME).exists():
@@ -122,6 +128,8 @@ def open_for_writing(folder: Path) -> sqlite3.Connection:
             if version == 0:
                 _create(connection, folder)
             connection.execute("PRAGMA synchronous=NORMAL")
+            if version < FORMAT_VERSION:
+                _migrate(connection, folder)
         except BaseException:
             connection.close()
             raise
@@ -146,7 +154,7 @@ def open_for_reading(folder: Path) -> sqlite3.Connection:
                 return connection
             connection.close()
         empty = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-        empty.executescript(_SCHEMA)
+        empty.executescript(";".join((_SCHEMA, *_MIGRATIONS.values())))
         return empty
 
 
@@ -247,9 +255,18 @@ def _create(connection: sqlite3.Connection, folder: Path) -> None:
         if _version(connection, folder) == 0:
             for statement in _SCHEMA.split(";"):
                 connection.execute(statement)
-            producer = f"niceeval {version('niceeval-core')}"
-            insert(connection, "meta", [("id", uuid.uuid4().hex), ("producer", producer)])
-            connection.execute(f"PRAGMA user_version={FORMAT_VERSION}")
+            insert(connection, "meta", [("id", uuid.uuid4().hex)])
+            connection.execute("PRAGMA user_version=1")
+
+
+def _migrate(connection: sqlite3.Connection, folder: Path) -> None:
+    """In one transaction, so that a record whose migration is killed is as it was."""
+    with transaction(connection):
+        for number in range(_version(connection, folder) + 1, FORMAT_VERSION + 1):
+            connection.execute(_MIGRATIONS[number])
+            connection.execute(f"PRAGMA user_version={number}")
+        producer = f"niceeval {version('niceeval-core')}"
+        insert(connection, "meta", [("producer", producer)], verb="OR REPLACE")
 
 
 def is_busy(error: BaseException) -> bool:

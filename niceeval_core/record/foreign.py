@@ -222,6 +222,7 @@ def import_results(source: Reader, folder: Path) -> Imported:
             " FROM adoptions a JOIN attempts ON number=a.attempt"
         )
         target.executemany(_ADOPT, adoptions)
+        insert(target, "retirements", source.retirements(), verb="OR IGNORE")
         done.run_ids = [id for id in reversed(source.run_ids()) if _add_run(source, target, id)]
     return done
 

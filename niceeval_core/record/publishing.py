@@ -11,7 +11,7 @@ from pathlib import Path
 import attrs
 
 from niceeval_core.model.attempts import AttemptResult, Evidence, Membership
-from niceeval_core.model.identity import Identity, InputLog, Stamp
+from niceeval_core.model.identity import REWRITTEN, Identity, InputLog, Stamp
 from niceeval_core.model.runs import Completion, RunInfo
 from niceeval_core.model.values import Json
 from niceeval_core.record.codec import Decoder, Encoder, camel_case, dump
@@ -43,7 +43,9 @@ class StampWriter:
         self._lengths: dict[str, int] = {}
 
     def rows(self, stamp: Stamp) -> StampRows:
-        lengths = [(log, len(log.entries)) for log in stamp.logs if log.entries]
+        # The log of rewritten files is read whole, so it matters even while it is empty.
+        logs = (log for log in stamp.logs if log.entries or log.id.startswith(REWRITTEN))
+        lengths = [(log, len(log.entries)) for log in logs]
         inputs = json.dumps({log.id: length for log, length in lengths}) if lengths else None
         return StampRows(
             (stamp.identity.digest, stamp.case, inputs),
@@ -117,10 +119,15 @@ class Publisher:
         self._decoder = Decoder(lambda _digest: b"")
         self._stamps = StampWriter()
 
-    async def start_run(self, info: RunInfo) -> RunInfo:
-        """Returns the run as it is stored, without secrets."""
+    async def start_run(self, info: RunInfo, retired: Sequence[tuple[str, str]] = ()) -> RunInfo:
+        """Returns the run as it is stored, without secrets. `retired` are rows of `retirements`."""
         document = self._encoder.document(attrs.evolve(info, eval_ids=()))
-        await self._writer.run(insert, "runs", [_run_row(info, document, None, None)])
+
+        def write(connection: sqlite3.Connection) -> None:
+            insert(connection, "runs", [_run_row(info, document, None, None)])
+            insert(connection, "retirements", retired, verb="OR IGNORE")
+
+        await self._writer.run(write)
         return attrs.evolve(self._decoder.value(document, RunInfo), eval_ids=info.eval_ids)
 
     async def add_members(self, run_id: str, members: Sequence[Member]) -> None:

@@ -38,7 +38,7 @@ class Row(NamedTuple):
 
     `identity`, `case` and `inputs` are the attempt's own, or those that the run `adopted_by` gave
     it. `stamped_at` orders a slot's rows by age, also among those of other machines. `details` is
-    the rest of the result, as JSON.
+    the rest of the result, as JSON. One that `is_retired` was to be replaced by `--rerun all`.
     """
 
     stamped_at: float
@@ -59,6 +59,11 @@ class Row(NamedTuple):
     case: str | None
     inputs: str | None
     adopted_by: str | None
+    is_retired: bool
+
+    @property
+    def stamped_by(self) -> str:
+        return self.adopted_by or self.run_id
 
     @property
     def is_regraded(self) -> bool:
@@ -91,13 +96,13 @@ _RESULT = f"""
 """
 # By number, so that the table is read in the order of the disk and not in that of the index.
 _SELECT_OWN = f"""
-SELECT started_at, number, {_RESULT}, identity, case_digest, inputs, NULL
+SELECT started_at, number, {_RESULT}, identity, case_digest, inputs, NULL, FALSE
 FROM attempts WHERE {_IS_WHOLE} AND number IN (SELECT number FROM attempts WHERE {{where}})
 """
 _SELECT_ADOPTED = f"""
 SELECT coalesce((SELECT finished_at FROM runs WHERE id=adoptions.run_id), started_at),
     newest_attempt, {_RESULT},
-    adoptions.identity, adoptions.case_digest, adoptions.inputs, adoptions.run_id
+    adoptions.identity, adoptions.case_digest, adoptions.inputs, adoptions.run_id, FALSE
 FROM adoptions CROSS JOIN attempts ON number=adoptions.attempt WHERE {_IS_WHOLE} AND {{where}}
 """
 _SELECT_DAMAGED = f"SELECT locator FROM attempts WHERE NOT {_IS_WHOLE} AND {{where}}"
@@ -222,7 +227,19 @@ class Reader:
             for (locator,) in self.query(_SELECT_DAMAGED.format(where=where), *values):
                 self.warn("damaged-attempt", locator, ValueError(_("its result is unreadable")))
         found += self.query(_SELECT_ADOPTED.format(where=where), *values)
-        return list(map(Row._make, found))
+        rows = list(map(Row._make, found))
+        if retired := set(self.retirements(where, *values)):
+            return [
+                row._replace(is_retired=(row.locator, row.stamped_by) in retired) for row in rows
+            ]
+        return rows
+
+    def retirements(self, where: str = "TRUE", *values: str) -> list[tuple[str, str]]:
+        """A record of format 1 has no such table, and a reader does not migrate it."""
+        if not self.query("SELECT 1 FROM sqlite_master WHERE name='retirements'"):
+            return []
+        statement = "SELECT locator, stamped_by FROM retirements JOIN attempts USING (locator)"
+        return self.query(f"{statement} WHERE {where}", *values)
 
     def newest_attempt(self) -> int:
         number: int = self.query("SELECT coalesce(max(number), 0) FROM attempts")[0][0]

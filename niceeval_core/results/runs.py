@@ -14,6 +14,7 @@ from niceeval_core.model.changes import FileChange
 from niceeval_core.model.checks import Check, Verdict
 from niceeval_core.model.events import Event
 from niceeval_core.model.failures import ErrorInfo
+from niceeval_core.model.identity import REWRITTEN
 from niceeval_core.model.runs import RunInfo
 from niceeval_core.model.turns import Exchange, changes_in
 from niceeval_core.model.usage import UNKNOWN_COST, Cost, Usage
@@ -249,6 +250,13 @@ def earlier_failures(row: Row, slot: Iterable[Row]) -> Iterator[Row]:
 
 
 def _has_same_inputs(reader: Reader, one: Sequence[str], other: Sequence[str]) -> bool:
-    digests = {entry[:3]: entry.digest for log in one for entry in reader.inputs(log)}
-    entries = (entry for log in other for entry in reader.inputs(log))
-    return all(digests.get(entry[:3], entry.digest) == entry.digest for entry in entries)
+    """But for drift, which does not make a second try another test."""
+    logs = {id: reader.inputs(id) for id in (*one, *other)}
+    rewritten = {entry[:2] for id in logs if id.startswith(REWRITTEN) for entry in logs[id]}
+    digests = {entry[:3]: entry.digest for id in one for entry in logs[id]}
+    return all(
+        digests.get(entry[:3], entry.digest) == entry.digest
+        for id in other
+        for entry in logs[id]
+        if not (entry.only_drifts or entry[:2] in rewritten)
+    )

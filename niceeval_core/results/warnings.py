@@ -1,5 +1,6 @@
 """The reasons to read a selection with care: what is unfinished, old, run again or damaged."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import attrs
 
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.durations import format_duration
+from niceeval_core.planning.drift import Drift
 from niceeval_core.record.reader import Reader
 from niceeval_core.results.runs import Run
 
@@ -50,6 +52,21 @@ def run_warnings(run: Run) -> Iterator[SelectionWarning]:
             len(locators),
         )
         yield _warning(run, "rerolled", message, count=len(locators), locators=locators)
+
+
+def drift_warnings(run: Run, drift: Drift) -> Iterator[SelectionWarning]:
+    if found := drift.warning():
+        changes = [
+            {"part": it.part, "before": json.loads(it.before), "after": json.loads(it.after)}
+            for it in drift.changes.values()
+            if it.before and it.after
+        ]
+        yield SelectionWarning(
+            code=found.code,
+            message=found.message,
+            experiment_id=run.experiment_id,
+            details={"count": drift.count, "changes": changes},
+        )
 
 
 def latest_warnings(runs: Sequence[Run], reader: Reader) -> Iterator[SelectionWarning]:

@@ -12,8 +12,8 @@ import trio
 from niceeval_core.model import run_events as events
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.failures import Diagnostic, ErrorInfo
-from niceeval_core.model.identity import Stamp
 from niceeval_core.model.runs import Completion, RunInfo
+from niceeval_core.planning.drift import Drift
 from niceeval_core.planning.forecast import Estimates
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Job
@@ -74,7 +74,7 @@ class ExperimentRun:
         self._tally = Tally(plan)
         self._sink = invocation.broadcast.sink(self._experiment_id)
         self._runner = StepRunner(self._sink, Timeline(), invocation.cleanups)
-        self._agents_reads = invocation.project.reads.log_of(plan.experiment.agent)
+        self._drift = Drift(self._experiment_id)
         self._taken: defaultdict[int, set[Job]] = defaultdict(set)
         self._start_order = StartOrder()
         self._interrupted: list[Member] = []
@@ -89,8 +89,9 @@ class ExperimentRun:
         self._regrades: Regrades | None = Regrades(history, self._say) if plan.regrade else None
 
     async def start(self) -> RunInfo:
-        """Record the run, with what it carries from the start."""
-        info = await self._invocation.publisher.start_run(self._info)
+        """Record the run, with what it retires and what it carries from the start."""
+        retired = [(row.locator, row.stamped_by) for row in self._history.to_retire()]
+        info = await self._invocation.publisher.start_run(self._info, retired)
         self.carried = await self._carry(self._plan.jobs)
         return info
 
@@ -107,8 +108,10 @@ class ExperimentRun:
 
     async def execute(self) -> None:
         crash = None
+        for warning in self._history.identities.warnings():
+            self._say(warning)
         try:
-            with reading_for(self._agents_reads):
+            with reading_for(self._plan.experiment.agent):
                 async with AsyncExitStack() as stack:
                     try:
                         if await self._get_ready(stack):
@@ -129,6 +132,8 @@ class ExperimentRun:
     async def finish(self, *, interrupted: bool) -> events.RunSummary:
         if self._regrades:
             self._regrades.tell(self._tally.exits_early)
+        if warning := self._drift.warning():
+            self._say(warning)
         counts = self._tally.counts
         completion: Completion = (
             "incomplete" if counts.unstarted or self._halting.has_halted else "complete"
@@ -220,7 +225,7 @@ class ExperimentRun:
             images=Images(shared.project, shared.writer, shared.builds, provisioner, warn_once),
             nursery=nursery,
             # What a shared sandbox's set-up reads is an input of every eval, as the agent's are.
-            shared_reads=self._agents_reads,
+            shared_reads=self._plan.experiment.agent,
             sink=self._sink,
             warn_once=warn_once,
         )
@@ -250,14 +255,14 @@ class ExperimentRun:
             self._broadcast.emit(dropped)
 
     async def _carry(self, jobs: Iterable[Job]) -> list[AttemptResult]:
-        with untracked_reads():
-            reusable = [(job, found.result) for job, found in self._history.reusable(jobs)]
         carried = []
-        for job, result in reusable:
-            if job not in self._taken[result.attempt]:
-                self._taken[result.attempt].add(job)
-                self._tally.add(result, carried=True)
-                carried.append(result)
+        with untracked_reads():
+            for job, found in self._history.reusable(jobs):
+                if job not in self._taken[found.result.attempt]:
+                    self._taken[found.result.attempt].add(job)
+                    self._tally.add(found.result, carried=True)
+                    self._drift.add(self._history.drift_since(job, found.row))
+                    carried.append(found.result)
         members = [Member(each.eval_id, each.attempt, "carried", each.locator) for each in carried]
         await self._invocation.publisher.add_members(self._info.id, members)
         return carried
@@ -349,9 +354,8 @@ class ExperimentRun:
     async def _publish(self, slot: Slot, attempt: Attempt) -> None:
         """The result is in the record before any reporter hears of it."""
         broadcast, job = self._broadcast, slot.job
-        identities = self._history.identities
-        stamp = Stamp(identities.of(job), identities.case_of(job), attempt.inputs())
         result, evidence = attempt.outcome(self._info.id)
+        stamp = self._history.stamps.of(job, attempt.inputs(), result.started_at)
         if self._budget is not None:
             self._budget.spend(slot, result)
         result = await self._invocation.publisher.publish(result, evidence, stamp)

@@ -6,21 +6,12 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote
 
+from niceeval_core.text.credentials import looks_secret as looks_secret, secrecy
+
 REDACTED = "[redacted]"
 _SHORTEST_GUESSED_SECRET = 8
-_WORD_BREAK = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z0-9])(?=[A-Z])")
-_SECRET_WORD = re.compile(
-    r".*(token|secret|password|passwd|passphrase|credential|apikey|accesskey|privatekey)s?"
-    r"|keys?|auth|authorization|cookie|pass|pwd|pat|dsn|signature"
-)
 _AUTH_SCHEME = re.compile(r"(?i)(?:bearer|basic|token|bot)\s+(\S+)")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
-
-
-def looks_secret(name: str) -> bool:
-    """Whether a variable, header or setting is named like a secret. `max_tokens` is not."""
-    words = [word.lower() for word in _WORD_BREAK.split(name)]
-    return any(word != "tokens" and _SECRET_WORD.fullmatch(word) for word in words)
 
 
 def secret_values(named: Mapping[str, str]) -> Iterator[str]:
@@ -35,12 +26,19 @@ def secret_values(named: Mapping[str, str]) -> Iterator[str]:
         yield from (secret for secret in found if len(secret) >= _SHORTEST_GUESSED_SECRET)
 
 
+def lookalikes(named: Iterable[tuple[str, str]]) -> set[str]:
+    """The values that are named like secrets and are none, such as that of `SORT_KEY`."""
+    pairs = ((name, value) for name, value in named if looks_secret(name))
+    return {value for name, value in pairs if secrecy(name, value) == "ordinary"}
+
+
 class Redactor:
     """The secrets of one invocation. More can be added at any time, from any thread."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._lock = threading.Lock()
         self._forms: tuple[str, ...] = ()
+        self.lookalikes: set[str] = set()
         self.add(*secrets)
 
     def add(self, *secrets: str) -> None:
@@ -49,11 +47,22 @@ class Redactor:
             # Longest first, so that a secret that holds another leaves no remains.
             self._forms = tuple(sorted(forms.union(self._forms), key=len, reverse=True))
 
-    def of_long_secrets(self) -> "Redactor":
-        """Without any that could be an ordinary word, such as the dummy key "test"."""
-        narrowed = Redactor()
-        narrowed._forms = tuple(f for f in self._forms if len(f) >= _SHORTEST_GUESSED_SECRET)
-        return narrowed
+    def add_guesses(self, guesses: Iterable[str], named: Iterable[tuple[str, str]]) -> None:
+        """Add what `secret_values` found, but for those that their names show to be none."""
+        guesses, harmless = set(guesses), lookalikes(named)
+        self.lookalikes |= guesses & harmless
+        self.add(*guesses - harmless)
+
+    def is_secret(self, value: str) -> bool:
+        return len(value) >= _SHORTEST_GUESSED_SECRET and value in self._forms
+
+    def for_identities(self) -> "Redactor":
+        """With the lookalikes, and without any that could be a word, such as the key "test"."""
+        changed = Redactor()
+        changed._forms = self._forms
+        changed.add(*self.lookalikes)
+        changed._forms = tuple(f for f in changed._forms if len(f) >= _SHORTEST_GUESSED_SECRET)
+        return changed
 
     def text(self, text: str) -> str:
         for form in self._forms:

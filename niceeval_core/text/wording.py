@@ -1,5 +1,6 @@
 """Results in words, for a terminal or a CI log. Text from agents is made harmless here."""
 
+import json
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.checks import Check
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.failures import ErrorInfo
+from niceeval_core.model.identity import Change
 from niceeval_core.model.runs import Forecast
 from niceeval_core.model.usage import Cost
 
@@ -155,3 +157,13 @@ def reason_of(result: AttemptResult) -> str:
 def headline(result: AttemptResult) -> str:
     """Why an attempt did not pass, in a few words of the reader's language."""
     return one_line(translated(reason_of(result)))
+
+
+def describe_change(change: Change) -> str:
+    if change.before is None and change.after is None:
+        return _("`{part}` changed").format(part=one_line(change.part))
+    sides = [_("unset") if side is None else side for side in (change.before, change.after)]
+    bare = [json.loads(side) if side.startswith('"') else side for side in sides]
+    # The quotes stay where they are the whole difference, as between 1 and "1".
+    before, after = bare if bare[0] != bare[1] and all(bare) else sides
+    return f"`{one_line(change.part)}`: {one_line(before, 60)} -> {one_line(after, 60)}"

@@ -1,20 +1,22 @@
-"""Which log gets the files that the running code reads, so that they count as its inputs."""
+"""For whom the running code works, so that what it reads counts among that one's inputs."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
-from niceeval_core.model.identity import InputLog
+ANYONE = object()
+"""The reader in a thread that a user started, which may be working for any attempt."""
+IMPORT = object()
+"""The reader while eval and experiment files are imported."""
 
-current_reader: ContextVar[InputLog | None] = ContextVar("current_reader")
-"""None: reads are nobody's input. In a thread that a user started it is not set at all."""
-is_importing = ContextVar("is_importing", default=False)
+current_reader: ContextVar[object] = ContextVar("current_reader", default=ANYONE)
+"""One of those two, an agent or an attempt. With None, reads are nobody's input."""
 
 
 @contextmanager
-def reading_for(log: InputLog | None) -> Iterator[None]:
-    """Inside this block, the project's files that are read go into this log."""
-    token = current_reader.set(log)
+def reading_for(reader: object) -> Iterator[None]:
+    """Inside this block, what is read is an input of `reader`."""
+    token = current_reader.set(reader)
     try:
         yield
     finally:
@@ -28,4 +30,4 @@ def untracked_reads() -> AbstractContextManager[None]:
 
 def reading_cases() -> AbstractContextManager[None]:
     """For a case file. At import its rows count, each by itself; in an attempt the file does."""
-    return untracked_reads() if is_importing.get() else nullcontext()
+    return untracked_reads() if current_reader.get() is IMPORT else nullcontext()

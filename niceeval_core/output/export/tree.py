@@ -172,7 +172,8 @@ class TreeExport:
     def _stamp(self, row: Row) -> dict[str, Json]:
         self._identities.update(filter(None, [row.identity]))
         self._logs.update(logs := lengths_of(row.inputs))
-        return {"identity": row.identity, "case": row.case, "inputs": logs}
+        stamp = {"identity": row.identity, "case": row.case, "inputs": logs}
+        return stamp | {"retired": True} if row.is_retired else stamp
 
 
 def _listed(run: Run) -> list[tuple[str, int, str]]:

@@ -1,14 +1,12 @@
 """What `exp --dry` says, for people and as JSON."""
 
 import itertools
-import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from niceeval_core.i18n import _, ngettext, translated
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.durations import format_duration
-from niceeval_core.model.identity import Change
 from niceeval_core.model.runs import Forecast
 from niceeval_core.model.usage import Cost, total_cost
 from niceeval_core.model.values import Json
@@ -17,7 +15,14 @@ from niceeval_core.output.terminal.screen import Screen
 from niceeval_core.planning.preview import Preview
 from niceeval_core.planning.regrading import Refusal
 from niceeval_core.planning.reuse import Decision
-from niceeval_core.text.wording import and_more, forecast_words, money, one_line, printable
+from niceeval_core.text.wording import (
+    and_more,
+    describe_change,
+    forecast_words,
+    money,
+    one_line,
+    printable,
+)
 
 _MOST_SLOTS_A_REASON = 12
 _MOST_CHANGES = 6
@@ -43,6 +48,7 @@ def dry_run_document(previews: Sequence[Preview], forecast: Forecast) -> dict[st
                 "action": each.action,
                 "reason": each.decision.reason,
                 "changed": [change.part for change in each.decision.changes],
+                "drifted": [change.part for change in each.drift],
                 "locator": _locator(each) or None,
                 "locked": each.is_locked,
                 "regradable": isinstance(each.regrade, AttemptResult),
@@ -72,6 +78,8 @@ def print_dry_run(
         by_reason: defaultdict[tuple[str, tuple[str, ...]], list[Preview]] = defaultdict(list)
         for each in own:
             why = _why(each.decision)
+            if each.drift and each.decision.reuses:
+                why = (_("it has only drifted"),)
             if each.action == "leave" and isinstance(each.regrade, Refusal):
                 why = (one_line(each.regrade.message),)
             by_reason[each.action, why].append(each)
@@ -121,16 +129,6 @@ def print_dry_run(
             screen.write("  " + more.format(count=len(stale) - _MOST_LOCATORS))
 
 
-def describe_change(change: Change) -> str:
-    if change.before is None and change.after is None:
-        return _("`{part}` changed").format(part=one_line(change.part))
-    sides = [_("unset") if side is None else side for side in (change.before, change.after)]
-    bare = [json.loads(side) if side.startswith('"') else side for side in sides]
-    # The quotes stay where they are the whole difference, as between 1 and "1".
-    before, after = bare if bare[0] != bare[1] and all(bare) else sides
-    return f"`{one_line(change.part)}`: {one_line(before, 60)} -> {one_line(after, 60)}"
-
-
 def _why(decision: Decision) -> tuple[str, ...]:
     if decision.reason == "stale":
         lines = [describe_change(change) for change in decision.changes[:_MOST_CHANGES]]
@@ -150,6 +148,7 @@ def _why(decision: Decision) -> tuple[str, ...]:
         "skipped": _("the last attempt was skipped"),
         "over-timeout": _("the stored attempt took longer than today's time-out"),
         "rerun": _("a fresh run was asked for"),
+        "retired": _("`--rerun all` retired the stored attempt"),
         "unversioned-agent": _("the agent may have changed unseen; give it a `version=`"),
         "damaged": _("the stored attempt is damaged"),
     }

@@ -306,6 +306,9 @@ class SummaryLoader:
                 " WHERE locator=?",
                 (accepted["runId"], *_stamp(accepted), result.locator),
             )
+        stamps = ((entry.get("stamp"), result.run_id), (accepted, accepted and accepted["runId"]))
+        retired = [(result.locator, by) for stamp, by in stamps if stamp and stamp.get("retired")]
+        insert(self._connection, "retirements", retired, verb="OR IGNORE")
         return is_new
 
 

@@ -11,6 +11,7 @@ import trio
 
 from niceeval_core.authoring.ledger import EvalEnded, Ledger, recording_in
 from niceeval_core.authoring.trial import Trial
+from niceeval_core.fingerprint.read_tracking import AttemptReader
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded
 from niceeval_core.model.checks import total_score
@@ -36,7 +37,7 @@ from niceeval_core.running.dispatch.slots import Slot
 from niceeval_core.running.groups import Groups
 from niceeval_core.running.steps import attempt_steps
 from niceeval_core.usercode.causes import innermost
-from niceeval_core.usercode.reads import current_reader, reading_for
+from niceeval_core.usercode.reads import current_reader, reading_for, untracked_reads
 from niceeval_core.usercode.waiting import pause_clock
 
 if TYPE_CHECKING:
@@ -69,6 +70,9 @@ class Attempt:
         self._experiment = experiment = plan.experiment
         self._job = job = slot.job
         self._original = original
+        definition = job.eval.definition
+        with untracked_reads():
+            self._reader = AttemptReader(definition, project.fingerprints.own_code(definition))
         self._ledger = Ledger()
         self._host: Host | None = None
         self._started_at = time.time()
@@ -93,7 +97,7 @@ class Attempt:
     async def run(self, groups: Groups, supply: "Supply | None") -> None:
         """Only an interruption raises. Whatever else goes wrong is the attempt's `error`."""
         # Each attempt is a task with a context of its own, so these need no undoing.
-        current_reader.set(self._project.reads.log_of(self._job.eval.definition))
+        current_reader.set(self._reader)
         pause_clock.set(self._stopwatch.paused)
         clock = self._stopwatch.scope
         try:
@@ -137,12 +141,13 @@ class Attempt:
 
             return ReplayHost(self._project, state, own, self._original)
         agent = environment.agent if environment else self._experiment.agent
-        agents_reads = self._project.reads.log_of(self._experiment.agent)
-        with state.timeline.phase("agent.setup"), reading_for(agents_reads):
+        with state.timeline.phase("agent.setup"), reading_for(self._experiment.agent):
             opened = agent.open(own.for_agent if own else None, state.ctx)
             send = await stack.enter_async_context(
                 state.steps.guard(opened, _("the agent's clean-up"))
             )
+            if own and environment:
+                await own.note_programs(environment)
         return LiveHost(self._project, state, own, send)
 
     async def _evaluate(self, host: Host) -> None:
@@ -198,18 +203,16 @@ class Attempt:
             return UNKNOWN_COST
         return total_cost([*(exchange.cost for exchange in host.exchanges), *host.grader_costs])
 
-    def inputs(self) -> tuple[InputLog, ...]:
-        """The files that the result depends on."""
-        reads, own = self._project.reads, self.state.log.inputs
-        owners = (self._experiment.agent, self._job.eval.definition)
-        logs = [*reads.at_import, *map(reads.log_of, owners)]
-        if own:
+    def inputs(self) -> list[InputLog]:
+        """What this attempt alone depends on."""
+        own, logs = self.state.log.inputs, []
+        if own or self._reader.inputs:
             # What came after the last turn, and a grader's own prompt, the agent cannot have seen.
             last = self._host.inputs_seen if self._host else len(own)
             seen = dict.fromkeys(each for each in own[:last] if each.kind != "installed")
-            rest = dict.fromkeys(each for each in own if each not in seen)
+            rest = dict.fromkeys(each for each in own if each not in seen) | self._reader.inputs
             logs += [InputLog.of(list(seen)), InputLog.of(list(rest), GRADING)]
-        return (*logs, *(self._original.inputs if self._original else ()))
+        return [*logs, *(self._original.inputs if self._original else ())]
 
     def outcome(self, run_id: str) -> tuple[AttemptResult, Evidence]:
         """What is to be stored. Call it once: it lets go of the attempt's output."""

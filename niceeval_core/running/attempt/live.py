@@ -95,7 +95,6 @@ class LiveHost(Host):
     ) -> tuple[Exchange, Turn, TurnFailedError | None]:
         timeline, sandbox = self._state.timeline, self._sandbox
         turn, error, changes, notes = _UNFINISHED, None, None, None
-        agents_reads = self._project.reads.log_of(self._experiment.agent)
         await self._state.retries.hold_permit()
         with self._state.retries.permit:
             if sandbox is not None:
@@ -104,7 +103,7 @@ class LiveHost(Host):
                 prepared_by = sandbox.prepared_by
             trace = self._trace(request, ctx)
             try:
-                with timeline.phase("agent.run"), reading_for(agents_reads):
+                with timeline.phase("agent.run"), reading_for(self._experiment.agent):
                     turn, error = await self._ask(request.prompt, ctx, timeout)
             finally:
                 if trace is not None:

@@ -4,13 +4,20 @@ import functools
 import hashlib
 import os
 
-from niceeval_core.model.identity import digest_of
+import trio
+
+from niceeval_core.interfaces.agent import RunsHostPrograms
+from niceeval_core.model.abilities import supports
+from niceeval_core.model.identity import Input, digest_of
 from niceeval_core.planning.environments import Environment
+from niceeval_core.planning.inputs import programs_of
 from niceeval_core.project.project import Project
 from niceeval_core.running.context.state import AttemptState
 from niceeval_core.running.sandboxes.supply import Supply
 from niceeval_core.sandbox.handle import Sandbox, noting_acts
+from niceeval_core.sandbox.provider import SharesHost
 from niceeval_core.sandbox.workspace.changes import Workspace
+from niceeval_core.usercode.reads import untracked_reads
 
 
 class AttemptSandbox:
@@ -24,6 +31,7 @@ class AttemptSandbox:
         state: AttemptState,
         project: Project,
     ) -> None:
+        self._project, self._state = project, state
         self._digests: set[str] = set()
         note = functools.partial(_note, self._digests, project, sandbox.workdir)
         self.for_eval = noting_acts(sandbox, note)
@@ -36,6 +44,19 @@ class AttemptSandbox:
         self.workspace = Workspace(
             sandbox, ignore=definition.diff_ignore, include=definition.diff_include
         )
+
+    async def note_programs(self, environment: Environment) -> None:
+        """On this machine, the agent's programs can change with no change to the project."""
+        if not supports(self.for_agent.provided, SharesHost):
+            return
+        with untracked_reads():
+            versions = self._project.versions.get(id(environment.agent))
+            if versions is None and supports(environment.agent, RunsHostPrograms):
+                versions = await trio.to_thread.run_sync(programs_of, self._project, environment)
+        for name, version in (versions or {}).items():
+            told = self._state.sink.installed.get(name)
+            ran = told.get("version") if isinstance(told, dict) else None
+            self._state.log.inputs.append(Input("program", name, (), str(ran or version)))
 
     @property
     def prepared_by(self) -> str:

@@ -25,7 +25,7 @@ class SandboxLog:
         self.commands: list[CommandResult] = []
         self.inputs: list[Input] = []
         self._files = project.files
-        self._reads = project.reads
+        self._writes = project.reads.writes
         self._sink = sink
         self._retries: Retries | None = retries
 
@@ -38,7 +38,7 @@ class SandboxLog:
     async def uploaded(self, path: Path, ignore: tuple[str, ...]) -> None:
         self._sink.progress(_("uploading {name}").format(name=path.name))
         name = self._files.name_of(path)
-        if self._files.counts(name) and not self._reads.was_made_here(name):
+        if self._files.counts(name) and not self._writes.was_made_here(name):
             self.inputs += await trio.to_thread.run_sync(self._files.upload, name, ignore)
 
     async def retrying(self, work: Callable[[], Awaitable[str]]) -> str:

@@ -10,12 +10,15 @@ import attrs
 import trio
 
 from niceeval_core.authoring.layers import Step
+from niceeval_core.fingerprint.collecting import Collector
+from niceeval_core.fingerprint.construction import construction_of
+from niceeval_core.fingerprint.reach import Reach
 from niceeval_core.i18n import _
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.errors import SandboxError
 from niceeval_core.model.failures import Diagnostic
-from niceeval_core.model.identity import Input, InputLog, digest_of
+from niceeval_core.model.identity import Input, digest_of
 from niceeval_core.model.sandboxes import SandboxSpec
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.inputs import as_of_today
@@ -27,8 +30,8 @@ from niceeval_core.running.context.state import AttemptState
 from niceeval_core.running.dispatch.builds import Builds
 from niceeval_core.running.sandboxes.provisioning import Provisioner
 from niceeval_core.running.steps import layer_steps
-from niceeval_core.sandbox.provider import PreparesImages, TakesSnapshots
-from niceeval_core.text.redaction import looks_secret
+from niceeval_core.sandbox.provider import KnowsImages, PreparesImages, TakesSnapshots
+from niceeval_core.text.credentials import secrecy
 from niceeval_core.usercode.reads import reading_for, untracked_reads
 
 T = TypeVar("T")
@@ -53,8 +56,14 @@ class Images:
         if supports(provider, PreparesImages):
             image = (environment.provider_name, spec.image, spec.dockerfile, spec.context)
             ask = functools.partial(provider.prepare, spec, state.sink.progress)
-            key = (id(provider), repr(spec))
+            key: Hashable = (id(provider), repr(spec))
             spec = await self._once(key, image, lambda: state.retries.run(ask), state)
+        if supports(provider, KnowsImages):
+            # Asked once the image is there, which it may not have been when the plan was made.
+            name = functools.partial(trio.to_thread.run_sync, provider.image_ids, environment.spec)
+            key = (KnowsImages, id(provider), repr(environment.spec))
+            ids = await self._once(key, key, name, state)
+            state.log.inputs += (Input("image", each, (), id) for each, id in ids.items())
         cached = environment.cached_steps
         rest = environment.steps_of("setup")[len(cached) :]
         if supports(provider, TakesSnapshots):
@@ -62,8 +71,10 @@ class Images:
                 message = _("`cache=True` has no effect on a step that follows one without it")
                 self._warn_once(Diagnostic(code="cache-ignored", message=message))
             if cached:
-                recipe = self._recipe(environment, spec, state)
-                take = functools.partial(self._snapshot, provider, environment, spec, recipe, state)
+                recipe, reach = self._recipe(environment, spec, state)
+                take = functools.partial(
+                    self._snapshot, provider, environment, spec, recipe, reach, state
+                )
                 snapshot, inputs = await self._once((id(provider), recipe), recipe, take, state)
                 state.log.inputs += inputs
                 spec = attrs.evolve(spec, snapshot=snapshot)
@@ -89,21 +100,29 @@ class Images:
             async with state.retries.standing_aside():
                 return await self._builds.once(key, subject, within_limit)
 
-    def _recipe(self, environment: Environment, spec: SandboxSpec, state: AttemptState) -> str:
-        """A digest of all that decides a snapshot, but for the files that its steps will use."""
+    def _recipe(
+        self, environment: Environment, spec: SandboxSpec, state: AttemptState
+    ) -> tuple[str, Reach]:
+        """A digest of all that decides a snapshot, but for what its steps use; and their code."""
+        prints, experiment, reach = self._project.fingerprints, state.plan.experiment, Reach()
 
         def described(action: object) -> object:
             if isinstance(action, str):
                 return action
-            code = self._project.fingerprints.value("step", action, state.plan.experiment.path)
+            code = prints.value("step", action, experiment.path, reach)
             return [code, state.ctx.flags, state.ctx.model]  # it may also look at its `ctx`
 
         with untracked_reads():
             steps = [described(step.action) for step in environment.cached_steps]
-        env = {name: value for name, value in spec.env.items() if not looks_secret(name)}
+            if built := construction_of(
+                prints, experiment.path, experiment.definition.source, reach
+            ):
+                steps.append(built)
+        steps += [each for each in reach.hidden if secrecy(*each) != "credential"]
+        env = {n: value for n, value in spec.env.items() if secrecy(n, value) != "credential"}
         start = attrs.asdict(attrs.evolve(spec, env=env))
         parts = [environment.provider_name, environment.provider.identity(), start, steps]
-        return digest_of(json.dumps(parts, sort_keys=True, default=str))
+        return digest_of(json.dumps(parts, sort_keys=True, default=str)), reach
 
     async def _snapshot(
         self,
@@ -111,6 +130,7 @@ class Images:
         environment: Environment,
         spec: SandboxSpec,
         recipe: str,
+        reach: Reach,
         state: AttemptState,
     ) -> tuple[str, Sequence[Input]]:
         """Find the snapshot, or take it. Returns it with the files that went into it."""
@@ -123,17 +143,20 @@ class Images:
                 return found, today
         # The snapshot serves every eval, so its steps are not told of this one.
         ctx = RunContext(state.sink, state.plan)
-        read, uploaded_before = InputLog(recipe), len(state.log.inputs)
+        reader, uploaded_before = object(), len(state.log.inputs)
         lasting = attrs.evolve(spec, lifetime_seconds=_BUILD_SECONDS)
         async with AsyncExitStack() as stack:
             opening = self._provisioner.open(environment, lasting, state)
             sandbox = await stack.enter_async_context(opening)
-            with reading_for(read):
+            with reading_for(reader):
                 steps = layer_steps(environment.cached_steps, "sandbox.setup")
                 await state.steps.take(steps, stack, sandbox, ctx)
-            used = [*state.log.inputs[uploaded_before:], *read.entries]
+            used = state.log.inputs[uploaded_before:]
             if not only_scripts:
-                used += (entry for log in self._project.reads.at_import for entry in log.entries)
+                project, importers = self._project, [state.plan.experiment.path]
+                sources = (project.reads, project.variables, project.fingerprints)
+                collector = Collector(*sources, reach, readers=[reader], importers=importers)
+                used += collector.update().entries
             with state.timeline.phase("sandbox.setup", _("snapshot")):
                 snapshot = await provider.snapshot(sandbox.id, _key(recipe, used))
         await self._writer.run(sandboxes.note_snapshot, recipe, used)

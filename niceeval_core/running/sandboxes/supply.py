@@ -12,7 +12,7 @@ from niceeval_core.i18n import _
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import SandboxError, SandboxLostError
 from niceeval_core.model.failures import Diagnostic
-from niceeval_core.model.identity import Input, InputLog
+from niceeval_core.model.identity import Input
 from niceeval_core.model.sandboxes import SandboxSpec
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan, Job
@@ -79,7 +79,7 @@ class Supply:
     _provisioner: Provisioner
     _images: Images
     _nursery: trio.Nursery
-    _shared_reads: InputLog | None
+    _shared_reads: object
     _sink: Sink
     _warn_once: Callable[[Diagnostic], None]
     lost_groups: set[str] = attrs.field(init=False, factory=set)

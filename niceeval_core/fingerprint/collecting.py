@@ -1,0 +1,153 @@
+"""Picking, from all that was observed, what one agent or one eval depends on."""
+
+import uuid
+from collections.abc import Callable, Collection
+
+from niceeval_core.fingerprint.code import Fingerprints
+from niceeval_core.fingerprint.construction import Effects
+from niceeval_core.fingerprint.libraries import library_input
+from niceeval_core.fingerprint.origins import Place
+from niceeval_core.fingerprint.reach import Reach
+from niceeval_core.fingerprint.read_tracking import Observation, Reads
+from niceeval_core.fingerprint.variables import Variables
+from niceeval_core.model.identity import Input, InputLog, digest_of
+from niceeval_core.text.credentials import looks_secret
+from niceeval_core.usercode.reads import IMPORT
+
+_NOT_FILES = ("module", "library", "variable", "variables")
+
+
+class Collector:
+    """The log of one agent or one eval function, which `update` keeps in step with the run.
+
+    A read counts if it was made for one of `readers`. It also counts if it was made by code in
+    `reach`, for whomever, since it may have filled a cache. So does a file that one of `importers`
+    read on import. The files in `others` count as far as importing them alters that code.
+    A variable whose value `is_ignored` never does.
+    """
+
+    def __init__(
+        self,
+        reads: Reads,
+        variables: Variables,
+        fingerprints: Fingerprints,
+        reach: Reach,
+        *,
+        readers: Collection[object] = (),
+        importers: Collection[str] = (),
+        others: Collection[str] = (),
+        is_ignored: Callable[[str], bool] = lambda _value: False,
+        prefix: str = "",
+    ) -> None:
+        self._log = InputLog(prefix + uuid.uuid4().hex)
+        self._reads, self._variables, self._fingerprints = reads, variables, fingerprints
+        self._modules = fingerprints.modules
+        self._readers = {id(reader): reader for reader in readers}
+        self._importers = importers
+        self._others = others
+        self._is_ignored = is_ignored
+        self._reach = Reach()
+        self._taken: set[Input] = set()
+        self._passed_over: list[Observation] = []
+        self._examined: set[str] = set()
+        self._position = 0
+        self._has_grown = self._imports_anything = False
+        self._grow(reach)
+
+    def update(self) -> InputLog:
+        """The log, with what has been observed since the last call."""
+        observations = self._reads.observations
+        while self._has_grown or self._position < len(observations):
+            waiting = observations[self._position :]
+            self._position += len(waiting)
+            if self._has_grown:
+                waiting, self._passed_over = self._passed_over + waiting, []
+                self._has_grown = False
+            for each in waiting:
+                if self._concerns(each):
+                    self._take(each)
+                else:
+                    self._passed_over.append(each)
+            for path in sorted({*self._others} - self._examined):
+                self._examine(path)
+        return self._log
+
+    def _concerns(self, seen: Observation) -> bool:
+        entry, reach = seen.entry, self._reach
+        if id(seen.reader) in self._readers or not reach.libraries.isdisjoint(seen.libraries):
+            return True
+        if entry.kind == "module" and (entry.path in reach.modules or self._imports_anything):
+            return True
+        is_loading_a_file = seen.reader is IMPORT and entry.kind not in _NOT_FILES
+        if is_loading_a_file and any(place.path in self._importers for place in seen.places):
+            return True
+        return any(map(self._reaches, seen.places))
+
+    def _reaches(self, place: Place) -> bool:
+        statements = self._reach.statements.get(place.path, ())
+        return place.path in self._reach.modules or any(
+            each.covers(place.line, place.column) for each in statements
+        )
+
+    def _take(self, seen: Observation) -> None:
+        entry = seen.entry
+        if entry.kind == "module":
+            source = self._reads.sources.get(entry.path)
+            self._add(entry._replace(digest=self._modules.digest_as_loaded(entry.path, source)))
+            if entry.path not in self._reach.modules:
+                self._grow(Reach(modules={entry.path}))
+        elif entry.kind == "library":
+            if entry.path.partition(".")[0] not in self._reach.libraries or "." in entry.path:
+                self._grow(Reach(libraries={entry.path}))
+        elif entry.kind == "variables":
+            self._take_all_variables(at_import=seen.reader is IMPORT)
+        else:
+            self._add(entry)
+
+    def _take_all_variables(self, *, at_import: bool) -> None:
+        """Which were used from a copy of them all is not seen, so take those that code names."""
+        statements = self._modules.statements_in(self._reach)
+        for name in self._variables.named_in({word for s in statements for word in s.words}):
+            self._add(self._variables.read(name, by_user=False, at_import=at_import))
+        files = tuple(sorted({*self._reach.modules, *self._reach.statements}))
+        digest = variables_named(files, self._fingerprints, self._variables)
+        self._add(Input("variables", "", files, digest))
+
+    def _examine(self, path: str) -> None:
+        self._examined.add(path)
+        if path in self._reach.modules or path in self._reach.statements:
+            return
+        effects = Effects(self._fingerprints, path, self._reach)
+        if effects.targets:
+            self._add(Input("effects", path, effects.targets, effects.digest))
+            self._grow(effects.reach)
+
+    def _grow(self, more: Reach) -> None:
+        reach, more = self._reach, self._modules.completed(more)
+        for library in sorted(more.libraries):
+            self._add(library_input(library))
+        # The identity holds those of the project.
+        for path in sorted(more.modules - reach.modules):
+            if path.startswith("../") and path not in self._reads.sources:
+                self._add(Input("module", path, (), self._modules.digest(path)))
+        more.libraries = {library.partition(".")[0] for library in more.libraries}
+        reach.add_code_of(more)
+        statements = self._modules.statements_in(more)
+        self._imports_anything |= any("__import__" in each.uses for each in statements)
+        self._has_grown = True
+
+    def _add(self, entry: Input | None) -> None:
+        if entry is None or entry in self._taken:
+            return
+        self._taken.add(entry)
+        value = self._variables.values.get(entry.path) if entry.kind == "variable" else None
+        # One that may be a secret is redacted for its name alone, which declares nothing.
+        if value is None or looks_secret(entry.path) or not self._is_ignored(value):
+            self._log.entries.append(entry)
+
+
+def variables_named(files: Collection[str], prints: Fingerprints, variables: Variables) -> str:
+    """A digest of the names that these files mention and that are set, to notice a new one."""
+    statements = prints.modules.statements_in(Reach(modules=set(files)))
+    words = {word for each in statements for word in each.words}
+    return digest_of(" ".join(variables.named_in(words, at_start=True)))

@@ -1,0 +1,79 @@
+"""Putting together all that a finished attempt depended on."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterable, Iterator
+
+from niceeval_core.authoring.evaluation import Evaluation
+from niceeval_core.fingerprint.collecting import Collector
+from niceeval_core.model.identity import DRIFT, GRADING, Input, InputLog, Stamp
+from niceeval_core.planning.identities import Identities
+from niceeval_core.planning.parts import provenance_values
+from niceeval_core.planning.plan import ExperimentPlan, Job
+from niceeval_core.project.project import Project
+from niceeval_core.usercode.reads import ANYONE, untracked_reads
+
+
+class Stamps:
+    """Stamps one experiment's attempts with their identities and what they were seen to use."""
+
+    def __init__(self, project: Project, plan: ExperimentPlan, identities: Identities) -> None:
+        self._project = project
+        self._experiment = plan.experiment
+        self._identities = identities
+        self._collectors = functools.cache(self._make_collectors)
+        self._collector = functools.partial(
+            Collector,
+            project.reads,
+            project.variables,
+            project.fingerprints,
+            is_ignored=self._is_ignored,
+        )
+
+    def of(self, job: Job, own: Iterable[InputLog], started_at: float | None = None) -> Stamp:
+        """`own` are the attempt's own inputs. It began at `started_at`, if it has just run."""
+        identities, writes = self._identities, self._project.reads.writes
+        with untracked_reads():
+            writes.settle()
+            logs = [each.update() for each in self._collectors(job.eval.definition)]
+            if started_at is not None and identities.declared_files(job):
+                logs.append(InputLog.of(list(self._edits(job, started_at))))
+        logs += (*own, *identities.further_parts(job))
+        if writes.has_reads:
+            logs.append(writes.log)
+        return Stamp(identities.of(job), identities.case_of(job), tuple(logs))
+
+    def _make_collectors(self, definition: Evaluation) -> tuple[Collector, ...]:
+        identities, path = self._identities, self._experiment.path
+        own, around = identities.reach_of_eval[definition], identities.reach_around_eval[definition]
+        return (
+            self._of_agent,
+            self._collector(around),
+            self._collector(own, readers=[definition], others=[path], prefix=GRADING),
+        )
+
+    @functools.cached_property
+    def _of_agent(self) -> Collector:
+        return self._collector(
+            self._identities.reach_of_agent,
+            readers=[self._experiment.agent, ANYONE],
+            importers=self._identities.imported_files,
+            others=self._project.reads.sources,
+        )
+
+    def _is_ignored(self, value: str) -> bool:
+        """Whether a variable's value has been declared a secret, or not to matter."""
+        is_secret = self._project.redactor.is_secret(value)
+        return is_secret or value in provenance_values(self._experiment.definition)
+
+    def _edits(self, job: Job, started_at: float) -> Iterator[Input]:
+        """The files that may not have been as the identity has them when the attempt ran."""
+        files = self._project.files
+        for path, digest in self._identities.declared_files(job).items():
+            if files.content(path) != digest:
+                yield Input("file", path, (), files.content(path))
+            elif files.has_been_touched(path):
+                with contextlib.suppress(OSError):
+                    if os.stat(files.root / path).st_mtime >= started_at:
+                        yield Input("file", path, (DRIFT,), "saved during the attempt")
