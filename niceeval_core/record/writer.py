@@ -18,6 +18,7 @@ from niceeval_core.record.database import (
     open_for_writing,
     transaction,
 )
+from niceeval_core.usercode.reads import untracked_reads
 from niceeval_core.usercode.threads import Future
 
 T = TypeVar("T")
@@ -38,17 +39,23 @@ class Writer:
         self.depend_on(folder / FILE_NAME)
 
     def depend_on(self, path: Path) -> None:
-        self._places[path] = path.stat()
+        with untracked_reads():
+            self._places[path] = os.stat(path)
 
-    def check_places(self) -> None:
-        """Raise RecordError if the record, or a path that it depends on, is no longer there.
+    def missing_place(self) -> Path | None:
+        """The record's file, or a path that it depends on, if that is no longer what it was.
 
         SQLite does not notice. Writes still succeed, so a record that was moved loses nothing.
         """
         for path, before in self._places.items():
-            with suppress(OSError):
-                if os.path.samestat(before, path.stat()):
+            with suppress(OSError), untracked_reads():
+                if os.path.samestat(before, os.stat(path)):
                     continue
+            return path
+        return None
+
+    def check_places(self) -> None:
+        if path := self.missing_place():
             raise RecordError(
                 where=path,
                 cause=_("this was deleted, replaced or moved during the run, so the run stops"),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
+from niceeval_core.i18n import _
 from niceeval_core.model import run_events as events
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.failures import Diagnostic, ErrorInfo
@@ -22,6 +23,7 @@ from niceeval_core.record.coordination.locks import Claim, Locks
 from niceeval_core.record.database import RecordError
 from niceeval_core.record.publishing import Member, Publisher
 from niceeval_core.record.writer import Writer
+from niceeval_core.running import machine
 from niceeval_core.running.attempt.attempt import Attempt
 from niceeval_core.running.context.broadcast import Broadcast
 from niceeval_core.running.context.cleanup import Cleanups
@@ -142,6 +144,7 @@ class ExperimentRun:
             completion = "interrupted"
         try:
             await self._invocation.publisher.add_members(self._info.id, self._interrupted)
+            self._invocation.writer.check_places()
             await self._invocation.publisher.finish_run(self._info.id, completion)
         except RecordError as error:
             self._stop_for(error)
@@ -354,7 +357,12 @@ class ExperimentRun:
     async def _publish(self, slot: Slot, attempt: Attempt) -> None:
         """The result is in the record before any reporter hears of it."""
         broadcast, job = self._broadcast, slot.job
+        if attempt.has_unmet_checks and self._invocation.writer.missing_place():
+            attempt.state.ctx.forbid_reuse(_("its files were moved, and a check was not met"))
         result, evidence = attempt.outcome(self._info.id)
+        if machine.ran_out_of_files(result.error):
+            self._invocation.scheduler.lower_to(self._invocation.scheduler.permits - 1)
+            broadcast.diagnose_once(machine.too_few_files())
         stamp = self._history.stamps.of(job, attempt.inputs(), result.started_at)
         if self._budget is not None:
             self._budget.spend(slot, result)

@@ -25,6 +25,7 @@ from niceeval_core.record.publishing import Publisher
 from niceeval_core.record.reader import Reader
 from niceeval_core.record.writer import open_writer
 from niceeval_core.registry import drivers
+from niceeval_core.running import machine
 from niceeval_core.running.context.broadcast import Broadcast, Subscription
 from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_core.running.context.signals import on_signals
@@ -34,6 +35,7 @@ from niceeval_core.running.dispatch.scheduler import Scheduler
 from niceeval_core.running.experiment import ExperimentRun, Invocation
 from niceeval_core.usercode.background import open_invocation_nursery
 from niceeval_core.usercode.causes import innermost
+from niceeval_core.usercode.stalls import watching_for_stalls
 
 
 async def execute(
@@ -54,6 +56,8 @@ async def execute(
             reader = stack.enter_context(Reader(record))
             histories = [History(project, reader, planned) for planned in plan.experiments]
             stack.enter_context(on_signals(interruption.cancel, cleanups.hurry))
+            stack.enter_context(watching_for_stalls())
+            writer.depend_on(project.root)
             async with open_ownership(writer, id), broadcast.serving(), open_invocation_nursery():
                 invocation = Invocation(
                     id=id,
@@ -82,15 +86,21 @@ async def _run(
     interruption: trio.CancelScope,
 ) -> Receipt:
     began = trio.current_time()
+    infos = tuple([await run.start() for run in runs])
     own_limits = sum(each.max_concurrency for each in plan.experiments)
+    room = machine.room_for_attempts(plan)
+    if room < min(plan.max_concurrency, own_limits, plan.total - sum(len(r.carried) for r in runs)):
+        invocation.scheduler.lower_to(room)
+        invocation.broadcast.diagnose_once(machine.too_few_files())
+    concurrency = invocation.scheduler.permits
     invocation.broadcast.emit(
         Planned(
             invocation_id=invocation.id,
-            runs=tuple([await run.start() for run in runs]),
+            runs=infos,
             total=plan.total,
             carried=sum(len(run.carried) for run in runs),
-            max_concurrency=min(plan.max_concurrency, own_limits),
-            forecast=forecast(((r.estimates, r.work_left()) for r in runs), plan.max_concurrency),
+            max_concurrency=min(concurrency, own_limits),
+            forecast=forecast(((r.estimates, r.work_left()) for r in runs), concurrency),
             budget_usd=plan.budget_usd,
         )
     )

@@ -5,6 +5,8 @@ import os
 import sqlite3
 from contextlib import suppress
 
+from niceeval_core.usercode.reads import untracked_reads
+
 _THE_ORIGINALS = ("owners", "locks", "leases", "duties", "sandboxes")
 
 
@@ -14,7 +16,7 @@ def is_fresh_copy(connection: sqlite3.Connection) -> bool:
     A record that was moved or restored is no copy: nobody else would clean up after its runs.
     """
     for (text,) in connection.execute("SELECT value FROM meta WHERE key='file'").fetchall():
-        with suppress(OSError, ValueError, TypeError):
+        with suppress(OSError, ValueError, TypeError), untracked_reads():
             path, inode = json.loads(text)
             return os.stat(path).st_ino == inode and not os.path.samefile(path, _path(connection))
     return False
@@ -26,7 +28,7 @@ def settle(connection: sqlite3.Connection) -> None:
         for table in _THE_ORIGINALS:
             connection.execute(f"DELETE FROM {table}")
     path = _path(connection)
-    with suppress(OSError):  # it has been moved since it was opened
+    with suppress(OSError), untracked_reads():  # it has been moved since it was opened
         place = json.dumps([path, os.stat(path).st_ino])
         connection.execute("INSERT OR REPLACE INTO meta VALUES ('file', ?)", (place,))
 

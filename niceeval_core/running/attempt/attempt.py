@@ -21,6 +21,7 @@ from niceeval_core.model.usage import NOTHING, UNKNOWN_COST, Cost, total_cost, t
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.project.project import Project
 from niceeval_core.record.locators import new_locator
+from niceeval_core.running import machine
 from niceeval_core.running.attempt.host import Host
 from niceeval_core.running.attempt.live import LiveHost
 from niceeval_core.running.attempt.verdict import conclude
@@ -38,6 +39,7 @@ from niceeval_core.running.groups import Groups
 from niceeval_core.running.steps import attempt_steps
 from niceeval_core.usercode.causes import innermost
 from niceeval_core.usercode.reads import current_reader, reading_for, untracked_reads
+from niceeval_core.usercode.stalls import FairLimit
 from niceeval_core.usercode.waiting import pause_clock
 
 if TYPE_CHECKING:
@@ -101,7 +103,7 @@ class Attempt:
         pause_clock.set(self._stopwatch.paused)
         clock = self._stopwatch.scope
         try:
-            with clock:
+            with FairLimit(clock) as limit:
                 async with AsyncExitStack() as stack:
                     try:
                         self._host = await self._set_up(stack, groups, supply)
@@ -110,6 +112,8 @@ class Attempt:
                         clock.shield = True
                     finally:
                         self._stopwatch.stop()
+                    if self.has_unmet_checks:
+                        await self._rule_out_the_machine(self._host, limit)
         except BaseException as raised:
             if isinstance(innermost(raised), trio.Cancelled | GeneratorExit):
                 raise
@@ -164,6 +168,28 @@ class Attempt:
                 raise
         if host.fatal_error is not None:
             raise host.fatal_error
+
+    @property
+    def has_unmet_checks(self) -> bool:
+        """Whether it has failed, or lost points."""
+        return any(it.outcome == "failed" and not it.optional for it in self._ledger.checks)
+
+    async def _rule_out_the_machine(self, host: Host, limit: FairLimit) -> None:
+        """Raise if the machine is short of something. Mere doubt only forbids reuse."""
+        ctx = self.state.ctx
+        outputs = list(machine.tool_output(self.state.log.commands, host.exchanges))
+        if limit.was_suspended:
+            ctx.forbid_reuse(_("niceeval was suspended during it, and a check was not met"))
+        elif machine.complains_of_space(outputs):
+            ctx.forbid_reuse(_("a program complained of a full disk, and a check was not met"))
+        outputs += (exchange.message for exchange in host.exchanges)
+        outputs += (check.actual or "" for check in self._ledger.checks if not check)
+        sandbox = host.sandbox.provided if host.sandbox else None
+        with untracked_reads():
+            shortage = await machine.find_shortage(outputs, self._project.root, sandbox)
+        if shortage is not None:
+            ctx.forbid_reuse(shortage.cause)  # or `--regrade` would grade its turns again
+            raise shortage
 
     def _is_the_projects(self, error: BaseException) -> bool:
         *_outer, (frame, _line) = traceback.walk_tb(error.__traceback__)

@@ -94,7 +94,7 @@ class Scheduler:
     """
 
     def __init__(self, permits: int) -> None:
-        self._free = permits
+        self.permits = self._free = permits
         self._experiments: list[_Experiment] = []
         self._returning: deque[Permit] = deque()
         self._changed = trio.Event()
@@ -105,6 +105,12 @@ class Scheduler:
         """Dispatch nothing more. What is running goes on."""
         self.is_stopped = True
         self._changed.set()
+
+    def lower_to(self, permits: int) -> None:
+        """Hand out no more than this many, and at least one. What is running goes on."""
+        fewer = self.permits - max(1, min(permits, self.permits))
+        self.permits -= fewer
+        self._free -= fewer
 
     async def serve(self, queue: SlotQueue, limit: int, gate: Gate | None, work: Work) -> None:
         """Run `work` on each slot of one experiment, at most `limit` at once."""
