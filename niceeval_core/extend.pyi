@@ -105,6 +105,7 @@ from niceeval_core.sandbox.provider import (
     PreparesImages as PreparesImages,
     Process as Process,
     ProvidedSandbox as ProvidedSandbox,
+    RemovesSnapshots as RemovesSnapshots,
     RoutesToHost as RoutesToHost,
     SandboxProvider as SandboxProvider,
     SharesHost as SharesHost,

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from niceeval_core.i18n import _
 
 _UNITS = (
+    ("d|days?", 86_400.0),
     ("h|hrs?|hours?", 3600.0),
     ("m|mins?|minutes?", 60.0),
     ("s|secs?|seconds?", 1.0),
@@ -17,7 +18,7 @@ _WITH_UNITS = "".join(rf"(?:{_NUMBER}\s*(?:{names})\s*)?" for names, _seconds in
 
 
 def parse_duration(text: str) -> float:
-    """The seconds in "90", "90s", "5m" or "1h 30m".
+    """The seconds in "90", "90s", "5m", "1h 30m" or "30d".
 
     Raises:
         ValueError: It is not a positive, finite duration.

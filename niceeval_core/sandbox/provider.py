@@ -165,6 +165,17 @@ class TakesSnapshots(Protocol):
 
 
 @runtime_checkable
+class RemovesSnapshots(Protocol):
+    """A provider whose snapshots `niceeval clean --caches` removes. It is made with no settings."""
+
+    async def unused_snapshots(self) -> Mapping[str, int]:
+        """The bytes, by key, of each one that niceeval took and that no sandbox stands on."""
+
+    async def remove_snapshot(self, key: str) -> None:
+        """Harmless if it is absent. Raises `SandboxError` if a sandbox has come to use it."""
+
+
+@runtime_checkable
 class Suspends(Protocol):
     """A provider that can pause a sandbox, for `--keep-sandbox`.
 

@@ -15,6 +15,7 @@ import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import SandboxError
+from niceeval_core.sandbox import caches
 from niceeval_core.sandbox.commands import tail_of
 from niceeval_core.sandbox.git.command import without_credentials
 from niceeval_core.sandbox.host import locked, run_client, user_cache
@@ -29,6 +30,7 @@ async def cached(key: str, build: Callable[[Path], Awaitable[None]]) -> Path:
     A link to it appears only once it is whole. Each try has a folder of its own, because the npm
     or pip of a killed invocation may still be writing to the last one.
     """
+    caches.hold("programs")
     home = user_cache("programs") / key
     ready = home / "ready"
     if ready.exists():

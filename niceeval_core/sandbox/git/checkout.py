@@ -15,6 +15,7 @@ import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.sandbox import caches
 from niceeval_core.sandbox.git import command
 from niceeval_core.sandbox.git.command import (
     NO_SETTINGS,
@@ -128,6 +129,7 @@ class _Checkouts:
 
 def cache_folder() -> Path | None:
     """The cache's folder, or None if this user has none that can be written to."""
+    caches.hold("checkouts")
     with contextlib.suppress(OSError, RuntimeError):
         folder = user_cache("checkouts")
         folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """The life of containers: made, listed, saved, suspended and removed."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -26,6 +27,7 @@ from niceeval_sandbox_docker.images import Build, Image, Images, Progress
 from niceeval_sandbox_docker.sandbox import PROJECT, DockerSandbox
 
 _NAME = "niceeval.docker.name"
+_SNAPSHOTS = "niceeval-snapshot"
 _DEFAULT_WORKDIR = "/workspace"
 _LEAST_MEMORY_MB = 6
 # It waits on a stdin that stays open, where `sleep` would fall to an agent's `pkill sleep`.
@@ -213,7 +215,7 @@ class DockerProvider:
         await self._engine.find(remove_the_rest)
 
     async def find_snapshot(self, key: str) -> str | None:
-        image = await self._images.find(f"niceeval-snapshot:{key}")
+        image = await self._images.find(f"{_SNAPSHOTS}:{key}")
         return str(image["Id"]) if image else None
 
     async def snapshot(self, id: str, key: str) -> str:
@@ -240,10 +242,15 @@ class DockerProvider:
             names += given
         if names:
             config["Env"] = [f"{name}=" for name in dict.fromkeys(names)]
-        saved = await self._engine.call(
-            lambda api: api.commit(id, "niceeval-snapshot", key, conf=config)
-        )
+        saved = await self._engine.call(lambda api: api.commit(id, _SNAPSHOTS, key, conf=config))
         return str(saved["Id"])
+
+    async def unused_snapshots(self) -> Mapping[str, int]:
+        return await self._engine.call(_unused_snapshots)
+
+    async def remove_snapshot(self, key: str) -> None:
+        # Its base is the user's, even if that has lost its tag.
+        await self._engine.find(lambda api: api.remove_image(f"{_SNAPSHOTS}:{key}", noprune=True))
 
     async def suspend(self, id: str) -> str:
         """Stopped, not paused: that frees the memory, and outlasts a restart of the engine."""
@@ -283,6 +290,20 @@ def _id_of(name: str) -> str:
     if re.fullmatch(r"niceeval-[a-z0-9][a-z0-9_-]{0,52}", name):
         return name
     return f"niceeval-{hashlib.sha256(name.encode()).hexdigest()[:20]}"
+
+
+def _unused_snapshots(api: Api) -> dict[str, int]:
+    """An image is ours if it has our label and no tag but ours. Only its last layer is its own."""
+    from docker.errors import NotFound
+
+    in_use = {container["ImageID"] for container in api.containers(all=True)}
+    found = {}
+    for image in api.images(filters={"label": _NAME}):
+        tag = re.fullmatch(rf"{_SNAPSHOTS}:([0-9a-f]{{32}})", " ".join(image["RepoTags"] or ()))
+        if tag and image["Id"] not in in_use:
+            with contextlib.suppress(NotFound):
+                found[tag[1]] = api.history(image["Id"])[0]["Size"]
+    return found
 
 
 def _program(

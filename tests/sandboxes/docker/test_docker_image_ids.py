@@ -73,3 +73,30 @@ def test_every_service_of_a_compose_file_counts(beside, tag, project):
 
     assert provider.image_ids(SandboxSpec()).keys() == {IMAGE, tag.name}
     assert provider.image_ids(SandboxSpec(image="absent:1")) == {tag.name: tag.id}
+
+
+async def test_only_a_snapshot_that_is_ours_alone_and_idle_can_be_removed(tag, engine):
+    provider, name = DockerProvider(), f"niceeval-{uuid.uuid4().hex}"
+    key, lookalike = uuid.uuid4().hex, uuid.uuid4().hex
+    try:
+        sandbox = await provider.create(name, SandboxSpec(image=tag.name), {})
+        await sandbox.write_bytes("/workspace/file", bytes(50_000))
+        snapshot = await provider.snapshot(sandbox.id, key)
+    finally:
+        await provider.destroy(name)
+
+    engine.run("tag", tag.name, f"niceeval-snapshot:{lookalike}")
+    engine.run("rmi", tag.name)
+    container = engine.run("create", snapshot)
+    assert not {key, lookalike} & (await provider.unused_snapshots()).keys()
+    engine.run("rm", container)
+    engine.run("tag", snapshot, tag.name)
+    assert key not in await provider.unused_snapshots()
+    engine.run("rmi", tag.name)
+    engine.run("rmi", f"niceeval-snapshot:{lookalike}")
+    assert 50_000 <= (await provider.unused_snapshots())[key] < 1_000_000
+
+    for _ in range(2):
+        await provider.remove_snapshot(key)
+    assert await provider.find_snapshot(key) is None
+    engine.run("tag", tag.id, tag.name)  # Its base had no name, and is still there.
