@@ -13,6 +13,8 @@ from niceeval_core.record.coordination.owners import live_owners
 from niceeval_core.record.database import RecordError
 from niceeval_core.record.reader import Reader
 
+# About what the other columns of a row and its index entries take.
+_ROW_BYTES = 150
 _DIGEST = re.compile(rb'"([0-9a-f]{64})"')
 _LISTED = "(SELECT value FROM json_each(?1))"
 _NUMBERS = f"(SELECT number FROM attempts WHERE locator IN {_LISTED})"
@@ -66,7 +68,7 @@ class Pruning:
         with database.snapshot(self.folder) as connection:
 
             def size(rows: str, column: str, listed: str) -> int:
-                statement = f"SELECT total(length({column})) FROM {rows}"
+                statement = f"SELECT total(length({column})) + count(*) * {_ROW_BYTES} FROM {rows}"
                 return int(connection.execute(statement, [listed]).fetchone()[0])
 
             own = sum(size(rows, column, self._locators) for rows, column in _THEIR_ROWS.items())

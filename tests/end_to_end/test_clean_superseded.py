@@ -166,6 +166,26 @@ def test_the_tries_behind_a_rerolled_warning_stay(lab):
     assert "rerolled" in [each["code"] for each in lab.project.json("show")["warnings"]]
 
 
+def test_a_pass_stays_as_the_first_try_of_a_slot_that_then_failed(lab):
+    tries = {lab.run(), lab.run("--rerun", "all", mood="wrong")}
+
+    assert (lab.clean()["attempts"], lab.stored()) == (0, tries)
+
+
+@pytest.mark.parametrize(
+    "mishap",
+    [
+        "UPDATE runs SET completion='interrupted' WHERE number=2",
+        "UPDATE evidence SET checksum=0 WHERE attempt=2",
+    ],
+)
+def test_the_last_complete_run_and_what_a_damaged_result_replaced_stay(lab, mishap):
+    both = set(lab.with_an_old_result())
+    lab.sql(mishap)
+
+    assert (lab.clean()["attempts"], lab.stored()) == (0, both)
+
+
 def test_the_original_of_a_regraded_result_stays_with_its_own_tries(lab):
     lab.run()
     lab.edit(2)
