@@ -75,7 +75,7 @@ LEAKS = {
     "multiprocessing": "multiprocessing.Process(target=time.sleep, args=[600]).start()",
     "thread": "threading.Thread(target=time.sleep, args=[600], daemon=False).start()",
     "thread pool": "futures.ThreadPoolExecutor().submit(time.sleep, 600)",
-    "process pool": "pools.append(futures.ProcessPoolExecutor(1)); pools[0].submit(time.sleep, 600)",
+    "process pool": "pools[:] = [futures.ProcessPoolExecutor(1)]; pools[0].submit(time.sleep, 600)",
 }
 
 
