@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
@@ -161,13 +161,17 @@ class Modules:
             files = []
         for stem in (f.joinpath(*parts[: n + 1]) for f in folders for n in range(len(parts))):
             files += (stem / "__init__.py", stem.parent / f"{stem.name}.py")
-        return [file for file in sorted(set(map(str, files))) if self.source(file) is not None]
+        found = (file for file in sorted(set(map(str, files))) if self.source(file) is not None)
+        # niceeval and its plugins are no user's code, even when installed from a folder of source.
+        root = self._project.root
+        return [file for file in found if not anywhere or self.path_anywhere(str(root / file))]
 
     def _namespace(self, path: str) -> Mapping[str, object]:
         filename = str(self._project.root / path)
         return next((vars(m) for m in list(sys.modules.values()) if file_of(m) == filename), {})
 
 
+@lru_cache(maxsize=64)
 def _outline_of(source: bytes) -> Outline | None:
     try:
         with warnings.catch_warnings(action="ignore"):

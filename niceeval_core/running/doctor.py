@@ -177,8 +177,9 @@ class Checkup:
                     self.problem("record", "record-damaged", message, fix)
                     return
                 (count,) = connection.execute("SELECT count(*) FROM attempts").fetchone()
+                (version,) = connection.execute("PRAGMA user_version").fetchone()
                 message = _("intact; format {version}; attempts: {count:,}")
-                message = message.format(version=database.FORMAT_VERSION, count=count)
+                message = message.format(version=version, count=count)
                 self.well("record", "record-intact", message)
                 if any(it.state in ("orphan", "unverified") for it in sandboxes.stored(connection)):
                     fix = _("`{command} sandbox prune`").format(command=self._command)

@@ -1,0 +1,86 @@
+"""Drift: a change under a result that is reused, with one warning that names it."""
+
+import pytest
+
+from support.one_edit import define, drift_in, edit, install
+
+THREE_CASES = """
+    @ne.evaluation(cases=["a", "b", "c"])
+    async def says_old(t, case):
+        t.check((await t.send(case)).message, includes("OLD"))
+"""
+
+
+@pytest.fixture
+def upgraded(project):
+    """Two experiments have run, and a library that one of them imports has been upgraded."""
+    install(project, "client", "1.0", "P = 'OLD'")
+    project.module("evals/eval.py", THREE_CASES)
+    define(project, "import client\nbot = ne.agent(lambda p: client.P)")
+    define(project, "bot = ne.agent(lambda p: 'OLD')", name="plain")
+    assert drift_in(project.exp()) == []
+    install(project, "client", "2.0", "P = 'NEW'")
+    return project
+
+
+def test_every_command_names_the_library_and_both_versions_once(upgraded):
+    run = upgraded.exp()
+    documents = [upgraded.json("show"), upgraded.json("compare", "plain", "main")]
+
+    assert run.counts["executed"] == 0
+    for (message,) in map(drift_in, [run, *documents]):
+        assert "main: 3 results" in message
+        assert "`client`: 1.0 -> 2.0" in message
+    for command in (["exp"], ["exp", "--dry"], ["show"], ["compare", "plain", "main"]):
+        done = upgraded.run(*command)
+        assert " ".join((done.stdout + done.stderr).split()).count("1.0 -> 2.0") == 1, command
+
+
+def test_rerun_drifted_executes_those_attempts_and_no_others(upgraded):
+    run = upgraded.exp("--rerun", "drifted", code=1)
+
+    assert [(it["experimentId"], it["verdict"]) for it in run.finished] == [("main", "failed")] * 3
+    assert drift_in(run) == drift_in(upgraded.json("show")) == []
+    assert upgraded.exp("--rerun", "drifted", code=1).counts["executed"] == 0
+
+
+def test_a_library_that_is_imported_only_in_the_attempt_drifts_too(project):
+    install(project, "client", "1.0", "P = 'OLD'")
+    define(project, "bot = ne.agent(lambda p: importlib.import_module('cli' + 'ent').P)")
+    project.exp()
+
+    install(project, "client", "2.0", "P = 'NEW'")
+
+    assert "1.0 -> 2.0" in drift_in(project.exp())[0]
+
+
+def test_a_file_that_the_run_rewrites_is_reused_and_named(project):
+    project.module("evals/eval.py", THREE_CASES)
+    code = """
+        @ne.agent
+        def bot(prompt):
+            usage = pathlib.Path("usage.txt")
+            usage.write_text(str(int(usage.read_text()) + 1))
+            return "OLD"
+    """
+    define(project, code, {"usage.txt": "0"}, "max_concurrency=1")
+    project.exp()
+
+    again = project.exp()
+
+    assert again.counts["executed"] == 0
+    assert "usage.txt" in drift_in(again)[0]
+
+
+def test_a_value_that_may_be_a_secret_drifts_and_is_shown_nowhere(project):
+    code = "bot = ne.agent(lambda p: os.environ['ROUTER_KEY'] and 'OLD')"
+    define(project, code, {".env": "ROUTER_KEY=value-OLD-1234"})
+    project.exp()
+
+    edit(project, ".env")
+
+    again = project.exp()
+    assert again.counts["executed"] == 0
+    assert "$ROUTER_KEY" in drift_in(again)[0]
+    assert "value-" not in str(again.events)
+    assert b"value-" not in (project.root / ".niceeval/record.sqlite").read_bytes()

@@ -1,0 +1,282 @@
+"""A result depends on what its attempt was seen to use, and on nothing else."""
+
+import shutil
+
+import pytest
+
+from support.one_edit import MAIN, define, drift_in, edit, fill_database, install
+
+SRC = "sys.path.insert(0, '../src')\n"
+
+# The experiment's code, and other files. The last of them, or else the experiment, is edited.
+EDITS = {
+    "an agent in a package beside the project": (
+        SRC + "import mine\nbot = ne.agent(mine.run)",
+        {"../src/mine/__init__.py": "from .text import run", "../src/mine/text.py": "def run(p): return 'OLD'"},
+    ),
+    "a file beside that package": (
+        SRC + "import mine\nbot = ne.agent(mine.run)",
+        {
+            "../src/mine/__init__.py": "from importlib.resources import files\n"
+            "def run(p): return (files('mine') / 'p.txt').read_text()",
+            "../src/mine/p.txt": "OLD",
+        },
+    ),
+    "a module outside that is imported in the attempt": (
+        SRC + "@ne.agent\ndef bot(p):\n    import late\n    return late.P",
+        {"../src/late.py": "P = 'OLD'"},
+    ),
+    "a module that one imported by name imports": (
+        "NAME = 'a'\nbot = ne.agent(lambda p: importlib.import_module('tools.' + NAME).P)",
+        {"tools/a.py": "from tools.text import P", "tools/text.py": "P = 'OLD'"},
+    ),
+    "a module from __import__": (
+        "NAME = 'text'\nbot = ne.agent(lambda p: __import__(NAME).P)",
+        {"text.py": "P = 'OLD'"},
+    ),
+    "a module loaded from its file": (
+        "import importlib.util as u\nspec = u.spec_from_file_location('m', 'my-agent/main.py')\n"
+        "M = u.module_from_spec(spec)\nspec.loader.exec_module(M)\nbot = ne.agent(lambda p: M.P)",
+        {"my-agent/main.py": "P = 'OLD'"},
+    ),
+    "a script that runpy runs": (
+        "import runpy\nbot = ne.agent(lambda p: runpy.run_path('my-agent.py')['P'])",
+        {"my-agent.py": "P = 'OLD'"},
+    ),
+    "a module that pkgutil finds": (
+        "import pkgutil\nNAMES = [each.name for each in pkgutil.iter_modules(['tools'])]\n"
+        "TOOLS = [importlib.import_module(f'tools.{name}') for name in NAMES]\n"
+        "bot = ne.agent(lambda p: TOOLS[0].P)",
+        {"tools/a.py": "P = 'OLD'"},
+    ),
+    "a tool that an import registers": (
+        "import registry\nimport mytools\nbot = ne.agent(lambda p: registry.TOOLS[0]())",
+        {"registry.py": "TOOLS = []", "mytools.py": "import registry\nregistry.TOOLS.append(lambda: 'OLD')"},
+    ),
+    "a library's object that is given to a factory": (
+        "import string\ndef wrap(t): return ne.agent(lambda p: t.substitute())\n"
+        "bot = wrap(string.Template('OLD'))",
+        {},
+    ),
+    "a prompt that is named like a secret": (
+        "def make(first_pass_prompt): return ne.agent(lambda p: first_pass_prompt)\n"
+        "bot = make('You are OLD')",
+        {},
+    ),
+    "a sort key": (
+        "def make(sort_key): return ne.agent(lambda p: sort_key)\nbot = make('OLD_customers')",
+        {},
+    ),
+    "a variable that the experiment sets": (
+        "import app\nos.environ['STYLE'] = 'OLD'\nbot = ne.agent(app.run)",
+        {"app.py": "import os\ndef run(p): return os.environ['STYLE']", MAIN: None},
+    ),
+    "a value in .env": ("bot = ne.agent(lambda p: os.environ['PROMPT'])", {".env": "PROMPT=OLD"}),
+    "a value in .env that is read on import": (
+        "P = os.getenv('PROMPT')\nbot = ne.agent(lambda p: P)",
+        {".env": "PROMPT=OLD"},
+    ),
+    "a value picked from a copy of the environment": (
+        "bot = ne.agent(lambda p: dict(os.environ)['PROMPT'])",
+        {".env": "PROMPT=OLD"},
+    ),
+    "a table of its own in pyproject.toml": (
+        "import tomllib\n"
+        "bot = ne.agent(lambda p: tomllib.load(open('pyproject.toml', 'rb'))['tool']['bot']['p'])",
+        {"pyproject.toml": "[tool.niceeval]\ntimeout = 60\n[tool.bot]\np = 'OLD'"},
+    ),
+    "a file in the home folder": (
+        "bot = ne.agent(lambda p: (pathlib.Path.home() / '.bot' / 'memory.md').read_text())",
+        {"../home/.bot/memory.md": "OLD"},
+    ),
+    "a script that the agent starts": (
+        "bot = ne.agent(lambda p: subprocess.check_output(['sh', 'say.sh'], text=True))",
+        {"say.sh": "echo OLD"},
+    ),
+    "a file read on a thread of the agent's own": (
+        "from concurrent.futures import ThreadPoolExecutor\nPOOL = ThreadPoolExecutor()\n"
+        "bot = ne.agent(lambda p: POOL.submit(pathlib.Path('p.txt').read_text).result())",
+        {"p.txt": "OLD"},
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_an_edit_to_what_the_agent_used_is_executed(project, name):
+    code, files = EDITS[name]
+    define(project, code, {path: text for path, text in files.items() if text})
+    assert project.exp().counts["passed"] == 1
+    assert project.json("exp", "--dry")["reused"] == 1
+
+    edit(project, [MAIN, *files][-1])
+
+    assert project.exp(code=1).verdicts == {"says_old": "failed"}
+
+
+APPEARING = {
+    "exists": ("'NEW' if pathlib.Path('AGENTS.md').exists() else 'OLD'", "AGENTS.md"),
+    "isfile": ("'NEW' if os.path.isfile('../AGENTS.md') else 'OLD'", "../AGENTS.md"),
+    "open": ("or_old(lambda: open('AGENTS.md').read())", "AGENTS.md"),
+    "glob": ("'NEW' if list(pathlib.Path('skills').rglob('*.md')) else 'OLD'", "skills/a/b.md"),
+    "listdir": ("'NEW' if os.listdir('skills/a') else 'OLD'", "skills/a/b.md"),
+    "import": ("or_old(lambda: __import__('local_settings').P)", "local_settings.py"),
+}
+
+
+@pytest.mark.parametrize("way", APPEARING)
+def test_a_file_that_was_looked_for_and_now_exists_is_executed(project, way):
+    reply, path = APPEARING[way]
+    (project.root / "skills/a").mkdir(parents=True)
+    code = f"""
+        def or_old(get):
+            try:
+                return get()
+            except (OSError, ImportError):
+                return "OLD"
+
+        bot = ne.agent(lambda p: {reply})
+    """
+    define(project, code)
+    project.exp()
+
+    project.write(path, "P = 'NEW'")
+
+    assert project.exp(code=1).verdicts == {"says_old": "failed"}
+
+
+def test_a_variable_that_was_unset_and_is_now_set_is_executed(project):
+    define(project, "bot = ne.agent(lambda p: os.environ.get('STYLE', 'OLD'))")
+    project.exp()
+
+    assert project.exp(env={"STYLE": "NEW"}, code=1).verdicts == {"says_old": "failed"}
+
+
+def test_a_model_from_a_variable_that_is_named_like_a_key_is_executed(project):
+    files = {".env": "MODEL_KEY=model-OLD-large"}
+    define(project, "bot = ne.agent(lambda p, ctx: ctx.model)", files, "model=os.getenv('MODEL_KEY')")
+    project.exp()
+
+    edit(project, ".env")
+
+    assert project.exp(code=1).verdicts == {"says_old": "failed"}
+
+
+@pytest.mark.parametrize("name", ["'d.db'", "'file:d.db?mode=ro', uri=True"])
+def test_a_changed_database_is_executed(project, name):
+    query = f"sqlite3.connect({name}).execute('SELECT a FROM t').fetchone()[0]"
+    define(project, f"bot = ne.agent(lambda p: {query})")
+    fill_database(project.root / "d.db", "OLD")
+    project.exp()
+    assert project.json("exp", "--dry")["reused"] == 1
+
+    fill_database(project.root / "d.db", "NEW")
+
+    assert project.exp(code=1).verdicts == {"says_old": "failed"}
+
+
+CACHES = {
+    "a dict": "C = {}\ndef load():\n    if not C: C['p'] = open('p.txt').read()\n    return C['p']",
+    "functools": "import functools\n@functools.cache\ndef load(): return open('p.txt').read()",
+    "a library": "import loader\ndef load(): return loader.load('p.txt')",
+}
+
+
+@pytest.mark.parametrize("cache", CACHES)
+def test_a_file_behind_a_cache_counts_for_the_experiment_that_found_it_filled(project, cache):
+    source = "import functools\n@functools.cache\ndef load(path): return open(path).read()"
+    install(project, "loader", "1.0", source)
+    for name in "ab":
+        files = {"app.py": CACHES[cache], "p.txt": "OLD"}
+        define(project, "import app\nbot = ne.agent(lambda p: app.load())", files, name=name)
+    define(project, "bot = ne.agent(lambda p: 'OLD')", name="unrelated")
+    project.exp("--max-concurrency", 1)
+
+    edit(project, "p.txt")
+
+    assert {event["experimentId"] for event in project.exp(code=1).finished} == {"a", "b"}
+
+
+@pytest.mark.parametrize(
+    ("code", "arguments", "path", "text"),
+    [
+        ("bot = ne.CommandAgent(['sh', 'a.sh'])", "sandbox='local'", "a.sh", "echo OLD"),
+        ("@ne.agent\ndef bot(p):\n    import app\n    return app.P", "", "app.py", "P = 'OLD'"),
+    ],
+)
+def test_an_edit_during_a_run_is_not_filed_under_the_old_identity(
+    project, code, arguments, path, text
+):
+    project.module(
+        "evals/eval.py",
+        f"""
+        import subprocess
+
+        @ne.evaluation
+        async def says_old(t):
+            subprocess.run(["sh", "../meanwhile"], check=True)
+            t.check((await t.send("hi")).message, includes("OLD"))
+        """,
+    )
+    define(project, code, {path: text}, arguments)
+    project.write("../meanwhile", f"[ -e ../done ] || (touch ../done; cp ../other {path})")
+    project.write("../other", text.replace("OLD", "NEW"))
+    project.exp(code=1)
+
+    project.write(path, text)
+
+    assert project.exp().verdicts == {"says_old": "passed"}
+
+
+def test_one_cases_file_makes_one_case_stale(project):
+    project.module(
+        "evals/eval.py",
+        """
+        @ne.evaluation(cases={name: f"docs/{name}.txt" for name in "abc"})
+        async def reads(t, case):
+            t.check((await t.send(open(case).read())).message, includes("text"))
+        """,
+    )
+    define(project, "bot = ne.agent(lambda p: p)", {f"docs/{name}.txt": "text" for name in "abc"})
+    project.exp()
+
+    project.write("docs/b.txt", "other text")
+
+    assert project.exp().verdicts == {"reads/b": "passed"}
+
+
+def test_what_is_unrelated_or_the_machines_costs_nothing(project, tmp_path):
+    install(project, "unused", "1.0", "")
+    install(project, "client", "1.0", "import os\nHOW = os.getenv('CI'), os.getenv('GITHUB_SHA')")
+    code = """
+        import client, tempfile
+
+        @ne.agent
+        def bot(prompt):
+            assert os.environ["MY_API_KEY"] and os.environ["HOME"] and client.HOW
+            subprocess.run(["true"], env={**os.environ})
+            with tempfile.TemporaryDirectory() as folder:
+                (note := pathlib.Path(folder, "note")).write_text("OLD")
+                os.makedirs("logs", exist_ok=True)
+                with open("logs/calls.txt", "a") as log:
+                    log.write(prompt)
+                return note.read_text()
+    """
+    define(project, code, {"other.py": "P = os.getenv('STYLE')"})
+    define(project, "import unused\nbot = ne.agent(lambda p: os.getenv('STYLE') and 'OLD')", name="b")
+    first = {"MY_API_KEY": "first-key-1", "CI": "1", "GITHUB_SHA": "a", "STYLE": "x", "OTHER": "1"}
+    project.exp(env=first)
+
+    install(project, "unused", "2.0", "")
+    project.write("other.py", "P = 2")
+    project.root = shutil.copytree(project.root, tmp_path / "elsewhere")
+    again = project.exp("main", env={name: f"{first[name]}2" for name in first} | {"HOME": "/"})
+
+    assert (again.counts["executed"], drift_in(again)) == (0, [])
+
+
+def test_inputs_that_match_nothing_are_named(project):
+    define(project, "bot = ne.agent(lambda p: 'OLD')", {"data/a.db": ""}, "inputs=['dta/*.db']")
+
+    for command in (["exp", "--dry"], ["exp"]):
+        done = project.run(*command)
+        assert "'dta/*.db', which matches no file" in " ".join((done.stdout + done.stderr).split())
