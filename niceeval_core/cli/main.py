@@ -29,7 +29,7 @@ _COMMANDS = {
     "import": _("Add the results of another machine."),
     "accept": _("Keep stale results that you know still hold."),
     "sandbox": _("List, enter and destroy kept or orphaned sandboxes."),
-    "clean": _("Remove what killed runs left in the record. Results stay."),
+    "clean": _("Remove what killed runs left; on request, old results and caches."),
     "debug": _("Print the steps of one eval; run nothing."),
     "plugins": _("List the installed plugins, and say which are broken."),
     "doctor": _("Check plugins, keys, providers, prices and the record."),

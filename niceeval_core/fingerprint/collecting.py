@@ -133,7 +133,7 @@ class Collector:
         more.libraries = {library.partition(".")[0] for library in more.libraries}
         reach.add_code_of(more)
         statements = self._modules.statements_in(more)
-        self._imports_anything |= any("__import__" in each.uses for each in statements)
+        self._imports_anything |= any(each.imports_anything for each in statements)
         self._has_grown = True
 
     def _add(self, entry: Input | None) -> None:

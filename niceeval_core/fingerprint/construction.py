@@ -4,9 +4,10 @@ import ast
 from collections.abc import Collection, Iterator
 
 from niceeval_core.fingerprint.code import Fingerprints
+from niceeval_core.fingerprint.modules import Modules
 from niceeval_core.fingerprint.reach import Reach
 from niceeval_core.fingerprint.reachability import Outline
-from niceeval_core.fingerprint.statements import Statement
+from niceeval_core.fingerprint.statements import Import, Statement
 from niceeval_core.fingerprint.syntax import Function
 from niceeval_core.model.checks import Source
 
@@ -72,7 +73,7 @@ class Effects:
         stateful: set[str] = set()
         for statement in outline.statements:
             for wanted in statement.imports if not isinstance(statement.node, Function) else ():
-                used = files.intersection(modules.files(path, wanted, anywhere=True))
+                used = files.intersection(_named_by(modules, path, wanted))
                 targets |= used
                 if (package := wanted.module.partition(".")[0]) in libraries:
                     targets.add(package)
@@ -105,6 +106,16 @@ def effects_of_imports(
             digests[file] = effects.digest
             reach.add_code_of(effects.reach)
     return digests
+
+
+def _named_by(modules: Modules, path: str, wanted: Import) -> Iterator[str]:
+    """The files that an import runs, but for empty packages that it only passes through."""
+    files = modules.files(path, wanted, anywhere=True)
+    for file in files:
+        folder, outline = file.removesuffix("__init__.py"), modules.outline(file)
+        is_passed = any(each != file and each.startswith(folder) for each in files)
+        if not (is_passed and outline and all(s.binds <= {"__doc__"} for s in outline.statements)):
+            yield file
 
 
 def _acting(

@@ -149,10 +149,13 @@ class Reads:
         self.writes.note_read(entry)
         self._add(event, entry)
 
-    def _opened(self, event: _Event, given: Any, _mode: object, flags: int) -> None:
+    def _opened(self, event: _Event, given: Any, mode: object, flags: int) -> None:
         access, name = flags & os.O_ACCMODE, os.fsdecode(given)
         # Python reads source to import it or to show a traceback, and keeps bytecode beside it.
         if "__pycache__" in name or (name.endswith(".py") and event.origin.asker == "machinery"):
+            return
+        # `rmtree` opens each name from its folder's descriptor, which the event leaves out.
+        if mode is None and not os.path.isabs(name) and event.origin.asker == "machinery":
             return
         if access != os.O_RDONLY:
             is_new, is_sure = bool(flags & (os.O_TRUNC | os.O_EXCL)), access == os.O_WRONLY

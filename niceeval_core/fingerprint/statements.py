@@ -57,6 +57,15 @@ class Statement:
             _spans(each, line, column) for each in self.left_out
         )
 
+    @property
+    def imports_anything(self) -> bool:
+        """Whether it gives `__import__` a computed name. Nothing tells what that then returns."""
+        if "__import__" not in self.uses:
+            return False
+        nodes = list(ast.walk(self.node))
+        known = {each.func for each in nodes if isinstance(each, ast.Call) and any(_imports(each))}
+        return any(getattr(each, "id", "") == "__import__" and each not in known for each in nodes)
+
     @cached_property
     def words(self) -> set[str]:
         """Its names, and the words in its strings, in lower case."""

@@ -15,13 +15,13 @@ from support import processes
 
 stage = processes.stage
 CLEAN = ("clean", "--superseded")
-# Its mood comes from outside the process, so that it is no part of any identity.
+# Its mood is in a variable of the test runner, so that it is no part of any identity.
 EXPERIMENT = """
 import subprocess
 
 @ne.agent
 def bot(prompt):
-    mood = subprocess.check_output(["sh", "-c", "echo $MOOD"], text=True).strip()
+    mood = subprocess.check_output(["sh", "-c", "echo $PYTEST_MOOD"], text=True).strip()
     if mood == "broken":
         raise OSError(mood)
     return ("no" if mood == "wrong" else "yes") + " and so on" * 5000
@@ -71,7 +71,7 @@ class Lab:
 
     def run(self, *args, mood=""):
         """The locator of the last attempt."""
-        finished = self.project.exp(*args, code=None, env={"MOOD": mood}).finished
+        finished = self.project.exp(*args, code=None, env={"PYTEST_MOOD": mood}).finished
         return finished[-1]["locator"] if finished else None
 
     def sql(self, statement, *values):

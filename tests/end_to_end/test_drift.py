@@ -39,7 +39,7 @@ def test_every_command_names_the_library_and_both_versions_once(upgraded):
 def test_rerun_drifted_executes_those_attempts_and_no_others(upgraded):
     run = upgraded.exp("--rerun", "drifted", code=1)
 
-    assert [(it["experimentId"], it["verdict"]) for it in run.finished] == [("main", "failed")] * 3
+    assert [(it["experimentId"], it["verdict"]) for it in run.executed] == [("main", "failed")] * 3
     assert drift_in(run) == drift_in(upgraded.json("show")) == []
     assert upgraded.exp("--rerun", "drifted", code=1).counts["executed"] == 0
 

@@ -152,7 +152,8 @@ def replies(project, *args):
     """Run, and give the reply of each call that the agent really got."""
     calls = project.root.parent / "calls.jsonl"
     calls.write_text("")
-    project.exp(*args, env={"CALLS": str(calls)})
+    project.env["CALLS"] = str(calls)
+    project.exp(*args)
     return dict(map(json.loads, calls.read_text().splitlines()))
 
 

@@ -86,7 +86,7 @@ def test_thirty_kills_lose_nothing_reported_and_repeat_only_what_was_in_flight(s
 
 def test_a_newer_killed_run_hides_nothing_and_an_error_never_counts_as_done(stage):
     stage.define("experiment = ne.Experiment(agent=bot)", 10)
-    first = stage.project.exp(code=1, env={"BREAK": "call echo/3#0,call echo/7#0"})
+    first = stage.project.exp(code=1, env={"PYTEST_BREAK": "call echo/3#0,call echo/7#0"})
     assert (first.counts["passed"], first.counts["errored"]) == (8, 2)
     stage.start(hold="call").reaches("call").kill()
 
@@ -152,7 +152,9 @@ def test_teardown_by_hand_runs_once_with_or_without_a_duty_and_needs_no_eval(sta
     stage.project.write("evals/eval.py", "broken(")
     for _ in range(2):
         assert stage.project.run("exp", "main", "--teardown").stdout == "main: torn down\n"
-    failed = stage.project.run("exp", "main", "--teardown", env={"BREAK": "teardown"}, code=1)
+    failed = stage.project.run(
+        "exp", "main", "--teardown", env={"PYTEST_BREAK": "teardown"}, code=1
+    )
 
     assert "teardown broke" in failed.stderr
     assert stage.steps() == ["setup", "call", "teardown", "teardown", "teardown"]
@@ -255,7 +257,7 @@ def test_a_failed_recovery_keeps_the_lease_under_a_new_token(stage):
     stage.define(LEASED)
     stage.start(hold="call").reaches("call").kill()
     old = (*RECOVER, "--owner-token", shown_token(stage), *CONFIRMED)
-    stage.project.run("exp", *old, env={"BREAK": "teardown"}, code=1)
+    stage.project.run("exp", *old, env={"PYTEST_BREAK": "teardown"}, code=1)
 
     assert refusal(stage, *old) == "lease-changed"
     stage.project.run("exp", *RECOVER, "--owner-token", shown_token(stage), *CONFIRMED)

@@ -251,10 +251,15 @@ def test_an_agent_that_runs_out_of_files_is_errored_and_fewer_run_from_then_on(p
         list(dict(sorted(outcomes(ran).items())).values()) == ["too-few-files"] * 4 + ["passed"] * 4
     )
     assert [each["code"] for each in ran.diagnostics] == ["too-few-files"]
-    assert [each["type"] for each in ran.events[-5:-1]] == [
-        "attempt.started",
-        "attempt.finished",
-    ] * 2
+    kinds = [each["type"] for each in ran.events]
+    started = [position for position, kind in enumerate(kinds) if kind == "attempt.started"]
+    # Once the fourth error is known, no attempt starts beside another.
+    errors = [n for n, each in enumerate(ran.events) if each.get("verdict") == "errored"]
+    for position in (each for each in started if each > errors[-1]):
+        assert kinds[:position].count("attempt.started") == kinds[:position].count(
+            "attempt.finished"
+        )
+    assert started[-1] > errors[-1]
 
 
 PRINTS = """
@@ -265,7 +270,7 @@ def talker(prompt, ctx):
     bot(prompt, ctx)
     for stream in (sys.stdout, sys.stderr):
         print("x" * 10_000, file=stream, flush=True)
-    if os.environ.get("CHILDREN"):
+    if os.environ.get("PYTEST_CHILDREN"):
         while not all(os.path.sameopenfile(fd, os.open(os.devnull, 0)) for fd in (1, 2)):
             time.sleep(0.005)
         subprocess.run("echo out && echo err >&2", shell=True, check=True)
@@ -278,7 +283,7 @@ experiment = ne.Experiment(agent=talker)
 @pytest.mark.parametrize("flags", [(), ("--json",)])
 def test_an_agent_and_its_children_can_print_after_the_reader_has_left(stage, flags):
     stage.define(PRINTS)
-    env = {"HOLD": "call", "CHILDREN": "1"}
+    env = {"PYTEST_HOLD": "call", "PYTEST_CHILDREN": "1"}
     with stage.project.start("exp", *flags, env=env, stderr=subprocess.STDOUT) as process:
         try:
             until(stage.calls)

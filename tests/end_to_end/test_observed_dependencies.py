@@ -153,7 +153,9 @@ def test_a_variable_that_was_unset_and_is_now_set_is_executed(project):
 
 def test_a_model_from_a_variable_that_is_named_like_a_key_is_executed(project):
     files = {".env": "MODEL_KEY=model-OLD-large"}
-    define(project, "bot = ne.agent(lambda p, ctx: ctx.model)", files, "model=os.getenv('MODEL_KEY')")
+    define(
+        project, "bot = ne.agent(lambda p, ctx: ctx.model)", files, "model=os.getenv('MODEL_KEY')"
+    )
     project.exp()
 
     edit(project, ".env")
@@ -193,7 +195,7 @@ def test_a_file_behind_a_cache_counts_for_the_experiment_that_found_it_filled(pr
 
     edit(project, "p.txt")
 
-    assert {event["experimentId"] for event in project.exp(code=1).finished} == {"a", "b"}
+    assert {event["experimentId"] for event in project.exp(code=1).executed} == {"a", "b"}
 
 
 @pytest.mark.parametrize(
@@ -241,7 +243,7 @@ def test_one_cases_file_makes_one_case_stale(project):
 
     project.write("docs/b.txt", "other text")
 
-    assert project.exp().verdicts == {"reads/b": "passed"}
+    assert [event["evalId"] for event in project.exp().executed] == ["reads/b"]
 
 
 def test_what_is_unrelated_or_the_machines_costs_nothing(project, tmp_path):
@@ -262,7 +264,9 @@ def test_what_is_unrelated_or_the_machines_costs_nothing(project, tmp_path):
                 return note.read_text()
     """
     define(project, code, {"other.py": "P = os.getenv('STYLE')"})
-    define(project, "import unused\nbot = ne.agent(lambda p: os.getenv('STYLE') and 'OLD')", name="b")
+    define(
+        project, "import unused\nbot = ne.agent(lambda p: os.getenv('STYLE') and 'OLD')", name="b"
+    )
     first = {"MY_API_KEY": "first-key-1", "CI": "1", "GITHUB_SHA": "a", "STYLE": "x", "OTHER": "1"}
     project.exp(env=first)
 

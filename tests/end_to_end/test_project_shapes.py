@@ -120,7 +120,7 @@ class Agent:
 
 
 def verdicts(run):
-    return {event["experimentId"]: event["verdict"] for event in run.finished}
+    return {event["experimentId"]: event["verdict"] for event in run.executed}
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SHAPE_SEEDS", 4))))

@@ -2,6 +2,7 @@
 
 import pytest
 
+import niceeval_core as ne
 from support.one_edit import define
 
 FOUR_CASES = """
@@ -70,7 +71,8 @@ def test_only_what_is_selected_is_retired_and_a_dry_run_retires_nothing(passed):
 
 def test_a_result_stays_retired_through_export_and_import(passed, tmp_path):
     cut_short(passed)
-    runs = [word for run in passed.json("runs")["runs"] for word in ("--run", run["runId"])]
+    with ne.open_record(passed.root / ".niceeval") as record:
+        runs = [word for run in record.runs for word in ("--run", run.id)]
     passed.run("export", tmp_path / "export", *runs)
 
     passed.run("import", tmp_path / "export", "--record", tmp_path / "copy")

@@ -19,10 +19,10 @@ import os, time
 def note(word):
     with open(os.environ["STAGE"] + "/log", "a") as log:
         log.write(f"{os.getpid()} {word}\\n")
-    if word.split()[0] in os.environ.get("HOLD", "").split():
+    if word.split()[0] in os.environ.get("PYTEST_HOLD", "").split():
         while not os.path.exists(f"{os.environ['STAGE']}/go-{os.getpid()}"):
             time.sleep(0.005)
-    if word in os.environ.get("BREAK", "").split(","):
+    if word in os.environ.get("PYTEST_BREAK", "").split(","):
         raise OSError(f"{word} broke")
 
 @ne.agent
@@ -68,7 +68,7 @@ class Stage:
     def start(self, *args, hold="", env=None):
         output = self.folder / f"output-{next(self._numbers)}"
         with output.open("w") as out, output.with_suffix(".err").open("w") as err:
-            env = {"HOLD": hold} | (env or {})
+            env = {"PYTEST_HOLD": hold} | (env or {})
             process = self.project.start("exp", *args, "--json", env=env, stdout=out, stderr=err)
         self.started.append(Background(self, process, output))
         return self.started[-1]

@@ -80,6 +80,7 @@ class Invocation:
         self.receipt = self.events[-1]
         self.counts = self.receipt["counts"]
         self.finished = self.of_type("attempt.finished")
+        self.executed = [event for event in self.finished if not event["carried"]]
         self.by_eval = {event["evalId"]: event for event in self.finished}
         self.verdicts = {name: event["verdict"] for name, event in self.by_eval.items()}
         self.diagnostics = self.of_type("diagnostic")
