@@ -20,7 +20,7 @@ from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.sandbox import transfer
 from niceeval_core.sandbox.commands import AsUser, OnText, Output, communicate, run_script, tail_of
 from niceeval_core.sandbox.provider import HasServices, Process, ProvidedSandbox, SharesHost
-from niceeval_core.text.redaction import secret_values
+from niceeval_core.text.redaction import lookalikes, secret_values
 from niceeval_core.usercode.arguments import known_names
 from niceeval_core.usercode.reads import untracked_reads
 
@@ -174,7 +174,7 @@ class Sandbox:
         user: str | None,
     ) -> AbstractAsyncContextManager[Process]:
         env = {name: str(value) for name, value in {**self._env, **(env or {})}.items()}
-        self._add_secrets(secret_values(env))
+        self._add_secrets(set(secret_values(env)) - lookalikes(env.items()))
         folder = self._absolute(cwd or ".")
         self._note("run", *act, folder, user or "", *map("=".join, sorted(env.items())))
         return self.provided.open_process(_words(argv), cwd=folder, env=env, user=user)

@@ -12,7 +12,10 @@ SRC = "sys.path.insert(0, '../src')\n"
 EDITS = {
     "an agent in a package beside the project": (
         SRC + "import mine\nbot = ne.agent(mine.run)",
-        {"../src/mine/__init__.py": "from .text import run", "../src/mine/text.py": "def run(p): return 'OLD'"},
+        {
+            "../src/mine/__init__.py": "from .text import run",
+            "../src/mine/text.py": "def run(p): return 'OLD'",
+        },
     ),
     "a file beside that package": (
         SRC + "import mine\nbot = ne.agent(mine.run)",
@@ -51,7 +54,10 @@ EDITS = {
     ),
     "a tool that an import registers": (
         "import registry\nimport mytools\nbot = ne.agent(lambda p: registry.TOOLS[0]())",
-        {"registry.py": "TOOLS = []", "mytools.py": "import registry\nregistry.TOOLS.append(lambda: 'OLD')"},
+        {
+            "registry.py": "TOOLS = []",
+            "mytools.py": "import registry\nregistry.TOOLS.append(lambda: 'OLD')",
+        },
     ),
     "a library's object that is given to a factory": (
         "import string\ndef wrap(t): return ne.agent(lambda p: t.substitute())\n"
@@ -210,7 +216,7 @@ def test_an_edit_during_a_run_is_not_filed_under_the_old_identity(
 ):
     project.module(
         "evals/eval.py",
-        f"""
+        """
         import subprocess
 
         @ne.evaluation

@@ -27,7 +27,8 @@ IMPORTING = {
     "as a method": "from $module import Bot\nbot = ne.agent(Bot().reply)",
     "in the attempt": "@ne.agent\ndef bot(p):\n    import $module as app\n    return app.run(p)",
     "by name": "NAME = '$module'\nbot = ne.agent(lambda p: importlib.import_module(NAME).run(p))",
-    "by name, early": "app = importlib.import_module('$module')\nbot = ne.agent(lambda p: app.run(p))",
+    "by name, early": "app = importlib.import_module('$module')\n"
+    "bot = ne.agent(lambda p: app.run(p))",
     "from its file": "import importlib.util as u\nspec = u.spec_from_file_location('m', '$file')\n"
     "app = u.module_from_spec(spec)\nspec.loader.exec_module(app)\n"
     "bot = ne.agent(lambda p: app.run(p))",
@@ -68,6 +69,10 @@ def by_presence(path):
     return put
 
 
+def in_environment(project, fill):
+    project.env[fill("$name")] = fill("$word")
+
+
 def in_env_file(project, fill):
     (file := project.root / ".env").touch()
     others = [line for line in file.read_text().splitlines() if not line.startswith(fill("$name="))]
@@ -79,9 +84,11 @@ SOURCES = {
     "a module": Source("__import__('${name}_text').P", in_file("${name}_text.py", "P = '$word'")),
     "a file": Source("open('$name.txt').read()", in_file("$name.txt")),
     "a file outside": Source("open('../$name.txt').read()", in_file("../$name.txt")),
-    "an absent file": Source("'NEW' if os.path.exists('$name.md') else 'OLD'", by_presence("$name.md")),
+    "an absent file": Source(
+        "'NEW' if os.path.exists('$name.md') else 'OLD'", by_presence("$name.md")
+    ),
     "a listing": Source("'NEW' if os.listdir('$name.d') else 'OLD'", by_presence("$name.d/a")),
-    "a variable": Source("os.environ['$name']", lambda p, fill: p.env.update({fill("$name"): fill("$word")})),
+    "a variable": Source("os.environ['$name']", in_environment),
     ".env": Source("os.getenv('$name')", in_env_file),
     "a database": Source(
         "sqlite3.connect('$name.db').execute('SELECT a FROM t').fetchone()[0]",
@@ -91,7 +98,7 @@ SOURCES = {
         "importlib.import_module('${name}_sdk').P",
         lambda p, fill: install(p, fill("${name}_sdk"), fill("1+$word"), fill("P = '$word'")),
     ),
-}  # fmt: skip
+}
 
 
 class Agent:

@@ -26,7 +26,8 @@ def define(project, code, files=(), arguments="", name="main"):
 
 
 def edit(project, path, old="OLD", new="NEW"):
-    assert old in (text := project.read(path))
+    text = project.read(path)
+    assert old in text
     (project.root / path).write_text(text.replace(old, new))
 
 
