@@ -26,6 +26,7 @@ from niceeval_core.sandbox.programs import digest_of_program, find_on_host
 from niceeval_core.sandbox.provider import SharesHost
 from niceeval_core.text.redaction import REDACTED, Redactor, looks_secret, secret_values
 from niceeval_core.usercode.arguments import mistake
+from niceeval_core.usercode.reads import note_host_command
 
 _SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/libexec")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?", re.IGNORECASE)
@@ -154,6 +155,10 @@ class CommandAgent:
         if supports(sandbox.provided, SharesHost):
             for index, word in self._files.items():
                 argv[index] = f"{word.option}{word.path}"
+            # Those of the project are its `inputs` already, and its program counts by version.
+            known = {0, *(index for index, word in self._files.items() if word.in_project)}
+            words = ["" if index in known else word for index, word in enumerate(argv)]
+            note_host_command([*words, *self.env.values()], is_the_users=True)
         elif any(word.in_project for word in self._files.values()):
             folder = await sandbox.scratch("agent")
             await transfer.put(sandbox.provided, await trio.to_thread.run_sync(self._needs), folder)

@@ -12,6 +12,7 @@ from niceeval_core.cli.clean_space import Cache, Results, every_cache, format_by
 from niceeval_core.cli.common import Call, json_option, place_options
 from niceeval_core.i18n import _
 from niceeval_core.model.durations import parse_duration
+from niceeval_core.project.project import RECORD_FOLDER, find_root
 from niceeval_core.record import database
 from niceeval_core.record.coordination import leases, leftovers, teardowns
 from niceeval_core.record.coordination.leases import Lease
@@ -52,7 +53,9 @@ def command(
 ) -> int:
     if not superseded and (older_than or experiments):
         raise click.UsageError(_("--older-than and --experiment only work with --superseded"))
-    folder = call.record_folder()
+    # The caches are the user's, so they need no project. An absent record reads as an empty one.
+    has_no_record = caches and not (superseded or call.named_record or find_root(Path.cwd()))
+    folder = Path(RECORD_FOLDER) if has_no_record else call.record_folder()
     results = [Results(call, experiments, older_than)] if superseded else []
     cached = list(every_cache()) if caches else []
     spaces: list[Results | Cache] = [*results, *cached]

@@ -11,13 +11,11 @@ from collections.abc import Iterable
 from typing import Any, TextIO, cast
 
 from niceeval_core.text.redaction import Redactor
+from niceeval_core.usercode.printing import write_or_drop
 
 
 class RedactingStream:
-    """A text stream that replaces secrets, also those split across writes, before `inner`.
-
-    What cannot be written is dropped, so that nothing fails only because it printed.
-    """
+    """A text stream that replaces secrets, also those split across writes, before `inner`."""
 
     def __init__(self, inner: TextIO, redactor: Redactor) -> None:
         self.inner = inner
@@ -38,16 +36,14 @@ class RedactingStream:
             safe, held = self._redactor.split(self._held.pop(thread, "") + text)
             if held:
                 self._held[thread] = held
-            with contextlib.suppress(OSError):
-                self.inner.write(safe)
+            write_or_drop(self.inner.write, safe)
         return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
 
     def flush(self) -> None:
-        with contextlib.suppress(OSError):
-            self.inner.flush()
+        write_or_drop(self.inner.flush)
 
     def release(self) -> None:
         """Write what was held back because it might have grown into a secret."""

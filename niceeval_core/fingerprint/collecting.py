@@ -8,7 +8,8 @@ from niceeval_core.fingerprint.construction import Effects
 from niceeval_core.fingerprint.libraries import library_input
 from niceeval_core.fingerprint.origins import Place
 from niceeval_core.fingerprint.reach import Reach
-from niceeval_core.fingerprint.read_tracking import Observation, Reads
+from niceeval_core.fingerprint.read_tracking import Observation, Reads, importing_file
+from niceeval_core.fingerprint.unobserved import may_have_changed_since_loaded
 from niceeval_core.fingerprint.variables import Variables
 from niceeval_core.model.identity import Input, InputLog, digest_of
 from niceeval_core.text.credentials import looks_secret
@@ -51,7 +52,7 @@ class Collector:
         self._passed_over: list[Observation] = []
         self._examined: set[str] = set()
         self._position = 0
-        self._has_grown = self._imports_anything = False
+        self._has_grown = self._imports_anything = self._has_all_variables = False
         self._grow(reach)
 
     def update(self) -> InputLog:
@@ -93,25 +94,36 @@ class Collector:
         entry = seen.entry
         if entry.kind == "module":
             source = self._reads.sources.get(entry.path)
-            self._add(entry._replace(digest=self._modules.digest_as_loaded(entry.path, source)))
+            self._add(self._modules.as_loaded(entry.path, source))
             if entry.path not in self._reach.modules:
                 self._grow(Reach(modules={entry.path}))
         elif entry.kind == "library":
             if entry.path.partition(".")[0] not in self._reach.libraries or "." in entry.path:
                 self._grow(Reach(libraries={entry.path}))
         elif entry.kind == "variables":
-            self._take_all_variables(at_import=seen.reader is IMPORT)
+            self._take_all_variables(importing_file(seen.reader, seen.places))
         else:
             self._add(entry)
+            if self._has_all_variables:
+                self._take_variables_in(entry)
 
-    def _take_all_variables(self, *, at_import: bool) -> None:
-        """Which were used from a copy of them all is not seen, so take those that code names."""
+    def _take_all_variables(self, importing: str | None) -> None:
+        """Which were used from a copy of them all is not seen, so take those that are named."""
+        if not self._has_all_variables:
+            self._has_all_variables = True
+            for entry in list(self._log.entries):
+                self._take_variables_in(entry)
         statements = self._modules.statements_in(self._reach)
         for name in self._variables.named_in({word for s in statements for word in s.words}):
-            self._add(self._variables.read(name, by_user=False, at_import=at_import))
+            self._add(self._variables.read(name, by_user=False, importing=importing))
         files = tuple(sorted({*self._reach.modules, *self._reach.statements}))
         digest = variables_named(files, self._fingerprints, self._variables)
         self._add(Input("variables", "", files, digest))
+
+    def _take_variables_in(self, entry: Input) -> None:
+        if entry.kind == "file":
+            for name in self._variables.among(self._reads.files.start_of(entry.path)):
+                self._add(self._variables.read(name, by_user=False, importing=None))
 
     def _examine(self, path: str) -> None:
         self._examined.add(path)
@@ -127,14 +139,26 @@ class Collector:
         for library in sorted(more.libraries):
             self._add(library_input(library))
         # The identity holds those of the project.
-        for path in sorted(more.modules - reach.modules):
-            if path.startswith("../") and path not in self._reads.sources:
-                self._add(Input("module", path, (), self._modules.digest(path)))
+        for path in sorted({*more.modules, *more.statements} - reach.modules):
+            if path.startswith("../"):
+                self._add(self._modules.package_of(path))
+                if path not in self._reads.sources:
+                    self._add(self._modules.as_loaded(path, None))
+            if path not in self._reads.sources and self._modules.was_loaded_earlier(path):
+                self._take_loaded_earlier(path)
         more.libraries = {library.partition(".")[0] for library in more.libraries}
         reach.add_code_of(more)
         statements = self._modules.statements_in(more)
         self._imports_anything |= any(each.imports_anything for each in statements)
         self._has_grown = True
+
+    def _take_loaded_earlier(self, path: str) -> None:
+        """A module that the program which calls `ne.run` had imported, unobserved."""
+        if may_have_changed_since_loaded(self._reads.files.root / path):
+            self._add(Input("module", path, (), "edited while it was loaded"))
+        statements = self._modules.statements_in(Reach(modules={path}))
+        for entry in self._reads.guesses.of(statements):
+            self._add(entry)
 
     def _add(self, entry: Input | None) -> None:
         if entry is None or entry in self._taken:
@@ -142,7 +166,8 @@ class Collector:
         self._taken.add(entry)
         value = self._variables.values.get(entry.path) if entry.kind == "variable" else None
         # One that may be a secret is redacted for its name alone, which declares nothing.
-        if value is None or looks_secret(entry.path) or not self._is_ignored(value):
+        is_safe = looks_secret(entry.path) or self._variables.mirrors_a_credential(entry)
+        if value is None or is_safe or not self._is_ignored(value):
             self._log.entries.append(entry)
 
 

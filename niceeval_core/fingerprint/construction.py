@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from niceeval_core.fingerprint.code import Fingerprints
 from niceeval_core.fingerprint.modules import Modules
 from niceeval_core.fingerprint.reach import Reach
-from niceeval_core.fingerprint.reachability import Outline
+from niceeval_core.fingerprint.reachability import Outline, digest_of
 from niceeval_core.fingerprint.statements import Import, Statement
 from niceeval_core.fingerprint.syntax import Function
 from niceeval_core.model.checks import Source
@@ -16,6 +16,7 @@ _HOLD_OBJECTS = frozenset({"agent", "sandbox", "setup", "plugins", None})
 _DEFINITIONS = frozenset({"experiment", "experiments"})
 # A change to the environment is compared by its value, and the others alter no result.
 _NEVER_ALTERED = frozenset({"os", "sys", "logging", "warnings", "pathlib", "time"})
+_FELT_EVERYWHERE = frozenset({"random", "unittest", "mock"})  # a seed, or a patch by name
 _SCOPES = (Function, ast.Lambda, ast.DictComp, ast.ListComp, ast.GeneratorExp)
 
 
@@ -81,7 +82,10 @@ class Effects:
                     assignable |= statement.binds
                 if any(_has_state(modules.outline(file)) for file in used):
                     stateful |= statement.binds
-        acting = list(_acting(outline, assignable, stateful, own=own))
+        reached = of.statements.get(path, set())
+        own_values = {name for each in reached if not each.imports for name in each.binds}
+        aliases = _aliases_of(outline, assignable | own_values) - own_values
+        acting = list(_acting(outline, assignable | aliases, stateful, own=own))
         self.targets = tuple(sorted(targets))
         if acting:
             self.digest = prints.statements(path, outline.closure(acting), self.reach)
@@ -100,12 +104,24 @@ def effects_of_imports(
     Their code is added to the reach.
     """
     whole, digests = prints.modules.completed(reach), {}
+    whole.libraries |= _FELT_EVERYWHERE
     for file in sorted({path, *imported} - whole.modules):
         effects = Effects(prints, file, whole, own=file == path)
         if effects.reach.statements:
             digests[file] = effects.digest
             reach.add_code_of(effects.reach)
     return digests
+
+
+def alterations_by_eval(prints: Fingerprints, path: str, own: Reach, files: set[str]) -> str:
+    """The digest of an eval's statements that assign to these modules or to the environment."""
+    statements = own.statements.get(path, set())
+    names = {"os"}
+    for each in statements:
+        if any(files.intersection(_named_by(prints.modules, path, it)) for it in each.imports):
+            names |= set() if isinstance(each.node, Function) else each.binds
+    altering = [each for each in statements if each.alters & names]
+    return digest_of(altering) if altering else ""
 
 
 def _named_by(modules: Modules, path: str, wanted: Import) -> Iterator[str]:
@@ -116,6 +132,15 @@ def _named_by(modules: Modules, path: str, wanted: Import) -> Iterator[str]:
         is_passed = any(each != file and each.startswith(folder) for each in files)
         if not (is_passed and outline and all(s.binds <= {"__doc__"} for s in outline.statements)):
             yield file
+
+
+def _aliases_of(outline: Outline, names: set[str]) -> set[str]:
+    """The names that may stand for a part of these, as `tool` does in `for tool in TOOLS`."""
+    found: set[str] = set()
+    pairs = [pair for each in outline.statements for pair in each.aliases.items()]
+    while more := {name for name, wholes in pairs if wholes & (names | found)} - found:
+        found |= more
+    return found
 
 
 def _acting(
@@ -156,7 +181,7 @@ def _has_state(outline: Outline | None) -> bool:
         if not statement.words.isdisjoint(("__init_subclass__", "__subclasses__", "metaclass")):
             return True
         if isinstance(statement.node, Function):
-            if statement.alters:
+            if statement.alters or statement.decorators:  # a cache or a dispatcher keeps some
                 return True
             continue
         body = statement.node.body if isinstance(statement.node, ast.ClassDef) else [statement.node]

@@ -1,5 +1,6 @@
 """Digests of files as they are now, by their paths from a project's root."""
 
+import contextlib
 import functools
 import glob
 import hashlib
@@ -17,10 +18,12 @@ from typing import BinaryIO
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.identity import Input, InputKind, digest_of
 from niceeval_core.sandbox.transfer import upload_entries
-from niceeval_core.text.credentials import secrecy
+from niceeval_core.text.credentials import looks_secret, secrecy
 from niceeval_core.usercode.tracebacks import is_library
 
 MISSING = "missing"
+_A_KEY = re.compile(r"[\w.+/=-]{16,4096}")
+_LONGEST_TEXT = 1 << 16
 _NEVER_INPUTS = frozenset(
     {".git", ".env", ".niceeval", ".DS_Store", "__pycache__", "site-packages", "dist-packages"}
 )
@@ -62,6 +65,23 @@ class ProjectFiles:
     def _name_of_absolute(self, path: str) -> str:
         return self.inside(path) or os.path.relpath(path, self.root)
 
+    def anchor_of(self, path: str) -> tuple[str, ...]:
+        """For a file that is far from the project, its path from the home folder or from `/`."""
+        if not path.startswith("../"):
+            return ()
+        absolute, home = Path(os.path.normpath(self.root / path)), Path(os.path.expanduser("~"))
+        shared = Path(os.path.commonpath([absolute, self.root]))
+        if absolute.is_relative_to(home) and home.is_relative_to(shared):
+            return (f"~/{absolute.relative_to(home)}",)
+        return (str(absolute),) if shared == shared.parent else ()
+
+    def path_today(self, entry: Input) -> str:
+        """Where a stored file is now. One that is far away stays behind if the project moves."""
+        for anchor in entry.detail:
+            if anchor.startswith(("~/", "/")) and not os.path.lexists(self.root / entry.path):
+                return self.name_of(os.path.expanduser(anchor))
+        return entry.path
+
     def is_temporary(self, path: str) -> bool:
         return os.path.realpath(self.root / path).startswith(self._temporary)
 
@@ -84,21 +104,28 @@ class ProjectFiles:
     def kind_of(self, path: str) -> InputKind | None:
         """How a file that was read counts, if it does."""
         folder, name = os.path.split(path)
+        if folder.endswith((".egg-info", ".dist-info")) and name != "entry_points.txt":
+            return None  # the rest changes with each install
         if name == "pyproject.toml" or ".env" in (os.path.splitext(name)[0], name[-4:]):
             return "settings" if not folder or self.counts(folder) else None
-        return "file" if self.counts(path) else None
+        return "file" if self.counts(path) and not self._holds_a_key(path) else None
+
+    def _holds_a_key(self, path: str) -> bool:
+        """Whether it is named like a credential, and is one long word."""
+        if not looks_secret(name := Path(path).stem):
+            return False
+        key = self.start_of(path).strip()
+        return bool(_A_KEY.fullmatch(key)) and secrecy(name, key) == "credential"
 
     def digest(self, kind: InputKind, path: str) -> str:
         match kind:
             case "path":
-                file = self.root / path
-                return (
-                    "a folder"
-                    if os.path.isdir(file)
-                    else "a file"
-                    if os.path.exists(file)
-                    else MISSING
-                )
+                if os.path.isdir(self.root / path):
+                    return "a folder"
+                return "a file" if os.path.exists(self.root / path) else MISSING
+            case "link":
+                is_link = os.path.islink(self.root / path)
+                return self.name_of(os.path.realpath(self.root / path)) if is_link else "no link"
             case "listing":
                 return self.listing(path)
             case "settings":
@@ -133,6 +160,14 @@ class ProjectFiles:
             return MISSING
         self._digests[path] = (signature, digest)
         return digest
+
+    def start_of(self, path: str) -> str:
+        """Enough of a script or a template to find the names in it."""
+        if path in self._databases or not os.path.isfile(self.root / path):
+            return ""
+        with contextlib.suppress(OSError), open(self.root / path, encoding="latin-1") as file:
+            return file.read(_LONGEST_TEXT)
+        return ""
 
     def has_been_touched(self, path: str) -> bool:
         """Whether `content` has found the file saved again, with the same bytes or others."""

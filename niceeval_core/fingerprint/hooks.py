@@ -14,7 +14,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, FrameType, ModuleType
 from typing import Any, TypeAlias
 
-from niceeval_core.usercode.reads import current_reader
+from niceeval_core.usercode.reads import HOST_COMMAND, current_reader
 from niceeval_core.usercode.tracebacks import is_library
 
 Listener: TypeAlias = Callable[[str, tuple[Any, ...], FrameType, object], None]
@@ -23,8 +23,9 @@ Listener: TypeAlias = Callable[[str, tuple[Any, ...], FrameType, object], None]
 _AUDITED = frozenset(
     {"open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rename", "import"}
     | {"sqlite3.connect", "subprocess.Popen", "os.system", "tempfile.mkdtemp", "tempfile.mkstemp"}
+    | {HOST_COMMAND}
 )
-_PROBES = ("stat", "lstat", "access")
+_PROBES = {"stat": "probe", "lstat": "probe", "access": "probe", "readlink": "link"}
 _CAPABILITIES = (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks)
 _listeners: list[Listener] = []
 
@@ -52,7 +53,7 @@ def listening(listener: Listener) -> Iterator[None]:
         if not _listeners:
             _add_audit_hook()
             for name in _PROBES:
-                replace(os, name, _probing(getattr(os, name)))
+                replace(os, name, _probe(name))
             replace(os.environ, "__class__", _Environment)
             replace(os.environb, "__class__", _Environment)
             replace(importlib, "import_module", _import_module)
@@ -73,21 +74,28 @@ def _add_audit_hook() -> None:
     sys.addaudithook(hook)
 
 
-@functools.cache
-def _probing(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def probe(path: Any, *args: Any, **options: Any) -> Any:
+class _Probe:
+    """One of the functions of `os`, telling of each call. Like a built-in, it binds to no class."""
+
+    def __init__(self, name: str) -> None:
+        self._original, self._name = getattr(os, name), name
+        functools.update_wrapper(self, self._original)
+        self.__module__ = "os"
+        # `shutil` looks a function up in these to learn what it can do.
+        for functions in (*_CAPABILITIES, os.supports_effective_ids):
+            if self._original in functions:
+                functions.add(self)
+
+    def __call__(self, path: Any, *args: Any, **options: Any) -> Any:
         if options.get("dir_fd") is None:
-            tell("probe", path)
-        return original(path, *args, **options)
+            tell(_PROBES[self._name], path)
+        return self._original(path, *args, **options)
 
-    # `shutil` looks a function up in these to learn what it can do.
-    for functions in (*_CAPABILITIES, os.supports_effective_ids):
-        if original in functions:
-            functions.add(probe)
-    return probe
+    def __reduce__(self) -> str:
+        return self._name
 
 
+_probe = functools.cache(_Probe)
 # The very objects that a listing gave out. A copy looks each up, which is no sign of its use.
 _listed: dict[Any, Any] = {}
 

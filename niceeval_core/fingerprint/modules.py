@@ -1,10 +1,12 @@
 """A project's modules: their digests, what they import, and the tables that they loaded."""
 
 import ast
+import hashlib
+import importlib.util
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Protocol
@@ -12,8 +14,9 @@ from typing import Protocol
 from niceeval_core.fingerprint.libraries import is_third_party
 from niceeval_core.fingerprint.reach import Reach
 from niceeval_core.fingerprint.reachability import Outline, digest_of
-from niceeval_core.fingerprint.statements import Import, Statement
+from niceeval_core.fingerprint.statements import Import, Statement, imports_in
 from niceeval_core.fingerprint.syntax import Function, digest
+from niceeval_core.model.identity import Input
 from niceeval_core.usercode.objects import reachable
 from niceeval_core.usercode.tracebacks import is_library
 
@@ -38,6 +41,9 @@ class Modules:
         self.digest = cache(self._digest)
         self.files = cache(self._files)
         self.namespace = cache(self._namespace)
+        self._imports = cache(self._find_imports)
+        self.place_of = cache(self._place_of)
+        self._loaded_files = set(map(file_of, list(sys.modules.values())))
 
     def path_of(self, filename: str | None) -> str | None:
         """A file's path from the root, or None if it is not the project's own."""
@@ -51,11 +57,33 @@ class Modules:
             return os.path.relpath(filename, self._project.root)
         return None
 
-    def digest_as_loaded(self, path: str, source: bytes | None) -> str:
-        """The file may have been edited since it was first read here."""
+    def as_loaded(self, path: str, source: bytes | None) -> Input:
+        """A module as an input. Its file may have been edited since it was first read here."""
         if source is None or source == self.source(path):
-            return self.digest(path)
-        return _digest_of(source, _outline_of(source))
+            return Input("module", path, (self.checksum(path),), self.digest(path))
+        return Input("module", path, (), _digest_of(source, _outline_of(source)))
+
+    def was_loaded_earlier(self, path: str) -> bool:
+        """Whether it was imported before the project was opened."""
+        return os.path.normpath(self._project.root / path) in self._loaded_files
+
+    def package_of(self, path: str) -> Input | None:
+        """Where the module's outermost package is found, since another checkout could shadow it."""
+        for name in filter(str.isidentifier, path.removesuffix(".py").split("/")):
+            place = self.place_of(name)
+            if place and (path == place or path.startswith(f"{place}/")):
+                return Input("package", name, (), place)
+        return None
+
+    def _place_of(self, name: str) -> str | None:
+        """The file or the folder that a top-level name is imported from. It is not imported."""
+        try:
+            spec = importlib.util.find_spec(name)
+        except (ImportError, ValueError):
+            return None
+        if spec is None or not spec.has_location or not spec.origin:
+            return None
+        return os.path.relpath(spec.origin.removesuffix("/__init__.py"), self._project.root)
 
     def statements_in(self, reach: Reach) -> Iterator[Statement]:
         for path in reach.modules:
@@ -67,15 +95,25 @@ class Modules:
         """With all that its code imports: modules wherever they lie, and libraries."""
         whole = Reach()
         whole.add_code_of(reach)
-        pending = [*reach.statements.items(), *((p, self._statements(p)) for p in reach.modules)]
-        for path, statements in pending:
-            for wanted in (each for statement in statements for each in statement.imports):
+        pending = [(path, self._imports(path)) for path in reach.modules]
+        for path, statements in reach.statements.items():
+            pending.append((path, [each for one in statements for each in one.imports]))
+        for path, imports in pending:
+            for wanted in imports:
                 files = self.files(path, wanted, anywhere=True)
-                pending += [(file, self._statements(file)) for file in {*files} - whole.modules]
+                pending += [(file, self._imports(file)) for file in {*files} - whole.modules]
                 whole.modules.update(files)
                 if not (files or wanted.level) and is_third_party(wanted.module):
                     whole.libraries.add(".".join(filter(None, (wanted.module, wanted.name))))
         return whole
+
+    def checksum(self, path: str) -> str:
+        """Of its bytes, which spares parsing a module that has not been touched."""
+        return hashlib.sha256(self.source(path) or b"").hexdigest()[:16]
+
+    def _find_imports(self, path: str) -> Sequence[Import]:
+        source = self.source(path) if path.endswith(".py") else None
+        return _imports_of(source) if source and b"import" in source else ()
 
     def imported(self, path: str, statements: Iterable[Statement]) -> set[str]:
         """The modules that these statements of `path` import, directly or not."""
@@ -178,6 +216,17 @@ def _outline_of(source: bytes) -> Outline | None:
             return Outline(ast.parse(source))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+@lru_cache(maxsize=64)
+def _imports_of(source: bytes) -> Sequence[Import]:
+    """Many times quicker than an outline, which most modules outside a project never need."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            by_name = b"import_module" in source or b"__import__" in source
+            return list(imports_in(ast.parse(source), also_calls=by_name))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return ()
 
 
 def _digest_of(source: bytes, outline: Outline | None) -> str:

@@ -37,12 +37,14 @@ class Origin(NamedTuple):
 
     `asker` made the read, perhaps through the standard library. `places` and `codes` are the
     user's frames, innermost first. `libraries` are the installed packages among the frames.
+    If it `is_copying`, `shutil` is on the stack, which probes its destination for its own ends.
     """
 
     asker: Asker
     places: tuple[Place, ...]
     codes: tuple[CodeType, ...]
     libraries: frozenset[str]
+    is_copying: bool
 
 
 class Origins:
@@ -55,11 +57,14 @@ class Origins:
 
     def of(self, innermost: FrameType) -> Origin:
         asker: Asker | None = None
-        places, codes, libraries = [], [], set()
+        places: list[Place] = []
+        codes, libraries = [], set()
+        is_copying = False
         frame: FrameType | None = innermost
         while frame is not None:
             code, module = frame.f_code, str(frame.f_globals.get("__name__"))
             role = _role(code.co_filename, module)
+            is_copying |= module == "shutil" and not places
             if role == "bridge":
                 break
             if role == "user":
@@ -78,7 +83,9 @@ class Origins:
             elif role == "machinery" or code.co_name in _MACHINERY_FUNCTIONS:
                 asker = asker or "machinery"
             frame = frame.f_back
-        return Origin(asker or "user", tuple(places), tuple(codes), frozenset(libraries))
+        return Origin(
+            asker or "user", tuple(places), tuple(codes), frozenset(libraries), is_copying
+        )
 
     def _place(self, frame: FrameType) -> Place:
         code, key = frame.f_code, (id(frame.f_code), frame.f_lasti)

@@ -4,27 +4,27 @@ import contextlib
 import functools
 import os
 import re
-import shlex
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import attrs
 
-from niceeval_core.fingerprint import hooks
+from niceeval_core.fingerprint import commands, hooks
 from niceeval_core.fingerprint.files import ProjectFiles
 from niceeval_core.fingerprint.libraries import is_third_party
 from niceeval_core.fingerprint.modules import file_of
 from niceeval_core.fingerprint.origins import Origin, Origins, Place, importer_of
+from niceeval_core.fingerprint.unobserved import Guesses
 from niceeval_core.fingerprint.variables import Variables
 from niceeval_core.fingerprint.writes import Writes
 from niceeval_core.model.identity import DRIFT, Input, InputKind
-from niceeval_core.usercode.reads import ANYONE, IMPORT, untracked_reads
+from niceeval_core.usercode.reads import ANYONE, HOST_COMMAND, IMPORT, untracked_reads
 from niceeval_core.usercode.tracebacks import is_library
 
-_LONGEST_SCRIPT = 1 << 20
+_IN_A_FOLDER_ABOVE = re.compile(r"(\.\./)*[^/]*")
 
 
 class Observation(NamedTuple):
@@ -74,13 +74,15 @@ class Reads:
         self.observations: list[Observation] = []
         self.sources: dict[str, bytes] = {}
         self.writes = Writes(files)
-        self._files = files
+        self.guesses = Guesses(files, variables)
+        self.files = files
         self._variables = variables
         self._origins = Origins(files.name_of)
         self._seen: set[object] = set()
         self._handlers: dict[str, Callable[..., None]] = {
             "open": self._opened,
             "probe": self._probed,
+            "link": self._followed_link,
             "os.listdir": self._listed,
             "os.scandir": self._listed,
             "os.mkdir": self._made_folder,
@@ -91,6 +93,7 @@ class Reads:
             "sqlite3.connect": self._connected,
             "subprocess.Popen": self._started,
             "os.system": self._started_shell,
+            HOST_COMMAND: self._started_in_sandbox,
             "variable.get": self._got_variable,
             "variable.set": self._set_variable,
             "variable.list": self._listed_variables,
@@ -122,30 +125,32 @@ class Reads:
                 reader.inputs[entry] = None
                 return
             reader = reader.evaluation
-        if reader is ANYONE and not origin.places and not self._is_in_project(entry):
+        if reader is ANYONE and not origin.places and not self._is_a_users_file(entry):
             return  # a library's background thread
         key = (entry, id(reader), origin.places, origin.libraries)
         if key not in self._seen:
             self._seen.add(key)
             self.observations.append(Observation(entry, reader, origin.places, origin.libraries))
 
-    def _is_in_project(self, entry: Input) -> bool:
-        return entry.kind in ("file", "listing", "database") and not entry.path.startswith("../")
+    def _is_a_users_file(self, entry: Input) -> bool:
+        is_file = entry.kind in ("file", "listing", "database")
+        return is_file and not self.files.is_the_machines(entry.path, to_a_library=True)
 
     def _input_at(self, event: _Event, given: Any) -> str | None:
         """The path from the root, if what lies there can be an input of this code."""
-        path, asker = self._files.name_of(os.fsdecode(given or ".")), event.origin.asker
+        path, origin = self.files.name_of(os.fsdecode(given or ".")), event.origin
         if path.startswith(".."):
-            if asker in ("niceeval", "machinery"):
+            if origin.asker == "niceeval" or (origin.asker == "machinery" and not origin.places):
                 return None
-            if self._files.is_the_machines(path, to_a_library=asker == "library"):
+            if self.files.is_the_machines(path, to_a_library=origin.asker != "user"):
                 return None
         return None if self.writes.was_made_here(path) else path
 
     def _read(self, event: _Event, kind: InputKind, path: str, *detail: str) -> None:
         # Hashing a database again for each attempt that writes to it would tell nothing new.
         entry = self.writes.first_read(kind, path) if kind == "database" else None
-        entry = entry or Input(kind, path, detail, self._files.digest(kind, path))
+        detail = (*detail, *self.files.anchor_of(path))
+        entry = entry or Input(kind, path, detail, self.files.digest(kind, path))
         self.writes.note_read(entry)
         self._add(event, entry)
 
@@ -159,32 +164,47 @@ class Reads:
             return
         if access != os.O_RDONLY:
             is_new, is_sure = bool(flags & (os.O_TRUNC | os.O_EXCL)), access == os.O_WRONLY
-            self.writes.note(self._files.name_of(name), is_new=is_new, is_sure=is_sure)
+            self._written(event, self.files.name_of(name), is_new=is_new, is_sure=is_sure)
         if access == os.O_WRONLY or not (path := self._input_at(event, name)):
             return
         if path == ".env":
             if not event.origin.libraries or not _is_loading_dotenv():
                 event.count_as_the_users()
                 self._listed_variables(event)
-        elif kind := self._files.kind_of(path):
+        elif kind := self.files.kind_of(path):
             self._read(event, kind, path)
 
+    def _written(self, event: _Event, path: str, *, is_new: bool, is_sure: bool) -> None:
+        if event.reader is IMPORT and is_new:
+            self.writes.note_generated(path)
+        else:
+            self.writes.note(path, is_new=is_new, is_sure=is_sure)
+
+    def _followed_link(self, event: _Event, given: Any) -> None:
+        """What is then read has the target's path, in which the link does not show."""
+        path = self.files.name_of(os.fsdecode(given))
+        is_the_users = not self.files.is_the_machines(path, to_a_library=True)
+        is_input = is_the_users and self.files.counts(path) and not self.writes.was_made_here(path)
+        if is_input and event.origin.places and os.path.islink(given):
+            self._read(event, "link", path)
+
     def _probed(self, event: _Event, given: Any) -> None:
-        if event.origin.asker in ("niceeval", "machinery"):
+        if event.origin.asker in ("niceeval", "machinery") or event.origin.is_copying:
             return
-        if (path := self._input_at(event, given)) is None or not self._files.counts(path):
+        if (path := self._input_at(event, given)) is None or not self.files.counts(path):
             return
         if not path.startswith(".."):
             self._read(event, "path", path)
-        elif event.origin.asker == "user":
+        # Many libraries look for a settings file or a repository in each folder above.
+        elif event.origin.asker == "user" or not _IN_A_FOLDER_ABOVE.fullmatch(path):
             # Programs leave locks and signals for each other in the temporary folder.
-            is_signal = os.path.isabs(given) and self._files.is_temporary(path)
+            is_signal = os.path.isabs(given) and self.files.is_temporary(path)
             self._read(event, "path", path, *([DRIFT] if is_signal else []))
 
     def _listed(self, event: _Event, given: Any) -> None:
         if event.origin.asker == "machinery":
             return
-        if (path := self._input_at(event, given)) and self._files.counts(path):
+        if (path := self._input_at(event, given)) and self.files.counts(path):
             self._read(event, "listing", path)
 
     def _connected(self, event: _Event, given: Any) -> None:
@@ -195,65 +215,93 @@ class Reads:
             self._read_and_maybe_written(event, "database", name)
 
     def _read_and_maybe_written(self, event: _Event, kind: InputKind, name: str) -> None:
-        if (path := self._input_at(event, name)) and self._files.counts(path):
+        if (path := self._input_at(event, name)) and self.files.counts(path):
             self._read(event, kind, path)
             self.writes.note(path, is_new=False, is_sure=False)
             if kind == "database":
-                self._files.note_connection(path)
+                self.files.note_connection(path)
 
-    def _started(self, event: _Event, _program: object, argv: Any, cwd: Any, _env: Any) -> None:
+    def _started(self, event: _Event, _program: object, argv: Any, cwd: Any, env: Any) -> None:
         """What a child process reads is not seen, so count what its command names."""
-        if event.origin.asker == "niceeval" or not event.origin.places:
+        origin = event.origin
+        if origin.asker == "niceeval" or not (origin.places or origin.asker == "user"):
             return
         event.count_as_the_users()
-        words = [os.fsdecode(each) for each in argv]
-        if words[1:2] == ["-c"] and os.path.basename(words[0]).endswith("sh"):
-            with contextlib.suppress(ValueError):
-                words += shlex.split(" ".join(words[2:3]))
-        texts = list(words)
-        for word in words:
-            name = os.path.join(os.fsdecode(cwd or ""), word.rpartition("=")[2])
-            path = self._files.name_of(name) if os.path.isfile(name) else None
-            if path and not self._files.is_the_machines(path, to_a_library=True):
-                self._read_and_maybe_written(event, "file", name)
-                with open(name, encoding="latin-1") as script:
-                    texts.append(script.read(_LONGEST_SCRIPT))
-        for name in self._variables.values.keys() & re.findall(r"\w+", " ".join(texts)):
+        words = commands.words_of([os.fsdecode(each) for each in argv])
+        names = list(commands.paths_named(words, os.fsdecode(cwd or "")))
+        if (program := commands.program_of(words, env)) and self.files.inside(program):
+            names.append((program, False))
+        scripts = " ".join(map(self.files.start_of, self._given_to_a_child(event, names)))
+        self.writes.note_script(scripts)
+        for name in self._variables.among(" ".join((*words, scripts))):
             self._got_variable(event, name)
+
+    def _started_in_sandbox(self, event: _Event, argv: Sequence[str], is_the_users: bool) -> None:
+        """Only an absolute path leads out of a sandbox, and no variable leads into it."""
+        if is_the_users or event.origin.places:
+            event.count_as_the_users()
+            names = commands.paths_named(commands.words_of(argv), "")
+            self._given_to_a_child(event, (each for each in names if os.path.isabs(each[0])))
+
+    def _given_to_a_child(self, event: _Event, names: Iterable[tuple[str, bool]]) -> list[str]:
+        """Returns the user's files among them that it may read."""
+        found = []
+        for name, is_output in names:
+            if not os.path.lexists(name):
+                self.writes.note_expected(self.files.name_of(name))
+            elif is_output:
+                self.writes.note(self.files.name_of(name), is_new=False, is_sure=True)
+            elif os.path.isfile(name):
+                path = self.files.name_of(name)
+                if not self.files.is_the_machines(path, to_a_library=True):
+                    self._read_and_maybe_written(event, "file", name)
+                    found.append(path)
+        return found
 
     def _started_shell(self, event: _Event, command: Any) -> None:
         self._started(event, None, ["sh", "-c", command], None, None)
 
-    def _made_folder(self, _event: _Event, given: Any, *_rest: object) -> None:
-        self.writes.note_folder(self._files.name_of(os.fsdecode(given)))
+    def _made_folder(self, event: _Event, given: Any, _mode: int, folder: int) -> None:
+        if folder == -1:
+            path = self.files.name_of(os.fsdecode(given))
+            self.writes.note_folder(path, is_generated=event.reader is IMPORT)
 
     def _made_temporary(self, _event: _Event, given: Any) -> None:
-        self.writes.note(self._files.name_of(os.fsdecode(given)), is_new=True, is_sure=True)
+        self.writes.note_temporary(self.files.name_of(os.fsdecode(given)))
 
     def _removed(self, _event: _Event, given: Any, folder: int) -> None:
         if folder == -1:
-            self.writes.note_removal(self._files.name_of(os.fsdecode(given)))
+            self.writes.note_removal(self.files.name_of(os.fsdecode(given)))
 
     def _renamed(self, event: _Event, source: Any, target: Any, *_folders: object) -> None:
         if "__pycache__" not in os.fsdecode(source):
             self._opened(event, source, None, os.O_RDONLY)
             self._removed(event, source, -1)
-            self._made_temporary(event, target)
+            path = self.files.name_of(os.fsdecode(target))
+            self._written(event, path, is_new=True, is_sure=True)
 
     def _got_variable(self, event: _Event, name: str | bytes) -> None:
         asker = event.origin.asker
         # python-dotenv looks at every variable that it might set.
         if asker in ("user", "library") and "dotenv" not in event.origin.libraries:
-            by_user, at_import = asker == "user", event.reader is IMPORT
-            entry = self._variables.read(os.fsdecode(name), by_user=by_user, at_import=at_import)
-            if entry is not None:
+            by_user, importing = asker == "user", importing_file(event.reader, event.origin.places)
+            entry = self._variables.read(os.fsdecode(name), by_user=by_user, importing=importing)
+            if entry is not None and not self._is_scratch(self._variables.values.get(entry.path)):
                 self._add(event, entry)
+
+    def _is_scratch(self, value: str | None) -> bool:
+        """Whether it is the path of a temporary folder, which is another in each run."""
+        if value is None or not os.path.isabs(value):
+            return False
+        return self.writes.is_temporary(self.files.name_of(value))
 
     def _set_variable(self, event: _Event, name: str | bytes, value: str | bytes | None) -> None:
         importing = None
         if event.reader is IMPORT:
             frames = zip(event.origin.places, event.origin.codes, strict=True)
             importing = [place.path for place, code in frames if code.co_name == "<module>"]
+        elif "dotenv" in event.origin.libraries:
+            return  # it sets only what is unset, so the value at the start still counts
         text = None if value is None else os.fsdecode(value)
         self._variables.set(os.fsdecode(name), text, importing)
 
@@ -272,10 +320,10 @@ class Reads:
         if file and is_library(file):
             self._loaded_library(event, name, file)
         elif file:
-            self._read(event, "file", self._files.name_of(file))
+            self._read(event, "file", self.files.name_of(file))
 
     def _loaded_module(self, event: _Event, file: str, source: bytes) -> None:
-        path = self._files.name_of(file)
+        path = self.files.name_of(file)
         if not self.writes.was_made_here(path):
             self.sources[path] = source
             if event.origin.places or event.reader is not IMPORT:  # not an eval's or experiment's
@@ -286,7 +334,7 @@ class Reads:
         while name and event.origin.asker != "niceeval":
             if (file := file_of(sys.modules.get(name))) and is_library(file):
                 self._loaded_library(event, name, file)
-            elif file and not self.writes.was_made_here(path := self._files.name_of(file)):
+            elif file and not self.writes.was_made_here(path := self.files.name_of(file)):
                 self._add(event, Input("module", path, (), ""))
             name = name.rpartition(".")[0]
 
@@ -296,7 +344,14 @@ class Reads:
             for stem in (os.path.join(folder, name.rpartition(".")[2]) for folder in folders):
                 for file in (f"{stem}.py", f"{stem}/__init__.py"):
                     if not is_library(file) and not os.path.exists(file):
-                        self._read(event, "path", self._files.name_of(file))
+                        self._read(event, "path", self.files.name_of(file))
+
+
+def importing_file(reader: object, places: Sequence[Place]) -> str | None:
+    """The innermost of the user's files on the stack, if this happens during the imports."""
+    if reader is not IMPORT:
+        return None
+    return places[0].path if places else ""
 
 
 def _is_own(origin: Origin, attempt: AttemptReader) -> bool:

@@ -13,6 +13,7 @@ _ALTERING_METHODS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popitem"}
     | {"popleft", "register", "remove", "reverse", "set", "setdefault", "sort", "update"}
 )
+_PASS_ITEMS_ON = frozenset({"enumerate", "getattr", "iter", "next", "reversed", "sorted", "zip"})
 # A lambda counts as this many functions deep, so that a depth also tells whether it is in one.
 _IN_LAMBDA = 100
 
@@ -56,6 +57,25 @@ class Statement:
         return any(_spans(each, line, column) for each in (self.node, *decorators)) and not any(
             _spans(each, line, column) for each in self.left_out
         )
+
+    @cached_property
+    def aliases(self) -> dict[str, set[str]]:
+        """For each name that it assigns, the names whose values that may be a part of."""
+        found: dict[str, set[str]] = {}
+        for node in _in_scope(self.node):
+            if isinstance(node, ast.Assign):
+                targets, value = node.targets, node.value
+            elif isinstance(node, ast.AnnAssign | ast.NamedExpr) and node.value:
+                targets, value = [node.target], node.value
+            elif isinstance(node, ast.For):
+                targets, value = [node.target], node.iter
+            elif isinstance(node, ast.withitem) and node.optional_vars:
+                targets, value = [node.optional_vars], node.context_expr
+            else:
+                continue
+            for name in _bound(*targets):
+                found.setdefault(name, set()).update(_wholes_of(value))
+        return found
 
     @property
     def imports_anything(self) -> bool:
@@ -149,6 +169,15 @@ def _roots(*nodes: ast.AST) -> set[str]:
     return roots
 
 
+def _wholes_of(value: ast.expr) -> set[str]:
+    """For `a.b[0]`, `(a, c)` or `enumerate(a)`, the names that the value comes out of."""
+    if isinstance(value, ast.Tuple | ast.List):
+        return {name for each in value.elts for name in _wholes_of(each)}
+    if isinstance(value, ast.Call) and getattr(value.func, "id", None) in _PASS_ITEMS_ON:
+        return {name for each in value.args for name in _wholes_of(each)}
+    return _roots(value)
+
+
 def _altered(node: ast.AST, *, at_import: bool) -> set[str]:
     if isinstance(node, ast.Global):
         return set(node.names)
@@ -161,6 +190,14 @@ def _altered(node: ast.AST, *, at_import: bool) -> set[str]:
         given = (*call.args, *(each.value for each in call.keywords))
         return _roots(call, *(each for each in given if not isinstance(each, ast.Call)))
     return set()
+
+
+def imports_in(tree: ast.AST, *, also_calls: bool) -> Iterator[Import]:
+    pending = [tree]
+    while pending:
+        yield from _imports(node := pending.pop())
+        inside = ast.iter_child_nodes(node)
+        pending += (each for each in inside if also_calls or not isinstance(each, ast.expr))
 
 
 def _imports(node: ast.AST) -> Iterator[Import]:

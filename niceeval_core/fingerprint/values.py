@@ -151,6 +151,9 @@ class ValueWalk(ObjectWalk[str]):
         held: Fields = ()
         if _identity_method(value):
             text = [] if outermost else self._identity(value)
+            # A method may be called `identity` by chance, and then tells only part of the state.
+            is_a_plugin = any(hasattr(value, it) for it in ("niceeval_identity", "open", "create"))
+            self._reach.is_opaque |= not is_a_plugin
         elif isinstance(value, os.PathLike):
             text = [self.convert(os.fspath(value))]
         elif isinstance(value, Enum):
@@ -183,7 +186,8 @@ class ValueWalk(ObjectWalk[str]):
         self._meet(function.__globals__.get("__name__"), code.co_filename)
         # Its defaults are not read, nor is the source of one that `exec` made.
         self._reach.is_opaque |= code.co_filename == "<string>" or (
-            bool(self._modules.path_anywhere(code.co_filename)) and bool(function.__defaults__)
+            bool(self._modules.path_anywhere(code.co_filename))
+            and bool(function.__defaults__ or function.__kwdefaults__)
         )
         if package in sys.stdlib_module_names:  # its insides differ from version to version
             self._reach.is_opaque |= not all(callable(each) for _name, each in held)

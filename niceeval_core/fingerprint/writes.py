@@ -1,12 +1,23 @@
 """The files that a run writes itself."""
 
+import contextlib
+import itertools
 import os
 import re
+import time
 import uuid
+from collections import OrderedDict
+from pathlib import Path
 
 from niceeval_core.fingerprint.files import ProjectFiles
 from niceeval_core.model.identity import REWRITTEN, Input, InputKind, InputLog
 
+_FILE_NAME = re.compile(r"[\w-]+\.\w+")
+# Checking every file after every attempt would take time by the square of their number.
+_MOST_SETTLED = 32
+# A file's times come from a clock that lags by up to a tick of the kernel.
+_TICK_SECONDS = 0.02
+_UNIQUE = re.compile(r"(?=[a-f_-]*\d)[\da-f_-]{8}")  # a time, or a random id
 _SANDBOX = re.compile(r"niceeval-[0-9a-f]{20}")
 
 
@@ -22,7 +33,10 @@ class Writes:
         self._files = files
         self._made: set[str] = set()
         self._changed: set[tuple[InputKind, str]] = set()
-        self._maybe_changed: set[str] = set()
+        self._temporary: set[str] = set()
+        self._expected: set[str] = set()
+        self._named_in_scripts: dict[str, float] = {}
+        self._maybe_changed: OrderedDict[str, None] = OrderedDict()
         self._first_reads: dict[tuple[InputKind, str], Input] = {}
         self._logged: set[tuple[InputKind, str]] = set()
 
@@ -32,10 +46,17 @@ class Writes:
         return bool(self._first_reads)
 
     def was_made_here(self, path: str) -> bool:
-        """Whether this process wrote it anew, or a temporary folder or a sandbox above it."""
-        parts = path.split("/")
-        above = ("/".join(parts[:depth]) for depth in range(1, len(parts) + 1))
+        """Whether this run made it anew, or made a folder or a sandbox above it."""
+        above = _with_folders(path)
+        for each in self._expected.intersection(above):
+            if each not in self._made and _has_content(self._files.root / each):
+                self._note_entry(each)
+                self._change(each, "file", "database", "settings")
+                self._made.add(each)
         return not self._made.isdisjoint(above) or _SANDBOX.search(path) is not None
+
+    def is_temporary(self, path: str) -> bool:
+        return not self._temporary.isdisjoint(_with_folders(path))
 
     def first_read(self, kind: InputKind, path: str) -> Input | None:
         """Of a file that is known to be rewritten."""
@@ -43,7 +64,24 @@ class Writes:
 
     def note_read(self, entry: Input) -> None:
         self._first_reads.setdefault((entry.kind, entry.path), entry)
+        if since := self._named_in_scripts.get(os.path.basename(entry.path)):
+            with contextlib.suppress(OSError):
+                if os.stat(self._files.root / entry.path).st_ctime >= since - _TICK_SECONDS:
+                    self._change(entry.path, entry.kind)
         self._log(entry.kind, entry.path)
+
+    def note_expected(self, path: str) -> None:
+        """A command names a path that is absent. If it appears, that command has made it."""
+        self._expected.add(path)
+
+    def note_script(self, text: str) -> None:
+        """A script starts. If a file that it names is saved after this, the script saved it."""
+        for name in set(_FILE_NAME.findall(text)):
+            self._named_in_scripts.setdefault(name, time.time())
+
+    def note_temporary(self, path: str) -> None:
+        self._temporary.add(path)
+        self.note(path, is_new=True, is_sure=True)
 
     def note(self, path: str, *, is_new: bool, is_sure: bool) -> None:
         """A write that is about to happen. One that is not sure is checked by `settle`."""
@@ -54,13 +92,25 @@ class Writes:
         if is_new or is_sure:
             self._change(path, "file", "database", "settings")
         else:
-            self._maybe_changed.add(path)
+            self._maybe_changed[path] = None
+            self._maybe_changed.move_to_end(path, last=False)
         if is_new:
             self._made.add(path)
 
-    def note_folder(self, path: str) -> None:
+    def note_generated(self, path: str) -> None:
+        """A file that an import writes anew. Every plan writes it again, so it can be compared."""
         if not self.was_made_here(path) and not os.path.lexists(self._files.root / path):
             self._note_entry(path)
+        for kind in ("file", "database", "settings"):
+            if (kind, path) in self._first_reads:
+                self._change(path, kind)
+
+    def note_folder(self, path: str, *, is_generated: bool) -> None:
+        if not self.was_made_here(path) and not os.path.lexists(self._files.root / path):
+            self._note_entry(path)
+            # A folder such as `memory` outlasts the run, and a user may put files in it.
+            if not is_generated and _UNIQUE.search(os.path.basename(path)):
+                self._made.add(path)
 
     def note_removal(self, path: str) -> None:
         if not self.was_made_here(path) and os.path.lexists(self._files.root / path):
@@ -68,12 +118,13 @@ class Writes:
             self.note(path, is_new=True, is_sure=True)
 
     def settle(self) -> None:
-        """Find out which of the files that could be written have been."""
-        for path in list(self._maybe_changed):
+        """Find out which files that could be written have been: the newest, and others in turn."""
+        for path in list(itertools.islice(self._maybe_changed, _MOST_SETTLED)):
+            self._maybe_changed.move_to_end(path)
             for kind in ("file", "database"):
                 read = self._first_reads.get((kind, path))
                 if read and self._files.digest(kind, path) != read.digest:
-                    self._maybe_changed.discard(path)
+                    self._maybe_changed.pop(path, None)
                     self._change(path, kind)
 
     def _note_entry(self, path: str) -> None:
@@ -91,3 +142,12 @@ class Writes:
         if key in self._changed and key in self._first_reads and key not in self._logged:
             self._logged.add(key)
             self.log.entries.append(Input(kind, path, (), ""))
+
+
+def _has_content(path: Path) -> bool:
+    return bool(os.listdir(path)) if os.path.isdir(path) else os.path.lexists(path)
+
+
+def _with_folders(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[:depth]) for depth in range(1, len(parts) + 1)]

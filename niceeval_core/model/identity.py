@@ -13,11 +13,13 @@ InputKind: TypeAlias = Literal[
     "database",  # opened with sqlite3,
     "settings",  # or read as pyproject.toml or an .env file, of which only a part counts
     "path",  # whether a path is absent, a file or a folder
+    "link",  # where a symbolic link leads
     "listing",  # the names in a folder
     "upload",  # a file that went into a sandbox
     "folder",  # the names in a folder that did
     "checkout",  # the commit that a ref resolved to
     "module",  # a user's source file
+    "package",  # where a name is imported from, if that is outside the project
     "effects",  # the statements of another file that alter such modules
     "installed",  # a module of a plugin, such as the one with a judge's prompts
     "library",  # the version of an installed library

@@ -88,10 +88,13 @@ def _adoption(reader: Reader, history: History, job: Job | None, result: Attempt
         cause = _("only a whole attempt that passed or failed can be reused, and it is {state}")
         raise _ineligible(result, cause.format(state=reason))
     row = candidate.row
+    changes, inputs = history.changes_since(job, row), history.inputs.as_of_today(job, row.inputs)
+    if any(change.part.endswith((".code", ".py")) for change in changes):
+        inputs += history.stamps.guessed(job.eval.definition)
     return Adoption(
         result=result,
-        stamp=history.stamps.of(job, history.inputs.as_of_today(job, candidate.row.inputs)),
-        changes=[*history.changes_since(job, row), *history.drift_since(job, row)],
+        stamp=history.stamps.of(job, inputs),
+        changes=[*changes, *history.drift_since(job, row)],
     )
 
 

@@ -9,7 +9,7 @@ from niceeval_core.authoring.evaluation import is_eval_file
 from niceeval_core.interfaces.agent import HasVersion
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.identity import Change, Identity
-from niceeval_core.planning.identities import CONSTRUCTION, Identities
+from niceeval_core.planning.identities import CONSTRUCTION, SET_FOR_THE_AGENT, Identities
 from niceeval_core.planning.inputs import InputChecker
 from niceeval_core.planning.plan import ExperimentPlan, Job
 from niceeval_core.planning.reuse import Candidate, Decision, Reason, decide, differences
@@ -95,7 +95,7 @@ class History:
             changes = [*changes, Change("case")]
         if used := self.inputs.compare(job, row.inputs).stale:
             # An edit that a part already names is often in the code around the agent too.
-            vague = (CONSTRUCTION, self.plan.experiment.path) if changes else ()
+            vague = (CONSTRUCTION, SET_FOR_THE_AGENT, self.plan.experiment.path) if changes else ()
             named = {*vague, *(each.part for each in changes)}
             changes = [*changes, *(each for each in used if each.part not in named)]
         return changes
@@ -104,15 +104,15 @@ class History:
         return self.inputs.compare(job, row.inputs).drift
 
     def to_retire(self) -> list[Row]:
-        """The results that `--rerun all` is to replace."""
+        """The results that `--rerun all` is to replace, with those of an earlier `--attempts`."""
         if self.plan.rerun != "all" or self.plan.regrade:
             return []
         return [
             row
             for job in self.plan.jobs
-            for attempt, rows in self.stored(job).items()
+            for rows in self.stored(job).values()
             for row in rows
-            if attempt < self.plan.attempts and not (row.is_retired or self.changes_since(job, row))
+            if not (row.is_retired or self.changes_since(job, row))
         ]
 
     def changes_for_the_agent(self, job: Job, candidate: Candidate) -> list[Change]:

@@ -6,17 +6,22 @@ from collections import defaultdict
 import attrs
 
 from niceeval_core.authoring.evaluation import Evaluation
-from niceeval_core.fingerprint.construction import construction_of, effects_of_imports
+from niceeval_core.fingerprint.construction import (
+    alterations_by_eval,
+    construction_of,
+    effects_of_imports,
+)
 from niceeval_core.fingerprint.reach import Reach
 from niceeval_core.i18n import _
 from niceeval_core.model.failures import Diagnostic
-from niceeval_core.model.identity import GRADING, Identity, Input, InputLog
+from niceeval_core.model.identity import GRADING, Identity, Input, InputLog, digest_of
 from niceeval_core.planning.parts import Parts, merged
 from niceeval_core.planning.plan import Conditions, ExperimentPlan, Job
 from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.project import Project
 
 CONSTRUCTION = "the code that builds the agent"
+SET_FOR_THE_AGENT = "what the eval sets for the agent"
 
 
 @attrs.frozen(eq=False)
@@ -48,6 +53,8 @@ class Identities:
             self.reach_of_agent = self._shared.reach
             imported = project.fingerprints.modules.completed(Reach(modules={experiment.path}))
             self.imported_files = imported.modules
+            whole = project.fingerprints.modules.completed(self.reach_of_agent)
+            self._agents_files = {*whole.modules, *whole.statements}
             self._shared_further = [*self._shared.hidden(), *self._shaping_the_agent()]
         self._unmatched = set(self._shared.unmatched)
         self._known: dict[Conditions, _Known] = {}
@@ -91,9 +98,10 @@ class Identities:
         around, own = (Parts(self._project, self._experiment) for _each in range(2))
         seen, grading = merged(self._shared_parts, around.around(job)), own.of_eval(job)
         self._unmatched |= around.unmatched | own.unmatched
-        further = [*self._shared_further, *around.hidden()]
+        further = [*self._shared_further, *around.hidden(), *_outside("its sandbox", around.reach)]
         if around.reach.is_opaque:
             further.append(self._construction("the code that builds its sandbox", around.reach))
+        further += self._set_for_the_agent(job.eval.path, own.reach)
         self.reach_around_eval[job.eval.definition].add_code_of(around.reach)
         self.reach_of_eval[job.eval.definition].add_code_of(own.reach)
         identity = Identity(
@@ -101,7 +109,10 @@ class Identities:
             provenance=tuple(sorted(self._experiment.definition.provenance_flags)),
             grading=tuple(sorted(grading.keys() - seen.keys())),
         )
-        logs = (InputLog.of(further), InputLog.of(own.hidden(), GRADING))
+        logs = (
+            InputLog.of(further),
+            InputLog.of([*own.hidden(), *_outside("the eval", own.reach)], GRADING),
+        )
         return _Known(identity, logs, self._shared.files | around.files | own.files)
 
     def _describe_case(self, job: Job) -> None:
@@ -124,10 +135,23 @@ class Identities:
         prints, reach = self._project.fingerprints, self.reach_of_agent
         built = self._construction(CONSTRUCTION, reach)
         effects = effects_of_imports(prints, self._experiment.path, self.imported_files, reach)
-        return [built, *(Input("part", path, (), digest) for path, digest in effects.items())]
+        altering = (Input("part", path, (), digest) for path, digest in effects.items())
+        return [built, *altering, *_outside("the agent", reach)]
+
+    def _set_for_the_agent(self, path: str, own: Reach) -> list[Input]:
+        """An eval that changes its agent's modules is more than grading, so is not regraded."""
+        digest = alterations_by_eval(self._project.fingerprints, path, own, self._agents_files)
+        return [Input("part", SET_FOR_THE_AGENT, (), digest)] if digest else []
 
     def _construction(self, name: str, reach: Reach) -> Input:
         path, call = self._experiment.path, self._experiment.definition.source
         return Input(
             "part", name, (), construction_of(self._project.fingerprints, path, call, reach)
         )
+
+
+def _outside(owner: str, reach: Reach) -> list[Input]:
+    """Which modules outside the project its objects come from. An identity has only their names."""
+    paths = sorted(path for path in reach.modules if path.startswith("../"))
+    name = f"the modules that {owner} comes from"
+    return [Input("part", name, (), digest_of(" ".join(paths)))] if paths else []

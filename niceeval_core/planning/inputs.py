@@ -29,7 +29,7 @@ from niceeval_core.sandbox.provider import KnowsImages
 
 _MOST_NAMED = 100
 _OF_THE_JOB = ("part", "program", "image")
-_READABLE = ("library", "program", "image", "path")
+_READABLE = ("library", "program", "image", "path", "link", "package")
 
 
 class Differences(NamedTuple):
@@ -191,7 +191,8 @@ def as_of_today(
         if entry.kind == "folder":
             today += project.files.upload(entry.path, entry.detail)
         else:
-            today.append(entry._replace(digest=_digest_now(project, own_files, entry)))
+            fresh = entry._replace(detail=()) if entry.kind == "module" else entry
+            today.append(fresh._replace(digest=_digest_now(project, own_files, fresh)))
     return list(dict.fromkeys(today))
 
 
@@ -199,7 +200,11 @@ def _digest_now(project: Project, own_files: Collection[str], entry: Input) -> s
     prints = project.fingerprints
     match entry.kind:
         case "module":
-            return prints.module(entry.path)
+            is_untouched = entry.detail and entry.detail[0] == prints.modules.checksum(entry.path)
+            return entry.digest if is_untouched else prints.module(entry.path)
+        case "package":
+            # With none, the attempt itself or another experiment made it importable.
+            return prints.modules.place_of(entry.path) or entry.digest
         case "effects":
             return effects_today(prints, entry.path, entry.detail)
         case "installed":
@@ -216,7 +221,7 @@ def _digest_now(project: Project, own_files: Collection[str], entry: Input) -> s
             from niceeval_core.sandbox.git.checkout import resolve_now
 
             return resolve_now(entry.path, entry.detail[0], entry.digest) or "unknown"
-    return project.files.digest(entry.kind, entry.path)
+    return project.files.digest(entry.kind, project.files.path_today(entry))
 
 
 def lengths_of(inputs: str | None) -> dict[str, int]:

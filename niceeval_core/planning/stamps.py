@@ -23,6 +23,7 @@ class Stamps:
         self._experiment = plan.experiment
         self._identities = identities
         self._collectors = functools.cache(self._make_collectors)
+        self.guessed = functools.cache(self._guess)
         self._collector = functools.partial(
             Collector,
             project.reads,
@@ -43,6 +44,16 @@ class Stamps:
         if writes.has_reads:
             logs.append(writes.log)
         return Stamp(identities.of(job), identities.case_of(job), tuple(logs))
+
+    def _guess(self, definition: Evaluation) -> list[InputLog]:
+        """What today's code may use, for an attempt that ran other code."""
+        modules, identities = self._project.fingerprints.modules, self._identities
+        sides = {"": identities.reach_of_agent, GRADING: identities.reach_of_eval[definition]}
+        logs = []
+        for prefix, reach in sides.items():
+            statements = modules.statements_in(modules.completed(reach))
+            logs.append(InputLog.of(list(self._project.reads.guesses.of(statements)), prefix))
+        return logs
 
     def _make_collectors(self, definition: Evaluation) -> tuple[Collector, ...]:
         identities, path = self._identities, self._experiment.path

@@ -11,6 +11,7 @@ from types import CodeType, ModuleType
 
 from niceeval_core.authoring.evaluation import is_eval_file
 from niceeval_core.fingerprint import hooks
+from niceeval_core.fingerprint.modules import file_of
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.usercode.reads import IMPORT, reading_for
@@ -39,6 +40,7 @@ class Importer:
         """On leaving, the modules are forgotten, so that this process's next run sees edits."""
         forget_sources()
         importlib.invalidate_caches()
+        before = set(sys.modules)
         sys.path.insert(0, str(self.root))
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
         try:
@@ -46,7 +48,12 @@ class Importer:
         finally:
             sys.meta_path.remove(self)
             sys.path.remove(str(self.root))
-            for name in self._names:
+            # Another finder may have loaded some, as that of an editable install does.
+            new = {
+                name: file_of(sys.modules.get(name)) or "" for name in sys.modules.keys() - before
+            }
+            users = (name for name, at in new.items() if at.endswith(".py") and not is_library(at))
+            for name in (*self._names, *users):
                 sys.modules.pop(name, None)
 
     def owns(self, filename: str) -> bool:

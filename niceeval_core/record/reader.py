@@ -75,9 +75,11 @@ BySlot: TypeAlias = dict[str, dict[int, list[Row]]]
 
 
 def by_slot(rows: Iterable[Row]) -> BySlot:
-    """By eval and attempt number, newest first."""
+    """By eval and attempt number, newest first. Whatever the clock said, retired ones last."""
     evals: BySlot = {}
-    for row in sorted(rows, key=operator.attrgetter("stamped_at", "number"), reverse=True):
+    for row in sorted(
+        rows, key=lambda it: (not it.is_retired, it.stamped_at, it.number), reverse=True
+    ):
         evals.setdefault(row.eval_id, {}).setdefault(row.attempt, []).append(row)
     return evals
 

@@ -358,7 +358,7 @@ class ExperimentRun:
         """The result is in the record before any reporter hears of it."""
         broadcast, job = self._broadcast, slot.job
         if attempt.has_unmet_checks and self._invocation.writer.missing_place():
-            attempt.state.ctx.forbid_reuse(_("its files were moved, and a check was not met"))
+            machine.doubt(attempt.state.ctx, _("its files were moved, and a check was not met"))
         result, evidence = attempt.outcome(self._info.id)
         if machine.ran_out_of_files(result.error):
             self._invocation.scheduler.lower_to(self._invocation.scheduler.permits - 1)

@@ -10,6 +10,7 @@ from pathlib import Path
 import trio
 
 from niceeval_core.i18n import _
+from niceeval_core.interfaces.context import Context
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.events import ToolResult
@@ -22,6 +23,8 @@ from niceeval_core.sandbox.provider import ProvidedSandbox, SharesHost
 from niceeval_core.usercode.stalls import FairLimit
 
 _NO_FILES = "too many open files"
+# As programs report it, which talk about it is not.
+_NO_FILES_ERROR = re.compile(r"(: |\] |EMFILE.{0,9})too many open files", re.IGNORECASE)
 _NO_SPACE = ("no space left on device", "disk quota exceeded", "disc quota exceeded")
 _FULL_BYTES = 2**16
 # A program that ran out of room often removes what it wrote, so below these its word is enough.
@@ -67,15 +70,19 @@ async def find_shortage(
     outputs: Sequence[str], root: Path, sandbox: ProvidedSandbox | None
 ) -> ConfigError | None:
     """The shortage that may be why a check was not met, given all that was printed."""
-    free = list(_free_on_host(root))
+    has_complained = _mention(_NO_SPACE, outputs)
+    folders = [os.environ.get("TMPDIR") or "/tmp", str(root)]
+    if has_complained:  # most agents write nothing to these, so being full is not enough
+        folders += filter(None, map(os.environ.get, ("HOME", "XDG_CACHE_HOME")))
+    free = list(_free_on_host(folders))
     if sandbox is not None and not supports(sandbox, SharesHost):
         free += await _free_in(sandbox)
     least, where = min(free, default=(_LOW_BYTES, ""))
-    if least < _FULL_BYTES or (least < _LOW_BYTES and _mention(_NO_SPACE, outputs)):
+    if least < _FULL_BYTES or (least < _LOW_BYTES and has_complained):
         cause = _("the disk ran out of space or inodes, so the failure may not be the agent's")
         fix = _("free some space, or give TMPDIR or the container more, and run again")
         return ConfigError(where=where, cause=cause, fix=fix, code="disk-full")
-    if _most_files() <= _LOW_FILES and _mention([_NO_FILES], outputs):
+    if _most_files() <= _LOW_FILES and any(map(_NO_FILES_ERROR.search, outputs)):
         cause = _("too many open files, so the failure may not be the agent's")
         fix = _("raise the hard limit, `ulimit -Hn`, or lower `--max-concurrency`")
         return ConfigError(where="", cause=cause, fix=fix, code="too-few-files")
@@ -92,8 +99,20 @@ def tool_output(commands: Iterable[CommandResult], turns: Iterable[Exchange]) ->
         yield from (str(event.output) for event in turn.events if isinstance(event, ToolResult))
 
 
-def complains_of_space(outputs: Iterable[str]) -> bool:
+def has_failed_for_space(commands: Iterable[CommandResult], turns: Iterable[Exchange]) -> bool:
+    """Only what failed counts: a command that succeeds may be printing someone's old log."""
+    results = (event for turn in turns for event in turn.events if isinstance(event, ToolResult))
+    outputs = [str(each.output) for each in results if each.status == "failed"]
+    outputs += (each.stdout + each.stderr for each in commands if each.exit_code)
     return _mention(_NO_SPACE, outputs)
+
+
+def doubt(ctx: Context, reason: str) -> None:
+    """Leave the verdict as it is, but say that it may be the machine's, and do not reuse it."""
+    ctx.forbid_reuse(reason)
+    ctx.diagnostic(
+        "not-reused", _("this result will not be reused: {reason}").format(reason=reason)
+    )
 
 
 def _mention(signs: Sequence[str], outputs: Iterable[str]) -> bool:
@@ -105,9 +124,9 @@ def _most_files() -> int:
     return 2**31 if soft == resource.RLIM_INFINITY else soft
 
 
-def _free_on_host(root: Path) -> Iterator[tuple[int, str]]:
+def _free_on_host(folders: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Inodes count as bytes. A file system that has no total does not know what is free."""
-    for folder in (os.environ.get("TMPDIR") or "/tmp", str(root)):
+    for folder in folders:
         with suppress(OSError):
             disk = os.statvfs(folder)
             if disk.f_blocks and not disk.f_flag & os.ST_RDONLY:

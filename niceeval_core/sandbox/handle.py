@@ -22,7 +22,7 @@ from niceeval_core.sandbox.commands import AsUser, OnText, Output, communicate, 
 from niceeval_core.sandbox.provider import HasServices, Process, ProvidedSandbox, SharesHost
 from niceeval_core.text.redaction import lookalikes, secret_values
 from niceeval_core.usercode.arguments import known_names
-from niceeval_core.usercode.reads import untracked_reads
+from niceeval_core.usercode.reads import note_host_command, untracked_reads
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -177,6 +177,8 @@ class Sandbox:
         self._add_secrets(set(secret_values(env)) - lookalikes(env.items()))
         folder = self._absolute(cwd or ".")
         self._note("run", *act, folder, user or "", *map("=".join, sorted(env.items())))
+        if supports(self.provided, SharesHost):
+            note_host_command(_words(argv))
         return self.provided.open_process(_words(argv), cwd=folder, env=env, user=user)
 
     async def read_bytes(self, path: StrPath) -> bytes:

@@ -27,6 +27,9 @@ _CREDENTIAL_NAME = re.compile(
     |(password|passwd|passphrase|credentials?|\b(authorization|cookie|pass|pwd|pat))$""",
     re.VERBOSE,
 )
+_SIGNED = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+$|-----BEGIN [A-Z ]*PRIVATE KEY")
+_NO_KEY = re.compile(r"(?i:true|false|yes|no|on|off|[01])")
+_A_COUNT = re.compile(r"\d{1,7}")
 _ISSUED_KEY = re.compile(r"(sk|pk|rk|gsk|xai|hf|gh[pousr]|github_pat|glpat|xox.)[-_]|AKIA|AIza|eyJ")
 
 
@@ -38,12 +41,18 @@ def looks_secret(name: str) -> bool:
 def secrecy(name: str, value: str) -> Secrecy:
     """What a named value is. One that is doubtful, as under `MODEL_KEY`, may be either."""
     if not looks_secret(name):
-        return "ordinary"
+        return "credential" if _SIGNED.match(value) else "ordinary"
     words = " ".join(_words(name))
     if _ISSUED_KEY.match(value):
         return "credential"
     if _ORDINARY_NAME.search(words):
         return "ordinary"
+    # Such as `TWO_PASS=true`, `MAX_TOKEN=4000` or `prompt_with_secret="You are a guard."`.
+    if words.endswith((" pass", " token", " secret")):
+        if _NO_KEY.fullmatch(value) or (words.endswith("token") and _A_COUNT.fullmatch(value)):
+            return "ordinary"
+        if len(value.split()) > 3:
+            return "doubtful"
     # An issued token has digits. A bare `secret` that has none may be a word that a game hides.
     is_token = words in ("token", "secret") and any(map(str.isdigit, value))
     return "credential" if is_token or _CREDENTIAL_NAME.search(words) else "doubtful"

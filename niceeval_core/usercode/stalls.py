@@ -13,10 +13,12 @@ from typing import Any, Self, TypeAlias
 
 import trio
 
+from niceeval_core.usercode import printing
 from niceeval_core.usercode.threads import Future
 
 TICK_SECONDS = 0.05
 _LATE_SECONDS = 3 * TICK_SECONDS
+_BUSY_SHARE = 0.4  # of one core, which other processes may want too
 # Long enough to break a connection, or to set off a timer in the agent's own code.
 _LONG_SUSPENSION_SECONDS = 2.0
 # Code that is under no limit may never give the agents' loop back.
@@ -27,12 +29,15 @@ class FairLimit:
     """A cancel scope, as a `with` block, whose deadline is put off by stalls that others cause.
 
     It `was_suspended` if the process stood still for long, and `was_starved` if it had to run on
-    while the agents' loop stayed blocked.
+    while the agents' loop stayed blocked. It waited `blocked_seconds` for that loop, and
+    `has_blocked` it if it kept others waiting. For `crowded_seconds`, which are not given back,
+    other calls had the processor.
     """
 
     def __init__(self, scope: trio.CancelScope) -> None:
         self.scope = scope
-        self.was_suspended = self.was_starved = False
+        self.was_suspended = self.was_starved = self.has_blocked = False
+        self.blocked_seconds = self.crowded_seconds = 0.0
 
     def __enter__(self) -> Self:
         self._watch = _watch.get(None)
@@ -69,6 +74,7 @@ class StallWatch(trio.abc.Instrument):
         self._looked = (time.monotonic(), time.time(), time.process_time())
         self._trio_busy_since = math.inf
         self._was_loop_busy = False
+        self._writes: set[object] = set()
         self._unlimited_seconds = 0.0
 
     def before_io_wait(self, timeout: float) -> None:
@@ -100,6 +106,12 @@ class StallWatch(trio.abc.Instrument):
             waiting = self._waiting_for_the_agents_loop(elapsed - suspended, is_late)
             if is_late or self._trio_busy_since <= self._looked[0]:
                 waiting |= self._waiting_for_trio()
+            if writes := printing.writes_under_way.copy():
+                # A reader that is slow, such as a pager, holds up whoever prints.
+                waiting |= set(self.opened_at) if writes & self._writes else set()
+            self._writes = writes
+            if cpu > _BUSY_SHARE * elapsed:
+                self._note_crowding(elapsed)
             # Only the wall clock goes on while a laptop sleeps.
             was_suspended = wall - cpu > _LONG_SUSPENSION_SECONDS
             if waiting or suspended or was_suspended:
@@ -108,6 +120,12 @@ class StallWatch(trio.abc.Instrument):
                     self._owed[limit] = self._owed.get(limit, 0.0) + max(seconds, 0.0)
                     limit.was_suspended |= was_suspended
             self._looked = readings
+
+    def _note_crowding(self, elapsed: float) -> None:
+        """Threads that compute share one GIL. Which of them wanted it is not known."""
+        on_threads = [limits for limits, loop in self._calls_under_way() if loop is None]
+        for limit in {limit for limits in on_threads for limit in limits}:
+            limit.crowded_seconds += elapsed * (1 - 1 / len(on_threads))
 
     def _calls_under_way(self) -> list[tuple[_Limits, int | None]]:
         return [call for future, call in self.calls.copy().items() if not future.has_ended]
@@ -127,6 +145,10 @@ class StallWatch(trio.abc.Instrument):
         if holders is None or not is_blocked:
             return set()
         waiting = {limit for limits, _loop in calls for limit in limits} - set(holders)
+        for limit in waiting:
+            limit.blocked_seconds += elapsed
+        for limit in holders:
+            limit.has_blocked = True
         is_limited = bool(holders) and holders[-1] in self.opened_at
         self._unlimited_seconds = 0.0 if is_limited else self._unlimited_seconds + elapsed
         if self._unlimited_seconds <= PATIENCE_SECONDS:

@@ -3,16 +3,21 @@
 import functools
 import linecache
 import os
+import re
 import sys
 import sysconfig
 import traceback
-from pathlib import Path
 from types import FrameType
 
 from niceeval_core.model.checks import Source
 
 _CORE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _COMMAND_LINE = _CORE + "cli" + os.sep
+# In a checkout of niceeval, its own plugins are installed from their source folders.
+_OWN_PLUGIN = re.compile(
+    re.escape(os.path.dirname(os.path.dirname(_CORE)))
+    + r"/(adapters|sandboxes|plugins)/[^/]+/niceeval_\w+/"
+)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 
@@ -23,11 +28,7 @@ def is_library(filename: str) -> bool:
         filename.startswith(("<", _CORE, _STANDARD_LIBRARY))
         or f"{os.sep}site-packages{os.sep}" in filename
         or f"{os.sep}dist-packages{os.sep}" in filename
-        # A plugin that is installed from its source folder.
-        or any(
-            folder.name.startswith("niceeval_") and (folder / "__init__.py").exists()
-            for folder in Path(filename).parents
-        )
+        or _OWN_PLUGIN.match(filename) is not None
     )
 
 

@@ -48,6 +48,9 @@ if TYPE_CHECKING:
 
 _MOST_UNMET_IN_A_RESULT = 5
 
+# Enough to set off a timer in the agent's own code.
+_LONG_BLOCK_SECONDS = 1.0
+
 
 class Attempt:
     """One try at one eval: it opens the sandbox and the agent, runs the eval and builds the result.
@@ -171,17 +174,25 @@ class Attempt:
 
     @property
     def has_unmet_checks(self) -> bool:
-        """Whether it has failed, or lost points."""
-        return any(it.outcome == "failed" and not it.optional for it in self._ledger.checks)
+        """Whether it has failed or may have lost points. `t.score` expects nothing that tells."""
+        return any(
+            it.outcome == "failed"
+            or (it.points is not None and (it.earned != it.points or it.expected is None))
+            for it in self._ledger.checks
+            if not it.optional
+        )
 
     async def _rule_out_the_machine(self, host: Host, limit: FairLimit) -> None:
         """Raise if the machine is short of something. Mere doubt only forbids reuse."""
         ctx = self.state.ctx
-        outputs = list(machine.tool_output(self.state.log.commands, host.exchanges))
         if limit.was_suspended:
-            ctx.forbid_reuse(_("niceeval was suspended during it, and a check was not met"))
-        elif machine.complains_of_space(outputs):
-            ctx.forbid_reuse(_("a program complained of a full disk, and a check was not met"))
+            machine.doubt(ctx, _("niceeval was suspended during it, and a check was not met"))
+        # One that blocks the loop itself calls blocking code, whose timers wait with it.
+        elif limit.blocked_seconds > _LONG_BLOCK_SECONDS and not limit.has_blocked:
+            machine.doubt(ctx, _("other code blocked the agents' loop, and a check was not met"))
+        elif machine.has_failed_for_space(self.state.log.commands, host.exchanges):
+            machine.doubt(ctx, _("a program complained of a full disk, and a check was not met"))
+        outputs = list(machine.tool_output(self.state.log.commands, host.exchanges))
         outputs += (exchange.message for exchange in host.exchanges)
         outputs += (check.actual or "" for check in self._ledger.checks if not check)
         sandbox = host.sandbox.provided if host.sandbox else None

@@ -35,6 +35,7 @@ from niceeval_core.running.context.contexts import TurnContext
 from niceeval_core.running.context.failures import classify, summary
 from niceeval_core.running.context.state import AttemptState
 from niceeval_core.running.context.timeline import Trace
+from niceeval_core.running.machine import doubt
 from niceeval_core.usercode.causes import innermost
 from niceeval_core.usercode.reads import reading_for
 from niceeval_core.usercode.stalls import FairLimit, catch_up
@@ -42,6 +43,12 @@ from niceeval_core.usercode.stalls import FairLimit, catch_up
 if TYPE_CHECKING:
     from niceeval_core.running.attempt.sandbox import AttemptSandbox
     from niceeval_core.sandbox.workspace.changes import Workspace
+
+_CROWDED_SHARE = 0.25
+_MET_BY_CREDIT = _(
+    "a turn met its limit only because the time in which other code blocked the agents' loop was"
+    " left out; make an agent that calls blocking code a plain `def`"
+)
 
 _Changes = tuple[FileChange, ...]
 _NOT_THE_AGENTS = (SandboxError, TreatmentError, ConfigError)
@@ -166,12 +173,17 @@ class LiveHost(Host):
         return turn, TurnFailedError(turn.error or turn.message or _("the agent's turn failed"))
 
     async def _ask_within(self, timeout: float, prompt: str, ctx: TurnContext) -> Turn:
+        began = trio.current_time()
         with FairLimit(trio.move_on_after(timeout)) as limit:
             turn = _as_turn(await self._send(prompt, ctx), ctx)
             # An agent that blocks trio itself cannot be cancelled, and may only now have returned.
             catch_up()
             if turn.status == "failed" or not limit.scope.cancel_called:
+                if limit.blocked_seconds and trio.current_time() - began > timeout:
+                    ctx.diagnostic("loop-blocked", _MET_BY_CREDIT)
                 return turn
+        if limit.crowded_seconds > timeout * _CROWDED_SHARE:
+            doubt(ctx, _("its turn ran out of time while other attempts kept the processor busy"))
         if limit.was_starved:
             raise ConfigError(
                 where="",

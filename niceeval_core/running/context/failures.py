@@ -10,6 +10,7 @@ from typing import Any
 
 import attrs
 
+from niceeval_core.fingerprint import hooks
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import ClassifiesFailures
 from niceeval_core.interfaces.classifier import Classifier, HasFailureClass
@@ -109,7 +110,10 @@ def _asyncio_under_trio(error: BaseException, phase: Phase) -> ErrorInfo:
 def _users_frames(error: BaseException) -> str | None:
     """The user's own lines that led to the error, and the line that raised it."""
     for link in causes(error):
-        frames = traceback.extract_tb(link.__traceback__)
+        # The hooks stand in for built-in functions, which have no frame.
+        frames = [
+            f for f in traceback.extract_tb(link.__traceback__) if f.filename != hooks.__file__
+        ]
         if isinstance(link, TurnFailedError | ClassifiedError) and link.__cause__:
             continue
         kept = [frame for frame in frames[:-1] if not is_library(frame.filename)]
