@@ -29,7 +29,7 @@ _NEVER_INPUTS = frozenset(
 )
 _DEVICES = ("/proc/", "/sys/", "/dev/", "/run/", "/var/run/")
 _SYSTEM = ("/etc/", "/usr/", "/bin/", "/lib", "/System/", "/Library/", "/private/etc/")
-_HIDDEN_OR_CACHE = re.compile(r"/\.[^./]|/Caches/")
+_CACHE = re.compile(r"/(\.\w*cache|Caches)/")
 # Closing a file drops every lock that this process has on it, SQLite's too.
 _open_databases: dict[tuple[int, int], BinaryIO] = {}
 
@@ -45,6 +45,7 @@ class ProjectFiles:
         self._touched: set[str] = set()
         self._databases: set[str] = set()
         self._temporary = os.path.join(os.path.realpath(tempfile.gettempdir()), "")
+        self._home = Path(os.path.expanduser("~"))
         self._name_of = functools.lru_cache(maxsize=4096)(self._name_of_absolute)
         self._is_environment = functools.cache(lambda at: (root / at / "pyvenv.cfg").exists())
 
@@ -69,7 +70,7 @@ class ProjectFiles:
         """For a file that is far from the project, its path from the home folder or from `/`."""
         if not path.startswith("../"):
             return ()
-        absolute, home = Path(os.path.normpath(self.root / path)), Path(os.path.expanduser("~"))
+        absolute, home = Path(os.path.normpath(self.root / path)), self._home
         shared = Path(os.path.commonpath([absolute, self.root]))
         if absolute.is_relative_to(home) and home.is_relative_to(shared):
             return (f"~/{absolute.relative_to(home)}",)
@@ -95,9 +96,11 @@ class ProjectFiles:
         absolute = os.path.normpath(self.root / path)
         if absolute.startswith(_DEVICES) or is_library(absolute):
             return True
+        hidden = os.path.join(self._home, ".")
         return to_a_library and (
             absolute.startswith((*_SYSTEM, f"{sys.base_prefix}/"))
-            or _HIDDEN_OR_CACHE.search(path) is not None
+            or _CACHE.search(path) is not None
+            or (absolute.startswith(hidden) and not self._prefix.startswith(hidden))
             or (self.is_temporary(path) and not self.is_temporary("."))
         )
 

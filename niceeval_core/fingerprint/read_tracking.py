@@ -114,6 +114,8 @@ class Reads:
     ) -> None:
         if event.startswith(("module.", "library.", "import")):
             frame = importer_of(frame)
+        elif event == "subprocess.Popen":  # raised in a function that counts as machinery
+            frame = frame.f_back or frame
         elif arguments and isinstance(arguments[0], int):  # a file that is already open
             return
         self._handlers[event](_Event(self._origins, frame, reader), *arguments)
@@ -157,7 +159,8 @@ class Reads:
     def _opened(self, event: _Event, given: Any, mode: object, flags: int) -> None:
         access, name = flags & os.O_ACCMODE, os.fsdecode(given)
         # Python reads source to import it or to show a traceback, and keeps bytecode beside it.
-        if "__pycache__" in name or (name.endswith(".py") and event.origin.asker == "machinery"):
+        is_code = name.endswith(".py") or ".pyc" in name
+        if "__pycache__" in name or (is_code and event.origin.asker == "machinery"):
             return
         # `rmtree` opens each name from its folder's descriptor, which the event leaves out.
         if mode is None and not os.path.isabs(name) and event.origin.asker == "machinery":
@@ -274,7 +277,7 @@ class Reads:
             self.writes.note_removal(self.files.name_of(os.fsdecode(given)))
 
     def _renamed(self, event: _Event, source: Any, target: Any, *_folders: object) -> None:
-        if "__pycache__" not in os.fsdecode(source):
+        if ".pyc" not in os.fsdecode(source):
             self._opened(event, source, None, os.O_RDONLY)
             self._removed(event, source, -1)
             path = self.files.name_of(os.fsdecode(target))

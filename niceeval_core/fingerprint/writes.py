@@ -129,7 +129,9 @@ class Writes:
 
     def _note_entry(self, path: str) -> None:
         """A name comes or goes, which a probe of it or a listing of its folder would show."""
-        self._change(path, "path", "listing")
+        self._change(path, "path")
+        if ("listing", path) in self._first_reads:
+            self._change(path, "listing")
         self._change(os.path.dirname(path) or ".", "listing")
 
     def _change(self, path: str, *kinds: InputKind) -> None:

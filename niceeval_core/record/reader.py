@@ -6,6 +6,7 @@ import itertools
 import json
 import operator
 import sqlite3
+import time
 import weakref
 import zlib
 from collections.abc import Iterable
@@ -75,11 +76,15 @@ BySlot: TypeAlias = dict[str, dict[int, list[Row]]]
 
 
 def by_slot(rows: Iterable[Row]) -> BySlot:
-    """By eval and attempt number, newest first. Whatever the clock said, retired ones last."""
+    """By eval and attempt number, newest first."""
+    now = time.time()
+
+    def recency(row: Row) -> tuple[float, int]:
+        # If the clock has been set back, a retired result would hide its replacement.
+        return 0 if row.is_retired and row.stamped_at > now else row.stamped_at, row.number
+
     evals: BySlot = {}
-    for row in sorted(
-        rows, key=lambda it: (not it.is_retired, it.stamped_at, it.number), reverse=True
-    ):
+    for row in sorted(rows, key=recency, reverse=True):
         evals.setdefault(row.eval_id, {}).setdefault(row.attempt, []).append(row)
     return evals
 

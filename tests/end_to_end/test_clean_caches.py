@@ -92,3 +92,11 @@ def test_any_provider_can_offer_its_snapshots_and_a_failure_is_told(project):
 
     assert said.endswith("kept: the cache of acme snapshots: it will not go\nFreed 0.5 kB.\n")
     assert (gone.exists(), stuck.exists()) == (False, True)
+
+
+def test_it_needs_no_project(project, cache):
+    (project.root / "experiments").rmdir()
+    project.write(cache / INSTALL / "codex", "a program")
+
+    assert by_name(project.json(*CLEAN, "--yes"))["programs"]["entries"] == 1
+    assert not (cache / INSTALL).exists()

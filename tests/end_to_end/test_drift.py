@@ -84,3 +84,40 @@ def test_a_value_that_may_be_a_secret_drifts_and_is_shown_nowhere(project):
     assert "$ROUTER_KEY" in drift_in(again)[0]
     assert "value-" not in str(again.events)
     assert b"value-" not in (project.root / ".niceeval/record.sqlite").read_bytes()
+
+
+def test_a_variable_of_ci_that_the_agent_reads_drifts_and_only_a_harmless_one_is_shown(project):
+    code = "bot = ne.agent(lambda p: os.getenv('GITHUB_SHA') + os.getenv('CI_HOOK') + 'OLD')"
+    define(project, code)
+    project.exp(env={"GITHUB_SHA": "abc", "CI_HOOK": "hidden-1"})
+
+    (message,) = drift_in(project.exp(env={"GITHUB_SHA": "def", "CI_HOOK": "hidden-2"}))
+
+    assert "`$GITHUB_SHA`: abc -> def" in message
+    assert "$CI_HOOK" in message
+    assert "hidden" not in message
+
+
+def test_what_accepted_code_names_drifts_though_it_was_never_seen_to_run(project):
+    define(project, "import app\nbot = ne.agent(app.run)", {"app.py": "def run(p): return 'OLD'"})
+    (result,) = project.exp().finished
+    project.write("prompts/p.txt", "OLD")
+    project.write("app.py", "def run(p): return open('prompts/' + 'p.txt').read()")
+    project.run("accept", result["locator"])
+    assert drift_in(project.exp()) == []
+
+    edit(project, "prompts/p.txt")
+
+    assert "prompts/p.txt" in drift_in(project.exp())[0]
+
+
+def test_a_new_version_of_the_agents_program_is_stale_and_no_mere_drift(project):
+    program = project.write("../bin/mycli", "#!/bin/sh\necho OLD")
+    program.chmod(0o755)
+    project.env["PATH"] += f":{program.parent}"
+    define(project, "bot = ne.CommandAgent(['mycli'])", arguments="sandbox='local'")
+    project.exp()
+
+    edit(project, "../bin/mycli")
+
+    assert project.json("exp", "--dry")["matrix"][0]["changed"] == ["mycli"]

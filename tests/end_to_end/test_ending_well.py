@@ -49,7 +49,7 @@ experiment = ne.Experiment(agent=half, max_concurrency=2)
 
     ran = running.go().finish(code=1)
 
-    assert (running.codes(), ran.counts["unstarted"]) == (["record-moved"], 1)
+    assert (running.codes(), ran.counts["unstarted"]) == (["not-reused", "record-moved"], 1)
     assert "Traceback" not in running._printed()
     matrix = moved.json("exp", "--dry", "--record", record)["matrix"]
     assert [slot["reason"] for slot in matrix] == ["unchanged", "not-reusable", "new"]

@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import subprocess
+from collections import Counter
 
 import pytest
 
@@ -20,6 +21,11 @@ async def builds(t, case):
     t.check(await t.sandbox.shell(case), succeeded())
 """
 FILLS = "head -c 3000000 /dev/zero > build.o"
+SCORES = f"""
+@ne.evaluation
+async def scores(t):
+    t.score(0 if (await t.sandbox.shell({FILLS!r})).exit_code else 10)
+"""
 SCRIPTS = {
     "fills": f"{FILLS} 2>/dev/null",
     "fills-and-tidies": f"{FILLS} || {{ rm build.o; exit 1; }}",
@@ -91,7 +97,64 @@ def test_only_the_agent_that_blocks_the_shared_loop_reaches_its_limit(project):
         experiment = ne.Experiment(agent=bot, turn_timeout=1)
         """,
     )
-    assert outcomes(project.exp(code=1)) == {"0": "failed", "1": "passed", "2": "passed"}
+    ran = project.exp(code=1)
+
+    assert outcomes(ran) == {"0": "failed", "1": "passed", "2": "passed"}
+    assert {each["code"] for each in ran.diagnostics} == {"loop-blocked"}
+
+
+def test_an_agent_whose_own_timer_goes_off_while_another_blocks_is_not_reused(project):
+    project.module("evals/eval.py", ECHOES.format(count=2))
+    project.module(
+        "experiments/main.py",
+        """
+        import asyncio, time
+
+        asked = asyncio.Event()
+
+        @ne.agent
+        async def bot(prompt):
+            if prompt == "0":
+                await asked.wait()
+                time.sleep(1.4)
+                return "wrong by itself"
+            asked.set()
+            await asyncio.sleep(0.2)
+            return "Sorry, the model timed out"
+
+        experiment = ne.Experiment(agent=bot)
+        """,
+    )
+
+    assert "will not be reused: other code blocked" in " ".join(
+        project.run("exp", code=1).stdout.split()
+    )
+    matrix = project.json("exp", "--dry")["matrix"]
+    assert [slot["reason"] for slot in matrix] == ["unchanged", "not-reusable"]
+
+
+def test_agents_that_run_out_of_time_in_sharing_the_processor_are_not_reused(project):
+    project.module("evals/eval.py", ECHOES.format(count=4))
+    project.module(
+        "experiments/main.py",
+        """
+        import time
+
+        @ne.agent
+        def bot(prompt):
+            began = time.monotonic()
+            while time.monotonic() - began < 1.2:
+                sum(range(1000))
+            return prompt
+
+        # As if the process had a whole core, whatever else the machine is doing.
+        time.process_time = time.monotonic
+        experiment = ne.Experiment(agent=bot, turn_timeout=1)
+        """,
+    )
+    project.exp(code=1)
+
+    assert {slot["reason"] for slot in project.json("exp", "--dry")["matrix"]} == {"not-reusable"}
 
 
 def test_an_eval_that_blocks_trio_does_not_time_out_its_siblings_command(project):
@@ -140,7 +203,7 @@ def test_a_loop_that_is_never_given_back_errors_those_who_wait_for_it(project):
 
 
 def test_a_failure_on_a_full_disk_is_an_error_and_on_a_merely_small_one_is_not(project):
-    project.module("evals/eval.py", BUILDS.format(cases=SCRIPTS))
+    project.module("evals/eval.py", BUILDS.format(cases=SCRIPTS) + SCORES)
     agent = 'agent=ne.CommandAgent(["cat"]), sandbox="local", max_concurrency=1'
     project.module("experiments/main.py", f"experiment = ne.Experiment({agent})")
     (small := project.root.parent / "small").mkdir()
@@ -157,7 +220,7 @@ def test_a_failure_on_a_full_disk_is_an_error_and_on_a_merely_small_one_is_not(p
         text=True,
     )
 
-    assert outcomes(Invocation(done.stdout)) == ON_A_FULL_DISK
+    assert outcomes(Invocation(done.stdout)) == ON_A_FULL_DISK | {"scores": "disk-full"}
     assert project.json("exp", "--dry")["reused"] == 1
 
 
@@ -187,7 +250,7 @@ def test_a_programs_complaint_on_a_roomy_disk_only_forbids_reuse_and_an_agents_n
 ):
     cases = {
         "quota": "echo 'cp: write error: Disk quota exceeded' >&2; exit 1",
-        "talk": "echo 'No space left on device'; exit 0",
+        "talk": "echo 'old.log: No space left on device' >&2; exit 0",
     }
     project.module("evals/eval.py", BUILDS.format(cases=cases).replace("succeeded()", "equals(1)"))
     agent = 'agent=ne.agent(lambda prompt: "No space left on device"), sandbox="local"'
@@ -223,7 +286,7 @@ def test_the_soft_limit_of_open_files_is_raised_and_then_fewer_run_at_once(proje
 
 
 def test_an_agent_that_runs_out_of_files_is_errored_and_fewer_run_from_then_on(project):
-    project.module("evals/eval.py", ECHOES.format(count=8))
+    project.module("evals/eval.py", ECHOES.format(count=16))
     project.module(
         "experiments/main.py",
         """
@@ -247,19 +310,30 @@ def test_an_agent_that_runs_out_of_files_is_errored_and_fewer_run_from_then_on(p
 
     ran = with_open_files(project, 256, 256, code=1)
 
-    assert (
-        list(dict(sorted(outcomes(ran).items())).values()) == ["too-few-files"] * 4 + ["passed"] * 4
-    )
+    assert Counter(outcomes(ran).values()) == {"too-few-files": 4, "passed": 12}
     assert [each["code"] for each in ran.diagnostics] == ["too-few-files"]
-    kinds = [each["type"] for each in ran.events]
-    started = [position for position, kind in enumerate(kinds) if kind == "attempt.started"]
-    # Once the fourth error is known, no attempt starts beside another.
-    errors = [n for n, each in enumerate(ran.events) if each.get("verdict") == "errored"]
-    for position in (each for each in started if each > errors[-1]):
-        assert kinds[:position].count("attempt.started") == kinds[:position].count(
-            "attempt.finished"
-        )
-    assert started[-1] > errors[-1]
+    kinds = [each["type"] for each in ran.events if each["type"].startswith("attempt.")]
+    assert kinds[-4:] == ["attempt.started", "attempt.finished"] * 2
+
+
+def test_talk_of_open_files_is_a_failure_like_any_other(project):
+    project.module("evals/eval.py", ECHOES.format(count=1))
+    agent = 'ne.agent(lambda prompt: "Too many open files means: reboot.")'
+    project.module("experiments/main.py", f"experiment = ne.Experiment(agent={agent})")
+
+    assert outcomes(with_open_files(project, 256, 256, code=1)) == {"0": "failed"}
+
+
+def test_a_reader_that_does_not_read_takes_none_of_the_agents_time(stage):
+    talker = "lambda prompt, ctx: [bot(prompt, ctx), print('x' * 10**6, flush=True)][0]"
+    stage.define(f"experiment = ne.Experiment(agent=ne.agent({talker}), turn_timeout=1)")
+
+    with stage.project.start("exp") as process:
+        until(stage.calls)
+        clock_passes(1.5)
+        process.communicate()
+
+    assert process.returncode == 0
 
 
 PRINTS = """

@@ -1,10 +1,11 @@
 """A result depends on what its attempt was seen to use, and on nothing else."""
 
-import shutil
+import subprocess
+import sys
 
 import pytest
 
-from support.one_edit import MAIN, define, drift_in, edit, fill_database, install
+from support.one_edit import MAIN, define, edit, fill_database, install
 
 SRC = "sys.path.insert(0, '../src')\n"
 
@@ -104,6 +105,86 @@ EDITS = {
         "bot = ne.agent(lambda p: POOL.submit(pathlib.Path('p.txt').read_text).result())",
         {"p.txt": "OLD"},
     ),
+    "a file outside, read on a thread with no code of the user's": (
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "bot = ne.agent(lambda p: ThreadPoolExecutor().submit(pathlib.Path('../p.txt').read_text)"
+        ".result())",
+        {"../p.txt": "OLD"},
+    ),
+    "a package's data outside": (
+        SRC + "import pkgutil\nbot = ne.agent(lambda p: str(pkgutil.get_data('mine', 'p.txt')))",
+        {"../src/mine/__init__.py": "# none", "../src/mine/p.txt": "OLD"},
+    ),
+    "which module outside the agent comes from": (
+        SRC + "from mine.OLD import run\nbot = ne.agent(run)",
+        {
+            "../src/mine/__init__.py": "from . import OLD, NEW",
+            "../src/mine/OLD.py": "def run(p): return 'OLD'",
+            "../src/mine/NEW.py": "def run(p): return 'NEW'",
+            MAIN: None,
+        },
+    ),
+    "which checkout is on the path": (
+        "sys.path.insert(0, '../OLD')\n"
+        "bot = ne.agent(lambda p: importlib.import_module('mi' + 'ne').P)",
+        {"../OLD/mine.py": "P = 'OLD'", "../NEW/mine.py": "P = 'NEW'", MAIN: None},
+    ),
+    "a package of the user's that is named like a plugin": (
+        "from niceeval_helpers import run\nbot = ne.agent(run)",
+        {"niceeval_helpers/__init__.py": "def run(p): return 'OLD'"},
+    ),
+    "a setting that is changed through another name": (
+        "import app\nllm = app.CONFIG['llm']\nllm['prompt'] = 'OLD'\nbot = ne.agent(app.run)",
+        {"app.py": "CONFIG = {'llm': {}}\ndef run(p): return str(CONFIG)", MAIN: None},
+    ),
+    "a list whose items a loop changes": (
+        "TOOLS = [{}]\nfor tool in TOOLS: tool['text'] = 'OLD'\n"
+        "bot = ne.agent(lambda p: str(TOOLS))",
+        {},
+    ),
+    "a patch by name": (
+        "import app\nfrom unittest import mock\nmock.patch('app.P', 'OLD').start()\n"
+        "bot = ne.agent(app.run)",
+        {"app.py": "P = ''\ndef run(p): return P", MAIN: None},
+    ),
+    "an object with a method that happens to be called identity": (
+        "import app\nbot = ne.agent(app.Bot('OLD').run)",
+        {
+            "app.py": "class Bot:\n    def __init__(self, text): self.text = text\n"
+            "    def identity(self): return 'You are Ada.'\n    def run(self, p): return self.text",
+            MAIN: None,
+        },
+    ),
+    "a file that the experiment writes on import": (
+        "import app\npathlib.Path('config.txt').write_text('OLD')\nbot = ne.agent(app.run)",
+        {"app.py": "def run(p): return open('config.txt').read()", MAIN: None},
+    ),
+    "a variable that only a template names": (
+        "bot = ne.agent(lambda p: open('p.txt').read().format(**os.environ))",
+        {"p.txt": "{TONE}", ".env": "TONE=OLD"},
+    ),
+    "a variable that is read after the environment was patched and restored": (
+        "from unittest import mock\n@ne.agent\ndef bot(p):\n"
+        "    with mock.patch.dict(os.environ, DRY='1'): pass\n    return os.environ['TONE']",
+        {".env": "TONE=OLD"},
+    ),
+    "a variable that starts like one of the machine's": (
+        "bot = ne.agent(lambda p: os.environ['DOCKER_IMAGE'])",
+        {".env": "DOCKER_IMAGE=OLD"},
+    ),
+    "a variable that was equal to a password": (
+        "bot = ne.agent(lambda p: os.environ['DB_NAME'])",
+        {".env": "DB_NAME=OLDpostgres\nDB_PASSWORD='OL${D:-D}postgres'"},
+    ),
+    "a script that is started on a thread": (
+        "import asyncio\n@ne.agent\nasync def bot(p):\n"
+        "    return await asyncio.to_thread(subprocess.getoutput, 'sh say.sh')",
+        {"say.sh": "echo OLD"},
+    ),
+    "a module that python -m runs": (
+        "bot = ne.agent(lambda p: subprocess.getoutput(f'{sys.executable} -B -m cli'))",
+        {"cli.py": "print('OLD')"},
+    ),
 }  # fmt: skip
 
 
@@ -119,12 +200,86 @@ def test_an_edit_to_what_the_agent_used_is_executed(project, name):
     assert project.exp(code=1).verdicts == {"says_old": "failed"}
 
 
+@pytest.mark.parametrize(
+    "argv", ["['cat', '../agent.yaml']", "['sh', '-c', f'cat {os.getcwd()}/../agent.yaml 2>&1']"]
+)
+def test_a_file_outside_that_a_command_agent_names_counts(project, argv):
+    define(project, f"bot = ne.CommandAgent({argv})", {"../agent.yaml": "OLD"}, "sandbox='local'")
+    project.exp()
+    assert project.json("exp", "--dry")["reused"] == 1
+
+    edit(project, "../agent.yaml")
+
+    assert project.exp(code=1).verdicts == {"says_old": "failed"}
+
+
+def test_a_link_that_is_resolved_and_then_leads_elsewhere_is_executed(project):
+    code = "AT = pathlib.Path('current').resolve()\nbot = ne.agent(lambda p: AT.read_text())"
+    define(project, code, {"v1.txt": "OLD", "v2.txt": "NEW"})
+    (link := project.root / "current").symlink_to("v1.txt")
+    project.exp()
+
+    link.unlink()
+    link.symlink_to("v2.txt")
+
+    assert project.exp(code=1).verdicts == {"says_old": "failed"}
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"), [("MAX_TOKEN", "100", "4000"), ("TWO_PASS", "", "true")]
+)
+def test_a_count_or_a_switch_that_is_named_like_a_credential_is_none(project, name, old, new):
+    define(project, f"bot = ne.agent(lambda p: 'OLD' * (os.getenv('{name}', '') == '{old}'))")
+    project.exp(env={name: old} if old else {})
+
+    assert project.exp(env={name: new}, code=1).verdicts == {"says_old": "failed"}
+
+
+def test_an_eval_that_sets_up_its_agent_differently_is_not_regraded(project):
+    source = """
+        import app
+
+        @ne.evaluation
+        async def says_old(t):
+            app.ORDERS["first"] = "OLD"
+            t.check((await t.send("hi")).message, includes("OLD"))
+    """
+    project.module("evals/eval.py", source)
+    files = {"app.py": "ORDERS = {}\ndef run(p): return ORDERS['first']"}
+    define(project, "import app\nbot = ne.agent(app.run)", files)
+    project.exp()
+
+    edit(project, "evals/eval.py", '= "OLD"', '= "NEW"')
+
+    assert project.exp("--regrade", code=None).counts["passed"] == 0
+
+
+def test_a_module_that_was_edited_after_its_import_gives_no_result_for_its_new_source(project):
+    define(project, "import app\nbot = ne.agent(app.run)", {"app.py": "def run(p): return 'OLD'"})
+    program = """
+        import app, pathlib, psutil, time, niceeval_core as ne
+
+        started = psutil.Process().create_time()
+        psutil.Process.create_time = lambda self: started - 60
+        pathlib.Path("app.py").write_text("def run(p): return 'NEW'")
+        assert ne.run().receipt.counts.passed == 1
+    """
+    script = project.write("program.py", program)
+    subprocess.run([sys.executable, "-B", script], cwd=project.root, env=project.env, check=True)
+
+    assert project.exp(code=1).verdicts == {"says_old": "failed"}
+
+
 APPEARING = {
     "exists": ("'NEW' if pathlib.Path('AGENTS.md').exists() else 'OLD'", "AGENTS.md"),
     "isfile": ("'NEW' if os.path.isfile('../AGENTS.md') else 'OLD'", "../AGENTS.md"),
     "open": ("or_old(lambda: open('AGENTS.md').read())", "AGENTS.md"),
     "glob": ("'NEW' if list(pathlib.Path('skills').rglob('*.md')) else 'OLD'", "skills/a/b.md"),
     "listdir": ("'NEW' if os.listdir('skills/a') else 'OLD'", "skills/a/b.md"),
+    "a folder that the run made": (
+        "os.makedirs('memory', exist_ok=True) or ('NEW' if os.listdir('memory') else 'OLD')",
+        "memory/a.md",
+    ),
     "import": ("or_old(lambda: __import__('local_settings').P)", "local_settings.py"),
 }
 
@@ -233,55 +388,6 @@ def test_an_edit_during_a_run_is_not_filed_under_the_old_identity(
     project.write(path, text)
 
     assert project.exp().verdicts == {"says_old": "passed"}
-
-
-def test_one_cases_file_makes_one_case_stale(project):
-    project.module(
-        "evals/eval.py",
-        """
-        @ne.evaluation(cases={name: f"docs/{name}.txt" for name in "abc"})
-        async def reads(t, case):
-            t.check((await t.send(open(case).read())).message, includes("text"))
-        """,
-    )
-    define(project, "bot = ne.agent(lambda p: p)", {f"docs/{name}.txt": "text" for name in "abc"})
-    project.exp()
-
-    project.write("docs/b.txt", "other text")
-
-    assert [event["evalId"] for event in project.exp().executed] == ["reads/b"]
-
-
-def test_what_is_unrelated_or_the_machines_costs_nothing(project, tmp_path):
-    install(project, "unused", "1.0", "")
-    install(project, "client", "1.0", "import os\nHOW = os.getenv('CI'), os.getenv('GITHUB_SHA')")
-    code = """
-        import client, tempfile
-
-        @ne.agent
-        def bot(prompt):
-            assert os.environ["MY_API_KEY"] and os.environ["HOME"] and client.HOW
-            subprocess.run(["true"], env={**os.environ})
-            with tempfile.TemporaryDirectory() as folder:
-                (note := pathlib.Path(folder, "note")).write_text("OLD")
-                os.makedirs("logs", exist_ok=True)
-                with open("logs/calls.txt", "a") as log:
-                    log.write(prompt)
-                return note.read_text()
-    """
-    define(project, code, {"other.py": "P = os.getenv('STYLE')"})
-    define(
-        project, "import unused\nbot = ne.agent(lambda p: os.getenv('STYLE') and 'OLD')", name="b"
-    )
-    first = {"MY_API_KEY": "first-key-1", "CI": "1", "GITHUB_SHA": "a", "STYLE": "x", "OTHER": "1"}
-    project.exp(env=first)
-
-    install(project, "unused", "2.0", "")
-    project.write("other.py", "P = 2")
-    project.root = shutil.copytree(project.root, tmp_path / "elsewhere")
-    again = project.exp("main", env={name: f"{first[name]}2" for name in first} | {"HOME": "/"})
-
-    assert (again.counts["executed"], drift_in(again)) == (0, [])
 
 
 def test_inputs_that_match_nothing_are_named(project):

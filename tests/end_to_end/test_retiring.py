@@ -1,5 +1,8 @@
 """`--rerun all` retires what it replaces, and a slot's newest attempt decides."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 import niceeval_core as ne
@@ -58,6 +61,24 @@ def test_accept_brings_a_retired_result_back(passed):
 
     assert shown(passed) == ["passed", "passed", None, None]
     assert passed.json("exp", "--dry")["reused"] == 2
+
+
+def test_the_extra_attempts_of_an_earlier_run_are_retired_too(passed):
+    passed.exp("--attempts", 2)
+    passed.write("../home/service", "NEW")
+
+    passed.exp("--rerun", "all", code=1)
+
+    assert shown(passed) == ["failed"] * 4
+
+
+def test_a_result_from_the_future_does_not_hide_its_replacement(passed):
+    with closing(sqlite3.connect(passed.root / ".niceeval/record.sqlite")) as record, record:
+        record.execute("UPDATE attempts SET started_at = started_at + 3600")
+
+    passed.exp("--rerun", "all")
+
+    assert passed.json("exp", "--dry")["reused"] == 4
 
 
 def test_only_what_is_selected_is_retired_and_a_dry_run_retires_nothing(passed):

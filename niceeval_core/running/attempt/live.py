@@ -45,10 +45,6 @@ if TYPE_CHECKING:
     from niceeval_core.sandbox.workspace.changes import Workspace
 
 _CROWDED_SHARE = 0.25
-_MET_BY_CREDIT = _(
-    "a turn met its limit only because the time in which other code blocked the agents' loop was"
-    " left out; make an agent that calls blocking code a plain `def`"
-)
 
 _Changes = tuple[FileChange, ...]
 _NOT_THE_AGENTS = (SandboxError, TreatmentError, ConfigError)
@@ -180,7 +176,12 @@ class LiveHost(Host):
             catch_up()
             if turn.status == "failed" or not limit.scope.cancel_called:
                 if limit.blocked_seconds and trio.current_time() - began > timeout:
-                    ctx.diagnostic("loop-blocked", _MET_BY_CREDIT)
+                    message = _(
+                        "a turn met its limit only because the time in which other code blocked the"
+                        " agents' loop was left out; make an agent that calls blocking code a plain"
+                        " `def`"
+                    )
+                    ctx.diagnostic("loop-blocked", message)
                 return turn
         if limit.crowded_seconds > timeout * _CROWDED_SHARE:
             doubt(ctx, _("its turn ran out of time while other attempts kept the processor busy"))

@@ -150,7 +150,7 @@ def test_a_key_refused_in_the_run_halts_it_and_is_never_stored(project):
 
 
 def test_a_changed_question_or_prompt_wording_makes_results_stale(project, tmp_path):
-    installed = tmp_path / "installed/niceeval_judge"
+    installed = tmp_path / "site-packages/niceeval_judge"
     shutil.copytree(Path(niceeval_judge.__file__).parent, installed)
     project.env["PYTHONPATH"] = str(installed.parent)
 

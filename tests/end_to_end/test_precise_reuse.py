@@ -1,0 +1,134 @@
+"""What cannot have mattered costs no run and gives no warning."""
+
+import shutil
+
+import pytest
+
+from support.one_edit import define, drift_in, install
+
+
+def test_one_cases_file_makes_one_case_stale(project):
+    project.module(
+        "evals/eval.py",
+        """
+        @ne.evaluation(cases={name: f"docs/{name}.txt" for name in "abc"})
+        async def reads(t, case):
+            t.check((await t.send(open(case).read())).message, includes("text"))
+        """,
+    )
+    define(project, "bot = ne.agent(lambda p: p)", {f"docs/{name}.txt": "text" for name in "abc"})
+    project.exp()
+
+    project.write("docs/b.txt", "other text")
+
+    assert [event["evalId"] for event in project.exp().executed] == ["reads/b"]
+
+
+def test_what_is_unrelated_or_the_machines_costs_nothing(project, tmp_path):
+    install(project, "unused", "1.0", "")
+    install(project, "client", "1.0", "import os\nHOW = os.getenv('CI'), os.getenv('GITHUB_SHA')")
+    code = """
+        import client, tempfile
+
+        @ne.agent
+        def bot(prompt):
+            assert os.environ["MY_API_KEY"] and os.environ["HOME"] and client.HOW
+            subprocess.run(["true"], env={**os.environ})
+            with tempfile.TemporaryDirectory() as folder:
+                (note := pathlib.Path(folder, "note")).write_text("OLD")
+                os.makedirs("logs", exist_ok=True)
+                with open("logs/calls.txt", "a") as log:
+                    log.write(prompt)
+                return note.read_text()
+    """
+    define(project, code, {"other.py": "P = os.getenv('STYLE')"})
+    define(
+        project, "import unused\nbot = ne.agent(lambda p: os.getenv('STYLE') and 'OLD')", name="b"
+    )
+    first = {"MY_API_KEY": "first-key-1", "CI": "1", "GITHUB_SHA": "a", "STYLE": "x", "OTHER": "1"}
+    project.exp(env=first)
+
+    install(project, "unused", "2.0", "")
+    project.write("other.py", "P = 2")
+    project.root = shutil.copytree(project.root, tmp_path / "elsewhere")
+    again = project.exp("main", env={name: f"{first[name]}2" for name in first} | {"HOME": "/"})
+
+    assert (again.counts["executed"], drift_in(again)) == (0, [])
+
+
+OUTPUTS = {
+    "a folder that a child fills": """
+        subprocess.run(["cp", "-r", "fixture", work := uuid.uuid4().hex])
+        list(pathlib.Path(work).rglob("*")), open(f"{work}/a.txt").read(), shutil.rmtree(work)
+    """,
+    "a folder that is copied": """
+        shutil.copytree("fixture", work := f"work/{uuid.uuid4().hex[:9]}1")
+        os.listdir(work), shutil.rmtree(work)
+    """,
+    "a file that is copied": """
+        os.makedirs("out", exist_ok=True)
+        shutil.copy("fixture/a.txt", f"out/{uuid.uuid4()}.txt")
+    """,
+    "a shell's log": """
+        subprocess.run("echo $$ >> tool.log", shell=True)
+    """,
+    "a temporary folder in a variable": """
+        os.environ["SCRATCH"]
+    """,
+}
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_what_a_run_makes_is_no_input(project, name):
+    code = f"""
+import shutil, tempfile, uuid
+os.environ["SCRATCH"] = tempfile.mkdtemp(dir=os.environ["HOME"])
+
+@ne.agent
+def bot(prompt):{OUTPUTS[name].rstrip()}
+        return "OLD"
+"""
+    define(project, code, {"fixture/a.txt": "a"}, "attempts=2, max_concurrency=1")
+    project.exp()
+
+    again = project.exp()
+
+    assert (again.counts["executed"], drift_in(again)) == (0, [])
+
+
+def test_a_project_can_move_away_from_a_file_at_home_which_still_counts(project, tmp_path):
+    code = "bot = ne.agent(lambda p: (pathlib.Path.home() / 'notes.txt').read_text())"
+    define(project, code, {"../home/notes.txt": "OLD"})
+    project.exp()
+
+    project.root = shutil.copytree(project.root, tmp_path / "much/deeper/project")
+
+    assert project.exp().counts["executed"] == 0
+    (tmp_path / "home/notes.txt").write_text("NEW")
+    assert project.exp(code=1).counts["executed"] == 1
+
+
+def test_a_key_in_a_file_or_a_signed_token_can_be_rotated(project):
+    code = "bot = ne.agent(lambda p: open('api_key.txt').read() and os.environ['JWT'] and 'OLD')"
+    define(project, code, {"api_key.txt": "dummy-key-000000001"})
+    project.exp(env={"JWT": "eyJfirst.a.b"})
+
+    project.write("api_key.txt", "dummy-key-000000002")
+
+    again = project.exp(env={"JWT": "eyJsecond.a.b"})
+    assert (again.counts["executed"], drift_in(again)) == (0, [])
+
+
+def test_the_functions_that_are_watched_still_behave_as_built_in_ones(project):
+    code = """
+        import pickle
+
+        class Files:
+            stat = os.stat
+
+        assert Files().stat(".") and pickle.loads(pickle.dumps(os.stat))(".")
+        bot = ne.agent(lambda p: "OLD")
+    """
+    define(project, code)
+
+    assert project.exp().counts["passed"] == 1
