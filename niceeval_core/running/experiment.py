@@ -361,7 +361,7 @@ class ExperimentRun:
             machine.doubt(attempt.state.ctx, _("its files were moved, and a check was not met"))
         result, evidence = attempt.outcome(self._info.id)
         if machine.ran_out_of_files(result.error):
-            self._invocation.scheduler.lower_to(self._invocation.scheduler.permits - 1)
+            self._invocation.scheduler.run_one_fewer()
             broadcast.diagnose_once(machine.too_few_files())
         stamp = self._history.stamps.of(job, attempt.inputs(), result.started_at)
         if self._budget is not None:

@@ -112,6 +112,10 @@ class Scheduler:
         self.permits -= fewer
         self._free -= fewer
 
+    def run_one_fewer(self) -> None:
+        """Than are running now, which an experiment's own limit may keep below `permits`."""
+        self.lower_to(self.permits - max(self._free, 0) - 1)
+
     async def serve(self, queue: SlotQueue, limit: int, gate: Gate | None, work: Work) -> None:
         """Run `work` on each slot of one experiment, at most `limit` at once."""
         async with trio.open_nursery() as nursery:
