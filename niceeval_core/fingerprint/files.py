@@ -4,6 +4,7 @@ import contextlib
 import functools
 import glob
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -24,6 +25,10 @@ from niceeval_core.usercode.tracebacks import is_library
 MISSING = "missing"
 _A_KEY = re.compile(r"[\w.+/=-]{16,4096}")
 _LONGEST_TEXT = 1 << 16
+# A command may name a folder of any size, and use little of it.
+_MOST_FILES_IN_A_TREE = 1000
+_MOST_BYTES_IN_A_TREE = 256 << 20
+_MADE_BY_TOOLS = re.compile(r"node_modules|\.\w*cache")
 _NEVER_INPUTS = frozenset(
     {".git", ".env", ".niceeval", ".DS_Store", "__pycache__", "site-packages", "dist-packages"}
 )
@@ -131,6 +136,8 @@ class ProjectFiles:
                 return self.name_of(os.path.realpath(self.root / path)) if is_link else "no link"
             case "listing":
                 return self.listing(path)
+            case "tree":
+                return self._tree(path)
             case "settings":
                 return self._settings(path)
             case "database":
@@ -228,6 +235,30 @@ class ProjectFiles:
         except (OSError, ValueError):
             return MISSING
         return self._names(os.path.normpath(f"{path}/{name}") for name in names)
+
+    def is_a_nearby_folder(self, path: str) -> bool:
+        """Whether it is a folder in the project or beside it, and does not hold the project."""
+        holds_the_project = set(path.split("/")) <= {".", ".."}
+        return not holds_the_project and not self.anchor_of(path) and (self.root / path).is_dir()
+
+    def _tree(self, path: str) -> str:
+        if not (self.root / path).is_dir():
+            return MISSING
+        digests, size = {}, 0
+        for file in itertools.islice(self.walk(path), _MOST_FILES_IN_A_TREE):
+            with contextlib.suppress(OSError):
+                size += os.path.getsize(self.root / file)
+            if kind := self.kind_of(file):
+                digests[file] = self.digest(kind, file) if size <= _MOST_BYTES_IN_A_TREE else ""
+        return digest_of(json.dumps(digests))
+
+    def walk(self, path: str) -> Iterator[str]:
+        """The files under a folder in a fixed order, without caches and installed packages."""
+        for folder, folders, names in os.walk(self.root / path):
+            at = os.path.relpath(folder, self.root)
+            wanted = (each for each in folders if not _MADE_BY_TOOLS.fullmatch(each))
+            folders[:] = sorted(n for n in wanted if self.counts(os.path.normpath(f"{at}/{n}")))
+            yield from (os.path.normpath(f"{at}/{name}") for name in sorted(names))
 
     def upload(self, path: str, ignore: tuple[str, ...]) -> list[Input]:
         """The inputs that an upload of this path makes. The first is for the path itself."""

@@ -250,15 +250,18 @@ class Reads:
         """Returns the user's files among them that it may read."""
         found = []
         for name, is_output in names:
+            path = self.files.name_of(name)
             if not os.path.lexists(name):
-                self.writes.note_expected(self.files.name_of(name))
+                self.writes.note_expected(path)
             elif is_output:
-                self.writes.note(self.files.name_of(name), is_new=False, is_sure=True)
+                self.writes.note(path, is_new=False, is_sure=True)
+            elif self.files.is_the_machines(path, to_a_library=True):
+                continue
             elif os.path.isfile(name):
-                path = self.files.name_of(name)
-                if not self.files.is_the_machines(path, to_a_library=True):
-                    self._read_and_maybe_written(event, "file", name)
-                    found.append(path)
+                self._read_and_maybe_written(event, "file", name)
+                found.append(path)
+            elif self.files.is_a_nearby_folder(path):
+                self._read_and_maybe_written(event, "tree", name)
         return found
 
     def _started_shell(self, event: _Event, command: Any) -> None:

@@ -48,12 +48,8 @@ class Guesses:
     @functools.cached_property
     def _by_name(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for folder, folders, names in os.walk(self._files.root):
-            at = Path(folder).relative_to(self._files.root)
-            wanted = (each for each in folders if each != "node_modules")
-            folders[:] = sorted(each for each in wanted if self._files.counts(str(at / each)))
-            for name in names:
-                found[name].append(str(at / name))
+        for path in self._files.walk("."):
+            found[os.path.basename(path)].append(path)
         return found
 
 

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+import threading
 import time
 import uuid
 from collections import OrderedDict
@@ -37,6 +38,7 @@ class Writes:
         self._expected: set[str] = set()
         self._named_in_scripts: dict[str, float] = {}
         self._maybe_changed: OrderedDict[str, None] = OrderedDict()
+        self._lock = threading.Lock()  # for `_maybe_changed`, since agents run on threads
         self._first_reads: dict[tuple[InputKind, str], Input] = {}
         self._logged: set[tuple[InputKind, str]] = set()
 
@@ -63,7 +65,9 @@ class Writes:
         return self._first_reads[kind, path] if (kind, path) in self._logged else None
 
     def note_read(self, entry: Input) -> None:
-        self._first_reads.setdefault((entry.kind, entry.path), entry)
+        first = self._first_reads.setdefault((entry.kind, entry.path), entry)
+        if entry.kind == "tree" and entry.digest != first.digest:
+            self._change(entry.path, "tree")  # perhaps by a file that is gone before `settle`
         if since := self._named_in_scripts.get(os.path.basename(entry.path)):
             with contextlib.suppress(OSError):
                 if os.stat(self._files.root / entry.path).st_ctime >= since - _TICK_SECONDS:
@@ -92,8 +96,9 @@ class Writes:
         if is_new or is_sure:
             self._change(path, "file", "database", "settings")
         else:
-            self._maybe_changed[path] = None
-            self._maybe_changed.move_to_end(path, last=False)
+            with self._lock:
+                self._maybe_changed[path] = None
+                self._maybe_changed.move_to_end(path, last=False)
         if is_new:
             self._made.add(path)
 
@@ -119,12 +124,16 @@ class Writes:
 
     def settle(self) -> None:
         """Find out which files that could be written have been: the newest, and others in turn."""
-        for path in list(itertools.islice(self._maybe_changed, _MOST_SETTLED)):
-            self._maybe_changed.move_to_end(path)
-            for kind in ("file", "database"):
+        with self._lock:
+            paths = list(itertools.islice(self._maybe_changed, _MOST_SETTLED))
+            for path in paths:
+                self._maybe_changed.move_to_end(path)
+        for path in paths:
+            for kind in ("file", "database", "tree"):
                 read = self._first_reads.get((kind, path))
                 if read and self._files.digest(kind, path) != read.digest:
-                    self._maybe_changed.pop(path, None)
+                    with self._lock:
+                        self._maybe_changed.pop(path, None)
                     self._change(path, kind)
 
     def _note_entry(self, path: str) -> None:

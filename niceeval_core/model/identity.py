@@ -15,6 +15,7 @@ InputKind: TypeAlias = Literal[
     "path",  # whether a path is absent, a file or a folder
     "link",  # where a symbolic link leads
     "listing",  # the names in a folder
+    "tree",  # the files in a folder that a command names
     "upload",  # a file that went into a sandbox
     "folder",  # the names in a folder that did
     "checkout",  # the commit that a ref resolved to

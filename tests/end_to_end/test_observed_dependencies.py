@@ -181,6 +181,10 @@ EDITS = {
         "    return await asyncio.to_thread(subprocess.getoutput, 'sh say.sh')",
         {"say.sh": "echo OLD"},
     ),
+    "a file in a folder that a command names": (
+        "bot = ne.agent(lambda p: subprocess.getoutput('grep -rh is docs'))",
+        {"docs/a.txt": "other", "docs/deep/b.txt": "It is OLD"},
+    ),
     "a module that python -m runs": (
         "bot = ne.agent(lambda p: subprocess.getoutput(f'{sys.executable} -B -m cli'))",
         {"cli.py": "print('OLD')"},
@@ -201,14 +205,20 @@ def test_an_edit_to_what_the_agent_used_is_executed(project, name):
 
 
 @pytest.mark.parametrize(
-    "argv", ["['cat', '../agent.yaml']", "['sh', '-c', f'cat {os.getcwd()}/../agent.yaml 2>&1']"]
+    "argv",
+    [
+        "['cat', '../bot/agent.yaml']",
+        "['sh', '-c', f'cat {os.getcwd()}/../bot/agent.yaml 2>&1']",
+        "['grep', '-rh', '', os.path.abspath('../bot')]",
+    ],
 )
 def test_a_file_outside_that_a_command_agent_names_counts(project, argv):
-    define(project, f"bot = ne.CommandAgent({argv})", {"../agent.yaml": "OLD"}, "sandbox='local'")
+    files = {"../bot/agent.yaml": "OLD"}
+    define(project, f"bot = ne.CommandAgent({argv})", files, "sandbox='local'")
     project.exp()
     assert project.json("exp", "--dry")["reused"] == 1
 
-    edit(project, "../agent.yaml")
+    edit(project, "../bot/agent.yaml")
 
     assert project.exp(code=1).verdicts == {"says_old": "failed"}
 

@@ -96,6 +96,24 @@ def bot(prompt):{OUTPUTS[name].rstrip()}
     assert (again.counts["executed"], drift_in(again)) == (0, [])
 
 
+def test_a_folder_that_a_command_names_and_fills_only_drifts(project):
+    code = """
+        @ne.agent
+        def bot(prompt):
+            subprocess.run(["mktemp", "-p", "out"], check=True)
+            subprocess.run(["ls", ".", "..", "/"], check=True)
+            return "OLD"
+    """
+    define(project, code, {"out/earlier.txt": ""}, "attempts=2")
+    project.exp()
+    project.write("notes.txt", "in the project, which a command named as a whole")
+
+    again = project.exp()
+
+    assert again.counts["executed"] == 0
+    assert ["`out`" in message for message in drift_in(again)] == [True]
+
+
 def test_a_project_can_move_away_from_a_file_at_home_which_still_counts(project, tmp_path):
     code = "bot = ne.agent(lambda p: (pathlib.Path.home() / 'notes.txt').read_text())"
     define(project, code, {"../home/notes.txt": "OLD"})
