@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 
 from niceeval_core.fingerprint.code import Fingerprints
 from niceeval_core.fingerprint.construction import Effects
-from niceeval_core.fingerprint.libraries import library_input
 from niceeval_core.fingerprint.origins import Place
 from niceeval_core.fingerprint.reach import Reach
 from niceeval_core.fingerprint.read_tracking import Observation, Reads, importing_file
@@ -137,7 +136,7 @@ class Collector:
     def _grow(self, more: Reach) -> None:
         reach, more = self._reach, self._modules.completed(more)
         for library in sorted(more.libraries):
-            self._add(library_input(library))
+            self._add(self._modules.libraries.input_for(library))
         # The identity holds those of the project.
         for path in sorted({*more.modules, *more.statements} - reach.modules):
             if path.startswith("../"):

@@ -1,6 +1,7 @@
 """The installed libraries that users' code imports, and their versions."""
 
 import contextlib
+import functools
 import importlib.metadata
 import importlib.util
 import json
@@ -22,15 +23,25 @@ def is_third_party(module: str) -> bool:
     return package not in sys.stdlib_module_names and not package.startswith(("niceeval_", "__"))
 
 
-def library_input(module: str) -> Input | None:
-    """The library that provides a module, which is not imported. None if it is a user's own."""
-    spec = _find(module)
-    if spec is None:
-        return Input("library", module.partition(".")[0], _BY_IMPORT_NAME, ABSENT)
-    if not (found := _IN_SITE.fullmatch(spec.origin or "")):
+class Libraries:
+    """Finds the libraries of an open project. Each one's files and version are looked up once."""
+
+    def __init__(self) -> None:
+        self._installed = functools.cache(_installed)
+
+    def input_for(self, module: str) -> Input | None:
+        """The library that provides a module, which is not imported. None for a user's own."""
+        spec = _find(module)
+        if spec is None:
+            return Input("library", module.partition(".")[0], _BY_IMPORT_NAME, ABSENT)
+        return self._installed(spec.name, spec.origin or "")
+
+
+def _installed(package: str, file: str) -> Input | None:
+    if not (found := _IN_SITE.fullmatch(file)):
         return None
     name = _distribution_of(Path(found[1]), found[2])
-    entry = Input("library", name or spec.name, () if name else _BY_IMPORT_NAME, "")
+    entry = Input("library", name or package, () if name else _BY_IMPORT_NAME, "")
     return entry._replace(digest=version_today(entry))
 
 

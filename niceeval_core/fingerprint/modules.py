@@ -6,12 +6,12 @@ import importlib.util
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
-from niceeval_core.fingerprint.libraries import is_third_party
+from niceeval_core.fingerprint.libraries import Libraries, is_third_party
 from niceeval_core.fingerprint.reach import Reach
 from niceeval_core.fingerprint.reachability import Outline, digest_of
 from niceeval_core.fingerprint.statements import Import, Statement, imports_in
@@ -43,6 +43,8 @@ class Modules:
         self.namespace = cache(self._namespace)
         self._imports = cache(self._find_imports)
         self.place_of = cache(self._place_of)
+        self._search_path = cache(self._find_search_path)
+        self.libraries = Libraries()
         self._loaded_files = set(map(file_of, list(sys.modules.values())))
 
     def path_of(self, filename: str | None) -> str | None:
@@ -166,7 +168,8 @@ class Modules:
         if path in self._project.sources:
             return self._project.sources[path]
         try:
-            return (self._project.root / path).read_bytes()
+            with open(os.path.join(self._project.root, path), "rb") as file:
+                return file.read()
         except OSError:
             return None
 
@@ -187,22 +190,28 @@ class Modules:
         path_of = self.path_anywhere if anywhere else self.path_of
         parts = [part for part in (*wanted.module.split("."), wanted.name) if part]
         if wanted.level:
-            folders = PurePosixPath(path).parents[wanted.level - 1 : wanted.level]
-            files = [folder / "__init__.py" for folder in folders]
+            above = PurePosixPath(path).parents[wanted.level - 1 : wanted.level]
+            folders = list(map(str, above))
+            files = [f"{folder}/__init__.py" for folder in folders]
         else:
-            marks = (os.path.join(each, "_") for each in (str(self._project.root), *sys.path))
-            folders = [PurePosixPath(p).parent for p in map(path_of, marks) if p]
+            folders = list(self._search_path(path_of, *sys.path))
             # An editable install may map a package to its folder without using `sys.path`.
             package = path_of(file_of(sys.modules.get(parts[0]))) if parts else None
             if package and package.endswith(f"{parts[0]}/__init__.py"):
-                folders.append(PurePosixPath(package).parent.parent)
+                folders.append(str(PurePosixPath(package).parent.parent))
             files = []
-        for stem in (f.joinpath(*parts[: n + 1]) for f in folders for n in range(len(parts))):
-            files += (stem / "__init__.py", stem.parent / f"{stem.name}.py")
-        found = (file for file in sorted(set(map(str, files))) if self.source(file) is not None)
+        for stem in ("/".join((f, *parts[: n + 1])) for f in folders for n in range(len(parts))):
+            files += (f"{stem}/__init__.py", f"{stem}.py")
+        candidates = sorted({file.removeprefix("./") for file in files})
+        found = (file for file in candidates if self.source(file) is not None)
         # niceeval and its plugins are no user's code, even when installed from a folder of source.
         root = self._project.root
         return [file for file in found if not anywhere or self.path_anywhere(str(root / file))]
+
+    def _find_search_path(self, path_of: Callable[[str], str | None], *folders: str) -> list[str]:
+        """The root and those of `folders` to whose files `path_of` gives a path."""
+        marks = (os.path.join(each, "_") for each in (str(self._project.root), *folders))
+        return [os.path.dirname(mark) or "." for mark in map(path_of, marks) if mark]
 
     def _namespace(self, path: str) -> Mapping[str, object]:
         filename = str(self._project.root / path)

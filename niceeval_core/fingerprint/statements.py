@@ -92,6 +92,11 @@ class Statement:
         texts = (it for node in ast.walk(self.node) for _field, it in ast.iter_fields(node))
         return set(re.findall(r"\w+", " ".join(it for it in texts if type(it) is str).lower()))
 
+    @cached_property
+    def strings(self) -> set[str]:
+        constants = (node.value for node in ast.walk(self.node) if isinstance(node, ast.Constant))
+        return {each for each in constants if isinstance(each, str)}
+
     def _note(self, node: ast.AST, local: frozenset[str], depth: int) -> None:
         if isinstance(node, ast.Name) and node.id not in local:
             if depth or not isinstance(node.ctx, ast.Store):

@@ -1,6 +1,5 @@
 """Code that was not seen to run: what `accept` adopts, and modules loaded before `ne.run`."""
 
-import ast
 import functools
 import os
 import re
@@ -24,9 +23,7 @@ class Guesses:
         self._files, self._variables = files, variables
 
     def of(self, statements: Iterable[Statement]) -> Iterator[Input]:
-        nodes = (node for statement in statements for node in ast.walk(statement.node))
-        values = {node.value for node in nodes if isinstance(node, ast.Constant)}
-        for text in sorted(each for each in values if isinstance(each, str)):
+        for text in sorted({text for each in statements for text in each.strings}):
             if _VARIABLE.fullmatch(text):
                 entry = self._variables.read(text, by_user=False, importing=None, only_drifts=True)
                 yield from filter(None, [entry])

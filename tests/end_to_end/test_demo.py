@@ -61,11 +61,12 @@ def test_the_demo_grades_claude_code_and_its_next_commands_work_as_printed(examp
 
 
 def test_a_second_demo_calls_no_agent_and_still_shows_every_result(example):
-    # Each start of Claude Code leaves a line.
+    # Each start of Claude Code leaves a line, unless it is only asked for its version.
     starts = example.root.parent / "starts.log"
     counted = example.root.parent / "claude"
     real = shlex.quote(str(claude_binary()))
-    counted.write_text(f'#!/bin/sh\necho >> {shlex.quote(str(starts))}\nexec {real} "$@"\n')
+    count = f'[ "$*" = --version ] || echo >> {shlex.quote(str(starts))}'
+    counted.write_text(f'#!/bin/sh\n{count}\nexec {real} "$@"\n')
     counted.chmod(0o755)
     example.write("experiments/_claude.py", f"CLAUDE = {str(counted)!r}")
     first = run_above(example, sys.executable, "bugfix/demo.py")

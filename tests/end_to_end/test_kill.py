@@ -25,7 +25,7 @@ numbers = itertools.count()
 @ne.agent
 def rationed(prompt, ctx):
     note(f"call {ctx.eval_id}")
-    if next(numbers) >= int(os.environ.get("RATION", "1000000")):
+    if next(numbers) >= int(os.environ.get("PYTEST_RATION", "1000000")):
         threading.Event().wait()
     time.sleep(random.Random(prompt).random() / 100)
     return prompt
@@ -56,7 +56,7 @@ def test_thirty_kills_lose_nothing_reported_and_repeat_only_what_was_in_flight(s
     chance, stored, seats = random.Random(9), {}, 4
     for _ in range(30):
         moment, count = chance.choice(["start", "call", "call", "report"]), chance.randint(1, 12)
-        run = stage.start("--max-concurrency", seats, env={"RATION": str(count + 8)})
+        run = stage.start("--max-concurrency", seats, env={"PYTEST_RATION": str(count + 8)})
         if moment == "start":
             time.sleep(chance.random() / 2)
         elif moment == "call":
