@@ -1,13 +1,14 @@
 """Picking, from all that was observed, what one agent or one eval depends on."""
 
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 from niceeval_core.fingerprint.code import Fingerprints
 from niceeval_core.fingerprint.construction import Effects
+from niceeval_core.fingerprint.observations import ANY_MODULE, Observation, Topic
 from niceeval_core.fingerprint.origins import Place
 from niceeval_core.fingerprint.reach import Reach
-from niceeval_core.fingerprint.read_tracking import Observation, Reads, importing_file
+from niceeval_core.fingerprint.read_tracking import Reads, importing_file
 from niceeval_core.fingerprint.unobserved import may_have_changed_since_loaded
 from niceeval_core.fingerprint.variables import Variables
 from niceeval_core.model.identity import Input, InputLog, digest_of
@@ -15,6 +16,7 @@ from niceeval_core.text.credentials import looks_secret
 from niceeval_core.usercode.reads import IMPORT
 
 _NOT_FILES = ("module", "library", "variable", "variables")
+_OF_THE_CODE = ("module", "library", "variables")
 
 
 class Collector:
@@ -24,6 +26,8 @@ class Collector:
     `reach`, for whomever, since it may have filled a cache. So does a file that one of `importers`
     read on import. The files in `others` count as far as importing them alters that code.
     A variable whose value `is_ignored` never does.
+
+    One function may serve many evals. They share its log, and `update_for` adds each one's own.
     """
 
     def __init__(
@@ -40,6 +44,10 @@ class Collector:
         prefix: str = "",
     ) -> None:
         self._log = InputLog(prefix + uuid.uuid4().hex)
+        self._prefix = prefix
+        self._own_logs: dict[int, InputLog] = {}
+        self._bookmarks: dict[Topic, int] = {}
+        self._own_bookmarks: dict[Topic, int] = {}
         self._reads, self._variables, self._fingerprints = reads, variables, fingerprints
         self._modules = fingerprints.modules
         self._readers = {id(reader): reader for reader in readers}
@@ -47,7 +55,7 @@ class Collector:
         self._others = others
         self._is_ignored = is_ignored
         self._reach = Reach()
-        self._taken: set[Input] = set()
+        self._taken: dict[tuple[str, Input], None] = {}
         self._passed_over: list[Observation] = []
         self._examined: set[str] = set()
         self._position = 0
@@ -58,8 +66,8 @@ class Collector:
         """The log, with what has been observed since the last call."""
         observations = self._reads.observations
         while self._has_grown or self._position < len(observations):
-            waiting = observations[self._position :]
-            self._position += len(waiting)
+            self._position = len(observations)
+            waiting = observations.unread(self._topics(), self._bookmarks)
             if self._has_grown:
                 waiting, self._passed_over = self._passed_over + waiting, []
                 self._has_grown = False
@@ -71,6 +79,33 @@ class Collector:
             for path in sorted({*self._others} - self._examined):
                 self._examine(path)
         return self._log
+
+    def update_for(self, reader: object) -> tuple[InputLog, InputLog]:
+        """The shared log, and a log of what was read for this reader by code that is not in it."""
+        if (own := self._own_logs.get(id(reader))) is None:
+            own = self._own_logs[id(reader)] = InputLog(self._prefix + uuid.uuid4().hex)
+        unread = self._reads.observations.unread([("reader", id(reader))], self._own_bookmarks)
+        for each in unread:
+            if each.entry.kind in _OF_THE_CODE:
+                self._take(each)
+        self.update()
+        for each in unread:
+            if (
+                each.entry.kind not in _OF_THE_CODE
+                and (self._log.id, each.entry) not in self._taken
+            ):
+                self._add(each.entry, own)
+        return self._log, own
+
+    def _topics(self) -> Iterator[Topic]:
+        """Every observation that concerns it is under one of these."""
+        reach = self._reach
+        yield from (("reader", each) for each in self._readers)
+        yield from (("library", name) for name in reach.libraries)
+        for paths in (reach.modules, reach.statements, self._importers):
+            yield from (("source", path) for path in paths)
+        if self._imports_anything:
+            yield ANY_MODULE
 
     def _concerns(self, seen: Observation) -> bool:
         entry, reach = seen.entry, self._reach
@@ -103,14 +138,12 @@ class Collector:
             self._take_all_variables(importing_file(seen.reader, seen.places))
         else:
             self._add(entry)
-            if self._has_all_variables:
-                self._take_variables_in(entry)
 
     def _take_all_variables(self, importing: str | None) -> None:
         """Which were used from a copy of them all is not seen, so take those that are named."""
         if not self._has_all_variables:
             self._has_all_variables = True
-            for entry in list(self._log.entries):
+            for _log, entry in list(self._taken):
                 self._take_variables_in(entry)
         statements = self._modules.statements_in(self._reach)
         for name in self._variables.named_in({word for s in statements for word in s.words}):
@@ -159,15 +192,18 @@ class Collector:
         for entry in self._reads.guesses.of(statements):
             self._add(entry)
 
-    def _add(self, entry: Input | None) -> None:
-        if entry is None or entry in self._taken:
+    def _add(self, entry: Input | None, own: InputLog | None = None) -> None:
+        log = own or self._log
+        if entry is None or (log.id, entry) in self._taken:
             return
-        self._taken.add(entry)
+        self._taken[log.id, entry] = None
         value = self._variables.values.get(entry.path) if entry.kind == "variable" else None
         # One that may be a secret is redacted for its name alone, which declares nothing.
         is_safe = looks_secret(entry.path) or self._variables.mirrors_a_credential(entry)
         if value is None or is_safe or not self._is_ignored(value):
-            self._log.entries.append(entry)
+            log.entries.append(entry)
+        if self._has_all_variables:
+            self._take_variables_in(entry)
 
 
 def variables_named(files: Collection[str], prints: Fingerprints, variables: Variables) -> str:

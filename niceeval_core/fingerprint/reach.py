@@ -1,6 +1,6 @@
 """The code that an agent or an eval can reach."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import attrs
 
@@ -24,6 +24,13 @@ class Reach:
 
     def add(self, path: str, statements: Iterable[Statement]) -> None:
         self.statements.setdefault(path, set()).update(statements)
+
+    @property
+    def code(self) -> Hashable:
+        """Equal for two that reach the same code."""
+        statements = frozenset(each for some in self.statements.values() for each in some)
+        paths = frozenset(self.statements), frozenset(self.modules)
+        return statements, paths, frozenset(self.libraries)
 
     def add_code_of(self, other: "Reach") -> None:
         for path, statements in other.statements.items():

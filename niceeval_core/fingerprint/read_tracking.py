@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from types import CodeType, FrameType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import attrs
@@ -16,6 +16,7 @@ from niceeval_core.fingerprint import commands, hooks
 from niceeval_core.fingerprint.files import ProjectFiles
 from niceeval_core.fingerprint.libraries import is_third_party
 from niceeval_core.fingerprint.modules import file_of
+from niceeval_core.fingerprint.observations import Observation, Observations
 from niceeval_core.fingerprint.origins import Origin, Origins, Place, importer_of
 from niceeval_core.fingerprint.unobserved import Guesses
 from niceeval_core.fingerprint.variables import Variables
@@ -25,18 +26,6 @@ from niceeval_core.usercode.reads import ANYONE, HOST_COMMAND, IMPORT, untracked
 from niceeval_core.usercode.tracebacks import is_library
 
 _IN_A_FOLDER_ABOVE = re.compile(r"(\.\./)*[^/]*")
-
-
-class Observation(NamedTuple):
-    """One input, with the reader that it was read for and the code that was on the stack.
-
-    A module's digest, and a library's version, are left for whoever turns out to depend on it.
-    """
-
-    entry: Input
-    reader: object
-    places: tuple[Place, ...]
-    libraries: frozenset[str]
 
 
 @attrs.frozen(eq=False)
@@ -71,14 +60,13 @@ class Reads:
     """The observations of an open project, in order. `sources` has each module as it was loaded."""
 
     def __init__(self, files: ProjectFiles, variables: Variables) -> None:
-        self.observations: list[Observation] = []
+        self.observations = Observations()
         self.sources: dict[str, bytes] = {}
         self.writes = Writes(files)
         self.guesses = Guesses(files, variables)
         self.files = files
         self._variables = variables
         self._origins = Origins(files.name_of)
-        self._seen: set[object] = set()
         self._handlers: dict[str, Callable[..., None]] = {
             "open": self._opened,
             "probe": self._probed,
@@ -129,10 +117,7 @@ class Reads:
             reader = reader.evaluation
         if reader is ANYONE and not origin.places and not self._is_a_users_file(entry):
             return  # a library's background thread
-        key = (entry, id(reader), origin.places, origin.libraries)
-        if key not in self._seen:
-            self._seen.add(key)
-            self.observations.append(Observation(entry, reader, origin.places, origin.libraries))
+        self.observations.add(Observation(entry, reader, origin.places, origin.libraries))
 
     def _is_a_users_file(self, entry: Input) -> bool:
         is_file = entry.kind in ("file", "listing", "database")

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.fingerprint.collecting import Collector
@@ -22,7 +22,9 @@ class Stamps:
         self._project = project
         self._experiment = plan.experiment
         self._identities = identities
-        self._collectors = functools.cache(self._make_collectors)
+        self._of_sandboxes: dict[Hashable, Collector] = {}
+        self._of_evals: dict[Hashable, Collector] = {}
+        self._collectors = functools.cache(self._find_collectors)
         self.guessed = functools.cache(self._guess)
         self._collector = functools.partial(
             Collector,
@@ -37,7 +39,8 @@ class Stamps:
         identities, writes = self._identities, self._project.reads.writes
         with untracked_reads():
             writes.settle()
-            logs = [each.update() for each in self._collectors(job.eval.definition)]
+            of_sandbox, of_eval = self._collectors(definition := job.eval.definition)
+            logs = [self._of_agent.update(), of_sandbox.update(), *of_eval.update_for(definition)]
             if started_at is not None and identities.declared_files(job):
                 logs.append(InputLog.of(list(self._edits(job, started_at))))
         logs += (*own, *identities.further_parts(job))
@@ -55,14 +58,15 @@ class Stamps:
             logs.append(InputLog.of(list(self._project.reads.guesses.of(statements)), prefix))
         return logs
 
-    def _make_collectors(self, definition: Evaluation) -> tuple[Collector, ...]:
+    def _find_collectors(self, definition: Evaluation) -> tuple[Collector, Collector]:
+        """Those of its sandbox's code and of its own. Evals from one factory share them."""
         identities, path = self._identities, self._experiment.path
         own, around = identities.reach_of_eval[definition], identities.reach_around_eval[definition]
-        return (
-            self._of_agent,
-            self._collector(around),
-            self._collector(own, readers=[definition], others=[path], prefix=GRADING),
-        )
+        if around.code not in self._of_sandboxes:
+            self._of_sandboxes[around.code] = self._collector(around)
+        if own.code not in self._of_evals:
+            self._of_evals[own.code] = self._collector(own, others=[path], prefix=GRADING)
+        return self._of_sandboxes[around.code], self._of_evals[own.code]
 
     @functools.cached_property
     def _of_agent(self) -> Collector:

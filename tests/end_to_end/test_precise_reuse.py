@@ -1,6 +1,8 @@
 """What cannot have mattered costs no run and gives no warning."""
 
+import contextlib
 import shutil
+import sqlite3
 
 import pytest
 
@@ -22,6 +24,44 @@ def test_one_cases_file_makes_one_case_stale(project):
     project.write("docs/b.txt", "other text")
 
     assert [event["evalId"] for event in project.exp().executed] == ["reads/b"]
+
+
+FACTORY = """
+    import pathlib
+
+    def load(path):
+        return path.read_text()
+
+    def make(path):
+        @ne.evaluation
+        async def reads(t):
+            t.check((await t.send({read})).message, includes("text"))
+        return reads
+
+    globals().update({{f"on_{{path.stem}}": make(path) for path in pathlib.Path("docs").iterdir()}})
+"""
+
+
+def test_evals_from_one_factory_store_the_files_of_their_helper_once(project):
+    project.module("evals/eval.py", FACTORY.format(read="load(path)"))
+    define(project, "bot = ne.agent(lambda p: p)", {f"docs/{n}.txt": "text" for n in range(40)})
+    project.exp("--max-concurrency", 1)
+
+    with contextlib.closing(sqlite3.connect(project.root / ".niceeval/record.sqlite")) as record:
+        assert record.execute("SELECT count(*) FROM inputs").fetchone()[0] < 2 * 40
+    assert project.exp().counts["executed"] == 0
+    project.write("docs/7.txt", "other")
+    assert project.exp(code=1).verdicts["on_7"] == "failed"
+
+
+def test_evals_from_one_factory_each_keep_the_file_that_their_body_reads(project):
+    project.module("evals/eval.py", FACTORY.format(read="await t.call(path.read_text)"))
+    define(project, "bot = ne.agent(lambda p: p)", {f"docs/{n}.txt": "text" for n in range(3)})
+    project.exp()
+
+    project.write("docs/1.txt", "other text")
+
+    assert [event["evalId"] for event in project.exp().executed] == ["on_1"]
 
 
 def test_what_is_unrelated_or_the_machines_costs_nothing(project, tmp_path):
