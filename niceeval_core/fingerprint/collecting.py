@@ -8,7 +8,8 @@ from niceeval_core.fingerprint.construction import Effects
 from niceeval_core.fingerprint.observations import ANY_MODULE, Observation, Topic
 from niceeval_core.fingerprint.origins import Place
 from niceeval_core.fingerprint.reach import Reach
-from niceeval_core.fingerprint.read_tracking import Reads, importing_file
+from niceeval_core.fingerprint.read_tracking import Reads
+from niceeval_core.fingerprint.recording import importing_file
 from niceeval_core.fingerprint.unobserved import may_have_changed_since_loaded
 from niceeval_core.fingerprint.variables import Variables
 from niceeval_core.model.identity import Input, InputLog, digest_of
@@ -190,6 +191,10 @@ class Collector:
             self._add(Input("module", path, (), "edited while it was loaded"))
         statements = self._modules.statements_in(Reach(modules={path}))
         for entry in self._reads.guesses.of(statements):
+            # The module may still hold what the file had before, unless it has read it again.
+            is_unread = entry.kind == "file" and not self._reads.writes.was_read(entry.path)
+            if is_unread and may_have_changed_since_loaded(self._reads.files.root / entry.path):
+                entry = entry._replace(digest="saved after the program started")
             self._add(entry)
 
     def _add(self, entry: Input | None, own: InputLog | None = None) -> None:

@@ -114,14 +114,26 @@ def effects_of_imports(
 
 
 def alterations_by_eval(prints: Fingerprints, path: str, own: Reach, files: set[str]) -> str:
-    """The digest of an eval's statements that assign to these modules or to the environment."""
+    """The digest of an eval's statements that alter these modules or the environment."""
     statements = own.statements.get(path, set())
-    names = {"os"}
+    names, setters = {"os"}, set()
     for each in statements:
-        if any(files.intersection(_named_by(prints.modules, path, it)) for it in each.imports):
+        named = (file for it in each.imports for file in _named_by(prints.modules, path, it))
+        for file in files.intersection(named):
             names |= set() if isinstance(each.node, Function) else each.binds
-    altering = [each for each in statements if each.alters & names]
+            setters |= _setters_in(prints.modules.outline(file))
+    altering = [
+        each
+        for each in statements
+        if each.alters & names or (each.calls & names and not setters.isdisjoint(each.words))
+    ]
     return digest_of(altering) if altering else ""
+
+
+def _setters_in(outline: Outline | None) -> set[str]:
+    """The lower-case names of a module's functions that alter its state."""
+    functions = (each for each in outline.statements if each.alters_when_called) if outline else ()
+    return {name.lower() for each in functions for name in each.binds}
 
 
 def _named_by(modules: Modules, path: str, wanted: Import) -> Iterator[str]:

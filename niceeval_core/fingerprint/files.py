@@ -23,6 +23,7 @@ from niceeval_core.text.credentials import looks_secret, secrecy
 from niceeval_core.usercode.tracebacks import is_library
 
 MISSING = "missing"
+A_FOLDER = "a folder"
 _A_KEY = re.compile(r"[\w.+/=-]{16,4096}")
 _LONGEST_TEXT = 1 << 16
 # A command may name a folder of any size, and use little of it.
@@ -129,13 +130,15 @@ class ProjectFiles:
         match kind:
             case "path":
                 if os.path.isdir(self.root / path):
-                    return "a folder"
+                    return A_FOLDER
                 return "a file" if os.path.exists(self.root / path) else MISSING
             case "link":
                 is_link = os.path.islink(self.root / path)
                 return self.name_of(os.path.realpath(self.root / path)) if is_link else "no link"
             case "listing":
                 return self.listing(path)
+            case "handover":
+                return ""
             case "tree":
                 return self._tree(path)
             case "settings":

@@ -14,6 +14,8 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, FrameType, ModuleType
 from typing import Any, TypeAlias
 
+import trio
+
 from niceeval_core.usercode.reads import HOST_COMMAND, current_reader
 from niceeval_core.usercode.tracebacks import is_library
 
@@ -23,7 +25,7 @@ Listener: TypeAlias = Callable[[str, tuple[Any, ...], FrameType, object], None]
 _AUDITED = frozenset(
     {"open", "os.listdir", "os.scandir", "os.mkdir", "os.remove", "os.rename", "import"}
     | {"sqlite3.connect", "subprocess.Popen", "os.system", "tempfile.mkdtemp", "tempfile.mkstemp"}
-    | {HOST_COMMAND}
+    | {"shutil.rmtree", HOST_COMMAND}
 )
 _PROBES = {"stat": "probe", "lstat": "probe", "access": "probe", "readlink": "link"}
 _CAPABILITIES = (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks)
@@ -57,6 +59,7 @@ def listening(listener: Listener) -> Iterator[None]:
             replace(os.environ, "__class__", _Environment)
             replace(os.environb, "__class__", _Environment)
             replace(importlib, "import_module", _import_module)
+            replace(trio, "run_process", _run_process)
             replace(SourceFileLoader, "get_code", _get_code)
         _listeners.append(listener)
         stack.callback(_listeners.remove, listener)
@@ -123,6 +126,15 @@ class _Environment(os._Environ):  # type: ignore[type-arg]
 
 _plain_import_module = importlib.import_module
 _plain_get_code = SourceFileLoader.get_code
+_plain_run_process: Any = trio.run_process
+
+
+@functools.wraps(_plain_run_process)
+async def _run_process(command: Any, **options: Any) -> Any:
+    """trio starts the process on another thread, whose stack does not show who asked."""
+    argv = ["sh", "-c", command] if options.get("shell") else command
+    tell("trio.run_process", None, argv, options.get("cwd"), options.get("env"))
+    return await _plain_run_process(command, **options)
 
 
 def _import_module(name: str, package: str | None = None) -> ModuleType:

@@ -214,7 +214,7 @@ class Modules:
         return [os.path.dirname(mark) or "." for mark in map(path_of, marks) if mark]
 
     def _namespace(self, path: str) -> Mapping[str, object]:
-        filename = str(self._project.root / path)
+        filename = os.path.normpath(self._project.root / path)
         return next((vars(m) for m in list(sys.modules.values()) if file_of(m) == filename), {})
 
 

@@ -126,7 +126,11 @@ class Outline:
         if code and len(nodes) > 1:  # lambdas on one line; on a tie, all of them count
             best = max(_likeness(node, code) for node in nodes)
             nodes = [node for node in nodes if _likeness(node, code) == best]
-        return [Statement(node) for node in nodes]
+        found = [Statement(node) for node in nodes]
+        for statement in found:
+            if isinstance(statement.node, Function):  # a lambda may itself lie in a case
+                statement.left_out = self._options
+        return found
 
     @cached_property
     def _definitions(self) -> dict[tuple[str, int], list[ast.AST]]:

@@ -42,7 +42,7 @@ class _Setting(NamedTuple):
 class Variables:
     """The environment of an open project, as the imports leave it.
 
-    What an attempt or a set-up then sets is no input: the code that sets it is.
+    What an attempt or a set-up then sets is no input of its own: the code that sets it is.
     `in_env_file` are the names in `.env`, which are the project's whatever they are called.
     """
 
@@ -56,11 +56,13 @@ class Variables:
             for name, value in self.values.items()
             if secrecy(name, value) == "credential" and value in secret_values({name: value})
         }
-        self._set_in_run: set[str] = set()
+        self._set_in_run: dict[str, object] = {}
         self._set_at_import: defaultdict[str, list[_Setting]] = defaultdict(list)
         self._read_at_import: defaultdict[tuple[str, str], set[str | None]] = defaultdict(set)
 
-    def set(self, name: str, value: str | None, importing: Collection[str] | None) -> None:
+    def set(
+        self, name: str, value: str | None, importing: Collection[str] | None, reader: object
+    ) -> None:
         """Note a change. If imports are under way, `importing` are the modules that make it."""
         if importing is not None:
             self._set_at_import[name].append(_Setting(importing, value))
@@ -68,9 +70,13 @@ class Variables:
             if value is not None:
                 self.values[name] = value
         elif value != self.values.get(name):
-            self._set_in_run.add(name)
+            self._set_in_run[name] = reader
         else:
-            self._set_in_run.discard(name)
+            self._set_in_run.pop(name, None)
+
+    def was_set_by(self, reader: object, name: str) -> bool:
+        """Any other reader would get the value from the start, if it ran without this one."""
+        return self._set_in_run.get(name) is reader
 
     def read(
         self, name: str, *, by_user: bool, importing: str | None, only_drifts: bool = False
@@ -82,7 +88,7 @@ class Variables:
             self._read_at_import[name, tags[0]].add(value)
         # One that is unset may yet be given a value that shows it to be no credential.
         kind = secrecy(name, "0" if value is None else value)
-        if kind == "credential" or name in self._set_in_run or _OF_THE_MACHINE.fullmatch(name):
+        if kind == "credential" or _OF_THE_MACHINE.fullmatch(name):
             return None
         if self._tells_surroundings(name):
             if not by_user:

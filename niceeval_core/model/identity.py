@@ -18,6 +18,7 @@ InputKind: TypeAlias = Literal[
     "tree",  # the files in a folder that a command names
     "upload",  # a file that went into a sandbox
     "folder",  # the names in a folder that did
+    "handover",  # a file that an eval wrote and its agent read
     "checkout",  # the commit that a ref resolved to
     "module",  # a user's source file
     "package",  # where a name is imported from, if that is outside the project
@@ -35,6 +36,8 @@ GRADING = "eval-"
 REWRITTEN = "rewritten-"
 """Starts the id of a log that lists no inputs, but the files that its run read and changed."""
 DRIFT = "drift"
+MAYBE_OUTPUT = "named"
+"""Marks an absent path that a command named. If the run then makes it, it was no input."""
 UNSET = "unset"
 
 
@@ -83,8 +86,8 @@ class Input(NamedTuple):
     @property
     def only_drifts(self) -> bool:
         """Whether a change leaves a result reusable, with a warning."""
-        is_marked = self.kind in ("file", "path", "variable", "part") and DRIFT in self.detail
-        return is_marked or self.kind == "library"
+        may_be_marked = self.kind in ("file", "path", "tree", "variable", "part")
+        return (may_be_marked and DRIFT in self.detail) or self.kind == "library"
 
 
 @attrs.define(eq=False)

@@ -89,8 +89,7 @@ def _adoption(reader: Reader, history: History, job: Job | None, result: Attempt
         raise _ineligible(result, cause.format(state=reason))
     row = candidate.row
     changes, inputs = history.changes_since(job, row), history.inputs.as_of_today(job, row.inputs)
-    if any(change.part.endswith((".code", ".py")) for change in changes):
-        inputs += history.stamps.guessed(job.eval.definition)
+    inputs += history.stamps.brought_in(job, changes)
     return Adoption(
         result=result,
         stamp=history.stamps.of(job, inputs),

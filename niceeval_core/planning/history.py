@@ -117,6 +117,13 @@ class History:
 
     def changes_for_the_agent(self, job: Job, candidate: Candidate) -> list[Change]:
         """Those that are not the eval's or the judge's alone."""
+        further = (each for log in self.identities.further_parts(job) for each in log.entries)
+        sets_for_the_agent = any(each.path == SET_FOR_THE_AGENT for each in further)
+        if sets_for_the_agent or self.inputs.has_handed_over(candidate.row.inputs):
+            # Anything that the eval used may have reached the agent, and not through a prompt.
+            changes = self.changes_since(job, candidate.row)
+            if changes := [each for each in changes if not each.part.startswith("judge.")]:
+                return changes
         today, stored = self.identities.of(job), self.reader.identity(candidate.row.identity)
         sides = (today, stored or Identity(parts={"identity": ""}))
         changes = [

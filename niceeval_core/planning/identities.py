@@ -2,6 +2,7 @@
 
 import functools
 from collections import defaultdict
+from collections.abc import Iterator
 
 import attrs
 
@@ -12,6 +13,7 @@ from niceeval_core.fingerprint.construction import (
     effects_of_imports,
 )
 from niceeval_core.fingerprint.reach import Reach
+from niceeval_core.fingerprint.unobserved import altered_constants
 from niceeval_core.i18n import _
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.identity import GRADING, Identity, Input, InputLog, digest_of
@@ -136,7 +138,14 @@ class Identities:
         built = self._construction(CONSTRUCTION, reach)
         effects = effects_of_imports(prints, self._experiment.path, self.imported_files, reach)
         altering = (Input("part", path, (), digest) for path, digest in effects.items())
-        return [built, *altering, *_outside("the agent", reach)]
+        return [built, *altering, *_outside("the agent", reach), *self._set_by_the_program()]
+
+    def _set_by_the_program(self) -> Iterator[Input]:
+        """What the program that calls `ne.run` has assigned in the agent's modules."""
+        modules = self._project.fingerprints.modules
+        for path in sorted(filter(modules.was_loaded_earlier, self._agents_files)):
+            altered = altered_constants(modules.outline(path), modules.namespace(path))
+            yield from (Input("part", f"{path}: {name}", (), it) for name, it in altered.items())
 
     def _set_for_the_agent(self, path: str, own: Reach) -> list[Input]:
         """An eval that changes its agent's modules is more than grading, so is not regraded."""

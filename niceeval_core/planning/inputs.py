@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from niceeval_core.fingerprint.collecting import variables_named
 from niceeval_core.fingerprint.construction import effects_today
-from niceeval_core.fingerprint.files import MISSING
+from niceeval_core.fingerprint.files import A_FOLDER, MISSING
 from niceeval_core.fingerprint.libraries import version_today
 from niceeval_core.interfaces.agent import RunsHostPrograms
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.identity import (
     GRADING,
+    MAYBE_OUTPUT,
     REWRITTEN,
     UNSET,
     Change,
@@ -46,6 +47,7 @@ class _CheckedLog(NamedTuple):
     stale: list[tuple[int, Change]]
     drift: list[tuple[int, Change]]
     of_the_job: list[Input]
+    has_handover: bool
 
 
 class InputChecker:
@@ -69,6 +71,11 @@ class InputChecker:
     def compare(self, job: Job, inputs: str | None, *, agents_only: bool = False) -> Differences:
         further = self._identities.further_parts(job)
         return self._compared(inputs, further, job.conditions.environment, agents_only)
+
+    def has_handed_over(self, inputs: str | None) -> bool:
+        """Whether the eval wrote a file that its agent then read."""
+        logs = (id for id in lengths_of(inputs) if is_grading_log(id))
+        return any(self._checked(id, ()).has_handover for id in logs)
 
     def as_of_today(self, job: Job, inputs: str | None) -> list[InputLog]:
         """The same inputs with today's digests, but for further parts, which a stamp adds."""
@@ -116,15 +123,15 @@ class InputChecker:
 
     def _check(self, id: str, rewritten_logs: tuple[str, ...]) -> _CheckedLog:
         entries = self._reader.inputs(id)
-        log = _CheckedLog(len(entries), [], [], [])
+        log = _CheckedLog(len(entries), [], [], [], any(it.kind == "handover" for it in entries))
         rewritten = self._rewritten(rewritten_logs)
         for position, entry in enumerate(entries):
             if entry.kind in _OF_THE_JOB:
                 log.of_the_job.append(entry)
             elif (today := self._digest_now(entry)) != entry.digest:
                 is_rewritten = (entry.kind, entry.path) in rewritten
-                if is_rewritten and entry.digest == MISSING and _is_folder(self._project, entry):
-                    continue  # it made a folder for its output, having found none
+                if is_rewritten and _is_a_place_for_output(entry, today):
+                    continue
                 only_drifts = is_rewritten or entry.only_drifts
                 if len(found := log.drift if only_drifts else log.stale) < _MOST_NAMED:
                     found.append((position, _change(entry, today, in_full=only_drifts)))
@@ -231,8 +238,10 @@ def lengths_of(inputs: str | None) -> dict[str, int]:
         return {"damaged": 1}
 
 
-def _is_folder(project: Project, entry: Input) -> bool:
-    return entry.kind == "path" and (project.root / entry.path).is_dir()
+def _is_a_place_for_output(entry: Input, today: str) -> bool:
+    """Of a path that the run made or wrote in: whether it only matters that it is there."""
+    is_folder = {entry.digest, today} == {MISSING, A_FOLDER}
+    return entry.kind == "path" and (is_folder or MAYBE_OUTPUT in entry.detail)
 
 
 def _change(entry: Input, today: str, *, in_full: bool) -> Change:

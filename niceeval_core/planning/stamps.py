@@ -3,11 +3,11 @@
 import contextlib
 import functools
 import os
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.fingerprint.collecting import Collector
-from niceeval_core.model.identity import DRIFT, GRADING, Input, InputLog, Stamp
+from niceeval_core.model.identity import DRIFT, GRADING, Change, Input, InputLog, Stamp
 from niceeval_core.planning.identities import Identities
 from niceeval_core.planning.parts import provenance_values
 from niceeval_core.planning.plan import ExperimentPlan, Job
@@ -25,7 +25,7 @@ class Stamps:
         self._of_sandboxes: dict[Hashable, Collector] = {}
         self._of_evals: dict[Hashable, Collector] = {}
         self._collectors = functools.cache(self._find_collectors)
-        self.guessed = functools.cache(self._guess)
+        self._guessed = functools.cache(self._guess)
         self._collector = functools.partial(
             Collector,
             project.reads,
@@ -47,6 +47,26 @@ class Stamps:
         if writes.has_reads:
             logs.append(writes.log)
         return Stamp(identities.of(job), identities.case_of(job), tuple(logs))
+
+    def rewritten(self) -> InputLog:
+        """The files that the run read and changed, now that its teardowns have run."""
+        with untracked_reads():
+            self._project.reads.writes.settle(for_good=True)
+        return self._project.reads.writes.log
+
+    def brought_in(self, job: Job, changes: Sequence[Change]) -> list[InputLog]:
+        """What these changes may make an attempt use, which one from before them did not."""
+        guesses, files = self._project.reads.guesses, self._project.files
+        logs, entries = [], list[Input]()
+        if any(change.part.endswith((".code", ".py")) for change in changes):
+            logs += self._guessed(job.eval.definition)
+        for change in changes:
+            if change.part == "case":
+                entries += guesses.named_in(repr(job.eval.case))
+            elif not change.part.endswith(".py"):
+                texts = (change.part, change.after or "", files.start_of(change.part))
+                entries += guesses.named_in(" ".join(texts))
+        return [*logs, InputLog.of(entries)]
 
     def _guess(self, definition: Evaluation) -> list[InputLog]:
         """What today's code may use, for an attempt that ran other code."""

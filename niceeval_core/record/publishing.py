@@ -1,6 +1,7 @@
 """Writing runs, and attempts with their stamps. An attempt goes in whole, and never changes."""
 
 import json
+import math
 import sqlite3
 import time
 import zlib
@@ -46,12 +47,20 @@ class StampWriter:
         # The log of rewritten files is read whole, so it matters even while it is empty.
         logs = (log for log in stamp.logs if log.entries or log.id.startswith(REWRITTEN))
         lengths = [(log, len(log.entries)) for log in logs]
+        for log, _length in lengths:
+            self._lengths.setdefault(log.id, 0)
         inputs = json.dumps({log.id: length for log, length in lengths}) if lengths else None
         return StampRows(
             (stamp.identity.digest, stamp.case, inputs),
             None if stamp.identity.digest in self._identities else stamp.identity,
-            [(log, at, end) for log, end in lengths if (at := self._lengths.get(log.id, 0)) < end],
+            [(log, at, end) for log, end in lengths if (at := self._lengths[log.id]) < end],
         )
+
+    def rest_of(self, log: InputLog) -> StampRows | None:
+        """What a log has gained since the last stamp that names it, if there is one."""
+        if not self._lengths.get(log.id, math.inf) < len(log.entries):
+            return None
+        return StampRows(("", None, None), None, [(log, self._lengths[log.id], len(log.entries))])
 
     def committed(self, rows: StampRows) -> None:
         self._identities.add(rows.columns[0])
@@ -133,6 +142,11 @@ class Publisher:
     async def add_members(self, run_id: str, members: Sequence[Member]) -> None:
         if members:
             await self._writer.run(insert_members, run_id, members)
+
+    async def complete_log(self, log: InputLog) -> None:
+        if rows := self._stamps.rest_of(log):
+            await self._writer.run(insert_stamps, [rows])
+            self._stamps.committed(rows)
 
     async def finish_run(self, run_id: str, completion: Completion) -> None:
         statement = "UPDATE runs SET completion=?, finished_at=? WHERE id=?"

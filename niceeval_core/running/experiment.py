@@ -144,6 +144,7 @@ class ExperimentRun:
             completion = "interrupted"
         try:
             await self._invocation.publisher.add_members(self._info.id, self._interrupted)
+            await self._invocation.publisher.complete_log(self._history.stamps.rewritten())
             self._invocation.writer.check_places()
             await self._invocation.publisher.finish_run(self._info.id, completion)
         except RecordError as error:

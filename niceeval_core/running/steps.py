@@ -27,9 +27,10 @@ from niceeval_core.planning.plan import ExperimentPlan, Job
 from niceeval_core.running.context.contexts import RunContext, with_judge_of
 from niceeval_core.running.context.step_runner import LifecycleStep, SetUp, TearDown, Wrap
 from niceeval_core.sandbox.handle import Sandbox
-from niceeval_core.sandbox.provider import PreparesImages
+from niceeval_core.sandbox.provider import PreparesImages, SharesHost
 from niceeval_core.text.values import name_of
 from niceeval_core.usercode.objects import objects_named_by
+from niceeval_core.usercode.reads import note_host_command
 from niceeval_core.usercode.stalls import FairLimit
 
 if TYPE_CHECKING:
@@ -208,6 +209,8 @@ async def _set_up(
 
 async def _run(step: Step, sandbox: Sandbox, ctx: RunContext) -> None:
     if isinstance(step.action, str):
+        if supports(sandbox.provided, SharesHost):
+            note_host_command(["sh", "-c", step.action], is_the_users=True)
         await sandbox.shell(step.action, check=True)
     else:
         await step.action(sandbox, ctx)

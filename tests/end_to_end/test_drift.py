@@ -111,6 +111,44 @@ def test_what_accepted_code_names_drifts_though_it_was_never_seen_to_run(project
     assert "prompts/p.txt" in drift_in(project.exp())[0]
 
 
+BROUGHT_IN = {
+    "a listed folder": ("''.join(f.read_text() for f in pathlib.Path('kb').iterdir())", "kb/b.md"),
+    "an optional file": ("open('b.md').read() if os.path.exists('b.md') else 'OLD'", "b.md"),
+    "a file that names another": ("open(open('which').read()).read()", "b.md"),
+}
+
+
+@pytest.mark.parametrize("way", BROUGHT_IN)
+def test_a_file_that_an_accepted_change_brings_in_drifts(project, way):
+    reply, path = BROUGHT_IN[way]
+    define(project, f"bot = ne.agent(lambda p: {reply})", {"kb/a.md": "OLD", "which": "kb/a.md"})
+    (result,) = project.exp().finished
+    project.write(path, "OLD")
+    project.write("which", path)
+    project.run("accept", result["locator"])
+    assert drift_in(project.exp()) == []
+
+    edit(project, path)
+
+    assert f"`{path.partition('/')[0]}`" in drift_in(project.exp())[0]
+
+
+def test_a_file_that_only_the_teardown_saves_drifts(project):
+    code = """
+        bot = ne.agent(lambda p: open("memory.txt").read())
+
+        def save(ctx):
+            pathlib.Path("memory.txt").write_text(f"OLD {os.getpid()}")
+    """
+    define(project, code, {"memory.txt": "OLD"}, "teardown=save")
+    project.exp()
+
+    again = project.exp()
+
+    assert again.counts["executed"] == 0
+    assert "memory.txt" in drift_in(again)[0]
+
+
 def test_a_new_version_of_the_agents_program_is_stale_and_no_mere_drift(project):
     program = project.write("../bin/mycli", "#!/bin/sh\necho OLD")
     program.chmod(0o755)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support.one_edit import MAIN, define, edit, fill_database, install
+from support.one_edit import MAIN, define, drift_in, edit, fill_database, install
 
 SRC = "sys.path.insert(0, '../src')\n"
 
@@ -181,10 +181,6 @@ EDITS = {
         "    return await asyncio.to_thread(subprocess.getoutput, 'sh say.sh')",
         {"say.sh": "echo OLD"},
     ),
-    "a file in a folder that a command names": (
-        "bot = ne.agent(lambda p: subprocess.getoutput('grep -rh is docs'))",
-        {"docs/a.txt": "other", "docs/deep/b.txt": "It is OLD"},
-    ),
     "a module that python -m runs": (
         "bot = ne.agent(lambda p: subprocess.getoutput(f'{sys.executable} -B -m cli'))",
         {"cli.py": "print('OLD')"},
@@ -264,6 +260,67 @@ def test_an_eval_that_sets_up_its_agent_differently_is_not_regraded(project):
     assert project.exp("--regrade", code=None).counts["passed"] == 0
 
 
+@pytest.mark.parametrize(
+    ("seeding", "reply"),
+    [("app.seed", "app.INBOX[0]"), ("Path('inbox.txt').write_text", "open('inbox.txt').read()")],
+)
+def test_an_eval_that_hands_its_agent_a_changed_file_is_not_regraded(project, seeding, reply):
+    source = f"""
+        import app
+        from pathlib import Path
+
+        @ne.evaluation
+        async def says_old(t):
+            {seeding}(Path("mail.txt").read_text())
+            t.check((await t.send("hi")).message, includes("OLD"))
+    """
+    project.module("evals/eval.py", source)
+    files = {"app.py": "INBOX = []\ndef seed(text): INBOX.append(text)", "mail.txt": "OLD"}
+    define(project, f"import app\nbot = ne.agent(lambda p: {reply})", files)
+    project.exp()
+
+    edit(project, "mail.txt")
+
+    assert project.exp("--regrade", code=1).counts["passed"] == 0
+    assert project.exp(code=1).verdicts == {"says_old": "failed"}
+
+
+def run_program(project, source):
+    script = project.write("program.py", source)
+    subprocess.run([sys.executable, "-B", script], cwd=project.root, env=project.env, check=True)
+
+
+def test_a_program_that_assigns_to_the_agents_module_between_runs_executes_both(project):
+    files = {"app.py": "P = 'OLD'\ndef run(p): return P"}
+    define(project, "import app\nbot = ne.agent(app.run)", files)
+    program = """
+        import app, niceeval_core as ne
+
+        assert ne.run().receipt.counts.passed == 1
+        app.P = "NEW"
+        assert ne.run().receipt.counts.failed == 1
+    """
+    run_program(project, program)
+
+    assert project.exp().counts["carried"] == 1
+
+
+def test_a_file_that_was_saved_after_a_programs_module_had_read_it_drifts(project):
+    files = {"app.py": "P = open('p.txt').read()\ndef run(p): return P", "p.txt": "OLD"}
+    define(project, "import app\nbot = ne.agent(app.run)", files)
+    program = """
+        import app, os, pathlib, psutil, niceeval_core as ne
+
+        written = os.stat("app.py").st_ctime
+        psutil.Process.create_time = lambda self: written - 1
+        pathlib.Path("p.txt").write_text("NEW")
+        assert ne.run().receipt.counts.passed == 1
+    """
+    run_program(project, program)
+
+    assert "p.txt" in drift_in(project.exp())[0]
+
+
 def test_a_module_that_was_edited_after_its_import_gives_no_result_for_its_new_source(project):
     define(project, "import app\nbot = ne.agent(app.run)", {"app.py": "def run(p): return 'OLD'"})
     program = """
@@ -274,8 +331,7 @@ def test_a_module_that_was_edited_after_its_import_gives_no_result_for_its_new_s
         pathlib.Path("app.py").write_text("def run(p): return 'NEW'")
         assert ne.run().receipt.counts.passed == 1
     """
-    script = project.write("program.py", program)
-    subprocess.run([sys.executable, "-B", script], cwd=project.root, env=project.env, check=True)
+    run_program(project, program)
 
     assert project.exp(code=1).verdicts == {"says_old": "failed"}
 
@@ -406,3 +462,28 @@ def test_inputs_that_match_nothing_are_named(project):
     for command in (["exp", "--dry"], ["exp"]):
         done = project.run(*command)
         assert "'dta/*.db', which matches no file" in " ".join((done.stdout + done.stderr).split())
+
+
+def test_the_source_of_a_cache_that_is_rebuilt_by_its_time_counts(project):
+    code = """
+        @ne.agent
+        def bot(prompt):
+            source, cache = pathlib.Path("p.txt"), pathlib.Path("cache.txt")
+            if source.stat().st_mtime_ns > cache.stat().st_mtime_ns:
+                cache.write_text(source.read_text())
+            return cache.read_text()
+    """
+    define(project, code, {"p.txt": "OLD", "cache.txt": "OLD"})
+    project.exp()
+
+    edit(project, "p.txt")
+
+    assert project.exp(code=1).verdicts == {"says_old": "failed"}
+
+
+def test_a_variable_that_one_experiment_has_set_still_counts_for_another(project):
+    for name in "ab":
+        define(project, "bot = ne.agent(lambda p: os.environ.setdefault('MODE', 'OLD'))", name=name)
+    project.exp("--max-concurrency", 1)
+
+    assert project.exp(env={"MODE": "NEW"}, code=1).counts["failed"] == 2

@@ -26,6 +26,65 @@ def test_one_cases_file_makes_one_case_stale(project):
     assert [event["evalId"] for event in project.exp().executed] == ["reads/b"]
 
 
+def test_a_new_file_among_those_that_make_the_cases_adds_one_attempt(project):
+    project.module(
+        "evals/eval.py",
+        """
+        import pathlib
+
+        @ne.evaluation(cases={path.stem: path for path in pathlib.Path("docs").glob("*.txt")})
+        async def reads(t, case):
+            t.check((await t.send(case.read_text())).message, includes("text"))
+        """,
+    )
+    define(project, "bot = ne.agent(lambda p: p)", {"docs/a.txt": "text"})
+    project.exp()
+
+    project.write("docs/b.txt", "text")
+
+    assert [event["evalId"] for event in project.exp().executed] == ["reads/b"]
+
+
+def test_a_file_that_one_case_reads_with_pandas_is_that_cases_alone(project):
+    install(project, "pandas", "1.0", "def read_csv(path): return open(path).read()")  # a stand-in
+    project.module(
+        "evals/eval.py",
+        """
+        import pandas
+
+        @ne.evaluation(cases={name: f"{name}.csv" for name in "ab"})
+        async def reads(t, case):
+            t.check((await t.send(pandas.read_csv(case))).message, includes("text"))
+        """,
+    )
+    code = "import pandas\nbot = ne.agent(lambda p: pandas and p)"
+    define(project, code, {"a.csv": "text", "b.csv": "text"})
+    project.exp()
+
+    project.write("b.csv", "other text")
+
+    assert [event["evalId"] for event in project.exp().executed] == ["reads/b"]
+
+
+def test_a_clone_that_lacks_the_folder_for_logs_costs_nothing(project):
+    code = """
+        @ne.agent
+        def bot(prompt):
+            if not os.path.isdir("logs"):
+                os.mkdir("logs")
+            subprocess.run(["mkdir", "-p", "logs"], check=True)
+            pathlib.Path("logs/last.txt").write_text(prompt)
+            return "OLD"
+    """
+    define(project, code, {"logs/earlier.txt": ""})
+    project.exp()
+
+    shutil.rmtree(project.root / "logs")
+
+    again = project.exp()
+    assert (again.counts["executed"], drift_in(again)) == (0, [])
+
+
 FACTORY = """
     import pathlib
 

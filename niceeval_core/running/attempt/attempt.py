@@ -11,7 +11,7 @@ import trio
 
 from niceeval_core.authoring.ledger import EvalEnded, Ledger, recording_in
 from niceeval_core.authoring.trial import Trial
-from niceeval_core.fingerprint.read_tracking import AttemptReader
+from niceeval_core.fingerprint.recording import AttemptReader
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded
 from niceeval_core.model.checks import total_score
