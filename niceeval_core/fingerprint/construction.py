@@ -91,6 +91,14 @@ class Effects:
             self.digest = prints.statements(path, outline.closure(acting), self.reach)
 
 
+def assigns_to_an_import(outline: Outline | None) -> bool:
+    """Whether importing this file changes a value in another module."""
+    return outline is not None and any(
+        outline.alters_only_imports(each) and not each.alters <= _NEVER_ALTERED
+        for each in outline.statements
+    )
+
+
 def effects_today(prints: Fingerprints, path: str, targets: Collection[str]) -> str:
     files = {each for each in targets if each.endswith(".py")}
     return Effects(prints, path, Reach(modules=files, libraries=set(targets) - files)).digest

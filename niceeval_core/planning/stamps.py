@@ -5,8 +5,9 @@ import functools
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from niceeval_core.authoring.evaluation import Evaluation
+from niceeval_core.authoring.evaluation import Evaluation, is_eval_file
 from niceeval_core.fingerprint.collecting import Collector
+from niceeval_core.fingerprint.construction import assigns_to_an_import
 from niceeval_core.model.identity import DRIFT, GRADING, Change, Input, InputLog, Stamp
 from niceeval_core.planning.identities import Identities
 from niceeval_core.planning.parts import provenance_values
@@ -80,13 +81,21 @@ class Stamps:
 
     def _find_collectors(self, definition: Evaluation) -> tuple[Collector, Collector]:
         """Those of its sandbox's code and of its own. Evals from one factory share them."""
-        identities, path = self._identities, self._experiment.path
+        identities = self._identities
         own, around = identities.reach_of_eval[definition], identities.reach_around_eval[definition]
         if around.code not in self._of_sandboxes:
             self._of_sandboxes[around.code] = self._collector(around)
         if own.code not in self._of_evals:
-            self._of_evals[own.code] = self._collector(own, others=[path], prefix=GRADING)
+            self._of_evals[own.code] = self._collector(own, others=self._altering, prefix=GRADING)
         return self._of_sandboxes[around.code], self._of_evals[own.code]
+
+    @functools.cached_property
+    def _altering(self) -> list[str]:
+        """The files whose import may alter what an eval uses: the experiment's, and evals'."""
+        modules, sources = self._project.fingerprints.modules, list(self._project.reads.sources)
+        evals = (path for path in sources if is_eval_file(os.path.basename(path)))
+        altering = (path for path in evals if assigns_to_an_import(modules.outline(path)))
+        return [self._experiment.path, *altering]
 
     @functools.cached_property
     def _of_agent(self) -> Collector:

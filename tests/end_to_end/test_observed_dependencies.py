@@ -487,3 +487,21 @@ def test_a_variable_that_one_experiment_has_set_still_counts_for_another(project
     project.exp("--max-concurrency", 1)
 
     assert project.exp(env={"MODE": "NEW"}, code=1).counts["failed"] == 2
+
+
+def test_what_another_evals_file_assigns_in_a_shared_helper_counts(project):
+    source = """
+        import helper
+
+        @ne.evaluation
+        async def {name}(t):
+            t.check((await t.send("hi")).message, includes(helper.WANTED))
+    """
+    project.module("evals/eval_a.py", source.format(name="first"))
+    project.module("evals/eval_b.py", source.format(name="second") + "    helper.WANTED = 'OLD'")
+    define(project, "bot = ne.agent(lambda p: 'OLD')", {"helper.py": "WANTED = ''"})
+    project.exp()
+
+    edit(project, "evals/eval_b.py")
+
+    assert project.exp(code=1).counts["failed"] == 2
