@@ -25,6 +25,7 @@ class Stamps:
         self._identities = identities
         self._of_sandboxes: dict[Hashable, Collector] = {}
         self._of_evals: dict[Hashable, Collector] = {}
+        self._last_observed: dict[Evaluation, tuple[int, Sequence[InputLog]]] = {}
         self._collectors = functools.cache(self._find_collectors)
         self._guessed = functools.cache(self._guess)
         self._collector = functools.partial(
@@ -38,16 +39,30 @@ class Stamps:
     def of(self, job: Job, own: Iterable[InputLog], started_at: float | None = None) -> Stamp:
         """`own` are the attempt's own inputs. It began at `started_at`, if it has just run."""
         identities, writes = self._identities, self._project.reads.writes
-        with untracked_reads():
-            writes.settle()
-            of_sandbox, of_eval = self._collectors(definition := job.eval.definition)
-            logs = [self._of_agent.update(), of_sandbox.update(), *of_eval.update_for(definition)]
-            if started_at is not None and identities.declared_files(job):
+        logs = [*self._observed(job.eval.definition), *own, *identities.further_parts(job)]
+        if started_at is not None and identities.declared_files(job):
+            with untracked_reads():
                 logs.append(InputLog.of(list(self._edits(job, started_at))))
-        logs += (*own, *identities.further_parts(job))
         if writes.has_reads:
+            with untracked_reads():
+                writes.settle()
             logs.append(writes.log)
         return Stamp(identities.of(job), identities.case_of(job), tuple(logs))
+
+    def _observed(self, definition: Evaluation) -> Sequence[InputLog]:
+        """The logs of the agent, the sandbox and the eval. Most attempts add nothing to them."""
+        count = len(self._project.reads.observations)
+        known_count, logs = self._last_observed.get(definition, (None, ()))
+        if known_count != count:
+            with untracked_reads():
+                of_sandbox, of_eval = self._collectors(definition)
+                logs = (
+                    self._of_agent.update(),
+                    of_sandbox.update(),
+                    *of_eval.update_for(definition),
+                )
+            self._last_observed[definition] = (count, logs)
+        return logs
 
     def rewritten(self) -> InputLog:
         """The files that the run read and changed, now that its teardowns have run."""

@@ -1,5 +1,6 @@
 """Writing runs, and attempts with their stamps. An attempt goes in whole, and never changes."""
 
+import functools
 import json
 import math
 import sqlite3
@@ -44,16 +45,17 @@ class StampWriter:
         self._lengths: dict[str, int] = {}
 
     def rows(self, stamp: Stamp) -> StampRows:
-        # The log of rewritten files is read whole, so it matters even while it is empty.
-        logs = (log for log in stamp.logs if log.entries or log.id.startswith(REWRITTEN))
-        lengths = [(log, len(log.entries)) for log in logs]
-        for log, _length in lengths:
-            self._lengths.setdefault(log.id, 0)
-        inputs = json.dumps({log.id: length for log, length in lengths}) if lengths else None
+        lengths, new = [], []
+        for log in stamp.logs:
+            # The log of rewritten files is read whole, so it matters even while it is empty.
+            if (end := len(log.entries)) or log.id.startswith(REWRITTEN):
+                lengths.append((log.id, end))
+                if (stored := self._lengths.setdefault(log.id, 0)) < end:
+                    new.append((log, stored, end))
         return StampRows(
-            (stamp.identity.digest, stamp.case, inputs),
+            (stamp.identity.digest, stamp.case, _inputs_column(*lengths)),
             None if stamp.identity.digest in self._identities else stamp.identity,
-            [(log, at, end) for log, end in lengths if (at := self._lengths[log.id]) < end],
+            new,
         )
 
     def rest_of(self, log: InputLog) -> StampRows | None:
@@ -66,6 +68,11 @@ class StampWriter:
         self._identities.add(rows.columns[0])
         for log, _start, end in rows.new_inputs:
             self._lengths[log.id] = max(end, self._lengths.get(log.id, 0))
+
+
+@functools.lru_cache(maxsize=64)
+def _inputs_column(*lengths: tuple[str, int]) -> str | None:
+    return json.dumps(dict(lengths)) if lengths else None
 
 
 def insert_stamps(connection: sqlite3.Connection, batch: Sequence[StampRows]) -> None:
