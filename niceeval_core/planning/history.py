@@ -88,11 +88,7 @@ class History:
         }
 
     def changes_since(self, job: Job, row: Row) -> Sequence[Change]:
-        today = self.identities.of(job)
-        is_same = row.identity == today.digest
-        changes = () if is_same else self._changed_parts(row.identity, today)
-        if row.case != self.identities.case_of(job):
-            changes = [*changes, Change("case")]
+        changes = self._changes_to_the_definition(job, row)
         if used := self.inputs.compare(job, row.inputs).stale:
             # An edit that a part already names is often in the code around the agent too.
             vague = (CONSTRUCTION, SET_FOR_THE_AGENT, self.plan.experiment.path) if changes else ()
@@ -100,11 +96,23 @@ class History:
             changes = [*changes, *(each for each in used if each.part not in named)]
         return changes
 
+    def _changes_to_the_definition(self, job: Job, row: Row) -> Sequence[Change]:
+        """Those to its code, settings and case, whatever became of the things that it used."""
+        today = self.identities.of(job)
+        is_same = row.identity == today.digest
+        changes = () if is_same else self._changed_parts(row.identity, today)
+        if row.case != self.identities.case_of(job):
+            changes = [*changes, Change("case")]
+        return changes
+
     def drift_since(self, job: Job, row: Row) -> Sequence[Change]:
         return self.inputs.compare(job, row.inputs).drift
 
     def to_retire(self) -> list[Row]:
-        """The results that `--rerun all` is to replace, with those of an earlier `--attempts`."""
+        """The results that `--rerun all` is to replace, with those of an earlier `--attempts`.
+
+        One that is stale only by a file or a variable goes too, or it would return with that.
+        """
         if self.plan.rerun != "all" or self.plan.regrade:
             return []
         return [
@@ -112,7 +120,7 @@ class History:
             for job in self.plan.jobs
             for rows in self.stored(job).values()
             for row in rows
-            if not (row.is_retired or self.changes_since(job, row))
+            if not (row.is_retired or self._changes_to_the_definition(job, row))
         ]
 
     def changes_for_the_agent(self, job: Job, candidate: Candidate) -> list[Change]:

@@ -461,7 +461,8 @@ def test_inputs_that_match_nothing_are_named(project):
 
     for command in (["exp", "--dry"], ["exp"]):
         done = project.run(*command)
-        assert "'dta/*.db', which matches no file" in " ".join((done.stdout + done.stderr).split())
+        said = " ".join((done.stdout + done.stderr).split())
+        assert "warning: main: `inputs=` has 'dta/*.db', which matches no file" in said
 
 
 def test_the_source_of_a_cache_that_is_rebuilt_by_its_time_counts(project):

@@ -53,6 +53,14 @@ def test_no_older_pass_hides_an_error_and_a_plain_run_finishes_the_rest(passed):
     assert shown(passed) == ["failed"] * 4
 
 
+def test_an_older_pass_does_not_return_when_the_cause_of_the_errors_goes(project):
+    define(project, "bot = ne.agent(lambda p: {None: 'OLD'}[os.getenv('BROKEN')])")
+    project.exp()
+    project.exp("--rerun", "all", env={"BROKEN": "1"}, code=1)
+
+    assert project.exp().counts["executed"] == 1
+
+
 def test_accept_brings_a_retired_result_back(passed):
     first, second, *_rest = (row["locator"] for row in passed.json("show")["rows"])
     cut_short(passed)

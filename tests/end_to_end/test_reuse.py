@@ -319,11 +319,15 @@ def test_show_joins_runs_of_different_evals_and_shows_any_verdict(project):
     assert verdicts == ["errored", "failed", "passed", "skipped"]
 
 
-def test_a_rerun_that_errored_does_not_cost_the_pass_before_it(project):
+def test_the_pass_before_a_rerun_that_errored_comes_back_only_by_accept(project):
     passed = first_run(project)["good"]
     outage = project.write("../outage", "")
     project.exp("main", "good", "--rerun", "all", code=1)
     outage.unlink()
+    assert project.json("exp", "main", "good", "--dry")["reused"] == 0
+
+    project.run("accept", passed)
+
     assert project.exp("main", "good").by_eval["good"]["locator"] == passed
 
 

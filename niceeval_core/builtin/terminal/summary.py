@@ -33,7 +33,8 @@ def slot_name(slot: AttemptResult | events.AttemptRetrying, plan: events.Planned
 def about(event: events.Diagnosed) -> str:
     subject = " ".join(filter(None, (event.experiment_id, event.eval_id)))
     message = translated(event.diagnostic.message)
-    return f"{subject}: {message}" if subject else message
+    names_it = message.startswith((f"{subject}:", f"{subject}\N{FULLWIDTH COLON}"))
+    return f"{subject}: {message}" if subject and not names_it else message
 
 
 class Findings:
