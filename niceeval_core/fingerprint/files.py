@@ -40,6 +40,12 @@ _CACHE = re.compile(r"/(\.\w*cache|Caches)/")
 _open_databases: dict[tuple[int, int], BinaryIO] = {}
 
 
+def with_folders(path: str) -> list[str]:
+    """For `a/b/c`, that is `a`, `a/b` and `a/b/c`."""
+    parts = path.split("/")
+    return ["/".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
+
+
 class ProjectFiles:
     """Makes digests of a project's files and folders, by their paths from its root. Thread-safe."""
 
@@ -151,10 +157,8 @@ class ProjectFiles:
 
     def counts(self, path: str) -> bool:
         """Whether it can be an input. Keys, settings, the record, .git and virtualenvs cannot."""
-        parts = path.split("/")
-        above = ("/".join(parts[:depth]) for depth in range(1, len(parts) + 1))
-        return _NEVER_INPUTS.isdisjoint(parts) and not any(
-            at in self._excluded or self._is_environment(at) for at in above
+        return _NEVER_INPUTS.isdisjoint(path.split("/")) and not any(
+            at in self._excluded or self._is_environment(at) for at in with_folders(path)
         )
 
     def content(self, path: str) -> str:

@@ -11,7 +11,7 @@ import uuid
 from collections import OrderedDict
 from pathlib import Path
 
-from niceeval_core.fingerprint.files import A_FOLDER, MISSING, ProjectFiles
+from niceeval_core.fingerprint.files import A_FOLDER, MISSING, ProjectFiles, with_folders
 from niceeval_core.model.identity import REWRITTEN, Input, InputKind, InputLog
 
 # Checking every file after every attempt would take time by the square of their number.
@@ -50,7 +50,7 @@ class Writes:
 
     def was_made_here(self, path: str) -> bool:
         """Whether this run made it anew, or made a folder or a sandbox above it."""
-        above = _with_folders(path)
+        above = with_folders(path)
         for each in self._expected.intersection(above):
             if each not in self._made and _has_content(self._files.root / each):
                 self._note_entry(each)
@@ -59,7 +59,7 @@ class Writes:
         return not self._made.isdisjoint(above) or _SANDBOX.search(path) is not None
 
     def is_temporary(self, path: str) -> bool:
-        return not self._temporary.isdisjoint(_with_folders(path))
+        return not self._temporary.isdisjoint(with_folders(path))
 
     def was_read(self, path: str) -> bool:
         return ("file", path) in self._first_reads
@@ -176,8 +176,3 @@ class Writes:
 
 def _has_content(path: Path) -> bool:
     return bool(os.listdir(path)) if os.path.isdir(path) else os.path.lexists(path)
-
-
-def _with_folders(path: str) -> list[str]:
-    parts = path.split("/")
-    return ["/".join(parts[:depth]) for depth in range(1, len(parts) + 1)]

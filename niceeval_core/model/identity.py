@@ -83,6 +83,10 @@ class Input(NamedTuple):
     detail: tuple[str, ...]
     digest: str
 
+    def without_checksum(self) -> "Input":
+        """A module's detail is a checksum of its bytes, which even a comment changes."""
+        return self._replace(detail=()) if self.kind == "module" else self
+
     @property
     def only_drifts(self) -> bool:
         """Whether a change leaves a result reusable, with a warning."""

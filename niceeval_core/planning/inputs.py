@@ -47,7 +47,6 @@ class _CheckedLog(NamedTuple):
     stale: list[tuple[int, Change]]
     drift: list[tuple[int, Change]]
     of_the_job: list[Input]
-    has_handover: bool
 
 
 class InputChecker:
@@ -61,11 +60,12 @@ class InputChecker:
         self._digest_now = functools.cache(functools.partial(_digest_now, project, self._own_files))
         self._checked = functools.cache(self._check)
         self._rewritten = functools.cache(self._read_rewritten)
+        self._has_handover = functools.cache(self._find_handover)
         self._compared = functools.lru_cache(maxsize=1024)(self._compare)
 
     def forget(self) -> None:
         """Call when the record may have grown."""
-        for remembered in (self._checked, self._rewritten, self._compared):
+        for remembered in (self._checked, self._rewritten, self._has_handover, self._compared):
             remembered.cache_clear()
 
     def compare(self, job: Job, inputs: str | None, *, agents_only: bool = False) -> Differences:
@@ -75,7 +75,7 @@ class InputChecker:
     def has_handed_over(self, inputs: str | None) -> bool:
         """Whether the eval wrote a file that its agent then read."""
         logs = (id for id in lengths_of(inputs) if is_grading_log(id))
-        return any(self._checked(id, ()).has_handover for id in logs)
+        return any(map(self._has_handover, logs))
 
     def as_of_today(self, job: Job, inputs: str | None) -> list[InputLog]:
         """The same inputs with today's digests, but for further parts, which a stamp adds."""
@@ -123,7 +123,7 @@ class InputChecker:
 
     def _check(self, id: str, rewritten_logs: tuple[str, ...]) -> _CheckedLog:
         entries = self._reader.inputs(id)
-        log = _CheckedLog(len(entries), [], [], [], any(it.kind == "handover" for it in entries))
+        log = _CheckedLog(len(entries), [], [], [])
         rewritten = self._rewritten(rewritten_logs)
         for position, entry in enumerate(entries):
             if entry.kind in _OF_THE_JOB:
@@ -136,6 +136,9 @@ class InputChecker:
                 if len(found := log.drift if only_drifts else log.stale) < _MOST_NAMED:
                     found.append((position, _change(entry, today, in_full=only_drifts)))
         return log
+
+    def _find_handover(self, log: str) -> bool:
+        return any(entry.kind == "handover" for entry in self._reader.inputs(log))
 
     def _read_rewritten(self, logs: tuple[str, ...]) -> set[tuple[str, str]]:
         """Whole, since the run may have rewritten a file after this attempt had ended."""
@@ -198,7 +201,7 @@ def as_of_today(
         if entry.kind == "folder":
             today += project.files.upload(entry.path, entry.detail)
         else:
-            fresh = entry._replace(detail=()) if entry.kind == "module" else entry
+            fresh = entry.without_checksum()
             today.append(fresh._replace(digest=_digest_now(project, own_files, fresh)))
     return list(dict.fromkeys(today))
 

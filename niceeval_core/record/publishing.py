@@ -2,13 +2,13 @@
 
 import functools
 import json
-import math
 import sqlite3
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import TypeAlias
 
 import attrs
 
@@ -26,6 +26,8 @@ RESULT_COLUMNS = (
     *("verdict", "started_at", "duration_seconds"),
 )
 RESULT_KEYS = tuple(map(camel_case, RESULT_COLUMNS))
+LogPart: TypeAlias = tuple[InputLog, int, int]
+"""A log, with the positions at which its new entries start and end."""
 
 
 @attrs.frozen
@@ -34,7 +36,7 @@ class StampRows:
 
     columns: tuple[str, str | None, str | None]
     identity: Identity | None
-    new_inputs: Sequence[tuple[InputLog, int, int]]
+    new_inputs: Sequence[LogPart]
 
 
 class StampWriter:
@@ -58,15 +60,18 @@ class StampWriter:
             new,
         )
 
-    def rest_of(self, log: InputLog) -> StampRows | None:
+    def rest_of(self, log: InputLog) -> list[LogPart]:
         """What a log has gained since the last stamp that names it, if there is one."""
-        if not self._lengths.get(log.id, math.inf) < len(log.entries):
-            return None
-        return StampRows(("", None, None), None, [(log, self._lengths[log.id], len(log.entries))])
+        end = len(log.entries)
+        stored = self._lengths.get(log.id, end)
+        return [(log, stored, end)] if stored < end else []
 
     def committed(self, rows: StampRows) -> None:
         self._identities.add(rows.columns[0])
-        for log, _start, end in rows.new_inputs:
+        self.committed_inputs(rows.new_inputs)
+
+    def committed_inputs(self, parts: Iterable[LogPart]) -> None:
+        for log, _start, end in parts:
             self._lengths[log.id] = max(end, self._lengths.get(log.id, 0))
 
 
@@ -79,10 +84,13 @@ def insert_stamps(connection: sqlite3.Connection, batch: Sequence[StampRows]) ->
     identities = {rows.identity.digest: rows.identity.text for rows in batch if rows.identity}
     # Replacing mends a damaged row, which would otherwise make every later attempt stale too.
     insert(connection, "identities", list(identities.items()), verb="OR REPLACE")
+    _insert_inputs(connection, [part for rows in batch for part in rows.new_inputs])
+
+
+def _insert_inputs(connection: sqlite3.Connection, parts: Iterable[LogPart]) -> None:
     entries = {
         (log.id, position): log.entries[position]
-        for rows in batch
-        for log, start, end in rows.new_inputs
+        for log, start, end in parts
         for position in range(start, end)
     }
     inputs = [(*place, json.dumps(entry)) for place, entry in entries.items()]
@@ -151,9 +159,9 @@ class Publisher:
             await self._writer.run(insert_members, run_id, members)
 
     async def complete_log(self, log: InputLog) -> None:
-        if rows := self._stamps.rest_of(log):
-            await self._writer.run(insert_stamps, [rows])
-            self._stamps.committed(rows)
+        if rest := self._stamps.rest_of(log):
+            await self._writer.run(_insert_inputs, rest)
+            self._stamps.committed_inputs(rest)
 
     async def finish_run(self, run_id: str, completion: Completion) -> None:
         statement = "UPDATE runs SET completion=?, finished_at=? WHERE id=?"

@@ -177,9 +177,10 @@ class Sandbox:
         self._add_secrets(set(secret_values(env)) - lookalikes(env.items()))
         folder = self._absolute(cwd or ".")
         self._note("run", *act, folder, user or "", *map("=".join, sorted(env.items())))
+        words = _words(argv)
         if supports(self.provided, SharesHost):
-            note_host_command(_words(argv))
-        return self.provided.open_process(_words(argv), cwd=folder, env=env, user=user)
+            note_host_command(words)
+        return self.provided.open_process(words, cwd=folder, env=env, user=user)
 
     async def read_bytes(self, path: StrPath) -> bytes:
         """Raises `FileNotFoundError` if there is no such file."""

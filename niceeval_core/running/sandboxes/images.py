@@ -164,6 +164,5 @@ class Images:
 
 
 def _key(recipe: str, inputs: Sequence[Input]) -> str:
-    # A module's detail is a checksum, which even a comment changes.
-    plain = {each._replace(detail=()) if each.kind == "module" else each for each in inputs}
+    plain = {each.without_checksum() for each in inputs}
     return digest_of(json.dumps([recipe, sorted(plain)]))
