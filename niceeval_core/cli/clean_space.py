@@ -104,7 +104,7 @@ class Cache:
         self._sizes: list[int] = []
         self.kept: str | None = None
         try:
-            with caches.lock_out_runs("snapshots" if self._provider else self._name) as lock:
+            with caches.lock_out_runs(caches.SNAPSHOTS if self._provider else self._name) as lock:
                 if not removing:
                     lock.close()  # No run need wait for a mere look.
                 if self._provider:

@@ -13,6 +13,8 @@ from niceeval_core.sandbox.host import user_cache
 _DOOMED = ".removing"
 _OUR_NAMES = {"checkouts": r"[0-9a-f]{32}", "programs": r".+-\d.*-[0-9a-f]{16}"}
 FOLDER_CACHES = tuple(_OUR_NAMES)
+SNAPSHOTS = "snapshots"
+"""Those of every provider. They are in no folder here, and have only a lock."""
 _held: dict[Path, IO[bytes]] = {}
 
 

@@ -30,6 +30,7 @@ from niceeval_core.running.context.state import AttemptState
 from niceeval_core.running.dispatch.builds import Builds
 from niceeval_core.running.sandboxes.provisioning import Provisioner
 from niceeval_core.running.steps import layer_steps
+from niceeval_core.sandbox import caches
 from niceeval_core.sandbox.provider import KnowsImages, PreparesImages, TakesSnapshots
 from niceeval_core.text.credentials import secrecy
 from niceeval_core.usercode.reads import reading_for, untracked_reads
@@ -71,6 +72,7 @@ class Images:
                 message = _("`cache=True` has no effect on a step that follows one without it")
                 self._warn_once(Diagnostic(code="cache-ignored", message=message))
             if cached:
+                caches.hold(caches.SNAPSHOTS)
                 recipe, reach = self._recipe(environment, spec, state)
                 take = functools.partial(
                     self._snapshot, provider, environment, spec, recipe, reach, state

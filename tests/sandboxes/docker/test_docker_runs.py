@@ -123,6 +123,23 @@ def test_cached_set_up_runs_once_and_leaves_no_secret_in_the_image(engine, proje
     engine.run("rmi", ours)
 
 
+def test_clean_keeps_the_snapshots_while_a_run_uses_one(engine, project):
+    layer = DOCKER.replace(")", f', workdir="/{(word := uuid.uuid4().hex)}")')
+    write(project, WAITS, f'{layer}.setup("true", cache=True)')
+
+    with project.start("exp") as process:
+        announced(project, process, 1)
+        listed = project.json("clean", "--caches", code=None)["caches"]
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+
+    kept = {cache["name"]: cache["kept"] for cache in listed}
+    assert kept["docker snapshots"] == "a run is using it"
+    images = engine.run("images", "-q", "niceeval-snapshot").split()
+    (ours,) = (image for image in images if word in engine.run("inspect", image, check=False))
+    engine.run("rmi", ours)
+
+
 def test_ctrl_c_leaves_nothing_whether_running_or_half_made(engine, project):
     write(project, WAITS, DOCKER.replace(")", f', workdir="/{(word := uuid.uuid4().hex)}")'))
 
