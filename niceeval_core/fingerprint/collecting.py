@@ -10,6 +10,7 @@ from niceeval_core.fingerprint.origins import Place
 from niceeval_core.fingerprint.reach import Reach
 from niceeval_core.fingerprint.read_tracking import Reads
 from niceeval_core.fingerprint.recording import importing_file
+from niceeval_core.fingerprint.statements import Statement
 from niceeval_core.fingerprint.unobserved import may_have_changed_since_loaded
 from niceeval_core.fingerprint.variables import Variables
 from niceeval_core.model.identity import Input, InputLog, digest_of
@@ -25,7 +26,8 @@ class Collector:
 
     A read counts if it was made for one of `readers`. It also counts if it was made by code in
     `reach`, for whomever, since it may have filled a cache. So does a file that one of `importers`
-    read on import. The files in `others` count as far as importing them alters that code.
+    read on import. The files in `others` count as far as importing them alters that code, and so
+    do the reads of their functions that alter it.
     A variable whose value `is_ignored` never does.
 
     One function may serve many evals. They share its log, and `update_for` adds each one's own.
@@ -58,6 +60,7 @@ class Collector:
         self._reach = Reach()
         self._taken: dict[tuple[str, Input], None] = {}
         self._passed_over: list[Observation] = []
+        self._fillers: dict[str, list[Statement]] = {}
         self._examined: set[str] = set()
         self._position = 0
         self._has_grown = self._imports_anything = self._has_all_variables = False
@@ -103,7 +106,7 @@ class Collector:
         reach = self._reach
         yield from (("reader", each) for each in self._readers)
         yield from (("library", name) for name in reach.libraries)
-        for paths in (reach.modules, reach.statements, self._importers):
+        for paths in (reach.modules, reach.statements, self._importers, self._fillers):
             yield from (("source", path) for path in paths)
         if self._imports_anything:
             yield ANY_MODULE
@@ -120,7 +123,10 @@ class Collector:
         return any(map(self._reaches, seen.places))
 
     def _reaches(self, place: Place) -> bool:
-        statements = self._reach.statements.get(place.path, ())
+        statements = (
+            *self._reach.statements.get(place.path, ()),
+            *self._fillers.get(place.path, ()),
+        )
         return place.path in self._reach.modules or any(
             each.covers(place.line, place.column) for each in statements
         )
@@ -165,6 +171,7 @@ class Collector:
         effects = Effects(self._fingerprints, path, self._reach)
         if effects.targets:
             self._add(Input("effects", path, effects.targets, effects.digest))
+            self._fillers[path] = effects.fillers
             self._grow(effects.reach)
 
     def _grow(self, more: Reach) -> None:

@@ -58,6 +58,7 @@ class Effects:
     """What importing one file does to the modules and libraries in a reach.
 
     `reach` is the code that does it, and `targets` are those modules and libraries.
+    `fillers` are the file's functions that alter them when called, perhaps to fill a cache.
     In an experiment's `own` file, a call whose result is never used is made for its effect.
     """
 
@@ -65,6 +66,7 @@ class Effects:
         modules, self.reach = prints.modules, Reach()
         self.targets: tuple[str, ...] = ()
         self.digest = "none"
+        self.fillers: list[Statement] = []
         if (outline := modules.outline(path)) is None:
             return
         files = {*of.modules, *of.statements} - {path}
@@ -87,6 +89,7 @@ class Effects:
         aliases = _aliases_of(outline, assignable | own_values) - own_values
         acting = list(_acting(outline, assignable | aliases, stateful, own=own))
         self.targets = tuple(sorted(targets))
+        self.fillers = [each for each in outline.statements if each.alters_when_called & assignable]
         if acting:
             self.digest = prints.statements(path, outline.closure(acting), self.reach)
 

@@ -506,3 +506,22 @@ def test_what_another_evals_file_assigns_in_a_shared_helper_counts(project):
     edit(project, "evals/eval_b.py")
 
     assert project.exp(code=1).counts["failed"] == 2
+
+
+def test_a_file_counts_for_an_experiment_whose_cache_another_ones_code_filled(project):
+    code = """
+        import shared
+
+        @ne.agent
+        def bot(prompt):
+            if not shared.CACHE:
+                shared.CACHE["p"] = open("p.txt").read()
+            return shared.CACHE["p"]
+    """
+    for name in "ab":
+        define(project, code, {"shared.py": "CACHE = {}", "p.txt": "OLD"}, name=name)
+    project.exp("--max-concurrency", 1)
+
+    edit(project, "p.txt")
+
+    assert project.exp(code=1).counts["failed"] == 2
