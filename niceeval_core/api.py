@@ -12,6 +12,7 @@ import trio
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.run_events import Receipt
 from niceeval_core.planning.forecast import require_prices
+from niceeval_core.planning.pairing import paired
 from niceeval_core.planning.plan import Plan, Rerun, RunOptions, Which, add_secrets, make_plan
 from niceeval_core.project.project import RECORD_FOLDER, Project, open_project
 from niceeval_core.running.invocation import execute
@@ -30,11 +31,11 @@ class Outcome:
 
     @functools.cached_property
     def selection(self) -> "Selection":
-        """The results of this invocation's runs, carried ones too."""
+        """The results of this invocation's runs, carried ones too. The last run is first."""
         from niceeval_core.results.selection import Selection, open_record
 
         record, ids = open_record(self._folder), [each.run_id for each in self.receipt.runs]
-        return record.select(ids) if ids else Selection(record=record, runs=[])
+        return record.select(ids[::-1]) if ids else Selection(record=record, runs=[])
 
 
 def run(
@@ -51,6 +52,7 @@ def run(
     keep_sandbox: Which | None = None,
     rerun: Rerun | None = None,
     regrade: bool = False,
+    until_decided: bool = False,
     record: str | os.PathLike[str] | None = None,
     reporters: Sequence[Reporter] = (),
 ) -> Outcome:
@@ -73,16 +75,28 @@ def run(
         keep_sandbox=keep_sandbox,
         rerun=rerun,
         regrade=regrade,
+        until_decided=until_decided,
     )
     named_record = None if record is None else Path(record).absolute()
     with open_project(Path(project), Redactor(), named_record) as opened:
         plan = plan_for(opened, experiments, options)
         folder = named_record or opened.root / RECORD_FOLDER
-        return Outcome(receipt=trio.run(execute, opened, plan, folder, reporters), folder=folder)
+        return Outcome(receipt=run_plan(opened, plan, folder, reporters), folder=folder)
 
 
 def plan_for(project: Project, experiments: Sequence[str], options: RunOptions) -> Plan:
     plan = make_plan(project.experiments(experiments), project.evals, project.settings, options)
+    if options.until_decided:
+        plan = paired(plan, experiments)
     add_secrets(project.redactor, plan.experiments)
     require_prices(plan, project.prices)
     return plan
+
+
+def run_plan(project: Project, plan: Plan, folder: Path, reporters: Sequence[Reporter]) -> Receipt:
+    if plan.experiments[0].paired_with is None:
+        return trio.run(execute, project, plan, folder, reporters)
+    # Imported here, so that a plain run loads no statistics.
+    from niceeval_core.results.referee import SequentialReferee
+
+    return trio.run(execute, project, plan, folder, reporters, None, SequentialReferee)

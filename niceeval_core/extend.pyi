@@ -81,6 +81,7 @@ from niceeval_core.model.run_events import (
     AttemptProgressed as AttemptProgressed,
     AttemptRetrying as AttemptRetrying,
     AttemptStarted as AttemptStarted,
+    DecisionUpdated as DecisionUpdated,
     Diagnosed as Diagnosed,
     Interrupted as Interrupted,
     Planned as Planned,

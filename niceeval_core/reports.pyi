@@ -1,3 +1,4 @@
+from niceeval_core.output.reports.attempt import attempt as attempt
 from niceeval_core.output.reports.blocks import (
     AttemptList as AttemptList,
     Bar as Bar,
@@ -18,7 +19,6 @@ from niceeval_core.output.reports.blocks import (
 from niceeval_core.output.reports.comparison import comparison as comparison
 from niceeval_core.output.reports.report import Page as Page, Report as Report
 from niceeval_core.output.reports.standard import (
-    attempt as attempt,
     run as run,
     standard as standard,
 )

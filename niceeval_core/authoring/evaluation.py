@@ -16,6 +16,7 @@ from niceeval_core.usercode.arguments import checked
 from niceeval_core.usercode.tracebacks import caller
 
 Body: TypeAlias = Callable[..., Awaitable[object]]
+Tags: TypeAlias = Sequence[str] | Callable[[Any], Iterable[str] | str | None]
 
 
 def is_eval_file(name: str) -> bool:
@@ -27,7 +28,8 @@ class Options(TypedDict, total=False):
 
     cases: Iterable[Any]
     key: str | Callable[[Any], object]
-    tags: Sequence[str]
+    tags: Tags
+    min_pass_rate: float
     timeout: float
     sandbox: SandboxChoice | Callable[[Any], SandboxChoice]
     plugins: Sequence[object]
@@ -49,7 +51,8 @@ class Evaluation:
     source: Source | None
     cases: Iterable[Any] | None = attrs.field(default=None, repr=False)
     key: str | Callable[[Any], object] | None = None
-    tags: Sequence[str] = checked(valid.strings, default=())
+    tags: Tags = ()
+    min_pass_rate: float | None = checked(valid.rate)
     timeout: float | None = checked(valid.positive_number)
     sandbox: SandboxChoice | Callable[[Any], SandboxChoice] | None = None
     plugins: Sequence[object] = checked(valid.items, default=())
@@ -69,10 +72,12 @@ class Evaluation:
             raise valid.wrong_value("cases", self.cases, wanted)
         if not (isinstance(self.key, str | None) or callable(self.key)):
             raise valid.wrong_value("key", self.key, _("a column's name, or a function of a case"))
-        if self.cases is None and (self.key is not None or callable(self.sandbox)):
-            raise valid.mistake(
-                _("`key=`, and a function for `sandbox=`, need cases"), _("add `cases=`")
-            )
+        uses_a_case = self.key is not None or callable(self.sandbox) or callable(self.tags)
+        if self.cases is None and uses_a_case:
+            cause = _("`key=`, and a function for `sandbox=` or `tags=`, need cases")
+            raise valid.mistake(cause, _("add `cases=`"))
+        if not callable(self.tags):
+            valid.strings("tags", self.tags)
         if not callable(self.sandbox):
             sandbox_choice("sandbox", self.sandbox)
         if not isinstance(self.refusal, ConfigError | None):

@@ -69,6 +69,7 @@ class Experiment:
     evals: Sequence[str] | Callable[[Any], object] | None = checked(_check_evals)
     attempts: int | None = checked(valid.positive_integer)
     early_exit: bool = checked(valid.boolean, default=False)
+    min_pass_rate: float | None = checked(valid.rate)
     timeout: float | None = checked(valid.positive_number)
     turn_timeout: float | None = checked(valid.positive_number)
     budget: float | None = checked(valid.positive_number)

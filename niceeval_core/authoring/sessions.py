@@ -51,6 +51,11 @@ class TurnResult(TurnChecks, HoldsText):
         """Why the turn is `stopped` or `failed`."""
         return self._exchanges[-1].error
 
+    @property
+    def seconds(self) -> float:
+        """How long the agent took, without retries and the comparing of its workspace."""
+        return sum(exchange.seconds or 0.0 for exchange in self._exchanges)
+
     def expect_ok(self) -> Self:
         """Raise what `send` would have raised without `check=False`."""
         if self._failure is not None:

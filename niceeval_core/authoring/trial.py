@@ -173,6 +173,10 @@ class Trial(Session, WorkspaceChecks):
         options = read_options({"label": label, "points": points})
         return self._ledger.add("score", True, options)
 
+    def metric(self, name: str, value: float) -> None:
+        """Record a number for `show` and `compare`. Several values of one name are added up."""
+        self._host.context.metric(name, value)
+
     def section(self, title: str) -> AbstractContextManager[None]:
         """Put the checks of a `with` block under a title."""
         require(isinstance(title, str), _("the title"), title, _("a string"))

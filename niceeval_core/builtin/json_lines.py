@@ -41,6 +41,9 @@ def _document(event: events.RunEvent) -> dict[str, Json] | None:
         case events.Diagnosed():
             about = {"experimentId": event.experiment_id, "evalId": event.eval_id}
             return {**documents.document(event.diagnostic), **about}
+        case events.DecisionUpdated():
+            decision: dict[str, Json] = documents.document(event.decision)
+            return decision
         case events.Planned():
             return {
                 "invocationId": event.invocation_id,
@@ -60,5 +63,6 @@ def _document(event: events.RunEvent) -> dict[str, Json] | None:
                 "durationMs": documents.milliseconds(event.duration_seconds),
                 "keptSandboxes": [sandbox.name for sandbox in event.kept],
                 "counts": documents.document(event.counts),
+                "decision": event.decision and documents.document(event.decision),
             }
     return None

@@ -44,7 +44,11 @@ class JUnitReporter:
                 problems.append(event.diagnostic.message)
             elif isinstance(event, Receipt):
                 root = Element("testsuites", name="niceeval", time=f"{event.duration_seconds:.3f}")
-                root.extend(_suite(run, results[run.experiment_id]) for run in runs)
+                forgiven = {run.experiment_id: run.forgiven for run in event.runs}
+                for run in runs:
+                    root.append(
+                        _suite(run, results[run.experiment_id], forgiven[run.experiment_id])
+                    )
                 if event.completion != "complete":
                     root.append(_unfinished(event, problems))
                 ElementTree.indent(_with_totals(root))
@@ -53,18 +57,17 @@ class JUnitReporter:
         yield report
 
 
-def _suite(run: RunInfo, results: list[AttemptResult]) -> Element:
+def _suite(run: RunInfo, results: list[AttemptResult], forgiven: frozenset[str]) -> Element:
     suite = Element("testsuite", name=run.experiment_id)
     suite.set("time", f"{sum(result.duration_seconds for result in results):.3f}")
     position = {eval_id: index for index, eval_id in enumerate(run.eval_ids)}
-    passed = {result.eval_id for result in results if result.verdict == "passed"}
     for result in sorted(results, key=lambda result: (position[result.eval_id], result.attempt)):
         name = result.eval_id if run.attempts == 1 else f"{result.eval_id} #{result.attempt}"
         case = SubElement(suite, "testcase", classname=run.experiment_id, name=printable(name))
         case.set("time", f"{result.duration_seconds:.3f}")
         if tag := _TAGS.get(result.verdict):
-            # The file must agree with the exit code, for which one pass is enough here.
-            is_forgiven = run.early_exit and result.eval_id in passed
+            # The file must agree with the exit code, for which these failures do not count.
+            is_forgiven = result.eval_id in forgiven
             problem = SubElement(case, "skipped" if is_forgiven else tag, message=headline(result))
             problem.text = "\n".join(what_went_wrong(result, 60))
         SubElement(case, "system-out").text = f"niceeval show {result.locator}"

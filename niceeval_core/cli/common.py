@@ -173,6 +173,11 @@ json_option = click.option(
 )
 
 
+tag_option = click.option(
+    "--tag", "tags", multiple=True, metavar="TAG", help=_("Only evals with this tag.")
+)
+
+
 class CommandWithBareFlags(click.Command):
     """Lets `--flag` stand for `--flag=DEFAULT` unless the next word is one of its choices."""
 

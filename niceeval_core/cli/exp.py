@@ -6,19 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import click
-import trio
 
-from niceeval_core.api import plan_for
-from niceeval_core.cli.common import Call, CommandWithBareFlags, json_option, place_options
+from niceeval_core.api import plan_for, run_plan
+from niceeval_core.cli.common import (
+    Call,
+    CommandWithBareFlags,
+    json_option,
+    place_options,
+    tag_option,
+)
 from niceeval_core.cli.exp_teardown import run_teardown, teardown_options
 from niceeval_core.cli.list import list_experiments
-from niceeval_core.i18n import _
+from niceeval_core.i18n import _, ngettext
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.durations import parse_duration
 from niceeval_core.planning.plan import RunOptions
 from niceeval_core.registry.drivers import get_reporter
 from niceeval_core.running.context.signals import INTERRUPTED
-from niceeval_core.running.invocation import execute
 
 _COUNT = click.IntRange(min=1)
 _RECOVERY_OPTIONS = (
@@ -44,9 +48,14 @@ _RECOVERY_OPTIONS = (
     help=_("Do not reuse failed attempts (the default), those that have drifted, or any."),
 )
 @click.option("--regrade", is_flag=True, help=_("Grade stored turns again. Call no agent."))
-@click.option("--tag", "tags", multiple=True, metavar="TAG", help=_("Only evals with this tag."))
+@tag_option
 @click.option("--attempts", type=_COUNT, metavar="N", help=_("Attempts of each eval."))
 @click.option("--early-exit/--no-early-exit", default=None, help=_("Stop an eval once it passes."))
+@click.option(
+    "--until-decided",
+    is_flag=True,
+    help=_("Run BASE,CANDIDATE in pairs, and stop once their comparison is decided."),
+)
 @click.option("--max-concurrency", type=_COUNT, metavar="N", help=_("Attempts at once."))
 @click.option("--max-build-concurrency", type=_COUNT, metavar="N", help=_("Image builds at once."))
 @click.option(
@@ -57,6 +66,12 @@ _RECOVERY_OPTIONS = (
 @click.option("--timeout", type=parse_duration, metavar="90|5m", help=_("Limit of one attempt."))
 @click.option("--budget", type=float, metavar="USD", help=_("Stop starting attempts at this cost."))
 @click.option("--allow-failures", is_flag=True, help=_("Exit 0 whenever the run is complete."))
+@click.option(
+    "--max-errored",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help=_("With --allow-failures: exit with 1 if more than N attempts errored."),
+)
 @click.option("--reporter", "reporters", multiple=True, metavar="NAME", help=_("Add a reporter."))
 @click.option("--junit", type=Path, metavar="FILE", help=_("Write a JUnit report."))
 @teardown_options
@@ -70,6 +85,7 @@ def command(
     dry: bool,
     teardown: bool,
     allow_failures: bool,
+    max_errored: int | None,
     reporters: tuple[str, ...],
     junit: Path | None,
     **options: Any,
@@ -85,6 +101,8 @@ def command(
         raise click.UsageError(_("--teardown is for whole experiments, and cannot be a dry run"))
     if any(recovery.values()):
         raise click.UsageError(_("the flags that recover a lease need --teardown"))
+    if max_errored is not None and not allow_failures:
+        raise click.UsageError(_("--max-errored only works with --allow-failures"))
     if dry:
         # Imported here, like the teardown's code, so that a plain run starts sooner.
         from niceeval_core.cli.exp_dry import print_preview
@@ -99,9 +117,17 @@ def command(
     with call.project() as project:
         plan = plan_for(project, selectors, RunOptions(**options))
         chosen = _reporters(call, reporters, junit)
-        receipt = trio.run(execute, project, plan, call.record_folder(), chosen)
+        receipt = run_plan(project, plan, call.record_folder(), chosen)
     if receipt.completion == "interrupted":
         return INTERRUPTED
+    if max_errored is not None and (count := receipt.counts.errored) > max_errored:
+        message = ngettext(
+            "{count:,} attempt errored, and --max-errored is {most}",
+            "{count:,} attempts errored, and --max-errored is {most}",
+            count,
+        )
+        click.echo(f"{_('error')}: {message.format(count=count, most=max_errored)}", err=True)
+        return 1
     return 0 if receipt.ok or (allow_failures and receipt.completion == "complete") else 1
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from niceeval_core.cli.common import Call, json_option, place_options
+from niceeval_core.cli.common import Call, json_option, place_options, tag_option
 from niceeval_core.i18n import _
 from niceeval_core.output.terminal.screen import Cell
 from niceeval_core.planning.plan import evals_of, narrow
@@ -15,7 +15,7 @@ from niceeval_core.text.wording import one_line
 
 @click.command("list")
 @click.argument("evals", nargs=-1, metavar="[EVAL]...")
-@click.option("--tag", "tags", multiple=True, metavar="TAG", help=_("Only evals with this tag."))
+@tag_option
 @json_option
 @place_options
 @click.pass_obj

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from niceeval_core.cli.common import Call, place_options
+from niceeval_core.cli.common import Call, place_options, tag_option
 from niceeval_core.i18n import _
 
 if TYPE_CHECKING:
@@ -19,21 +19,27 @@ if TYPE_CHECKING:
 class Chosen:
     """The results that a command's flags chose."""
 
-    def __init__(self, call: Call, runs: Sequence[str], experiments: Sequence[str]) -> None:
-        self._call, self._runs, self._experiments = call, runs, experiments
+    def __init__(
+        self, call: Call, runs: Sequence[str], experiments: Sequence[str], tags: Sequence[str] = ()
+    ) -> None:
+        self._call, self._runs, self._experiments, self._tags = call, runs, experiments, tags
 
     @contextlib.contextmanager
     def open(self) -> Iterator["Selection"]:
         """Select afresh. Evidence can be read until the block ends, on any one thread at a time."""
         from niceeval_core.results.current import default_selection
         from niceeval_core.results.selection import Record
+        from niceeval_core.results.slices import with_tags
 
         with self._reader() as reader:
             if self._runs:
-                yield Record(reader).select(self._runs, self._experiments)
+                selection = Record(reader).select(self._runs, self._experiments)
             else:
                 call = self._call
-                yield default_selection(reader, self._experiments, call.project, call.redactor)
+                selection = default_selection(
+                    reader, self._experiments, call.project, call.redactor
+                )
+            yield with_tags(selection, self._tags)
 
     def revision(self) -> str:
         """Cheap to ask, and different whenever the record has changed."""
@@ -53,18 +59,23 @@ class Chosen:
 
 
 def selection_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a click command `--run`, `--experiment`, `-C` and `--record`, as `chosen=`."""
+    """Give a click command `--run`, `--experiment`, `--tag`, `-C` and `--record`, as `chosen=`."""
 
     @click.option("--run", "runs", multiple=True, metavar="ID", help=_("Take this run."))
     @click.option(
         "--experiment", "experiments", multiple=True, metavar="ID", help=_("Only this experiment.")
     )
+    @tag_option
     @place_options
     @functools.wraps(function)
     def with_chosen(
-        *args: Any, runs: Sequence[str], experiments: Sequence[str], **rest: Any
+        *args: Any,
+        runs: Sequence[str],
+        experiments: Sequence[str],
+        tags: Sequence[str],
+        **rest: Any,
     ) -> Any:
         call = click.get_current_context().obj
-        return function(*args, chosen=Chosen(call, runs, experiments), **rest)
+        return function(*args, chosen=Chosen(call, runs, experiments, tags), **rest)
 
     return with_chosen

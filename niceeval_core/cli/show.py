@@ -11,9 +11,9 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.output.json.documents import attempt_document
 from niceeval_core.output.json.selection import overview_document
+from niceeval_core.output.reports.attempt import attempt as builtin
 from niceeval_core.output.reports.blocks import Conversation, Timeline
 from niceeval_core.output.reports.report import Page, Report
-from niceeval_core.output.reports.standard import attempt as builtin
 from niceeval_core.output.terminal.attempt import print_title
 from niceeval_core.output.terminal.blocks import print_blocks
 from niceeval_core.results.selection import Record, Selection, open_reader
@@ -24,6 +24,7 @@ from niceeval_core.results.warnings import damage_warnings
 @click.argument("locator", required=False, metavar="[@LOCATOR]")
 @click.option("--report", metavar="NAME|FILE", help=_("A built-in report, or a Python file."))
 @click.option("--page", metavar="NAME", help=_("This page of the report, not its first."))
+@click.option("--by", type=click.Choice(["tag"]), help=_("The figures for each tag."))
 @click.option("--source", is_flag=True, help=_("The attempt's checks, in their source."))
 @click.option("--execution", is_flag=True, help=_("What the agent said and did."))
 @click.option("--expand", is_flag=True, help=_("Like --execution, with nothing left out."))
@@ -40,6 +41,7 @@ def command(
     locator: str | None,
     report: str | None,
     page: str | None,
+    by: str | None,
     **views: Any,
 ) -> None:
     if locator is None and any(views.values()):
@@ -52,15 +54,17 @@ def command(
         raise click.UsageError(hint.format(id=locator))
     if call.wants_json and (report or page):
         raise click.UsageError(_("--json is the same for every report: drop --report and --page"))
+    if by and (locator or report or page):
+        raise click.UsageError(_("--by is a page of its own: drop --report, --page and @LOCATOR"))
     if locator is not None:
         _show_attempt(call, locator, chosen.report(report or "attempt"), page, views)
     elif call.wants_json:
         with chosen.open() as selection:
             are_stored = bool(click.get_current_context().params["runs"])
-            call.print_json(overview_document(selection, are_stored=are_stored))
+            call.print_json(overview_document(selection, are_stored=are_stored, by_tag=bool(by)))
     else:
-        loaded = chosen.report(report)
-        wanted = _page(loaded, page)
+        loaded = chosen.report("standard" if by else report)
+        wanted = _page(loaded, "tags" if by else page)
         with chosen.open() as selection:
             _show_page(call, loaded, wanted, selection)
 

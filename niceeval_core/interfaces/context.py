@@ -57,6 +57,9 @@ class Context(Protocol):
     def diagnostic(self, code: str, message: str) -> None:
         """Report a warning. It is stored with the attempt and never changes a verdict."""
 
+    def metric(self, name: str, value: float) -> None:
+        """Record a number with the attempt. Several values of one name are added up."""
+
     def add_secret(self, value: str) -> None:
         """Keep a value out of all that is stored or printed from now on."""
 

@@ -15,6 +15,7 @@ from niceeval_core.model.values import Id
 Membership: TypeAlias = Literal[
     "executed", "carried", "accepted", "regraded", "not-dispatched", "interrupted"
 ]
+RerunFor: TypeAlias = Literal["failure", "unversioned-agent"]
 
 
 @attrs.frozen(kw_only=True)
@@ -33,6 +34,10 @@ class AttemptResult:
     `unmet` has the first few deciding checks that were not met, so that a report of the failure
     needs no evidence. `no_reuse_reason` is what was given to `ctx.forbid_reuse`. One that is
     `regraded` has its original's duration, and only its graders' cost.
+
+    `agent_seconds` is the time of its turns, and `agent_cost` their cost if graders added to
+    `cost`. `has_lost_grade`: a check for points was unavailable, so it has no score. `rerun_for`
+    says why a slot that had a result was executed, where that matters to a comparison.
     """
 
     locator: Id
@@ -52,6 +57,19 @@ class AttemptResult:
     no_reuse_reason: str | None = None
     unmet: tuple[Check, ...] = ()
     regraded: Regraded | None = None
+    agent_seconds: float | None = None
+    agent_cost: Cost | None = None
+    metrics: Mapping[str, float] = attrs.field(factory=dict, hash=False)
+    has_lost_grade: bool = False
+    rerun_for: RerunFor | None = None
+
+    @property
+    def full_cost(self) -> Cost:
+        """What its result took: for a regraded attempt, with the turns that it replayed."""
+        if self.regraded is None:
+            return self.cost
+        agent_cost = self.regraded.agent_cost
+        return agent_cost + self.cost if self.cost.usd != 0 else agent_cost
 
     @property
     def may_have_spent(self) -> bool:
@@ -106,3 +124,16 @@ class Evidence:
     installed: Mapping[str, Any] = attrs.field(factory=dict)
     sources: Mapping[Id, bytes] = attrs.field(factory=dict)
     has_stand_ins: bool = False
+
+
+def timed_turns(evidence: Evidence) -> list[Exchange]:
+    """Its turns. Format 1 stored no time with a turn, so there it is taken from the spans."""
+    turns = evidence.exchanges
+    spans = [span for span in evidence.spans if span.phase == "agent.run"]
+    if len(spans) < len(turns):
+        return list(turns)
+    # Any spans before these are of tries that failed and were repeated.
+    return [
+        attrs.evolve(turn, seconds=span.seconds) if turn.seconds is None else turn
+        for turn, span in zip(turns, spans[len(spans) - len(turns) :], strict=True)
+    ]

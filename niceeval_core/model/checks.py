@@ -71,9 +71,22 @@ def decide_verdict(checks: Sequence[Check], *, errored: bool, skipped: bool) -> 
     return "skipped" if skipped else "passed"
 
 
+def is_ungraded(checks: Sequence[Check]) -> bool:
+    return all(check.outcome == "unavailable" for check in checks)
+
+
 def total_score(checks: Sequence[Check]) -> float | None:
     """None with no points on offer, or if some could not be judged: those must not count as 0."""
-    scored = [check for check in checks if check.points is not None and not check.optional]
-    if not scored or any(check.outcome == "unavailable" for check in scored):
+    scored = _for_points(checks)
+    if not scored or lost_grades(scored):
         return None
     return sum(check.earned or 0.0 for check in scored)
+
+
+def lost_grades(checks: Sequence[Check]) -> list[Check]:
+    """The checks for points that could not be made."""
+    return [check for check in _for_points(checks) if check.outcome == "unavailable"]
+
+
+def _for_points(checks: Sequence[Check]) -> list[Check]:
+    return [check for check in checks if check.points is not None and not check.optional]

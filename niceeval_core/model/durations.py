@@ -5,6 +5,7 @@ import re
 from datetime import UTC, datetime
 
 from niceeval_core.i18n import _
+from niceeval_core.model.rounding import rounded
 
 _UNITS = (
     ("d|days?", 86_400.0),
@@ -39,13 +40,13 @@ def parse_duration(text: str) -> float:
 def format_duration(seconds: float) -> str:
     """One of 340ms, 4.2s, 5m 03s and 1h 02m."""
     # Rounding comes before the choice of unit, so that 59.97 is not shown as 60.0s.
-    if (milliseconds := round(seconds * 1000)) < 1000:
+    if (milliseconds := int(rounded(seconds * 1000))) < 1000:
         return f"{max(milliseconds, 0)}ms"
-    if round(seconds, 1) < 60:
-        return f"{seconds:.1f}s"
-    if (whole := round(seconds)) < 3600:
+    if (tenths := rounded(seconds, 1)) < 60:
+        return f"{tenths}s"
+    if (whole := int(rounded(seconds))) < 3600:
         return f"{whole // 60}m {whole % 60:02}s"
-    hours, minutes = divmod(round(seconds / 60), 60)
+    hours, minutes = divmod(int(rounded(seconds / 60)), 60)
     return f"{hours}h {minutes:02}m"
 
 

@@ -6,7 +6,7 @@ import attrs
 
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.failures import Diagnostic, Phase
-from niceeval_core.model.runs import Completion, Counts, Forecast, RunInfo
+from niceeval_core.model.runs import Completion, Counts, Decision, Forecast, RunInfo
 from niceeval_core.model.usage import Cost
 
 
@@ -99,8 +99,34 @@ class Diagnosed:
 
 
 @attrs.frozen(kw_only=True)
+class DecisionUpdated:
+    """`--until-decided` has taken more evals into account."""
+
+    type: ClassVar[str] = "decision"
+    decision: Decision
+
+
+@attrs.frozen(kw_only=True)
+class PassBar:
+    """A `min_pass_rate`, where it was set, and how the evals under it did."""
+
+    set_by: str
+    min_pass_rate: float
+    passed: int
+    total: int
+
+    @property
+    def is_met(self) -> bool:
+        return not self.total or self.passed / self.total >= self.min_pass_rate
+
+
+@attrs.frozen(kw_only=True)
 class RunSummary:
-    """How one run ended, and what it spent. `all_passed`: every eval passed or was skipped."""
+    """How one run ended, and what it spent.
+
+    `all_passed`: every eval passed, was skipped or is `forgiven`. An eval's failures are forgiven
+    if it passed under early exit, or is under one of the `bars` and that was met.
+    """
 
     run_id: str
     experiment_id: str
@@ -108,6 +134,8 @@ class RunSummary:
     counts: Counts
     cost: Cost
     all_passed: bool
+    bars: tuple[PassBar, ...] = ()
+    forgiven: frozenset[str] = attrs.field(default=frozenset(), repr=False)
 
 
 @attrs.frozen
@@ -122,7 +150,10 @@ class KeptSandbox:
 
 @attrs.frozen(kw_only=True)
 class Receipt:
-    """How the invocation ended. It is always the last event."""
+    """How the invocation ended. It is always the last event.
+
+    Only one with `--until-decided` has a `decision`.
+    """
 
     type: ClassVar[str] = "receipt"
     invocation_id: str
@@ -132,10 +163,11 @@ class Receipt:
     duration_seconds: float
     runs: tuple[RunSummary, ...]
     kept: tuple[KeptSandbox, ...] = ()
+    decision: Decision | None = None
 
     @property
     def ok(self) -> bool:
-        """The run is complete, and every selected eval passed or was skipped."""
+        """The run is complete, and every selected eval passed, was skipped or met its bar."""
         return self.completion == "complete" and all(run.all_passed for run in self.runs)
 
 
@@ -148,6 +180,7 @@ RunEvent: TypeAlias = (
     | SlotsDropped
     | Interrupted
     | Diagnosed
+    | DecisionUpdated
     | Receipt
 )
 """Anything that a reporter can be told during an invocation."""

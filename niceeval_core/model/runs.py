@@ -8,14 +8,26 @@ import attrs
 from niceeval_core.model.values import Id
 
 Completion: TypeAlias = Literal["complete", "incomplete", "interrupted"]
+Conclusion: TypeAlias = Literal["better", "worse", "inconclusive"]
 MOST_ATTEMPTS = 1_000_000
+BUILT_IN_METRICS = ("pass", "score", "cost", "duration", "agent-time", "agent-cost")
+
+
+@attrs.frozen(kw_only=True)
+class Traits:
+    """The tags and metadata that some evals share."""
+
+    eval_ids: tuple[Id, ...] = attrs.field(repr=False)
+    tags: tuple[str, ...] = ()
+    metadata: Mapping[str, Any] = attrs.field(factory=dict)
 
 
 @attrs.frozen(kw_only=True)
 class RunInfo:
     """What is known when a run starts. Its slots are `eval_ids` times `attempts`.
 
-    `timeout_seconds` is its `--timeout`, if it had one.
+    `timeout_seconds` is its `--timeout`, if it had one. `paired_with` is the other experiment
+    of `--until-decided`. An export sets `counted_attempts` where the later ones count in no rate.
 
     Some fields are for a run from elsewhere. `producer` is the other harness that made it.
     `other_eval_ids` were known for its experiment there. `is_synthetic`: it named no experiment.
@@ -41,6 +53,29 @@ class RunInfo:
     is_synthetic: bool = False
     undated: int = 0
     timeout_seconds: float | None = None
+    traits: tuple[Traits, ...] = attrs.field(default=(), repr=False)
+    paired_with: Id | None = None
+    counted_attempts: int | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Decision:
+    """Where `--until-decided` stands, after the first `evals` of `total_evals` in its order.
+
+    It is `open` until the difference is `certain`, or is `out-of-reach` of the evals that are left.
+    `difference` is the candidate's pass rate less the base's.
+    """
+
+    base: str
+    candidate: str
+    total_evals: int
+    state: Literal["open", "certain", "out-of-reach"] = "open"
+    verdict: Conclusion = "inconclusive"
+    evals: int = 0
+    wins: int = 0
+    losses: int = 0
+    difference: float | None = None
+    p_value: float = 1.0
 
 
 @attrs.frozen(kw_only=True)

@@ -54,7 +54,8 @@ class Exchange:
 
     `gap` says why events may be missing, such as a cut stream; absence then proves nothing.
     `changes` is None where the workspace was not, or could not be, compared.
-    `timeout` is what the eval gave to `send`.
+    `timeout` is what the eval gave to `send`. `seconds` is the agent's own time, and `metrics`
+    are what it gave to `ctx.metric`.
     """
 
     request: Request
@@ -69,6 +70,14 @@ class Exchange:
     gap: str | None = None
     timeout: float | None = None
     workspace: WorkspaceNotes | None = None
+    seconds: float | None = None
+    metrics: Mapping[str, float] = attrs.field(factory=dict)
+
+
+def agent_seconds(turns: Iterable[Exchange]) -> float | None:
+    """The agent's time in these turns. None with no turn, or if that of one is unknown."""
+    times = [turn.seconds for turn in turns]
+    return None if not times or None in times else sum(filter(None, times), 0.0)
 
 
 def changes_in(turns: Iterable[Exchange]) -> list[FileChange]:

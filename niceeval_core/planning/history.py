@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from niceeval_core.authoring.evaluation import is_eval_file
 from niceeval_core.interfaces.agent import HasVersion
 from niceeval_core.model.abilities import supports
+from niceeval_core.model.attempts import AttemptResult, RerunFor
+from niceeval_core.model.checks import lost_grades
 from niceeval_core.model.identity import Change, Identity
 from niceeval_core.planning.identities import CONSTRUCTION, SET_FOR_THE_AGENT, Identities
 from niceeval_core.planning.inputs import InputChecker
@@ -34,17 +36,17 @@ class History:
         self.known_up_to = reader.newest_attempt()
         self.reader = reader
         self._differences: dict[tuple[str | None, str], list[Change]] = {}
-        self._rows = by_slot(reader.rows(plan.experiment.id))
+        self.rows = by_slot(reader.rows(plan.experiment.id))
 
     def refresh(self, job: Job | None = None) -> None:
         """Read one eval's attempts again, or all. Other invocations may have added some."""
         eval_id = job.eval.id if job else None
         self.inputs.forget()
-        self._rows |= by_slot(self.reader.rows(self.plan.experiment.id, eval_id))
+        self.rows |= by_slot(self.reader.rows(self.plan.experiment.id, eval_id))
 
     def stored(self, job: Job) -> Mapping[int, Sequence[Row]]:
         """By attempt number, newest first."""
-        return self._rows.get(job.eval.id, _NONE)
+        return self.rows.get(job.eval.id, _NONE)
 
     def candidates(self, job: Job, attempt: int) -> Iterator[Candidate]:
         """Newest first."""
@@ -84,7 +86,7 @@ class History:
                 and not (each.adopted_by or each.is_regraded)
                 and has_todays_model(each.identity)
             ]
-            for eval_id, slots in self._rows.items()
+            for eval_id, slots in self.rows.items()
         }
 
     def changes_since(self, job: Job, row: Row) -> Sequence[Change]:
@@ -150,6 +152,20 @@ class History:
         resumable, result = self._resumable_runs, candidate.result
         return not (resumable is None or candidate.row.adopted_by or result.run_id in resumable)
 
+    def rerun_for(self, job: Job, attempt: int) -> RerunFor | None:
+        """Why this slot is executed although it has a result, if a comparison must know."""
+        if attempt not in self.stored(job):
+            return None
+        if self._resumable_runs is not None and not self.plan.regrade:
+            return "unversioned-agent"
+        reruns = (self.plan.rerun, self.plan.keep_sandbox)
+        return "failure" if "failed" in reruns and "all" not in reruns else None
+
+    def _has_lost_grade(self, result: AttemptResult) -> bool:
+        """From the evidence, since a result of format 1 does not say."""
+        evidence = self.reader.evidence(result.locator) if result.score is None else None
+        return evidence is not None and bool(lost_grades(evidence.checks))
+
     def _changed_parts(self, digest: str | None, today: Identity) -> list[Change]:
         key = (digest, today.digest)
         if key not in self._differences:
@@ -168,6 +184,8 @@ class History:
                 return "rerun"
             if self.is_unversioned(candidate):
                 return "unversioned-agent"
+            if self.plan.regrade and self._has_lost_grade(result):
+                return "grade-lost"
         if candidate.row.is_retired:
             return "retired"
         return None if self.reader.is_intact(result.locator) else "damaged"

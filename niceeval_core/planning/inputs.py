@@ -134,7 +134,7 @@ class InputChecker:
                     continue
                 only_drifts = is_rewritten or entry.only_drifts
                 if len(found := log.drift if only_drifts else log.stale) < _MOST_NAMED:
-                    found.append((position, _change(entry, today, in_full=only_drifts)))
+                    found.append((position, change_of(entry, today, in_full=only_drifts)))
         return log
 
     def _find_handover(self, log: str) -> bool:
@@ -152,17 +152,17 @@ class InputChecker:
                 entry.kind != "part"
                 and (today := self._version(entry, environment)) != entry.digest
             ):
-                yield entry, _change(entry, today, in_full=True)
+                yield entry, change_of(entry, today, in_full=True)
         # A part that an older result did not record is not compared.
         if recorded := [entry for entry in stored if entry.kind == "part"]:
             for entry in recorded:
                 if entry not in parts:
                     today = next((p.digest for p in parts if p.path == entry.path), UNSET)
-                    yield entry, _change(entry, today, in_full=entry.only_drifts)
+                    yield entry, change_of(entry, today, in_full=entry.only_drifts)
             for entry in parts:
                 if entry not in recorded:
                     absent = entry._replace(digest=UNSET)
-                    yield entry, _change(absent, entry.digest, in_full=entry.only_drifts)
+                    yield entry, change_of(absent, entry.digest, in_full=entry.only_drifts)
 
     def _version(self, entry: Input, environment: Environment | None) -> str:
         """Today's, or the stored one if it cannot be known without a sandbox."""
@@ -247,7 +247,7 @@ def _is_a_place_for_output(entry: Input, today: str) -> bool:
     return entry.kind == "path" and (is_folder or MAYBE_OUTPUT in entry.detail)
 
 
-def _change(entry: Input, today: str, *, in_full: bool) -> Change:
+def change_of(entry: Input, today: str, *, in_full: bool) -> Change:
     name = {
         "checkout": f"checkout {entry.path} {''.join(entry.detail)}",
         "variable": f"${entry.path}",

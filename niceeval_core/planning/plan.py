@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -12,7 +13,7 @@ from niceeval_core.i18n import N_, _
 from niceeval_core.interfaces.abilities import HasSecrets
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.model.runs import MOST_ATTEMPTS, RunInfo
+from niceeval_core.model.runs import MOST_ATTEMPTS, RunInfo, Traits
 from niceeval_core.model.values import Json
 from niceeval_core.planning.environments import Environment, placed_at, resolve_environment
 from niceeval_core.planning.named_values import named_in_json, named_settings
@@ -52,6 +53,7 @@ class RunOptions:
     rerun: Rerun | None = attrs.field(default=None)
     keep_sandbox: Which | None = attrs.field(default=None)
     regrade: bool = checked(valid.boolean, default=False)
+    until_decided: bool = checked(valid.boolean, default=False)
 
     @rerun.validator
     def _check_rerun(self, field: Any, value: object) -> None:
@@ -112,10 +114,22 @@ class ExperimentPlan:
     max_concurrency: int
     judge: Mapping[str, Json]
     hooks: "Hooks | None"
+    paired_with: str | None = None
 
     @property
     def total(self) -> int:
         return len(self.jobs) * self.attempts
+
+    def traits(self) -> tuple[Traits, ...]:
+        """The tags and metadata of the evals that have any."""
+        groups: defaultdict[tuple[Evaluation, tuple[str, ...]], list[str]] = defaultdict(list)
+        for each in (job.eval for job in self.jobs):
+            if each.tags or each.definition.metadata:
+                groups[each.definition, each.tags].append(each.id)
+        return tuple(
+            Traits(eval_ids=tuple(ids), tags=tags, metadata=definition.metadata)
+            for (definition, tags), ids in groups.items()
+        )
 
     def run_info(self, invocation_id: str) -> RunInfo:
         """A new run of this plan, starting now."""
@@ -136,6 +150,8 @@ class ExperimentPlan:
             flags=definition.flags,
             labels=definition.labels,
             timeout_seconds=self.timeout_option,
+            traits=self.traits(),
+            paired_with=self.paired_with,
         )
 
 
@@ -197,12 +213,15 @@ def narrow(evals: Sequence[Eval], wanted: Sequence[str], tags: Sequence[str]) ->
         matches = selectors.matcher(wanted, ids)
         chosen = [each for each in chosen if matches(each.id)]
     if tags:
-        known = {tag for each in evals for tag in each.definition.tags}
-        for tag in sorted(set(tags) - known):
-            cause = _("no eval has the tag {tag!r}").format(tag=tag)
-            raise _nothing_selected(cause, suggestion(tag, known))
-        chosen = [each for each in chosen if any(tag in each.definition.tags for tag in tags)]
+        require_tags(tags, {tag for each in evals for tag in each.tags})
+        chosen = [each for each in chosen if any(tag in each.tags for tag in tags)]
     return chosen
+
+
+def require_tags(wanted: Iterable[str], known: set[str]) -> None:
+    for tag in sorted(set(wanted) - known):
+        cause = _("no eval has the tag {tag!r}").format(tag=tag)
+        raise _nothing_selected(cause, suggestion(tag, known))
 
 
 def evals_of(experiment: LoadedExperiment, evals: Sequence[Eval]) -> Sequence[Eval]:

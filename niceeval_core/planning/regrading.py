@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 import attrs
 
 from niceeval_core.i18n import _
-from niceeval_core.model.attempts import AttemptResult, Evidence
+from niceeval_core.model.attempts import AttemptResult, Evidence, timed_turns
 from niceeval_core.model.changes import FileState
 from niceeval_core.model.identity import InputLog, is_grading_log
 from niceeval_core.model.turns import Exchange
@@ -113,7 +113,7 @@ class Regrader:
         )
         return why_not_replayable(evidence) or Original(
             candidate.result,
-            list(map(_without_cut_originals, evidence.exchanges)),
+            list(map(_without_cut_originals, timed_turns(evidence))),
             [InputLog(id, self._entries(id)[:length]) for id, length in logs],
             sum(span.seconds for span in evidence.spans if span.phase == "agent.run"),
         )

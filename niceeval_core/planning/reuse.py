@@ -24,6 +24,7 @@ Reason: TypeAlias = Literal[
     "rerun",
     "retired",
     "unversioned-agent",
+    "grade-lost",
     "damaged",
 ]
 _DIGEST = re.compile(r'"(?:[0-9a-f]{16,}x?|missing)"')

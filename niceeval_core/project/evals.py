@@ -18,6 +18,7 @@ from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import MOST_ATTEMPTS
 from niceeval_core.project.case_keys import case_key
 from niceeval_core.project.importing import Importer, blamed_on
+from niceeval_core.usercode.arguments import strings
 
 _NEVER_SEARCHED = ("__pycache__", "node_modules")
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
@@ -31,10 +32,21 @@ class Eval:
     definition: Evaluation
     path: str
     case: Any = None
+    tags: tuple[str, ...] = attrs.field(init=False)
 
-    @property
-    def tags(self) -> tuple[str, ...]:
-        return tuple(self.definition.tags)
+    @tags.default
+    def _tags_of_the_case(self) -> tuple[str, ...]:
+        tags = self.definition.tags
+        if not callable(tags):
+            return tuple(tags)
+        found = tags(self.fresh_case())
+        if isinstance(found, str | None):
+            found = [found or ""]
+        elif isinstance(found, Iterator):
+            found = list(found)
+        strings("tags(case)", found)
+        # An empty cell of a table is no tag, and a space after a comma is no part of one.
+        return tuple(dict.fromkeys(filter(None, map(str.strip, found))))
 
     @property
     def description(self) -> str:

@@ -56,6 +56,7 @@ class Row(NamedTuple):
     score: float | None
     cost_usd: float | None
     cost_is_partial: bool | None
+    agent_seconds: float | None
     identity: str | None
     case: str | None
     inputs: str | None
@@ -68,8 +69,12 @@ class Row(NamedTuple):
 
     @property
     def is_regraded(self) -> bool:
+        return self.has(b'"regraded":{')
+
+    def has(self, key: bytes) -> bool:
+        """Whether `details` has this quoted key, without the cost of reading them."""
         # Inside a JSON string the quotes would be escaped, so only the key itself matches.
-        return self.details is not None and b'"regraded":{' in self.details
+        return self.details is not None and key in self.details
 
 
 BySlot: TypeAlias = dict[str, dict[int, list[Row]]]
@@ -99,7 +104,8 @@ _IS_WHOLE = f"""(
 _RESULT = f"""
     locator, attempts.run_id, attempts.experiment_id, eval_id, attempts.attempt, verdict,
     started_at, duration_seconds, details, json_extract({_DETAILS}, '$.score'),
-    json_extract({_DETAILS}, '$.cost.usd'), json_extract({_DETAILS}, '$.cost.partial')
+    json_extract({_DETAILS}, '$.cost.usd'), json_extract({_DETAILS}, '$.cost.partial'),
+    json_extract({_DETAILS}, '$.agentSeconds')
 """
 # By number, so that the table is read in the order of the disk and not in that of the index.
 _SELECT_OWN = f"""

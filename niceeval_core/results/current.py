@@ -1,5 +1,6 @@
 """The selection that `show` makes by default: the results that hold for today's project."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -10,21 +11,24 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.planning.drift import Drift
 from niceeval_core.planning.history import History
-from niceeval_core.planning.plan import evals_of, plan_alone
+from niceeval_core.planning.plan import Job, evals_of, plan_alone
 from niceeval_core.project.project import Project, find_root
-from niceeval_core.project.selectors import unmatched
+from niceeval_core.project.selectors import in_order_given, unmatched
 from niceeval_core.record.database import RecordError
 from niceeval_core.record.reader import Reader, Row
+from niceeval_core.record.storable import storable
 from niceeval_core.results.runs import (
     Attempt,
     EmptySlot,
     Run,
     Slot,
-    earlier_failures,
     membership_of,
     spare,
+    stored_run,
+    whole_rounds,
 )
 from niceeval_core.results.selection import Record, Selection
+from niceeval_core.results.tries import Tries
 from niceeval_core.results.warnings import (
     SelectionWarning,
     damage_warnings,
@@ -60,54 +64,103 @@ def default_selection(
 
 def current_selection(project: Project, reader: Reader, experiments: Sequence[str]) -> Selection:
     """For each slot, the newest attempt under today's identity, whatever its verdict."""
+    loaded = {each.id: each for each in project.experiments(experiments)}
     plans = [
-        plan_alone(project, each, evals_of(each, project.evals))
-        for each in project.experiments(experiments)
+        plan_alone(project, loaded[id], evals_of(loaded[id], project.evals))
+        for id in in_order_given(experiments or [""], list(loaded))
     ]
     runs, warnings = [], []
     for plan in plans:
         drift = Drift(plan.experiment.id)
-        runs.append(run := _current_run(reader, History(project, reader, plan), drift))
+        runs.append(run := _current_run(History(project, reader, plan), drift, project.redactor))
         warnings += [*run_warnings(run), *drift_warnings(run, drift)]
     warnings += damage_warnings(reader)
     return Selection(record=Record(reader), runs=runs, warnings=warnings)
 
 
-def _current_run(reader: Reader, history: History, drift: Drift) -> Run:
-    plan, experiment_id = history.plan, history.plan.experiment.id
+def _current_run(history: History, drift: Drift, redactor: Redactor) -> Run:
+    reader, plan, experiment_id = history.reader, history.plan, history.plan.experiment.id
     latest = next(filter(None, map(reader.run, reader.run_ids(experiment_id)[:1])), None)
-    allowed_seconds = (latest and latest.info.timeout_seconds) or 0
-    slots = list(_slots(reader, history, drift, allowed_seconds))
-    if plan.early_exit or (latest and latest.info.early_exit):
+    slots = list(current_slots(history, drift, (latest and latest.info.timeout_seconds) or 0))
+    if latest and latest.info.paired_with:
+        slots = _spared_as_in(stored_run(reader, latest), slots)
+    elif plan.early_exit or (latest and latest.info.early_exit):
         slots = spare(slots)
+    if latest:
+        # These may have changed since, and make no result stale.
+        info = attrs.evolve(
+            latest.info,
+            labels=storable(plan.experiment.definition.labels, redactor),
+            traits=tuple(
+                attrs.evolve(
+                    each,
+                    tags=tuple(map(redactor.text, each.tags)),
+                    metadata=storable(each.metadata, redactor),
+                )
+                for each in plan.traits()
+            ),
+            counted_attempts=_counted_attempts(history, slots),
+        )
+        latest = attrs.evolve(latest, info=info)
     return Run(experiment_id, latest, lambda: slots)
 
 
-def _slots(
-    reader: Reader, history: History, drift: Drift, allowed_seconds: float
-) -> Iterator[Slot]:
+def current_slots(history: History, drift: Drift, allowed_seconds: float) -> Iterator[Slot]:
     """`allowed_seconds` is the newest run's `--timeout`, which holds beside the project's."""
-    planned = range(history.plan.attempts)
+    planned, tries = range(history.plan.attempts), Tries(history.reader, history.rows)
     for job in history.plan.jobs:
         stored = history.stored(job)
         limit = max(job.conditions.timeout.seconds, allowed_seconds)
+        holds = functools.partial(_holds, history, job)
         # Attempts beyond the experiment's own number came from `--attempts`, and hold as well.
         for attempt in sorted({*planned, *stored}):
             rows = stored.get(attempt, ())
-            row = next((each for each in rows if not history.changes_since(job, each)), None)
+            row = next(filter(holds, rows), None)
             if row is None or row.is_retired or _took_too_long(row, limit):
                 if attempt in planned:
                     yield EmptySlot(job.eval.id, attempt, "stale" if rows else "missing")
                 continue
-            is_rerolled = len(rows) > 1 and any(
-                not history.changes_since(job, each) for each in earlier_failures(row, rows)
-            )
             if row.verdict in ("passed", "failed"):
                 drift.add(history.drift_since(job, row))
-            yield Attempt(
-                row, reader, row.adopted_by or row.run_id, membership_of(row), is_rerolled
-            )
+            membership = membership_of(row)
+            yield Attempt(row, history.reader, row.stamped_by, membership, tries.of(row, holds))
+
+
+def _holds(history: History, job: Job, row: Row) -> bool:
+    return not history.changes_since(job, row)
 
 
 def _took_too_long(row: Row, limit_seconds: float) -> bool:
     return row.duration_seconds > limit_seconds and row.verdict in ("passed", "failed")
+
+
+def _spared_as_in(paired: Run, slots: Sequence[Slot]) -> list[Slot]:
+    """What `--until-decided` did not need is not missing."""
+    spared = {(s.eval_id, s.attempt) for s in paired.empty_slots if s.reason == "spared"}
+    return [
+        attrs.evolve(slot, reason="spared")
+        if isinstance(slot, EmptySlot) and (slot.eval_id, slot.attempt) in spared
+        else slot
+        for slot in slots
+    ]
+
+
+def _counted_attempts(history: History, slots: Sequence[Slot]) -> int | None:
+    """How many attempts of each eval a rate may count, or None if that is all of them.
+
+    An attempt that exists because the one before it failed would flatter the rate. So further ones
+    count only where every eval has them, and a run without early exit asked for them.
+    """
+    attempts = [slot for slot in slots if isinstance(slot, Attempt)]
+    most = 1 + max((attempt.attempt for attempt in attempts), default=0)
+    planned, whole = history.plan.attempts, whole_rounds(attempts)
+    if most == 1 or most <= min(planned, whole):
+        return None
+    stored = map(history.reader.run, history.reader.run_ids(history.plan.experiment.id))
+    infos = [run.info for run in stored if run]
+    asked = (info.counted_attempts or info.attempts for info in infos if not info.early_exit)
+    counted = min(whole, max(planned, *asked, 1))
+    stopped_at_a_pass = {info.id for info in infos if info.early_exit}
+    if not any(attempt.attempt and attempt.run_id in stopped_at_a_pass for attempt in attempts):
+        counted = max(counted, planned)
+    return counted if counted < most else None

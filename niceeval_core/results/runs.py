@@ -4,22 +4,30 @@ A slot is the place for one attempt: an eval, and an attempt number.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import attrs
 
-from niceeval_core.model.attempts import AttemptResult, Evidence, Membership, Span
+from niceeval_core.model.attempts import AttemptResult, Evidence, Membership, Span, timed_turns
 from niceeval_core.model.changes import FileChange
 from niceeval_core.model.checks import Check, Verdict
 from niceeval_core.model.events import Event
 from niceeval_core.model.failures import ErrorInfo
-from niceeval_core.model.identity import REWRITTEN
-from niceeval_core.model.runs import RunInfo
-from niceeval_core.model.turns import Exchange, changes_in
-from niceeval_core.model.usage import UNKNOWN_COST, Cost, Usage
-from niceeval_core.planning.inputs import lengths_of
+from niceeval_core.model.runs import Traits
+from niceeval_core.model.turns import Exchange, agent_seconds, changes_in
+from niceeval_core.model.usage import UNKNOWN_COST, Cost, Usage, total_cost
 from niceeval_core.record.reader import Reader, Row, StoredRun
+from niceeval_core.results.tries import (
+    Tries,
+    Try,
+    first_graded,
+    is_rerolled,
+    sample_start,
+    telling_tries,
+)
 
 _NO_EVIDENCE = Evidence()
 
@@ -29,14 +37,13 @@ class Attempt:
     """A finished attempt in a slot. Evidence is read on first use, and is None when absent.
 
     `run_id` is the run whose slot it fills; `result.run_id` is the one that executed it.
-    `is_rerolled`: an earlier attempt at this slot, with the same identity, failed or errored.
     """
 
     _row: Row
     _reader: Reader
     run_id: str
     membership: Membership = "executed"
-    is_rerolled: bool = False
+    _tries: Sequence[Try] = ()
     _repriced: bool = False
     locator: str = attrs.field(init=False)
     experiment_id: str = attrs.field(init=False)
@@ -57,6 +64,16 @@ class Attempt:
         return f"<Attempt {self.locator} {self.eval_id} #{self.attempt} {self.verdict}>"
 
     @property
+    def is_rerolled(self) -> bool:
+        """Whether an earlier try at this slot failed or errored."""
+        return bool(self._tries) and is_rerolled(self._tries)
+
+    @property
+    def metrics(self) -> Mapping[str, float]:
+        """What it gave to `t.metric` and `ctx.metric`, by name."""
+        return self.result.metrics if self._row.has(b'"metrics":{') else {}
+
+    @property
     def cost(self) -> Cost:
         row = self._row
         if row.cost_usd is None and not row.cost_is_partial:
@@ -66,9 +83,7 @@ class Attempt:
     @property
     def full_cost(self) -> Cost:
         """What its result took: for a regraded attempt, with the turns that it replayed."""
-        if self._repriced or not self._row.is_regraded or not (regraded := self.result.regraded):
-            return self.cost
-        return regraded.agent_cost + self.cost if self.cost.usd != 0 else regraded.agent_cost
+        return self.result.full_cost if self._row.is_regraded and not self._repriced else self.cost
 
     @property
     def regraded_from(self) -> str | None:
@@ -129,7 +144,8 @@ class Attempt:
 class EmptySlot:
     """A slot that has no result.
 
-    `spared`: an earlier attempt passed under early exit. `stale`: its result no longer holds.
+    `spared`: an earlier attempt passed under early exit, or `--until-decided` had its answer.
+    `stale`: its result no longer holds.
     """
 
     eval_id: str
@@ -153,6 +169,7 @@ class Run:
         experiment_id: str,
         stored: StoredRun | None,
         read_slots: Callable[[], Sequence[Slot]],
+        is_named: bool = False,
     ) -> None:
         self.experiment_id = experiment_id
         self.info = stored.info if stored else None
@@ -161,6 +178,7 @@ class Run:
         self.finished_at = stored.finished_at if stored else None
         self._stored = stored
         self._read_slots = read_slots
+        self._is_named = is_named
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.experiment_id}>"
@@ -190,7 +208,71 @@ def with_cost(attempt: Attempt, cost: Cost) -> Attempt:
 
 
 def with_slots(run: Run, slots: Sequence[Slot]) -> Run:
-    return Run(run.experiment_id, run._stored, lambda: slots)
+    return Run(run.experiment_id, run._stored, lambda: slots, run._is_named)
+
+
+def is_named(run: Run) -> bool:
+    """Whether it was asked for by its id, and not as an experiment's results."""
+    return run._is_named
+
+
+def reader_of_attempt(attempt: Attempt) -> Reader:
+    return attempt._reader
+
+
+def traits_by_eval(run: Run) -> dict[str, Traits]:
+    return {id: each for each in (run.info.traits if run.info else ()) for id in each.eval_ids}
+
+
+def agent_seconds_of(attempt: Attempt) -> float | None:
+    """The time of its turns. A result of format 1 has that only in its evidence."""
+    if (seconds := attempt._row.agent_seconds) is not None:
+        return seconds
+    evidence = attempt._reader.evidence(attempt.regraded_from or attempt.locator)
+    return agent_seconds(timed_turns(evidence)) if evidence else None
+
+
+def agent_cost_of(attempt: Attempt) -> Cost:
+    """The cost of its turns, without its graders'."""
+    result = attempt.result
+    if result.regraded:
+        return result.regraded.agent_cost
+    if result.agent_seconds is not None:
+        return result.agent_cost or attempt.cost
+    evidence = attempt._reader.evidence(attempt.locator) or _NO_EVIDENCE
+    return total_cost(turn.cost for turn in evidence.exchanges)
+
+
+def tries_of(attempt: Attempt) -> Sequence[Try]:
+    return attempt._tries or [Try(attempt._row, attempt._row, attempt._row)]
+
+
+def start_of_sample(run: Run) -> float:
+    """The time from which the tries of its slots count."""
+    if not any(attempt._tries for attempt in run.attempts):
+        return 0.0
+    return sample_start([tries_of(attempt) for attempt in run.attempts])
+
+
+def counted_for(attempt: Attempt, since: float) -> Attempt:
+    """The first graded try at its slot from that time on. Mostly that is the attempt itself."""
+    row = first_graded(attempt._tries, since).outcome if attempt._tries else attempt._row
+    if row.locator == attempt.locator:
+        return attempt
+    return Attempt(row, attempt._reader, row.stamped_by, membership_of(row))
+
+
+def earlier_tries(run: Run) -> dict[str, list[Row]]:
+    """By locator, the rows without which a comparison would count an attempt differently."""
+    start = start_of_sample(run)
+    return {a.locator: telling_tries(a._tries, start) for a in run.attempts if a._tries}
+
+
+def whole_rounds(attempts: Sequence[Attempt]) -> int:
+    """How many attempts, counted from the first, all of these evals have. At least 1."""
+    evals = len({attempt.eval_id for attempt in attempts})
+    sizes = Counter([attempt.attempt for attempt in attempts])
+    return max(1, next(number for number in itertools.count() if sizes[number] < max(evals, 1)))
 
 
 def spare(slots: Sequence[Slot]) -> list[Slot]:
@@ -204,15 +286,17 @@ def spare(slots: Sequence[Slot]) -> list[Slot]:
     ]
 
 
-def stored_run(reader: Reader, stored: StoredRun) -> Run:
+def stored_run(reader: Reader, stored: StoredRun, *, is_named: bool = False) -> Run:
     """A run of the record, as it was."""
-    return Run(stored.info.experiment_id, stored, lambda: _slots(reader, stored.info))
+    return Run(stored.info.experiment_id, stored, lambda: _slots(reader, stored), is_named)
 
 
-def _slots(reader: Reader, info: RunInfo) -> list[Slot]:
+def _slots(reader: Reader, stored: StoredRun) -> list[Slot]:
+    info = stored.info
     history = reader.history(info.experiment_id)
     members = {(member.eval_id, member.attempt): member for member in reader.members(info.id)}
-    has_same_inputs = functools.cache(functools.partial(_has_same_inputs, reader))
+    tries = Tries(reader, history)
+    is_decided = info.paired_with is not None and stored.completion == "complete"
 
     def slot(eval_id: str, attempt: int) -> Slot:
         rows = history.get(eval_id, {}).get(attempt, ())
@@ -223,40 +307,18 @@ def _slots(reader: Reader, info: RunInfo) -> list[Slot]:
             row = next((r for r in rows if r.locator == member.locator), None)
             membership = member.outcome
         if row is None:
-            return EmptySlot(eval_id, attempt, membership=membership)
-        is_rerolled = len(rows) > 1 and any(
-            (earlier.identity, earlier.case) == (row.identity, row.case)
-            and has_same_inputs(tuple(lengths_of(earlier.inputs)), tuple(lengths_of(row.inputs)))
-            for earlier in earlier_failures(row, rows)
-        )
-        return Attempt(row, reader, info.id, membership, is_rerolled)
+            return EmptySlot(eval_id, attempt, "spared" if is_decided else "missing", membership)
+        return Attempt(row, reader, info.id, membership, tries.of(row))
 
     if info.producer:  # Another harness lists no slots beforehand, and numbers them its own way.
         own = (row for slots in history.values() for rows in slots.values() for row in rows)
         filled = [(r.eval_id, r.attempt) for r in sorted(own) if r.run_id == info.id]
         return [slot(*each) for each in dict.fromkeys([*filled, *members])]
     slots = [slot(id, attempt) for id in info.eval_ids for attempt in range(info.attempts)]
+    if (counted := info.counted_attempts) is not None:
+        slots = [each for each in slots if each.attempt < counted or isinstance(each, Attempt)]
     return spare(slots) if info.early_exit else slots
 
 
 def membership_of(row: Row) -> Membership:
     return "accepted" if row.adopted_by else "regraded" if row.is_regraded else "executed"
-
-
-def earlier_failures(row: Row, slot: Iterable[Row]) -> Iterator[Row]:
-    if row.is_regraded:  # The agent had no second chance.
-        return iter(())
-    return (r for r in slot if r.verdict in ("failed", "errored") and r.started_at < row.started_at)
-
-
-def _has_same_inputs(reader: Reader, one: Sequence[str], other: Sequence[str]) -> bool:
-    """But for drift, which does not make a second try another test."""
-    logs = {id: reader.inputs(id) for id in (*one, *other)}
-    rewritten = {entry[:2] for id in logs if id.startswith(REWRITTEN) for entry in logs[id]}
-    digests = {entry[:3]: entry.digest for id in one for entry in logs[id]}
-    return all(
-        digests.get(entry[:3], entry.digest) == entry.digest
-        for id in other
-        for entry in logs[id]
-        if not (entry.only_drifts or entry[:2] in rewritten)
-    )

@@ -1,22 +1,20 @@
 """An open record, and the selections of its runs that reports, comparisons and exports read."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import attrs
 
 from niceeval_core.i18n import _
-from niceeval_core.model.durations import timestamp
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.model.runs import RunInfo, SkippedRun
-from niceeval_core.model.usage import Usage
-from niceeval_core.model.values import json_text
+from niceeval_core.model.runs import SkippedRun
 from niceeval_core.project import selectors
 from niceeval_core.record.database import FILE_NAME
 from niceeval_core.record.foreign import RecordWriter
 from niceeval_core.record.reader import Reader
+from niceeval_core.results.rows import flat_rows
 from niceeval_core.results.runs import Attempt, Run, membership_of, stored_run
 from niceeval_core.results.warnings import (
     SelectionWarning,
@@ -24,9 +22,6 @@ from niceeval_core.results.warnings import (
     latest_warnings,
     run_warnings,
 )
-from niceeval_core.text.wording import one_line, reason_of
-
-_TOKENS = [field.name for field in attrs.fields(Usage) if field.name.endswith("_tokens")]
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -113,13 +108,17 @@ class Record:
         """The newest run of each experiment, with warnings where these may mislead."""
         newest = [self._reader.run_ids(id)[0] for id in self._reader.experiment_ids()]
         chosen = self._selection(self._runs(newest), experiments)
+        if not isinstance(experiments, str) and len(experiments) > 1:
+            by_id = {run.experiment_id: run for run in chosen.runs}
+            in_order = selectors.in_order_given(experiments, list(by_id))
+            chosen = attrs.evolve(chosen, runs=[by_id[id] for id in in_order])
         warnings = [*latest_warnings(chosen.runs, self._reader), *chosen.warnings]
         return attrs.evolve(chosen, warnings=warnings)
 
     def select(self, runs: str | Sequence[str], experiments: str | Sequence[str] = ()) -> Selection:
-        """The runs with these ids, or with ids that start so."""
+        """The runs with these ids, or with ids that start so, in the order given."""
         chosen = self._match(runs, self._reader.run_ids(), _("it has no run {selector!r}"))
-        return self._selection(self._runs(chosen), experiments)
+        return self._selection(self._runs(chosen, are_named=True), experiments)
 
     def find(self, locator: str) -> Selection:
         """A selection of one attempt, in the run that executed it."""
@@ -132,8 +131,9 @@ class Record:
         """For `with`: another harness publishes its runs into this record."""
         return RecordWriter(self._reader, producer)
 
-    def _runs(self, ids: Sequence[str]) -> list[Run]:
-        return [stored_run(self._reader, run) for id in ids if (run := self._reader.run(id))]
+    def _runs(self, ids: Sequence[str], *, are_named: bool = False) -> list[Run]:
+        stored = filter(None, map(self._reader.run, ids))
+        return [stored_run(self._reader, run, is_named=are_named) for run in stored]
 
     def _selection(self, runs: Sequence[Run], experiments: str | Sequence[str]) -> Selection:
         if experiments:
@@ -157,7 +157,7 @@ class Record:
                 fix=_("`niceeval show --json` lists the ids; `--record DIR` names another record"),
                 code="nothing-selected",
             )
-        return list(filter(selectors.matcher(wanted, ids), ids))
+        return selectors.in_order_given(wanted, ids)
 
 
 def open_record(path: str | os.PathLike[str] = ".niceeval") -> Record:
@@ -183,53 +183,3 @@ def open_reader(folder: Path) -> Reader:
 def reader_of(selection: Selection) -> Reader:
     """A function and not a member, since the reader is no part of the public interface."""
     return selection.record._reader
-
-
-def flat_rows(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
-    runs = [run for run in runs if run.attempts]
-    seen: set[str] = set()
-    for run, conditions in zip(runs, _conditions([run.info for run in runs]), strict=True):
-        for attempt in run.attempts:
-            if attempt.locator in seen:
-                continue
-            seen.add(attempt.locator)
-            result = attempt.result
-            yield {
-                "experiment_id": attempt.experiment_id,
-                "eval_id": attempt.eval_id,
-                "attempt": attempt.attempt,
-                "verdict": attempt.verdict,
-                "score": attempt.score,
-                "reason": one_line(reason_of(result)) or None,
-                "error_code": result.error and result.error.code,
-                "started_at": timestamp(attempt.started_at),
-                "duration_seconds": attempt.duration_seconds,
-                "cost_usd": attempt.cost.usd,
-                "cost_is_partial": attempt.cost.partial,
-                **{name: getattr(result.usage, name) for name in _TOKENS},
-                "retries": result.retries,
-                "locator": attempt.locator,
-                "run_id": attempt.run_id,
-                "membership": attempt.membership,
-                **conditions,
-            }
-
-
-def _conditions(infos: Sequence[RunInfo | None]) -> list[dict[str, Any]]:
-    columns = {
-        name: [getattr(info, name, None) for info in infos]
-        for name in ("agent", "model", "reasoning_effort")
-    }
-    for group in ("flags", "labels"):
-        settings = [getattr(info, group, {}) for info in infos]
-        for name in sorted({name for each in settings for name in each}):
-            columns[f"{group}.{name}"] = _of_one_type([each.get(name) for each in settings])
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def _of_one_type(values: list[Any]) -> list[Any]:
-    """A data frame's column has one plain type, so anything else becomes text."""
-    types = {type(value) for value in values if value is not None}
-    if types <= {int, float} or types == {bool}:
-        return values
-    return [each if each is None or isinstance(each, str) else json_text(each) for each in values]

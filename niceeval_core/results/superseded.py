@@ -10,7 +10,7 @@ from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.project.project import Project
 from niceeval_core.record.reader import Reader, Row, StoredRun
 from niceeval_core.results.current import current_selection
-from niceeval_core.results.runs import Attempt, row_of, stored_run
+from niceeval_core.results.runs import Attempt, earlier_tries, row_of, stored_run, tries_of
 
 _GRADED = ("passed", "failed")
 
@@ -34,7 +34,8 @@ def in_project(
     """Those from `before` that time that neither today's results nor the latest runs rest on."""
     plan = plan_alone(project, experiment, evals_of(experiment, project.evals))
     history, jobs = History(project, reader, plan), {job.eval.id: job for job in plan.jobs}
-    today = current_selection(project, reader, [experiment.id]).attempts
+    (current_run,) = current_selection(project, reader, [experiment.id]).runs
+    today, counted = current_run.attempts, earlier_tries(current_run)
     graded = {(a.eval_id, a.attempt): row_of(a) for a in today if a.verdict in _GRADED}
     graded_evals = {eval_id for eval_id, _attempt in graded}
     runs = _runs_of(reader, experiment.id)
@@ -50,6 +51,7 @@ def in_project(
                 continue
             needed = [row for row in rows if row.identity is None]  # another harness's
             needed += _needed_today(history, job, rows, current) if job else ()
+            needed += counted.get(current.locator, ()) if current else ()
             spent = keeper.all_but(needed, rows, current)
             found.locators |= spent
             found.of_gone_evals += 0 if job else len(spent)
@@ -115,6 +117,7 @@ class _Keeper:
                 stored = self._in_run(row.adopted_by or row.run_id).get(row.locator)
                 if stored is None or stored.is_rerolled:
                     rerolled.add(row.identity)
+                    yield from (each.row.locator for each in (tries_of(stored) if stored else ()))
                 if original := Attempt(row, self._reader, row.run_id).regraded_from:
                     yield original
         yield from (row.locator for row in rows if row.identity in rerolled)

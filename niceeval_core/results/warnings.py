@@ -10,7 +10,8 @@ from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.durations import format_duration
 from niceeval_core.planning.drift import Drift
 from niceeval_core.record.reader import Reader
-from niceeval_core.results.runs import Run
+from niceeval_core.results.runs import Run, row_of
+from niceeval_core.text.wording import lost_grades_words
 
 _DAY = 86_400
 
@@ -52,6 +53,21 @@ def run_warnings(run: Run) -> Iterator[SelectionWarning]:
             len(locators),
         )
         yield _warning(run, "rerolled", message, count=len(locators), locators=locators)
+    if count := sum([row_of(attempt).has(b'"hasLostGrade":true') for attempt in run.attempts]):
+        yield _warning(run, "grade-lost", lost_grades_words(count), count=count)
+    counted = run.info and run.info.counted_attempts
+    if counted and (count := sum(attempt.attempt >= counted for attempt in run.attempts)):
+        message = ngettext(
+            "{experiment}: {count:,} further attempt counts in no rate, as it was not asked of"
+            " every eval",
+            "{experiment}: {count:,} further attempts count in no rate, as they were not asked of"
+            " every eval",
+            count,
+        )
+        yield _warning(run, "uneven-attempts", message, count=count)
+    if run.info and run.info.paired_with and any(s.reason == "spared" for s in run.empty_slots):
+        message = _("it ran only until its comparison with {other} was decided")
+        yield _warning(run, "stopped-early", message, other=run.info.paired_with)
 
 
 def drift_warnings(run: Run, drift: Drift) -> Iterator[SelectionWarning]:

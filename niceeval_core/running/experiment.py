@@ -34,12 +34,14 @@ from niceeval_core.running.context.timeline import Timeline
 from niceeval_core.running.dispatch.budget import Budget, SpendingLimit
 from niceeval_core.running.dispatch.builds import Builds
 from niceeval_core.running.dispatch.halting import HaltingRules
+from niceeval_core.running.dispatch.pairs import Pairs
 from niceeval_core.running.dispatch.regrade_slots import Regrades
 from niceeval_core.running.dispatch.scheduler import Deferral, Permit, Scheduler
 from niceeval_core.running.dispatch.slots import Slot, SlotQueue, StartOrder
 from niceeval_core.running.dispatch.tally import Tally
 from niceeval_core.running.groups import Groups, in_running_order
 from niceeval_core.running.lifecycle import Lifecycle
+from niceeval_core.text.wording import lost_grades_words
 from niceeval_core.usercode.reads import reading_for, untracked_reads
 
 if TYPE_CHECKING:
@@ -60,6 +62,7 @@ class Invocation:
     cleanups: Cleanups
     builds: Builds
     budget: SpendingLimit | None
+    pairs: Pairs | None
     kept: list[events.KeptSandbox] = attrs.field(factory=list)
 
 
@@ -73,13 +76,14 @@ class ExperimentRun:
         self._plan = plan = history.plan
         self._experiment_id = plan.experiment.id
         self._info = plan.run_info(invocation.id)
-        self._tally = Tally(plan)
+        self._tally = Tally(plan, invocation.pairs)
         self._sink = invocation.broadcast.sink(self._experiment_id)
         self._runner = StepRunner(self._sink, Timeline(), invocation.cleanups)
         self._drift = Drift(self._experiment_id)
         self._taken: defaultdict[int, set[Job]] = defaultdict(set)
         self._start_order = StartOrder()
         self._interrupted: list[Member] = []
+        self._lost_grades = 0
         self._setup_error: ErrorInfo | None = None
         self.estimates = Estimates(history)
         own_usd = plan.experiment.definition.budget
@@ -128,6 +132,8 @@ class ExperimentRun:
                         crash = error
         except* Exception as errors:  # a task that one of its plugins keeps running has failed
             self._halting.halt(summary(errors))
+        if self._tally.counts.unstarted:
+            self._abandon_pairs()
         if crash is not None:
             raise crash
 
@@ -136,10 +142,10 @@ class ExperimentRun:
             self._regrades.tell(self._tally.exits_early)
         if warning := self._drift.warning():
             self._say(warning)
-        counts = self._tally.counts
-        completion: Completion = (
-            "incomplete" if counts.unstarted or self._halting.has_halted else "complete"
-        )
+        if self._lost_grades:
+            self._say(Diagnostic(code="grade-lost", message=lost_grades_words(self._lost_grades)))
+        is_cut_short = self._tally.counts.unstarted or self._halting.has_halted
+        completion: Completion = "incomplete" if is_cut_short else "complete"
         if interrupted:
             completion = "interrupted"
         try:
@@ -150,14 +156,7 @@ class ExperimentRun:
         except RecordError as error:
             self._stop_for(error)
             completion = "interrupted" if interrupted else "incomplete"
-        return events.RunSummary(
-            run_id=self._info.id,
-            experiment_id=self._experiment_id,
-            completion=completion,
-            counts=counts,
-            cost=self._tally.cost,
-            all_passed=self._tally.all_passed,
-        )
+        return self._tally.summary(self._info.id, completion)
 
     async def _get_ready(self, stack: AsyncExitStack) -> bool:
         """Set the experiment up, if there is anything to dispatch. Returns whether there is."""
@@ -195,8 +194,10 @@ class ExperimentRun:
 
     async def _serve(self) -> None:
         plan, jobs = self._plan, in_running_order(self._plan.jobs)
+        pairs = self._invocation.pairs
+        gates = [gate for gate in (self._budget, pairs) if gate is not None]
         queue = SlotQueue(
-            self._slots(jobs),
+            pairs.slots(jobs) if pairs else self._slots(jobs),
             round_length=len(jobs),
             turn_key=self._turn_key,
             wanted=self._is_wanted,
@@ -207,7 +208,7 @@ class ExperimentRun:
             fill = functools.partial(self._fill, groups, supply)
             try:
                 scheduler = self._invocation.scheduler
-                await scheduler.serve(queue, plan.max_concurrency, self._budget, fill)
+                await scheduler.serve(queue, plan.max_concurrency, gates, fill)
             finally:
                 if supply is not None:
                     await supply.close()
@@ -246,12 +247,20 @@ class ExperimentRun:
         is_taken = slot.job in self._taken[slot.attempt]
         if self._regrades and self._regrades.has_left(slot):
             return False
+        if self._invocation.pairs and self._invocation.pairs.has_ended:
+            return False
         return not (is_taken or self._tally.exits_early(eval_id) or self._halting.stops(eval_id))
 
     def _drop(self, slots: list[Slot]) -> None:
         unfilled = [slot.job.eval.id for slot in slots if slot.job not in self._taken[slot.attempt]]
         self._halting.explain(id for id in unfilled if not self._tally.exits_early(id))
         self._count_dropped(len(unfilled))
+        if unfilled:
+            self._abandon_pairs()
+
+    def _abandon_pairs(self) -> None:
+        if self._invocation.pairs is not None:
+            self._invocation.pairs.abandon(self._experiment_id)
 
     def _count_dropped(self, count: int) -> None:
         if count:
@@ -266,6 +275,7 @@ class ExperimentRun:
                     self._taken[found.result.attempt].add(job)
                     self._tally.add(found.result, carried=True)
                     self._drift.add(self._history.drift_since(job, found.row))
+                    self._lost_grades += found.result.has_lost_grade
                     carried.append(found.result)
         members = [Member(each.eval_id, each.attempt, "carried", each.locator) for each in carried]
         await self._invocation.publisher.add_members(self._info.id, members)
@@ -360,7 +370,8 @@ class ExperimentRun:
         broadcast, job = self._broadcast, slot.job
         if attempt.has_unmet_checks and self._invocation.writer.missing_place():
             machine.doubt(attempt.state.ctx, _("its files were moved, and a check was not met"))
-        result, evidence = attempt.outcome(self._info.id)
+        rerun_for = self._history.rerun_for(job, slot.attempt)
+        result, evidence = attempt.outcome(self._info.id, rerun_for)
         if machine.ran_out_of_files(result.error):
             self._invocation.scheduler.run_one_fewer()
             broadcast.diagnose_once(machine.too_few_files())
@@ -368,10 +379,12 @@ class ExperimentRun:
         if self._budget is not None:
             self._budget.spend(slot, result)
         result = await self._invocation.publisher.publish(result, evidence, stamp)
-        self._tally.add(result)
         broadcast.emit(events.AttemptFinished(result=result))
+        self._tally.add(result)
         if self._setup_error is None:
             self._halting.observe(result, attempt.scope)
+        else:
+            self._abandon_pairs()
         await broadcast.wait_for_room()
 
     def _say(self, diagnostic: Diagnostic, eval_id: str | None = None) -> None:

@@ -1,7 +1,7 @@
 """Executing a plan from its first event to its receipt."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -31,10 +31,12 @@ from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_core.running.context.signals import on_signals
 from niceeval_core.running.dispatch.budget import SpendingLimit
 from niceeval_core.running.dispatch.builds import Builds
+from niceeval_core.running.dispatch.pairs import Pairs, Referee
 from niceeval_core.running.dispatch.scheduler import Scheduler
 from niceeval_core.running.experiment import ExperimentRun, Invocation
 from niceeval_core.usercode.background import open_invocation_nursery
 from niceeval_core.usercode.causes import innermost
+from niceeval_core.usercode.reads import untracked_reads
 from niceeval_core.usercode.stalls import watching_for_stalls
 
 
@@ -44,8 +46,12 @@ async def execute(
     record: Path,
     reporters: Sequence[Reporter],
     interruption: trio.CancelScope | None = None,
+    make_referee: Callable[[Sequence[History]], Referee] | None = None,
 ) -> Receipt:
-    """Run the plan and return its receipt. Cancelling `interruption` does what Ctrl-C does."""
+    """Run the plan and return its receipt. Cancelling `interruption` does what Ctrl-C does.
+
+    With `make_referee`, its two experiments run in pairs until their comparison is decided.
+    """
     interruption = interruption or trio.CancelScope()
     subscriptions = [*map(Subscription, reporters), *_experiments_reporters(plan)]
     broadcast, cleanups, id = Broadcast(subscriptions, project.redactor), Cleanups(), new_id()
@@ -59,6 +65,11 @@ async def execute(
             stack.enter_context(watching_for_stalls())
             writer.depend_on(project.root)
             async with open_ownership(writer, id), broadcast.serving(), open_invocation_nursery():
+                scheduler, pairs = Scheduler(plan.max_concurrency), None
+                if make_referee is not None:
+                    with untracked_reads():
+                        referee = make_referee(histories)
+                    pairs = Pairs(referee, plan, broadcast.emit, scheduler.wake)
                 invocation = Invocation(
                     id=id,
                     project=project,
@@ -66,10 +77,11 @@ async def execute(
                     publisher=Publisher(writer, project.redactor),
                     locks=Locks(writer, id),
                     broadcast=broadcast,
-                    scheduler=Scheduler(plan.max_concurrency),
+                    scheduler=scheduler,
                     cleanups=cleanups,
                     builds=Builds(plan.max_build_concurrency),
                     budget=budget,
+                    pairs=pairs,
                 )
                 runs = [ExperimentRun(invocation, history) for history in histories]
                 receipt = await _run(invocation, plan, runs, reader.warnings, interruption)
@@ -108,6 +120,8 @@ async def _run(
         invocation.broadcast.diagnose(warning)
     for run in runs:
         await run.announce(run.carried)
+    if pairs := invocation.pairs:
+        pairs.begin()
     # A required reporter that cannot even start is known before anything is spent.
     await invocation.broadcast.flush()
     if invocation.broadcast.required_reporter_failed:
@@ -129,6 +143,7 @@ async def _run(
         duration_seconds=trio.current_time() - began,
         runs=tuple(summaries),
         kept=tuple(invocation.kept),
+        decision=pairs.referee.conclude([info.id for info in infos]) if pairs else None,
     )
 
 

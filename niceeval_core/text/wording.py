@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 
 from rich.cells import cell_len
 
-from niceeval_core.i18n import _, translated
+from niceeval_core.i18n import _, ngettext, translated
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.checks import Check
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.failures import ErrorInfo
 from niceeval_core.model.identity import Change
+from niceeval_core.model.rounding import rounded, significant
 from niceeval_core.model.runs import Forecast
 from niceeval_core.model.usage import Cost
 
@@ -68,17 +69,41 @@ def verdict_word(verdict: str) -> str:
 
 def percent(share: float) -> str:
     """Only all is 100%, and only none is 0%."""
-    for digits in range(6):
-        if share in (0, 1) or round(share, digits + 2) not in (0, 1):
-            return f"{share:.{digits}%}"
-    return f"{share:.0%}"
+    for decimals in range(6):
+        if (shown := rounded(share * 100, decimals)) not in (0, 100):
+            return f"{shown}%"
+    return f"{rounded(share * 100)}%"
+
+
+def points(share: float) -> str:
+    """A difference between two rates, in percentage points."""
+    shown = rounded(share * 100, 1) or significant(round(share * 100, 9), 1)
+    return _("{number} points").format(number=f"{shown.normalize():f}")
+
+
+def tally(wins: int, losses: int, evals: int) -> str:
+    return _("{wins} and {losses} in {evals}").format(
+        wins=ngettext("{count:,} win", "{count:,} wins", wins).format(count=wins),
+        losses=ngettext("{count:,} loss", "{count:,} losses", losses).format(count=losses),
+        evals=ngettext("{count:,} eval", "{count:,} evals", evals).format(count=evals),
+    )
+
+
+def p_value(value: float) -> str:
+    if value < 0.001:
+        return "p < 0.001"
+    # It must not be rounded up to the level that it is below.
+    return "p < 0.05" if value < 0.05 <= significant(value, 3) else f"p = {significant(value, 3)}"
 
 
 def money(cost: Cost) -> str:
     """A cost in dollars, which says so when it is unknown or partial."""
     if cost.usd is None:
         return _("unknown")
-    amount = f"${cost.usd:,.2f}" if cost.usd >= 1 or cost.usd == 0 else f"${cost.usd:.4f}"
+    if cost.usd == 0 or rounded(cost.usd, 4) >= 1:
+        amount = f"${rounded(cost.usd, 2):,}"
+    else:
+        amount = f"${rounded(cost.usd, 4) if cost.usd >= 0.001 else significant(cost.usd, 2):f}"
     return _("{amount} (partial)").format(amount=amount) if cost.partial else amount
 
 
@@ -94,7 +119,8 @@ def format_amount(value: float, unit: str = "number") -> str:
             return sign + format_duration(size)
         case "time" if 0 <= value < 1e11:
             return time.strftime("%Y-%m-%d %H:%M", time.localtime(value))
-    return f"{value:,.0f}" if 1000 <= size < 1e15 else f"{value:.4g}"
+    is_plain = value == 0 or 1e-9 <= size < 1e15
+    return f"{significant(value, 4):,f}" if is_plain else f"{value:.4g}"
 
 
 def from_to(low: str, high: str) -> str:
@@ -119,9 +145,33 @@ def forecast_words(forecast: Forecast) -> str:
     return _("{words}, plus what has no history").format(words=words) if forecast.partial else words
 
 
+def lost_grades_words(count: int) -> str:
+    return ngettext(
+        "{count:,} attempt lost a grade and has no score; `niceeval exp --regrade` grades it again",
+        "{count:,} attempts lost a grade and have no score; `niceeval exp --regrade` grades them"
+        " again",
+        count,
+    ).format(count=count)
+
+
+def against_bar(value: float, bar: float, show: Callable[[float], str] = format_amount) -> str:
+    """A value beside its bar, with more digits if they would otherwise look equal."""
+    if value != bar and show(value) == show(bar):
+        show = "{:.12g}".format
+    return _("{value}, and the bar is {bar}").format(value=show(value), bar=show(bar))
+
+
+def _shortfall(check: Check) -> str | None:
+    if check.outcome != "failed" or check.value is None or check.at_least is None:
+        return None
+    return against_bar(check.value, check.at_least)
+
+
 def check_details(check: Check, most_lines: int | None) -> Iterator[str]:
     if check.source is not None:
         yield f"{printable(str(check.source))}: {one_line(check.source.text, _LONGEST_LINE)}"
+    if shortfall := _shortfall(check):
+        yield f"{_('measured:')} {shortfall}"
     if check.expected is not None:
         yield from labelled(_("expected:"), check.expected, most_lines)
     if check.actual is not None:
@@ -156,7 +206,10 @@ def reason_of(result: AttemptResult) -> str:
 
 def headline(result: AttemptResult) -> str:
     """Why an attempt did not pass, in a few words of the reader's language."""
-    return one_line(translated(reason_of(result)))
+    reason = translated(reason_of(result))
+    if result.error is None and result.unmet and (shortfall := _shortfall(result.unmet[0])):
+        return f"{one_line(reason, 90)}: {shortfall}"
+    return one_line(reason)
 
 
 def describe_change(change: Change) -> str:

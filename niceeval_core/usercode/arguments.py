@@ -70,6 +70,11 @@ def positive_integer(name: str, value: object) -> None:
         raise wrong_value(name, value, _("a whole number above 0"))
 
 
+def rate(name: str, value: object) -> None:
+    if value is not None and not (is_number(value) and 0 <= value <= 1):
+        raise wrong_value(name, value, _("a number from 0 to 1"))
+
+
 def text(name: str, value: object) -> None:
     if value is not None and not (isinstance(value, str) and value.strip()):
         raise wrong_value(name, value, _("a string that is not empty"))

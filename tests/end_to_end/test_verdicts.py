@@ -60,7 +60,12 @@ RULES = {
         "check-unavailable",
         "await t.send('hi'); t.check(1, equals(2)); t.max_cost(1)",
     ),
-    "unavailable_option": ("passed", "await t.send('hi'); t.max_cost(1, optional=True)"),
+    "unavailable_option": (
+        "passed",
+        "assert await t.send('hi'); t.max_cost(1, optional=True)",
+    ),
+    "only_an_option": ("check-unavailable", "await t.send('hi'); t.max_cost(1, optional=True)"),
+    "only_points": ("check-unavailable", "await t.send('hi'); t.max_cost(1, points=1)"),
     "nan": ("check-unavailable", "t.check(1, measure(lambda v: float('nan')), at_least=0.5)"),
     "out_of_range": ("check-unavailable", "t.check(1, measure(lambda v: 2), at_least=0.5)"),
     "below_bar": ("failed", "t.check(1, measure(lambda v: 0.4), at_least=0.5)"),

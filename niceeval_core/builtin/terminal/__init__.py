@@ -10,6 +10,7 @@ from typing import TextIO
 
 import trio
 
+from niceeval_core.builtin.terminal.decision import decision_words
 from niceeval_core.builtin.terminal.progress import Progress, clock
 from niceeval_core.builtin.terminal.summary import HALTS, Findings, about, print_summary, slot_name
 from niceeval_core.i18n import _, for_people, ngettext, translated
@@ -96,6 +97,7 @@ class _Log:
         self._screen = screen
         self._progress: Progress | None = None
         self._is_large = False
+        self._tenths_told = 0
         self._diagnostics: dict[str, set[str]] = {}
         self._repeats: Counter[Hashable] = Counter()
 
@@ -121,6 +123,11 @@ class _Log:
                 reason=one_line(translated(event.reason)),
             )
             self._write_few(event.reason, f"↻ {slot_name(event, self._progress.plan)}  {words}")
+        elif isinstance(event, events.DecisionUpdated) and event.decision.state == "open":
+            tenths = 10 * event.decision.evals // event.decision.total_evals
+            if tenths > self._tenths_told:
+                self._tenths_told = tenths
+                self._screen.write(f"… {decision_words(event.decision)}")
         elif isinstance(event, events.Interrupted):
             self._screen.write(_("Stopping and cleaning up. Finished attempts are kept."))
 

@@ -16,6 +16,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
+from niceeval_core.builtin.terminal.decision import decision_words
 from niceeval_core.builtin.terminal.progress import Progress, Running, clock
 from niceeval_core.i18n import _, for_people, translated
 from niceeval_core.model.run_events import Planned, RunEvent
@@ -155,6 +156,8 @@ def draw(progress: Progress, now: float, width: int, height: int) -> list[str]:
         file=io.StringIO(), width=width, height=height, force_terminal=True, color_system="standard"
     )
     head = [_bar(progress, now, width), *_counts(progress, width)]
+    if progress.decision is not None:
+        head.append(Text(decision_words(progress.decision), "bold"))
     if progress.is_interrupted:
         stopping = _("Stopping and cleaning up. Finished attempts are kept.")
         again = _("Ctrl-C again hurries; a third leaves without clean-up.")

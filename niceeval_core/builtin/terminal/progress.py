@@ -8,6 +8,7 @@ from niceeval_core.i18n import _, ngettext
 from niceeval_core.model import run_events as events
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.failures import Phase
+from niceeval_core.model.runs import Decision
 from niceeval_core.model.usage import Cost
 from niceeval_core.text.wording import money
 
@@ -42,6 +43,7 @@ class Progress:
         self.latest_failures: deque[AttemptResult] = deque(maxlen=3)
         self.carried = self.dropped = self.retries = 0
         self.is_interrupted = False
+        self.decision: Decision | None = None
         self._cost: Cost | None = None
         self._timed, self._timed_seconds = 0, 0.0
 
@@ -65,6 +67,8 @@ class Progress:
             self.dropped += event.count
             if event.started:
                 self.running.pop((event.experiment_id, *event.started), None)
+        elif isinstance(event, events.DecisionUpdated):
+            self.decision = event.decision
         elif isinstance(event, events.Interrupted):
             self.is_interrupted = True
 

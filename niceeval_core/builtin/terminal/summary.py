@@ -1,17 +1,21 @@
 """The end of a run: what went wrong, the counts, and what to do next."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from niceeval_core.builtin.terminal.decision import decision_words
 from niceeval_core.i18n import _, ngettext, translated
 from niceeval_core.model import run_events as events
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.durations import format_duration
 from niceeval_core.output.terminal.screen import STYLES, Screen
 from niceeval_core.text.wording import (
+    against_bar,
     and_more,
     money,
     one_line,
+    percent,
     printable,
     verdict_word,
     what_went_wrong,
@@ -119,6 +123,28 @@ class Findings:
         return word, sentence
 
 
+def rulings(receipt: events.Receipt) -> Iterator[tuple[str, str]]:
+    """Words and their style: how each `min_pass_rate` fared, and what was decided."""
+    bars = [(run.experiment_id, bar) for run in receipt.runs for bar in run.bars if bar.total]
+    for experiment_id, bar in bars:
+        if bar.is_met:
+            words = _("{experiment} meets the min_pass_rate at {where}: {counts}, which is {rate}")
+        else:
+            words = _("{experiment} misses the min_pass_rate at {where}: {counts}, which is {rate}")
+        words = words.format(
+            experiment=experiment_id,
+            where=bar.set_by,
+            counts=_("{passed:,} of {total:,} passed").format(passed=bar.passed, total=bar.total),
+            rate=against_bar(bar.passed / bar.total, bar.min_pass_rate, percent),
+        )
+        yield printable(words), "green" if bar.is_met else "red"
+    if decision := receipt.decision:
+        style = {"better": "green", "worse": "red", "inconclusive": "yellow"}[decision.verdict]
+        yield decision_words(decision), style
+        if decision.state == "certain" and decision.evals < decision.total_evals:
+            yield _("Stopping early flatters the size of the effect, but not the verdict."), "dim"
+
+
 def count_titles(receipt: events.Receipt) -> dict[str, str]:
     """The fields of `Counts` that deserve a column, and their titles."""
     titles = {verdict: verdict_word(verdict) for verdict in ("passed", "failed", "errored")}
@@ -148,8 +174,12 @@ def print_summary(
         screen.write("", *unstarted)
     word, sentence = findings.last_word(receipt)
     screen.write("", f"{screen.styled(word, 'green' if receipt.ok else 'red')}: {sentence}")
+    for words, style in rulings(receipt):
+        screen.write(screen.styled(words, style))
     if locator := (problems[0][0].locator if problems else findings.any_locator):
         hints = {"show": _("all results"), f"show {locator} --execution": _("one attempt")}
+        if decision := receipt.decision:
+            hints[shlex.join(["compare", decision.base, decision.candidate])] = _("eval by eval")
         _print_commands(screen, command, hints)
     if receipt.kept:
         _print_kept(screen, receipt.kept, command)

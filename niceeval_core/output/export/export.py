@@ -11,7 +11,8 @@ from niceeval_core.model.errors import ConfigError
 from niceeval_core.output.export.atif import trajectories
 from niceeval_core.output.export.tree import Places, TreeExport
 from niceeval_core.record.tree.evidence import KINDS
-from niceeval_core.results.selection import Selection, flat_rows, reader_of
+from niceeval_core.results.rows import flat_rows
+from niceeval_core.results.selection import Selection, reader_of
 from niceeval_core.results.warnings import SelectionWarning, damage_warnings
 from niceeval_core.text.wording import printable
 

@@ -22,7 +22,15 @@ from niceeval_core.record.database import SUMMARY
 from niceeval_core.record.reader import Row
 from niceeval_core.record.tree import FORMAT, SCHEMA_VERSION
 from niceeval_core.record.tree.evidence import InlineEncoder, to_files
-from niceeval_core.results.runs import Attempt, Run, Slot, row_of, stored_run, with_slots
+from niceeval_core.results.runs import (
+    Attempt,
+    Run,
+    Slot,
+    earlier_tries,
+    row_of,
+    stored_run,
+    with_slots,
+)
 from niceeval_core.results.selection import Selection, reader_of
 from niceeval_core.results.warnings import SelectionWarning
 
@@ -67,7 +75,7 @@ class TreeExport:
                 by_experiment.setdefault(run.experiment_id, []).append(run)
         runs = [self._as_one_run(each) for each in by_experiment.values()]
         attempts = [attempt for _info, run in runs for attempt in run.attempts]
-        results = [self._entry(each, info) for info, run in runs for each in run.attempts]
+        results = [entry for info, run in runs for entry in self._entries(run, info)]
         verdicts = Counter(attempt.verdict for attempt in attempts)
         identities = {each: self._reader.identity(each) for each in sorted(self._identities)}
         summary = {
@@ -81,6 +89,7 @@ class TreeExport:
             "usage": self._encoder.document(total_usage(attempt.usage for attempt in attempts)),
             "estimatedCostUSD": (cost := total_cost(attempt.cost for attempt in attempts)).usd,
             "costIsPartial": cost.partial,
+            "fullCostUSD": total_cost(attempt.full_cost for attempt in attempts).usd,
             "artifacts": sorted(self._kinds),
             "snapshots": {info.experiment_id: self._snapshot(info, run) for info, run in runs},
             "results": results,
@@ -92,6 +101,7 @@ class TreeExport:
 
     def _as_one_run(self, runs: Sequence[Run]) -> tuple[RunInfo, Run]:
         """The newest of one experiment's runs, or a new one if the selection has other slots."""
+        runs = sorted(runs, key=lambda run: run.info.started_at if run.info else 0, reverse=True)
         newest = runs[0]
         assert newest.info is not None
         stored = self._reader.run(newest.info.id)
@@ -108,11 +118,21 @@ class TreeExport:
             message = message.format(experiment=newest.experiment_id, count=left_out)
             self.warnings.append(SelectionWarning(code="slot-collision", message=message))
         if _listed(merged) == _listed(original):
-            return stored.info, original
+            return newest.info, original
+        eval_ids = dict.fromkeys(id for id, _attempt in slots)
+        traits = (each for run in reversed(runs) if run.info for each in run.info.traits)
         info = attrs.evolve(
-            stored.info,
+            newest.info,
             id=f"{stored.info.id}-{digest_of(json.dumps(_listed(merged)))[:6]}",
-            eval_ids=tuple(dict.fromkeys(id for id, _attempt in slots)),
+            eval_ids=tuple(eval_ids),
+            traits=tuple(
+                attrs.evolve(each, eval_ids=own)
+                for each in traits
+                if (own := tuple(filter(eval_ids.__contains__, each.eval_ids)))
+            ),
+            paired_with=stored.info.paired_with
+            if eval_ids.keys() == set(stored.info.eval_ids)
+            else None,
             attempts=1 + max((attempt for _id, attempt in slots), default=0),
         )
         return info, merged
@@ -132,11 +152,21 @@ class TreeExport:
             "run": described | ending | {"emptySlots": interrupted},
         }
 
-    def _entry(self, attempt: Attempt, info: RunInfo) -> Json:
+    def _entries(self, run: Run, info: RunInfo) -> Iterator[Json]:
+        """A slot that was run again brings the earlier tries that count, with only their checks."""
+        earlier = earlier_tries(run)
+        for attempt in run.attempts:
+            entry = self._entry(attempt, info, self._kinds)
+            if rows := earlier.get(attempt.locator):
+                tries = (Attempt(row, self._reader, row.run_id) for row in rows)
+                entry["earlierTries"] = [self._entry(each, info, ()) for each in tries]
+            yield entry
+
+    def _entry(self, attempt: Attempt, info: RunInfo, kinds: Collection[str]) -> Json:
         result, row = self._encoder.document(attempt.result), row_of(attempt)
         # Not through the attempt, which would keep every one's evidence in memory.
         evidence = self._reader.evidence(attempt.locator) or Evidence()
-        checks, files = to_files(evidence, self._kinds, self._encoder)
+        checks, files = to_files(evidence, kinds, self._encoder)
         folder = self._places.of(attempt, info)
         for name, document in files.items():
             (self._folder / folder).mkdir(parents=True, exist_ok=True)
@@ -153,6 +183,7 @@ class TreeExport:
             "durationMs": round(attempt.duration_seconds * 1000, 3),
             "estimatedCostUSD": attempt.cost.usd,
             "costIsPartial": attempt.cost.partial,
+            "fullCostUSD": attempt.full_cost.usd,
             **result,
             "membership": "carried" if is_carried else attempt.membership,
             "assertions": checks,

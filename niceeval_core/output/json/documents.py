@@ -19,6 +19,7 @@ def milliseconds(seconds: float) -> int:
 
 
 def result_document(result: AttemptResult) -> dict[str, Json]:
+    seconds = result.agent_seconds
     return {
         "locator": result.locator,
         "runId": result.run_id,
@@ -34,6 +35,9 @@ def result_document(result: AttemptResult) -> dict[str, Json]:
         "retries": result.retries,
         "skipReason": result.skip_reason,
         "regradedFrom": result.regraded and result.regraded.original,
+        "fullCostUSD": result.full_cost.usd,
+        "agentTimeMs": None if seconds is None else milliseconds(seconds),
+        "metrics": result.metrics,
     }
 
 
@@ -93,6 +97,7 @@ def attempt_document(result: AttemptResult, evidence: Evidence) -> dict[str, Jso
                 "data": turn.data,
                 "error": turn.error,
                 "usage": usage_document(turn.usage),
+                "durationMs": None if turn.seconds is None else milliseconds(turn.seconds),
             }
             for _index, turn in turns
         ],

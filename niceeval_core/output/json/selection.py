@@ -1,22 +1,29 @@
-"""The JSON of many results, as `show --json` and `compare --json` give it."""
+"""The JSON of many results, as `show --json` gives it."""
 
-from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from niceeval_core.model.checks import Verdict
 from niceeval_core.model.values import Json
 from niceeval_core.output.json import documents
+from niceeval_core.results.causes import ErrorGroup, error_groups
 from niceeval_core.results.runs import Attempt, Run, Slot
 from niceeval_core.results.selection import Selection
-from niceeval_core.results.statistics.comparison import Arm, Comparison
-from niceeval_core.results.statistics.totals import summarize
-from niceeval_core.results.warnings import SelectionWarning
+from niceeval_core.results.slices import slices_by_tag
+from niceeval_core.results.statistics.totals import Spread, summarize
 
 
-def overview_document(selection: Selection, *, are_stored: bool) -> Json:
+def overview_document(selection: Selection, *, are_stored: bool, by_tag: bool) -> Json:
     """Unless the runs `are_stored` ones, an empty slot is the project's, and belongs to no run."""
+    slices = slices_by_tag(selection.runs) if by_tag else ()
+    errored = (a for run in selection.runs for a in run.attempts if a.verdict == "errored")
     return {
         "experiments": [_run_document(run) for run in selection.runs],
+        "slices": [
+            {"tag": tag, "exploratory": True, **_run_document(it)} for tag, _run, it in slices
+        ],
+        "errors": list(
+            map(_cause_document, error_groups({a.locator: a for a in errored}.values()))
+        ),
         "warnings": [
             {
                 "code": w.code,
@@ -54,12 +61,30 @@ def _run_document(run: Run) -> Json:
         "costPerPassUSD": totals.cost_per_pass.usd,
         "meanDurationMs": None if seconds is None else documents.milliseconds(seconds),
         "flaky": totals.flaky,
-        "errors": [
-            {"code": g.code, "message": g.message, "locators": [a.locator for a in g.attempts]}
-            for g in totals.errors
-        ],
+        "durationMs": _percentiles(totals.duration),
+        "agentTimeMs": _percentiles(totals.agent_time),
+        "metrics": {
+            name: {"mean": it.mean, "n": it.evals, "p50": it.p50, "p95": it.p95, "total": it.total}
+            for name, it in totals.metrics.items()
+        },
+        "errors": list(map(_cause_document, totals.errors)),
         "run": run.info
         and {**documents.run_document(run.info), "completion": run.completion or "incomplete"},
+    }
+
+
+def _percentiles(seconds: Spread | None) -> Json:
+    if seconds is None:
+        return None
+    return {"p50": documents.milliseconds(seconds.p50), "p95": documents.milliseconds(seconds.p95)}
+
+
+def _cause_document(group: ErrorGroup) -> Json:
+    return {
+        "code": group.code,
+        "message": group.message,
+        "locators": [attempt.locator for attempt in group.attempts],
+        "experimentIds": list(dict.fromkeys(each.experiment_id for each in group.attempts)),
     }
 
 
@@ -78,52 +103,6 @@ def _row_document(run: Run, slot: Slot, are_stored: bool) -> Json:
         "costIsPartial": bool(attempt and attempt.cost.partial),
         "membershipOutcome": slot.membership,
         "regradedFrom": attempt and attempt.regraded_from,
-    }
-
-
-def comparison_document(
-    result: Comparison, warnings: Sequence[SelectionWarning], objections: Mapping[str, str] | None
-) -> Json:
-    """`objections` are the gate's, or None without one."""
-    gate = None if objections is None else {"passed": not objections, "reasons": [*objections]}
-    return {
-        "verdict": result.verdict,
-        "metric": result.metric,
-        "difference": result.difference,
-        "interval": result.interval,
-        "pValue": result.p_value,
-        "pValueWithoutErrored": result.p_value_without_errored,
-        "exact": result.is_exact,
-        "n": len(result.paired),
-        "wins": result.wins,
-        "losses": result.losses,
-        "ties": result.ties,
-        "unmatched": list(result.unmatched),
-        "evalsNeeded": result.evals_needed,
-        "smallestDetectable": result.detectable,
-        "base": _arm_document(result.base, result.base_mean),
-        "candidate": _arm_document(result.candidate, result.candidate_mean),
-        "flipped": [
-            {
-                "evalId": flip.eval_id,
-                "outcome": "win" if flip.is_win else "loss",
-                "base": {"value": flip.base, "locator": flip.base_attempt.locator},
-                "candidate": {"value": flip.candidate, "locator": flip.candidate_attempt.locator},
-            }
-            for flip in result.flips()
-        ],
-        "changed": [change.part for change in result.changes()],
-        "warnings": [{"code": each.code, "message": each.message} for each in warnings],
-        "gate": gate,
-    }
-
-
-def _arm_document(arm: Arm, mean: float | None) -> Json:
-    return {
-        "experimentId": arm.run.experiment_id,
-        "runId": arm.run.id,
-        "mean": mean,
-        "errored": arm.errored,
-        "missing": arm.missing,
-        "unknown": len(arm.unknown),
+        "fullCostUSD": attempt and attempt.full_cost.usd,
+        "metrics": attempt and attempt.metrics,
     }

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.output.reports.attempt import attempt
 from niceeval_core.output.reports.comparison import comparison
 from niceeval_core.output.reports.report import Report
-from niceeval_core.output.reports.standard import attempt, run, standard
+from niceeval_core.output.reports.standard import run, standard
 from niceeval_core.project.importing import Importer
 from niceeval_core.project.project import Project, find_root
 from niceeval_core.usercode.tracebacks import shown_path

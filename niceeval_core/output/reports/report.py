@@ -59,11 +59,18 @@ def _pages(given: Iterable[Page | _Build] | Mapping[str, Page | _Build]) -> Sequ
         pages = [p if isinstance(p, Page) else named(getattr(p, "__name__", ""), p) for p in listed]
     if not pages:
         raise mistake(_("the report has no page"), _("add one, as in pages=[my_page]"))
+    # A built-in page gives way, so that a new one cannot break a report that has its name already.
+    own = {page.name.lower() for page in pages if not _is_built_in(page)}
+    pages = [page for page in pages if not (_is_built_in(page) and page.name in own)]
     names = [page.name.lower() for page in pages]
     for name in (name for name in names if names.count(name) > 1):
         cause = _("two pages are named {name!r}").format(name=name)
         raise mistake(cause, _('name them apart, as in pages={"cost": page}'))
     return pages
+
+
+def _is_built_in(page: Page) -> bool:
+    return str(getattr(page.build, "__module__", "")).startswith("niceeval_core.")
 
 
 def _theme(given: Mapping[str, str]) -> Mapping[str, str]:

@@ -20,6 +20,7 @@ from niceeval_core.text.diffs import diff_lines
 from niceeval_core.text.wording import (
     check_details,
     excerpt,
+    format_amount,
     money,
     one_line,
     printable,
@@ -39,7 +40,7 @@ def print_title(screen: Screen, result: AttemptResult) -> None:
     facts = [format_duration(result.duration_seconds)]
     if (tokens := result.usage.total_tokens) is not None:
         facts.append(_("{count:,} tokens").format(count=tokens))
-        facts.append(_("est. cost {cost}").format(cost=money(result.cost)))
+        facts.append(_("est. cost {cost}").format(cost=money(result.full_cost)))
     if result.score is not None:
         facts.append(_("score {score:g}").format(score=result.score))
     screen.write(
@@ -72,7 +73,7 @@ def _print_checks(screen: Screen, evidence: Evidence) -> None:
 
 
 def _check_line(screen: Screen, check: Check) -> str:
-    notes = [] if check.value is None else [f"{check.value:.3g}"]
+    notes = [] if check.value is None else [format_amount(check.value)]
     if check.points is not None and check.earned is not None:
         notes.append(
             _("{earned:g} of {points:g} points").format(earned=check.earned, points=check.points)

@@ -150,6 +150,7 @@ def _why(decision: Decision) -> tuple[str, ...]:
         "rerun": _("a fresh run was asked for"),
         "retired": _("`--rerun all` retired the stored attempt"),
         "unversioned-agent": _("the agent may have changed unseen; give it a `version=`"),
+        "grade-lost": _("a check for points was unavailable"),
         "damaged": _("the stored attempt is damaged"),
     }
     return (words[decision.reason],)

@@ -113,7 +113,7 @@ class TreeReader(Reader):
                 locator: _Place(
                     self._folders(run, entry),
                     entry.get("assertions", []),
-                    is_whole,
+                    is_whole and not entry.get("isEarlierTry"),
                     entry.get("evidenceFiles", []),
                 )
                 for locator, entry in self._loader.load(summary)
@@ -257,6 +257,10 @@ class SummaryLoader:
             raise ValueError(_("a run has more than {most:,} slots").format(most=MOST_ATTEMPTS))
         members = [self._decoder.value(each, Member) for each in run.get("emptySlots", ())]
         for number, entry in enumerate(entries):
+            for earlier in entry.get("earlierTries", ()):
+                _check_entry(earlier, number)
+                self._add(result := self._result(earlier, info, number), earlier)
+                yield result.locator, {**earlier, "isEarlierTry": True}
             result = self._result(entry, info, number)
             is_new = self._add(result, entry)
             if "run" in snapshot or not is_new:

@@ -1,51 +1,25 @@
-"""The comparison of a candidate with a base, paired by eval, and the gate that CI puts on it."""
+"""A comparison: whether a candidate is better than a base, and the figures behind that."""
 
 import functools
 import math
-import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import NormalDist
 from typing import Literal, NamedTuple, TypeAlias
 
 import attrs
 
-from niceeval_core.i18n import _, ngettext
-from niceeval_core.model.identity import Change, Identity
-from niceeval_core.planning.reuse import differences as identity_differences
-from niceeval_core.results.runs import Attempt, Run
+from niceeval_core.model.identity import Change
+from niceeval_core.model.runs import Conclusion
+from niceeval_core.results.runs import Attempt
 from niceeval_core.results.statistics import sign_flips
-from niceeval_core.results.statistics.totals import fair_sample, mean, mean_interval, means_by_eval
-from niceeval_core.results.warnings import SelectionWarning
+from niceeval_core.results.statistics.metrics import Metric
+from niceeval_core.results.statistics.pairs import Arm, Pairs, Views
+from niceeval_core.results.statistics.sequential import SequentialTest
+from niceeval_core.results.statistics.sign_flips import LEVEL
+from niceeval_core.results.statistics.totals import mean, mean_interval
 
-Metric: TypeAlias = Literal["pass", "score", "cost", "duration"]
-Conclusion: TypeAlias = Literal["better", "worse", "inconclusive"]
-_MOST_IDENTITIES = 200
-_value = operator.itemgetter(1)
-
-
-@attrs.frozen(kw_only=True, slots=False)
-class Arm:
-    """One side of a comparison: the base, or the candidate.
-
-    `values` has each eval's mean; `clean` has it without the errored attempts. `unknown` are the
-    attempts that did not error and yet have no value.
-    """
-
-    run: Run
-    measured: Sequence[tuple[Attempt, float]]
-    values: Mapping[str, float]
-    clean: Mapping[str, float]
-    unknown: Sequence[Attempt]
-    errored: int
-    missing: int
-
-    @functools.cached_property
-    def by_eval(self) -> Mapping[str, Sequence[tuple[Attempt, float]]]:
-        groups = defaultdict(list)
-        for each in self.measured:
-            groups[each[0].eval_id].append(each)
-        return groups
+Doubt: TypeAlias = Literal["errors", "skips", "uneven", "earlier-sample", "several"]
 
 
 class Flip(NamedTuple):
@@ -59,225 +33,179 @@ class Flip(NamedTuple):
     candidate_attempt: Attempt
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False, eq=False)
 class Comparison:
-    """Whether a candidate is better than a base on one metric, and the figures behind that.
+    """A candidate against a base on one metric, and the figures behind the verdict.
 
-    Means and `difference` (candidate less base) are over the `paired` evals. A win is an eval on
-    which the candidate is better: for cost and duration, lower. `evals_needed` counts those already
-    there. `detectable` is the smallest change for the worse that these evals would show four times
-    in five. `is_uneven`: some eval has more attempts on one side, so `p_value` is the larger of
-    those from all attempts and from equal numbers.
+    `cells` has one base and candidate, or those of each cell of a grid. An eval's `differences`
+    (candidate less base) are its means over the cells. A win is an eval on which the candidate is
+    better. `sign` is that of the difference if every view has it, and else 0.
+
+    `sequential` is the test of `--until-decided`, where that made the results, and `unreached`
+    the evals that it did not get to. `first_sample` is the comparison of the very first tries,
+    where a side has since been run again in full. `corrected_p_value` allows for the other
+    candidates that were tried.
     """
 
     metric: Metric
-    base: Arm
-    candidate: Arm
-    paired: Sequence[str]
-    unmatched: Sequence[str]
-    base_mean: float | None
-    candidate_mean: float | None
-    verdict: Conclusion
-    difference: float | None
-    interval: tuple[float, float] | None
-    p_value: float
-    p_value_without_errored: float
+    cells: Sequence[Pairs]
+    differences: Views[Mapping[str, float]]
+    p_values: Views[float]
+    sign: int
     is_exact: bool
-    is_uneven: bool
-    wins: int
-    losses: int
-    ties: int
-    evals_needed: int | None
-    detectable: float | None
+    sequential: SequentialTest | None = None
+    unreached: Sequence[str] = ()
+    first_sample: "Comparison | None" = None
+    corrected_p_value: float | None = None
 
     @property
-    def hinges_on_errors(self) -> bool:
-        lower = min(self.p_value, self.p_value_without_errored)
-        return self.verdict == "inconclusive" and lower < sign_flips.LEVEL
+    def bases(self) -> list[Arm]:
+        return [cell.base for cell in self.cells]
+
+    @property
+    def candidates(self) -> list[Arm]:
+        return [cell.candidate for cell in self.cells]
+
+    @property
+    def paired(self) -> Mapping[str, float]:
+        return self.differences.plain
+
+    @property
+    def p_value(self) -> float:
+        """The largest of the views that count errored attempts."""
+        return max(self.p_values.plain, self.p_values.even, self.p_values.with_skipped)
+
+    @property
+    def deciding_p_value(self) -> float:
+        return self.corrected_p_value or max(self.p_values)
+
+    @property
+    def verdict(self) -> Conclusion:
+        if not self.sign or self.deciding_p_value >= LEVEL:
+            return "inconclusive"
+        if self.sign != self.metric.sign:
+            return "worse"
+        is_bought = self.first_sample and self.first_sample.verdict != "better"
+        return "inconclusive" if is_bought else "better"
+
+    @property
+    def doubt(self) -> Doubt | None:
+        """Why it is inconclusive, although one way of counting would decide it."""
+        plain, even, without_errored, with_skipped = (p < LEVEL for p in self.p_values)
+        if self.verdict != "inconclusive" or not (plain or without_errored):
+            return None
+        if self.sign and max(self.p_values) < LEVEL:
+            return "several" if self.deciding_p_value >= LEVEL else "earlier-sample"
+        if plain and without_errored and not with_skipped:
+            return "skips"
+        if plain and without_errored and not even:
+            return "uneven"
+        return "errors" if self.differences.without_errored != self.paired else "skips"
+
+    @functools.cached_property
+    def values(self) -> Mapping[str, tuple[float, float]]:
+        """The base's and the candidate's value for each paired eval."""
+        sides: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+        for cell in self.cells:
+            for id in filter(self.paired.__contains__, cell.differences):
+                before, after = cell.base.value(id), cell.candidate.value(id)
+                if before is not None and after is not None:
+                    sides[id].append((before, after))
+        return {id: _means_of(pairs) for id, pairs in sides.items()}
+
+    @functools.cached_property
+    def means(self) -> tuple[float, float] | tuple[None, None]:
+        """The base's and the candidate's, over the paired evals."""
+        return _means_of(list(self.values.values())) if self.values else (None, None)
+
+    @functools.cached_property
+    def difference(self) -> float | None:
+        return net_mean(list(self.paired.values())) if self.paired else None
+
+    @functools.cached_property
+    def wins(self) -> int:
+        return sum([each * self.metric.sign > 0 for each in self.paired.values()])
+
+    @functools.cached_property
+    def losses(self) -> int:
+        return sum([each * self.metric.sign < 0 for each in self.paired.values()])
+
+    @property
+    def ties(self) -> int:
+        return len(self.paired) - self.wins - self.losses
+
+    @functools.cached_property
+    def changed(self) -> list[str]:
+        """The evals that are no pair, since their case or their grading differs."""
+        return sorted({id for cell in self.cells for id in cell.changed})
+
+    @functools.cached_property
+    def unmatched(self) -> list[str]:
+        """The evals that are no pair, for that or for lack of a value."""
+        slots = (slot for arm in (*self.bases, *self.candidates) for slot in arm.run.slots)
+        return sorted({slot.eval_id for slot in slots}.difference(self.paired, self.unreached))
+
+    @property
+    def changes(self) -> list[Change]:
+        """The parts of the identity, and the files, in which the sides differ."""
+        found = {change.part: change for cell in self.cells for change in cell.changes}
+        return [found[part] for part in sorted(found)]
+
+    @functools.cached_property
+    def interval(self) -> tuple[float, float] | None:
+        """95%. It holds 0 exactly when the verdict is inconclusive."""
+        is_a_rate = self.metric.name == "pass"
+        interval = mean_interval(list(self.paired.values()), (-1.0, 1.0) if is_a_rate else None)
+        if interval is None:
+            return None
+        low, high = (max(interval[0], -1.0), min(interval[1], 1.0)) if is_a_rate else interval
+        if self.verdict == "inconclusive":
+            return min(low, 0.0), max(high, 0.0)
+        if low <= 0 <= high:
+            # The end that a normal estimate with this p-value would have.
+            z = NormalDist().inv_cdf
+            ratio = z(LEVEL / 2) / z(max(self.deciding_p_value, 1e-30) / 2)
+            near = (self.difference or 0.0) * (1 - ratio)
+            return (near, high) if near > 0 else (low, near)
+        return low, high
+
+    @functools.cached_property
+    def evals_needed(self) -> int | None:
+        """About how many would decide it, with those that there are."""
+        if self.verdict != "inconclusive" or self.doubt in ("earlier-sample", "several"):
+            return None
+        weakest = self.differences[self.p_values.index(max(self.p_values))]
+        needed = sign_flips.evals_to_decide(list(weakest.values()))
+        return needed and needed + max(0, len(self.paired) - len(weakest))
+
+    @functools.cached_property
+    def detectable(self) -> float | None:
+        """The smallest change for the worse that these evals would show four times in five."""
+        step = {"pass": 1.0, "score": abs(self.means[0] or 0.0)}.get(self.metric.name, 0.0)
+        shift = sign_flips.detectable_shift(list(self.paired.values()), step)
+        return None if step and (shift or 0.0) > step else shift
 
     def flips(self) -> list[Flip]:
         """Losses first, and the largest first."""
         flips = []
-        for id in self.paired:
-            before, after = self.base.values[id], self.candidate.values[id]
-            if change := _change(before, after):
+        for id, change in self.paired.items():
+            if change:
+                # Of a grid, the cell in which this eval moved the most.
+                moves = ((c.differences.get(id, (None,))[0], c) for c in self.cells)
+                cell = max((m for m in moves if m[0]), key=lambda m: (m[0] or 0) * change)[1]
                 of_base, of_candidate = (min, max) if change > 0 else (max, min)
-                old = of_base(self.base.by_eval[id], key=_value)[0]
-                new = of_candidate(self.candidate.by_eval[id], key=_value)[0]
-                flips.append(
-                    Flip(id, change * _better_sign(self.metric) > 0, before, after, old, new)
-                )
+                old = of_base(cell.base.measured(id), key=lambda each: each[0])[1]
+                new = of_candidate(cell.candidate.measured(id), key=lambda each: each[0])[1]
+                flips.append(Flip(id, change * self.metric.sign > 0, *self.values[id], old, new))
         return sorted(flips, key=lambda flip: (flip.is_win, -abs(flip.candidate - flip.base)))
 
-    def changes(self) -> list[Change]:
-        """The parts of the identity that differ, in an even sample of the paired evals."""
-        found: dict[str, Change] = {}
-        for id in self.paired[:: 1 + len(self.paired) // _MOST_IDENTITIES]:
-            old, new = (arm.by_eval[id][0][0].identity() for arm in (self.base, self.candidate))
-            if old and new:
-                for change in identity_differences(Identity(parts=old), Identity(parts=new)):
-                    sides = [_("present") if change.part in side else None for side in (old, new)]
-                    if None in sides and not (change.before or change.after):
-                        change = Change(change.part, *sides)
-                    found.setdefault(change.part, change)
-        return [found[part] for part in sorted(found)]
+
+def net_mean(differences: Sequence[float]) -> float:
+    """Exactly 0 where they cancel, as thirds do not quite in floats."""
+    net = math.fsum(differences)
+    return 0.0 if abs(net) <= 1e-12 * math.fsum(map(abs, differences)) else net / len(differences)
 
 
-def compare(base: Run, candidate: Run, metric: Metric = "pass") -> Comparison:
-    old, new = _arm(base, metric), _arm(candidate, metric)
-    paired = [id for id in old.values if id in new.values]
-    differences, clean = _differences(old.values, new.values), _differences(old.clean, new.clean)
-    even = _even_differences(old, new)
-    views = [tuple(each) for each in (differences, even or differences, clean)]
-    tests = {view: sign_flips.sign_flip_test(view) for view in dict.fromkeys(views)}
-    full_p, even_p, clean_p = (tests[view].p_value for view in views)
-    p_value, difference = max(full_p, even_p, clean_p), mean(differences)
-    verdict: Conclusion = "inconclusive"
-    needed = None
-    is_one_way = difference and all(difference * math.fsum(view) > 0 for view in tests)
-    if difference and is_one_way and p_value < sign_flips.LEVEL:
-        verdict = "better" if difference * _better_sign(metric) > 0 else "worse"
-    else:
-        weakest = max(tests, key=lambda view: tests[view].p_value)
-        if needed := sign_flips.evals_to_decide(weakest):
-            needed += len(paired) - len(weakest)
-    base_mean = mean([old.values[id] for id in paired])
-    step = {"pass": 1.0, "score": abs(base_mean or 0.0)}.get(metric, 0.0)
-    detectable = sign_flips.detectable_shift(differences, step)
-    wins = sum(each * _better_sign(metric) > 0 for each in differences)
-    ties = differences.count(0.0)
-    return Comparison(
-        metric=metric,
-        base=old,
-        candidate=new,
-        paired=paired,
-        unmatched=sorted({s.eval_id for s in (*base.slots, *candidate.slots)}.difference(paired)),
-        base_mean=base_mean,
-        candidate_mean=mean([new.values[id] for id in paired]),
-        verdict=verdict,
-        difference=difference,
-        interval=_interval(differences, metric, None if verdict == "inconclusive" else p_value),
-        p_value=max(full_p, even_p),
-        p_value_without_errored=clean_p,
-        is_exact=all(test.is_exact for test in tests.values()),
-        is_uneven=even is not None,
-        wins=wins,
-        losses=len(paired) - wins - ties,
-        ties=ties,
-        evals_needed=needed,
-        detectable=None if step and (detectable or 0.0) > step else detectable,
-    )
-
-
-def _arm(run: Run, metric: Metric) -> Arm:
-    readings = [(attempt, _measure(attempt, metric)) for attempt in fair_sample(run)]
-    measured = [(attempt, value) for attempt, value in readings if value is not None]
-    errored = sum(attempt.verdict == "errored" for attempt in run.attempts)
-    values = _means(measured)
-    return Arm(
-        run=run,
-        measured=measured,
-        values=values,
-        clean=_means(m for m in measured if m[0].verdict != "errored") if errored else values,
-        unknown=[a for a, value in readings if value is None and a.verdict != "errored"],
-        errored=errored,
-        missing=sum(slot.reason != "spared" for slot in run.empty_slots),
-    )
-
-
-def _measure(attempt: Attempt, metric: Metric) -> float | None:
-    if metric == "pass":
-        return float(attempt.verdict == "passed")
-    if metric == "score":
-        return attempt.score
-    if metric == "duration":
-        return attempt.duration_seconds
-    return None if (cost := attempt.full_cost).partial else cost.usd
-
-
-def _means(measured: Iterable[tuple[Attempt, float]]) -> dict[str, float]:
-    return means_by_eval([(attempt.eval_id, value) for attempt, value in measured])
-
-
-def _better_sign(metric: Metric) -> int:
-    return -1 if metric in ("cost", "duration") else 1
-
-
-def _change(before: float, after: float) -> float:
-    return 0.0 if math.isclose(before, after, abs_tol=1e-15) else after - before
-
-
-def _differences(old: Mapping[str, float], new: Mapping[str, float]) -> list[float]:
-    return [_change(value, new[id]) for id, value in old.items() if id in new]
-
-
-def _even_differences(old: Arm, new: Arm) -> list[float] | None:
-    """From as many attempts on one side as on the other; None if that is all of them.
-
-    One attempt of an agent that mostly passes usually beats the mean of ten of its own, so with
-    unequal numbers the two signs are not equally likely.
-    """
-    pairs = [(each, new.by_eval[id]) for id, each in old.by_eval.items() if id in new.by_eval]
-    if all(len(before) == len(after) for before, after in pairs):
-        return None
-    differences = []
-    for pair in pairs:
-        count = min(map(len, pair))
-        before, after = (math.fsum(map(_value, side[:count])) / count for side in pair)
-        differences.append(_change(before, after))
-    return differences
-
-
-def _interval(
-    differences: Sequence[float], metric: Metric, deciding_p: float | None
-) -> tuple[float, float] | None:
-    """It holds 0 exactly when there is no `deciding_p`, and so agrees with the verdict."""
-    interval = mean_interval(differences, (-1.0, 1.0) if metric == "pass" else None)
-    if interval is None:
-        return None
-    low, high = interval
-    if metric == "pass":
-        low, high = max(low, -1.0), min(high, 1.0)
-    if deciding_p is None:
-        return min(low, 0.0), max(high, 0.0)
-    if low <= 0 <= high:
-        # The end that a normal estimate with this p-value would have.
-        z = NormalDist().inv_cdf
-        ratio = z(sign_flips.LEVEL / 2) / z(max(deciding_p, 1e-30) / 2)
-        near = math.fsum(differences) / len(differences) * (1 - ratio)
-        return (near, high) if near > 0 else (low, near)
-    return low, high
-
-
-def objections(
-    comparison: Comparison,
-    warnings: Sequence[SelectionWarning],
-    *,
-    require_better: bool,
-    max_errored: int,
-) -> Iterator[tuple[str, str]]:
-    """Each reason for `compare --gate` to fail a CI job, as a code and a message."""
-    base, candidate = comparison.base, comparison.candidate
-    if comparison.verdict == "worse":
-        yield "worse", _("the candidate is worse")
-    elif require_better and comparison.verdict != "better":
-        yield "not-better", _("the candidate is not shown to be better")
-
-    # Otherwise a candidate could pass by leaving out the evals that it fails.
-    dropped = base.values.keys() - {slot.eval_id for slot in candidate.run.slots}
-    unknown = [attempt for attempt in candidate.unknown if attempt.eval_id in base.values]
-    if count := base.missing + candidate.missing + len(dropped) + len(unknown):
-        message = ngettext("{count:,} result is missing", "{count:,} results are missing", count)
-        yield "missing-results", message.format(count=count)
-    elif not comparison.paired:
-        yield "missing-results", _("no eval has a result on both sides")
-
-    if (count := candidate.errored) > max_errored:
-        message = ngettext(
-            "{count:,} attempt of the candidate errored, and --max-errored is {most}",
-            "{count:,} attempts of the candidate errored, and --max-errored is {most}",
-            count,
-        )
-        yield "too-many-errored", message.format(count=count, most=max_errored)
-    if any(warning.code == "project-unreadable" for warning in warnings):
-        yield "project-unreadable", _("the project did not load, so the results may be stale")
+def _means_of(pairs: Iterable[tuple[float, float]]) -> tuple[float, float]:
+    before, after = (mean(side) or 0.0 for side in zip(*pairs, strict=True))
+    return before, after

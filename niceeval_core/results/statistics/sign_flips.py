@@ -11,8 +11,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from niceeval_core.planning.pairing import FEWEST_EVALS
+
 LEVEL = 0.05
-FEWEST_EVALS = 6  # With five, even a clean sweep has p = 0.0625.
 _Z_LEVEL, _Z_POWER = 1.959964, 0.841621  # 5% on two sides; 80% on one.
 _MOST_STEPS = 400_000
 _BITS = 12

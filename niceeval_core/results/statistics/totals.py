@@ -1,28 +1,28 @@
 """Rates and their uncertainty. The unit is the eval: its attempts are not independent."""
 
 import math
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
 from niceeval_core.model.usage import Cost, total_cost
-from niceeval_core.results.runs import Attempt, Run
+from niceeval_core.results.causes import ErrorGroup, error_groups
+from niceeval_core.results.runs import Attempt, Run, row_of
 from niceeval_core.results.statistics.distributions import beta_quantile, t_quantile
 
 _USUAL_KS = (1, 2, 3, 5, 10)
-# A path, or a word with a digit in it.
-_PARTICULARS = re.compile(r"""(?<![^\s'"`(=])[^\s'"`(=/\\]*[/\\][^\s'"`)]*|\b[^\W\d]*\d[\w.:-]*""")
 
 
 @attrs.frozen(kw_only=True)
-class ErrorGroup:
-    """Errored attempts with one cause. `message` is that of the first."""
+class Spread:
+    """A number that attempts have. `mean` is over `evals`; the rest are over the attempts."""
 
-    code: str
-    message: str
-    attempts: Sequence[Attempt]
+    mean: float
+    evals: int
+    total: float
+    p50: float
+    p95: float
 
 
 @attrs.frozen(kw_only=True)
@@ -32,7 +32,8 @@ class Totals:
     `evals` is the n of `pass_rate`: those with an attempt that was not skipped. With `early_exit`,
     the rate and the score are of first attempts: see `fair_sample`. `missing` includes `stale`.
     `scored` is the n of `mean_score`. `flaky` evals both passed and failed. `pass_at_k` and
-    `pass_all_k` have the usual k, and the most attempts of any eval.
+    `pass_all_k` have the usual k, and the most attempts of any eval. `agent_time` leaves out set-up
+    and graders, and `duration` does not.
     """
 
     verdicts: Counter[str]
@@ -53,6 +54,9 @@ class Totals:
     mean_duration_seconds: float | None
     flaky: Sequence[str]
     errors: Sequence[ErrorGroup]
+    duration: Spread | None
+    agent_time: Spread | None
+    metrics: Mapping[str, Spread]
 
 
 def summarize(run: Run) -> Totals:
@@ -63,7 +67,13 @@ def summarize(run: Run) -> Totals:
     passed, failed, errored = (by_verdict[each] for each in ("passed", "failed", "errored"))
     ran = [*passed, *failed, *errored]
     early_exit = exited_early(run)
-    sample = fair_sample(run) if early_exit else ran
+    sample = [each for each in fair_sample(run, run.attempts) if each.verdict != "skipped"]
+    measured: defaultdict[str, list[tuple[str, float]]] = defaultdict(list)
+    for attempt in sample:
+        for name, value in attempt.metrics.items():
+            measured[name].append((attempt.eval_id, value))
+    # An error is often instant, and would make an agent look quick.
+    graded = [row_of(attempt) for attempt in (*passed, *failed)]
 
     tries = Counter([attempt.eval_id for attempt in sample])
     ever_passed = {attempt.eval_id for attempt in passed}
@@ -93,28 +103,47 @@ def summarize(run: Run) -> Totals:
         cost_per_pass=Cost(usd=per_pass, partial=cost.partial and per_pass is not None),
         mean_duration_seconds=mean([attempt.duration_seconds for attempt in ran]),
         flaky=list(dict.fromkeys([id for a in failed if (id := a.eval_id) in ever_passed])),
-        errors=_error_groups(errored),
+        errors=error_groups(errored),
+        duration=_spread([(row.eval_id, row.duration_seconds) for row in graded]),
+        agent_time=_spread(
+            [(row.eval_id, row.agent_seconds) for row in graded if row.agent_seconds is not None]
+        ),
+        metrics={name: it for name in sorted(measured) if (it := _spread(measured[name]))},
     )
 
 
 def exited_early(run: Run) -> bool:
+    if run.info and run.info.paired_with:
+        return False
     if run.info and run.info.early_exit and run.info.attempts > 1:
         return True
     return any(slot.reason == "spared" for slot in run.empty_slots)
 
 
-def fair_sample(run: Run) -> list[Attempt]:
-    """The attempts that a rate may count: those not skipped, and under early exit only the first.
+def fair_sample(run: Run, attempts: Sequence[Attempt]) -> list[Attempt]:
+    """Those of a run's attempts that a rate may count, skipped ones too.
 
-    Stopping at a pass flatters: of 3 tries at a fair coin, passes over tries averages 67%.
+    Under early exit that is each eval's first, since stopping at a pass flatters: of 3 tries at a
+    fair coin, passes over tries averages 67%.
     """
-    ran = [attempt for attempt in run.attempts if attempt.verdict != "skipped"]
     if not exited_early(run):
-        return ran
+        counted = run.info and run.info.counted_attempts
+        return [each for each in attempts if not counted or each.attempt < counted]
     first: dict[str, Attempt] = {}
-    for attempt in ran:
-        first.setdefault(attempt.eval_id, attempt)
+    for attempt in attempts:
+        if attempt.eval_id not in first or first[attempt.eval_id].verdict == "skipped":
+            first[attempt.eval_id] = attempt
     return list(first.values())
+
+
+def _spread(values: Sequence[tuple[str, float]]) -> Spread | None:
+    """A percentile is the least value that so many in a hundred do not exceed."""
+    if not values:
+        return None
+    ordered, by_eval = sorted([value for _id, value in values]), means_by_eval(values)
+    p50, p95 = (ordered[math.ceil(len(ordered) * share / 100) - 1] for share in (50, 95))
+    centre = math.fsum(by_eval.values()) / len(by_eval)
+    return Spread(mean=centre, evals=len(by_eval), total=math.fsum(ordered), p50=p50, p95=p95)
 
 
 def mean(values: Sequence[float]) -> float | None:
@@ -183,19 +212,3 @@ def _estimate(
     if not tallies or min(tallies)[0] < k:
         return None
     return math.fsum(n * of_one_eval(*tally, k) for tally, n in tallies.items()) / tallies.total()
-
-
-def _error_groups(errored: Iterable[Attempt]) -> list[ErrorGroup]:
-    exact: defaultdict[tuple[str, str], list[Attempt]] = defaultdict(list)
-    for attempt in errored:
-        error = attempt.error
-        exact[(error.code, error.message) if error else ("unknown", "")].append(attempt)
-    alike: dict[tuple[str, str], tuple[str, list[Attempt]]] = {}
-    for (code, message), attempts in exact.items():
-        cause = code, _PARTICULARS.sub("…", message[:300])
-        alike.setdefault(cause, (message, []))[1].extend(attempts)
-    groups = [
-        ErrorGroup(code=code, message=message, attempts=attempts)
-        for (code, _shape), (message, attempts) in alike.items()
-    ]
-    return sorted(groups, key=lambda group: -len(group.attempts))

@@ -13,10 +13,11 @@ from niceeval_core.authoring.ledger import EvalEnded, Ledger, recording_in
 from niceeval_core.authoring.trial import Trial
 from niceeval_core.fingerprint.recording import AttemptReader
 from niceeval_core.i18n import _
-from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded
-from niceeval_core.model.checks import total_score
+from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded, RerunFor
+from niceeval_core.model.checks import is_ungraded, lost_grades, total_score
 from niceeval_core.model.failures import ErrorInfo, Scope
 from niceeval_core.model.identity import GRADING, InputLog
+from niceeval_core.model.turns import agent_seconds
 from niceeval_core.model.usage import NOTHING, UNKNOWN_COST, Cost, total_cost, total_usage
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.project.project import Project
@@ -29,6 +30,7 @@ from niceeval_core.running.context.broadcast import Broadcast
 from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_core.running.context.contexts import RunContext
 from niceeval_core.running.context.failures import classify, describe_error, timed_out
+from niceeval_core.running.context.metrics import added_up
 from niceeval_core.running.context.retry import Retries
 from niceeval_core.running.context.state import AttemptState, SandboxLog
 from niceeval_core.running.context.step_runner import StepRunner
@@ -94,6 +96,7 @@ class Attempt:
             ctx=RunContext(sink, plan, job, slot.attempt),
             sink=sink,
             timeline=timeline,
+            stopwatch=self._stopwatch,
             log=SandboxLog(project, sink, retries),
             retries=retries,
             steps=StepRunner(sink, timeline, cleanups),
@@ -251,12 +254,22 @@ class Attempt:
             logs += [InputLog.of(list(seen)), InputLog.of(list(rest), GRADING)]
         return [*logs, *(self._original.inputs if self._original else ())]
 
-    def outcome(self, run_id: str) -> tuple[AttemptResult, Evidence]:
+    def outcome(self, run_id: str, rerun_for: RerunFor | None) -> tuple[AttemptResult, Evidence]:
         """What is to be stored. Call it once: it lets go of the attempt's output."""
         state, checks = self.state, tuple(self._ledger.checks)
         exchanges = tuple(self._host.exchanges) if self._host else ()
         unmet = [check for check in checks if check.outcome != "passed" and check.decides]
         verdict, error = conclude(self._ledger, self.error)
+        if error and not unmet and is_ungraded(checks):
+            unmet = list(checks)
+        if lost := [] if error else lost_grades(checks):
+            message = _(
+                "the check `{label}` is unavailable, so the attempt has no score: {reason};"
+                " `niceeval exp --regrade` grades it again"
+            ).format(label=lost[0].label, reason=lost[0].detail)
+            state.ctx.diagnostic("grade-lost", message)
+        of_turns = (each for turn in exchanges for each in turn.metrics.items())
+        was_graded = self._host is not None and bool(self._host.grader_costs)
         result = AttemptResult(
             locator=new_locator(),
             run_id=run_id,
@@ -274,6 +287,11 @@ class Attempt:
             skip_reason=self._ledger.skip_reason,
             no_reuse_reason=state.sink.no_reuse_reason,
             unmet=tuple(unmet[:_MOST_UNMET_IN_A_RESULT]),
+            agent_seconds=agent_seconds(exchanges),
+            agent_cost=total_cost(turn.cost for turn in exchanges) if was_graded else None,
+            metrics=added_up((*of_turns, *state.sink.measurements)),
+            has_lost_grade=bool(lost),
+            rerun_for=rerun_for,
         )
         if self._original is not None:
             result = _as_regraded(result, self._original)

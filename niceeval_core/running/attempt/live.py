@@ -33,6 +33,7 @@ from niceeval_core.project.project import Project
 from niceeval_core.running.attempt.host import Host
 from niceeval_core.running.context.contexts import TurnContext
 from niceeval_core.running.context.failures import classify, summary
+from niceeval_core.running.context.metrics import added_up
 from niceeval_core.running.context.state import AttemptState
 from niceeval_core.running.context.timeline import Trace
 from niceeval_core.running.machine import doubt
@@ -106,10 +107,13 @@ class LiveHost(Host):
                     await sandbox.workspace.mark()
                 prepared_by = sandbox.prepared_by
             trace = self._trace(request, ctx)
+            # By the attempt's own clock, which leaves out the waiting that is not the agent's.
+            began = self._state.stopwatch.seconds_used
             try:
                 with timeline.phase("agent.run"), reading_for(self._experiment.agent):
                     turn, error = await self._ask(request.prompt, ctx, timeout)
             finally:
+                ctx.seconds = max(0.0, self._state.stopwatch.seconds_used - began)
                 if trace is not None:
                     trace.position = len(timeline.spans) - 1
                 # Also on a time-out, which keeps what the agent has done so far.
@@ -243,6 +247,8 @@ class LiveHost(Host):
             changes=changes,
             workspace=notes,
             timeout=timeout,
+            seconds=ctx.seconds,
+            metrics=added_up(ctx.measurements),
             error=turn.error,
             gap=ctx.gap or (_("the turn failed") if turn.status == "failed" else None),
         )

@@ -2,7 +2,7 @@
 
 from niceeval_core.authoring.ledger import Ledger
 from niceeval_core.i18n import _
-from niceeval_core.model.checks import Verdict, decide_verdict
+from niceeval_core.model.checks import Verdict, decide_verdict, is_ungraded
 from niceeval_core.model.failures import ErrorInfo
 
 
@@ -29,4 +29,11 @@ def _error_in_checks(ledger: Ledger) -> ErrorInfo | None:
                 phase="eval.run",
                 message=message.format(label=check.label, reason=check.detail),
             )
+    if ledger.skip_reason is None and is_ungraded(ledger.checks):
+        message = _("nothing graded the attempt: every check is unavailable, such as `{label}`")
+        return ErrorInfo(
+            code="check-unavailable",
+            phase="eval.run",
+            message=message.format(label=ledger.checks[0].label),
+        )
     return None

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ from niceeval_core.model.turns import Request
 from niceeval_core.model.usage import Usage
 from niceeval_core.model.values import Json
 from niceeval_core.planning.plan import ExperimentPlan, Job
+from niceeval_core.running.context.metrics import Measurement, measurement
 from niceeval_core.text.values import name_of
+from niceeval_core.usercode.arguments import mistake
 from niceeval_core.usercode.bridge import call_user_code
 
 
@@ -38,6 +41,7 @@ class Sink:
         self.progress = progress
         self.diagnostics: list[Diagnostic] = []
         self.installed: dict[str, Json] = {}
+        self.measurements: list[Measurement] = []
         self.no_reuse_reason: str | None = None
         self._on_diagnostic = on_diagnostic
 
@@ -67,6 +71,7 @@ class RunContext:
         self._judge = job.conditions.judge if job else plan.judge
         self._flags = dict(definition.flags)
         self._sink = sink
+        self._measurements = sink.measurements
 
     @functools.cached_property
     def flags(self) -> Mapping[str, Json]:
@@ -83,6 +88,16 @@ class RunContext:
 
     def diagnostic(self, code: str, message: str) -> None:
         self._sink.diagnose(Diagnostic(code=str(code), message=str(message)))
+
+    def metric(self, name: str, value: float) -> None:
+        if self.attempt is None:
+            cause = _("a metric belongs to an attempt, and this code serves several")
+            raise mistake(cause, _("record it in the eval, the agent or a grader"))
+        self._measurements.append(found := measurement(name, value))
+        if not math.isfinite(value):
+            self._sink.measurements.append(found)  # or other turns' values would pass for all
+            message = _("the metric {name!r} is {value}, so this attempt has no value for it")
+            self.diagnostic("metric-not-finite", message.format(name=name, value=value))
 
     def add_secret(self, value: str) -> None:
         self._sink.add_secret(value)
@@ -109,7 +124,7 @@ def with_judge_of(job: Job, ctx: RunContext) -> RunContext:
 
 
 class TurnContext(RunContext):
-    """The `ctx` of one turn, which also gathers the events and usage that the agent reports.
+    """The `ctx` of one turn, which also gathers the events, usage and metrics of the agent.
 
     `spent` is the usage of this turn's earlier tries, which failed.
     """
@@ -133,6 +148,9 @@ class TurnContext(RunContext):
         self.traceparent: str | None = None
         self.events: list[Event] = []
         self.usages = list(spent)
+        self.measurements: list[Measurement] = []
+        self._measurements = self.measurements
+        self.seconds: float | None = None
         self.gap: str | None = None
 
     def emit(self, event: Event) -> None:

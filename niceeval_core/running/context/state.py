@@ -15,7 +15,7 @@ from niceeval_core.project.project import Project
 from niceeval_core.running.context.contexts import RunContext, Sink
 from niceeval_core.running.context.retry import Retries
 from niceeval_core.running.context.step_runner import StepRunner
-from niceeval_core.running.context.timeline import Timeline
+from niceeval_core.running.context.timeline import Stopwatch, Timeline
 
 
 class SandboxLog:
@@ -65,6 +65,7 @@ class AttemptState:
     ctx: RunContext
     sink: Sink
     timeline: Timeline
+    stopwatch: Stopwatch
     log: SandboxLog
     retries: Retries
     steps: StepRunner

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, Protocol, TypeAlias
 
 import attrs
@@ -30,7 +30,7 @@ class _Experiment:
 
     queue: SlotQueue
     limit: int
-    gate: Gate | None
+    gates: Sequence[Gate]
     work: Work
     nursery: trio.Nursery
     drained: trio.Event = attrs.field(factory=trio.Event)
@@ -106,6 +106,10 @@ class Scheduler:
         self.is_stopped = True
         self._changed.set()
 
+    def wake(self) -> None:
+        """Look at the queues and gates again."""
+        self._changed.set()
+
     def lower_to(self, permits: int) -> None:
         """Hand out no more than this many, and at least one. What is running goes on."""
         fewer = self.permits - max(1, min(permits, self.permits))
@@ -116,10 +120,10 @@ class Scheduler:
         """Than are running now, which an experiment's own limit may keep below `permits`."""
         self.lower_to(self.permits - max(self._free, 0) - 1)
 
-    async def serve(self, queue: SlotQueue, limit: int, gate: Gate | None, work: Work) -> None:
+    async def serve(self, queue: SlotQueue, limit: int, gates: Sequence[Gate], work: Work) -> None:
         """Run `work` on each slot of one experiment, at most `limit` at once."""
         async with trio.open_nursery() as nursery:
-            experiment = _Experiment(queue, limit, gate, work, nursery)
+            experiment = _Experiment(queue, limit, gates, work, nursery)
             self._experiments.append(experiment)
             self._changed.set()
             try:
@@ -142,12 +146,12 @@ class Scheduler:
                     experiment.drained.set()
 
     def _most_deserving(self) -> _Experiment | None:
-        """The earliest attempt number first; then whoever has the fewest permits, in turn."""
+        """The earliest round first; then whoever has the fewest permits, in turn."""
         best, best_claim = None, (0, 0, 0)
         for experiment in self._experiments:
             slot = experiment.queue.peek() if experiment.running < experiment.limit else None
-            if slot is not None and (experiment.gate is None or experiment.gate.allows(slot)):
-                claim = (slot.attempt, experiment.running, experiment.last_served)
+            if slot is not None and all(gate.allows(slot) for gate in experiment.gates):
+                claim = (slot.round, experiment.running, experiment.last_served)
                 if best is None or claim < best_claim:
                     best, best_claim = experiment, claim
         return best
@@ -156,8 +160,8 @@ class Scheduler:
         self._free -= 1
         experiment.running += 1
         experiment.last_served = next(self._turns)
-        if experiment.gate is not None:
-            experiment.gate.enter(slot)
+        for gate in experiment.gates:
+            gate.enter(slot)
         experiment.nursery.start_soon(self._occupy, experiment, slot)
 
     async def _occupy(self, experiment: _Experiment, slot: Slot) -> None:
@@ -166,8 +170,8 @@ class Scheduler:
             deferral = await experiment.work(slot, permit)
         finally:
             permit._leave()
-            if experiment.gate is not None:
-                experiment.gate.leave(slot)
+            for gate in experiment.gates:
+                gate.leave(slot)
         if deferral is None:
             experiment.queue.finish(slot)
             experiment.running -= 1

@@ -18,14 +18,18 @@ _LOOK_AHEAD = 1000
 
 @attrs.frozen(eq=False)
 class Slot:
-    """One result that a run is to have: a job, and the number of its attempt."""
+    """One result that a run is to have: a job, and the number of its attempt.
+
+    Slots of an earlier `round` start first, across experiments.
+    """
 
     job: Job
     attempt: int
+    round: int = attrs.field(default=attrs.Factory(lambda slot: slot.attempt, takes_self=True))
 
 
 class SlotQueue:
-    """The slots of one experiment that are still to start, earliest attempt number first.
+    """The slots of one experiment that are still to start, earliest round first.
 
     Slots that share a `turn_key` go one at a time. One that is no longer `wanted` is dropped.
     """
@@ -75,7 +79,7 @@ class SlotQueue:
             self._held_in_a_row = 0
 
     def put_back(self, slot: Slot) -> None:
-        heapq.heappush(self._ready, (slot.attempt, next(self._order), slot))
+        heapq.heappush(self._ready, (slot.round, next(self._order), slot))
 
     def _refill(self) -> bool:
         # After a whole round of slots that must wait, so must every later one.
@@ -97,7 +101,7 @@ class SlotQueue:
 
 
 class StartOrder:
-    """Keeps attempt i ahead of attempt i+1, although trio shuffles the tasks that wake together."""
+    """Keeps round i ahead of round i+1, although trio shuffles the tasks that wake together."""
 
     def __init__(self) -> None:
         self._waiting: Counter[int] = Counter()
@@ -105,7 +109,7 @@ class StartOrder:
 
     async def in_turn(self, slot: Slot, wait: Awaitable[T]) -> T:
         """Await `wait`, and return only after the slots of the round before that are doing so."""
-        number = slot.attempt
+        number = slot.round
         self._waiting[number] += 1
         try:
             result = await wait

@@ -1,25 +1,27 @@
 """Counting what became of one run's slots."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from niceeval_core.model.attempts import AttemptResult
-from niceeval_core.model.runs import Counts
+from niceeval_core.model.run_events import PassBar, RunSummary
+from niceeval_core.model.runs import Completion, Counts
 from niceeval_core.model.usage import NOTHING, Cost
 from niceeval_core.planning.plan import ExperimentPlan
+from niceeval_core.running.dispatch.pairs import Pairs
 
 
 class Tally:
-    """The counts and the cost of one run so far."""
+    """The counts and the cost of one run so far. Its results also go to the `pairs`, if any."""
 
-    def __init__(self, plan: ExperimentPlan) -> None:
+    def __init__(self, plan: ExperimentPlan, pairs: Pairs | None) -> None:
         self._plan = plan
+        self._pairs = pairs
         self._verdicts: Counter[str] = Counter()
         self._carried = 0
         self._cost: Cost | None = None
-        self._not_passed: set[str] = set()
-        # Kept only under early exit.
-        self._passed: set[str] = set()
-        self._results: Counter[str] = Counter()
+        self._passes: Counter[str] = Counter()
+        self._misses: Counter[str] = Counter()
+        self._skips: Counter[str] = Counter()
 
     def add(self, result: AttemptResult, *, carried: bool = False) -> None:
         self._verdicts[result.verdict] += 1
@@ -27,32 +29,30 @@ class Tally:
             self._carried += 1
         elif result.may_have_spent:
             self.spend(result.cost)
-        if result.verdict in ("failed", "errored"):
-            self._not_passed.add(result.eval_id)
-        if self._plan.early_exit:
-            self._results[result.eval_id] += 1
-            if result.verdict == "passed":
-                self._passed.add(result.eval_id)
+        by_eval = {"passed": self._passes, "skipped": self._skips}.get(result.verdict, self._misses)
+        by_eval[result.eval_id] += 1
+        if self._pairs is not None:
+            self._pairs.add(result)
 
     def spend(self, cost: Cost) -> None:
         self._cost = cost if self._cost is None else self._cost + cost
 
     def exits_early(self, eval_id: str) -> bool:
-        return eval_id in self._passed
-
-    @property
-    def all_passed(self) -> bool:
-        return self._not_passed <= self._passed
-
-    @property
-    def cost(self) -> Cost:
-        """What this invocation spent."""
-        return NOTHING if self._cost is None else self._cost
+        """Whether the eval needs no more attempts: it passed, or the comparison is decided."""
+        if self._pairs is not None:
+            return self._pairs.is_decided
+        return self._plan.early_exit and eval_id in self._passes
 
     @property
     def counts(self) -> Counts:
-        finished = self._verdicts.total()
-        saved = sum(self._plan.attempts - self._results[eval_id] for eval_id in self._passed)
+        finished, saved = self._verdicts.total(), 0
+        if self._pairs is not None and self._pairs.is_decided:
+            saved = self._plan.total - finished
+        elif self._plan.early_exit:
+            saved = sum(
+                self._plan.attempts - passes - self._misses[id] - self._skips[id]
+                for id, passes in self._passes.items()
+            )
         return Counts(
             total=self._plan.total,
             executed=finished - self._carried,
@@ -61,3 +61,41 @@ class Tally:
             unstarted=self._plan.total - finished - saved,
             **self._verdicts,
         )
+
+    def summary(self, run_id: str, completion: Completion) -> RunSummary:
+        """The cost is what this invocation spent."""
+        forgiven = self._misses.keys() & self._passes.keys() if self._plan.early_exit else set()
+        bars = []
+        for (set_by, min_pass_rate), eval_ids in self._evals_by_bar().items():
+            if self._plan.early_exit:  # One pass is all that was asked of an eval.
+                passed = sum(id in self._passes for id in eval_ids)
+                missed = sum(id in self._misses and id not in self._passes for id in eval_ids)
+            else:
+                passed = sum(self._passes[id] for id in eval_ids)
+                missed = sum(self._misses[id] for id in eval_ids)
+            bar = PassBar(
+                set_by=set_by, min_pass_rate=min_pass_rate, passed=passed, total=passed + missed
+            )
+            bars.append(bar)
+            if bar.is_met:
+                forgiven.update(id for id in eval_ids if id in self._misses)
+        return RunSummary(
+            run_id=run_id,
+            experiment_id=self._plan.experiment.id,
+            completion=completion,
+            counts=self.counts,
+            cost=NOTHING if self._cost is None else self._cost,
+            all_passed=self._misses.keys() <= forgiven,
+            bars=tuple(bars),
+            forgiven=frozenset(forgiven),
+        )
+
+    def _evals_by_bar(self) -> dict[tuple[str, float], list[str]]:
+        """An eval's own `min_pass_rate` is for its cases, and the experiment's for the rest."""
+        groups: defaultdict[tuple[str, float], list[str]] = defaultdict(list)
+        for job in self._plan.jobs:
+            for owner in (job.eval, self._plan.experiment):
+                if (min_pass_rate := owner.definition.min_pass_rate) is not None:
+                    groups[owner.where, min_pass_rate].append(job.eval.id)
+                    break
+        return groups

@@ -93,6 +93,7 @@ def _templates() -> jinja2.Environment:
         shell_join=shlex.join,
         duration=extend.format_duration,
         headline=extend.headline,
+        format_amount=extend.format_amount,
         money=extend.money,
         translated=extend.translated,
         verdict_word=extend.verdict_word,

@@ -61,6 +61,9 @@ class Context:
     def record_installed(self, name: str, details: Any) -> None:
         self.log.entries.append((name, details))
 
+    def metric(self, name: str, value: float) -> None:
+        self.log.entries.append((name, value))
+
     def forbid_reuse(self, reason: str) -> None:
         self.log.entries.append(reason)
 

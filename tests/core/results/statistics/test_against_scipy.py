@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from niceeval_core.results.statistics.comparison import compare
+from niceeval_core.results.statistics.comparing import compare
 from niceeval_core.results.statistics.distributions import beta_quantile, t_quantile
 from niceeval_core.results.statistics.sign_flips import sign_flip_test
 from niceeval_core.results.statistics.totals import (

@@ -1,14 +1,14 @@
 import pytest
 
 from niceeval_core.results.runs import EmptySlot
-from niceeval_core.results.statistics.comparison import compare, objections
+from niceeval_core.results.statistics.comparing import compare
+from niceeval_core.results.statistics.gate import Gate
+from niceeval_core.results.statistics.metrics import Metric
 from support.arms import arm, attempt, run_of, valued
 
 
-def gate(result, require_better=False, max_errored=0):
-    return list(
-        dict(objections(result, [], require_better=require_better, max_errored=max_errored))
-    )
+def gate(result, **asked):
+    return list(Gate(**asked).objections(result))
 
 
 @pytest.mark.parametrize(
@@ -33,9 +33,9 @@ def test_the_verdict_and_the_gate(base, candidate, verdict, reasons):
 def test_an_outage_of_the_base_is_not_a_win():
     result = compare(arm("E" * 20), arm("P" * 20))
 
-    assert (result.p_value < 0.001, result.p_value_without_errored) == (True, 1)
-    assert result.hinges_on_errors
-    assert gate(result, require_better=True) == ["not-better"]
+    assert (result.p_value < 0.001, result.p_values.without_errored) == (True, 1)
+    assert result.doubt == "errors"
+    assert gate(result, requires_better=True) == ["not-better"]
 
 
 def test_many_attempts_of_one_eval_are_one_win():
@@ -57,13 +57,13 @@ def test_a_missing_attempt_fails_the_gate():
     ],
 )
 def test_more_is_better_only_for_a_score(metric, field, verdict):
-    result = compare(valued(field, range(1, 9)), valued(field, range(2, 18, 2)), metric)
+    result = compare(valued(field, range(1, 9)), valued(field, range(2, 18, 2)), Metric(metric))
     assert (result.verdict, result.difference) == (verdict, 4.5)
 
 
 def test_a_partial_or_unknown_cost_is_not_a_saving():
     cheap = [attempt(at, 0, cost_usd=0.1, cost_is_partial=True) for at in range(7)]
-    result = compare(valued("cost_usd", [1.0] * 8), run_of([*cheap, attempt(7, 0)]), "cost")
+    result = compare(valued("cost_usd", [1.0] * 8), run_of([*cheap, attempt(7, 0)]), Metric("cost"))
 
     assert (result.verdict, result.difference, len(result.unmatched)) == ("inconclusive", None, 8)
     assert gate(result) == ["missing-results"]

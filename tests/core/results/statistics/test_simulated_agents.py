@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 
-from niceeval_core.results.statistics.comparison import compare
+from niceeval_core.results.statistics.comparing import compare
 from niceeval_core.results.statistics.sign_flips import sign_flip_test
 from niceeval_core.results.statistics.totals import rate_interval, summarize
 from support.arms import arm, chances, played

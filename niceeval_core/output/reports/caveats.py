@@ -1,0 +1,83 @@
+"""The reasons to read a comparison with care."""
+
+from collections.abc import Iterator, Sequence
+
+from niceeval_core.i18n import _, ngettext
+from niceeval_core.output.reports.amounts import metric_name
+from niceeval_core.results.statistics.comparison import Comparison
+from niceeval_core.results.statistics.pairs import Arm
+from niceeval_core.results.statistics.totals import exited_early
+from niceeval_core.results.warnings import SelectionWarning
+
+_MOST_NAMES = 5
+
+
+def comparison_warnings(result: Comparison) -> Iterator[SelectionWarning]:
+    """Those that no other key of the JSON tells, so that it has them too."""
+    if count := len(result.changed):
+        parts = sorted({part for cell in result.cells for part in cell.test_changes})
+        message = ngettext(
+            "{count:,} eval is left out, as its case or grading differs ({parts}): {names}",
+            "{count:,} evals are left out, as their case or grading differs ({parts}): {names}",
+            count,
+        ).format(count=count, parts=_some(parts), names=_some(result.changed))
+        yield SelectionWarning(code="changed-evals", message=message)
+    for arm in (arm for arm in (*result.bases, *result.candidates) if arm.replaced):
+        message = ngettext(
+            "{experiment}: {count:,} slot was run again, so its first graded attempt counts",
+            "{experiment}: {count:,} slots were run again, so their first graded attempts count",
+            arm.replaced,
+        ).format(experiment=arm.run.experiment_id, count=arm.replaced)
+        yield SelectionWarning(code="first-attempts", message=message)
+    if result.first_sample:
+        message = _(
+            "every slot of a side was run again, so `better` and the gate must also hold on the"
+            " first attempts; to compare two runs by themselves, name both by their run ids"
+        )
+        yield SelectionWarning(code="run-again", message=message)
+    if result.unreached and result.sequential and result.sequential.state != "open":
+        message = _(
+            "it stopped early, which flatters the size of an effect: trust the verdict more than"
+            " the difference"
+        )
+        yield SelectionWarning(code="flattered-effect", message=message)
+
+
+def caveats(result: Comparison) -> Iterator[str]:
+    yield from (each.message for each in comparison_warnings(result))
+    if valueless := sorted(set(result.unmatched).difference(result.changed)):
+        yield ngettext(
+            "{count:,} eval is left out, as a side has no value for it: {names}",
+            "{count:,} evals are left out, as a side has no value for them: {names}",
+            len(valueless),
+        ).format(count=len(valueless), names=_some(valueless))
+    if result.differences.even != result.paired:
+        yield _("the sides have unequal numbers of attempts, so equal numbers were tested too")
+    if (old := _locators(result.bases)) and old == _locators(result.candidates):
+        yield _("both sides are the very same attempts, so nothing could differ")
+    for arm in (*result.bases, *result.candidates):
+        if count := arm.missing:
+            yield ngettext(
+                "{experiment}: {count:,} result is missing; `niceeval exp` runs what is missing",
+                "{experiment}: {count:,} results are missing; `niceeval exp` runs what is missing",
+                count,
+            ).format(experiment=arm.run.experiment_id, count=count)
+        if count := len(arm.unknown()):
+            words = ngettext(
+                "{experiment}: {count:,} attempt is left out: {metric} unknown or partial",
+                "{experiment}: {count:,} attempts are left out: {metric} unknown or partial",
+                count,
+            )
+            name = metric_name(result.metric)
+            yield words.format(experiment=arm.run.experiment_id, count=count, metric=name)
+        if exited_early(arm.run):
+            words = _("{experiment} stops at an eval's first pass, so only first attempts count")
+            yield words.format(experiment=arm.run.experiment_id)
+
+
+def _locators(arms: Sequence[Arm]) -> set[str]:
+    return {each.locator for arm in arms for own in arm.attempts.values() for each in own}
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMES]) + (", …" if len(names) > _MOST_NAMES else "")

@@ -1,0 +1,80 @@
+"""The cells and tables of figures that the built-in pages share."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+from niceeval_core.i18n import _
+from niceeval_core.model.usage import Cost
+from niceeval_core.output.reports import blocks as b
+from niceeval_core.results.runs import Run
+from niceeval_core.results.selection import Selection
+from niceeval_core.results.statistics.totals import Totals, summarize
+from niceeval_core.text.wording import format_amount, from_to, money, percent
+
+Value: TypeAlias = b.Cell | str | float | None
+
+
+def warning_blocks(selection: Selection) -> Iterator[b.Block]:
+    for each in selection.warnings:
+        yield b.Text(f"{_('warning')}: {each.message}", tone="warning")
+
+
+def named_runs(selection: Selection) -> dict[str, Run]:
+    uses = Counter(run.experiment_id for run in selection.runs)
+    return {
+        f"{run.experiment_id} {run.id}" if uses[run.experiment_id] > 1 else run.experiment_id: run
+        for run in selection.runs
+    }
+
+
+def totals_by_name(selection: Selection) -> dict[str, Totals]:
+    return {name: summarize(run) for name, run in named_runs(selection).items()}
+
+
+def rate_cell(rate: float | None) -> b.Cell | None:
+    return None if rate is None else b.Cell(percent(rate), value=rate)
+
+
+def count_cell(count: int, tone: b.Tone) -> b.Cell:
+    return b.Cell(f"{count:,}", value=count, tone=tone if count else "muted")
+
+
+def _money(cost: Cost) -> b.Cell:
+    return b.Cell(money(cost), value=cost.usd, tone="muted" if cost.usd is None else "plain")
+
+
+def _figures(totals: Totals) -> dict[str, Value]:
+    """A row's cells, by the titles of their columns."""
+    interval = score = None
+    if totals.interval:
+        interval = b.Cell(from_to(*map(percent, totals.interval)), value=totals.interval[0])
+    if totals.mean_score is not None:
+        shown = f"{format_amount(totals.mean_score)} (n={totals.scored})"
+        score = b.Cell(shown, value=totals.mean_score)
+    return {
+        _("pass rate"): rate_cell(totals.pass_rate),
+        _("95% interval"): interval,
+        "n": totals.evals,
+        _("passed"): count_cell(totals.verdicts["passed"], "good"),
+        _("failed"): count_cell(totals.verdicts["failed"], "bad"),
+        _("errored"): count_cell(totals.verdicts["errored"], "warning"),
+        _("missing"): count_cell(totals.missing, "plain"),
+        _("score"): score,
+        _("est. cost"): _money(totals.cost),
+        _("per pass"): _money(totals.cost_per_pass),
+    }
+
+
+def table_of_figures(
+    rows: Sequence[tuple[dict[str, Value], Totals]], *, costs: bool, title: str | None = None
+) -> b.Table:
+    """Each row has cells of its own before the figures. Scores and costs appear only if known."""
+    is_wanted = {
+        _("score"): any(totals.scored for _own, totals in rows),
+        _("est. cost"): costs and any(totals.cost.usd is not None for _own, totals in rows),
+        _("per pass"): costs and any(totals.cost_per_pass.usd for _own, totals in rows),
+    }
+    cells = [own | _figures(totals) for own, totals in rows]
+    columns = [name for name in cells[0] if is_wanted.get(name, True)] if cells else []
+    return b.Table(columns, ([row[name] for name in columns] for row in cells), title=title)

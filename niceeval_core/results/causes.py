@@ -1,0 +1,46 @@
+"""Errored attempts, grouped by what went wrong."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import attrs
+
+from niceeval_core.results.runs import Attempt
+
+# A path, or a word with a digit in it.
+_PARTICULARS = re.compile(r"""(?<![^\s'"`(=])[^\s'"`(=/\\]*[/\\][^\s'"`)]*|\b[^\W\d]*\d[\w.:-]*""")
+# An exit code, a signal or an HTTP status: after a word that says so, or before its reason phrase.
+_STATUS = re.compile(
+    r"(?:(?i:exit(?:ed)?(?: with)?|code|status|signal|errno|error|returned|HTTP(?:/[\d.]+)?)"
+    r"""[\s:='"(\[]{1,4}(?P<named>-?\d{1,3})|(?<![\w./:-])(?P<bare>[45]\d\d)(?=:? [A-Z]|: ))"""
+    r"(?![\w/-]|\.\d)"
+)
+
+
+@attrs.frozen(kw_only=True)
+class ErrorGroup:
+    """Errored attempts with one cause. `message` is that of the first."""
+
+    code: str
+    message: str
+    attempts: Sequence[Attempt]
+
+
+def error_groups(attempts: Iterable[Attempt]) -> list[ErrorGroup]:
+    """The largest first. Of the numbers in a message, only exit codes and statuses count."""
+    exact: defaultdict[tuple[str, str], list[Attempt]] = defaultdict(list)
+    for attempt in attempts:
+        if attempt.verdict == "errored":
+            error = attempt.error
+            exact[(error.code, error.message) if error else ("unknown", "")].append(attempt)
+    alike: dict[tuple[str, ...], tuple[str, list[Attempt]]] = {}
+    for (code, message), same in exact.items():
+        statuses = (each["named"] or each["bare"] for each in _STATUS.finditer(message[:2000]))
+        cause = (code, _PARTICULARS.sub("…", message[:300]), *dict.fromkeys(statuses))
+        alike.setdefault(cause, (message, []))[1].extend(same)
+    groups = [
+        ErrorGroup(code=cause[0], message=message, attempts=members)
+        for cause, (message, members) in alike.items()
+    ]
+    return sorted(groups, key=lambda group: -len(group.attempts))

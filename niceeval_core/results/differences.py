@@ -1,0 +1,102 @@
+"""What differs between two stored attempts, and whether they still took the same test."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from niceeval_core.i18n import _
+from niceeval_core.model.identity import REWRITTEN, Change, Identity, Input, is_grading_log
+from niceeval_core.planning.inputs import change_of, lengths_of
+from niceeval_core.planning.reuse import differences as identity_differences
+from niceeval_core.record.reader import Reader, Row
+
+
+class Difference(NamedTuple):
+    """A part that differs. `is_in_the_test`: only the eval, its case or its judge has that part."""
+
+    change: Change
+    is_in_the_test: bool
+
+
+class Differences:
+    """Compares the stamps of attempts in one record. Each pair of stamps is read once."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._of_identities = functools.cache(self._compare_identities)
+        self._of_inputs = functools.lru_cache(maxsize=1024)(self._compare_inputs)
+        self._of_logs = functools.lru_cache(maxsize=1024)(self._compare_logs)
+        self._entries = functools.lru_cache(maxsize=1024)(self._read_log)
+
+    def between(self, old: Row, new: Row) -> list[Difference]:
+        """None are known of another harness's attempts, which have no stamp."""
+        if old.identity is None or new.identity is None:
+            return []
+        found = [*self._of_identities(old.identity, new.identity)]
+        if old.case != new.case:
+            found.append(Difference(Change("case"), True))
+        found += self._of_inputs(old.inputs, new.inputs)
+        if any(map(_is_the_judges, found)) and not (self._was_judged(old) or self._was_judged(new)):
+            return [
+                each._replace(is_in_the_test=False) if _is_the_judges(each) else each
+                for each in found
+            ]
+        return found
+
+    def are_alike(self, old: Row, new: Row) -> bool:
+        """But for drift, which does not make a second try another test."""
+        is_same = (old.identity, old.case) == (new.identity, new.case)
+        return is_same and not self._of_inputs(old.inputs, new.inputs)
+
+    def _compare_identities(self, *digests: str) -> list[Difference]:
+        old, new = map(self._reader.identity, digests)
+        if old is None or new is None:
+            return []
+        found = []
+        for change in identity_differences(Identity(parts=old.parts), Identity(parts=new.parts)):
+            owners = [side for side in (old, new) if change.part in side.parts]
+            if len(owners) == 1 and not (change.before or change.after):
+                sides = (_("present") if side in owners else None for side in (old, new))
+                change = Change(change.part, *sides)
+            found.append(Difference(change, all(change.part in side.grading for side in owners)))
+        return found
+
+    def _compare_inputs(self, *columns: str | None) -> list[Difference]:
+        """Of what both used. A file that only one side read was chosen by something else."""
+        old, new = (lengths_of(column).keys() for column in columns)
+        outputs = [self._entries(id) for id in old | new if id.startswith(REWRITTEN)]
+        rewritten = {entry[:2] for log in outputs for entry in log.values()}
+        pairs = itertools.product(sorted(old - new), sorted(new - old))
+        return [
+            Difference(change, is_grading_log(one) and is_grading_log(other))
+            for one, other in pairs
+            if not (one.startswith(REWRITTEN) or other.startswith(REWRITTEN))
+            for entry, change in self._of_logs(one, other)
+            if entry[:2] not in rewritten
+        ]
+
+    def _compare_logs(self, *ids: str) -> Sequence[tuple[Input, Change]]:
+        return list(_changed_entries(*map(self._entries, ids)))
+
+    def _read_log(self, id: str) -> dict[object, Input]:
+        return {entry.without_checksum()[:3]: entry for entry in self._reader.inputs(id)}
+
+    def _was_judged(self, row: Row) -> bool:
+        evidence = self._reader.evidence(row.locator)
+        if evidence is None or not evidence.spans:
+            return True  # for all that is known
+        return any(span.phase == "judge" for span in evidence.spans)
+
+
+def _changed_entries(
+    old: Mapping[object, Input], new: Mapping[object, Input]
+) -> Iterator[tuple[Input, Change]]:
+    for key in min(old, new, key=len):
+        before, after = old.get(key), new.get(key)
+        if before and after and before.digest != after.digest and not after.only_drifts:
+            yield before, change_of(before, after.digest, in_full=False)
+
+
+def _is_the_judges(difference: Difference) -> bool:
+    return difference.change.part.startswith("judge.")

@@ -1,0 +1,185 @@
+"""A base and a candidate, paired by eval: which attempts count, and how each eval differs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import attrs
+
+from niceeval_core.model.checks import Verdict
+from niceeval_core.model.identity import Change
+from niceeval_core.results.differences import Differences
+from niceeval_core.results.runs import (
+    Attempt,
+    Run,
+    counted_for,
+    reader_of_attempt,
+    row_of,
+    whole_rounds,
+)
+from niceeval_core.results.statistics.metrics import Metric
+from niceeval_core.results.statistics.totals import fair_sample
+
+T = TypeVar("T")
+
+
+class Views(NamedTuple, Generic[T]):
+    """The ways to count an eval's attempts. A verdict must hold in each, so that none decides it.
+
+    `even` takes as many attempts of one side as of the other, and none of a round that has gaps.
+    One attempt of an agent that mostly passes usually beats the mean of ten of its own.
+    `with_skipped` counts a skip as not passed, so that a side gains nothing by skipping.
+    """
+
+    plain: T
+    even: T
+    without_errored: T
+    with_skipped: T
+
+
+class Reading(NamedTuple):
+    """One attempt's verdict and value. A skipped one has a value only as a pass or not: 0."""
+
+    verdict: Verdict
+    value: float | None
+    is_in_a_whole_round: bool = True
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Arm:
+    """One side of a comparison, with the attempts that count, and their `readings`, by eval.
+
+    `replaced` counts the slots for which an earlier try stands.
+    """
+
+    run: Run
+    attempts: Mapping[str, Sequence[Attempt]]
+    readings: Mapping[str, Sequence[Reading]]
+    errored: int
+    missing: int
+    replaced: int
+
+    @classmethod
+    def of(cls, run: Run, metric: Metric, since: float, *, may_be_spared: bool) -> "Arm":
+        """Tries from before `since` are left out."""
+        counted = [counted_for(attempt, since) for attempt in run.attempts]
+        missing = sum(not (may_be_spared and s.reason == "spared") for s in run.empty_slots)
+        rounds = whole_rounds(counted) if missing else math.inf
+        attempts, readings = defaultdict(list), defaultdict(list)
+        for each in fair_sample(run, counted):
+            value = None if each.verdict == "skipped" and metric.name != "pass" else metric.of(each)
+            attempts[each.eval_id].append(each)
+            readings[each.eval_id].append(Reading(each.verdict, value, each.attempt < rounds))
+        return cls(
+            run=run,
+            attempts=dict(attempts),
+            readings=dict(readings),
+            errored=sum([attempt.verdict == "errored" for attempt in counted]),
+            missing=missing,
+            replaced=sum([old is not new for old, new in zip(counted, run.attempts, strict=True)]),
+        )
+
+    def value(self, eval_id: str) -> float | None:
+        return _mean(_known(self.readings.get(eval_id, ())))
+
+    def measured(self, eval_id: str) -> list[tuple[float, Attempt]]:
+        both = zip(self.readings[eval_id], self.attempts[eval_id], strict=True)
+        return [(r.value, a) for r, a in both if r.value is not None and r.verdict != "skipped"]
+
+    def unknown(self) -> list[str]:
+        """The eval of each attempt that passed or failed, and yet has no value."""
+        return [
+            eval_id
+            for eval_id, readings in self.readings.items()
+            for each in readings
+            if each.value is None and each.verdict in ("passed", "failed")
+        ]
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Pairs:
+    """A base and a candidate, and the `differences` of each eval that is one test on both sides.
+
+    The `changed` evals are not, for the parts in `test_changes`. `changes` has all that differ.
+    """
+
+    base: Arm
+    candidate: Arm
+    differences: Mapping[str, Views[float | None]]
+    changed: Sequence[str]
+    changes: Sequence[Change]
+    test_changes: Sequence[str]
+
+    @classmethod
+    def of(cls, base: Arm, candidate: Arm) -> "Pairs":
+        old, new = ({a.eval_id: a for a in arm.run.attempts} for arm in (base, candidate))
+        stamps = Differences(reader_of_attempt(base.run.attempts[0])) if old else None
+        differences, changed, test_changes = {}, [], set()
+        changes: dict[str, Change] = {}
+        for id in (id for id in base.readings if id in candidate.readings):
+            found = stamps.between(row_of(old[id]), row_of(new[id])) if stamps else ()
+            changes |= {each.change.part: each.change for each in found}
+            if parts := [each.change.part for each in found if each.is_in_the_test]:
+                changed.append(id)
+                test_changes.update(parts)
+            else:
+                differences[id] = differences_of(base.readings[id], candidate.readings[id])
+        return cls(
+            base=base,
+            candidate=candidate,
+            differences=differences,
+            changed=changed,
+            changes=[changes[part] for part in sorted(changes)],
+            test_changes=sorted(test_changes),
+        )
+
+    def evaded(self) -> int:
+        """How many results of the base the candidate has no answer to, though it is not missing."""
+        valued = {id for id in self.base.readings if self.base.value(id) is not None}
+        dropped = valued - {slot.eval_id for slot in self.candidate.run.slots}
+        unknown = [id for id in self.candidate.unknown() if id in valued]
+        by_base, by_candidate = (
+            [id for id in valued for r in arm.readings.get(id, ()) if r.verdict == "skipped"]
+            for arm in (self.base, self.candidate)
+        )
+        wholly_skipped = {id for id in by_candidate if self.candidate.value(id) is None}
+        skipped = max(len(wholly_skipped), len(by_candidate) - len(by_base))
+        return len(dropped) + len(unknown) + skipped
+
+
+def differences_of(old: Sequence[Reading], new: Sequence[Reading]) -> Views[float | None]:
+    """One eval's mean for the candidate less that for the base. None where a side has no value."""
+    before, after = _known(old), _known(new)
+    plain = _gap(before, after)
+    if len(old) == len(new) == len(before) == len(after) and all(map(_is_usual, (*old, *new))):
+        return Views(plain, plain, plain, plain)
+    whole = [[each for each in side if each.is_in_a_whole_round] for side in (before, after)]
+    count = min(map(len, whole))
+    graded = ([each for each in side if each.verdict != "errored"] for side in (before, after))
+    valued = ([each for each in side if each.value is not None] for side in (old, new))
+    return Views(
+        plain=plain,
+        even=_gap(*(side[:count] for side in whole)),
+        without_errored=_gap(*graded),
+        with_skipped=_gap(*valued) if before or after else None,
+    )
+
+
+def _is_usual(reading: Reading) -> bool:
+    return reading.is_in_a_whole_round and reading.verdict != "errored"
+
+
+def _known(readings: Sequence[Reading]) -> list[Reading]:
+    return [each for each in readings if each.value is not None and each.verdict != "skipped"]
+
+
+def _mean(readings: Sequence[Reading]) -> float | None:
+    return math.fsum([each.value or 0.0 for each in readings]) / len(readings) if readings else None
+
+
+def _gap(old: Sequence[Reading], new: Sequence[Reading]) -> float | None:
+    before, after = _mean(old), _mean(new)
+    if before is None or after is None:
+        return None
+    return 0.0 if math.isclose(before, after, abs_tol=1e-15) else after - before
