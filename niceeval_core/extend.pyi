@@ -1,4 +1,8 @@
-from niceeval_core.cli.selecting import Chosen as Chosen, selection_options as selection_options
+from niceeval_core.cli.selecting import (
+    Chosen as Chosen,
+    selection_options as selection_options,
+    slice_option as slice_option,
+)
 from niceeval_core.i18n import (
     in_english as in_english,
     language as language,

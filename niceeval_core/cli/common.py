@@ -1,6 +1,7 @@
 """What the commands share: where the project and record are, and where output goes."""
 
 import contextlib
+import functools
 import gc
 import os
 import shlex
@@ -173,8 +174,8 @@ json_option = click.option(
 )
 
 
-tag_option = click.option(
-    "--tag", "tags", multiple=True, metavar="TAG", help=_("Only evals with this tag.")
+tag_option = functools.partial(
+    click.option, "--tag", "tags", multiple=True, metavar="TAG", help=_("Only evals with this tag.")
 )
 
 

@@ -49,7 +49,7 @@ from niceeval_core.results.statistics.ranking import Ranking, rank
     help=_("pass (the default), score, cost, duration, agent-time, agent-cost, or your own."),
 )
 @click.option("--lower-is-better", is_flag=True, help=_("Less of this metric is better."))
-@tag_option
+@tag_option()
 @click.option("--markdown", is_flag=True, help=_("Print Markdown, for a pull request."))
 @click.option("--gate", is_flag=True, help=_("Exit with 1 if worse, incomplete or errored."))
 @click.option(

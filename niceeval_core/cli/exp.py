@@ -48,7 +48,7 @@ _RECOVERY_OPTIONS = (
     help=_("Do not reuse failed attempts (the default), those that have drifted, or any."),
 )
 @click.option("--regrade", is_flag=True, help=_("Grade stored turns again. Call no agent."))
-@tag_option
+@tag_option()
 @click.option("--attempts", type=_COUNT, metavar="N", help=_("Attempts of each eval."))
 @click.option("--early-exit/--no-early-exit", default=None, help=_("Stop an eval once it passes."))
 @click.option(

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from niceeval_core.cli.common import Call, json_option
-from niceeval_core.cli.selecting import Chosen, selection_options
+from niceeval_core.cli.selecting import Chosen, selection_options, slice_option
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.output.export.export import export, kinds_named
 
@@ -25,6 +25,7 @@ from niceeval_core.output.export.export import export, kinds_named
     help=_("Only this evidence: events, diff, sources, trace, o11y; or none."),
 )
 @json_option
+@slice_option
 @selection_options
 @click.pass_obj
 def command(

@@ -15,7 +15,7 @@ from niceeval_core.text.wording import one_line
 
 @click.command("list")
 @click.argument("evals", nargs=-1, metavar="[EVAL]...")
-@tag_option
+@tag_option()
 @json_option
 @place_options
 @click.pass_obj

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from niceeval_core.record.reader import Reader
     from niceeval_core.results.selection import Selection
 
+_TAGS = "niceeval.tags"
+
 
 class Chosen:
     """The results that a command's flags chose."""
@@ -58,24 +60,29 @@ class Chosen:
         return open_reader(self._call.record_folder())
 
 
+def _keep_tags(ctx: click.Context, _option: object, tags: Sequence[str]) -> None:
+    ctx.meta[_TAGS] = tags
+
+
+def slice_option(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command that has `selection_options` the flag `--tag`, which narrows `chosen`."""
+    return tag_option(expose_value=False, callback=_keep_tags)(function)
+
+
 def selection_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a click command `--run`, `--experiment`, `--tag`, `-C` and `--record`, as `chosen=`."""
+    """Give a click command `--run`, `--experiment`, `-C` and `--record`, as `chosen=`."""
 
     @click.option("--run", "runs", multiple=True, metavar="ID", help=_("Take this run."))
     @click.option(
         "--experiment", "experiments", multiple=True, metavar="ID", help=_("Only this experiment.")
     )
-    @tag_option
     @place_options
     @functools.wraps(function)
     def with_chosen(
-        *args: Any,
-        runs: Sequence[str],
-        experiments: Sequence[str],
-        tags: Sequence[str],
-        **rest: Any,
+        *args: Any, runs: Sequence[str], experiments: Sequence[str], **rest: Any
     ) -> Any:
-        call = click.get_current_context().obj
-        return function(*args, chosen=Chosen(call, runs, experiments, tags), **rest)
+        ctx = click.get_current_context()
+        chosen = Chosen(ctx.obj, runs, experiments, ctx.meta.get(_TAGS, ()))
+        return function(*args, chosen=chosen, **rest)
 
     return with_chosen

@@ -6,7 +6,7 @@ import attrs
 import click
 
 from niceeval_core.cli.common import Call, CommandWithBareFlags, json_option, long_lived
-from niceeval_core.cli.selecting import Chosen, selection_options
+from niceeval_core.cli.selecting import Chosen, selection_options, slice_option
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.output.json.documents import attempt_document
@@ -31,6 +31,7 @@ from niceeval_core.results.warnings import damage_warnings
 @click.option("--timing", type=click.Choice(["phases", "full"]), help=_("Where the time went."))
 @click.option("--diff", is_flag=True, help=_("What the agent changed."))
 @json_option
+@slice_option
 @selection_options
 @click.pass_obj
 @long_lived()

@@ -9,14 +9,15 @@ import attrs
 
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.runs import RunInfo
 from niceeval_core.planning.drift import Drift
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Job, evals_of, plan_alone
 from niceeval_core.project.project import Project, find_root
 from niceeval_core.project.selectors import in_order_given, unmatched
+from niceeval_core.record.codec import Decoder, Encoder
 from niceeval_core.record.database import RecordError
 from niceeval_core.record.reader import Reader, Row
-from niceeval_core.record.storable import storable
 from niceeval_core.results.runs import (
     Attempt,
     EmptySlot,
@@ -86,23 +87,23 @@ def _current_run(history: History, drift: Drift, redactor: Redactor) -> Run:
         slots = _spared_as_in(stored_run(reader, latest), slots)
     elif plan.early_exit or (latest and latest.info.early_exit):
         slots = spare(slots)
+    if not plan.jobs:
+        return Run(experiment_id, latest, lambda: slots)
+    today = _as_stored(plan.run_info(""), redactor)
     if latest:
-        # These may have changed since, and make no result stale.
+        # Labels, tags and metadata may have changed since, as they make no result stale.
+        counted = _counted_attempts(history, slots)
         info = attrs.evolve(
-            latest.info,
-            labels=storable(plan.experiment.definition.labels, redactor),
-            traits=tuple(
-                attrs.evolve(
-                    each,
-                    tags=tuple(map(redactor.text, each.tags)),
-                    metadata=storable(each.metadata, redactor),
-                )
-                for each in plan.traits()
-            ),
-            counted_attempts=_counted_attempts(history, slots),
+            latest.info, labels=today.labels, traits=today.traits, counted_attempts=counted
         )
         latest = attrs.evolve(latest, info=info)
-    return Run(experiment_id, latest, lambda: slots)
+    return Run(experiment_id, latest, lambda: slots, planned=today)
+
+
+def _as_stored(info: RunInfo, redactor: Redactor) -> RunInfo:
+    """Without secrets, and without the long list of its evals."""
+    document = Encoder(redactor).document(attrs.evolve(info, eval_ids=()))
+    return Decoder(lambda _digest: b"").value(document, RunInfo)
 
 
 def current_slots(history: History, drift: Drift, allowed_seconds: float) -> Iterator[Slot]:

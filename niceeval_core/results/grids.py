@@ -9,8 +9,8 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import RunInfo
 from niceeval_core.model.values import json_text
-from niceeval_core.project.selectors import matcher
-from niceeval_core.results.runs import Run
+from niceeval_core.project.selectors import matcher, unmatched
+from niceeval_core.results.runs import Run, settings_of
 from niceeval_core.results.selection import Selection
 from niceeval_core.results.warnings import SelectionWarning
 from niceeval_core.usercode.arguments import suggestion
@@ -23,58 +23,64 @@ def grid_of(
 
     `words` are values of the label, or else choose experiments.
     """
-    infos, values = _chosen(selection.runs, label, words)
-    for key in _cell_keys(label):
-        cells: defaultdict[str, dict[str, Run]] = defaultdict(dict)
-        for run, info in infos.items():
-            cells[json_text(key(info))][str(info.labels[label])] = run
-        whole = [cell for cell in cells.values() if len(cell) == len(values)]
-        if whole and sum(map(len, cells.values())) == len(infos):
-            break
-    else:
+    infos = _with_label(selection.runs, label)
+    known = list(dict.fromkeys(str(info.labels[label]) for info in infos.values()))
+    named = [word for word in words if word in known]
+    infos = _chosen(infos, [word for word in words if word not in known], known)
+    rest = (str(info.labels[label]) for info in infos.values()) if len(named) < 2 else ()
+    if len(values := list(dict.fromkeys((*named, *rest)))) < 2:
+        cause = _("the label {label!r} has only one value").format(label=label)
+        raise _refusal(cause, _("give it another in the experiments to compare"))
+    infos = {run: info for run, info in infos.items() if str(info.labels[label]) in values}
+    cells = max((_cells(infos, label, key, len(values)) for key in _cell_keys(label)), key=len)
+    if not cells:
         cause = _("the experiments do not pair up by their other labels, model and flags")
         raise _refusal(cause, _("label each with all that varies, or name the experiments to take"))
-    pooled = {run for cell in whole for run in cell.values()}
+    pooled = {run for cell in cells for run in cell.values()}
     taken = selection.filter(pooled.__contains__)
-    # One that has never run has no labels to go by, and may be what a cell lacks.
-    if names := [
-        r.experiment_id for r in selection.runs if r not in pooled and (r in infos or not r.info)
-    ]:
-        message = _("left out of the grid, for want of results or of a counterpart: {names}")
-        warning = SelectionWarning(
-            code="grid-incomplete", message=message.format(names=", ".join(names))
+    warnings = list(taken.warnings)
+    if lonely := ", ".join(run.experiment_id for run in infos if run not in pooled):
+        message = _("left out of the grid, for want of a counterpart: {names}").format(names=lonely)
+        warnings.append(SelectionWarning(code="grid-incomplete", message=message))
+    if not named:
+        message = _("{value} is the base because it comes first; name the values to choose")
+        warnings.append(
+            SelectionWarning(code="base-assumed", message=message.format(value=values[0]))
         )
-        taken = attrs.evolve(taken, warnings=[*taken.warnings, warning])
-    return {value: [cell[value] for cell in whole] for value in values}, taken
+    sides = {value: [cell[value] for cell in cells] for value in values}
+    return sides, attrs.evolve(taken, warnings=warnings)
+
+
+def _with_label(runs: Sequence[Run], label: str) -> dict[Run, RunInfo]:
+    infos = {run: info for run in runs if (info := settings_of(run))}
+    if found := {run: info for run, info in infos.items() if label in info.labels}:
+        return found
+    hint = suggestion(label, {name for info in infos.values() for name in info.labels})
+    cause = _("no experiment has the label {label!r}").format(label=label)
+    raise _refusal(cause, hint + _("give each experiment of the grid `labels={...}`"))
 
 
 def _chosen(
-    runs: Sequence[Run], label: str, words: Sequence[str]
-) -> tuple[dict[Run, RunInfo], list[str]]:
-    """The runs to arrange, and the label's values in order."""
-    infos = {run: run.info for run in runs if run.info and label in run.info.labels}
-    if not infos:
-        known = {name for run in runs if run.info for name in run.info.labels}
-        cause = _("no experiment with results has the label {label!r}").format(label=label)
-        fix = _("give each one `labels={...}`, and run `niceeval exp`")
-        raise _refusal(cause, suggestion(label, known) + fix)
-    value_of = {run: str(info.labels[label]) for run, info in infos.items()}
-    values = [word for word in words if word in value_of.values()]
-    if selectors := [word for word in words if word not in values]:
-        ids = [run.experiment_id for run in infos]
-        for word in (word for word in selectors if not any(map(matcher([word], ids), ids))):
-            cause = _("{word!r} is neither a value of the label nor an experiment that has it")
-            known_values = ", ".join(dict.fromkeys(value_of.values()))
-            raise _refusal(
-                cause.format(word=word), _("use one of: {names}").format(names=known_values)
-            )
-        infos = {run: it for run, it in infos.items() if matcher(selectors, ids)(run.experiment_id)}
-    if len(values) < 2:
-        values += [value_of[run] for run in infos]
-    if len(values := list(dict.fromkeys(values))) < 2:
-        cause = _("the label {label!r} has only one value").format(label=label)
-        raise _refusal(cause, _("run the other experiments too"))
-    return {run: info for run, info in infos.items() if value_of[run] in values}, values
+    infos: Mapping[Run, RunInfo], selectors: Sequence[str], values: Sequence[str]
+) -> dict[Run, RunInfo]:
+    ids = [run.experiment_id for run in infos]
+    for word in unmatched(selectors, ids):
+        cause = _("{word!r} is neither a value of the label nor an experiment that has it")
+        fix = _("use one of: {names}").format(names=", ".join(values))
+        raise _refusal(cause.format(word=word), fix)
+    is_wanted = matcher(selectors or [""], ids)
+    return {run: info for run, info in infos.items() if is_wanted(run.experiment_id)}
+
+
+def _cells(
+    infos: Mapping[Run, RunInfo], label: str, key: Callable[[RunInfo], object], size: int
+) -> list[dict[str, Run]]:
+    """Those with a run for each of `size` values. There are none if the key is ambiguous."""
+    cells: defaultdict[str, dict[str, Run]] = defaultdict(dict)
+    for run, info in infos.items():
+        if cells[json_text(key(info))].setdefault(str(info.labels[label]), run) is not run:
+            return []
+    return [cell for cell in cells.values() if len(cell) == size]
 
 
 def _cell_keys(label: str) -> Iterator[Callable[[RunInfo], object]]:

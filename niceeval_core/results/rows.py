@@ -9,7 +9,7 @@ from niceeval_core.model.durations import timestamp
 from niceeval_core.model.runs import RunInfo, Traits
 from niceeval_core.model.usage import Usage
 from niceeval_core.model.values import json_text
-from niceeval_core.results.runs import Run, agent_cost_of, agent_seconds_of, traits_by_eval
+from niceeval_core.results.runs import Run, agent_cost_of, agent_seconds_of, traits_of
 from niceeval_core.text.wording import one_line, reason_of
 
 _TOKENS = [field.name for field in attrs.fields(Usage) if field.name.endswith("_tokens")]
@@ -20,14 +20,14 @@ def flat_rows(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
     runs = [run for run in runs if run.attempts]
     seen: set[str] = set()
     metrics = sorted({name for run in runs for each in run.attempts for name in each.metrics})
-    traits = [_NO_TRAITS, *(each for run in runs if run.info for each in run.info.traits)]
+    traits = [_NO_TRAITS, *(each for run in runs for each in traits_of(run))]
     metadata = _columns("metadata", [each.metadata for each in traits])
     described = {
         id(each): {"tags": ",".join(each.tags) or None} | {k: v[at] for k, v in metadata.items()}
         for at, each in enumerate(traits)
     }
     for run, conditions in zip(runs, _conditions([run.info for run in runs]), strict=True):
-        by_eval = traits_by_eval(run)
+        by_eval = {eval_id: each for each in traits_of(run) for eval_id in each.eval_ids}
         for attempt in run.attempts:
             if attempt.locator in seen:
                 continue

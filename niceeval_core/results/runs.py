@@ -16,7 +16,7 @@ from niceeval_core.model.changes import FileChange
 from niceeval_core.model.checks import Check, Verdict
 from niceeval_core.model.events import Event
 from niceeval_core.model.failures import ErrorInfo
-from niceeval_core.model.runs import Traits
+from niceeval_core.model.runs import RunInfo, Traits
 from niceeval_core.model.turns import Exchange, agent_seconds, changes_in
 from niceeval_core.model.usage import UNKNOWN_COST, Cost, Usage, total_cost
 from niceeval_core.record.reader import Reader, Row, StoredRun
@@ -170,6 +170,7 @@ class Run:
         stored: StoredRun | None,
         read_slots: Callable[[], Sequence[Slot]],
         is_named: bool = False,
+        planned: RunInfo | None = None,
     ) -> None:
         self.experiment_id = experiment_id
         self.info = stored.info if stored else None
@@ -179,6 +180,7 @@ class Run:
         self._stored = stored
         self._read_slots = read_slots
         self._is_named = is_named
+        self._planned = planned
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.experiment_id}>"
@@ -208,7 +210,7 @@ def with_cost(attempt: Attempt, cost: Cost) -> Attempt:
 
 
 def with_slots(run: Run, slots: Sequence[Slot]) -> Run:
-    return Run(run.experiment_id, run._stored, lambda: slots, run._is_named)
+    return Run(run.experiment_id, run._stored, lambda: slots, run._is_named, run._planned)
 
 
 def is_named(run: Run) -> bool:
@@ -216,12 +218,17 @@ def is_named(run: Run) -> bool:
     return run._is_named
 
 
+def settings_of(run: Run) -> RunInfo | None:
+    """Its `info`; or, for an experiment that has never run, what today's project would give it."""
+    return run.info or run._planned
+
+
+def traits_of(run: Run) -> Sequence[Traits]:
+    return info.traits if (info := settings_of(run)) else ()
+
+
 def reader_of_attempt(attempt: Attempt) -> Reader:
     return attempt._reader
-
-
-def traits_by_eval(run: Run) -> dict[str, Traits]:
-    return {id: each for each in (run.info.traits if run.info else ()) for id in each.eval_ids}
 
 
 def agent_seconds_of(attempt: Attempt) -> float | None:

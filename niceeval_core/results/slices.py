@@ -8,7 +8,7 @@ import attrs
 
 from niceeval_core.i18n import _
 from niceeval_core.planning.plan import require_tags
-from niceeval_core.results.runs import Run, Slot, with_slots
+from niceeval_core.results.runs import Run, Slot, traits_of, with_slots
 from niceeval_core.results.selection import Selection
 from niceeval_core.results.warnings import SelectionWarning, run_warnings
 
@@ -16,7 +16,7 @@ from niceeval_core.results.warnings import SelectionWarning, run_warnings
 def evals_by_tag(runs: Sequence[Run]) -> dict[str, set[str]]:
     """In the order of the tags. An eval has a tag if any of the runs says so."""
     found: defaultdict[str, set[str]] = defaultdict(set)
-    for traits in (each for run in runs if run.info for each in run.info.traits):
+    for traits in (each for run in runs for each in traits_of(run)):
         for tag in traits.tags:
             found[tag].update(traits.eval_ids)
     return dict(sorted(found.items()))
@@ -40,7 +40,7 @@ def slices_by_tag(runs: Sequence[Run]) -> Iterator[tuple[str | None, Run, Run]]:
 
 def with_tags(selection: Selection, tags: Sequence[str]) -> Selection:
     """The results of the evals that have any of these tags. With no tags, all of them."""
-    if not tags or not any(run.info for run in selection.runs):
+    if not (tags and selection.runs):
         return selection
     by_tag = evals_by_tag(selection.runs)
     require_tags(tags, set(by_tag))

@@ -1,6 +1,7 @@
 """Runs made of bare numbers, and simulated agents, for testing statistics without a record."""
 
 import functools
+import statistics
 from pathlib import Path
 
 from niceeval_core.record.reader import Reader, Row
@@ -52,3 +53,10 @@ def chances(generator, evals, rate, correlation):
 
 def played(generator, chances, attempts):
     return arm(["".join(generator.choices("PF", (p, 1 - p), k=attempts)) for p in chances])
+
+
+def share(name, outcomes):
+    """Their mean, which `pytest -s` prints."""
+    found = statistics.fmean(outcomes)
+    print(f" {name}: {found:.1%}")
+    return found

@@ -20,6 +20,7 @@ import trio.testing
 import niceeval_core as ne
 from niceeval_core.interfaces.agent import Capabilities
 from niceeval_core.model.run_events import AttemptFinished, Diagnosed
+from niceeval_core.planning.pairing import paired
 from niceeval_core.planning.plan import RunOptions, make_plan
 from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import LoadedExperiment, as_layer
@@ -27,6 +28,7 @@ from niceeval_core.project.project import Project
 from niceeval_core.record.database import open_for_writing
 from niceeval_core.record.reader import Reader
 from niceeval_core.record.writer import Writer
+from niceeval_core.results.referee import SequentialReferee
 from niceeval_core.running import invocation
 from niceeval_core.running.context import contexts, retry
 from niceeval_core.text.redaction import Redactor
@@ -116,6 +118,8 @@ class World:
         self.forget()
         project = Project(self.root, Redactor())
         self.plan = make_plan(self.experiments, self.evals, project.settings, RunOptions(**options))
+        if options.get("until_decided"):
+            self.plan = paired(self.plan, ())
         self.interruption = trio.CancelScope()
         self.steps = _Steps(interrupt_at_step, self.interruption.cancel)
         with contextlib.chdir(self.root), _without_threads(), _seeded(seed):
@@ -132,7 +136,10 @@ class World:
         # So that there is always a time for the clock to jump to.
         trio.lowlevel.spawn_system_task(trio.sleep, 2 * HORIZON_SECONDS)
         record = self.root / ".niceeval"
-        return await invocation.execute(project, self.plan, record, reporters, self.interruption)
+        referee = SequentialReferee if self.plan.experiments[0].paired_with else None
+        return await invocation.execute(
+            project, self.plan, record, reporters, self.interruption, referee
+        )
 
     def reader(self):
         return Reader(self.root / ".niceeval")

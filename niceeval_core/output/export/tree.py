@@ -29,6 +29,7 @@ from niceeval_core.results.runs import (
     earlier_tries,
     row_of,
     stored_run,
+    traits_of,
     with_slots,
 )
 from niceeval_core.results.selection import Selection, reader_of
@@ -120,7 +121,7 @@ class TreeExport:
         if _listed(merged) == _listed(original):
             return newest.info, original
         eval_ids = dict.fromkeys(id for id, _attempt in slots)
-        traits = (each for run in reversed(runs) if run.info for each in run.info.traits)
+        traits = (each for run in reversed(runs) for each in traits_of(run))
         info = attrs.evolve(
             newest.info,
             id=f"{stored.info.id}-{digest_of(json.dumps(_listed(merged)))[:6]}",

@@ -9,7 +9,7 @@ import attrs
 
 from niceeval_core.model.runs import RunInfo
 from niceeval_core.planning.pairing import random_order
-from niceeval_core.results.runs import Run, is_named, start_of_sample, tries_of
+from niceeval_core.results.runs import Run, counted_for, is_named, start_of_sample, tries_of
 from niceeval_core.results.statistics import sign_flips
 from niceeval_core.results.statistics.comparison import Comparison, net_mean
 from niceeval_core.results.statistics.metrics import PASS, Metric
@@ -30,7 +30,8 @@ def compare_pooled(cells: Sequence[tuple[Run, Run]], metric: Metric) -> Comparis
         run: first
         for cell in cells
         for run, other in (cell, cell[::-1])
-        if starts[run] and _has_tries_between(run, first := _first_start(run, other), starts[run])
+        if starts[run] and (first := _first_start(run, other)) < starts[run]
+        if _counts_other_tries(run, first, starts[run])
     }
     if not first_starts:
         return result
@@ -38,9 +39,11 @@ def compare_pooled(cells: Sequence[tuple[Run, Run]], metric: Metric) -> Comparis
     return attrs.evolve(result, first_sample=first_sample)
 
 
-def _has_tries_between(run: Run, start: float, end: float) -> bool:
-    tries = (each for attempt in run.attempts for each in tries_of(attempt))
-    return any(start <= each.turns.started_at < end for each in tries)
+def _counts_other_tries(run: Run, one_start: float, other_start: float) -> bool:
+    return any(
+        counted_for(attempt, one_start).locator != counted_for(attempt, other_start).locator
+        for attempt in run.attempts
+    )
 
 
 def _first_start(run: Run, other: Run) -> float:

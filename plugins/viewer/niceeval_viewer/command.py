@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from niceeval_core.extend import Chosen, selection_options, translator
+from niceeval_core.extend import Chosen, selection_options, slice_option, translator
 
 _ = translator(__name__).gettext
 
@@ -38,6 +38,7 @@ def niceeval_commands() -> list[click.Command]:
     help=_("Open a browser. By default, only when serving from a terminal."),
 )
 @click.option("--report", metavar="NAME", help=_("Show this report."))
+@slice_option
 @selection_options
 def view(
     chosen: Chosen,

@@ -238,3 +238,12 @@ def test_a_bad_page_is_reported_with_its_line(ran, line, cause):
 )
 def test_a_wrong_name_is_explained(ran, args, message):
     assert message in ran.run("show", *args, code=1).stderr
+
+
+def test_a_users_page_takes_the_place_of_a_built_in_one_of_its_name():
+    def checks(selection):
+        yield r.Text("mine")
+
+    report = r.Report(pages=[checks, *r.standard.pages])
+
+    assert [page.build for page in report.pages if page.name == "checks"] == [checks]

@@ -1,9 +1,11 @@
 import pytest
 
+from niceeval_core.output.reports.amounts import gap
+from niceeval_core.output.reports.gate import gate_block
 from niceeval_core.results.runs import EmptySlot
 from niceeval_core.results.statistics.comparing import compare
 from niceeval_core.results.statistics.gate import Gate
-from niceeval_core.results.statistics.metrics import Metric
+from niceeval_core.results.statistics.metrics import PASS, Metric
 from support.arms import arm, attempt, run_of, valued
 
 
@@ -23,11 +25,58 @@ def gate(result, **asked):
         ("PPP", "PP", "inconclusive", ["missing-results"]),
         ("PP", "PPF", "inconclusive", []),
         ("SS", "PP", "inconclusive", ["missing-results"]),
+        ("PPP", "PPS", "inconclusive", ["missing-results"]),
+        ("PPS", "PPS", "inconclusive", []),
+        ("FFFFFFPPP", "PPPPPPSSS", "inconclusive", ["missing-results"]),
     ],
 )
 def test_the_verdict_and_the_gate(base, candidate, verdict, reasons):
     result = compare(arm(base), arm(candidate))
     assert (result.verdict, gate(result)) == (verdict, reasons)
+
+
+def test_differences_that_cancel_are_exactly_0():
+    result = compare(arm(["FFF", "PFF", "PPP"]), arm(["PFF", "PPF", "PFF"]))
+
+    assert (result.difference, gap(PASS, result.difference)) == (0, "0 points")
+
+
+@pytest.mark.parametrize(
+    ("base", "candidate", "margin", "passes"),
+    [
+        ("P" * 10, "P" * 10, 0.05, False),
+        ("P" * 58, "P" * 58, 0.05, False),
+        ("P" * 59, "P" * 59, 0.05, True),
+        ("P" * 7, "PPPFFFF", 0.5, False),
+        ("P" * 500, "P" * 490 + "F" * 10, 0.05, True),
+        ("E" * 100, "P" * 100, 0.05, False),
+    ],
+)
+def test_no_worse_needs_evidence(base, candidate, margin, passes):
+    reasons = gate(compare(arm(base), arm(candidate)), margin=margin)
+
+    assert reasons == ([] if passes else ["not-within-margin"])
+
+
+@pytest.mark.parametrize(
+    ("base", "candidate", "said", "unsaid"),
+    [
+        (
+            "P" * 7,
+            "PPPFFFF",
+            "only for want of evidence: pass rate went from 100% to 43%",
+            "failed",
+        ),
+        ("P" * 6, "F" * 6, "Gate failed: the candidate is worse.", "With so few"),
+        ("P" * 30, "F" * 6 + "P" * 24, "A smaller one, like this", "With so few"),
+    ],
+)
+def test_the_gates_words_agree_with_what_it_found(base, candidate, said, unsaid):
+    result = compare(arm(base), arm(candidate))
+
+    text = gate_block(Gate(), result, Gate().objections(result), "").text
+
+    assert (said in text, unsaid in text) == (True, False)
 
 
 def test_an_outage_of_the_base_is_not_a_win():

@@ -10,15 +10,9 @@ import pytest
 from niceeval_core.results.statistics.comparing import compare
 from niceeval_core.results.statistics.sign_flips import sign_flip_test
 from niceeval_core.results.statistics.totals import rate_interval, summarize
-from support.arms import arm, chances, played
+from support.arms import arm, chances, played, share
 
 interval_of = functools.cache(rate_interval)
-
-
-def share(name, outcomes):
-    found = np.mean(list(outcomes))
-    print(f" {name}: {found:.1%}")
-    return found
 
 
 def holds(interval, truth):
