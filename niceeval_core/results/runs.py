@@ -251,7 +251,7 @@ def agent_cost_of(attempt: Attempt) -> Cost:
 
 
 def tries_of(attempt: Attempt) -> Sequence[Try]:
-    return attempt._tries or [Try(attempt._row, attempt._row, attempt._row)]
+    return attempt._tries or [Try(*[attempt._row] * 4)]
 
 
 def start_of_sample(run: Run) -> float:

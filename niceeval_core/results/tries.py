@@ -21,12 +21,14 @@ _GRADED = ("passed", "failed")
 class Try(NamedTuple):
     """One attempt at a slot.
 
-    `turns` is the attempt in which its agent ran, and `outcome` the one whose verdict stands for it
-    today. They differ from `row` only through regrading.
+    The other rows differ from `row` only through regrading. `turns` is the attempt in which its
+    agent ran. `draw` is the one that gave the slot this chance: the agent's, or else one that asked
+    the same graders again. `outcome` is the one whose verdict stands for it today.
     """
 
     row: Row
     turns: Row
+    draw: Row
     outcome: Row
 
 
@@ -53,8 +55,10 @@ class Tries:
         alike = [*filter(is_alike, reversed(slot[slot.index(row) + 1 :])), row]
         tries = self._inherited(alike[0], [each for each in slot if each != alike[0]])
         for each in alike:
-            new = Try(each, self._original(each, slot) or each, each)
-            tries = [*(old for old in tries if not _is_made_good(old, new)), new]
+            turns = self._original(each, slot) or each
+            tries = [old for old in tries if not _is_made_good(old, each, turns)]
+            is_asked_again = any(old.turns.locator == turns.locator for old in tries)
+            tries.append(Try(each, turns, each if is_asked_again else turns, each))
             if each.locator == row.locator:  # `accept` may have brought it back later
                 break
         return tries
@@ -100,11 +104,11 @@ def _did_alike(one: Row, other: Row) -> bool:
     return (one.verdict, one.score) == (other.verdict, other.score)
 
 
-def _is_made_good(old: Try, new: Try) -> bool:
-    """Whether `new` gives the very same turns a grade that `old` lacked."""
-    has_gained_a_score = old.row.score is None and new.row.score is not None
+def _is_made_good(old: Try, new: Row, turns: Row) -> bool:
+    """Whether `new`, by regrading these turns, gives them a grade that `old` lacked."""
+    has_gained_a_score = old.row.score is None and new.score is not None
     lacked_one = old.row.verdict not in _GRADED or has_gained_a_score
-    return lacked_one and old.turns.locator == new.turns.locator
+    return lacked_one and old.turns.locator == turns.locator
 
 
 def is_rerolled(tries: Sequence[Try]) -> bool:
@@ -121,19 +125,19 @@ def sample_start(slots: Collection[Sequence[Try]]) -> float:
     """When the latest run began since which every slot has been tried, and not for failing."""
 
     def latest_unchosen(tries: Sequence[Try]) -> Row:
-        unchosen = (each.turns for each in reversed(tries) if rerun_for(each.turns) != "failure")
-        return next(unchosen, tries[0].turns)
+        unchosen = (each.draw for each in reversed(tries) if rerun_for(each.draw) != "failure")
+        return next(unchosen, tries[0].draw)
 
     run_id = min(map(latest_unchosen, slots), key=lambda row: row.started_at).run_id
-    turns = (each.turns for tries in slots for each in tries)
-    return min(row.started_at for row in turns if row.run_id == run_id)
+    draws = (each.draw for tries in slots for each in tries)
+    return min(row.started_at for row in draws if row.run_id == run_id)
 
 
 def first_graded(tries: Sequence[Try], since: float) -> Try:
     """The first from that time on that passed or failed through no fault of the machine's."""
     for each in tries[:-1]:
         is_fair = each.row.verdict in _GRADED and not each.row.has(b'"noReuseReason":"')
-        if is_fair and each.turns.started_at >= since:
+        if is_fair and each.draw.started_at >= since:
             return each
     return tries[-1]
 

@@ -203,6 +203,10 @@ def test_a_judge_is_not_asked_again_until_it_agrees(project, scripted, tmp_path)
     assert run(project, "b", "--regrade", "--rerun").counts["passed"] == 8
 
     assert project.json("compare", "a", "b")["wins"] == 0
+    # Asking about every attempt again is no choice, and so a new sample.
+    run(project, "b", "--regrade", "--rerun", "all")
+    result = project.json("compare", "a", "b")
+    assert (result["wins"], result["verdict"]) == (8, "inconclusive")
 
 
 @pytest.mark.parametrize("exported", [False, True])
