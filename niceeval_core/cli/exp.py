@@ -101,8 +101,6 @@ def command(
         raise click.UsageError(_("--teardown is for whole experiments, and cannot be a dry run"))
     if any(recovery.values()):
         raise click.UsageError(_("the flags that recover a lease need --teardown"))
-    if max_errored is not None and not allow_failures:
-        raise click.UsageError(_("--max-errored only works with --allow-failures"))
     if dry:
         # Imported here, like the teardown's code, so that a plain run starts sooner.
         from niceeval_core.cli.exp_dry import print_preview
@@ -116,6 +114,9 @@ def command(
             os.truncate(junit, 0)
     with call.project() as project:
         plan = plan_for(project, selectors, RunOptions(**options))
+        if max_errored is not None and not (allow_failures or plan.has_bars):
+            message = _("--max-errored only works with --allow-failures or a min_pass_rate")
+            raise click.UsageError(message)
         chosen = _reporters(call, reporters, junit)
         receipt = run_plan(project, plan, call.record_folder(), chosen)
     if receipt.completion == "interrupted":

@@ -71,6 +71,7 @@ class Decision:
     total_evals: int
     state: Literal["open", "certain", "out-of-reach"] = "open"
     verdict: Conclusion = "inconclusive"
+    depends_on_errors: bool = False
     evals: int = 0
     wins: int = 0
     losses: int = 0

@@ -71,7 +71,7 @@ class Exchange:
     timeout: float | None = None
     workspace: WorkspaceNotes | None = None
     seconds: float | None = None
-    metrics: Mapping[str, float] = attrs.field(factory=dict)
+    metrics: Mapping[str, float | None] = attrs.field(factory=dict)
 
 
 def agent_seconds(turns: Iterable[Exchange]) -> float | None:

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
+from niceeval_core.fingerprint.values import without_port
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.identity import digest_of
-from niceeval_core.planning.plan import ExperimentPlan, Plan
+from niceeval_core.model.values import json_text
+from niceeval_core.planning.parts import JUDGE_PLUMBING
+from niceeval_core.planning.plan import ExperimentPlan, Job, Plan
 from niceeval_core.project.selectors import in_order_given
 
 FEWEST_EVALS = 6
@@ -49,6 +52,9 @@ def _obstacles(base: ExperimentPlan, candidate: ExperimentPlan) -> Iterator[Conf
     for id in sorted(old.keys() ^ new.keys()):
         cause = _("only one of the experiments has the eval {id}").format(id=id)
         yield _refusal(cause, _("select evals that both have, by id or with --tag"))
+    if any(_judge(old[id]) != _judge(new[id]) for id in old.keys() & new.keys()):
+        cause = _("the experiments have different judges, so they do not take the same test")
+        yield _refusal(cause, _("give both the same `judge=`"))
     if len(old) < FEWEST_EVALS:
         cause = _("with fewer than {count} evals, no difference can be certain")
         yield _refusal(cause.format(count=FEWEST_EVALS), _("select more evals"))
@@ -59,6 +65,11 @@ def _obstacles(base: ExperimentPlan, candidate: ExperimentPlan) -> Iterator[Conf
     if key and key == other_key:
         cause = _("the experiments share the state {key!r}, so they cannot run side by side")
         yield _refusal(cause.format(key=key), in_full)
+
+
+def _judge(job: Job) -> dict[str, str]:
+    settings = job.conditions.judge.items()
+    return {k: without_port(json_text(v)) for k, v in settings if v and k not in JUDGE_PLUMBING}
 
 
 def _refusal(cause: str, fix: str) -> ConfigError:

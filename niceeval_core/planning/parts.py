@@ -25,7 +25,7 @@ from niceeval_core.text.credentials import Secrecy, looks_secret, secrecy
 from niceeval_core.text.redaction import REDACTED
 
 _LONGEST_VALUE = 200
-_JUDGE_PLUMBING = ("api_key_env", "timeout")
+JUDGE_PLUMBING = ("api_key_env", "timeout")
 _NEVER_SECRET = ("model", "reasoning_effort", "judge.model")
 
 
@@ -72,7 +72,7 @@ class Parts:
         return merged(
             self._plain(code),
             self._matching(definition.inputs),
-            self._settings("judge", {k: v for k, v in judge.items() if k not in _JUDGE_PLUMBING}),
+            self._settings("judge", {k: v for k, v in judge.items() if k not in JUDGE_PLUMBING}),
         )
 
     def around(self, job: Job) -> dict[str, str]:

@@ -168,6 +168,16 @@ class Plan:
     def total(self) -> int:
         return sum(each.total for each in self.experiments)
 
+    @property
+    def has_bars(self) -> bool:
+        """Whether any experiment or eval has a `min_pass_rate`."""
+        return any(
+            owner.definition.min_pass_rate is not None
+            for each in self.experiments
+            for job in each.jobs
+            for owner in (job.eval, each.experiment)
+        )
+
 
 def make_plan(
     experiments: Sequence[LoadedExperiment],

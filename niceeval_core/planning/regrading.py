@@ -81,6 +81,23 @@ class Regrader:
             refusals.append(found)
         return refusals[0] if refusals else Refusal("no-result", _("there is no stored attempt"))
 
+    def first_try(self, job: Job, attempt: int, original: Original) -> Original | None:
+        """The stale attempt that `original` was run again after, which is what `compare` counts."""
+        stored = list(self._history.candidates(job, attempt))
+        newest = next(it.row for it in stored if it.result.locator == original.result.locator)
+        tries = [
+            each
+            for each in stored
+            if (each.row.identity, each.row.case) == (newest.identity, newest.case)
+            and each.row.started_at < newest.started_at
+            and each.result.verdict in ("passed", "failed")
+            and not (each.row.is_retired or each.result.regraded or self._refusal(job, each))
+        ]
+        if not tries or any(not self._history.changes_since(job, each.row) for each in stored):
+            return None
+        found = self._load(tries[-1])
+        return found if isinstance(found, Original) else None
+
     def _refusal(self, job: Job, candidate: Candidate) -> Refusal | None:
         result, history = candidate.result, self._history
         if not job.eval.definition.regrade:

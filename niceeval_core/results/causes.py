@@ -10,11 +10,11 @@ from niceeval_core.results.runs import Attempt
 
 # A path, or a word with a digit in it.
 _PARTICULARS = re.compile(r"""(?<![^\s'"`(=])[^\s'"`(=/\\]*[/\\][^\s'"`)]*|\b[^\W\d]*\d[\w.:-]*""")
-# An exit code, a signal or an HTTP status: after a word that says so, or before its reason phrase.
+# An exit code or a signal, after a word that says so; or a number that may be an HTTP error status.
 _STATUS = re.compile(
-    r"(?:(?i:exit(?:ed)?(?: with)?|code|status|signal|errno|error|returned|HTTP(?:/[\d.]+)?)"
-    r"""[\s:='"(\[]{1,4}(?P<named>-?\d{1,3})|(?<![\w./:-])(?P<bare>[45]\d\d)(?=:? [A-Z]|: ))"""
-    r"(?![\w/-]|\.\d)"
+    r"""(?:(?i:\b(?:exit(?:ed)?(?: with)?|signal|errno|returned)|code|status)[\s:='"(\[]{1,4}"""
+    r"(?P<named>-?\d{1,3})|(?<![\w./:@#-])(?P<bare>4[0-5]\d|499|5[0-3]\d))"
+    r"(?![\w/-]|[.,]\d| ?(?:ms|s|seconds|bytes|tokens)\b)"
 )
 
 

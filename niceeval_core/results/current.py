@@ -82,17 +82,22 @@ def current_selection(project: Project, reader: Reader, experiments: Sequence[st
 def _current_run(history: History, drift: Drift, redactor: Redactor) -> Run:
     reader, plan, experiment_id = history.reader, history.plan, history.plan.experiment.id
     latest = next(filter(None, map(reader.run, reader.run_ids(experiment_id)[:1])), None)
-    slots = list(current_slots(history, drift, (latest and latest.info.timeout_seconds) or 0))
+    allowed_seconds = (latest and latest.info.timeout_seconds) or 0
+    counted: int | None
     if latest and latest.info.paired_with:
+        counted = latest.info.attempts
+        slots = list(current_slots(history, drift, counted, allowed_seconds))
         slots = _spared_as_in(stored_run(reader, latest), slots)
-    elif plan.early_exit or (latest and latest.info.early_exit):
-        slots = spare(slots)
+    else:
+        slots = list(current_slots(history, drift, plan.attempts, allowed_seconds))
+        counted = _counted_attempts(history, slots)
+        if plan.early_exit or (latest and latest.info.early_exit):
+            slots = spare(slots)
     if not plan.jobs:
         return Run(experiment_id, latest, lambda: slots)
     today = _as_stored(plan.run_info(""), redactor)
     if latest:
         # Labels, tags and metadata may have changed since, as they make no result stale.
-        counted = _counted_attempts(history, slots)
         info = attrs.evolve(
             latest.info, labels=today.labels, traits=today.traits, counted_attempts=counted
         )
@@ -106,9 +111,11 @@ def _as_stored(info: RunInfo, redactor: Redactor) -> RunInfo:
     return Decoder(lambda _digest: b"").value(document, RunInfo)
 
 
-def current_slots(history: History, drift: Drift, allowed_seconds: float) -> Iterator[Slot]:
+def current_slots(
+    history: History, drift: Drift, attempts: int, allowed_seconds: float
+) -> Iterator[Slot]:
     """`allowed_seconds` is the newest run's `--timeout`, which holds beside the project's."""
-    planned, tries = range(history.plan.attempts), Tries(history.reader, history.rows)
+    planned, tries = range(attempts), Tries(history.reader, history.rows)
     for job in history.plan.jobs:
         stored = history.stored(job)
         limit = max(job.conditions.timeout.seconds, allowed_seconds)
@@ -136,11 +143,11 @@ def _took_too_long(row: Row, limit_seconds: float) -> bool:
 
 
 def _spared_as_in(paired: Run, slots: Sequence[Slot]) -> list[Slot]:
-    """What `--until-decided` did not need is not missing."""
+    """What `--until-decided` did not need is not missing, and has no result that it would reuse."""
     spared = {(s.eval_id, s.attempt) for s in paired.empty_slots if s.reason == "spared"}
     return [
-        attrs.evolve(slot, reason="spared")
-        if isinstance(slot, EmptySlot) and (slot.eval_id, slot.attempt) in spared
+        EmptySlot(slot.eval_id, slot.attempt, "spared")
+        if (slot.eval_id, slot.attempt) in spared
         else slot
         for slot in slots
     ]

@@ -27,6 +27,8 @@ class Differences:
         self._of_identities = functools.cache(self._compare_identities)
         self._of_inputs = functools.lru_cache(maxsize=1024)(self._compare_inputs)
         self._of_logs = functools.lru_cache(maxsize=1024)(self._compare_logs)
+        self._identity = functools.cache(reader.identity)
+        self._parts_in = functools.lru_cache(maxsize=1024)(self._name_entries)
         self._entries = functools.lru_cache(maxsize=1024)(self._read_log)
 
     def between(self, old: Row, new: Row) -> list[Difference]:
@@ -37,12 +39,12 @@ class Differences:
         if old.case != new.case:
             found.append(Difference(Change("case"), True))
         found += self._of_inputs(old.inputs, new.inputs)
-        if any(map(_is_the_judges, found)) and not (self._was_judged(old) or self._was_judged(new)):
-            return [
-                each._replace(is_in_the_test=False) if _is_the_judges(each) else each
-                for each in found
-            ]
-        return found
+        return [
+            each._replace(is_in_the_test=self._is_only_grading(each.change.part, old, new))
+            if each.is_in_the_test
+            else each
+            for each in found
+        ]
 
     def are_alike(self, old: Row, new: Row) -> bool:
         """But for drift, which does not make a second try another test."""
@@ -50,7 +52,7 @@ class Differences:
         return is_same and not self._of_inputs(old.inputs, new.inputs)
 
     def _compare_identities(self, *digests: str) -> list[Difference]:
-        old, new = map(self._reader.identity, digests)
+        old, new = map(self._identity, digests)
         if old is None or new is None:
             return []
         found = []
@@ -82,6 +84,22 @@ class Differences:
     def _read_log(self, id: str) -> dict[object, Input]:
         return {entry.without_checksum()[:3]: entry for entry in self._reader.inputs(id)}
 
+    def _is_only_grading(self, part: str, *rows: Row) -> bool:
+        """Not if the agent uses it too, nor if it is a setting of a judge that was never asked."""
+        if part.startswith("judge."):
+            return any(map(self._was_judged, rows))
+        for row in rows:
+            identity = self._identity(row.identity)
+            if identity and part in identity.parts and part not in identity.grading:
+                return False
+            logs = (id for id in lengths_of(row.inputs) if not is_grading_log(id))
+            if any(part in self._parts_in(id) for id in logs):
+                return False
+        return True
+
+    def _name_entries(self, id: str) -> set[str]:
+        return {change_of(each, "", in_full=False).part for each in self._entries(id).values()}
+
     def _was_judged(self, row: Row) -> bool:
         evidence = self._reader.evidence(row.locator)
         if evidence is None or not evidence.spans:
@@ -96,7 +114,3 @@ def _changed_entries(
         before, after = old.get(key), new.get(key)
         if before and after and before.digest != after.digest and not after.only_drifts:
             yield before, change_of(before, after.digest, in_full=False)
-
-
-def _is_the_judges(difference: Difference) -> bool:
-    return difference.change.part.startswith("judge.")

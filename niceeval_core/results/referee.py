@@ -12,7 +12,8 @@ from niceeval_core.planning.drift import Drift
 from niceeval_core.planning.history import History
 from niceeval_core.planning.pairing import random_order
 from niceeval_core.results.current import current_slots
-from niceeval_core.results.runs import Run, counted_for, start_of_sample, stored_run
+from niceeval_core.results.runs import Run, stored_run
+from niceeval_core.results.samples import counted_for, sample_start
 from niceeval_core.results.statistics.comparing import compare
 from niceeval_core.results.statistics.pairs import Reading, differences_of
 from niceeval_core.results.statistics.sequential import SequentialTest
@@ -53,13 +54,15 @@ class SequentialReferee:
         stored = filter(None, map(self._reader.run, run_ids))
         base, candidate = (stored_run(self._reader, each) for each in stored)
         result = compare(base, candidate)
-        test = result.sequential or self._test
-        is_doubted = test.state == "certain" and result.verdict == "inconclusive"
+        state = self._test.state
+        if state != "open":
+            state = "out-of-reach" if result.verdict == "inconclusive" else "certain"
         return attrs.evolve(
             self.decision,
-            state="out-of-reach" if is_doubted else test.state,
+            state=state,
             verdict=result.verdict,
-            evals=test.evals,
+            depends_on_errors=result.doubt == "errors",
+            evals=len(self.order) - len(result.unreached),
             wins=result.wins,
             losses=result.losses,
             difference=result.difference,
@@ -89,7 +92,7 @@ class SequentialReferee:
 def _first_verdicts(history: History) -> dict[str, Verdict]:
     """By locator, the verdict that counts for each stored attempt: maybe an earlier try's."""
     experiment_id = history.plan.experiment.id
-    slots = list(current_slots(history, Drift(experiment_id), 0))
+    slots = list(current_slots(history, Drift(experiment_id), history.plan.attempts, 0))
     run = Run(experiment_id, None, lambda: slots)
-    start = start_of_sample(run)
+    start = sample_start(run)
     return {attempt.locator: counted_for(attempt, start).verdict for attempt in run.attempts}

@@ -23,10 +23,7 @@ from niceeval_core.record.reader import Reader, Row, StoredRun
 from niceeval_core.results.tries import (
     Tries,
     Try,
-    first_graded,
     is_rerolled,
-    sample_start,
-    telling_tries,
 )
 
 _NO_EVIDENCE = Evidence()
@@ -240,8 +237,10 @@ def agent_seconds_of(attempt: Attempt) -> float | None:
 
 
 def agent_cost_of(attempt: Attempt) -> Cost:
-    """The cost of its turns, without its graders'."""
+    """The cost of its turns, without its graders'. It is not known at a report's own prices."""
     result = attempt.result
+    if attempt._repriced:
+        return UNKNOWN_COST
     if result.regraded:
         return result.regraded.agent_cost
     if result.agent_seconds is not None:
@@ -251,28 +250,8 @@ def agent_cost_of(attempt: Attempt) -> Cost:
 
 
 def tries_of(attempt: Attempt) -> Sequence[Try]:
-    return attempt._tries or [Try(*[attempt._row] * 4)]
-
-
-def start_of_sample(run: Run) -> float:
-    """The time from which the tries of its slots count."""
-    if not any(attempt._tries for attempt in run.attempts):
-        return 0.0
-    return sample_start([tries_of(attempt) for attempt in run.attempts])
-
-
-def counted_for(attempt: Attempt, since: float) -> Attempt:
-    """The first graded try at its slot from that time on. Mostly that is the attempt itself."""
-    row = first_graded(attempt._tries, since).outcome if attempt._tries else attempt._row
-    if row.locator == attempt.locator:
-        return attempt
-    return Attempt(row, attempt._reader, row.stamped_by, membership_of(row))
-
-
-def earlier_tries(run: Run) -> dict[str, list[Row]]:
-    """By locator, the rows without which a comparison would count an attempt differently."""
-    start = start_of_sample(run)
-    return {a.locator: telling_tries(a._tries, start) for a in run.attempts if a._tries}
+    """Those of its slot, oldest first and ending with its own. Empty if that is the only one."""
+    return attempt._tries
 
 
 def whole_rounds(attempts: Sequence[Attempt]) -> int:

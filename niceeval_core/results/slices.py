@@ -38,6 +38,10 @@ def slices_by_tag(runs: Sequence[Run]) -> Iterator[tuple[str | None, Run, Run]]:
             yield each, run, with_slots(run, slots[each, run])
 
 
+def only_evals(run: Run, eval_ids: set[str]) -> Run:
+    return with_slots(run, [slot for slot in run.slots if slot.eval_id in eval_ids])
+
+
 def with_tags(selection: Selection, tags: Sequence[str]) -> Selection:
     """The results of the evals that have any of these tags. With no tags, all of them."""
     if not (tags and selection.runs):
@@ -45,9 +49,7 @@ def with_tags(selection: Selection, tags: Sequence[str]) -> Selection:
     by_tag = evals_by_tag(selection.runs)
     require_tags(tags, set(by_tag))
     wanted = {id for tag in tags for id in by_tag[tag]}
-    runs = [
-        with_slots(run, [s for s in run.slots if s.eval_id in wanted]) for run in selection.runs
-    ]
+    runs = [only_evals(run, wanted) for run in selection.runs]
     of_the_whole = [each for run in selection.runs for each in run_warnings(run)]
     message = _(
         "this is only the slice tagged {tags}, and so exploratory: of many slices, some differ by"

@@ -10,7 +10,8 @@ from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.project.project import Project
 from niceeval_core.record.reader import Reader, Row, StoredRun
 from niceeval_core.results.current import current_selection
-from niceeval_core.results.runs import Attempt, earlier_tries, row_of, stored_run, tries_of
+from niceeval_core.results.runs import Attempt, row_of, stored_run, tries_of
+from niceeval_core.results.samples import earlier_tries
 
 _GRADED = ("passed", "failed")
 

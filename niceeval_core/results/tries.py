@@ -1,21 +1,15 @@
-"""The earlier tries of a slot that was run again, and which of them a comparison counts.
-
-Whoever may choose what to run again can buy any rate. So a slot's first graded try counts, unless
-every slot has been run again since, which is a new sample and no choice.
-"""
+"""The earlier tries of a slot that was run again, found through regrading and `accept`."""
 
 import functools
 import itertools
-import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from niceeval_core.model.attempts import RerunFor
 from niceeval_core.record.reader import BySlot, Reader, Row
 from niceeval_core.results.differences import Differences
 
-_GRADED = ("passed", "failed")
+GRADED = ("passed", "failed")
 
 
 class Try(NamedTuple):
@@ -33,7 +27,7 @@ class Try(NamedTuple):
 
 
 class Tries:
-    """Finds the tries of one experiment's slots, through regrading and `accept`."""
+    """Finds the tries of one experiment's slots."""
 
     def __init__(self, reader: Reader, history: BySlot) -> None:
         self._reader, self._history = reader, history
@@ -71,13 +65,15 @@ class Tries:
         if original := self._original(first, others):
             # They were not graded again. One that did as well as the original is taken to now too.
             return [
-                each._replace(outcome=first) if _did_alike(each.outcome, original) else each
+                each._replace(outcome=first) if did_alike(each.outcome, original) else each
                 for each in self._up_to(original, others)[:-1]
             ]
         older = next((row for row in others if row.stamped_at < first.stamped_at), None)
         if older and older.run_id in self._runs_with_passes_kept:
             found = self._differences.between(older, first)
-            if not any(each.is_in_the_test for each in found):
+            is_vouched_for = (older.identity, first.identity) in self._accepted_changes
+            is_same_test = not any(each.is_in_the_test for each in found)
+            if is_same_test or (is_vouched_for and older.case == first.case):
                 return self._up_to(older, others)
         return []
 
@@ -87,70 +83,51 @@ class Tries:
         return next((r for r in slot if r.locator == wanted and not r.adopted_by), None)
 
     @functools.cached_property
-    def _runs_with_passes_kept(self) -> set[str]:
-        """Those of which `accept` took most passes and no failure: its failures got a new try."""
-        balance: defaultdict[str, float] = defaultdict(float)
+    def _successions(self) -> list[tuple[Row, Row]]:
+        """Each row that has a newer one in its slot, with that one."""
         slots = (rows for by_attempt in self._history.values() for rows in by_attempt.values())
-        for newer, older in (pair for rows in slots for pair in itertools.pairwise(rows)):
-            is_accepted = newer.locator == older.locator
-            if older.verdict == "passed":
-                balance[older.run_id] += 1 if is_accepted else -1
-            elif is_accepted:
-                balance[older.run_id] = -math.inf
-        return {run_id for run_id, surplus in balance.items() if surplus > 0}
+        return [(older, newer) for rows in slots for newer, older in itertools.pairwise(rows)]
+
+    @functools.cached_property
+    def _accepted_changes(self) -> set[tuple[str | None, str | None]]:
+        """The pairs of different identities that `accept` has declared to be as good as one."""
+        accepted = (pair for pair in self._successions if pair[0].locator == pair[1].locator)
+        return {
+            (old.identity, new.identity) for old, new in accepted if old.identity != new.identity
+        }
+
+    @functools.cached_property
+    def _runs_with_passes_kept(self) -> set[str]:
+        """Those of which `accept` took most passes, and a smaller share of the failures."""
+        kept: defaultdict[tuple[str, str], list[bool]] = defaultdict(list)
+        for older, newer in self._successions:
+            kept[older.run_id, older.verdict].append(newer.locator == older.locator)
+        shares = {key: sum(each) / len(each) for key, each in kept.items()}
+        return {
+            run_id
+            for (run_id, verdict), share in shares.items()
+            if verdict == "passed" and share > max(0.5, shares.get((run_id, "failed"), 1.0))
+        }
 
 
-def _did_alike(one: Row, other: Row) -> bool:
+def did_alike(one: Row, other: Row) -> bool:
     return (one.verdict, one.score) == (other.verdict, other.score)
 
 
 def _is_made_good(old: Try, new: Row, turns: Row) -> bool:
     """Whether `new`, by regrading these turns, gives them a grade that `old` lacked."""
     has_gained_a_score = old.row.score is None and new.score is not None
-    lacked_one = old.row.verdict not in _GRADED or has_gained_a_score
+    lacked_one = old.row.verdict not in GRADED or has_gained_a_score
     return lacked_one and old.turns.locator == turns.locator
 
 
 def is_rerolled(tries: Sequence[Try]) -> bool:
-    return any(each.row.verdict in ("failed", "errored") for each in tries[:-1])
+    return any(map(is_a_miss, tries[:-1]))
 
 
-def rerun_for(row: Row) -> RerunFor | None:
-    if row.has(b'"rerunFor":"failure"'):
-        return "failure"
-    return "unversioned-agent" if row.has(b'"rerunFor":"unversioned-agent"') else None
-
-
-def sample_start(slots: Collection[Sequence[Try]]) -> float:
-    """When the latest run began since which every slot has been tried, and not for failing."""
-
-    def latest_unchosen(tries: Sequence[Try]) -> Row:
-        unchosen = (each.draw for each in reversed(tries) if rerun_for(each.draw) != "failure")
-        return next(unchosen, tries[0].draw)
-
-    run_id = min(map(latest_unchosen, slots), key=lambda row: row.started_at).run_id
-    draws = (each.draw for tries in slots for each in tries)
-    return min(row.started_at for row in draws if row.run_id == run_id)
-
-
-def first_graded(tries: Sequence[Try], since: float) -> Try:
-    """The first from that time on that passed or failed through no fault of the machine's."""
-    for each in tries[:-1]:
-        is_fair = each.row.verdict in _GRADED and not each.row.has(b'"noReuseReason":"')
-        if is_fair and each.draw.started_at >= since:
-            return each
-    return tries[-1]
-
-
-def telling_tries(tries: Sequence[Try], start: float) -> list[Row]:
-    """The earlier rows on which a comparison or a `rerolled` warning rests."""
-    *earlier, last = tries
-    telling = [first_graded(tries, start)]
-    if rerun_for(last.turns) != "unversioned-agent":
-        first = first_graded(tries, -math.inf)
-        telling += [] if _did_alike(first.row, last.row) else [first]
-    telling += [each for each in earlier if each.row.verdict in ("failed", "errored")][:1]
-    if all(each == last for each in telling):
-        return []
-    rows = (row for each in (*telling, last) for row in (each.row, each.turns))
-    return [row for row in dict.fromkeys(rows) if row.locator != last.row.locator]
+def is_a_miss(one: Try) -> bool:
+    """A skip is one only if it came after a turn, when the eval had seen what the agent did."""
+    row = one.row
+    return row.verdict in ("failed", "errored") or (
+        row.verdict == "skipped" and bool(row.agent_seconds)
+    )

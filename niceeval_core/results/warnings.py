@@ -46,10 +46,10 @@ def run_warnings(run: Run) -> Iterator[SelectionWarning]:
         yield _warning(run, "run-incomplete", message)
     if locators := [attempt.locator for attempt in run.attempts if attempt.is_rerolled]:
         message = ngettext(
-            "{experiment}: {count:,} slot was run again after a failure or an error, which can"
-            " flatter the rate",
-            "{experiment}: {count:,} slots were run again after a failure or an error, which can"
-            " flatter the rate",
+            "{experiment}: {count:,} slot was run again after a failure, an error or a skip,"
+            " which can flatter the rate",
+            "{experiment}: {count:,} slots were run again after a failure, an error or a skip,"
+            " which can flatter the rate",
             len(locators),
         )
         yield _warning(run, "rerolled", message, count=len(locators), locators=locators)

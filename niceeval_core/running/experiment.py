@@ -45,6 +45,7 @@ from niceeval_core.text.wording import lost_grades_words
 from niceeval_core.usercode.reads import reading_for, untracked_reads
 
 if TYPE_CHECKING:
+    from niceeval_core.planning.regrading import Original
     from niceeval_core.running.sandboxes.supply import Supply
 
 
@@ -328,11 +329,12 @@ class ExperimentRun:
     async def _attempt(
         self, groups: Groups, supply: "Supply | None", slot: Slot, permit: Permit
     ) -> None:
-        shared, broadcast, job = self._invocation, self._broadcast, slot.job
-        original = None
+        broadcast, job = self._broadcast, slot.job
+        original = first_try = None
         if self._regrades and self._is_wanted(slot):
             with untracked_reads():
                 original = self._regrades.original(slot)
+                first_try = original and self._regrades.first_try(slot, original)
         if not self._is_wanted(slot):
             self._drop([slot])
             return
@@ -342,19 +344,13 @@ class ExperimentRun:
                 experiment_id=self._experiment_id, eval_id=job.eval.id, attempt=slot.attempt
             )
         )
-        attempt = Attempt(
-            shared.project, self._plan, slot, permit, broadcast, shared.cleanups, original
-        )
-        attempt.error = self._setup_error
-        try:
-            if attempt.error is None:
-                await attempt.run(groups, supply)
-        except BaseException:
-            self._interrupted.append(Member(job.eval.id, slot.attempt, "interrupted"))
-            self._tally.spend(attempt.cost)
-            raise
-        finally:
-            self._sink.diagnostics += attempt.state.sink.failed_cleanups()
+        if first_try is not None:
+            # `compare` counts it, so it needs today's grade too. It fills no slot.
+            earlier = await self._run(groups, supply, slot, permit, first_try)
+            self._tally.spend(earlier.cost)
+            if earlier.is_graded:
+                await self._store(slot, earlier)
+        attempt = await self._run(groups, supply, slot, permit, original)
         if self._regrades and attempt.refusal:
             self._regrades.leave(slot, attempt.refusal)
             self._tally.spend(attempt.cost)
@@ -365,8 +361,31 @@ class ExperimentRun:
         else:
             await self._publish(slot, attempt)
 
-    async def _publish(self, slot: Slot, attempt: Attempt) -> None:
-        """The result is in the record before any reporter hears of it."""
+    async def _run(
+        self,
+        groups: Groups,
+        supply: "Supply | None",
+        slot: Slot,
+        permit: Permit,
+        original: "Original | None",
+    ) -> Attempt:
+        shared = self._invocation
+        attempt = Attempt(
+            shared.project, self._plan, slot, permit, self._broadcast, shared.cleanups, original
+        )
+        attempt.error = self._setup_error
+        try:
+            if attempt.error is None:
+                await attempt.run(groups, supply)
+        except BaseException:
+            self._interrupted.append(Member(slot.job.eval.id, slot.attempt, "interrupted"))
+            self._tally.spend(attempt.cost)
+            raise
+        finally:
+            self._sink.diagnostics += attempt.state.sink.failed_cleanups()
+        return attempt
+
+    async def _store(self, slot: Slot, attempt: Attempt) -> AttemptResult:
         broadcast, job = self._broadcast, slot.job
         if attempt.has_unmet_checks and self._invocation.writer.missing_place():
             machine.doubt(attempt.state.ctx, _("its files were moved, and a check was not met"))
@@ -378,7 +397,11 @@ class ExperimentRun:
         stamp = self._history.stamps.of(job, attempt.inputs(), result.started_at)
         if self._budget is not None:
             self._budget.spend(slot, result)
-        result = await self._invocation.publisher.publish(result, evidence, stamp)
+        return await self._invocation.publisher.publish(result, evidence, stamp)
+
+    async def _publish(self, slot: Slot, attempt: Attempt) -> None:
+        """The result is in the record before any reporter hears of it."""
+        broadcast, result = self._broadcast, await self._store(slot, attempt)
         broadcast.emit(events.AttemptFinished(result=result))
         self._tally.add(result)
         if self._setup_error is None:

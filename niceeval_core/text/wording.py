@@ -93,7 +93,11 @@ def p_value(value: float) -> str:
     if value < 0.001:
         return "p < 0.001"
     # It must not be rounded up to the level that it is below.
-    return "p < 0.05" if value < 0.05 <= significant(value, 3) else f"p = {significant(value, 3)}"
+    return (
+        "p < 0.05"
+        if value < 0.05 <= float(significant(value, 3))
+        else f"p = {significant(value, 3)}"
+    )
 
 
 def money(cost: Cost) -> str:
@@ -154,11 +158,22 @@ def lost_grades_words(count: int) -> str:
     ).format(count=count)
 
 
-def against_bar(value: float, bar: float, show: Callable[[float], str] = format_amount) -> str:
-    """A value beside its bar, with more digits if they would otherwise look equal."""
-    if value != bar and show(value) == show(bar):
-        show = "{:.12g}".format
-    return _("{value}, and the bar is {bar}").format(value=show(value), bar=show(bar))
+def told_apart(one: float, other: float, unit: str = "number") -> tuple[str, str]:
+    """Two amounts, with more digits if they differ and would otherwise look equal."""
+    shown = format_amount(one, unit), format_amount(other, unit)
+    scale, shape = {"percent": (100, "{:f}%"), "usd": (1, "${:f}"), "seconds": (1, "{:f}s")}.get(
+        unit, (1, "{:,f}")
+    )
+    for digits in range(3, 13):
+        if one != other and shown[0] == shown[1]:
+            first, second = (shape.format(significant(it * scale, digits)) for it in (one, other))
+            shown = first, second
+    return shown
+
+
+def against_bar(value: float, bar: float, unit: str = "number") -> str:
+    shown_value, shown_bar = told_apart(value, bar, unit)
+    return _("{value}, and the bar is {bar}").format(value=shown_value, bar=shown_bar)
 
 
 def _shortfall(check: Check) -> str | None:

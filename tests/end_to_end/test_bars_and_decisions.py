@@ -45,6 +45,31 @@ def test_eight_of_ten_can_be_enough_and_junit_agrees(project, options, settings,
     assert ElementTree.parse(project.root / "out.xml").getroot().get("failures") == str(2 * code)
 
 
+def test_two_evals_from_one_factory_each_have_their_own_bar(project):
+    define(project, "cases=[0]")
+    project.module(
+        "evals/eval.py",
+        """
+        def make(cases):
+            @ne.evaluation(cases=cases, min_pass_rate=0.8)
+            async def task(t, case):
+                t.check((await t.send(str(case))).message, equals("yes"))
+            return task
+
+        good, bad = make(range(8)), make([9])
+        """,
+    )
+
+    assert "0 of 1 passed" in project.run("exp", code=1).stdout
+
+
+def test_a_bar_need_not_forgive_an_outage(project):
+    define(project, "cases=range(10)", "min_pass_rate=0.5", crashes=("1", "2"))
+
+    project.run("exp")
+    project.run("exp", "--max-errored", 1, code=1)
+
+
 def test_a_bar_is_a_share(project):
     define(project, "cases=[0], min_pass_rate=80")
 
@@ -69,6 +94,7 @@ def test_allowed_failures_need_not_include_an_outage(project):
     [
         ("t.metric('cost', 1)", "a name other than pass"),
         ("t.metric('size', '12')", "give a number"),
+        ("t.metric('size', 1e308)", "has no value for it"),
         ("t.metric('size', 1); t.metric('size', float('nan'))", "has no value for it"),
     ],
 )

@@ -120,6 +120,34 @@ def test_a_reroll_that_gained_nothing_is_regraded_like_any_attempt(project, scri
     assert (result["base"]["mean"], result["candidate"]["mean"]) == (1, 1)
 
 
+@pytest.mark.parametrize("regrade", [True, False])
+def test_a_first_try_does_not_keep_the_verdict_of_a_grader_that_was_mended(
+    project, scripted, regrade
+):
+    scripted("a", "Yes yes")
+    scripted("b", "Yes yes")
+    run(project)
+    run(project, "a", "--rerun")
+    where = ()
+    if not regrade:  # An export has the first tries without their turns.
+        project.run("export", "../out")
+        project.run("import", "../out", *(where := ("--record", "../merged")))
+    edit(project, "evals/eval.py", "t.check(reply,", "t.check(reply.lower(),")
+    assert run(project, "--regrade", *where).counts["executed"] == 16
+
+    result = project.json("compare", "a", "b", *where)
+
+    assert (result["wins"], result["n"]) == (0, 8 if regrade else 0)
+
+
+def test_a_skip_after_a_turn_that_is_tried_again_is_a_reroll(project, scripted):
+    scripted("a", "skip yes")
+    run(project)
+    run(project)
+
+    assert codes(project.json("show")) == {"rerolled"}
+
+
 def test_an_error_is_no_grade_and_the_try_after_it_counts(project, scripted):
     scripted("a", "no")
     scripted("b", "crash yes")
@@ -168,17 +196,46 @@ def test_a_failed_gate_is_not_mended_by_running_everything_again(project, script
     assert "the candidate is worse on the first attempts" in printed
 
 
-def test_accepting_the_passes_and_running_the_failures_is_a_reroll(project, scripted):
+def test_running_both_commits_again_does_not_mend_the_gate_either(project, scripted):
+    for flags in ((), ("--rerun", "all")):
+        scripted("a", {"": "yes", "decoy": "base"})
+        (base,) = run(project, *flags).receipt["runIds"]
+        scripted("a", "yes no no yes")
+        run(project, *flags)
+
+        assert project.json("compare", base, "a", "--gate", code=1)["gate"]["reasons"] == ["worse"]
+
+
+def test_a_module_that_the_agent_uses_too_is_a_treatment(project):
+    project.write("app.py", "OK = 'yes'\n\ndef answer(prompt):\n    return 'no'\n")
+    project.module(
+        "evals/eval.py", "from app import OK\n" + textwrap.dedent(EVALS).replace('"yes"', "OK")
+    )
+    agent = "ne.agent(lambda prompt: app.answer(prompt))"
+    project.module("experiments/a.py", f"import app\nexperiment = ne.Experiment(agent={agent})")
+    (base,) = run(project).receipt["runIds"]
+    edit(project, "app.py", "return 'no'", "return OK")
+    run(project)
+
+    assert project.json("compare", base, "a", *BETTER)["changed"] == ["app.py"]
+
+
+@pytest.mark.parametrize("change", ["flag", "flag, with one failure kept", "label"])
+def test_accepting_the_passes_and_running_the_failures_is_a_reroll(project, scripted, change):
     replies = {"": "no yes", "0": "yes", "1": "yes"}
     scripted("b", replies)
     first = run(project)
-    scripted("b", replies, "flags={'prompt': 'new'}")
-    project.run("accept", *(it["locator"] for it in first.finished if it["verdict"] == "passed"))
-    assert run(project).counts["passed"] == 8
+    if change == "label":
+        edit(project, "evals/eval.py", '"yes"))', '"yes"), label="agrees")')
+    else:
+        scripted("b", replies, "flags={'prompt': 'new'}")
+    kept = range(3 if "failure" in change else 2)
+    project.run("accept", *(first.by_eval[f"task/{n}"]["locator"] for n in kept))
+    assert run(project).counts["passed"] >= 7
 
-    result = project.json("compare", first.receipt["runIds"][0], "b")
+    result = project.json("compare", "b", "b")
 
-    assert (result["verdict"], result["wins"]) == ("inconclusive", 0)
+    assert (result["candidate"]["mean"], "rerolled" in codes(result)) == (2 / 8, True)
 
 
 def test_a_judge_is_not_asked_again_until_it_agrees(project, scripted, tmp_path):

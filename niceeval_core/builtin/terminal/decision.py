@@ -10,6 +10,8 @@ def decision_words(decision: Decision) -> str:
         words = _("Better: {candidate} beats {base}, beyond chance ({tally} of {total:,}, {p})")
     elif decision.verdict == "worse":
         words = _("Worse: {candidate} loses to {base}, beyond chance ({tally} of {total:,}, {p})")
+    elif decision.depends_on_errors:
+        words = _("Inconclusive: the answer depends on attempts that errored ({tally}).")
     elif decision.state == "open":
         words = _("Undecided so far: {candidate} against {base} ({tally} of {total:,})")
     else:

@@ -15,7 +15,6 @@ from niceeval_core.text.wording import (
     and_more,
     money,
     one_line,
-    percent,
     printable,
     verdict_word,
     what_went_wrong,
@@ -135,7 +134,7 @@ def rulings(receipt: events.Receipt) -> Iterator[tuple[str, str]]:
             experiment=experiment_id,
             where=bar.set_by,
             counts=_("{passed:,} of {total:,} passed").format(passed=bar.passed, total=bar.total),
-            rate=against_bar(bar.passed / bar.total, bar.min_pass_rate, percent),
+            rate=against_bar(bar.passed / bar.total, bar.min_pass_rate, "percent"),
         )
         yield printable(words), "green" if bar.is_met else "red"
     if decision := receipt.decision:

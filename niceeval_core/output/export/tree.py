@@ -26,12 +26,12 @@ from niceeval_core.results.runs import (
     Attempt,
     Run,
     Slot,
-    earlier_tries,
     row_of,
     stored_run,
     traits_of,
     with_slots,
 )
+from niceeval_core.results.samples import earlier_tries
 from niceeval_core.results.selection import Selection, reader_of
 from niceeval_core.results.warnings import SelectionWarning
 

@@ -26,13 +26,13 @@ def comparison_warnings(result: Comparison) -> Iterator[SelectionWarning]:
         message = ngettext(
             "{experiment}: {count:,} slot was run again, so its first graded attempt counts",
             "{experiment}: {count:,} slots were run again, so their first graded attempts count",
-            arm.replaced,
-        ).format(experiment=arm.run.experiment_id, count=arm.replaced)
+            len(arm.replaced),
+        ).format(experiment=arm.run.experiment_id, count=len(arm.replaced))
         yield SelectionWarning(code="first-attempts", message=message)
     if result.first_sample:
         message = _(
-            "every slot of a side was run again, so `better` and the gate must also hold on the"
-            " first attempts; to compare two runs by themselves, name both by their run ids"
+            "a side was run again, so `better` and the gate must also hold on its first attempts;"
+            " to compare two runs by themselves, name both by their run ids"
         )
         yield SelectionWarning(code="run-again", message=message)
     if result.unreached and result.sequential and result.sequential.state != "open":

@@ -8,7 +8,7 @@ from niceeval_core.output.reports.blocks import Text, Tone
 from niceeval_core.planning.pairing import FEWEST_EVALS
 from niceeval_core.results.statistics.comparison import Comparison
 from niceeval_core.results.statistics.gate import Gate
-from niceeval_core.text.wording import format_amount
+from niceeval_core.text.wording import told_apart
 
 
 def gate_block(gate: Gate, result: Comparison, objections: Mapping[str, str], name: str) -> Text:
@@ -19,15 +19,11 @@ def gate_block(gate: Gate, result: Comparison, objections: Mapping[str, str], na
     if objections:
         ruling = _("Gate failed: {reasons}.").format(reasons="; ".join(objections.values()))
     elif looks_worse and gate.margin is None and before is not None and after is not None:
-        tone = "warning"
+        tone, (old, new) = "warning", told_apart(before, after, result.metric.unit)
         ruling = _(
             "Gate passed, but only for want of evidence: {metric} went from {before} to {after}."
             " `--require no-worse` asks for evidence instead."
-        ).format(
-            metric=metric_name(result.metric),
-            before=format_amount(before, result.metric.unit),
-            after=format_amount(after, result.metric.unit),
-        )
+        ).format(metric=metric_name(result.metric), before=old, after=new)
     else:
         ruling = _("Gate passed.")
     limits = _detectable(result) if gate.margin is None else _against_margin(gate, result)

@@ -1,7 +1,9 @@
 """The pages that take the results apart: by tag, and by check."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import attrs
 
@@ -33,7 +35,7 @@ def by_tag(selection: Selection) -> Iterator[b.Block]:
         for tag, run, part in slices_by_tag(selection.runs)
     ]
     if not rows:
-        yield b.Text(_("No eval has a tag. Give them some with `tags=`."), tone="muted")
+        yield b.Text(_("These results have no tags. `tags=` gives an eval some."), tone="muted")
         return
     yield table_of_figures(rows, costs=False)
     yield _exploratory()
@@ -59,27 +61,44 @@ class _Tally:
 class _Line:
     """The checks that one line of an eval made, by label and by experiment.
 
-    They are one check whose label follows the case, unless one attempt gave it several.
+    They are one check whose label follows the case, unless one attempt gave it several labels.
     """
 
+    source: Source | None
     tallies: defaultdict[str, defaultdict[str, _Tally]] = attrs.field(
         factory=lambda: defaultdict(lambda: defaultdict(_Tally))
     )
     has_several: bool = False
 
 
+class _Place(NamedTuple):
+    """What tells one check from another. Its line number does not: an edit above would split it."""
+
+    path: str | None
+    code: str | None
+    section: str | None
+    name: str
+
+    @classmethod
+    def of(cls, check: Check) -> "_Place":
+        """A label that is a call, such as `equals('4')`, counts without its arguments."""
+        name = call[0] if (call := re.match(r"[\w~.]+\(", check.label)) else check.label
+        path, code = (check.source.path, check.source.text) if check.source else (None, None)
+        return cls(path, code, check.section, name)
+
+
 def by_check(selection: Selection) -> Iterator[b.Block]:
     yield from warning_blocks(selection)
     runs = named_runs(selection)
     rows: list[list[Value]] = []
-    for (source, section), line in _lines(runs).items():
+    for place, line in _lines(runs).items():
         checks = {translated(label): [own] for label, own in line.tallies.items()}
-        if source and len(checks) > 1 and not line.has_several:
-            checks = {source.text: list(line.tallies.values())}
+        if len(checks) > 1 and not line.has_several:
+            checks = {f"{place.name}…)": list(line.tallies.values())}
         for name, parts in checks.items():
             cells = (_cell([part[run] for part in parts]) for run in runs)
-            title = one_line(f"{section} / {name}" if section else name, 70)
-            rows.append([title, str(source or ""), *cells])
+            title = one_line(f"{place.section} / {name}" if place.section else name, 70)
+            rows.append([title, str(line.source or ""), *cells])
     if not rows:
         yield b.Text(_("No check was made."), tone="muted")
         return
@@ -88,18 +107,25 @@ def by_check(selection: Selection) -> Iterator[b.Block]:
     yield _exploratory()
 
 
-def _lines(runs: Mapping[str, Run]) -> dict[tuple[Source | None, str | None], _Line]:
-    lines: defaultdict[tuple[Source | None, str | None], _Line] = defaultdict(_Line)
+def _lines(runs: Mapping[str, Run]) -> dict[_Place, _Line]:
+    lines: dict[_Place, _Line] = {}
     for name, run in runs.items():
         for attempt in fair_sample(run, run.attempts):
             # Not through the attempt, which would keep every one's evidence in memory.
             evidence = reader_of_attempt(attempt).evidence(attempt.locator)
-            first_labels: dict[object, str] = {}
-            for check in evidence.checks if evidence else ():
-                line = lines[place := (check.source, check.section)]
+            first_labels: dict[_Place, str] = {}
+            for check in filter(_can_fail, evidence.checks if evidence else ()):
+                line = lines.setdefault(place := _Place.of(check), _Line(check.source))
                 line.has_several |= first_labels.setdefault(place, check.label) != check.label
                 line.tallies[check.label][name].add(attempt.eval_id, check)
     return lines
+
+
+def _can_fail(check: Check) -> bool:
+    """`t.score` only adds points."""
+    return not (
+        check and check.points is not None and (check.expected, check.actual) == (None, None)
+    )
 
 
 def _cell(tallies: Sequence[_Tally]) -> b.Cell | None:

@@ -17,6 +17,7 @@ from niceeval_core.output.reports.report import Page, Report
 from niceeval_core.output.reports.slices import by_check, by_tag
 from niceeval_core.results.causes import error_groups
 from niceeval_core.results.selection import Selection
+from niceeval_core.results.slices import only_evals
 from niceeval_core.results.statistics.totals import Spread, Totals, summarize
 from niceeval_core.text.wording import format_amount, one_line
 
@@ -196,8 +197,10 @@ def _errors(selection: Selection) -> Iterator[b.Block]:
 
 def _history(selection: Selection) -> Iterator[b.Block]:
     selected = {run.experiment_id for run in selection.runs}
+    is_a_slice = any(each.code == "exploratory-slice" for each in selection.warnings)
+    sliced = {slot.eval_id for run in selection.runs if is_a_slice for slot in run.slots}
     past = [
-        (run.info, summarize(run))
+        (run.info, summarize(only_evals(run, sliced) if is_a_slice else run))
         for experiment in selection.record.experiments
         if experiment.id in selected
         for run in experiment.runs[:_MOST_RUNS]

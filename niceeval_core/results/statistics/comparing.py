@@ -1,21 +1,19 @@
 """Comparing runs: choosing the tries that count and the test that fits, and applying it."""
 
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import attrs
 
-from niceeval_core.model.runs import RunInfo
 from niceeval_core.planning.pairing import random_order
-from niceeval_core.results.runs import Run, counted_for, is_named, start_of_sample, tries_of
+from niceeval_core.results.runs import Run
+from niceeval_core.results.samples import counted_for, first_sample_start, sample_start
 from niceeval_core.results.statistics import sign_flips
 from niceeval_core.results.statistics.comparison import Comparison, net_mean
 from niceeval_core.results.statistics.metrics import PASS, Metric
 from niceeval_core.results.statistics.pairs import Arm, Pairs, Views
 from niceeval_core.results.statistics.sequential import SequentialTest
-from niceeval_core.results.tries import rerun_for
 
 
 def compare(base: Run, candidate: Run, metric: Metric = PASS) -> Comparison:
@@ -24,19 +22,22 @@ def compare(base: Run, candidate: Run, metric: Metric = PASS) -> Comparison:
 
 def compare_pooled(cells: Sequence[tuple[Run, Run]], metric: Metric) -> Comparison:
     """One test for several pairs of runs. The unit is still the eval, however many have it."""
-    starts = {run: start_of_sample(run) for cell in cells for run in cell}
+    starts = {run: sample_start(run) for cell in cells for run in cell}
     result = _tested([_pairs(*cell, metric, starts) for cell in cells], metric)
     first_starts = {
         run: first
         for cell in cells
         for run, other in (cell, cell[::-1])
-        if starts[run] and (first := _first_start(run, other)) < starts[run]
+        if starts[run] and (first := first_sample_start(run, other)) < starts[run]
         if _counts_other_tries(run, first, starts[run])
     }
     if not first_starts:
         return result
-    first_sample = _tested([_pairs(*cell, metric, starts | first_starts) for cell in cells], metric)
-    return attrs.evolve(result, first_sample=first_sample)
+    # These can only take a verdict away, so a grade from before a regrading is better than none.
+    earliest = [
+        _pairs(*cell, metric, starts | first_starts, trusts_old_grades=True) for cell in cells
+    ]
+    return attrs.evolve(result, first_sample=_tested(earliest, metric))
 
 
 def _counts_other_tries(run: Run, one_start: float, other_start: float) -> bool:
@@ -46,25 +47,28 @@ def _counts_other_tries(run: Run, one_start: float, other_start: float) -> bool:
     )
 
 
-def _first_start(run: Run, other: Run) -> float:
-    """From when a run's earlier tries could have been the ones to count."""
-    if is_named(run) and is_named(other):
-        return math.inf
-    if any(rerun_for(tries_of(each)[-1].turns) == "unversioned-agent" for each in run.attempts):
-        return math.inf  # They may be another agent's.
-    if run.experiment_id == other.experiment_id:
-        ended = max((attempt.started_at for attempt in other.attempts), default=0.0)
-        return math.nextafter(ended, math.inf)  # They are not the other side's own.
-    return 0.0
-
-
-def _pairs(base: Run, candidate: Run, metric: Metric, starts: Mapping[Run, float]) -> Pairs:
-    def arm(run: Run, other: Run) -> Arm:
-        # What was spared for one comparison is missing from any other.
-        may_be_spared = not run.info or run.info.paired_with in (None, other.experiment_id)
+def _pairs(
+    base: Run,
+    candidate: Run,
+    metric: Metric,
+    starts: Mapping[Run, float],
+    *,
+    trusts_old_grades: bool = False,
+) -> Pairs:
+    def arm(run: Run) -> Arm:
+        # What `--until-decided` spared for one comparison is missing from any other.
+        may_be_spared = not (run.info and run.info.paired_with) or _ran_in_pairs(base, candidate)
         return Arm.of(run, metric, starts[run], may_be_spared=may_be_spared)
 
-    return Pairs.of(arm(base, candidate), arm(candidate, base))
+    return Pairs.of(arm(base), arm(candidate), trusts_old_grades=trusts_old_grades)
+
+
+def _ran_in_pairs(one: Run, other: Run) -> bool:
+    """Whether one invocation with `--until-decided` made the two."""
+    if one.info is None or other.info is None:
+        return False
+    is_one_invocation = one.info.invocation_id == other.info.invocation_id
+    return is_one_invocation and one.info.paired_with == other.experiment_id
 
 
 def _tested(cells: Sequence[Pairs], metric: Metric) -> Comparison:
@@ -87,7 +91,7 @@ def _tested(cells: Sequence[Pairs], metric: Metric) -> Comparison:
 def _tested_in_sequence(cell: Pairs) -> Comparison | None:
     """As `--until-decided` did, if that made these results and they are of its very evals."""
     runs = cell.base.run, cell.candidate.run
-    if (info := _paired_info(*runs) or _paired_info(*runs[::-1])) is None:
+    if (info := runs[0].info) is None or not _ran_in_pairs(*runs):
         return None
     in_both = set.intersection(*({slot.eval_id for slot in run.slots} for run in runs))
     if not cell.differences.keys() <= set(info.eval_ids) <= in_both:
@@ -101,6 +105,8 @@ def _tested_in_sequence(cell: Pairs) -> Comparison | None:
     test = SequentialTest(len(order), info.attempts)
     for id in itertools.takewhile(is_whole, order):
         test.add(cell.differences.get(id))
+    if test.evals < test.total and all(map(is_whole, order)):
+        return None  # With every result at hand, none may be left out.
     return Comparison(
         metric=PASS,
         cells=[cell],
@@ -111,10 +117,6 @@ def _tested_in_sequence(cell: Pairs) -> Comparison | None:
         sequential=test,
         unreached=order[test.evals :],
     )
-
-
-def _paired_info(run: Run, other: Run) -> RunInfo | None:
-    return run.info if run.info and run.info.paired_with == other.experiment_id else None
 
 
 def _pooled(cells: Sequence[Pairs], only: set[str] | None = None) -> Views[Mapping[str, float]]:

@@ -13,7 +13,7 @@ from niceeval_core.results.statistics.pairs import Arm
 from niceeval_core.results.statistics.sign_flips import LEVEL
 from niceeval_core.results.statistics.totals import mean
 from niceeval_core.results.warnings import SelectionWarning
-from niceeval_core.text.wording import against_bar, percent
+from niceeval_core.text.wording import against_bar
 
 
 @attrs.frozen(kw_only=True)
@@ -36,7 +36,7 @@ class Gate:
         """Each reason to fail, as a message under its code."""
         found = dict(self._to_the_verdict(result))
         if result.first_sample and not found:
-            words = _("{reason} on the first attempts, which were all run again")
+            words = _("{reason} on the first attempts, which were run again")
             earlier = self._to_the_verdict(result.first_sample)
             found = {code: words.format(reason=reason) for code, reason in earlier}
         found |= self._to_the_results(result)
@@ -75,7 +75,7 @@ class Gate:
             rate = _pass_rate(arm)
             if rate is not None and rate < self.min_pass_rate - 1e-12:
                 words = _("the pass rate of {experiment} is {rate}")
-                shown = against_bar(rate, self.min_pass_rate, percent)
+                shown = against_bar(rate, self.min_pass_rate, "percent")
                 yield (
                     "below-min-pass-rate",
                     words.format(experiment=arm.run.experiment_id, rate=shown),

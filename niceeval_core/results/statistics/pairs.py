@@ -13,11 +13,11 @@ from niceeval_core.results.differences import Differences
 from niceeval_core.results.runs import (
     Attempt,
     Run,
-    counted_for,
     reader_of_attempt,
     row_of,
     whole_rounds,
 )
+from niceeval_core.results.samples import counted_for
 from niceeval_core.results.statistics.metrics import Metric
 from niceeval_core.results.statistics.totals import fair_sample
 
@@ -50,7 +50,7 @@ class Reading(NamedTuple):
 class Arm:
     """One side of a comparison, with the attempts that count, and their `readings`, by eval.
 
-    `replaced` counts the slots for which an earlier try stands.
+    `replaced` has each earlier try that counts, with the attempt that it stands for.
     """
 
     run: Run
@@ -58,7 +58,7 @@ class Arm:
     readings: Mapping[str, Sequence[Reading]]
     errored: int
     missing: int
-    replaced: int
+    replaced: Sequence[tuple[Attempt, Attempt]]
 
     @classmethod
     def of(cls, run: Run, metric: Metric, since: float, *, may_be_spared: bool) -> "Arm":
@@ -77,8 +77,18 @@ class Arm:
             readings=dict(readings),
             errored=sum([attempt.verdict == "errored" for attempt in counted]),
             missing=missing,
-            replaced=sum([old is not new for old, new in zip(counted, run.attempts, strict=True)]),
+            replaced=[
+                (old, new) for old, new in zip(counted, run.attempts, strict=True) if old is not new
+            ],
         )
+
+    def stamped(self, *, trusts_old_grades: bool) -> dict[str, Attempt]:
+        """For each eval, the attempt whose stamp says how it was graded."""
+        found = {attempt.eval_id: attempt for attempt in self.run.attempts}
+        for earlier, newest in () if trusts_old_grades else self.replaced:
+            if newest.regraded_from and not earlier.regraded_from:
+                found[earlier.eval_id] = earlier  # It could not be regraded along with the newest.
+        return found
 
     def value(self, eval_id: str) -> float | None:
         return _mean(_known(self.readings.get(eval_id, ())))
@@ -112,8 +122,8 @@ class Pairs:
     test_changes: Sequence[str]
 
     @classmethod
-    def of(cls, base: Arm, candidate: Arm) -> "Pairs":
-        old, new = ({a.eval_id: a for a in arm.run.attempts} for arm in (base, candidate))
+    def of(cls, base: Arm, candidate: Arm, *, trusts_old_grades: bool) -> "Pairs":
+        old, new = (arm.stamped(trusts_old_grades=trusts_old_grades) for arm in (base, candidate))
         stamps = Differences(reader_of_attempt(base.run.attempts[0])) if old else None
         differences, changed, test_changes = {}, [], set()
         changes: dict[str, Change] = {}

@@ -74,6 +74,7 @@ def summarize(run: Run) -> Totals:
             measured[name].append((attempt.eval_id, value))
     # An error is often instant, and would make an agent look quick.
     graded = [row_of(attempt) for attempt in (*passed, *failed)]
+    agent_times = [(row.eval_id, s) for row in graded if (s := row.agent_seconds) is not None]
 
     tries = Counter([attempt.eval_id for attempt in sample])
     ever_passed = {attempt.eval_id for attempt in passed}
@@ -105,9 +106,8 @@ def summarize(run: Run) -> Totals:
         flaky=list(dict.fromkeys([id for a in failed if (id := a.eval_id) in ever_passed])),
         errors=error_groups(errored),
         duration=_spread([(row.eval_id, row.duration_seconds) for row in graded]),
-        agent_time=_spread(
-            [(row.eval_id, row.agent_seconds) for row in graded if row.agent_seconds is not None]
-        ),
+        # Format 1 stored none, and a part must not pass for the whole.
+        agent_time=_spread(agent_times) if len(agent_times) == len(graded) else None,
         metrics={name: it for name in sorted(measured) if (it := _spread(measured[name]))},
     )
 

@@ -104,7 +104,7 @@ class Attempt:
 
     async def run(self, groups: Groups, supply: "Supply | None") -> None:
         """Only an interruption raises. Whatever else goes wrong is the attempt's `error`."""
-        # Each attempt is a task with a context of its own, so these need no undoing.
+        # Each slot is a task with a context of its own, so these need no undoing.
         current_reader.set(self._reader)
         pause_clock.set(self._stopwatch.paused)
         clock = self._stopwatch.scope
@@ -230,6 +230,10 @@ class Attempt:
         return wanted == "all" or verdict in ("failed", "errored")
 
     @property
+    def is_graded(self) -> bool:
+        return not self.refusal and conclude(self._ledger, self.error)[0] in ("passed", "failed")
+
+    @property
     def refusal(self) -> "Refusal | None":
         """Why a regrading could not be finished. It then has no outcome."""
         return self._host.refusal if self._host else None
@@ -269,6 +273,7 @@ class Attempt:
             ).format(label=lost[0].label, reason=lost[0].detail)
             state.ctx.diagnostic("grade-lost", message)
         of_turns = (each for turn in exchanges for each in turn.metrics.items())
+        metrics = added_up((*of_turns, *state.sink.measurements))
         was_graded = self._host is not None and bool(self._host.grader_costs)
         result = AttemptResult(
             locator=new_locator(),
@@ -287,9 +292,9 @@ class Attempt:
             skip_reason=self._ledger.skip_reason,
             no_reuse_reason=state.sink.no_reuse_reason,
             unmet=tuple(unmet[:_MOST_UNMET_IN_A_RESULT]),
-            agent_seconds=agent_seconds(exchanges),
+            agent_seconds=agent_seconds(exchanges) if exchanges or error else 0.0,
             agent_cost=total_cost(turn.cost for turn in exchanges) if was_graded else None,
-            metrics=added_up((*of_turns, *state.sink.measurements)),
+            metrics={name: total for name, total in metrics.items() if total is not None},
             has_lost_grade=bool(lost),
             rerun_for=rerun_for,
         )

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -94,8 +93,7 @@ class RunContext:
             cause = _("a metric belongs to an attempt, and this code serves several")
             raise mistake(cause, _("record it in the eval, the agent or a grader"))
         self._measurements.append(found := measurement(name, value))
-        if not math.isfinite(value):
-            self._sink.measurements.append(found)  # or other turns' values would pass for all
+        if found[1] is None:
             message = _("the metric {name!r} is {value}, so this attempt has no value for it")
             self.diagnostic("metric-not-finite", message.format(name=name, value=value))
 

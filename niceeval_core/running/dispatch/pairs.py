@@ -49,7 +49,8 @@ class Pairs:
         self._attempts = plan.experiments[0].attempts
         self._places = {eval_id: place for place, eval_id in enumerate(referee.order)}
         # Twice what fills every permit, so that one slow attempt does not idle the rest at once.
-        self._evals_ahead = math.ceil(plan.max_concurrency / self._attempts)
+        at_once = min(plan.max_concurrency, *(2 * it.max_concurrency for it in plan.experiments))
+        self._evals_ahead = math.ceil(at_once / self._attempts)
         self._is_abandoned = False
         self._has_begun = False
 

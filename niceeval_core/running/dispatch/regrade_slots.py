@@ -18,6 +18,7 @@ class Regrades:
 
     def __init__(self, history: History, say: Callable[[Diagnostic], None]) -> None:
         self._regrader = Regrader(history)
+        self._reuses_sandbox = history.plan.experiment.definition.reuse_sandbox
         self._say = say
         self._left: defaultdict[Refusal, list[Slot]] = defaultdict(list)
         self._refused: set[tuple[Job, int]] = set()
@@ -40,6 +41,11 @@ class Regrades:
             return found
         self.leave(slot, found)
         return None
+
+    def first_try(self, slot: Slot, original: Original) -> Original | None:
+        """None in a sandbox that attempts share, where its replay would spoil the next one's."""
+        is_shared = slot.job.group or self._reuses_sandbox
+        return None if is_shared else self._regrader.first_try(slot.job, slot.attempt, original)
 
     def leave(self, slot: Slot, refusal: Refusal) -> None:
         self._refused.add((slot.job, slot.attempt))

@@ -66,7 +66,7 @@ class Tally:
         """The cost is what this invocation spent."""
         forgiven = self._misses.keys() & self._passes.keys() if self._plan.early_exit else set()
         bars = []
-        for (set_by, min_pass_rate), eval_ids in self._evals_by_bar().items():
+        for (_owner, set_by, min_pass_rate), eval_ids in self._evals_by_bar().items():
             if self._plan.early_exit:  # One pass is all that was asked of an eval.
                 passed = sum(id in self._passes for id in eval_ids)
                 missed = sum(id in self._misses and id not in self._passes for id in eval_ids)
@@ -90,12 +90,12 @@ class Tally:
             forgiven=frozenset(forgiven),
         )
 
-    def _evals_by_bar(self) -> dict[tuple[str, float], list[str]]:
+    def _evals_by_bar(self) -> dict[tuple[object, str, float], list[str]]:
         """An eval's own `min_pass_rate` is for its cases, and the experiment's for the rest."""
-        groups: defaultdict[tuple[str, float], list[str]] = defaultdict(list)
+        groups: defaultdict[tuple[object, str, float], list[str]] = defaultdict(list)
         for job in self._plan.jobs:
             for owner in (job.eval, self._plan.experiment):
                 if (min_pass_rate := owner.definition.min_pass_rate) is not None:
-                    groups[owner.where, min_pass_rate].append(job.eval.id)
+                    groups[owner.definition, owner.where, min_pass_rate].append(job.eval.id)
                     break
         return groups

@@ -153,6 +153,23 @@ def test_the_checks_page_has_each_checks_rate_and_a_failed_measurement_its_bar(g
     assert "0.25, and the bar is 0.7" in words(grid, "show", locator)
 
 
+def test_a_check_stays_one_row_when_its_line_moves(copy):
+    copy.write("evals/eval.py", "# A comment.\n" + copy.read("evals/eval.py"))
+    copy.exp("g/small-old", "task/00", "--rerun", "all", "--allow-failures")
+
+    printed = words(copy, "show", "--page", "checks", "--experiment", "g/small-old")
+
+    assert (printed.count("says something"), printed.count("(n=12)")) == (1, 3)
+
+
+def test_the_history_of_a_slice_is_of_that_slice(grid):
+    printed = words(
+        grid, "show", "--page", "history", "--tag", "easy", "--experiment", "g/small-old"
+    )
+
+    assert "100% 40% to 100% 4 4 0 0 0" in printed
+
+
 def test_tags_metadata_and_metrics_are_in_rows_the_csv_and_an_export(grid, tmp_path):
     grid.run("export", tmp_path / "csv", "--format", "csv", "--tag", "easy")
     grid.run("export", tmp_path / "tree", "--tag", "hard")

@@ -10,6 +10,7 @@ from niceeval_core.output.json.documents import milliseconds
 from niceeval_core.output.terminal.blocks import print_blocks
 from niceeval_core.output.terminal.screen import Screen
 from niceeval_core.results.selection import Record, open_reader
+from niceeval_core.text.wording import p_value, told_apart
 from support.arms import arm
 from support.projects import Project
 
@@ -238,6 +239,12 @@ def test_a_bad_page_is_reported_with_its_line(ran, line, cause):
 )
 def test_a_wrong_name_is_explained(ran, args, message):
     assert message in ran.run("show", *args, code=1).stderr
+
+
+def test_rounding_hides_no_difference_that_decides():
+    assert p_value(0.04998) == "p < 0.05"
+    assert told_apart(39 / 89, 0.44, "percent") == ("43.8%", "44%")
+    assert told_apart(1000.2, 1000.4) == ("1,000.2", "1,000.4")
 
 
 def test_a_users_page_takes_the_place_of_a_built_in_one_of_its_name():

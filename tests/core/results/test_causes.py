@@ -25,6 +25,9 @@ def causes(*messages):
         ("Server error '{} Bad' for url", 500, 502),
         ('{{"status_code": {}}}', 500, 502),
         ("{} Server Error", 500, 502),
+        ("Server responded with {}", 401, 404),
+        ("request failed ({})", 429, 500),
+        ("{}, message=''", 429, 500),
         ("x " * 200 + "exited with code {}", 1, 2),
     ],
 )
@@ -37,7 +40,7 @@ def test_an_exit_code_or_a_status_is_part_of_the_cause(shape, one, other):
 @pytest.mark.parametrize(
     "shape",
     [
-        "no row {}",
+        "KeyError: 1{}",
         "exited with code 1 after {} ms",
         "no file /tmp/{}/x",
         "HTTP 500 for request r{}",

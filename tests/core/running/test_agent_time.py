@@ -36,6 +36,23 @@ def test_a_faster_agent_wins_on_agent_time_although_its_reply_takes_longer_to_ju
     assert found["agent-time"].means == found["turn"].means == pytest.approx((4, 1))
 
 
+def test_a_metric_that_one_turn_lost_stays_lost_when_it_is_regraded(world):
+    async def two_turns(t):
+        for prompt in ("nan", "5"):
+            (await t.send(prompt)).succeeded()
+
+    @world.on("send")
+    async def send(ctx, prompt):
+        ctx.metric("steps", float(prompt.text))
+
+    world.add_evals("e", body=two_turns)
+    world.add_experiment()
+    world.run()
+    world.run(regrade=True, rerun="all")
+
+    assert [(bool(each.regraded), each.metrics) for each in world.results] == [(True, {})]
+
+
 def test_a_try_that_was_refused_adds_neither_time_nor_metrics(world):
     @world.on("send")
     async def send(ctx, _prompt):

@@ -1,5 +1,6 @@
 """`--until-decided` in the real runner, on a mock clock."""
 
+import contextlib
 import random
 
 import pytest
@@ -7,12 +8,16 @@ import trio
 
 import niceeval_core as ne
 from niceeval_core.expect import equals
+from niceeval_core.interfaces.agent import Capabilities
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.run_events import DecisionUpdated
 from niceeval_core.planning.pairing import random_order
+from niceeval_core.project.project import Project
+from niceeval_core.results.current import current_selection
 from niceeval_core.results.statistics.comparing import compare
 from niceeval_core.results.statistics.gate import Gate
-from support.simulation import A_DOLLAR, always
+from niceeval_core.text.redaction import Redactor
+from support.simulation import A_DOLLAR, FakeAgent, always
 
 EVALS = [f"e{n:02}" for n in range(40)]
 ORDER = random_order(EVALS, ["a", "b"])
@@ -38,8 +43,11 @@ def only_b(ctx):
 
 
 def compared(world):
-    with ne.open_record(world.root / ".niceeval") as record:
-        result = compare(*record.latest(["a", "b"]).runs)
+    """As `niceeval compare a b --gate` does."""
+    project = Project(world.root, Redactor())
+    project.evals, project.experiments = world.evals, lambda _selectors: world.experiments
+    with contextlib.chdir(world.root), world.reader() as reader:
+        result = compare(*current_selection(project, reader, ["a", "b"]).runs)
         return result, list(Gate().objections(result))
 
 
@@ -145,10 +153,63 @@ def test_a_rerolled_result_counts_as_it_first_did(world):
     assert world.heard(DecisionUpdated)[-1].decision == decision
 
 
+def test_more_attempts_than_the_experiments_own_give_one_verdict_too(world):
+    arrange(world, only_b)
+
+    decision = world.run(until_decided=True, attempts=3).decision
+
+    assert (decision.verdict, compared(world)[0].verdict) == ("better", "better")
+
+
+def test_with_every_result_at_hand_none_is_left_out(world):
+    arrange(world, lambda ctx: only_b(ctx) == (ctx.eval_id in ORDER[:20]))
+    world.run()
+
+    decision = world.run(until_decided=True).decision
+
+    assert (decision.verdict, decision.wins, decision.losses) == ("inconclusive", 20, 20)
+
+
+def test_a_later_run_of_one_side_ends_the_pairing(world):
+    arrange(world, only_b)
+    world.run(until_decided=True, max_concurrency=1)
+    base = world.experiments.pop(0)
+    world.run()
+    world.experiments.append(base)
+
+    result, objections = compared(world)
+
+    assert (result.sequential, objections) == (None, ["missing-results"])
+
+
+def test_the_side_with_the_lower_limit_sets_the_pace(world):
+    arrange(world, only_b, max_concurrency=1)
+
+    receipt = world.run(until_decided=True, max_concurrency=64)
+
+    assert receipt.counts.executed <= 2 * (receipt.decision.evals + 1)
+
+
+@pytest.mark.parametrize("options", [{"until_decided": True}, {"evals": EVALS[1:]}])
+def test_an_agent_that_changed_unseen_is_judged_by_its_newest_results(world, monkeypatch, options):
+    monkeypatch.setattr(FakeAgent, "capabilities", Capabilities(opaque=True))
+    ahead = "b"
+    arrange(world, lambda ctx: ctx.experiment_id == ahead)
+    world.run()
+    ahead = "a"
+    world.run(**options)
+
+    result, objections = compared(world)
+
+    assert (result.verdict, objections) == ("worse", ["worse"])
+
+
 def test_an_outage_of_the_base_is_no_win(world):
     arrange(world, lambda ctx: only_b(ctx) or 1 / 0)
 
-    assert world.run(until_decided=True).decision.verdict == "inconclusive"
+    decision = world.run(until_decided=True).decision
+
+    assert (decision.verdict, decision.depends_on_errors) == ("inconclusive", True)
 
 
 @pytest.mark.parametrize("trouble", ["fatal", "set-up", "budget", "one eval"])
@@ -182,6 +243,7 @@ def test_when_one_side_cannot_go_on_the_other_stops_too(world, trouble):
         ({"evals": ["e0"]}, {}, "only one of the experiments has the eval e10"),
         ({}, {"evals": EVALS[:5]}, "fewer than 6 evals"),
         ({}, {"attempts": 2, "early_exit": True}, "flatters"),
+        ({"judge": {"model": "lax"}}, {}, "different judges"),
         ({}, {"rerun": "failed"}, "does not go with"),
     ],
 )
