@@ -75,7 +75,9 @@ def _answer(result: Comparison, base: str, candidate: str) -> Text:
         words = _("Inconclusive: the difference in {metric} could be chance ({tally}).")
     else:
         words = _("Inconclusive: no eval differs in {metric} ({tally}).")
-    counts = f"{tally(result.wins, result.losses, len(result.paired))}, {p_value(result.p_value)}"
+    counts = _("{tally}, {p}").format(
+        tally=tally(result.wins, result.losses, len(result.paired)), p=p_value(result.p_value)
+    )
     name = metric_name(result.metric)
     return Text(words.format(base=base, candidate=candidate, metric=name, tally=counts), tone=tone)
 

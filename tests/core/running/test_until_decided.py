@@ -17,7 +17,8 @@ from niceeval_core.results.current import current_selection
 from niceeval_core.results.statistics.comparing import compare
 from niceeval_core.results.statistics.gate import Gate
 from niceeval_core.text.redaction import Redactor
-from support.simulation import A_DOLLAR, FakeAgent, always
+from support.arms import share
+from support.simulation import A_DOLLAR, FakeAgent, World, always
 
 EVALS = [f"e{n:02}" for n in range(40)]
 ORDER = random_order(EVALS, ["a", "b"])
@@ -94,6 +95,27 @@ def test_compare_gives_the_same_verdict_and_a_second_run_pays_nothing(world, see
     assert objections == []
     again = world.run(until_decided=True)
     assert (again.counts.executed, again.decision) == (0, decision)
+
+
+@pytest.mark.parametrize(("gain", "most"), [(0, 0.65), (0.2, 0.45)])
+def test_the_share_that_whole_runs_pay_for(tmp_path, gain, most):
+    def paid(trial):
+        def chance(*about):
+            return random.Random(str((trial, *about)))
+
+        def passes(ctx):
+            own = chance(ctx.eval_id).betavariate(1.2, 1.2)
+            draw = chance(ctx.experiment_id, ctx.eval_id, ctx.attempt).random()
+            return draw < own + (1 - own) * 2 * gain * only_b(ctx)
+
+        def seconds(ctx):
+            return chance("time", ctx.experiment_id, ctx.eval_id, ctx.attempt).uniform(1, 9)
+
+        world = World(tmp_path / str(trial))
+        arrange(world, passes, seconds, [f"e{n}" for n in range(100)], attempts=3)
+        return world.run(until_decided=True, seed=trial).counts.executed / 600
+
+    assert share(f"whole runs, gain {gain}, paid", map(paid, range(50))) <= most
 
 
 def test_it_gives_up_on_agents_that_are_alike(world):
