@@ -191,11 +191,13 @@ def test_the_original_of_a_regraded_result_stays_with_its_own_tries(lab):
     lab.edit(2)
     tries = {lab.run(mood="wrong"), lab.run("--rerun")}
     lab.grade("one", "so on")
+    before = lab.stored()
     regraded = lab.run("--regrade")
+    (first_try_regraded,) = lab.stored() - before - {regraded}
 
     lab.clean()
 
-    assert lab.stored() == {*tries, regraded}
+    assert lab.stored() == {*tries, regraded, first_try_regraded}
 
 
 def test_an_accepted_result_stays_and_does_not_outlive_what_replaced_it(lab):

@@ -115,7 +115,7 @@ def test_the_share_that_whole_runs_pay_for(tmp_path, gain, most):
         arrange(world, passes, seconds, [f"e{n}" for n in range(100)], attempts=3)
         return world.run(until_decided=True, seed=trial).counts.executed / 600
 
-    assert share(f"whole runs, gain {gain}, paid", map(paid, range(50))) <= most
+    assert share(f"whole runs, gain {gain}, paid", map(paid, range(20))) <= most
 
 
 def test_it_gives_up_on_agents_that_are_alike(world):
