@@ -10,6 +10,8 @@ from niceeval_core.model.values import Id
 
 Outcome: TypeAlias = Literal["passed", "failed", "unavailable"]
 Verdict: TypeAlias = Literal["passed", "failed", "errored", "skipped"]
+GRADED = ("passed", "failed")
+"""The verdicts that say something of the agent."""
 
 
 @attrs.frozen(kw_only=True)

@@ -10,6 +10,7 @@ from niceeval_core.model.values import Id
 Completion: TypeAlias = Literal["complete", "incomplete", "interrupted"]
 Conclusion: TypeAlias = Literal["better", "worse", "inconclusive"]
 MOST_ATTEMPTS = 1_000_000
+FEWEST_EVALS = 6  # No fewer can decide anything: even five wins of five have p = 0.0625.
 BUILT_IN_METRICS = ("pass", "score", "cost", "duration", "agent-time", "agent-cost")
 
 

@@ -9,7 +9,7 @@ from niceeval_core.authoring.evaluation import is_eval_file
 from niceeval_core.interfaces.agent import HasVersion
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.attempts import AttemptResult, RerunFor
-from niceeval_core.model.checks import lost_grades
+from niceeval_core.model.checks import GRADED, lost_grades
 from niceeval_core.model.identity import Change, Identity
 from niceeval_core.planning.identities import CONSTRUCTION, SET_FOR_THE_AGENT, Identities
 from niceeval_core.planning.inputs import InputChecker
@@ -82,7 +82,7 @@ class History:
             eval_id: [
                 each
                 for each in sorted(itertools.chain(*slots.values()), key=lambda r: -r.stamped_at)
-                if each.verdict in ("passed", "failed")
+                if each.verdict in GRADED
                 and not (each.adopted_by or each.is_regraded)
                 and has_todays_model(each.identity)
             ]

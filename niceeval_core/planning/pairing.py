@@ -8,13 +8,11 @@ from niceeval_core.fingerprint.values import without_port
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.identity import digest_of
+from niceeval_core.model.runs import FEWEST_EVALS
 from niceeval_core.model.values import json_text
 from niceeval_core.planning.parts import JUDGE_PLUMBING
 from niceeval_core.planning.plan import ExperimentPlan, Job, Plan
 from niceeval_core.project.selectors import in_order_given
-
-FEWEST_EVALS = 6
-"""No fewer can decide anything: even five wins of five have p = 0.0625."""
 
 
 def random_order(eval_ids: Iterable[str], experiment_ids: Iterable[str]) -> list[str]:

@@ -11,6 +11,7 @@ import attrs
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence, timed_turns
 from niceeval_core.model.changes import FileState
+from niceeval_core.model.checks import GRADED
 from niceeval_core.model.identity import InputLog, is_grading_log
 from niceeval_core.model.turns import Exchange
 from niceeval_core.model.values import CUT_MARKER
@@ -90,7 +91,7 @@ class Regrader:
             for each in stored
             if (each.row.identity, each.row.case) == (newest.identity, newest.case)
             and each.row.started_at < newest.started_at
-            and each.result.verdict in ("passed", "failed")
+            and each.result.verdict in GRADED
             and not (each.row.is_retired or each.result.regraded or self._refusal(job, each))
         ]
         if not tries or any(not self._history.changes_since(job, each.row) for each in stored):

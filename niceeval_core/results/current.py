@@ -8,6 +8,7 @@ from pathlib import Path
 import attrs
 
 from niceeval_core.i18n import _
+from niceeval_core.model.checks import GRADED
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import RunInfo
 from niceeval_core.planning.drift import Drift
@@ -128,7 +129,7 @@ def current_slots(
                 if attempt in planned:
                     yield EmptySlot(job.eval.id, attempt, "stale" if rows else "missing")
                 continue
-            if row.verdict in ("passed", "failed"):
+            if row.verdict in GRADED:
                 drift.add(history.drift_since(job, row))
             membership = membership_of(row)
             yield Attempt(row, history.reader, row.stamped_by, membership, tries.of(row, holds))
@@ -139,7 +140,7 @@ def _holds(history: History, job: Job, row: Row) -> bool:
 
 
 def _took_too_long(row: Row, limit_seconds: float) -> bool:
-    return row.duration_seconds > limit_seconds and row.verdict in ("passed", "failed")
+    return row.duration_seconds > limit_seconds and row.verdict in GRADED
 
 
 def _spared_as_in(paired: Run, slots: Sequence[Slot]) -> list[Slot]:

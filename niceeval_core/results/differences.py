@@ -35,23 +35,18 @@ class Differences:
         """None are known of another harness's attempts, which have no stamp."""
         if old.identity is None or new.identity is None:
             return []
-        found = [*self._of_identities(old.identity, new.identity)]
+        changes = [*self._of_identities(old.identity, new.identity)]
         if old.case != new.case:
-            found.append(Difference(Change("case"), True))
-        found += self._of_inputs(old.inputs, new.inputs)
-        return [
-            each._replace(is_in_the_test=self._is_only_grading(each.change.part, old, new))
-            if each.is_in_the_test
-            else each
-            for each in found
-        ]
+            changes.append(Change("case"))
+        changes += self._of_inputs(old.inputs, new.inputs)
+        return [Difference(each, self._is_only_grading(each.part, old, new)) for each in changes]
 
     def are_alike(self, old: Row, new: Row) -> bool:
         """But for drift, which does not make a second try another test."""
         is_same = (old.identity, old.case) == (new.identity, new.case)
         return is_same and not self._of_inputs(old.inputs, new.inputs)
 
-    def _compare_identities(self, *digests: str) -> list[Difference]:
+    def _compare_identities(self, *digests: str) -> list[Change]:
         old, new = map(self._identity, digests)
         if old is None or new is None:
             return []
@@ -61,17 +56,17 @@ class Differences:
             if len(owners) == 1 and not (change.before or change.after):
                 sides = (_("present") if side in owners else None for side in (old, new))
                 change = Change(change.part, *sides)
-            found.append(Difference(change, all(change.part in side.grading for side in owners)))
+            found.append(change)
         return found
 
-    def _compare_inputs(self, *columns: str | None) -> list[Difference]:
+    def _compare_inputs(self, *columns: str | None) -> list[Change]:
         """Of what both used. A file that only one side read was chosen by something else."""
         old, new = (lengths_of(column).keys() for column in columns)
         outputs = [self._entries(id) for id in old | new if id.startswith(REWRITTEN)]
         rewritten = {entry[:2] for log in outputs for entry in log.values()}
         pairs = itertools.product(sorted(old - new), sorted(new - old))
         return [
-            Difference(change, is_grading_log(one) and is_grading_log(other))
+            change
             for one, other in pairs
             if not (one.startswith(REWRITTEN) or other.startswith(REWRITTEN))
             for entry, change in self._of_logs(one, other)

@@ -62,7 +62,7 @@ class Attempt:
 
     @property
     def is_rerolled(self) -> bool:
-        """Whether an earlier try at this slot failed or errored."""
+        """Whether an earlier try at this slot failed, errored, or was skipped after a turn."""
         return bool(self._tries) and is_rerolled(self._tries)
 
     @property

@@ -7,6 +7,7 @@ every slot has been run again since, which is a new sample and no choice.
 import math
 from collections.abc import Sequence
 
+from niceeval_core.model.checks import GRADED
 from niceeval_core.record.reader import Row
 from niceeval_core.results.runs import (
     Attempt,
@@ -17,7 +18,7 @@ from niceeval_core.results.runs import (
     row_of,
     tries_of,
 )
-from niceeval_core.results.tries import GRADED, Try, did_alike, is_a_miss
+from niceeval_core.results.tries import Try, did_alike, is_a_miss
 
 
 def sample_start(run: Run) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
+from niceeval_core.model.checks import GRADED
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Job, evals_of, plan_alone
 from niceeval_core.project.experiments import LoadedExperiment
@@ -12,8 +13,6 @@ from niceeval_core.record.reader import Reader, Row, StoredRun
 from niceeval_core.results.current import current_selection
 from niceeval_core.results.runs import Attempt, row_of, stored_run, tries_of
 from niceeval_core.results.samples import earlier_tries
-
-_GRADED = ("passed", "failed")
 
 
 @attrs.define
@@ -37,7 +36,7 @@ def in_project(
     history, jobs = History(project, reader, plan), {job.eval.id: job for job in plan.jobs}
     (current_run,) = current_selection(project, reader, [experiment.id]).runs
     today, counted = current_run.attempts, earlier_tries(current_run)
-    graded = {(a.eval_id, a.attempt): row_of(a) for a in today if a.verdict in _GRADED}
+    graded = {(a.eval_id, a.attempt): row_of(a) for a in today if a.verdict in GRADED}
     graded_evals = {eval_id for eval_id, _attempt in graded}
     runs = _runs_of(reader, experiment.id)
     # The last complete run bounds what an agent with no version may reuse.

@@ -6,10 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from niceeval_core.model.checks import GRADED
 from niceeval_core.record.reader import BySlot, Reader, Row
 from niceeval_core.results.differences import Differences
-
-GRADED = ("passed", "failed")
 
 
 class Try(NamedTuple):
@@ -49,10 +48,12 @@ class Tries:
         alike = [*filter(is_alike, reversed(slot[slot.index(row) + 1 :])), row]
         tries = self._inherited(alike[0], [each for each in slot if each != alike[0]])
         for each in alike:
-            turns = self._original(each, slot) or each
-            tries = [old for old in tries if not _is_made_good(old, each, turns)]
-            is_asked_again = any(old.turns.locator == turns.locator for old in tries)
-            tries.append(Try(each, turns, each if is_asked_again else turns, each))
+            turns = draw = each
+            if original := self._original(each, slot):
+                tries = [old for old in tries if not _is_made_good(old, each, original)]
+                is_asked_again = any(old.turns.locator == original.locator for old in tries)
+                turns, draw = original, each if is_asked_again else original
+            tries.append(Try(each, turns, draw, each))
             if each.locator == row.locator:  # `accept` may have brought it back later
                 break
         return tries
@@ -79,7 +80,9 @@ class Tries:
 
     def _original(self, row: Row, slot: Sequence[Row]) -> Row | None:
         result = self._reader.result(row) if row.is_regraded else None
-        wanted = result and result.regraded and result.regraded.original
+        if result is None or result.regraded is None:
+            return None
+        wanted = result.regraded.original
         return next((r for r in slot if r.locator == wanted and not r.adopted_by), None)
 
     @functools.cached_property

@@ -34,7 +34,7 @@ from niceeval_core.running.context.timeline import Timeline
 from niceeval_core.running.dispatch.budget import Budget, SpendingLimit
 from niceeval_core.running.dispatch.builds import Builds
 from niceeval_core.running.dispatch.halting import HaltingRules
-from niceeval_core.running.dispatch.pairs import Pairs
+from niceeval_core.running.dispatch.lockstep import Lockstep
 from niceeval_core.running.dispatch.regrade_slots import Regrades
 from niceeval_core.running.dispatch.scheduler import Deferral, Permit, Scheduler
 from niceeval_core.running.dispatch.slots import Slot, SlotQueue, StartOrder
@@ -63,7 +63,7 @@ class Invocation:
     cleanups: Cleanups
     builds: Builds
     budget: SpendingLimit | None
-    pairs: Pairs | None
+    lockstep: Lockstep | None
     kept: list[events.KeptSandbox] = attrs.field(factory=list)
 
 
@@ -77,7 +77,7 @@ class ExperimentRun:
         self._plan = plan = history.plan
         self._experiment_id = plan.experiment.id
         self._info = plan.run_info(invocation.id)
-        self._tally = Tally(plan, invocation.pairs)
+        self._tally = Tally(plan, invocation.lockstep)
         self._sink = invocation.broadcast.sink(self._experiment_id)
         self._runner = StepRunner(self._sink, Timeline(), invocation.cleanups)
         self._drift = Drift(self._experiment_id)
@@ -134,7 +134,7 @@ class ExperimentRun:
         except* Exception as errors:  # a task that one of its plugins keeps running has failed
             self._halting.halt(summary(errors))
         if self._tally.counts.unstarted:
-            self._abandon_pairs()
+            self._abandon_lockstep()
         if crash is not None:
             raise crash
 
@@ -195,10 +195,10 @@ class ExperimentRun:
 
     async def _serve(self) -> None:
         plan, jobs = self._plan, in_running_order(self._plan.jobs)
-        pairs = self._invocation.pairs
-        gates = [gate for gate in (self._budget, pairs) if gate is not None]
+        lockstep = self._invocation.lockstep
+        gates = [gate for gate in (self._budget, lockstep) if gate is not None]
         queue = SlotQueue(
-            pairs.slots(jobs) if pairs else self._slots(jobs),
+            lockstep.slots(jobs) if lockstep else self._slots(jobs),
             round_length=len(jobs),
             turn_key=self._turn_key,
             wanted=self._is_wanted,
@@ -248,7 +248,7 @@ class ExperimentRun:
         is_taken = slot.job in self._taken[slot.attempt]
         if self._regrades and self._regrades.has_left(slot):
             return False
-        if self._invocation.pairs and self._invocation.pairs.has_ended:
+        if self._invocation.lockstep and self._invocation.lockstep.has_ended:
             return False
         return not (is_taken or self._tally.exits_early(eval_id) or self._halting.stops(eval_id))
 
@@ -257,11 +257,11 @@ class ExperimentRun:
         self._halting.explain(id for id in unfilled if not self._tally.exits_early(id))
         self._count_dropped(len(unfilled))
         if unfilled:
-            self._abandon_pairs()
+            self._abandon_lockstep()
 
-    def _abandon_pairs(self) -> None:
-        if self._invocation.pairs is not None:
-            self._invocation.pairs.abandon(self._experiment_id)
+    def _abandon_lockstep(self) -> None:
+        if self._invocation.lockstep is not None:
+            self._invocation.lockstep.abandon(self._experiment_id)
 
     def _count_dropped(self, count: int) -> None:
         if count:
@@ -407,7 +407,7 @@ class ExperimentRun:
         if self._setup_error is None:
             self._halting.observe(result, attempt.scope)
         else:
-            self._abandon_pairs()
+            self._abandon_lockstep()
         await broadcast.wait_for_room()
 
     def _say(self, diagnostic: Diagnostic, eval_id: str | None = None) -> None:

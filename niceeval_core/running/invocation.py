@@ -31,7 +31,7 @@ from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_core.running.context.signals import on_signals
 from niceeval_core.running.dispatch.budget import SpendingLimit
 from niceeval_core.running.dispatch.builds import Builds
-from niceeval_core.running.dispatch.pairs import Pairs, Referee
+from niceeval_core.running.dispatch.lockstep import Lockstep, Referee
 from niceeval_core.running.dispatch.scheduler import Scheduler
 from niceeval_core.running.experiment import ExperimentRun, Invocation
 from niceeval_core.usercode.background import open_invocation_nursery
@@ -65,11 +65,11 @@ async def execute(
             stack.enter_context(watching_for_stalls())
             writer.depend_on(project.root)
             async with open_ownership(writer, id), broadcast.serving(), open_invocation_nursery():
-                scheduler, pairs = Scheduler(plan.max_concurrency), None
+                scheduler, lockstep = Scheduler(plan.max_concurrency), None
                 if make_referee is not None:
                     with untracked_reads():
                         referee = make_referee(histories)
-                    pairs = Pairs(referee, plan, broadcast.emit, scheduler.wake)
+                    lockstep = Lockstep(referee, plan, broadcast.emit, scheduler.wake)
                 invocation = Invocation(
                     id=id,
                     project=project,
@@ -81,7 +81,7 @@ async def execute(
                     cleanups=cleanups,
                     builds=Builds(plan.max_build_concurrency),
                     budget=budget,
-                    pairs=pairs,
+                    lockstep=lockstep,
                 )
                 runs = [ExperimentRun(invocation, history) for history in histories]
                 receipt = await _run(invocation, plan, runs, reader.warnings, interruption)
@@ -120,8 +120,8 @@ async def _run(
         invocation.broadcast.diagnose(warning)
     for run in runs:
         await run.announce(run.carried)
-    if pairs := invocation.pairs:
-        pairs.begin()
+    if lockstep := invocation.lockstep:
+        lockstep.begin()
     # A required reporter that cannot even start is known before anything is spent.
     await invocation.broadcast.flush()
     if invocation.broadcast.required_reporter_failed:
@@ -143,7 +143,7 @@ async def _run(
         duration_seconds=trio.current_time() - began,
         runs=tuple(summaries),
         kept=tuple(invocation.kept),
-        decision=pairs.referee.conclude([info.id for info in infos]) if pairs else None,
+        decision=lockstep.referee.conclude([info.id for info in infos]) if lockstep else None,
     )
 
 

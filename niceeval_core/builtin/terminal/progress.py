@@ -7,6 +7,7 @@ import attrs
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.model import run_events as events
 from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.checks import GRADED
 from niceeval_core.model.failures import Phase
 from niceeval_core.model.runs import Decision
 from niceeval_core.model.usage import Cost
@@ -83,7 +84,7 @@ class Progress:
         if result.verdict in ("failed", "errored"):
             self.latest_failures.append(result)
         # An error is often instant, and says little of how long the work takes.
-        if row and result.verdict in ("passed", "failed"):
+        if row and result.verdict in GRADED:
             self._timed += 1
             self._timed_seconds += now - row.since
 

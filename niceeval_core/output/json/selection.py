@@ -15,15 +15,12 @@ from niceeval_core.results.statistics.totals import Spread, summarize
 def overview_document(selection: Selection, *, are_stored: bool, by_tag: bool) -> Json:
     """Unless the runs `are_stored` ones, an empty slot is the project's, and belongs to no run."""
     slices = slices_by_tag(selection.runs) if by_tag else ()
-    errored = (a for run in selection.runs for a in run.attempts if a.verdict == "errored")
     return {
         "experiments": [_run_document(run) for run in selection.runs],
         "slices": [
             {"tag": tag, "exploratory": True, **_run_document(it)} for tag, _run, it in slices
         ],
-        "errors": list(
-            map(_cause_document, error_groups({a.locator: a for a in errored}.values()))
-        ),
+        "errors": list(map(_cause_document, error_groups(selection.attempts))),
         "warnings": [
             {
                 "code": w.code,

@@ -6,6 +6,7 @@ from niceeval_core.i18n import _
 from niceeval_core.output.reports.amounts import amount, gap, metric_name
 from niceeval_core.output.reports.blocks import Cell, Table, Text, Tone
 from niceeval_core.output.reports.caveats import caveats
+from niceeval_core.output.reports.figures import Value
 from niceeval_core.output.reports.report import Page, Report
 from niceeval_core.results.runs import Attempt
 from niceeval_core.results.selection import Selection
@@ -15,7 +16,7 @@ from niceeval_core.results.statistics.pairs import Arm
 from niceeval_core.text.wording import headline, one_line, p_value, tally
 
 _MOST_FLIPS = 20
-_Row = list[Cell | str | float | None]
+_Row = list[Value]
 
 
 def comparison_blocks(

@@ -36,7 +36,7 @@ def rate_cell(rate: float | None) -> b.Cell | None:
     return None if rate is None else b.Cell(percent(rate), value=rate)
 
 
-def count_cell(count: int, tone: b.Tone) -> b.Cell:
+def _count(count: int, tone: b.Tone) -> b.Cell:
     return b.Cell(f"{count:,}", value=count, tone=tone if count else "muted")
 
 
@@ -56,10 +56,10 @@ def _figures(totals: Totals) -> dict[str, Value]:
         _("pass rate"): rate_cell(totals.pass_rate),
         _("95% interval"): interval,
         "n": totals.evals,
-        _("passed"): count_cell(totals.verdicts["passed"], "good"),
-        _("failed"): count_cell(totals.verdicts["failed"], "bad"),
-        _("errored"): count_cell(totals.verdicts["errored"], "warning"),
-        _("missing"): count_cell(totals.missing, "plain"),
+        _("passed"): _count(totals.verdicts["passed"], "good"),
+        _("failed"): _count(totals.verdicts["failed"], "bad"),
+        _("errored"): _count(totals.verdicts["errored"], "warning"),
+        _("missing"): _count(totals.missing, "plain"),
         _("score"): score,
         _("est. cost"): _money(totals.cost),
         _("per pass"): _money(totals.cost_per_pass),

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from niceeval_core.i18n import _
+from niceeval_core.model.runs import FEWEST_EVALS
 from niceeval_core.output.reports.amounts import metric_name, size
 from niceeval_core.output.reports.blocks import Text, Tone
-from niceeval_core.planning.pairing import FEWEST_EVALS
 from niceeval_core.results.statistics.comparison import Comparison
 from niceeval_core.results.statistics.gate import Gate
 from niceeval_core.text.wording import told_apart

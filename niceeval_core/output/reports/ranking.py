@@ -6,6 +6,7 @@ from niceeval_core.i18n import _
 from niceeval_core.output.reports.amounts import amount, gap, gaps, metric_name
 from niceeval_core.output.reports.blocks import Cell, Table, Text, Tone
 from niceeval_core.output.reports.caveats import caveats
+from niceeval_core.output.reports.figures import Value
 from niceeval_core.results.selection import Selection
 from niceeval_core.results.statistics.comparison import Comparison
 from niceeval_core.results.statistics.ranking import Ranking
@@ -47,7 +48,7 @@ def _answer(ranking: Ranking, metric: str) -> Text:
     return Text(words.format(metric=metric, **names), tone="good")
 
 
-def _row(place: int, name: str, result: Comparison) -> list[Cell | str | float | None]:
+def _row(place: int, name: str, result: Comparison) -> list[Value]:
     words = {"better": _("better"), "worse": _("worse"), "inconclusive": _("inconclusive")}
     metric, difference = result.metric, result.difference
     return [

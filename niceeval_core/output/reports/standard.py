@@ -65,6 +65,7 @@ def _overview(selection: Selection) -> Iterator[b.Block]:
     elif unpassed:
         yield b.AttemptList(unpassed, title=_("Did not pass") + whose)
     yield from _in_brief(totals)
+    yield from _causes(selection, most=3)
 
 
 def _cost_against_quality(totals: Mapping[str, Totals]) -> Iterator[b.Block]:
@@ -106,7 +107,6 @@ def _in_brief(totals: Mapping[str, Totals]) -> Iterator[b.Block]:
         columns = [_("experiment"), f"pass@{k}", f"pass^{k}", _("flaky evals")]
         yield b.Table(columns, rows, title=_("Reliability"))
     yield from _spreads(totals)
-    yield from _causes(totals, most=3)
 
 
 def _spreads(totals: Mapping[str, Totals]) -> Iterator[b.Block]:
@@ -133,9 +133,8 @@ def _spreads(totals: Mapping[str, Totals]) -> Iterator[b.Block]:
         yield b.Table(columns, metrics, title=_("Metrics"))
 
 
-def _causes(totals: Mapping[str, Totals], most: int | None = None) -> Iterator[b.Block]:
-    errored = {a.locator: a for t in totals.values() for g in t.errors for a in g.attempts}
-    groups = error_groups(errored.values())
+def _causes(selection: Selection, most: int | None = None) -> Iterator[b.Block]:
+    groups = error_groups(selection.attempts)
     rows: list[list[Value]] = []
     for group in groups[:most]:
         owners = Counter(attempt.experiment_id for attempt in group.attempts)
@@ -189,7 +188,7 @@ def _errors(selection: Selection) -> Iterator[b.Block]:
     yield from warning_blocks(selection)
     if not any(each.errors for each in totals.values()):
         yield b.Text(_("No attempt errored."))
-    yield from _causes(totals)
+    yield from _causes(selection)
     for name, each in totals.items():
         if errored := [attempt for group in each.errors for attempt in group.attempts]:
             yield b.AttemptList(errored, title=name)

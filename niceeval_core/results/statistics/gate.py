@@ -8,10 +8,9 @@ import attrs
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.results.statistics.comparison import Comparison
 from niceeval_core.results.statistics.distributions import beta_quantile
-from niceeval_core.results.statistics.metrics import PASS
 from niceeval_core.results.statistics.pairs import Arm
 from niceeval_core.results.statistics.sign_flips import LEVEL
-from niceeval_core.results.statistics.totals import mean
+from niceeval_core.results.statistics.totals import mean, means_by_eval
 from niceeval_core.results.warnings import SelectionWarning
 from niceeval_core.text.wording import against_bar
 
@@ -139,8 +138,6 @@ def _was_cut_short(result: Comparison) -> bool:
 
 def _pass_rate(arm: Arm) -> float | None:
     """Over all of its evals, paired or not."""
-    ran = (
-        [PASS.of(a) or 0.0 for a in each if a.verdict != "skipped"]
-        for each in arm.attempts.values()
-    )
-    return mean([math.fsum(passes) / len(passes) for passes in ran if passes])
+    ran = (each for own in arm.attempts.values() for each in own if each.verdict != "skipped")
+    rates = means_by_eval([(each.eval_id, float(each.verdict == "passed")) for each in ran])
+    return mean(list(rates.values()))

@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import attrs
 
-from niceeval_core.model.checks import Verdict
+from niceeval_core.model.checks import GRADED, Verdict
 from niceeval_core.model.identity import Change
 from niceeval_core.results.differences import Differences
 from niceeval_core.results.runs import (
@@ -103,7 +103,7 @@ class Arm:
             eval_id
             for eval_id, readings in self.readings.items()
             for each in readings
-            if each.value is None and each.verdict in ("passed", "failed")
+            if each.value is None and each.verdict in GRADED
         ]
 
 
@@ -119,7 +119,7 @@ class Pairs:
     differences: Mapping[str, Views[float | None]]
     changed: Sequence[str]
     changes: Sequence[Change]
-    test_changes: Sequence[str]
+    test_changes: Collection[str]
 
     @classmethod
     def of(cls, base: Arm, candidate: Arm, *, trusts_old_grades: bool) -> "Pairs":
@@ -140,8 +140,8 @@ class Pairs:
             candidate=candidate,
             differences=differences,
             changed=changed,
-            changes=[changes[part] for part in sorted(changes)],
-            test_changes=sorted(test_changes),
+            changes=list(changes.values()),
+            test_changes=test_changes,
         )
 
     def evaded(self) -> int:

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from niceeval_core.planning.pairing import FEWEST_EVALS
+from niceeval_core.model.runs import FEWEST_EVALS
 
 LEVEL = 0.05
 _Z_LEVEL, _Z_POWER = 1.959964, 0.841621  # 5% on two sides; 80% on one.

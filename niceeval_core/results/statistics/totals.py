@@ -142,7 +142,7 @@ def _spread(values: Sequence[tuple[str, float]]) -> Spread | None:
         return None
     ordered, by_eval = sorted([value for _id, value in values]), means_by_eval(values)
     p50, p95 = (ordered[math.ceil(len(ordered) * share / 100) - 1] for share in (50, 95))
-    centre = math.fsum(by_eval.values()) / len(by_eval)
+    centre = mean(list(by_eval.values())) or 0.0
     return Spread(mean=centre, evals=len(by_eval), total=math.fsum(ordered), p50=p50, p95=p95)
 
 

@@ -14,7 +14,7 @@ from niceeval_core.authoring.trial import Trial
 from niceeval_core.fingerprint.recording import AttemptReader
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded, RerunFor
-from niceeval_core.model.checks import is_ungraded, lost_grades, total_score
+from niceeval_core.model.checks import GRADED, is_ungraded, lost_grades, total_score
 from niceeval_core.model.failures import ErrorInfo, Scope
 from niceeval_core.model.identity import GRADING, InputLog
 from niceeval_core.model.turns import agent_seconds
@@ -231,7 +231,7 @@ class Attempt:
 
     @property
     def is_graded(self) -> bool:
-        return not self.refusal and conclude(self._ledger, self.error)[0] in ("passed", "failed")
+        return not self.refusal and conclude(self._ledger, self.error)[0] in GRADED
 
     @property
     def refusal(self) -> "Refusal | None":

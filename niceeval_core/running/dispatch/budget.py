@@ -7,6 +7,7 @@ import attrs
 
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.checks import GRADED
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.usage import Cost
 from niceeval_core.planning.forecast import Estimates
@@ -71,7 +72,7 @@ class Budget:
             limit.promised.pop(slot, None)
 
     def spend(self, slot: Slot, result: AttemptResult) -> None:
-        usd, is_graded = result.cost.usd, result.verdict in ("passed", "failed")
+        usd, is_graded = result.cost.usd, result.verdict in GRADED
         for limit in self._limits:
             limit.spent_usd += usd or 0.0
             limit.promised.pop(slot, None)

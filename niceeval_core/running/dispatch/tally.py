@@ -7,15 +7,15 @@ from niceeval_core.model.run_events import PassBar, RunSummary
 from niceeval_core.model.runs import Completion, Counts
 from niceeval_core.model.usage import NOTHING, Cost
 from niceeval_core.planning.plan import ExperimentPlan
-from niceeval_core.running.dispatch.pairs import Pairs
+from niceeval_core.running.dispatch.lockstep import Lockstep
 
 
 class Tally:
-    """The counts and the cost of one run so far. Its results also go to the `pairs`, if any."""
+    """The counts and the cost of one run so far. Its results also go to the `lockstep`, if any."""
 
-    def __init__(self, plan: ExperimentPlan, pairs: Pairs | None) -> None:
+    def __init__(self, plan: ExperimentPlan, lockstep: Lockstep | None) -> None:
         self._plan = plan
-        self._pairs = pairs
+        self._lockstep = lockstep
         self._verdicts: Counter[str] = Counter()
         self._carried = 0
         self._cost: Cost | None = None
@@ -31,22 +31,22 @@ class Tally:
             self.spend(result.cost)
         by_eval = {"passed": self._passes, "skipped": self._skips}.get(result.verdict, self._misses)
         by_eval[result.eval_id] += 1
-        if self._pairs is not None:
-            self._pairs.add(result)
+        if self._lockstep is not None:
+            self._lockstep.add(result)
 
     def spend(self, cost: Cost) -> None:
         self._cost = cost if self._cost is None else self._cost + cost
 
     def exits_early(self, eval_id: str) -> bool:
         """Whether the eval needs no more attempts: it passed, or the comparison is decided."""
-        if self._pairs is not None:
-            return self._pairs.is_decided
+        if self._lockstep is not None:
+            return self._lockstep.is_decided
         return self._plan.early_exit and eval_id in self._passes
 
     @property
     def counts(self) -> Counts:
         finished, saved = self._verdicts.total(), 0
-        if self._pairs is not None and self._pairs.is_decided:
+        if self._lockstep is not None and self._lockstep.is_decided:
             saved = self._plan.total - finished
         elif self._plan.early_exit:
             saved = sum(

@@ -30,7 +30,7 @@ class Referee(Protocol):
         """What `compare` says of the base's and the candidate's finished runs."""
 
 
-class Pairs:
+class Lockstep:
     """The scheduler's gate for both experiments, which holds them near the referee's place.
 
     The referee cannot pass an eval that is still running, so what starts far beyond it may be
