@@ -67,6 +67,7 @@ from niceeval_core.kits.remote_sandbox.process import (
 from niceeval_core.kits.remote_sandbox.wrapper import WrappedCommand as WrappedCommand
 from niceeval_core.model.abilities import supports as supports
 from niceeval_core.model.attempts import AttemptResult as AttemptResult, TraceSpan as TraceSpan
+from niceeval_core.model.changes import FileChange as FileChange
 from niceeval_core.model.durations import format_duration as format_duration
 from niceeval_core.model.errors import (
     SandboxError as SandboxError,

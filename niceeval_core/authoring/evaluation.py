@@ -2,21 +2,23 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypedDict, Unpack, overload
+from typing import Any, TypeAlias, TypedDict, Unpack, cast, overload
 
 import attrs
 
-from niceeval_core.authoring.layers import Group, SandboxChoice, sandbox_choice
+from niceeval_core.authoring.layers import Group, SandboxChoice, StepAction, sandbox_choice
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Source
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.values import Json
 from niceeval_core.usercode import arguments as valid
 from niceeval_core.usercode.arguments import checked
+from niceeval_core.usercode.bridge import is_async
 from niceeval_core.usercode.tracebacks import caller
 
 Body: TypeAlias = Callable[..., Awaitable[object]]
 Tags: TypeAlias = Sequence[str] | Callable[[Any], Iterable[str] | str | None]
+Solution: TypeAlias = StepAction | Callable[[Any], StepAction | None]
 
 
 def is_eval_file(name: str) -> bool:
@@ -40,7 +42,8 @@ class Options(TypedDict, total=False):
     diff_ignore: Sequence[str]
     diff_include: Sequence[str]
     regrade: bool
-    refusal: ConfigError
+    refusal: ConfigError | None
+    solution: Solution | None
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -64,6 +67,7 @@ class Evaluation:
     diff_include: Sequence[str] = checked(valid.strings, default=())
     regrade: bool = checked(valid.boolean, default=True)
     refusal: ConfigError | None = None
+    solution: Solution | None = None
 
     def __attrs_post_init__(self) -> None:
         self._check_function()
@@ -84,6 +88,18 @@ class Evaluation:
             raise valid.wrong_value("refusal", self.refusal, "`ne.ConfigError(...)`")
         if not isinstance(self.group, Group | None):
             raise valid.wrong_value("group", self.group, "`ne.Group(name)`")
+        if self.cases is None or not callable(self.solution):
+            self.solution_for(None)
+
+    def solution_for(self, case: object) -> StepAction | None:
+        """The step that `oracle` takes. With cases, a plain function gives each its own."""
+        found: Any = self.solution
+        if self.cases is not None and callable(found) and not is_async(found):
+            found = found(case)
+        if not (isinstance(found, str | None) or is_async(found)):
+            wanted = _("a shell string, or an `async def step(sandbox, ctx)`")
+            raise valid.wrong_value("solution", found, wanted)
+        return cast(StepAction | None, found)
 
     def _check_function(self) -> None:
         parameters = ("t",) if self.cases is None else ("t", "case")

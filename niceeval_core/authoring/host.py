@@ -1,6 +1,6 @@
 """What a `Trial` is handed by the runner."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
@@ -31,6 +31,9 @@ class TrialHost(Protocol):
 
     def open_sandbox(self, name: str) -> AbstractAsyncContextManager[Sandbox]:
         """Create a companion of the eval's sandbox, and destroy it on leaving."""
+
+    def open_copy(self, without: Collection[str]) -> AbstractAsyncContextManager[Sandbox]:
+        """Create a clean copy of the eval's sandbox, and destroy it on leaving."""
 
     async def judge(self, subject: Any, grader: Callable[..., Any]) -> Grade:
         """Run a grader and count its cost. Raises whatever the grader finally raised."""

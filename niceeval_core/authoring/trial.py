@@ -1,6 +1,6 @@
 """`Trial`: the `t` that an eval is given."""
 
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NoReturn, Unpack
 
@@ -25,8 +25,9 @@ from niceeval_core.i18n import _
 from niceeval_core.interfaces.classifier import HasFailureClass
 from niceeval_core.interfaces.grader import HasLabel
 from niceeval_core.model.abilities import supports
+from niceeval_core.model.changes import FileChange
 from niceeval_core.model.checks import Check
-from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.errors import ConfigError, SandboxError
 from niceeval_core.model.values import CutText, Json, cut_marker
 from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.text.diffs import diff_lines
@@ -78,6 +79,19 @@ class Trial(Session, WorkspaceChecks):
         states = (state for change in changes for state in (change.before, change.after) if state)
         return CutText(text) if any(state.content is None for state in states) else text
 
+    @property
+    def changes(self) -> list[FileChange]:
+        """The files of `diff`, each as it was before and after."""
+        self._sandbox_for("t.changes")
+        if not (compared := self._all_compared()).score:
+            raise SandboxError(compared.detail)
+        return self._changes()
+
+    @property
+    def prompts(self) -> list[str]:
+        """What the agent has been sent so far, in every session."""
+        return [turn.request.prompt for turn in self._exchanges]
+
     def _sandbox_for(self, name: str) -> Sandbox:
         if self._host.sandbox is None:
             raise mistake(
@@ -89,6 +103,16 @@ class Trial(Session, WorkspaceChecks):
     def open_sandbox(self, name: str) -> AbstractAsyncContextManager[Sandbox]:
         """For `async with`: a new sandbox, as `ne.Layer(companions=)` describes it."""
         return self._host.open_sandbox(name)
+
+    def open_copy(self, *, without: Iterable[str] = ()) -> AbstractAsyncContextManager[Sandbox]:
+        """For `async with`: a new sandbox like `t.sandbox`, which the agent was never in.
+
+        Its steps and what the eval did are done again, but for commands since the last turn. Of
+        the agent's work it gets `t.changes` alone, less the paths in `without`.
+        """
+        self._sandbox_for("t.open_copy")
+        require(not isinstance(without, str), "without", without, _("a list of paths"))
+        return self._host.open_copy(frozenset(map(self._relative, without)))
 
     def new_session(self) -> Session:
         """Start another conversation with the same agent, in the same sandbox."""

@@ -8,17 +8,28 @@ import click
 from niceeval_core.cli.common import Call, place_options
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.registry.hooks import installed_hooks
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _BEGIN, _END = b"<!-- BEGIN niceeval -->", b"<!-- END niceeval -->"
 _EXAMPLE = {"evals/eval_weather.py": "eval.py.txt", "experiments/example.py": "experiment.py.txt"}
 
 
-@click.command("init")
+_STARTERS: list[click.Command] = installed_hooks().hook.niceeval_init()
+
+
+@click.command("init", params=[each for starter in _STARTERS for each in starter.params])
 @click.option("--example", is_flag=True, help=_("Add an eval and an experiment that need no key."))
 @place_options
 @click.pass_obj
-def command(call: Call, example: bool) -> None:
+def command(call: Call, /, example: bool, **of_plugins: object) -> None:
+    texts: dict[str, str] = {}
+    next_arguments = "exp" if example else None
+    for starter in _STARTERS:
+        own = {each.name: of_plugins[each.name] for each in starter.params if each.name}
+        if started := click.get_current_context().invoke(starter, **own):
+            texts |= started[0]
+            next_arguments = started[1]
     pyproject = Path("pyproject.toml")
     has_settings = pyproject.is_file() and b"[tool.niceeval" in pyproject.read_bytes()
     files = {} if has_settings else {"niceeval.toml": "niceeval.toml.txt"}
@@ -26,7 +37,8 @@ def command(call: Call, example: bool) -> None:
         files |= _EXAMPLE
     try:
         done = [_make_folder(Path(name)) for name in ("evals", "experiments")]
-        done += [_copy(source, Path(name)) for name, source in files.items()]
+        done += [_create(Path(name), (_TEMPLATES / it).read_bytes()) for name, it in files.items()]
+        done += [_create(Path(name), text.encode()) for name, text in texts.items()]
         done.append(_write_guide())
     except OSError as error:
         raise ConfigError(
@@ -35,8 +47,10 @@ def command(call: Call, example: bool) -> None:
             fix=_("move it aside, or run `init` in a folder that you can write to"),
         ) from error
     call.screen.table((), ([(word, "dim"), name] for word, name in done))
-    if example:
-        call.screen.write("", _("Next: {command} exp").format(command=call.command))
+    if next_arguments:
+        call.screen.write(
+            "", _("Next: {command}").format(command=f"{call.command} {next_arguments}")
+        )
     else:
         call.screen.write("", _("Next: write an eval and an experiment, or add `--example`."))
 
@@ -47,10 +61,10 @@ def _make_folder(folder: Path) -> tuple[str, str]:
     return word, f"{folder}/"
 
 
-def _copy(template: str, target: Path) -> tuple[str, str]:
+def _create(target: Path, content: bytes) -> tuple[str, str]:
     if target.exists():
         return _("kept"), str(target)
-    target.write_bytes((_TEMPLATES / template).read_bytes())
+    target.write_bytes(content)
     return _("created"), str(target)
 
 

@@ -25,6 +25,7 @@ _COMMANDS = {
     "exp": _("Run experiments."),
     "show": _("Show results, or one attempt."),
     "compare": _("Say whether a candidate is better than a base."),
+    "broken-tasks": _("List the tasks that oracle fails or that nop passes."),
     "export": _("Write results to a new folder, as JSON files or CSV."),
     "import": _("Add the results of another machine."),
     "accept": _("Keep stale results that you know still hold."),
@@ -48,7 +49,7 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return self._added.get(cmd_name)
         with long_lived():
-            module = importlib.import_module(f"niceeval_core.cli.{cmd_name}")
+            module = importlib.import_module(f"niceeval_core.cli.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
         command.help = command.help or _COMMANDS[cmd_name]
         return command

@@ -5,7 +5,9 @@ import hashlib
 from collections.abc import Iterator
 
 _NO_MEANING = frozenset({"ctx", "kind", "type_comment", "type_ignores"})
-_NOT_IN_IDENTITY = frozenset({"cases", "key", "tags", "timeout", "metadata", "min_pass_rate"})
+_NOT_IN_IDENTITY = frozenset(
+    {"cases", "key", "tags", "timeout", "metadata", "min_pass_rate", "solution"}
+)
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 

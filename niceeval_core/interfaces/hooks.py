@@ -30,6 +30,14 @@ class InstalledHooks(Protocol):
         """Add commands. Called for `--help`, and for a command that the core does not have."""
 
     @hookspec
+    def niceeval_init(self) -> click.Command | None:
+        """Add options to `niceeval init`: those of the command that is returned.
+
+        Its callback is called before anything is written. It returns None if it was not asked
+        for; or else the text of the files to create, by path, and the arguments to run next.
+        """
+
+    @hookspec
     def niceeval_collect(self, path: Path) -> Iterable[Any] | None:
         """Return the `@ne.evaluation` objects that a file under `evals/` stands for.
 

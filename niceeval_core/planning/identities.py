@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import attrs
 
 from niceeval_core.authoring.evaluation import Evaluation
+from niceeval_core.authoring.reference_agents import Oracle
 from niceeval_core.fingerprint.construction import (
     alterations_by_eval,
     construction_of,
@@ -104,6 +105,7 @@ class Identities:
         if around.reach.is_opaque:
             further.append(self._construction("the code that builds its sandbox", around.reach))
         further += self._set_for_the_agent(job.eval.path, own.reach)
+        further += self._solution(job, own.reach)
         self.reach_around_eval[job.eval.definition].add_code_of(around.reach)
         self.reach_of_eval[job.eval.definition].add_code_of(own.reach)
         identity = Identity(
@@ -151,6 +153,14 @@ class Identities:
         """An eval that changes its agent's modules is more than grading, so is not regraded."""
         digest = alterations_by_eval(self._project.fingerprints, path, own, self._agents_files)
         return [Input("part", SET_FOR_THE_AGENT, (), digest)] if digest else []
+
+    def _solution(self, job: Job, reach: Reach) -> list[Input]:
+        """Only `oracle` sees an eval's solution, so an edit to it costs no other agent a run."""
+        if not isinstance(self._experiment.agent, Oracle):
+            return []
+        solution = [job.eval.definition.solution]
+        parts = self._project.fingerprints.value("solution", solution, job.eval.path, reach)
+        return [Input("part", "the solution", (), digest_of(repr(sorted(parts.items()))))]
 
     def _construction(self, name: str, reach: Reach) -> Input:
         path, call = self._experiment.path, self._experiment.definition.source

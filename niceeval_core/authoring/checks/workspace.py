@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias, Unpack
 
 from niceeval_core.authoring.checks.turns import TurnChecks
@@ -16,9 +16,11 @@ from niceeval_core.authoring.matchers.values import equals
 from niceeval_core.i18n import _
 from niceeval_core.model.changes import FileChange, FileState, net_changes
 from niceeval_core.model.checks import Check
+from niceeval_core.sandbox.transfer import gitignore
 from niceeval_core.usercode.arguments import require
 
 _Path: TypeAlias = str | os.PathLike[str]
+_Globs: TypeAlias = _Path | Iterable[_Path]
 _Content: TypeAlias = str | bytes | Matcher | None
 
 
@@ -57,6 +59,19 @@ class WorkspaceChecks(TurnChecks):
     def no_changes(self, **options: Unpack[CheckOptions]) -> Check:
         return self._record_changes("no_changes", (), self._exactly([]), options)
 
+    def only_changed(self, globs: _Globs, **options: Unpack[CheckOptions]) -> Check:
+        """Every file that the agent changed matches one of these gitignore patterns."""
+        patterns, is_matched = _read_globs(globs)
+        match = self._none_changed(lambda path: not is_matched(path))
+        return self._record_changes("only_changed", (patterns,), match, options)
+
+    def not_changed(self, globs: _Globs, **options: Unpack[CheckOptions]) -> Check:
+        """No file that the agent changed matches one of these gitignore patterns."""
+        patterns, is_matched = _read_globs(globs)
+        return self._record_changes(
+            "not_changed", (patterns,), self._none_changed(is_matched), options
+        )
+
     def not_in_diff(self, regex: str | re.Pattern[str], **options: Unpack[CheckOptions]) -> Check:
         """The regular expression is not found in the lines that the agent added."""
         compiled = compile_regex(regex, re.MULTILINE)
@@ -92,6 +107,11 @@ class WorkspaceChecks(TurnChecks):
             return compared
         return any_of(all_of(conditions(change)) for change in changes)
 
+    def _none_changed(self, is_barred: Callable[[str], object]) -> Match:
+        if paths := [change.path for change in self._changes() if is_barred(change.path)]:
+            return Match(False, "\n".join(_("unexpected {value}").format(value=it) for it in paths))
+        return self._all_compared()
+
     def _exactly(self, wanted: list[str]) -> Match:
         found, compared = {change.path for change in self._changes()}, self._all_compared()
         extra, missing = sorted(found.difference(wanted)), sorted(set(wanted) - found)
@@ -118,6 +138,15 @@ class WorkspaceChecks(TurnChecks):
             return "\n".join(lines) or _("no change was seen")
 
         return self._record(name, shown, match, options, actual)
+
+
+def _read_globs(globs: _Globs) -> tuple[list[str], Callable[[str], object]]:
+    given = list(globs) if isinstance(globs, Iterable) and not isinstance(globs, str) else [globs]
+    is_text = all(isinstance(each, str | os.PathLike) for each in given)
+    require(given and is_text, _("the paths"), globs, _("one or more patterns, such as 'src/'"))
+    # To git, a pattern that starts with "./" matches nothing, and the check would say nothing.
+    patterns = [re.sub(r"^(!?)\./", r"\1/", str(each)) for each in given]
+    return patterns, gitignore(patterns)
 
 
 def _content_fits(side: str, wanted: _Content, state: FileState | None) -> Match:

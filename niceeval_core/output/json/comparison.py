@@ -9,6 +9,7 @@ from niceeval_core.results.statistics.gate import Gate
 from niceeval_core.results.statistics.pairs import Arm
 from niceeval_core.results.statistics.ranking import Ranking
 from niceeval_core.results.warnings import SelectionWarning
+from niceeval_core.text.wording import reason_of
 
 
 def comparison_document(
@@ -41,6 +42,7 @@ def comparison_document(
                 "outcome": "win" if flip.is_win else "loss",
                 "base": {"value": flip.base, "locator": flip.base_attempt.locator},
                 "candidate": {"value": flip.candidate, "locator": flip.candidate_attempt.locator},
+                "reason": reason_of(flip.worse_attempt.result) or None,
             }
             for flip in result.flips()
         ],

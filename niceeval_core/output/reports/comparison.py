@@ -155,7 +155,7 @@ def _flips(result: Comparison) -> Iterator[Text | Table]:
                 link(flip.base_attempt),
                 amount(result.metric, flip.candidate),
                 link(flip.candidate_attempt),
-                _why(flip.base_attempt if is_win else flip.candidate_attempt),
+                _why(flip.worse_attempt),
             ]
             for flip in own[:_MOST_FLIPS]
         ]
@@ -170,7 +170,7 @@ def _flips(result: Comparison) -> Iterator[Text | Table]:
 
 
 def _why(attempt: Attempt) -> str:
-    return one_line(headline(attempt.result), 50)
+    return one_line(headline(attempt.result), 100)
 
 
 def _changes(result: Comparison) -> Iterator[Text | Table]:

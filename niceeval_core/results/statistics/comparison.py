@@ -32,6 +32,10 @@ class Flip(NamedTuple):
     base_attempt: Attempt
     candidate_attempt: Attempt
 
+    @property
+    def worse_attempt(self) -> Attempt:
+        return self.base_attempt if self.is_win else self.candidate_attempt
+
 
 @attrs.frozen(kw_only=True, slots=False, eq=False)
 class Comparison:

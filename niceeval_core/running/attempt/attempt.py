@@ -10,11 +10,12 @@ import attrs
 import trio
 
 from niceeval_core.authoring.ledger import EvalEnded, Ledger, recording_in
+from niceeval_core.authoring.reference_agents import Nop, Oracle, current_solution
 from niceeval_core.authoring.trial import Trial
 from niceeval_core.fingerprint.recording import AttemptReader
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded, RerunFor
-from niceeval_core.model.checks import GRADED, is_ungraded, lost_grades, total_score
+from niceeval_core.model.checks import GRADED, Verdict, is_ungraded, lost_grades, total_score
 from niceeval_core.model.failures import ErrorInfo, Scope
 from niceeval_core.model.identity import GRADING, InputLog
 from niceeval_core.model.turns import agent_seconds
@@ -163,6 +164,8 @@ class Attempt:
     async def _evaluate(self, host: Host) -> None:
         each = self._job.eval
         case = () if each.definition.cases is None else (each.fresh_case(),)
+        if isinstance(self._experiment.agent, Oracle):
+            current_solution.set(each.definition.solution_for(each.fresh_case()))
         try:
             with recording_in(self._ledger), self.state.timeline.phase("eval.run"):
                 await each.definition.function(Trial(host, self._ledger), *case)
@@ -258,6 +261,15 @@ class Attempt:
             logs += [InputLog.of(list(seen)), InputLog.of(list(rest), GRADING)]
         return [*logs, *(self._original.inputs if self._original else ())]
 
+    def _warn_if_broken(self, verdict: Verdict) -> None:
+        agent, each = self._experiment.agent, self._job.eval
+        is_judged = each.definition.solution is not None and verdict in GRADED
+        if is_judged and isinstance(agent, Nop) and verdict != agent.expected:
+            message = _("the task {name} is broken: {why}")
+            self.state.ctx.diagnostic(
+                "broken-task", message.format(name=each.id, why=agent.why_broken())
+            )
+
     def outcome(self, run_id: str, rerun_for: RerunFor | None) -> tuple[AttemptResult, Evidence]:
         """What is to be stored. Call it once: it lets go of the attempt's output."""
         state, checks = self.state, tuple(self._ledger.checks)
@@ -272,6 +284,7 @@ class Attempt:
                 " `niceeval exp --regrade` grades it again"
             ).format(label=lost[0].label, reason=lost[0].detail)
             state.ctx.diagnostic("grade-lost", message)
+        self._warn_if_broken(verdict)
         of_turns = (each for turn in exchanges for each in turn.metrics.items())
         metrics = added_up((*of_turns, *state.sink.measurements))
         was_graded = self._host is not None and bool(self._host.grader_costs)

@@ -1,9 +1,10 @@
 """The runner's side of a `Trial`: what it has whether the agent is called or replayed."""
 
 import abc
+import contextlib
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from niceeval_core.model.turns import Exchange, Request
 from niceeval_core.model.usage import Cost, Usage, total_cost
 from niceeval_core.project.project import Project
 from niceeval_core.running.context.state import AttemptState
+from niceeval_core.sandbox.journal import Act, JournalledSandbox
 from niceeval_core.text.wording import money
 from niceeval_core.usercode.arguments import mistake
 from niceeval_core.usercode.causes import innermost
@@ -41,7 +43,7 @@ class Host(abc.ABC):
     ) -> None:
         self.context = state.ctx
         self.capabilities = state.plan.experiment.agent.capabilities
-        self.sandbox = sandbox.for_eval if sandbox else None
+        self.sandbox = JournalledSandbox(sandbox.for_eval, self._keep_act) if sandbox else None
         self.exchanges: list[Exchange] = []
         self.grader_costs: list[Cost] = []
         self.fatal_error: Exception | None = None
@@ -50,6 +52,10 @@ class Host(abc.ABC):
         self._project = project
         self._state = state
         self._sandbox = sandbox
+        self._acts: list[tuple[int, Act]] = []
+
+    def _keep_act(self, act: Act) -> None:
+        self._acts.append((len(self.exchanges), act))
 
     @abc.abstractmethod
     async def send(
@@ -68,6 +74,17 @@ class Host(abc.ABC):
                 _("describe it in `ne.Layer(companions=...)`"),
             )
         return self._sandbox.companions[name]()
+
+    @contextlib.asynccontextmanager
+    async def open_copy(self, without: Collection[str]) -> AsyncIterator[Sandbox]:
+        from niceeval_core.running.attempt.copies import Copying
+
+        assert self._sandbox is not None
+        original, user = self._sandbox.for_agent, self._sandbox.agent_user
+        async with self._sandbox.open_another() as copy:
+            copying = Copying(original=original, copy=copy, agent_user=user, without=without)
+            await copying.repeat(self._acts[:], self.exchanges[:])
+            yield copy
 
     async def judge(self, subject: Any, grader: Callable[..., Any]) -> Grade:
         if inspect.iscoroutinefunction(type(grader).__call__):

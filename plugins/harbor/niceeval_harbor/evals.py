@@ -12,6 +12,7 @@ from niceeval_harbor import trial
 from niceeval_harbor.config import Config, read_config
 from niceeval_harbor.containers import describe_mcp_server
 from niceeval_harbor.messages import UNSUPPORTED
+from niceeval_harbor.solving import solve
 from niceeval_harbor.task import Task, read_task
 from niceeval_harbor.variables import UNSET
 
@@ -33,7 +34,7 @@ def evaluation_of(folder: Path, options: dict[str, Any]) -> object:
         keys["refusal"] = error
     # With no name of its own, a collected eval has its folder's.
     run.__name__, run.__doc__ = "", config.task.description if config.task else ""
-    return ne.evaluation(**keys)(run)
+    return ne.evaluation(solution=solve, **keys)(run)
 
 
 def _described(config: Config) -> dict[str, Any]:

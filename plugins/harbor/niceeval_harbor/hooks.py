@@ -2,12 +2,8 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from niceeval_harbor.suite import is_task
-
-if TYPE_CHECKING:
-    import click
 
 
 def niceeval_collect(path: Path) -> list[object] | None:
@@ -20,9 +16,3 @@ def niceeval_collect(path: Path) -> list[object] | None:
 
 def niceeval_owns_folder(path: Path) -> bool:
     return path.name == "task.toml" and is_task(path.parent)
-
-
-def niceeval_commands() -> "list[click.Command]":
-    from niceeval_harbor.command import broken_tasks
-
-    return [broken_tasks]

@@ -6,10 +6,9 @@ import statistics
 import niceeval_core as ne
 from niceeval_core.expect import satisfies
 from niceeval_harbor import containers
-from niceeval_harbor.agents import Assignment, current_assignment
-from niceeval_harbor.command import EXPECTED, why_broken
 from niceeval_harbor.messages import _, mistake
 from niceeval_harbor.rewards import Rewards, combine, deciding, reaches
+from niceeval_harbor.solving import current_step
 from niceeval_harbor.task import Step, Task
 from niceeval_harbor.verifying import verify
 
@@ -46,26 +45,23 @@ async def attempt(task: Task, t: ne.Trial) -> None:
         message = _("{file} has settings that Harbor and niceeval ignore: {names}")
         t.diagnostic("unknown-setting", message.format(file=task.file, names=unknown))
     graded: list[Rewards] = []
-    agent = None
     for step in task.steps:
         if problem := await _prepare(t.sandbox, step, is_first=not graded):
             _end_early(task, t, graded, f"{step.name}: {problem}")
             break
-        assignment = Assignment(task, step)
-        token = current_assignment.set(assignment)
+        token = current_step.set((task, step))
         try:
             session = t.new_session() if graded else t
             await session.send(step.instruction, timeout=step.agent_seconds)
         finally:
-            current_assignment.reset(token)
-        agent = assignment.taken_by
+            current_step.reset(token)
         graded.append(await verify(t, step))
         if step.name:
             with t.section(step.name):
                 _record(t, graded[-1], _bar(task))
         if not reaches(graded[-1], step.min_rewards):
             break
-    _conclude(task, t, combine(graded, task.config.multi_step_reward_strategy), agent)
+    _conclude(task, t, combine(graded, task.config.multi_step_reward_strategy))
 
 
 async def _prepare(sandbox: ne.Sandbox, step: Step, *, is_first: bool) -> str | None:
@@ -94,16 +90,12 @@ def _end_early(task: Task, t: ne.Trial, graded: list[Rewards], problem: str) -> 
     t.diagnostic("step-not-ready", problem)
 
 
-def _conclude(task: Task, t: ne.Trial, rewards: Rewards, agent: str | None) -> None:
+def _conclude(task: Task, t: ne.Trial, rewards: Rewards) -> None:
     main = deciding(rewards)
     _record(t, rewards, _bar(task), main)
     t.score(statistics.fmean(main.values()))
     if task.config.metadata.niceeval.pass_at is None and max(main.values()) > 1 + _ROUNDING:
         t.diagnostic("reward-above-1", _("a reward above 1 passes; set `pass_at` for another bar"))
-    verdict = "passed" if _passes(task, rewards) else "failed"
-    if agent and verdict != EXPECTED[agent]:
-        message = _("the task {name} is broken: {why}")
-        t.diagnostic("broken-task", message.format(name=task.folder, why=why_broken(agent)))
 
 
 def _record(t: ne.Trial, rewards: Rewards, bar: float, main: Rewards | None = None) -> None:

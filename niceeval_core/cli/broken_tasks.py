@@ -1,19 +1,23 @@
-"""`niceeval broken-tasks`."""
+"""`niceeval broken-tasks`: list the tasks that `oracle` fails or that `nop` passes."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import click
 
-from niceeval_core.extend import Chosen, in_english, selection_options
-from niceeval_harbor.messages import _, mistake
+from niceeval_core.authoring.reference_agents import Nop, Oracle
+from niceeval_core.cli.common import Call, json_option
+from niceeval_core.cli.selecting import Chosen, selection_options
+from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError
+from niceeval_core.results.selection import Selection
+from niceeval_core.text.wording import printable
 
-if TYPE_CHECKING:
-    from niceeval_core.reports import Selection
-
-EXPECTED = {"oracle": "passed", "nop": "failed"}
+_AGENTS = {agent.name: agent for agent in (Oracle, Nop)}
 
 
 class Finding(NamedTuple):
+    """A task that is `broken` or `unchecked`, and the result that says so."""
+
     eval_id: str
     agent: str
     problem: str
@@ -21,20 +25,11 @@ class Finding(NamedTuple):
     detail: str
 
 
-def why_broken(agent: str) -> str:
-    return _("its own solution does not pass") if agent == "oracle" else _("it passes with no work")
-
-
-@click.command("broken-tasks", help=_("List the tasks that oracle fails or that nop passes."))
-@click.option("--json", "as_json", is_flag=True, help=_("Print JSON."))
+@click.command("broken-tasks")
+@json_option
 @selection_options
-def broken_tasks(chosen: Chosen, as_json: bool) -> None:
-    import json
-
-    from niceeval_core.extend import printable
-
-    if as_json:
-        click.get_current_context().with_resource(in_english())
+@click.pass_obj
+def command(call: Call, chosen: Chosen) -> None:
     with chosen.open() as selection:
         total, findings = _examine(selection)
         warnings = [warning.message for warning in selection.warnings]
@@ -44,10 +39,10 @@ def broken_tasks(chosen: Chosen, as_json: bool) -> None:
     counts["unchecked"] = len(unchecked)
     for warning in warnings:
         click.echo(printable(warning), err=True)
-    if as_json:
+    if call.wants_json:
         keys = ("evalId", "agent", "problem", "locator", "detail")
         rows = [dict(zip(keys, each, strict=True)) for each in findings]
-        click.echo(json.dumps({**counts, "findings": rows}))
+        call.print_json({**counts, "findings": rows})
     else:
         for each in findings:
             word = _("broken") if each.problem == "broken" else _("unchecked")
@@ -57,28 +52,28 @@ def broken_tasks(chosen: Chosen, as_json: bool) -> None:
     click.get_current_context().exit(1 if findings else 0)
 
 
-def _examine(selection: "Selection") -> tuple[int, list[Finding]]:
+def _examine(selection: Selection) -> tuple[int, list[Finding]]:
     """An error or a missing result proves nothing about a task, so it leaves it unchecked."""
     runs = [(run.info.agent, run) for run in selection.runs if run.info]
-    runs = [(agent, run) for agent, run in runs if agent in EXPECTED]
+    runs = [(agent, run) for agent, run in runs if agent in _AGENTS]
     tasks = dict.fromkeys(slot.eval_id for _agent, run in runs for slot in run.slots)
     if not tasks:
-        raise mistake(
-            "",
-            _("there is no result of the agent oracle or nop"),
-            _("run one experiment with each, with `niceeval exp --allow-failures`"),
-            "nothing-selected",
+        raise ConfigError(
+            where="",
+            cause=_("there is no result of the agent oracle or nop"),
+            fix=_("run one experiment with each, with `niceeval exp --allow-failures`"),
+            code="nothing-selected",
         )
     seen, findings = set(), {}
     for agent, run in runs:
         for attempt in run.attempts:
             seen.add((attempt.eval_id, agent))
-            if attempt.verdict != EXPECTED[agent]:
+            if attempt.verdict != _AGENTS[agent].expected:
                 error = attempt.error
                 problem = "unchecked" if error else "broken"
-                detail = error.message.partition("\n")[0] if error else why_broken(agent)
+                detail = error.message.partition("\n")[0] if error else _AGENTS[agent].why_broken()
                 key = (attempt.eval_id, agent, problem)
                 findings[key] = Finding(*key, attempt.locator, detail)
-    lacking = ((task, agent) for task in tasks for agent in EXPECTED if (task, agent) not in seen)
+    lacking = ((task, agent) for task in tasks for agent in _AGENTS if (task, agent) not in seen)
     missing = (Finding(*key, "unchecked", None, _("no current result")) for key in lacking)
     return len(tasks), sorted([*findings.values(), *missing], key=lambda each: each[:3])

@@ -1,0 +1,1 @@
+"""Deciding by tests whether a change to some code is right."""

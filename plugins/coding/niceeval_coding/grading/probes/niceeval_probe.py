@@ -1,0 +1,64 @@
+"""What the probes of pytest and unittest share: their settings, and their report."""
+
+import json
+import os
+from typing import Any
+
+FOLDER = os.path.dirname(os.path.realpath(__file__))
+PYTEST_PLUGIN = "niceeval_pytest"
+_RUNNING = "NICEEVAL_TESTS_RUNNING"
+_MOST_CHARACTERS = 4000
+
+with open(os.path.join(FOLDER, "settings.json")) as _file:
+    SETTINGS = json.load(_file)
+CANARY = "test_" + SETTINGS["canary"]
+CANARY_FILE = os.path.join(FOLDER, "canary", CANARY + ".py")
+_WORKDIR = os.path.join(os.path.realpath(SETTINGS["workdir"]), "")
+_ONLY, _WITHOUT = set(SETTINGS["only"]), set(SETTINGS["without"])
+_FILES = tuple(os.sep + name for name in SETTINGS["files"])
+# Taken now, since a test may mock them.
+_open, _write, _close, _dumps = os.open, os.write, os.close, json.dumps
+_REPORT = os.path.join(FOLDER, "out", "python.jsonl")
+
+
+def report(**fields: Any) -> None:
+    """Add a line to the report at once, so that an early exit cannot lose it."""
+    if "message" in fields:
+        fields["message"] = fields["message"][-_MOST_CHARACTERS:]
+    descriptor = _open(_REPORT, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    _write(descriptor, (_dumps(fields) + "\n").encode())
+    _close(descriptor)
+
+
+def is_nested() -> bool:
+    """Whether this is inside a test, which may run a test runner for its own ends."""
+    return _RUNNING in os.environ
+
+
+def start() -> str:
+    """Report that a runner has started, and return the scope of its results."""
+    scope = os.environ[_RUNNING] = os.urandom(8).hex()
+    report(event="start", scope=scope)
+    return scope
+
+
+def finish() -> None:
+    os.environ.pop(_RUNNING, None)
+
+
+def wants_file(path: str) -> bool:
+    return not _FILES or path.endswith(_FILES)
+
+
+def wants_test(name: str) -> bool:
+    return name not in _WITHOUT and (not _ONLY or name in _ONLY)
+
+
+def relative(path: str) -> str:
+    return os.path.relpath(os.path.realpath(path), _WORKDIR)
+
+
+def is_project(folder: str) -> bool:
+    """Whether a folder of `sys.path` is the project's, as that of a virtual environment is not."""
+    is_inside = os.path.join(os.path.realpath(folder), "").startswith(_WORKDIR)
+    return is_inside and "site-packages" not in folder and "/lib/python" not in folder

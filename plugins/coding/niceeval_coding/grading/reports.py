@@ -1,0 +1,156 @@
+"""Reading what the probes and a JUnit writer left. What a command prints is never a result."""
+
+import json
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+from xml.etree import ElementTree
+
+import attrs
+
+from niceeval_coding.grading.results import Result, Status
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_JAVASCRIPT_STATUSES: dict[str, Status] = {"passed": "passed", "failed": "failed"}
+_GO_STATUSES: dict[str, Status] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
+_GO_FRAMING = re.compile(r"\s*(=== |--- |FAIL|PASS|ok |exit status)")
+_JUNIT_STATUSES: dict[str, Status] = {"failure": "failed", "error": "failed", "skipped": "skipped"}
+
+
+@attrs.define
+class Reports:
+    """What the report files of one run say. `workdir` has its links resolved."""
+
+    workdir: str
+    stderr: str
+    results: list[Result] = attrs.Factory(list)
+    started: list[str] = attrs.Factory(list)
+    shadows: list[str] = attrs.Factory(list)
+
+    def read(self, name: str, data: bytes) -> None:
+        """Add one file. Code under test can write to it, so a damaged one is a failure to load."""
+        try:
+            if name == "python.jsonl":
+                self._read_python(data)
+            elif name.startswith("go-"):
+                self.results += _read_go(data, self.stderr)
+            elif name.startswith("js-") and name.endswith(".json"):
+                self.results += _read_javascript(json.loads(data), self.workdir)
+            elif name.endswith(".xml"):
+                self.results += _read_junit(ElementTree.fromstring(data))
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            ElementTree.ParseError,
+        ) as error:
+            self.results.append(Result(name="", status="broken", message=f"{name}: {error}"))
+
+    def _read_python(self, data: bytes) -> None:
+        # A killed run can leave half a line.
+        for fields in map(json.loads, data.split(b"\n")[:-1]):
+            event = fields.pop("event")
+            if event == "start":
+                self.started.append(fields["scope"])
+            elif event == "shadow":
+                self.shadows.append(fields["file"])
+            else:
+                self.results.append(Result(**fields))
+
+
+def _read_javascript(report: Any, workdir: str) -> Iterator[Result]:
+    """Jest's JSON, which Vitest writes too."""
+    for suite in report["testResults"]:
+        file = posixpath.relpath(suite["name"], workdir)
+        for test in suite["assertionResults"]:
+            titles = [*filter(None, test["ancestorTitles"]), test["title"]]
+            path = " > ".join(titles)
+            yield Result(
+                name=f"{file}::{path}",
+                status=_JAVASCRIPT_STATUSES.get(test["status"], "skipped"),
+                message=_javascript_message("\n".join(test.get("failureMessages") or ())),
+                file=file,
+                scope=file,
+                aliases=(" ".join(titles), f"{file} > {path}"),
+                seconds=(test.get("duration") or 0) / 1000,
+            )
+        if suite["status"] == "failed" and not suite["assertionResults"]:
+            message = _javascript_message(
+                suite["message"].replace("● Test suite failed to run", "")
+            )
+            yield Result(name=file, status="broken", message=message, file=file)
+
+
+def _javascript_message(text: str) -> str:
+    """Without the frames of libraries, and with its first line, which says most, again last."""
+    lines = _COLOUR.sub("", text).strip().splitlines()
+    own = [
+        line for line in lines if not re.match(r"\s+at .*(node_modules|node:|<anonymous>\))", line)
+    ]
+    values = [line.strip() for line in own if line.startswith(("Expected", "Received"))]
+    return "\n".join([*own, ", ".join(values or own[:1])] if len(own) > 1 else own)
+
+
+def _read_go(data: bytes, stderr: str) -> Iterator[Result]:
+    output: dict[tuple[str, str], list[str]] = defaultdict(list)
+    unfinished, failing = set(), set()
+
+    def said(package: str, test: str) -> str:
+        lines = (line for line in output[package, test] if not _GO_FRAMING.match(line))
+        return "".join(lines).strip()
+
+    def result(package: str, test: str, status: Status, seconds: float = 0.0) -> Result:
+        return Result(
+            name=f"{package}::{test}",
+            status=status,
+            message="" if status == "passed" else said(package, test),
+            file=package,
+            scope=package,
+            aliases=(f"{package}.{test}",),
+            seconds=seconds,
+        )
+
+    for line in data.decode(errors="replace").split("\n")[:-1]:
+        if not line.startswith("{"):
+            # Before Go 1.24, a package that does not build is reported in plain text.
+            if failed := re.match(r"FAIL\s+(\S+) \[", line):
+                yield Result(name=failed[1], status="broken", message=stderr, file=failed[1])
+            continue
+        event = json.loads(line)
+        package = event.get("Package") or event.get("ImportPath", "")
+        action, test = event["Action"], event.get("Test", "")
+        output[package, test].append(event.get("Output", ""))
+        if action == "run":
+            unfinished.add((package, test))
+        elif test and action in _GO_STATUSES:
+            unfinished.discard((package, test))
+            failing |= {package} if action == "fail" else set()
+            yield result(package, test, _GO_STATUSES[action], event.get("Elapsed", 0.0))
+        elif action == "fail" and package not in failing:
+            message = said(event.get("FailedBuild", package), "") or stderr
+            yield Result(name=package, status="broken", message=message, file=package)
+    yield from (result(package, test, "failed") for package, test in sorted(unfinished))
+
+
+def _read_junit(root: ElementTree.Element) -> Iterator[Result]:
+    for case in root.iter("testcase"):
+        owner, name = case.get("classname", ""), case.get("name", "")
+        problems = [each for tag in _JUNIT_STATUSES for each in case.findall(tag)]
+        status: Status = "passed"
+        message = ""
+        if problems:
+            status = _JUNIT_STATUSES[problems[0].tag]
+            summary = problems[0].get("message", "").strip().partition("\n")[0]
+            message = f"{problems[0].text or ''}\n{summary}".strip()
+        elif case.get("status") in ("notrun", "disabled", "skipped"):  # as GoogleTest and CTest say
+            status = "skipped"
+        yield Result(
+            name=f"{owner}.{name}" if owner else name,
+            status=status,
+            message=message,
+            file=case.get("file", ""),
+            aliases=(f"{owner}::{name}", f"{owner}#{name}", name),
+        )

@@ -1,0 +1,154 @@
+"""What one run of a test command reported, and finding a test in it by any of its names."""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, TypeAlias
+
+import attrs
+
+Status: TypeAlias = Literal["passed", "xfailed", "skipped", "failed", "broken"]
+"""`broken` is for a file or a package that could not be loaded, so that its tests did not run."""
+
+# Of several reports on one test, the later in this order counts.
+_WORSE: tuple[Status, ...] = ("passed", "xfailed", "skipped", "failed", "broken")
+_BOUNDARY = re.compile(r"::|[./]| > ")
+
+
+@attrs.frozen(kw_only=True)
+class Result:
+    """One test's outcome. The last line of `message` says most.
+
+    `scope` is the process, file or package that it ran in, and that a canary vouches for. A JUnit
+    report has none. `file` is from the workdir; for Go it is the package.
+    """
+
+    name: str
+    status: Status
+    message: str = ""
+    file: str = ""
+    scope: str | None = None
+    aliases: Sequence[str] = ()
+    seconds: float = 0.0
+
+    @property
+    def function(self) -> str:
+        """The name without the parameters of its case."""
+        return self.name.partition("[")[0]
+
+
+def merged(results: Iterable[Result]) -> dict[str, Result]:
+    """One result a name: the worst, so that no second report can undo a failure."""
+    found: dict[str, Result] = {}
+    for result in results:
+        known = found.setdefault(result.name, result)
+        if _WORSE.index(result.status) > _WORSE.index(known.status):
+            found[result.name] = result
+    return found
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class Run:
+    """One run of a test command.
+
+    `canaries` are apart from `results`. `started` are the scopes of the runners that were seen to
+    start, and `shadows` the agent's modules that gave way to installed ones. `entries` are the
+    names of the files and folders near the top of the workdir.
+    """
+
+    results: Mapping[str, Result]
+    canaries: Sequence[Result] = ()
+    started: Sequence[str] = ()
+    shadows: Sequence[str] = ()
+    entries: frozenset[str] = frozenset()
+    exit_code: int = 0
+    timed_out: bool = False
+    output: str = ""
+    seconds: float = 0.0
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self.results or self.started)
+
+    @functools.cached_property
+    def broken(self) -> list[Result]:
+        return [each for each in self.results.values() if each.status == "broken"]
+
+    @functools.cached_property
+    def unguarded(self) -> set[str]:
+        """The scopes that ran, or began to, in which no canary was seen to fail."""
+        ran = {each.scope for each in self.results.values() if each.status == "passed"}
+        guarded = {each.scope for each in self.canaries if each.status == "failed"}
+        return {scope for scope in (*ran, *self.started) if scope and scope not in guarded}
+
+    def names_one_test(self, name: str) -> bool:
+        """Whether it is not the name of a folder, a file, a class or a test with several cases."""
+        return name not in self._groups or name in self._tests
+
+    def find(self, name: str) -> list[Result]:
+        """The tests that have this name, or else those in the group that has it."""
+        if name.count("[") > name.count("]") and name not in self._tests:
+            # SWE-bench has names that are cut off at the first space of their parameters.
+            cases = self._groups.get(name.partition("[")[0], ())
+            return [each for each in cases if each.name.startswith(name)]
+        return self._tests.get(name) or self._groups.get(name) or []
+
+    def instead_of(self, name: str) -> Result | None:
+        """What became of the file or package that a test which did not run would be in."""
+        for each in self._wholes:
+            rest = name.removeprefix(each.name)
+            if not each.name or (rest != name and _BOUNDARY.match(rest)):
+                return each
+        # A short name does not say where its test is.
+        is_placed = "::" in name and any(name.startswith(it) for it in self._files)
+        return None if is_placed else next(iter(self.broken), None)
+
+    @functools.cached_property
+    def _wholes(self) -> list[Result]:
+        skipped = (each for each in self.results.values() if each.status == "skipped")
+        return [*self.broken, *(each for each in skipped if "::" not in each.name)]
+
+    @functools.cached_property
+    def _files(self) -> set[str]:
+        return {f"{each.file}::" for each in self.results.values() if each.status != "broken"}
+
+    @functools.cached_property
+    def _tests(self) -> dict[str, list[Result]]:
+        found = defaultdict(list)
+        tests = [each for each in self.results.values() if each.status != "broken"]
+        for each in tests:
+            names = (each.name, *each.aliases)
+            endings = [ending for whole in names for ending in _endings(whole)]
+            for name in {*names, *endings}:
+                found[name].append(each)
+        # A whole name means that test alone, though it be the ending of another's.
+        return {**found, **{each.name: [each] for each in tests}}
+
+    @functools.cached_property
+    def _groups(self) -> dict[str, list[Result]]:
+        found = defaultdict(list)
+        for each in self.results.values():
+            names = {start for name in (each.name, *each.aliases) for start in _beginnings(name)}
+            if each.function != each.name:
+                names |= {each.function, *_endings(each.function)}
+            if each.status == "broken":
+                names.add(each.name)
+            for name in names:
+                found[name].append(each)
+        return dict(found)
+
+
+def _boundaries(name: str) -> Iterator[re.Match[str]]:
+    return _BOUNDARY.finditer(name.partition("[")[0])
+
+
+def _endings(name: str) -> Iterator[str]:
+    return (name[found.end() :] for found in _boundaries(name))
+
+
+def _beginnings(name: str) -> Iterator[str]:
+    for found in _boundaries(name):
+        yield name[: found.start()]
+        if found[0] == "/":
+            yield name[: found.end()]

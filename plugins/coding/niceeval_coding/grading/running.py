@@ -1,0 +1,176 @@
+"""Running a test command in a sandbox, under probes that report each test's outcome.
+
+The probes get in through the environment, so the command may be `make test` as well as `pytest`.
+"""
+
+import json
+import posixpath
+import re
+import shlex
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import attrs
+
+import niceeval_core as ne
+from niceeval_coding.grading import canaries
+from niceeval_coding.grading.reports import Reports
+from niceeval_coding.grading.results import Run, merged
+from niceeval_core.extend import CommandResult
+
+REPORT = "{report}"
+_PROBES = Path(__file__).with_name("probes")
+_JAVASCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
+# Linux takes no longer argument.
+_LONGEST_FILTER = 100_000
+_LIST_WORKDIR = (
+    "pwd -P; find . -maxdepth 3 \\( -name node_modules -o -name '.?*' \\) -prune -o -print"
+)
+
+
+@attrs.frozen(kw_only=True)
+class Selection:
+    """Which of a command's tests are needed. An empty field narrows nothing.
+
+    Only Python's runners can leave out single tests, and Go can run `only` some.
+    """
+
+    files: Sequence[str] = ()
+    only: Sequence[str] = ()
+    without: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> "Selection":
+        """Just these tests, which must have the whole names that their runner gives them."""
+        is_placed = all("::" in name for name in names)
+        files = dict.fromkeys(name.partition("::")[0] for name in names) if is_placed else ()
+        return cls(files=list(files), only=names)
+
+
+@attrs.frozen(kw_only=True)
+class Command:
+    """A test command, and the tests that are wanted of it."""
+
+    script: str
+    timeout_seconds: float
+    selection: Selection = Selection()
+
+    async def run(
+        self, sandbox: ne.Sandbox, changed: Collection[str] = (), added: Collection[str] = ()
+    ) -> Run:
+        """Run it once. This adds canaries to the workdir, which is then fit for nothing else.
+
+        `changed` are the paths that differ from the base, and `added` those that it lacks.
+        """
+        canary, quiet = canaries.new_name(), sandbox.observed_by(None)
+        folder = await quiet.scratch("tests")
+        await quiet.upload(_PROBES, folder)
+        await self._write_settings(quiet, folder, canary, added)
+        await quiet.shell(_forgetting_bytecode(changed), check=True)
+        run = await self._run_once(sandbox, folder, canary, self.selection.files)
+        # Only a run can show which files with unusual names are Jest's or Vitest's tests.
+        if unplanted := [scope for scope in run.unguarded if _is_unusual(scope, self.selection)]:
+            run = await self._run_once(sandbox, folder, canary, unplanted)
+        return run
+
+    async def _write_settings(
+        self, sandbox: ne.Sandbox, folder: str, canary: str, added: Collection[str]
+    ) -> None:
+        settings = attrs.asdict(self.selection)
+        settings |= {"canary": canary, "workdir": sandbox.workdir}
+        settings |= {"added_modules": sorted(filter(None, map(module_of, added)))}
+        await sandbox.write_text(f"{folder}/settings.json", json.dumps(settings))
+        await sandbox.write_text(f"{folder}/settings.sh", _go_settings(self.selection, canary))
+        await sandbox.write_text(f"{folder}/canary/test_{canary}.py", canaries.in_python(canary))
+
+    async def _run_once(
+        self, sandbox: ne.Sandbox, folder: str, canary: str, files: Sequence[str]
+    ) -> Run:
+        quiet, probes = sandbox.observed_by(None), shlex.quote(folder)
+        lines = [f"rm -rf {probes}/out", f"mkdir {probes}/out", f"chmod +x {probes}/bin/go"]
+        if REPORT not in self.script:
+            lines.append(canaries.planting_script(canary, filter(_JAVASCRIPT.search, files)))
+        listing = await quiet.shell("\n".join([*lines, _LIST_WORKDIR]))
+        workdir, *paths = listing.stdout.splitlines()
+        done = await sandbox.shell(self._probed(folder), timeout=self.timeout_seconds)
+        reports = Reports(workdir, done.stderr)
+        with tempfile.TemporaryDirectory(prefix="niceeval-reports-") as copy:
+            await _download_reports(quiet, folder, copy)
+            for file in sorted(Path(copy).rglob("*")):
+                if file.is_file():
+                    reports.read(file.name, file.read_bytes())
+        return _as_run(reports, done, canary, paths)
+
+    def _probed(self, folder: str) -> str:
+        probes = shlex.quote(folder)
+        script = self.script.replace(REPORT, f"{probes}/out/report.xml")
+        # A command that sets one of these variables itself must not drop the probes from it.
+        script = re.sub(r"\bPYTHONPATH=", lambda found: f"{found[0]}{probes}:", script)
+        lines = [f'export PYTHONPATH={probes}"${{PYTHONPATH:+:$PYTHONPATH}}"']
+        if REPORT not in self.script:
+            require = shlex.quote(f'--require "{folder}/probe.cjs" ')
+            script = re.sub(r"\bNODE_OPTIONS=", lambda found: found[0] + require, script)
+            script = re.sub(r"(?<!\S)([^\s=]+)/go test\b", r"PATH=\1:$PATH go test", script)
+            lines += [
+                f'export NODE_OPTIONS={require}"$NODE_OPTIONS" PATH={probes}/bin:"$PATH"',
+                f'go() {{ {probes}/bin/go "$@"; }}',
+            ]
+        return "\n".join([*lines, script])
+
+
+def module_of(path: str) -> str | None:
+    """The name by which Python would import this file, from the folder that holds it."""
+    folder, name = posixpath.split(path)
+    if not name.endswith((".py", ".pyc", ".so")):
+        return None
+    stem = name.partition(".")[0]
+    return posixpath.basename(folder) if stem in ("__init__", "__main__") else stem
+
+
+async def _download_reports(sandbox: ne.Sandbox, folder: str, target: str) -> None:
+    try:
+        await sandbox.download(f"{folder}/out", target)
+    except FileNotFoundError:
+        return  # The code under test has removed them, so no test is seen to pass.
+
+
+def _as_run(reports: Reports, done: CommandResult, canary: str, paths: Sequence[str]) -> Run:
+    return Run(
+        results=merged(each for each in reports.results if canary not in each.name),
+        canaries=[each for each in reports.results if canary in each.name],
+        started=reports.started,
+        shadows=reports.shadows,
+        entries=frozenset(posixpath.basename(path).partition(".")[0] for path in paths),
+        exit_code=done.exit_code,
+        timed_out=done.timed_out,
+        output=done.stdout + done.stderr,
+        seconds=done.duration_seconds,
+    )
+
+
+def _is_unusual(scope: str, selection: Selection) -> bool:
+    is_planted = re.search(r"\.(test|spec)\.\w+$", scope) or scope in selection.files
+    return bool(_JAVASCRIPT.search(scope)) and not is_planted
+
+
+def _forgetting_bytecode(changed: Collection[str]) -> str:
+    """Python takes an edit of the same size, in the same second, for the file that it compiled."""
+    sources = (posixpath.split(f"./{path}") for path in changed if path.endswith(".py"))
+    stems = (shlex.quote(f"{folder}/__pycache__/{name[:-3]}") for folder, name in sources)
+    return "\n".join([":", *(f"rm -f {stem}.*.pyc" for stem in stems)])
+
+
+def _go_settings(selection: Selection, canary: str) -> str:
+    # A file of a test stands for its package.
+    packages = dict.fromkeys(
+        f"./{posixpath.dirname(each)}" if each.endswith(".go") else each for each in selection.files
+    )
+    tests = {name.rpartition("::")[2].partition("/")[0] for name in selection.only}
+    only = f"^({'|'.join([*map(re.escape, sorted(tests)), canaries.go_test(canary)])})$"
+    settings = {
+        "canary": canaries.go_test(canary),
+        "packages": " ".join(packages),
+        "only": only if tests and len(only) < _LONGEST_FILTER else "",
+    }
+    return "".join(f"{name}={shlex.quote(value)}\n" for name, value in settings.items())

@@ -1,0 +1,129 @@
+"""`run_tests`: grading an attempt by tests, in a sandbox that its agent was never in."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+import attrs
+
+import niceeval_core as ne
+from niceeval_coding.grading.blame import Work
+from niceeval_coding.grading.checks import record
+from niceeval_coding.grading.hidden import Files, HiddenFiles, hidden_files
+from niceeval_coding.grading.outcomes import Wanted
+from niceeval_coding.grading.protection import Edit, Protection
+from niceeval_coding.grading.results import Run
+from niceeval_coding.grading.running import Command
+from niceeval_coding.grading.verdict import decide
+from niceeval_coding.messages import _, listed, mistake
+from niceeval_core.extend import FileChange
+
+DEFAULT_SECONDS = 300.0
+# The id of a doctest starts with a file too, and that one is the code under test.
+_FILE_OF_A_TEST = re.compile(r"(.+\.py)::(?:\w+::)?[Tt]est|(.+\.[cm]?[jt]sx?)(?:::| > )")
+
+
+async def run_tests(
+    t: ne.Trial,
+    command: str,
+    *,
+    files: Files = (),
+    must_pass: Iterable[str] = (),
+    keep_passing: Iterable[str] = (),
+    protect: Iterable[str] = (),
+    must_fail: Iterable[str] = (),
+    timeout: float = DEFAULT_SECONDS,
+) -> bool:
+    """Run tests on the agent's change, in a clean sandbox, and record their outcomes as checks.
+
+    `command` runs pytest, unittest, Jest, Vitest or `go test`, or writes JUnit XML to `{report}`.
+    `files` are hidden tests: a folder to lay over the workdir, a patch, or files by their paths.
+    `must_pass` names the tests that the change must fix, and `keep_passing` those that it must not
+    break; with neither, all must pass. The agent's edits to tests, to the runner's settings and to
+    what `protect` matches are left out. `must_fail` names tests of your own that can never pass.
+
+    Returns whether the change passed.
+
+    Raises:
+        ConfigError: The tests could not be run, and not because of the agent's change.
+    """
+    if not isinstance(command, str) or not command.strip():
+        raise mistake("", _("the test command is no string"), _('write it as in "pytest -q"'))
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout > 0:
+        raise mistake("", _("`timeout=` is no time"), _("give a number of seconds above 0"))
+    grader = Grader(
+        command=Command(script=command, timeout_seconds=timeout),
+        hidden=hidden_files(files or ()),
+        wanted=Wanted(
+            must_pass=_strings("must_pass", must_pass),
+            keep_passing=_strings("keep_passing", keep_passing),
+            must_fail=_strings("must_fail", must_fail),
+        ),
+        protect=_strings("protect", protect),
+    )
+    return await grader.grade(t)
+
+
+@attrs.frozen(kw_only=True)
+class Grader:
+    """All that decides an attempt."""
+
+    command: Command
+    hidden: HiddenFiles
+    wanted: Wanted
+    protect: Sequence[str] = ()
+
+    async def grade(self, t: ne.Trial) -> bool:
+        if not t.prompts:
+            cause = _("no turn was taken before the tests, so there is no change to grade")
+            raise mistake("", cause, _("put `await t.send(...)` first"))
+        edits = [_as_edit(change) for change in t.changes]
+        protection = await self._protection()
+        taken = [edit for edit in edits if not protection.keeps_out(edit)]
+        left_out = {edit.path for edit in edits} - {edit.path for edit in taken}
+        run = await self._run(t, taken, left_out)
+        if reported := sorted({*left_out, *run.shadows}):
+            message = _(
+                "the tests ran without the agent's edits to tests and their runner: {paths}"
+            )
+            t.diagnostic("edits-left-out", message.format(paths=listed(reported)))
+
+        async def run_on_base() -> Run:
+            return await self._run(t, [], [edit.path for edit in edits]) if taken else run
+
+        work = Work(asked="\n".join(t.prompts), written="\n".join(map(_text_of, taken)))
+        verdict = await decide(self.wanted, run, run_on_base, work)
+        record(t, verdict, run)
+        return bool(verdict)
+
+    async def _protection(self) -> Protection:
+        named = filter(None, map(_FILE_OF_A_TEST.match, self.wanted.names))
+        tests = [*await self.hidden.paths(), *(it[1] or it[2] for it in named)]
+        return Protection(self.command.script, tests, self.protect)
+
+    async def _run(self, t: ne.Trial, taken: Sequence[Edit], left_out: Collection[str]) -> Run:
+        t.progress(_("running the tests"))
+        added = [edit.path for edit in taken if edit.before is None]
+        async with t.open_copy(without=left_out) as sandbox:
+            await self.hidden.put_into(sandbox)
+            return await self.command.run(sandbox, [edit.path for edit in taken], added)
+
+
+def _as_edit(change: FileChange) -> Edit:
+    sides = (change.before, change.after)
+    before, after = (None if side is None else side.content or b"" for side in sides)
+    return Edit(change.path, before, after)
+
+
+def _text_of(edit: Edit) -> str:
+    """Its path, and the lines that came or went."""
+    before, after = (set((side or b"").splitlines()) for side in (edit.before, edit.after))
+    return "\n".join([edit.path, *(line.decode(errors="replace") for line in before ^ after)])
+
+
+def _strings(name: str, given: Iterable[str] | None) -> list[str]:
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    values = list(given or ()) if is_several or given is None else [given]
+    if not all(isinstance(each, str) and each.strip() for each in values):
+        cause = _("`{name}=` holds something that is no name").format(name=name)
+        raise mistake("", cause, _("give a list of strings"))
+    return [str(each) for each in values]

@@ -1,0 +1,35 @@
+"""What the core asks of an installed plugin. `niceeval --help` loads this, so imports are late."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from niceeval_coding.tasks.layout import SETTINGS, is_task
+
+if TYPE_CHECKING:
+    import click
+
+
+def niceeval_collect(path: Path) -> list[object] | None:
+    if not niceeval_owns_folder(path):
+        return None
+    from niceeval_coding.tasks.evals import evaluation_of
+    from niceeval_coding.tasks.reading import read_folder
+
+    return [evaluation_of(read_folder(Path(os.path.relpath(path.parent)), {}))]
+
+
+def niceeval_owns_folder(path: Path) -> bool:
+    return path.name == SETTINGS and is_task(path.parent)
+
+
+def niceeval_commands() -> "list[click.Command]":
+    from niceeval_coding.mining.command import mine
+
+    return [mine]
+
+
+def niceeval_init() -> "click.Command":
+    from niceeval_coding.ab_test import start_ab_test
+
+    return start_ab_test

@@ -1,0 +1,31 @@
+"""Text for people."""
+
+import os
+
+import niceeval_core as ne
+from niceeval_core.extend import translator
+
+_ = translator(__name__).gettext
+
+_MOST_LISTED = 8
+_MOST_LINES = 20
+_MOST_CHARACTERS = 2000
+
+
+def mistake(
+    where: str | os.PathLike[str], cause: str, fix: str, code: str = "definition-error"
+) -> ne.ConfigError:
+    return ne.ConfigError(where=where, cause=cause, fix=fix, code=code)
+
+
+def listed(names: list[str]) -> str:
+    """The first few names, and how many more there are."""
+    shown = ", ".join(names[:_MOST_LISTED])
+    if len(names) <= _MOST_LISTED:
+        return shown
+    return _("{names} and {count} more").format(names=shown, count=len(names) - _MOST_LISTED)
+
+
+def last_lines(output: str) -> str:
+    """The end of a program's output, which is where it says what went wrong."""
+    return "\n".join(output.strip()[-_MOST_CHARACTERS:].splitlines()[-_MOST_LINES:])

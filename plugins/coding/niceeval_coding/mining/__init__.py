@@ -1,0 +1,1 @@
+"""`niceeval mine`: finding tasks in a repository's history."""

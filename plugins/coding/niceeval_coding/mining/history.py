@@ -1,0 +1,162 @@
+"""Walking a repository's commits, and splitting one into its tests and its fix."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+import attrs
+
+from niceeval_coding.git import GitError, git
+from niceeval_coding.grading.patches import Patch
+from niceeval_coding.grading.protection import SHARED_SETTINGS, Edit, Protection, is_test
+from niceeval_coding.messages import _, mistake
+
+MOST_SOURCE_FILES = 10
+_PROSE = re.compile(
+    r"(?i)\.(md|rst|txt|adoc)$|(^|/)(docs?|\.github)/|(^|/)(changelog|changes|authors)$"
+)
+# To git, any text at all is a date, and one that it cannot read is now.
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\S+)?|\d+[ .](hour|day|week|month|year)s?([ .]ago)?")
+_SUBMODULE, _ABSENT = "160000", "000000"
+
+
+def is_prose(path: str) -> bool:
+    return bool(_PROSE.search(path))
+
+
+class Rejected(Exception):
+    """A commit makes no sound task. One that is not `final` is tried again by the next run."""
+
+    def __init__(self, reason: str, *, is_final: bool = True) -> None:
+        super().__init__(reason)
+        self.is_final = is_final
+
+
+@attrs.frozen(kw_only=True)
+class Commit:
+    """One commit. `date` is in ISO 8601."""
+
+    hash: str
+    parents: list[str]
+    date: str
+    message: str
+
+    @property
+    def subject(self) -> str:
+        return self.message.partition("\n")[0]
+
+
+@attrs.frozen(kw_only=True)
+class Candidate:
+    """A commit that changes both tests and source. `fix` has all that an agent could change."""
+
+    commit: Commit
+    tests: Patch
+    fix: Patch
+    test_files: list[str]
+    fixed_files: list[str]
+    added_files: list[str]
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for a commit and its copy on another branch."""
+        lines = re.findall(rb"(?m)^[-+].*", self.tests.content)
+        lines += re.findall(rb"(?m)^[-+].*", self.fix.content)
+        return hashlib.sha256(b"\n".join(lines)).hexdigest()[:16]
+
+
+@attrs.frozen
+class Repository:
+    """A git repository on this machine, by the path that the user gave."""
+
+    path: Path
+
+    async def head(self) -> str:
+        """Raises `ConfigError` unless this is the top of a repository with a commit."""
+        fix = _("give the top folder of a clone that has its history")
+        if not self.path.is_dir():
+            raise mistake(self.path, _("there is no such folder"), fix)
+        try:
+            return (await git(self.path, "rev-parse", "--verify", "HEAD^{commit}")).decode().strip()
+        except GitError as error:
+            raise mistake(self.path, str(error), fix) from None
+
+    async def is_shallow(self) -> bool:
+        return (await git(self.path, "rev-parse", "--is-shallow-repository")).strip() == b"true"
+
+    async def commits(self, since: str | None) -> list[Commit]:
+        """The newest come first. `since` is a date, or a commit that is itself left out."""
+        options = ("-z", "--no-show-signature", "--encoding=UTF-8", "--format=%H%n%P%n%cI%n%B")
+        printed = await git(self.path, "log", *options, *await self._bounds(since), "--")
+        entries = (
+            each.split("\n", 3) for each in printed.decode(errors="replace").split("\0")[:-1]
+        )
+        return [
+            Commit(hash=hash, parents=parents.split(), date=date, message=message.strip())
+            for hash, parents, date, message in entries
+        ]
+
+    async def _bounds(self, since: str | None) -> list[str]:
+        if since is None:
+            return ["HEAD"]
+        if _DATE.fullmatch(since):
+            # With no time of day, git would take the present one.
+            is_a_day = re.fullmatch(r"[\d-]+", since)
+            return ["HEAD", f"--since={since} 00:00" if is_a_day else f"--since={since}"]
+        try:
+            found = await git(self.path, "rev-parse", "--verify", "--end-of-options", since)
+        except GitError:
+            cause = _("{since!r} is neither a date nor a commit").format(since=since)
+            fix = _("write it as in 2025-01-31, '6 months ago' or v2.0")
+            raise mistake("--since", cause, fix) from None
+        return ["HEAD", f"^{found.decode().strip()}"]
+
+    async def candidate(self, commit: Commit, protection: Protection) -> Candidate:
+        """Raises `Rejected` for what can be told without running anything."""
+        if len(commit.parents) != 1:
+            raise Rejected(_("it is a merge") if commit.parents else _("it has no parent"))
+        if not commit.message:
+            raise Rejected(_("it has no message"))
+        edits = await self._edits(commit)
+        if not any(is_test(edit.path) and edit.after is not None for edit in edits):
+            raise Rejected(_("it changes no test"))
+        hidden = [it.path for it in edits if is_test(it.path) or protection.keeps_out(it)]
+        fixed = [edit for edit in edits if edit.path not in hidden]
+        sources = [edit.path for edit in fixed if not is_prose(edit.path)]
+        if not sources:
+            raise Rejected(_("it changes no source"))
+        if len(sources) > MOST_SOURCE_FILES:
+            raise Rejected(
+                _("it changes over {count} source files").format(count=MOST_SOURCE_FILES)
+            )
+        return Candidate(
+            commit=commit,
+            tests=await self._diff(commit, hidden),
+            fix=await self._diff(commit, [edit.path for edit in fixed]),
+            test_files=[it.path for it in edits if is_test(it.path) and it.after is not None],
+            fixed_files=[edit.path for edit in fixed],
+            added_files=[edit.path for edit in fixed if edit.before is None],
+        )
+
+    async def _edits(self, commit: Commit) -> list[Edit]:
+        """Contents are read only where the rules look at them."""
+        printed = await git(self.path, "diff-tree", "-rz", commit.parents[0], commit.hash)
+        words = os.fsdecode(printed).split("\0")[:-1]
+        edits = []
+        for header, path in zip(words[::2], words[1::2], strict=True):
+            old_mode, new_mode, old, new, _status = header.removeprefix(":").split()
+            if _SUBMODULE in (old_mode, new_mode):
+                raise Rejected(_("it changes a submodule"))
+            before = None if old_mode == _ABSENT else await self._content(path, old)
+            after = None if new_mode == _ABSENT else await self._content(path, new)
+            edits.append(Edit(path, before, after))
+        return edits
+
+    async def _content(self, path: str, blob: str) -> bytes:
+        is_needed = os.path.basename(path) in SHARED_SETTINGS
+        return await git(self.path, "cat-file", "blob", blob) if is_needed else b""
+
+    async def _diff(self, commit: Commit, paths: list[str]) -> Patch:
+        sides = (commit.parents[0], commit.hash)
+        return Patch(await git(self.path, "diff-tree", "-rp", "--binary", *sides, "--", *paths))

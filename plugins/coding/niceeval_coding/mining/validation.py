@@ -1,0 +1,150 @@
+"""Finding a commit's fail-to-pass and pass-to-pass tests, by running them."""
+
+from collections.abc import Collection, Sequence
+
+import attrs
+
+import niceeval_core as ne
+from niceeval_coding.grading.blame import Work
+from niceeval_coding.grading.outcomes import Wanted
+from niceeval_coding.grading.protection import is_test
+from niceeval_coding.grading.results import Result, Run
+from niceeval_coding.grading.running import Selection
+from niceeval_coding.grading.verdict import decide
+from niceeval_coding.messages import _, last_lines
+from niceeval_coding.mining.bench import Bench
+from niceeval_coding.mining.history import Rejected
+
+# A round is a run without the fix and one with it. A test that passes at the toss of a coin gets
+# through n rounds once in 4 ** n.
+_MOST_ROUNDS = 5
+_FEWEST_ROUNDS = 3
+_SECONDS_FOR_MORE_ROUNDS = 10.0
+
+
+@attrs.frozen(kw_only=True)
+class Tests:
+    """The tests that decide a task, and those that were dropped for changing their minds."""
+
+    fail_to_pass: list[str]
+    pass_to_pass: list[str]
+    flaky: list[str] = attrs.Factory(list)
+
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted(must_pass=self.fail_to_pass, keep_passing=self.pass_to_pass)
+
+    def without(self, flaky: Collection[str]) -> "Tests":
+        """Raises `Rejected` if that leaves no test to be fixed."""
+        dropped = [name for name in self.wanted.names if name in flaky]
+        if all(name in flaky for name in self.fail_to_pass):
+            raise Rejected(_("its only failing tests are flaky: {name}").format(name=dropped[0]))
+        return Tests(
+            fail_to_pass=[name for name in self.fail_to_pass if name not in flaky],
+            pass_to_pass=[name for name in self.pass_to_pass if name not in flaky],
+            flaky=[*self.flaky, *dropped],
+        )
+
+
+async def validate(bench: Bench, selection: Selection, statement: str, flaky: set[str]) -> Tests:
+    """The tests of a sound task. `flaky` gains those that are found so, for other commits' sake.
+
+    Raises:
+        Rejected: The commit makes no sound task.
+    """
+    base = _finished(await bench.run(selection, is_fixed=False), _("without the fix"))
+    if base.has_started and not base.unguarded and not any(map(_fails, base.results.values())):
+        raise Rejected(_("its tests pass without the fix"))
+    fixed = _finished(await bench.run(selection, is_fixed=True), _("with the fix"))
+    tests = _first_sorting(base, fixed).without(flaky)
+
+    # From here on, just as an attempt is graded: only the named tests run.
+    seconds, graded = base.seconds + fixed.seconds, None
+    for number in range(2, _MOST_ROUNDS + 1):
+        is_whole = graded is None or seconds < _SECONDS_FOR_MORE_ROUNDS
+        if not is_whole and number > _FEWEST_ROUNDS:
+            break
+        names = tests.wanted.names if is_whole else tests.fail_to_pass
+        runs = [await bench.run(Selection.of(names), is_fixed=side) for side in (False, True)]
+        seconds += sum(run.seconds for run in runs)
+        graded = runs if is_whole else graded
+        flaky |= set(_unsteady(names, tests.fail_to_pass, *runs))
+        tests = tests.without(flaky)
+    assert graded is not None
+    await _check_both_sides(tests, *graded, statement=statement)
+    return tests
+
+
+def _finished(run: Run, when: str) -> Run:
+    if run.timed_out:
+        raise Rejected(
+            _("its tests do not finish in time {when}").format(when=when), is_final=False
+        )
+    return run
+
+
+def _fails(result: Result) -> bool:
+    return result.status in ("failed", "broken")
+
+
+def _passes(name: str, run: Run) -> bool:
+    return name in run.results and run.results[name].status == "passed"
+
+
+def _first_sorting(base: Run, fixed: Run) -> Tests:
+    passing = [each for each in fixed.results.values() if each.status == "passed"]
+    if not passing:
+        said = next(filter(_fails, fixed.results.values()), None)
+        output = last_lines(said.message if said else fixed.output)
+        raise Rejected(f"{_('no test passes with the fix')}\n{output}", is_final=False)
+    if any(each.scope for each in passing):
+        # A JUnit report would name them twice, and an agent can edit a doctest along with its code.
+        passing = [
+            it for it in passing if it.scope and (is_test(it.file) or not it.file.endswith(".py"))
+        ]
+
+    def failed_before(name: str) -> bool:
+        # A test that was not seen has failed only if something kept it from running.
+        before = base.results.get(name) or base.instead_of(name)
+        return _fails(before) if before else bool(base.unguarded) or not base.has_started
+
+    tests = Tests(
+        fail_to_pass=[each.name for each in passing if failed_before(each.name)],
+        pass_to_pass=[each.name for each in passing if _passes(each.name, base)],
+    )
+    if not tests.fail_to_pass:
+        raise Rejected(_("no test goes from failing to passing"))
+    return tests
+
+
+def _unsteady(
+    names: Sequence[str], fail_to_pass: Collection[str], base: Run, fixed: Run
+) -> list[str]:
+    """Those that do not do what they did at first, also for want of a test that ran before them."""
+    if base.timed_out or fixed.timed_out:
+        raise Rejected(_("its tests do not always finish in time"), is_final=False)
+    must_fail = set(fail_to_pass)
+    return [
+        name
+        for name in names
+        if not _passes(name, fixed) or _passes(name, base) == (name in must_fail)
+    ]
+
+
+async def _check_both_sides(tests: Tests, base: Run, fixed: Run, *, statement: str) -> None:
+    """By the very decision that grades an attempt, an idle agent must fail and the fix pass."""
+
+    async def run_on_base() -> Run:
+        return base
+
+    try:
+        idle = await decide(tests.wanted, base, run_on_base, Work(asked=statement))
+        real = await decide(tests.wanted, fixed, run_on_base, Work(asked=statement))
+    except ne.ConfigError as error:
+        reason = _("an idle agent could not be graded: {cause}").format(cause=error.cause)
+        raise Rejected(reason) from None
+    if idle:
+        raise Rejected(_("it passes with no work"))
+    if real.doubt or not real:
+        reason = _("its real fix does not pass")
+        raise Rejected(f"{reason}\n{real.doubt.detail}" if real.doubt else reason)

@@ -1,0 +1,1 @@
+"""Coding tasks in SWE-bench's shape: as folders and as rows."""
