@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import Any, Literal, TypeAlias, Unpack, cast
 
 from niceeval_core.authoring.checks.turns import TurnChecks
 from niceeval_core.authoring.ledger import CheckOptions
@@ -61,13 +61,13 @@ class WorkspaceChecks(TurnChecks):
 
     def only_changed(self, globs: _Globs, **options: Unpack[CheckOptions]) -> Check:
         """Every file that the agent changed matches one of these gitignore patterns."""
-        patterns, is_matched = _read_globs(globs)
+        patterns, is_matched = self._read_globs(globs)
         match = self._none_changed(lambda path: not is_matched(path))
         return self._record_changes("only_changed", (patterns,), match, options)
 
     def not_changed(self, globs: _Globs, **options: Unpack[CheckOptions]) -> Check:
         """No file that the agent changed matches one of these gitignore patterns."""
-        patterns, is_matched = _read_globs(globs)
+        patterns, is_matched = self._read_globs(globs)
         return self._record_changes(
             "not_changed", (patterns,), self._none_changed(is_matched), options
         )
@@ -107,6 +107,16 @@ class WorkspaceChecks(TurnChecks):
             return compared
         return any_of(all_of(conditions(change)) for change in changes)
 
+    def _read_globs(self, globs: _Globs) -> tuple[list[str], Callable[[str], object]]:
+        is_list = isinstance(globs, Iterable) and not isinstance(globs, str)
+        given = list(cast(Iterable[_Path], globs)) if is_list else [globs]
+        is_text = all(isinstance(each, str | os.PathLike) for each in given)
+        require(given and is_text, _("the paths"), globs, _("one or more patterns, such as 'src/'"))
+        # To git, a pattern that starts with "./" or the workdir would match nothing.
+        workdir = re.escape(self._host.sandbox.workdir if self._host.sandbox else ".")
+        patterns = [re.sub(rf"^(!?)(\.|{workdir})/", r"\1/", str(each)) for each in given]
+        return patterns, gitignore(patterns)
+
     def _none_changed(self, is_barred: Callable[[str], object]) -> Match:
         if paths := [change.path for change in self._changes() if is_barred(change.path)]:
             return Match(False, "\n".join(_("unexpected {value}").format(value=it) for it in paths))
@@ -138,15 +148,6 @@ class WorkspaceChecks(TurnChecks):
             return "\n".join(lines) or _("no change was seen")
 
         return self._record(name, shown, match, options, actual)
-
-
-def _read_globs(globs: _Globs) -> tuple[list[str], Callable[[str], object]]:
-    given = list(globs) if isinstance(globs, Iterable) and not isinstance(globs, str) else [globs]
-    is_text = all(isinstance(each, str | os.PathLike) for each in given)
-    require(given and is_text, _("the paths"), globs, _("one or more patterns, such as 'src/'"))
-    # To git, a pattern that starts with "./" matches nothing, and the check would say nothing.
-    patterns = [re.sub(r"^(!?)\./", r"\1/", str(each)) for each in given]
-    return patterns, gitignore(patterns)
 
 
 def _content_fits(side: str, wanted: _Content, state: FileState | None) -> Match:

@@ -19,6 +19,7 @@ from niceeval_core.model.turns import Exchange, Request
 from niceeval_core.model.usage import Cost, Usage, total_cost
 from niceeval_core.project.project import Project
 from niceeval_core.running.context.state import AttemptState
+from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.sandbox.journal import Act, JournalledSandbox
 from niceeval_core.text.wording import money
 from niceeval_core.usercode.arguments import mistake
@@ -28,7 +29,6 @@ from niceeval_core.usercode.reads import untracked_reads
 if TYPE_CHECKING:
     from niceeval_core.planning.regrading import Refusal
     from niceeval_core.running.attempt.sandbox import AttemptSandbox
-    from niceeval_core.sandbox.handle import Sandbox
 
 
 class Host(abc.ABC):
@@ -67,7 +67,7 @@ class Host(abc.ABC):
             with untracked_reads():
                 await self._state.log.uploaded(Path(file), ())
 
-    def open_sandbox(self, name: str) -> "AbstractAsyncContextManager[Sandbox]":
+    def open_sandbox(self, name: str) -> AbstractAsyncContextManager[Sandbox]:
         if self._sandbox is None or name not in self._sandbox.companions:
             raise mistake(
                 _("this eval's sandbox has no companion {name!r}").format(name=name),

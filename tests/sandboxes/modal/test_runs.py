@@ -51,7 +51,7 @@ def test_the_demos_tasks_run_unchanged_with_a_command_agent(tmp_path, standin):
         "bugs/fix/prices": "passed",
         "bugs/fix/versions": "failed",
     }
-    assert len(standin.requests["SandboxCreateV2"]) == 4
+    assert len(standin.requests["SandboxCreateV2"]) == 10  # also two clean copies each
     assert standin.running == []
 
 

@@ -3,12 +3,14 @@
 The probes get in through the environment, so the command may be `make test` as well as `pytest`.
 """
 
+import functools
 import json
+import os
 import posixpath
 import re
 import shlex
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -63,35 +65,40 @@ class Command:
 
         `changed` are the paths that differ from the base, and `added` those that it lacks.
         """
-        canary, quiet = canaries.new_name(), sandbox.observed_by(None)
-        folder = await quiet.scratch("tests")
-        await quiet.upload(_PROBES, folder)
-        await self._write_settings(quiet, folder, canary, added)
-        await quiet.shell(_forgetting_bytecode(changed), check=True)
-        run = await self._run_once(sandbox, folder, canary, self.selection.files)
+        canary, folder = canaries.new_name(), await sandbox.scratch("tests")
+        files = _probes() | self._settings(sandbox.workdir, canary, added)
+        setting_up = [*_writing(folder, files), *_forgetting_bytecode(changed)]
+        run = await self._run_once(sandbox, folder, canary, self.selection.files, setting_up)
         # Only a run can show which files with unusual names are Jest's or Vitest's tests.
         if unplanted := [scope for scope in run.unguarded if _is_unusual(scope, self.selection)]:
-            run = await self._run_once(sandbox, folder, canary, unplanted)
+            run = await self._run_once(sandbox, folder, canary, unplanted, [])
         return run
 
-    async def _write_settings(
-        self, sandbox: ne.Sandbox, folder: str, canary: str, added: Collection[str]
-    ) -> None:
-        settings = attrs.asdict(self.selection)
-        settings |= {"canary": canary, "workdir": sandbox.workdir}
-        settings |= {"added_modules": sorted(filter(None, map(module_of, added)))}
-        await sandbox.write_text(f"{folder}/settings.json", json.dumps(settings))
-        await sandbox.write_text(f"{folder}/settings.sh", _go_settings(self.selection, canary))
-        await sandbox.write_text(f"{folder}/canary/test_{canary}.py", canaries.in_python(canary))
+    def _settings(self, workdir: str, canary: str, added: Collection[str]) -> dict[str, str]:
+        """The files that tell the probes of this run, by name."""
+        settings = attrs.asdict(self.selection) | {"canary": canary, "workdir": workdir}
+        settings["added_modules"] = sorted(filter(None, map(module_of, added)))
+        return {
+            "settings.json": json.dumps(settings),
+            "settings.sh": _go_settings(self.selection, canary),
+            f"canary/test_{canary}.py": canaries.in_python(canary),
+        }
 
     async def _run_once(
-        self, sandbox: ne.Sandbox, folder: str, canary: str, files: Sequence[str]
+        self,
+        sandbox: ne.Sandbox,
+        folder: str,
+        canary: str,
+        files: Sequence[str],
+        setting_up: Sequence[str],
     ) -> Run:
-        quiet, probes = sandbox.observed_by(None), shlex.quote(folder)
-        lines = [f"rm -rf {probes}/out", f"mkdir {probes}/out", f"chmod +x {probes}/bin/go"]
+        quiet, out = sandbox.observed_by(None), shlex.quote(f"{folder}/out")
+        # One script, since each command costs a round trip to the provider.
+        lines = ["set -e", *setting_up, f"rm -rf {out}", f"mkdir {out}", "set +e"]
         if REPORT not in self.script:
             lines.append(canaries.planting_script(canary, filter(_JAVASCRIPT.search, files)))
-        listing = await quiet.shell("\n".join([*lines, _LIST_WORKDIR]))
+        script = os.fsencode("\n".join([*lines, _LIST_WORKDIR, "exit 0\n"]))
+        listing = await quiet.run("sh", input=script, check=True)
         workdir, *paths = listing.stdout.splitlines()
         done = await sandbox.shell(self._probed(folder), timeout=self.timeout_seconds)
         reports = Reports(workdir, done.stderr)
@@ -154,11 +161,23 @@ def _is_unusual(scope: str, selection: Selection) -> bool:
     return bool(_JAVASCRIPT.search(scope)) and not is_planted
 
 
-def _forgetting_bytecode(changed: Collection[str]) -> str:
+@functools.cache
+def _probes() -> dict[str, str]:
+    files = [*_PROBES.glob("*.py"), _PROBES / "probe.cjs", _PROBES / "bin/go"]
+    return {str(file.relative_to(_PROBES)): file.read_text() for file in files}
+
+
+def _writing(folder: str, files: Mapping[str, str]) -> Iterator[str]:
+    yield shlex.join(["mkdir", f"{folder}/bin", f"{folder}/canary"])
+    for name, text in files.items():
+        yield f"printf %s {shlex.quote(text)} >{shlex.quote(f'{folder}/{name}')}"
+    yield shlex.join(["chmod", "+x", f"{folder}/bin/go"])
+
+
+def _forgetting_bytecode(changed: Collection[str]) -> Iterator[str]:
     """Python takes an edit of the same size, in the same second, for the file that it compiled."""
-    sources = (posixpath.split(f"./{path}") for path in changed if path.endswith(".py"))
-    stems = (shlex.quote(f"{folder}/__pycache__/{name[:-3]}") for folder, name in sources)
-    return "\n".join([":", *(f"rm -f {stem}.*.pyc" for stem in stems)])
+    for folder, name in (posixpath.split(f"./{path}") for path in changed if path.endswith(".py")):
+        yield f"rm -f {shlex.quote(f'{folder}/__pycache__/{name[:-3]}')}.*.pyc || :"
 
 
 def _go_settings(selection: Selection, canary: str) -> str:

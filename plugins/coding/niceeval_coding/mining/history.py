@@ -141,7 +141,7 @@ class Repository:
 
     async def _edits(self, commit: Commit) -> list[Edit]:
         """Contents are read only where the rules look at them."""
-        printed = await git(self.path, "diff-tree", "-rz", commit.parents[0], commit.hash)
+        printed = await git(self.path, "diff-tree", "-r", "-z", commit.parents[0], commit.hash)
         words = os.fsdecode(printed).split("\0")[:-1]
         edits = []
         for header, path in zip(words[::2], words[1::2], strict=True):
@@ -159,4 +159,6 @@ class Repository:
 
     async def _diff(self, commit: Commit, paths: list[str]) -> Patch:
         sides = (commit.parents[0], commit.hash)
-        return Patch(await git(self.path, "diff-tree", "-rp", "--binary", *sides, "--", *paths))
+        return Patch(
+            await git(self.path, "diff-tree", "-r", "-p", "--binary", *sides, "--", *paths)
+        )

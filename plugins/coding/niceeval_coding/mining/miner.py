@@ -10,7 +10,7 @@ import trio
 import niceeval_core as ne
 from niceeval_coding.git import GitError
 from niceeval_coding.grading.protection import Protection
-from niceeval_coding.messages import _
+from niceeval_coding.messages import _, mistake
 from niceeval_coding.mining import folders
 from niceeval_coding.mining.bench import Bench
 from niceeval_coding.mining.history import Candidate, Commit, Rejected, Repository
@@ -75,7 +75,10 @@ class Miner:
                 try:
                     candidate = await repository.candidate(commit, protection)
                     self._refuse_a_copy(candidate)
-                except (Rejected, GitError) as error:
+                except GitError as error:
+                    fix = _("check the repository with `git fsck`")
+                    raise mistake(repository.path, f"{commit.hash[:8]}: {error}", fix) from None
+                except Rejected as error:
                     self._note(Finding(commit=commit, reason=str(error), is_candidate=False))
                     continue
                 self._busy += 1

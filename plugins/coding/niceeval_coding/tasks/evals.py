@@ -72,9 +72,9 @@ def _grader(task: Task) -> Grader:
             selection=Selection.of(wanted.names) if task.only_named_tests else Selection(),
         ),
         hidden=HiddenFiles(
-            patches=[] if task.is_self_contained else [tests],
+            patches=[] if task.applies_its_tests else [tests],
             uploads=[(task.assets, "./")] if task.assets else [],
-            applied_by_command=[tests] if task.is_self_contained else [],
+            applied_by_command=[tests] if task.applies_its_tests else [],
         ),
         wanted=wanted,
         protect=task.protect,
@@ -86,7 +86,7 @@ def _layer(task: Task) -> ne.Layer:
         image=task.image,
         dockerfile=None if task.image else task.dockerfile,
         context=None if task.image else task.context,
-        workdir=_SWE_BENCHS_WORKDIR if task.is_self_contained else None,
+        workdir=_SWE_BENCHS_WORKDIR if task.is_in_its_image else None,
         agent_inside=True,
     )
     repo, commit, setup = _repository(task), task.base_commit, task.setup
@@ -102,7 +102,7 @@ def _layer(task: Task) -> ne.Layer:
 
 
 def _repository(task: Task) -> str | None:
-    if task.is_self_contained or task.repo is None:
+    if task.is_in_its_image or task.repo is None:
         return None
     is_on_github = _ON_GITHUB.fullmatch(task.repo) and not os.path.exists(task.repo)
     return f"https://github.com/{task.repo}" if is_on_github else task.repo
@@ -114,12 +114,12 @@ def _refusal(task: Task) -> ne.ConfigError | None:
     if not task.eval_script:
         cause = _("the task does not say how to run its tests")
         fix = _('give it an eval.sh, or give `load_tasks` a command, as in test="pytest"')
-    elif not task.is_self_contained and not (task.repo and task.base_commit):
+    elif not task.is_in_its_image and not (task.repo and task.base_commit):
         cause, fix = _("the task has no `repo` or no `base_commit`"), _("add them")
     elif task.eval_type not in (None, "pass_and_fail"):
         cause = _("the task's eval_type is {kind}, under which a test that never ran passes")
         cause, fix = cause.format(kind=task.eval_type), leave_out
-    elif task.is_self_contained and task.log_parser and not _UNDERSTOOD.fullmatch(task.log_parser):
+    elif task.applies_its_tests and task.log_parser and not _UNDERSTOOD.fullmatch(task.log_parser):
         cause = _("the task's tests need a runner that niceeval does not understand ({parser})")
         cause, fix = cause.format(parser=task.log_parser), leave_out
     else:

@@ -60,8 +60,12 @@ class Task(pydantic.BaseModel, frozen=True, extra="allow"):
     tags: list[_Text] = []
 
     @property
-    def is_self_contained(self) -> bool:
+    def applies_its_tests(self) -> bool:
         return END_OF_OUTPUT in (self.eval_script or "")
+
+    @property
+    def is_in_its_image(self) -> bool:
+        return self.applies_its_tests and bool(self.image or self.dockerfile)
 
 
 def task_from(fields: Mapping[str, Any], where: str) -> Task:

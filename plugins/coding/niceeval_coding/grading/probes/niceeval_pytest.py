@@ -73,9 +73,11 @@ class Reporting:
         self._scope = probe.start()
 
     def _report(self, report: Any, status: str) -> None:
+        # Only the last canary shows that the run came to its end.
+        is_first_canary = report.nodeid.partition("::")[2] == probe.CANARY
         probe.report(
             event="result",
-            scope=self._scope,
+            scope=None if is_first_canary else self._scope,
             name=report.nodeid,
             file=probe.relative(os.path.join(self._root, report.nodeid.partition("::")[0])),
             status=status,

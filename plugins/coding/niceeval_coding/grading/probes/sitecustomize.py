@@ -9,8 +9,6 @@ import os
 import sys
 from typing import Any
 
-import niceeval_probe as probe
-
 
 class InstalledFirst:
     """An import hook. A module that the agent added never takes the place of an installed one."""
@@ -28,21 +26,30 @@ class InstalledFirst:
         return installed
 
 
+def install() -> None:
+    path_finder: Any = importlib.machinery.PathFinder
+    sys.meta_path.insert(sys.meta_path.index(path_finder), InstalledFirst())
+    plugins = [name for name in os.environ.get("PYTEST_PLUGINS", "").split(",") if name]
+    if probe.PYTEST_PLUGIN not in plugins:
+        os.environ["PYTEST_PLUGINS"] = ",".join([*plugins, probe.PYTEST_PLUGIN])
+    if not probe.is_nested():
+        import niceeval_unittest
+
+        niceeval_unittest.install()
+
+
 def run_the_hidden_one() -> None:
     """This module hides the `sitecustomize` that the image may have."""
-    others = [folder for folder in sys.path if os.path.realpath(folder) != probe.FOLDER]
+    here = os.path.dirname(os.path.realpath(__file__))
+    others = [folder for folder in sys.path if os.path.realpath(folder) != here]
     spec: Any = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec is not None and spec.loader is not None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-_path_finder: Any = importlib.machinery.PathFinder
-sys.meta_path.insert(sys.meta_path.index(_path_finder), InstalledFirst())
-_plugins = [name for name in os.environ.get("PYTEST_PLUGINS", "").split(",") if name]
-if probe.PYTEST_PLUGIN not in _plugins:
-    os.environ["PYTEST_PLUGINS"] = ",".join([*_plugins, probe.PYTEST_PLUGIN])
-if not probe.is_nested():
-    import niceeval_unittest
+# A minimal Python has neither runner, nor the modules that the probes need.
+if importlib.util.find_spec("unittest"):
+    import niceeval_probe as probe
 
-    niceeval_unittest.install()
+    install()
 run_the_hidden_one()
