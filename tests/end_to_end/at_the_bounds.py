@@ -20,6 +20,7 @@ QUICK = {
     "e2b": "sandboxes/e2b/test_e2b_provider.py",
     "modal": "sandboxes/modal/test_provider.py",
     "ray": "sandboxes/ray/test_ray_settings.py",
+    "coding": "plugins/coding/test_run_tests.py",
     "harbor": "plugins/harbor/test_harbor_reading.py",
     "judge": "plugins/judge/test_judge_requests.py",
     "otel": "plugins/otel/test_otel_receiver.py",

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from niceeval_testkit import Conversation, ScriptedModel
-from support import bub, e2b_standin, modal_standin, packages, projects, ray_namespaces, zcode
+from support import coding, bub, e2b_standin, modal_standin, packages, projects, ray_namespaces, zcode
 from support.claude import claude_binary
 from support.codex import codex_binary
 from support.docker import IMAGE
@@ -172,6 +172,17 @@ def test_harbor_reads_a_task_alone_and_runs_it_with_a_provider(engine, install, 
 
     install("docker")
     add_experiments(project, "oracle")
+    passes(project)
+
+
+def test_coding_mines_a_task_whose_fix_passes(install, project):
+    install("coding")
+    repo = project.root.parent / "shop"
+    coding.commit(repo, "Start", coding.SHOP)
+    fix = {"shop.py": coding.BUG.replace("[1:]", ""), "tests/test_new.py": coding.NEW_TESTS}
+    coding.commit(repo, "Count the first price too", fix)
+    project.run("mine", repo, "--test", "python3 -m unittest")
+    project.module("experiments/x.py", "experiment = ne.Experiment(agent='oracle', sandbox='local')")
     passes(project)
 
 
