@@ -111,6 +111,7 @@ from niceeval_core.sandbox.provider import (
     Process as Process,
     ProvidedSandbox as ProvidedSandbox,
     RemovesSnapshots as RemovesSnapshots,
+    ReportsIncidents as ReportsIncidents,
     RoutesToHost as RoutesToHost,
     SandboxProvider as SandboxProvider,
     SharesHost as SharesHost,

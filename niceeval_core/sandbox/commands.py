@@ -32,6 +32,7 @@ from niceeval_core.usercode.stalls import FairLimit
 OUTPUT_LIMIT_BYTES = 64 * 2**20
 LONGEST_LINE_BYTES = 64 * 2**20
 _TAIL_CHARACTERS = 2000
+_MOST_NAMES = 10
 # Printable ASCII up to a space or a double quote, and at most half of the tail.
 _CUT_WORD = re.compile(r"^[!#-~]{0,1000}")
 # Far below the room that any system has for one command's arguments.
@@ -92,6 +93,14 @@ def tail_of(text: str) -> str:
     # The cut may fall inside a secret, whose rest would not be recognised. So its word goes too,
     # but never the whole tail: compact JSON is one long word, and may end in the error's cause.
     return "..." + _CUT_WORD.sub("", text[-_TAIL_CHARACTERS:])
+
+
+def some_of(names: Sequence[str]) -> str:
+    """Names for a message, those nearest to the top first."""
+    shown = ", ".join(sorted(names, key=lambda name: name.count("/"))[:_MOST_NAMES])
+    if (more := len(names) - _MOST_NAMES) > 0:
+        return _("{names} and {count} more").format(names=shown, count=more)
+    return shown
 
 
 def read_lines(stream: trio.abc.ReceiveStream) -> AsyncIterator[bytes]:

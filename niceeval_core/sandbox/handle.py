@@ -18,7 +18,16 @@ from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import CommandFailedError, ConfigError, SandboxError
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.sandbox import transfer
-from niceeval_core.sandbox.commands import AsUser, OnText, Output, communicate, run_script, tail_of
+from niceeval_core.sandbox.commands import (
+    AsUser,
+    OnText,
+    Output,
+    communicate,
+    run_script,
+    some_of,
+    tail_of,
+)
+from niceeval_core.sandbox.ownership import Handover
 from niceeval_core.sandbox.provider import HasServices, Process, ProvidedSandbox, SharesHost
 from niceeval_core.text.redaction import lookalikes, secret_values
 from niceeval_core.usercode.arguments import known_names
@@ -52,6 +61,12 @@ class SandboxObserver(Protocol):
         """`repository` is as it was written, less any credentials."""
 
 
+class TakesWarnings(Protocol):
+    """An observer that keeps warnings with the attempt."""
+
+    def warn(self, code: str, message: str, is_reusable: bool = True) -> None: ...
+
+
 class CommandOptions(TypedDict, total=False):
     """The keyword arguments of `Sandbox.run` and `Sandbox.shell`."""
 
@@ -78,6 +93,7 @@ class Sandbox:
         self._observer = observer
         self._note: Callable[..., None] = lambda *_act: None
         self._env: Mapping[str, str] = {}
+        self._handover: Handover | None = None
 
     @property
     def id(self) -> str:
@@ -89,7 +105,9 @@ class Sandbox:
 
     def observed_by(self, observer: SandboxObserver | None) -> "Sandbox":
         """Another handle on the same sandbox."""
-        return Sandbox(self.provided, observer)
+        handle = Sandbox(self.provided, observer)
+        handle._handover = self._handover
+        return handle
 
     def as_user(self, user: str | None) -> "Sandbox":
         """A handle whose commands, files and uploads are this user's. None changes nothing."""
@@ -102,6 +120,7 @@ class Sandbox:
         return self._beside(await self.provided.service(name))
 
     def _beside(self, provided: ProvidedSandbox) -> "Sandbox":
+        # With no handover: what a named user or another container is given stays theirs.
         return noting_acts(Sandbox(provided, self._observer), self._note)
 
     async def run(self, *argv: StrPath, **options: Unpack[CommandOptions]) -> CommandResult:
@@ -194,6 +213,8 @@ class Sandbox:
         """Create or overwrite a file, with any missing parent folders."""
         self._note("write", self._absolute(path), data)
         await self.provided.write_bytes(self._absolute(path), data)
+        folder, name = posixpath.split(self._absolute(path))
+        await self._hand_over(folder, [name])
 
     async def write_text(self, path: StrPath, text: str) -> None:
         await self.write_bytes(path, text.encode(errors="surrogateescape"))
@@ -239,6 +260,7 @@ class Sandbox:
             folder, name = posixpath.split(folder)
             entries = {name: entries[path.name]}
         await transfer.put(self.provided, entries, folder)
+        await self._hand_over(folder, entries)
 
     async def download(
         self, source: StrPath, target: StrPath, *, ignore: Iterable[str] = ()
@@ -254,21 +276,40 @@ class Sandbox:
     async def checkout(self, repo: StrPath, commit: str = "HEAD", path: StrPath = ".") -> str:
         """Put a commit, tag or branch at `path`, as branch `main`, and return the commit's hash.
 
-        Its history comes too, and nothing later. Submodules and LFS files are not fetched. Only
-        the host needs git.
+        Its history, past tags, submodules and LFS files come too, and nothing later. What cannot
+        be brought is a warning, and so is a file that it replaces. Only the host needs git.
         """
         from niceeval_core.sandbox.git import checkout, command
 
         repository = os.fspath(repo)
         self._add_secrets(command.credentials_in(repository))
-        target = self._absolute(path)
-        work = functools.partial(checkout.check_out, self.provided, repository, commit, target)
+        target, outcome = self._absolute(path), checkout.Outcome()
+        work = functools.partial(
+            checkout.check_out, self.provided, repository, commit, target, outcome
+        )
         with untracked_reads():
             found = await (self._observer.retrying(work) if self._observer else work())
+        shown = command.without_credentials(repository)
         if self._observer:
-            self._observer.checked_out(command.without_credentials(repository), commit, found)
+            self._observer.checked_out(shown, commit, found)
         self._note("checkout", found, target)
+        for gap in outcome.gaps:
+            message = _("in the checkout of {repository}, {gap}")
+            message = message.format(repository=shown, gap=gap.message)
+            self._warn("checkout-incomplete", message, gap.lasting)
+        if outcome.replaced:
+            self._warn("checkout-replaced-files", _describe_replaced(shown, outcome.replaced))
+        if self._handover:
+            await self._handover.add(self.provided, target, outcome.names)
         return found
+
+    async def _hand_over(self, folder: str, names: Iterable[str]) -> None:
+        if self._handover and PurePosixPath(folder).is_relative_to(self.workdir):
+            await self._handover.add(self.provided, folder, names)
+
+    def _warn(self, code: str, message: str, is_reusable: bool = True) -> None:
+        if supports(self._observer, TakesWarnings):
+            self._observer.warn(code, message, is_reusable)
 
     def _absolute(self, path: StrPath) -> str:
         return posixpath.normpath(posixpath.join(self.workdir, path))
@@ -284,6 +325,19 @@ def noting_acts(sandbox: Sandbox, note: Callable[..., None]) -> Sandbox:
     handle = sandbox.observed_by(sandbox._observer)
     handle._note = note
     return handle
+
+
+def giving_to(sandbox: Sandbox, user: str | None) -> Sandbox:
+    """Another handle, whose checkouts, and whose files in the workdir, become this user's."""
+    handle, earlier = sandbox.observed_by(sandbox._observer), sandbox._handover
+    handle._handover = (earlier or Handover(user)).for_another(user) if user else None
+    return handle
+
+
+async def settle_ownership(sandbox: Sandbox) -> None:
+    """Finish giving the agent its files, and warn of any that it cannot edit."""
+    if sandbox._handover and (message := await sandbox._handover.settle(sandbox.provided)):
+        sandbox._warn("agent-cannot-edit", message)
 
 
 def with_env(sandbox: Sandbox, env: Mapping[str, str]) -> Sandbox:
@@ -318,6 +372,15 @@ def _words(argv: Sequence[StrPath]) -> tuple[str, ...]:
             fix=_('write run("npm", "test"), shell("npm test") or open_process(["npm", "test"])'),
         )
     return tuple(os.fspath(word) for word in argv)
+
+
+def _describe_replaced(repository: str, names: Sequence[str]) -> str:
+    message = _(
+        "the checkout of {repository} replaced what was there with other content: {names}\n"
+        "  fix: write such files after the checkout; "
+        "give instructions to a CLI adapter with its `instructions=` setting"
+    )
+    return message.format(repository=repository, names=some_of(names))
 
 
 def _describe_failure(result: CommandResult, timeout: float | None) -> str:

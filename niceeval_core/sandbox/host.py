@@ -33,7 +33,10 @@ async def locked(path: Path) -> AsyncIterator[None]:
 
 
 async def run_client(
-    argv: Sequence[str | Path], cwd: Path | None = None, env: Mapping[str, str] | None = None
+    argv: Sequence[str | Path],
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
 ) -> subprocess.CompletedProcess[bytes]:
     """Run a program such as git or npm. Cancelling this kills its children too."""
 
@@ -45,6 +48,7 @@ async def run_client(
         argv,
         cwd=cwd,
         env=env,
+        stdin=stdin,
         capture_stdout=True,
         capture_stderr=True,
         check=False,

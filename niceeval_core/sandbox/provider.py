@@ -7,6 +7,7 @@ from typing import Protocol, runtime_checkable
 
 import trio
 
+from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.sandboxes import SandboxInfo, SandboxSpec
 from niceeval_core.model.values import Json
 
@@ -123,6 +124,14 @@ class RoutesToHost(Protocol):
 
         None if this sandbox has no such route.
         """
+
+
+@runtime_checkable
+class ReportsIncidents(Protocol):
+    """A sandbox that knows of what no exit code explains, such as a kill at its memory limit."""
+
+    async def incidents(self) -> Sequence[Diagnostic]:
+        """What has happened since the last call. One follows each attempt, even after a loss."""
 
 
 @runtime_checkable

@@ -27,7 +27,7 @@ Member: TypeAlias = tuple[tarfile.TarInfo, IO[bytes] | None]
 
 _CHUNK_BYTES = 2**18
 # Each is a link on some system, which must outlive an upload into it.
-_SYSTEM_FOLDERS = frozenset({"/", "/bin", "/etc", "/lib", "/lib64", "/sbin", "/tmp", "/var"})
+SYSTEM_FOLDERS = frozenset({"/", "/bin", "/etc", "/lib", "/lib64", "/sbin", "/tmp", "/var"})
 _CLEARING = """set -e
 folders() {
   for p do
@@ -154,7 +154,7 @@ def _clearing_script(
     root = PurePosixPath(target)
     # Above the workdir, links are the image's own.
     way = [str(up) for up in (*reversed(root.parents), root) if up.is_relative_to(provided.workdir)]
-    if not way and target not in _SYSTEM_FOLDERS:
+    if not way and target not in SYSTEM_FOLDERS:
         way = [target]
     way = [path for path in way if not PurePosixPath(provided.workdir).is_relative_to(path)]
     folders = {name for name, path in entries.items() if stat.S_ISDIR(path.lstat().st_mode)}

@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from niceeval_core.i18n import _
+from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.identity import Input
 from niceeval_core.model.sandboxes import CommandResult
 from niceeval_core.planning.plan import ExperimentPlan, Job
@@ -17,6 +18,9 @@ from niceeval_core.running.context.retry import Retries
 from niceeval_core.running.context.step_runner import StepRunner
 from niceeval_core.running.context.timeline import Stopwatch, Timeline
 
+SandboxWarning = tuple[str, str, bool]
+"""The arguments of `SandboxLog.warn`."""
+
 
 class SandboxLog:
     """An attempt's `SandboxObserver`. It keeps the commands that ran and the files that went in."""
@@ -24,6 +28,7 @@ class SandboxLog:
     def __init__(self, project: Project, sink: Sink, retries: Retries) -> None:
         self.commands: list[CommandResult] = []
         self.inputs: list[Input] = []
+        self.warnings: list[SandboxWarning] = []
         self._files = project.files
         self._writes = project.reads.writes
         self._sink = sink
@@ -34,6 +39,14 @@ class SandboxLog:
 
     def ran(self, result: CommandResult) -> None:
         self.commands.append(result)
+
+    def warn(self, code: str, message: str, is_reusable: bool = True) -> None:
+        if (code, message, is_reusable) not in self.warnings:
+            self.warnings.append((code, message, is_reusable))
+            self._sink.diagnose(Diagnostic(code=code, message=message))
+        if not is_reusable:
+            # No identity would show that the cause has been mended.
+            self._sink.no_reuse_reason = message
 
     async def uploaded(self, path: Path, ignore: tuple[str, ...]) -> None:
         self._sink.progress(_("uploading {name}").format(name=path.name))

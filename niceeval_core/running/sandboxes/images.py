@@ -26,11 +26,12 @@ from niceeval_core.project.project import Project
 from niceeval_core.record.coordination import sandboxes
 from niceeval_core.record.writer import Writer
 from niceeval_core.running.context.contexts import RunContext
-from niceeval_core.running.context.state import AttemptState
+from niceeval_core.running.context.state import AttemptState, SandboxWarning
 from niceeval_core.running.dispatch.builds import Builds
 from niceeval_core.running.sandboxes.provisioning import Provisioner
 from niceeval_core.running.steps import layer_steps
 from niceeval_core.sandbox import caches
+from niceeval_core.sandbox.handle import settle_ownership
 from niceeval_core.sandbox.provider import KnowsImages, PreparesImages, TakesSnapshots
 from niceeval_core.text.credentials import secrecy
 from niceeval_core.usercode.reads import reading_for, untracked_reads
@@ -77,8 +78,11 @@ class Images:
                 take = functools.partial(
                     self._snapshot, provider, environment, spec, recipe, reach, state
                 )
-                snapshot, inputs = await self._once((id(provider), recipe), recipe, take, state)
+                key = (id(provider), recipe)
+                snapshot, inputs, warnings = await self._once(key, recipe, take, state)
                 state.log.inputs += inputs
+                for warning in warnings:
+                    state.log.warn(*warning)
                 spec = attrs.evolve(spec, snapshot=snapshot)
         return attrs.evolve(spec, lifetime_seconds=lifetime_seconds), rest
 
@@ -124,6 +128,9 @@ class Images:
         env = {n: value for n, value in spec.env.items() if secrecy(n, value) != "credential"}
         start = attrs.asdict(attrs.evolve(spec, env=env))
         parts = [environment.provider_name, environment.provider.identity(), start, steps]
+        user = environment.for_agent["agent_user"]
+        if user and not all(isinstance(step.action, str) for step in environment.cached_steps):
+            parts.append(user)  # who owns what they put there
         return digest_of(json.dumps(parts, sort_keys=True, default=str)), reach
 
     async def _snapshot(
@@ -134,15 +141,15 @@ class Images:
         recipe: str,
         reach: Reach,
         state: AttemptState,
-    ) -> tuple[str, Sequence[Input]]:
-        """Find the snapshot, or take it. Returns it with the files that went into it."""
+    ) -> tuple[str, Sequence[Input], Sequence[SandboxWarning]]:
+        """Find the snapshot, or take it. Returns it with what went into it, and its warnings."""
         only_scripts = all(isinstance(step.action, str) for step in environment.cached_steps)
         used = [] if only_scripts else await self._writer.run(sandboxes.snapshot_inputs, recipe)
         if used is not None:
             today = await trio.to_thread.run_sync(as_of_today, self._project, used)
             find = functools.partial(provider.find_snapshot, _key(recipe, today))
             if found := await state.retries.run(find):
-                return found, today
+                return found, today, ()
         # The snapshot serves every eval, so its steps are not told of this one.
         ctx = RunContext(state.sink, state.plan)
         reader, uploaded_before = object(), len(state.log.inputs)
@@ -153,6 +160,9 @@ class Images:
             with reading_for(reader):
                 steps = layer_steps(environment.cached_steps, "sandbox.setup")
                 await state.steps.take(steps, stack, sandbox, ctx)
+            await settle_ownership(sandbox)
+            # No later run would hear these, so none is to find a snapshot that has any.
+            warnings = tuple(state.log.warnings)
             used = state.log.inputs[uploaded_before:]
             if not only_scripts:
                 project, importers = self._project, [state.plan.experiment.path]
@@ -160,11 +170,15 @@ class Images:
                 collector = Collector(*sources, reach, readers=[reader], importers=importers)
                 used += collector.update().entries
             with state.timeline.phase("sandbox.setup", _("snapshot")):
-                snapshot = await provider.snapshot(sandbox.id, _key(recipe, used))
+                snapshot = await provider.snapshot(sandbox.id, _key(recipe, used, bool(warnings)))
         await self._writer.run(sandboxes.note_snapshot, recipe, used)
-        return snapshot, used
+        return snapshot, used, warnings
 
 
-def _key(recipe: str, inputs: Sequence[Input]) -> str:
+def _key(recipe: str, inputs: Sequence[Input], is_flawed: bool = False) -> str:
+    if is_flawed:
+        recipe += " flawed"
+    elif any(each.kind == "checkout" for each in inputs):
+        recipe += " whole"  # unlike those of versions that brought no submodules
     plain = {each.without_checksum() for each in inputs}
     return digest_of(json.dumps([recipe, sorted(plain)]))

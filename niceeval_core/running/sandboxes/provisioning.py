@@ -14,12 +14,19 @@ from niceeval_core.planning.environments import Environment
 from niceeval_core.record.coordination import sandboxes
 from niceeval_core.record.writer import Writer
 from niceeval_core.running.context.state import AttemptState
-from niceeval_core.sandbox.handle import Sandbox
-from niceeval_core.sandbox.provider import ProvidedSandbox, Suspends
+from niceeval_core.sandbox.handle import Sandbox, giving_to
+from niceeval_core.sandbox.provider import ProvidedSandbox, ReportsIncidents, Suspends
 from niceeval_core.text.redaction import Redactor
 
 WantsKeeping = Callable[[BaseException | None], bool]
 """Asked when a sandbox is no longer needed, with what was raised, if anything was."""
+
+
+async def report_incidents(provided: ProvidedSandbox, state: AttemptState) -> None:
+    if supports(provided, ReportsIncidents):
+        with state.steps.cleaning_up(_("asking the sandbox what befell it"), "incidents-unknown"):
+            for incident in await provided.incidents():
+                state.sink.diagnose(incident)
 
 
 @attrs.frozen(eq=False)
@@ -46,11 +53,12 @@ class Provisioner:
             name, provided = await state.retries.run(lambda: self._create(environment, spec, state))
         raised = None
         try:
-            yield Sandbox(provided, state.log)
+            yield giving_to(Sandbox(provided, state.log), environment.for_agent["agent_user"])
         except BaseException as error:
             raised = error
             raise
         finally:
+            await report_incidents(provided, state)
             kept = wants_keeping(raised) and await self._keep(environment, name, provided.id, state)
             if not kept:
                 await self._destroy(environment, name, state)

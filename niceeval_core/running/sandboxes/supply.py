@@ -19,11 +19,11 @@ from niceeval_core.planning.plan import ExperimentPlan, Job
 from niceeval_core.running.context.cleanup import Held
 from niceeval_core.running.context.contexts import Sink
 from niceeval_core.running.context.failures import summary
-from niceeval_core.running.context.state import AttemptState
+from niceeval_core.running.context.state import AttemptState, SandboxWarning
 from niceeval_core.running.sandboxes.images import Images
-from niceeval_core.running.sandboxes.provisioning import Provisioner, WantsKeeping
+from niceeval_core.running.sandboxes.provisioning import Provisioner, WantsKeeping, report_incidents
 from niceeval_core.running.steps import prepare_steps, sandbox_steps
-from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.handle import Sandbox, giving_to
 from niceeval_core.sandbox.provider import SharesHost
 from niceeval_core.sandbox.workspace.reapply import restore_workdir, save_workdir
 from niceeval_core.usercode.causes import causes
@@ -51,7 +51,7 @@ class _Request:
 class _Shared:
     """A sandbox that serves several attempts. It reports to the `first` of them.
 
-    `inputs` went into its set-up, and so into every attempt that it serves.
+    `inputs` and `warnings` are those of its set-up, and so of every attempt that it serves.
     """
 
     key: Hashable
@@ -59,12 +59,21 @@ class _Shared:
     expires_at: float
     held: Held[Sandbox] = attrs.field(init=False)
     inputs: Sequence[Input] = ()
+    warnings: Sequence[SandboxWarning] = ()
     archive: str | None = None
     wants_keeping: bool = False
 
-    def lend_to(self, state: AttemptState) -> Sandbox:
+    @asynccontextmanager
+    async def lend_to(self, request: _Request) -> AsyncIterator[Sandbox]:
+        state, sandbox = request.state, self.held.value
         state.log.inputs += self.inputs
-        return self.held.value.observed_by(state.log)
+        for warning in self.warnings:
+            state.log.warn(*warning)
+        user = request.environment.for_agent["agent_user"]
+        try:
+            yield giving_to(sandbox.observed_by(state.log), user)
+        finally:
+            await report_incidents(sandbox.provided, state)
 
 
 @attrs.define(kw_only=True, eq=False)
@@ -156,7 +165,8 @@ class Supply:
             self._of_group[group] = shared
         raised = None
         try:
-            yield shared.lend_to(state)
+            async with shared.lend_to(request) as sandbox:
+                yield sandbox
         except BaseException as error:
             raised = error
             raise
@@ -178,7 +188,8 @@ class Supply:
             if shared.archive is None:
                 with request.state.timeline.phase("sandbox.setup", _("saving the workdir")):
                     shared.archive = await save_workdir(shared.held.value)
-            yield shared.lend_to(request.state)
+            async with shared.lend_to(request) as sandbox:
+                yield sandbox
         except BaseException as error:
             raised = error
             raise
@@ -228,6 +239,7 @@ class Supply:
         with reading_for(self._shared_reads):
             shared.held = await Held.enter(self._nursery, self._new(request, spec, setup, keeps))
         shared.inputs = tuple(request.state.log.inputs)
+        shared.warnings = tuple(request.state.log.warnings)
         return shared
 
     async def _close(self, shared: _Shared) -> None:
@@ -242,10 +254,11 @@ def _lifetime(job: Job) -> float:
 
 
 def _reuse_key(request: _Request) -> Hashable:
-    """Equal for the attempts that one sandbox can serve: the same set-up, and the same plugins."""
+    """Equal for the attempts that one sandbox can serve: the same set-up, plugins and user."""
     hooks = request.state.job.conditions.hooks
     wrappers = hooks.hook.niceeval_wrap_sandbox.get_hookimpls() if hooks else []
-    return request.environment.sharing_key, tuple(id(each.plugin) for each in wrappers)
+    user = request.environment.for_agent["agent_user"]
+    return request.environment.sharing_key, user, tuple(id(each.plugin) for each in wrappers)
 
 
 def _is_loss(raised: BaseException | None) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -69,7 +70,9 @@ async def create(folder: Path, option: str) -> None:
 
 async def fetch(folder: Path, url: str, *refspecs: str) -> None:
     options = ("--quiet", "--no-tags", "--update-shallow", "--no-recurse-submodules", "--prune")
-    await git(folder, "fetch", *options, "--no-write-fetch-head", "--", url, *refspecs)
+    await git(
+        folder, "fetch", *options, "--no-write-fetch-head", "--stdin", "--", url, lines=refspecs
+    )
 
 
 async def resolve(folder: Path, ref: str, repository: str) -> str:
@@ -83,15 +86,19 @@ async def resolve(folder: Path, ref: str, repository: str) -> str:
         ) from None
 
 
-async def git(folder: Path, *args: str, **settings: str) -> str:
+async def git(
+    folder: Path, *args: str, config: Sequence[str] = (), lines: Sequence[str] = (), **settings: str
+) -> str:
+    """`lines` are its input, and `settings` its variables."""
     env = environment() | settings | {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
-    options = [word for option in _OPTIONS for word in ("-c", option)]
+    options = [word for option in (*_OPTIONS, *config) for word in ("-c", option)]
+    stdin = os.fsencode("".join(f"{line}\n" for line in lines))
     try:
-        done = await run_client(["git", *options, *args], folder, env)
+        done = await run_client(["git", *options, *args], folder, env, stdin)
     except FileNotFoundError:
         cause = _("`checkout` needs git on this machine")
         raise ConfigError(where="", cause=cause, fix=_("install git")) from None
     if done.returncode != 0:
         output = tail_of(without_credentials(done.stderr.decode(errors="replace")))
         raise GitError(_("git {command} failed: {output}").format(command=args[0], output=output))
-    return done.stdout.decode(errors="replace").strip()
+    return os.fsdecode(done.stdout).removesuffix("\n")

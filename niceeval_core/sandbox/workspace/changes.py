@@ -12,17 +12,19 @@ import trio
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.changes import FileChange, FileState, WorkspaceNotes
 from niceeval_core.model.identity import digest_of
-from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.handle import Sandbox, settle_ownership
 from niceeval_core.sandbox.provider import SharesHost
 from niceeval_core.sandbox.transfer import gitignore
 from niceeval_core.sandbox.workspace.scanning import (
     CACHES,
+    IN_REPOSITORY,
     STORES,
     CommandScanner,
     FileStamp,
     HostScanner,
     fingerprints,
 )
+from niceeval_core.sandbox.workspace.tracked import tracked_under
 
 FILE_LIMIT_BYTES = 16 * 2**20
 TURN_LIMIT_BYTES = 128 * 2**20
@@ -51,6 +53,7 @@ class _State(NamedTuple):
     folders: dict[str, FileStamp | None]
     unrecorded: dict[str, str]
     total: int
+    is_in_repository: bool = False
 
     @property
     def digest(self) -> str:
@@ -118,20 +121,19 @@ class Workspace:
     """Tracks the files and links of a workdir. A folder that cannot be read looks empty.
 
     `ignore` and `include` are gitignore patterns; `include` takes ignored paths back in. A call
-    that fails or is cancelled leaves the baseline as it was.
+    that fails or is cancelled leaves the baseline as it was. A file that a repository tracked
+    before any turn is left out only by `ignore`.
     """
 
     def __init__(
         self, sandbox: Sandbox, *, ignore: Sequence[str] = (), include: Sequence[str] = ()
     ) -> None:
         takes_back = bool(include) or any(pattern.startswith("!") for pattern in ignore)
-        pruned = () if takes_back else IGNORED
-        self._scanner = (
-            HostScanner(sandbox.workdir, pruned)
-            if supports(sandbox.provided, SharesHost)
-            else CommandScanner(sandbox.provided, pruned)
-        )
-        self._is_followed = _following(ignore, include)
+        self._pruned = frozenset() if takes_back else IGNORED
+        self._sandbox = sandbox
+        self._tracked: set[str] = set()
+        self._repositories: dict[str, str] = {}
+        self._is_followed = _following(ignore, include, self._tracked)
         self._has_patterns = bool(ignore or include)
         self._contents = _Contents()
         self._provided = sandbox.provided
@@ -145,13 +147,15 @@ class Workspace:
         While another turn is open the baseline stays, and a change goes to the first to end.
         """
         async with self._lock:
+            await settle_ownership(self._sandbox)
             if not self._open_turns:
-                self._baseline = await self._scan()
+                await self._take_baseline()
             self._open_turns += 1
 
     async def digest(self) -> str:
         """A digest of the workdir as it is now. No turn may be open."""
-        self._baseline = await self._scan()
+        await settle_ownership(self._sandbox)
+        await self._take_baseline()
         return self._baseline.digest
 
     async def changes(self) -> tuple[tuple[FileChange, ...], WorkspaceNotes]:
@@ -186,8 +190,33 @@ class Workspace:
     def close(self) -> None:
         self._contents.close()
 
+    async def _take_baseline(self) -> None:
+        """The indexes are read before a turn, and nothing is forgotten, so no agent has a say."""
+        state = await self._scan()
+        repositories = {
+            store.removesuffix(".git"): checksum
+            for store, checksum in state.unrecorded.items()
+            if store.endswith(".git")
+        }
+        if state.is_in_repository:
+            repositories.setdefault("", "")
+        if repositories != self._repositories:
+            found = await tracked_under(self._provided, repositories, IGNORED) - self._tracked
+            self._repositories = repositories
+            if found:
+                self._tracked |= found
+                self._pruned -= {name for path in found for name in path.split("/")}
+                self._has_patterns, self._baseline = True, state
+                state = await self._scan()
+        self._baseline = state
+
     async def _scan(self) -> _State:
         old = self._baseline
+        scanner = (
+            HostScanner(self._provided.workdir, self._pruned)
+            if supports(self._provided, SharesHost)
+            else CommandScanner(self._provided, self._pruned)
+        )
         stamps: dict[str, FileStamp | None] = {}
         stale: list[str] = []
         folders: dict[str, FileStamp | None] = {}
@@ -196,6 +225,8 @@ class Workspace:
         def choose(listed: dict[str, FileStamp | None]) -> list[str]:
             for path, stamp in listed.items():
                 is_folder = path[-1] == "/"
+                if is_folder and path == IN_REPOSITORY:
+                    continue
                 if (is_folder or self._has_patterns) and not self._is_followed(path):
                     unfollowed.append(path)
                 elif is_folder:
@@ -207,9 +238,9 @@ class Workspace:
             return stale
 
         fresh = self._contents.fresh = {}
-        await self._scanner.scan(choose, self._contents)
+        listing = await scanner.scan(choose, self._contents)
         if missed := [path for path in stale if path not in fresh]:
-            still_there = await self._scanner.scan(lambda listed: (), self._contents)
+            still_there = await scanner.scan(lambda listed: (), self._contents)
             for path in missed:
                 if path in still_there:
                     fresh[path] = _UNREADABLE
@@ -223,7 +254,9 @@ class Workspace:
             entries = {path: entries[path] for path in stamps}
         total = sum(_hash(at, entries.get(at)) - _hash(at, old.entries.get(at)) for at in touched)
         unrecorded = await fingerprints(self._provided, unfollowed)
-        return _State(stamps, entries, folders, unrecorded, old.total + total)
+        return _State(
+            stamps, entries, folders, unrecorded, old.total + total, IN_REPOSITORY in listing
+        )
 
     def _compare(self, entries: dict[str, _Entry]) -> tuple[FileChange, ...]:
         before = self._baseline.entries
@@ -248,14 +281,19 @@ class Workspace:
         return tuple(changes[path] for path in sorted(changes))
 
 
-def _following(ignore: Sequence[str], include: Sequence[str]) -> Callable[[str], bool]:
+def _following(
+    ignore: Sequence[str], include: Sequence[str], tracked: set[str]
+) -> Callable[[str], bool]:
     ignored, included = gitignore(ignore), gitignore(include)
 
     @functools.cache
-    def is_followed(path: str) -> bool:
+    def by_pattern(path: str) -> bool:
         if included(path):
             return True
         verdict = ignored(path)
         return IGNORED.isdisjoint(path.split("/")) if verdict is None else not verdict
+
+    def is_followed(path: str) -> bool:
+        return by_pattern(path) or (path in tracked and not ignored(path))
 
     return is_followed

@@ -27,12 +27,16 @@ _SYSTEM = "bin boot dev etc lib lib64 opt proc root run sbin sys tmp usr var".sp
 # on to run what it is sent, because starting a second command costs more than a small scan.
 _SCANNING = r"""command -v find >/dev/null && command -v tar >/dev/null ||
   { echo "the image needs find and tar" >&2; exit 127; }
+above() {
+  d=$(pwd -P); while [ -n "$d" ] && [ ! -e "$d/.git" ]; do d=${d%/*}; done
+  [ ! -e "$d/.git" ] || printf '0 .//\000'
+}
 if find . -prune -printf '' 2>/dev/null; then
-  date +%s%N; printf '\000'
+  date +%s%N; printf '\000'; above
   find . ! -name . -type d -printf '%m %p/\0' -false -o "$@" \
     \( -type f -o -type l \) -printf '%C@ %i %s %p\0'
 else
-  printf '\000'
+  printf '\000'; above
   find . ! -name . -type d -exec sh -c 'printf " %s/\000" "$@"' sh {} + ! -type d -o "$@" \
     \( -type f -o -type l \) -exec sh -c 'printf " %s\000" "$@"' sh {} +
 fi
@@ -47,6 +51,8 @@ FileStamp: TypeAlias = tuple[int, int, int] | str
 # Every file and link; one with no stamp may have changed at any time. Folders, pruned ones among
 # them, have a slash at the end and their mode, in octal, as their stamp.
 Listing: TypeAlias = dict[str, FileStamp | None]
+# In a listing, this says that the workdir has a `.git` of any kind, or lies below one.
+IN_REPOSITORY = "/"
 # Picks the paths to read, on a worker thread. Those gone or unreadable are then passed over.
 Choose: TypeAlias = Callable[[Listing], Sequence[str]]
 # Names, at any depth. What is in these can be made again, so its changes never matter.
@@ -100,6 +106,8 @@ class HostScanner:
             trio.from_thread.check_cancelled()
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 self._list_folder(folders.pop(), folders, found, now_ns)
+        if os.path.exists(f"{self._root}.git"):
+            found[IN_REPOSITORY] = "0"
         if not os.path.isdir(self._root):
             raise SandboxLostError(
                 _("the sandbox's folder is gone: {path}").format(path=self._root)

@@ -153,7 +153,8 @@ class DockerProvider:
                 await self._wait_for_health(id)
         await trio.lowlevel.checkpoint_if_cancelled()
         self._envs[id] = spec.env
-        sandbox = DockerSandbox(self._engine, id, workdir, spec.env)
+        may_have_limit = bool(spec.memory_mb or self._compose)
+        sandbox = DockerSandbox(self._engine, id, workdir, spec.env, may_have_limit)
         if user.partition(":")[0] not in ("", "0", "root") and not self._image_defaults:
             await sandbox.hand_over_workdir()
         return sandbox

@@ -7,10 +7,12 @@ import posixpath
 import re
 import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
 
 import trio
 
 from niceeval_core.extend import (
+    Diagnostic,
     SandboxError,
     SandboxLostError,
     WrappedCommand,
@@ -18,6 +20,7 @@ from niceeval_core.extend import (
     invocation_nursery,
 )
 from niceeval_sandbox_docker.engine import Api, Engine, EngineError
+from niceeval_sandbox_docker.memory import READ_COUNTERS, describe_kills, kills_at_limit
 from niceeval_sandbox_docker.streams import Input, Output, frames, start_exec
 
 ROOT = "0:0"
@@ -34,11 +37,21 @@ _WRITE = '[ -d "$1" ] && exit 72; [ -d "$2" ] || mkdir -p "$2" && exec cat >"$1"
 class DockerSandbox:
     """A running container, as a `ProvidedSandbox`."""
 
-    def __init__(self, engine: Engine, id: str, workdir: str, env: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        id: str,
+        workdir: str,
+        env: Mapping[str, str],
+        may_have_limit: bool = True,
+    ) -> None:
         self.id = id
         self.workdir = workdir
         self.engine = engine
         self._env = env
+        self._may_have_limit = may_have_limit
+        self._reported_kills = 0
+        self._services: dict[str, DockerSandbox] = {}
 
     def open_process(
         self, argv: Sequence[str], *, cwd: str, env: Mapping[str, str], user: str | None
@@ -57,7 +70,40 @@ class DockerSandbox:
         if not running:
             raise SandboxError(f"the sandbox {self.id} has no running service {name!r}")
         found = await self.engine.call(lambda api: api.inspect_container(running[0]["Id"]))
-        return DockerSandbox(self.engine, found["Id"], found["Config"]["WorkingDir"] or "/", {})
+        if name not in self._services or self._services[name].id != found["Id"]:
+            workdir = found["Config"]["WorkingDir"] or "/"
+            self._services[name] = DockerSandbox(self.engine, found["Id"], workdir, {})
+        return self._services[name]
+
+    async def incidents(self) -> Sequence[Diagnostic]:
+        """Kills at the memory limit, here and in each service that a handle was made for."""
+        named = {f"the service {name!r}": each for name, each in self._services.items()}
+        found = []
+        for name, container in {"the sandbox": self, **named}.items():
+            count, limit_bytes = await container._new_kills()
+            if count > 0:
+                message = describe_kills(count, limit_bytes, name)
+                found.append(Diagnostic(code="memory-limit", message=message))
+        return found
+
+    async def _new_kills(self) -> tuple[int, int]:
+        """How many processes were killed at the limit since the last call, and that limit."""
+
+        async def inspect() -> Any:
+            return await self.engine.find(lambda api: api.inspect_container(self.id))
+
+        container = await inspect() if self._may_have_limit else None
+        if not container or not (limit_bytes := container["HostConfig"]["Memory"]):
+            return 0, 0
+        counters, before = b"", self._reported_kills
+        with contextlib.suppress(SandboxError):
+            _, counters, _ = await self.run(["/bin/sh", "-c", READ_COUNTERS], ROOT, is_helper=True)
+        if counters:
+            self._reported_kills = kills_at_limit(counters.decode(errors="replace"), limit_bytes)
+        elif (container := await inspect()) and container["State"]["OOMKilled"]:
+            # The engine remembers only that there was one, which may be one that we have reported.
+            self._reported_kills = max(before, 1)
+        return self._reported_kills - before, limit_bytes
 
     async def route_to_host(self) -> tuple[str, str] | None:
         """An address of the engine's host to listen on, and the container's name for it."""
