@@ -298,7 +298,8 @@ class Sandbox:
             message = message.format(repository=shown, gap=gap.message)
             self._warn("checkout-incomplete", message, gap.lasting)
         if outcome.replaced:
-            self._warn("checkout-replaced-files", _describe_replaced(shown, outcome.replaced))
+            names = [posixpath.normpath(posixpath.join(path, name)) for name in outcome.replaced]
+            self._warn("checkout-replaced-files", _describe_replaced(shown, names))
         if self._handover:
             await self._handover.add(self.provided, target, outcome.names)
         return found

@@ -4,15 +4,19 @@ import hashlib
 import io
 import os
 import shlex
-from collections.abc import Mapping
+import stat
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.sandbox.commands import batched, run_script
 from niceeval_core.sandbox.provider import ProvidedSandbox
 from niceeval_core.sandbox.transfer import members, run_packer
 
-_TOP = """cd "$1" 2>/dev/null || exit 0; printf '%s/' * .*"""
+# Each name in the target with a slash after it, or only a slash if the target is a file.
+_TOP = """if [ -f "$1" ]; then printf /; elif cd "$1" 2>/dev/null; then printf '%s/' * .*; fi"""
 # Most of the paths may be absent, for which tar fails and goes on.
 _PACKING = """files() { tar -cf - "$@" 2>/dev/null || :; }
 folders() { for p do if [ -L "$p" ] || [ -f "$p" ]; then files "$p"; fi; done; }
@@ -27,17 +31,13 @@ async def replaced_by(
     Of a `.git`, only the hooks count.
     """
     doing = _("look for {path}").format(path=target)
-    top = set((await run_script(provided, _TOP, target, doing=doing)).split("/"))
-    names = [name for name in entries if name.partition("/")[0] in top]
-    if not names:
+    listed = await run_script(provided, _TOP, target, doing=doing)
+    if listed == "/":
+        return ["."]
+    top = set(listed.split("/"))
+    if not (names := [name for name in entries if name.partition("/")[0] in top]):
         return []
-    names = [name for name in names if ".git" not in name.split("/")]
-    folders = {name.rpartition("/")[0] for name in entries}
-    lines = [f"cd {shlex.quote(target)} || exit", _PACKING]
-    lines += batched("folders", (f"./{name}" for name in names if name in folders))
-    # A submodule that is not brought is a folder with nothing in it.
-    files = (name for name in names if entries[name].is_symlink() or entries[name].is_file())
-    lines += batched("files", (f"./{name}" for name in files))
+    script = await trio.to_thread.run_sync(_packing_script, entries, names, target)
     found: dict[str, bytes | str | None] = {}
     lost: list[str] = []
 
@@ -55,9 +55,17 @@ async def replaced_by(
                 found[name] = found.get(member.linkname.removeprefix("./"))
         lost.extend(name for name, held in found.items() if held != _content(entries.get(name)))
 
-    script = os.fsencode("\n".join([*lines, ""]))
     await run_packer(provided, ["exec sh"], compare, stdin=script, doing=doing)
     return sorted(lost)
+
+
+def _packing_script(entries: Mapping[str, Path], names: Sequence[str], target: str) -> bytes:
+    names = [name for name in names if ".git" not in name.split("/")]
+    folders = {name for name in names if stat.S_ISDIR(entries[name].lstat().st_mode)}
+    lines = [f"cd {shlex.quote(target)} || exit", _PACKING]
+    lines += batched("folders", (f"./{name}" for name in folders))
+    lines += batched("files", (f"./{name}" for name in names if name not in folders))
+    return os.fsencode("\n".join([*lines, ""]))
 
 
 def _content(path: Path | None) -> bytes | str | None:

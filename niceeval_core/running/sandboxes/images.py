@@ -153,6 +153,7 @@ class Images:
         # The snapshot serves every eval, so its steps are not told of this one.
         ctx = RunContext(state.sink, state.plan)
         reader, uploaded_before = object(), len(state.log.inputs)
+        warned_before = len(state.log.warnings)
         lasting = attrs.evolve(spec, lifetime_seconds=_BUILD_SECONDS)
         async with AsyncExitStack() as stack:
             opening = self._provisioner.open(environment, lasting, state)
@@ -162,7 +163,7 @@ class Images:
                 await state.steps.take(steps, stack, sandbox, ctx)
             await settle_ownership(sandbox)
             # No later run would hear these, so none is to find a snapshot that has any.
-            warnings = tuple(state.log.warnings)
+            warnings = state.log.warnings[warned_before:]
             used = state.log.inputs[uploaded_before:]
             if not only_scripts:
                 project, importers = self._project, [state.plan.experiment.path]

@@ -68,11 +68,13 @@ async def create(folder: Path, option: str) -> None:
     await git(folder.parent, "init", "--quiet", "--template=", option, folder.name, **NO_SETTINGS)
 
 
-async def fetch(folder: Path, url: str, *refspecs: str) -> None:
-    options = ("--quiet", "--no-tags", "--update-shallow", "--no-recurse-submodules", "--prune")
-    await git(
-        folder, "fetch", *options, "--no-write-fetch-head", "--stdin", "--", url, lines=refspecs
-    )
+async def fetch(folder: Path, url: str | Path, *refspecs: str) -> None:
+    options = ["--quiet", "--no-tags", "--update-shallow", "--no-recurse-submodules", "--prune"]
+    options += ("--no-write-fetch-head", "--stdin")
+    if isinstance(url, Path):
+        # The repository of a removed submodule names a work tree that is gone.
+        options.append("--upload-pack=git --work-tree=. upload-pack")
+    await git(folder, "fetch", *options, "--", str(url), lines=refspecs)
 
 
 async def resolve(folder: Path, ref: str, repository: str) -> str:

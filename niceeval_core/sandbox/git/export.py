@@ -39,7 +39,7 @@ class Exporter:
         await trio.to_thread.run_sync(shutil.rmtree, tree, True)
         await command.create(tree, "--object-format=" + ("sha256" if len(commit) == 64 else "sha1"))
         # A fetch, unlike a clone or a copy, brings only the objects that the commit reaches.
-        await command.fetch(tree, str(source.folder), commit)
+        await command.fetch(tree, source.folder, commit)
         await git(tree, "checkout", "--quiet", "-B", "main", commit, "--", **NO_SETTINGS)
         # These describe the host's file system, not the sandbox's.
         config = tree / ".git/config"
@@ -77,18 +77,19 @@ class Exporter:
         if tree.resolve() != self.top.resolve() / inner or "\n" in name:
             return Gap(_("its path is not allowed"), lasting=True)
         self.repositories.append(f"{inner}.git")
+        reasons = []
         for folder in await submodules.copies(parent, path, name):
             if await ask(folder, "rev-list", "--quiet", "--objects", "--no-walk", commit) == "":
                 try:
                     await self.export(Source(folder), commit, inner)
                     return None
-                except GitError:
+                except GitError as error:
                     await _empty(tree)
+                    reasons.append(f"{folder}: {error}")
         if not written:
             return Gap(_(".gitmodules gives no URL for it"), lasting=True)
         if settings.get("update") == "none":
             return Gap(_(".gitmodules says `update = none`"), lasting=True)
-        reasons = []
         for url in await submodules.urls(parent, name, written):
             try:
                 source, _commit = await self._find(url, commit, False)
@@ -115,7 +116,7 @@ async def _bring_tags(source: Source, commit: str, tree: Path) -> str | None:
     listing = ("--format=%(objectname):%(refname)", f"--merged={commit}", "refs/tags")
     try:
         if refspecs := await read(source.folder, "for-each-ref", *listing):
-            await command.fetch(tree, str(source.folder), *refspecs.split("\n"))
+            await command.fetch(tree, source.folder, *refspecs.split("\n"))
             await git(tree, "pack-refs")
     except GitError as error:
         return str(error)

@@ -15,9 +15,10 @@ from niceeval_core.sandbox.transfer import run_packer
 _GITLINK = 0o160000
 _EXTENDED, _NAME_LENGTH = 0x4000, 0xFFF
 # For each index: the number of its folder, the way from the repository's top to that folder, its
-# size and its bytes. Only the workdir itself may lie below the top.
-_READING = r"""n=-1; indexes() { for folder do n=$((n + 1)); (
-  cd -P "./$folder" || exit; below=
+# size and its bytes. Only the workdir itself may lie below the top. No link is followed, since a
+# submodule that leads back to its parent would never end.
+_READING = r"""n=-1; top=$(pwd -P); indexes() { for folder do n=$((n + 1)); (
+  cd -P "./$folder" && [ "${PWD%/}/" = "${top%/}/$folder" ] || exit; below=
   while [ -z "$folder" ] && [ ! -e .git ] && [ "$PWD" != / ]; do
     below=${PWD##*/}/$below; cd .. || exit
   done

@@ -1,5 +1,7 @@
 """What an eval or a step puts into a container is the agent's to edit."""
 
+import uuid
+
 import pytest
 
 from support.docker import IMAGE
@@ -19,9 +21,9 @@ def top(tmp_path):
     return str(tmp_path / "top")
 
 
-def write(project, evals, layer="", code="", options=""):
+def write(project, evals, layer=")", code="", options=""):
     project.module("evals/eval_it.py", evals)
-    sandbox = f'ne.get_sandbox("docker", image="{IMAGE}", network=False){layer}'
+    sandbox = f'ne.get_sandbox("docker", image="{IMAGE}", network=False{layer}'
     agent = 'ne.CommandAgent(["sh"])'
     experiment = f"experiment = ne.Experiment(agent={agent}, sandbox={sandbox}, {options})"
     project.module("experiments/main.py", f"{code}\n{experiment}")
@@ -90,10 +92,14 @@ async def fetch(sandbox, ctx):
     await sandbox.checkout({top!r})
 """
     options = "reuse_sandbox=True, attempts=2, max_concurrency=1"
-    write(project, evals, ".setup(fetch, cache=True)", steps, options)
+    word = uuid.uuid4().hex
+    write(project, evals, f', workdir="/{word}").setup(fetch, cache=True)', steps, options)
 
     runs = [project.exp("--rerun", "all") for _ in range(2)]
 
+    for image in engine.run("images", "-q").split():
+        if word in engine.run("inspect", image, check=False):
+            engine.run("rmi", image, check=False)
     for run in runs:
         assert [each["verdict"] for each in run.finished] == ["passed"] * 2
         assert {each["code"] for each in run.diagnostics} == {"checkout-replaced-files"}

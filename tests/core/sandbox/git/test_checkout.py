@@ -53,11 +53,11 @@ async def test_nothing_in_a_checkout_leads_to_a_later_commit(sandbox, repo, sche
     assert await sandbox.observed_by(observer).checkout(f"{scheme}{repo}", commit=ref) == bug
     here = sandbox.workdir
     stored = git(here, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split()
-    reached = git(repo, "rev-list", "--objects", "--no-object-names", bug).split()
+    reached = git(repo, "rev-list", "--objects", "--no-object-names", "v-first", "v-bug").split()
     assert sorted(stored) == sorted(reached)
-    assert (
-        git(here, "for-each-ref", "--format=%(refname) %(objectname)") == f"refs/heads/main {bug}"
-    )
+    refs = git(here, "for-each-ref", "--format=%(refname)").split()
+    assert refs == ["refs/heads/main", "refs/tags/v-bug", "refs/tags/v-first"]
+    assert git(here, "rev-parse", "main") == bug
     assert git(here, "remote") == git(here, "reflog") == git(here, "status", "--short") == ""
     assert (await sandbox.run("grep", "-rF", str(repo), ".")).exit_code == 1
     assert await sandbox.read_text("code") == "bug\n"

@@ -160,7 +160,7 @@ async def test_gitmodules_cannot_lead_out_of_the_tree(sandbox, warnings, tmp_pat
 
     assert not await sandbox.exists("out")
     assert not await sandbox.exists("in/v/file")
-    assert ["in the checkout" in message for _code, message, _ in warnings] == [True]
+    assert ["the submodule v is empty" in message for _code, message, _ in warnings] == [True]
 
 
 @pytest.mark.parametrize(
@@ -294,3 +294,5 @@ async def test_what_a_checkout_replaces_with_other_content_is_named(sandbox, war
     lost = "CLAUDE.md, was-file, was-link, d/.hidden, was-folder/x, .git/hooks/pre-commit\n"
     assert f"content: {lost}" in message
     assert "`instructions=`" in message
+    await sandbox.checkout(tmp_path / "top", path="d/kept")
+    assert "other content: d/kept\n" in warnings[1][1]

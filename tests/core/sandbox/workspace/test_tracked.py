@@ -106,3 +106,9 @@ async def test_a_repository_with_no_such_file_adds_nothing_to_the_digest_and_is_
     watched = Workspace(sandbox)
     assert [await watched.digest(), await watched.digest()] == [without, without]
     assert len(reads) == 1
+
+
+async def test_a_submodule_that_links_back_to_its_parent_is_not_followed(sandbox):
+    commit(Path(sandbox.workdir), {".cache/x": ""}, {"loop": "1" * 40})
+    Path(sandbox.workdir, "loop").symlink_to(".")
+    assert await turns(sandbox, "rm .cache/x") == {".cache/x": "deleted"}
