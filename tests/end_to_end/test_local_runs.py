@@ -24,7 +24,7 @@ async def checkout(t):
     t.check(await t.sandbox.run("git", "cat-file", "-e", "HEAD"), succeeded())
     t.check(await t.sandbox.run("git", "cat-file", "-e", open("fix").read()), ~succeeded())
     leads = await t.sandbox.shell("git log --all --reflog --format=%s; git tag; git remote")
-    assert leads.stdout.split() == ["bug"]
+    assert leads.stdout.split() == ["bug", "bug"]  # its commit and its tag
     await t.send("true")
     t.no_changes()
 

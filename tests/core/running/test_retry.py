@@ -299,7 +299,7 @@ def test_creating_a_sandbox_is_retried_and_the_half_made_ones_are_destroyed(worl
 
 
 def test_fetching_a_checkout_is_retried(world, monkeypatch):
-    async def fake_check_out(provided, repository, ref, target):
+    async def fake_check_out(provided, repository, ref, target, outcome):
         return await world.reach("fetch")
 
     async def body(t):
