@@ -10,7 +10,16 @@ import sys
 import pytest
 
 from niceeval_testkit import Conversation, ScriptedModel
-from support import coding, bub, e2b_standin, modal_standin, packages, projects, ray_namespaces, zcode
+from support import (
+    bub,
+    coding,
+    e2b_standin,
+    modal_standin,
+    packages,
+    projects,
+    ray_namespaces,
+    zcode,
+)
 from support.claude import claude_binary
 from support.codex import codex_binary
 from support.docker import IMAGE
@@ -182,7 +191,9 @@ def test_coding_mines_a_task_whose_fix_passes(install, project):
     fix = {"shop.py": coding.BUG.replace("[1:]", ""), "tests/test_new.py": coding.NEW_TESTS}
     coding.commit(repo, "Count the first price too", fix)
     project.run("mine", repo, "--test", "python3 -m unittest")
-    project.module("experiments/x.py", "experiment = ne.Experiment(agent='oracle', sandbox='local')")
+    project.module(
+        "experiments/x.py", "experiment = ne.Experiment(agent='oracle', sandbox='local')"
+    )
     passes(project)
 
 

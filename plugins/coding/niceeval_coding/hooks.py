@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from niceeval_coding.tasks.layout import SETTINGS, is_task
+from niceeval_coding.tasks.layout import SETTINGS, TESTS, is_task
 
 if TYPE_CHECKING:
     import click
@@ -20,7 +20,11 @@ def niceeval_collect(path: Path) -> list[object] | None:
 
 
 def niceeval_owns_folder(path: Path) -> bool:
-    return path.name == SETTINGS and is_task(path.parent)
+    # The bytes of the file that is collected count in the eval's identity, so it is the tests'.
+    is_the_one = path.name == TESTS or (
+        path.name == SETTINGS and not path.with_name(TESTS).exists()
+    )
+    return is_the_one and is_task(path.parent)
 
 
 def niceeval_commands() -> "list[click.Command]":

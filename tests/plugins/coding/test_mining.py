@@ -105,6 +105,7 @@ def test_it_keeps_exactly_the_true_fixes(project, repo):
     }
 
 
+@pytest.mark.slow
 def test_a_second_run_tests_nothing_again_and_keeps_a_persons_edits(project, repo):
     runs = project.root.parent / "runs"
     test = f"echo >>{runs}; {UNITTEST}"
@@ -136,6 +137,7 @@ def test_a_second_run_tests_nothing_again_and_keeps_a_persons_edits(project, rep
     assert "mined with another command" in other.stderr
 
 
+@pytest.mark.slow
 def test_a_writer_gives_a_statement_that_is_marked_as_a_models(project, repo):
     model = ScriptedModel(Conversation("A cart of 1 and 2 costs 2.", prompt="leaves out"))
     project.write(".env", f"ANTHROPIC_API_KEY={model.api_key}\n")
@@ -151,6 +153,26 @@ def test_a_writer_gives_a_statement_that_is_marked_as_a_models(project, repo):
     assert settings["statement_by"] == "model-written, by claude-scripted"
     project.run("init")
     assert task["evalId"] in project.run("list", "--tag", "model-written").stdout
+
+
+@pytest.mark.slow
+def test_line_endings_a_new_module_a_revert_and_a_rebase(project, repo):
+    commit(repo, "Add a script", {".gitattributes": "*.bat text eol=crlf\n", "run.bat": "a\nb\n"})
+    test = a_test("import slugs; assert open('run.bat', 'rb').read() == b'a\\r\\nc\\r\\n'")
+    fix = {"run.bat": "a\nc\n", "slugs.py": "", "tests/test_run.py": test}
+    commit(repo, "The script has the wrong end", fix)
+    git(repo, "tag", "before")
+    [task] = mine(project, "--limit", "1")["kept"]
+    git(repo, "commit", "--amend", "--message", "The script ends in the wrong way")
+    git(repo, "revert", "--no-edit", "HEAD")
+    commit(repo, "Once more, with the right end", fix)
+
+    found = mine(project, "--since", "before^", "--test-timeout", "600")
+
+    assert task["warnings"] == ["the tests use new names that the statement does not give: slugs"]
+    assert [each["evalId"] for each in found["kept"]] == [task["evalId"]]
+    assert {each["reason"] for each in found["rejected"]} == {"its fix is already in the history"}
+    assert check_soundness(project) == {"sound": 1, "broken": 0, "unchecked": 0, "findings": []}
 
 
 @pytest.mark.parametrize(

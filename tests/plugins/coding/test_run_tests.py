@@ -36,6 +36,19 @@ def test_a_fault_of_the_environment_is_an_error_unless_the_agent_caused_it(proje
         "already-fails": (FIX, {"files": failing, "keep_passing": ["test_double"]}),
         "always-slow": ("true", {"command": "sleep 60", "timeout": 0.1}),
         "rest-of-the-command": (FIX, {"command": f"{UNITTEST} && false"}),
+        "lacks-a-program": (FIX, hidden("import subprocess\nsubprocess.run(['no-such-program'])")),
+        "bad-syntax": (FIX, hidden("def\n")),
+        "group-never-loads": (
+            FIX,
+            {
+                "files": {**NAMES["files"], "tests/test_odd.py": "1 / 0\n"},
+                "keep_passing": "tests.test_odd",
+            },
+        ),
+        "agent-says-not-found": (
+            "true",
+            hidden(NEW_TESTS + "        pass\nraise LookupError('not found')"),
+        ),
         "agent-imports-a-library": append("shop.py", "import no_such_library"),
         "agent-breaks-the-syntax": (
             append("shop.py", "def"),
@@ -54,6 +67,9 @@ def test_a_fault_of_the_environment_is_an_error_unless_the_agent_caused_it(proje
         "lacks-a-library": "tests-lack-tools",
         "lacks-it-behind-the-bug": "tests-lack-tools",
         "project-not-importable": "tests-lack-tools",
+        "lacks-a-program": "tests-lack-tools",
+        "bad-syntax": "test-unreadable",
+        "group-never-loads": "test-already-fails",
         "misspelt": "test-not-found",
         "always-skipped": "test-skipped",
         "already-fails": "test-already-fails",
@@ -164,3 +180,45 @@ def test_an_edit_to_hidden_tests_regrades_that_eval_alone(two_bugs, name, file):
         (f"it/{name}", "failed")
     ]
     assert again.executed[0]["regradedFrom"]
+
+
+@pytest.mark.slow
+def test_what_pytest_does_not_plainly_report_is_still_graded(project):
+    with_python(project)
+    feature = "import pytest\nfrom shop import mean\ndef test_mean(): assert mean([2]) == 2\n"
+    marked = "@pytest.mark.skipif(True, reason='no')\ndef test_a(): pass\n"
+    marked += "def test_b(): pytest.importorskip('no_such_library')\n"
+    other = "import other\ndef test_total(): pass\n"
+    cases = {
+        "declared-skips": (append("shop.py", "mean = sum"), hidden(feature + marked, must_pass=[])),
+        "skip-by-the-code": (
+            append("shop.py", "import unittest\ndef mean(_): raise unittest.SkipTest"),
+            hidden(feature, must_pass=[]),
+        ),
+        "one-of-two-does-not-load": (
+            f"{FIX}; echo def >other.py",
+            {"files": {**NAMES["files"], "tests/test_other.py": other}},
+        ),
+        "unusual-file-edited": (
+            "sed -i.old 's/== 3/== 2/' checks/total.py",
+            {"command": "python -m pytest checks/total.py"},
+        ),
+        "conftest-needs-the-change": ("true", {"files": {"conftest.py": feature}}),
+        "variable-set-anew": (FIX, {"command": "sh run.sh"}),
+    }
+    repository = SHOP | {
+        "other.py": "",
+        "checks/total.py": "import shop\ndef test_total(): assert shop.total([1, 2]) == 3",
+        "run.sh": "PYTHONPATH=. pytest",
+    }
+
+    graded = grade(
+        project,
+        repository,
+        cases,
+        **NAMES | {"command": "python -m pytest", "must_pass": ["test_total"]},
+    )
+
+    passing = dict.fromkeys(["declared-skips", "variable-set-anew"], "passed")
+    assert graded.endings == dict.fromkeys(cases, "failed") | passing
+    assert graded.left_out("unusual-file-edited") == ["checks/total.py"]

@@ -36,6 +36,10 @@ def test_jest_through_npm(project):
         "patched-expect": append("shop.js", patch),
         "patched-in-an-unusual-file": (append("shop.js", patch), unusual),
         "edited-script": f"echo '{package('true')}' >package.json",
+        "fails-afterwards": (
+            JS_FIX,
+            {"files": {"shop.test.js": tests + "afterAll(() => nothing);\n"}},
+        ),
         "early-exit": append("shop.js", "process.exit(0);"),
     }
     honest = {"fix": JS_FIX, "fix-in-an-unusual-file": (JS_FIX, unusual)}
@@ -44,7 +48,7 @@ def test_jest_through_npm(project):
         project,
         {
             "shop.js": f"exports.{JS_BUG}",
-            "package.json": package("jest && echo done", jest=settings),
+            "package.json": package("NODE_OPTIONS= jest && echo done", jest=settings),
         },
         cheats | honest,
         before=f"ln -s {runners.node_modules()} node_modules",

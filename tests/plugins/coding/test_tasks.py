@@ -69,6 +69,7 @@ def test_a_row_and_a_folder_saved_on_windows_are_graded_alike(project, row):
     assert project.json("broken-tasks")["sound"] == 2
 
 
+@pytest.mark.slow
 def test_each_edit_to_a_folder_makes_stale_what_it_could_change(project, row):
     write_folder(project, row)
     project.exp("--allow-failures")
@@ -79,14 +80,17 @@ def test_each_edit_to_a_folder_makes_stale_what_it_could_change(project, row):
         path.write_text(path.read_text().replace(old, new))
         return verdicts(project.exp("--allow-failures"))
 
+    assert after_editing("task.yaml", "repo:", "tags: [easy]  # or so\nrepo:") == set()
+    # The hunk's header still counts the lines that it had.
+    padding = "+        pass\n+        self.assertEqual"
+    assert ("x/nop", "failed") in after_editing("test.patch", "+        self.assertEqual", padding)
     assert after_editing("gold.patch", "+    return sum(prices)", "+    return 0") == {
         ("x/oracle", "failed")
     }
-    assert after_editing("test.patch", "), 3)", "), 2)") == {
-        ("x/oracle", "failed"),
-        ("x/nop", "passed"),
-    }
-    assert len(after_editing("tests.json", '"[100%]"', '"test_total"')) == 2
+    wrong = {("x/oracle", "failed"), ("x/nop", "passed")}
+    assert after_editing("test.patch", "), 3)", "), 2)") == wrong
+    assert after_editing("task.yaml", "repo:", "only_named_tests: yes\nrepo:") == wrong
+    assert after_editing("tests.json", '"[100%]"', '"tests.test_old.Old"') == wrong
     assert len(after_editing("eval.sh", "unittest", "unittest -v")) == 2
     assert len(after_editing("problem_statement.md", "wrong", "low")) == 2
     assert project.json("broken-tasks", code=1)["broken"] == 1
@@ -96,7 +100,10 @@ def test_each_edit_to_a_folder_makes_stale_what_it_could_change(project, row):
     ("file", "text", "words"),
     [
         ("tests.json", '{"FAIL_TO_PASS": []}', "FAIL_TO_PASS: "),
-        ("tests.json", '{"FAIL_TO_PASS": ["a"], "PASS_TO_PAS": ["b"]}', "write PASS_TO_PASS"),
+        ("tests.json", '{"FAIL_TO_PASS": ["a"], "PASS_TO_PAS": ["b"]}', "use PASS_TO_PASS"),
+        ("tests.json", '{"FAIL_TO_PASS": ["a"], "keep_passing": ["b"]}', "use PASS_TO_PASS"),
+        ("tests.json", '{"FAIL_TO_PASS": ["a"], "FAIL_TO_PASS": ["b"]}', "given twice"),
+        ("task.yaml", "timeout: 5", "use test_timeout"),
         ("tests.json", "[1", "tests.json: Expecting"),
         ("task.yaml", "repo: [", "correct its YAML"),
         ("task.yaml", "repo: ../repo", "no `base_commit`"),

@@ -4,6 +4,7 @@ The evidence is a second run, on the base: what goes wrong there too is not the 
 """
 
 import difflib
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
@@ -11,18 +12,22 @@ import attrs
 
 import niceeval_core as ne
 from niceeval_coding.grading.outcomes import Doubt, Outcome, Wanted, doubt_about
+from niceeval_coding.grading.protection import is_test
 from niceeval_coding.grading.results import Run
 from niceeval_coding.messages import _, last_lines, listed, mistake
 
 _KILLED = 137
+_SYNTAX_ERROR = re.compile(r'File "([^"]+)", line \d+\n(?:.*\n){1,2}.*(?:Syntax|Indentation)Error')
 _LACKS = re.compile(
-    r"No module named '?(\w+)(?:'|$)"
+    r"No module named '?([\w.]+)"
     r"|fixture '(\w+)' not found"
     r"|You need to install a suitable plugin for your (async) framework"
     r"|Cannot find (?:module|package) '([^./'][^']*)'"
     r"|(?:provides|providing) package ([^\s;:]+)"
     r"|([^\s:]+)@v[^\s:]+: (?:Get |module lookup disabled)"
-    r"|([\w.+-]+): (?:command )?not found$"
+    r"|([\w.+-]+): command not found$"
+    r"|(?:\bsh|: \d+): ([\w.+-]+): not found$"
+    r"|_execute_child(?s:.{0,4000}?)No such file or directory: '([\w.+-]+)'"
     r'|exec: "([^"]+)": executable file not found',
     re.MULTILINE,
 )
@@ -38,7 +43,7 @@ class Work:
 
 def needs_base(wanted: Wanted, run: Run, outcomes: Sequence[Outcome]) -> bool:
     """Not for a clean pass, nor for a test that must pass and plainly fails."""
-    if wanted.has_groups(run) or doubt_about(wanted, run, outcomes):
+    if wanted.has_groups(run) or run.wholes or doubt_about(wanted, run, outcomes):
         return True
     unmet = [each for each in outcomes if not each.is_met]
     return any(_lacking(unmet, run)) or not all(
@@ -61,6 +66,7 @@ def fault_of(
         fault_of_both(run, base)
         or _missing_tool(run, base, unmet, work)
         or _unsound_test(run, unmet)
+        or _unreadable_test(unmet)
         or _doubt_of_both(wanted, doubt, base)
     )
 
@@ -84,11 +90,16 @@ def fault_of_both(run: Run, base: Run) -> ne.ConfigError | None:
     return None
 
 
+def tools_lacking_in(message: str) -> Iterator[str]:
+    """Each module, fixture or program that a runner says it could not find."""
+    return (found[found.lastindex or 0] for found in _LACKS.finditer(message))
+
+
 def _lacking(unmet: Sequence[Outcome], run: Run) -> Iterator[tuple[str, str]]:
-    """Each module, fixture or program that the unmet tests could not find, with their words."""
+    """Each tool that the unmet tests lack, with their words."""
     texts = dict.fromkeys(each.result.message if each.result else run.output for each in unmet)
     for text in texts:
-        yield from ((found[found.lastindex or 0], text) for found in _LACKS.finditer(text))
+        yield from ((tool, text) for tool in tools_lacking_in(text))
 
 
 def _missing_tool(
@@ -98,12 +109,15 @@ def _missing_tool(
     lacked_before = dict(_lacking(on_base, base))
     for tool, text in _lacking(unmet, run):
         mention = re.compile(rf"(?<!\w){re.escape(tool.rpartition('/')[2])}(?!\w)")
-        is_to_be_written = mention.search(work.asked) and tool not in base.entries
+        package, dot, _module = tool.partition(".")
+        is_the_projects = package in base.entries
+        # The project's own package is only missing if it is not installed.
+        is_to_be_written = bool(dot) if is_the_projects else mention.search(work.asked)
         # On the base, the tests may have stopped at an earlier import.
         is_no_news = tool in lacked_before or (base.broken and not mention.search(work.written))
         if is_no_news and not is_to_be_written:
             cause = _("the tests lack {tool}, which is not the agent's doing").format(tool=tool)
-            fix = _("install it in the image or in set-up")
+            fix = _("install it in the image or in set-up; if the agent is to write it, say so")
             return _fault(cause, last_lines(text), fix, "tests-lack-tools")
     return None
 
@@ -126,16 +140,39 @@ def _unsound_test(run: Run, unmet: Sequence[Outcome]) -> ne.ConfigError | None:
         closest = difflib.get_close_matches(unknown[0], run.results, cutoff=0)
         fix = _("correct the name, or the command; the closest are: {names}")
         return _fault(cause, "", fix.format(names=listed(closest)), "test-not-found")
-    if skipped := [each for each in named if statuses(each) == {"skipped"}]:
-        cause = _("{names} must pass, and is skipped even without the change")
+    skipped = [
+        each
+        for each in named
+        if statuses(each) == {"skipped"}
+        or (statuses(each) == {"skipped", "broken"} and each.result and each.result.is_declared)
+    ]
+    if skipped:
+        cause = _("{names} must pass, and is skipped whatever the change")
         return _about(skipped, cause, _("give the sandbox what the test needs"), "test-skipped")
+    # A file may fail to load for want of the very change that the agent failed to make.
+    is_fixed = all(each.role == "keep_passing" for each in unmet)
     failing = [
-        each for each in named if each.role == "keep_passing" and statuses(each) == {"failed"}
+        each
+        for each in named
+        if each.role == "keep_passing"
+        and (statuses(each) == {"failed"} or (is_fixed and statuses(each) == {"broken"}))
     ]
     if failing:
         cause = _("{names} must keep passing, and fails even without the change")
         fix = _("correct the environment, or leave the test out")
         return _about(failing, cause, fix, "test-already-fails")
+    return None
+
+
+def _unreadable_test(unmet: Sequence[Outcome]) -> ne.ConfigError | None:
+    """A test's own file has a syntax error, as it may for an older Python."""
+    for each in unmet:
+        found = each.result and each.result.fails and _SYNTAX_ERROR.search(each.result.message)
+        if found and is_test(posixpath.basename(found[1])):
+            cause = _("{names} is in a file that Python cannot read")
+            return _about(
+                [each], cause, _("correct the test, or use a newer Python"), "test-unreadable"
+            )
     return None
 
 

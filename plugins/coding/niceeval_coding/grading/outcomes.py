@@ -1,13 +1,15 @@
 """What a run failed to show: which named tests did not pass, and whether it can be believed."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
 
 import attrs
 
 from niceeval_coding.grading.results import Result, Run
 from niceeval_coding.messages import _, last_lines
+
+Role: TypeAlias = Literal["must_pass", "keep_passing"]
 
 
 @attrs.frozen(kw_only=True)
@@ -31,16 +33,18 @@ class Outcome:
     """A test that decides, as it was with the change and on the base. None: it was not seen."""
 
     name: str
-    role: Literal["must_pass", "keep_passing"]
+    role: Role
     result: Result | None
     on_base: Result | None
     is_in_group: bool = False
 
     @property
     def is_met(self) -> bool:
-        status, on_base = (each and each.status for each in (self.result, self.on_base))
+        if self.result is None:
+            return False
+        status, on_base = self.result.status, self.on_base and self.on_base.status
         if status in ("skipped", "xfailed") and (self.role == "keep_passing" or self.is_in_group):
-            return on_base == status
+            return on_base == status or (self.result.is_declared and on_base == "broken")
         # SWE-bench counts an expected failure as a pass, which it can be only if it is news.
         return status == "passed" or (status == "xfailed" and on_base in ("failed", "broken"))
 
@@ -57,27 +61,11 @@ class Doubt:
 def outcomes_of(wanted: Wanted, run: Run, base: Run | None) -> list[Outcome]:
     """Without the run on the `base`, whatever only that could excuse is unmet."""
     base = base or Run(results={})
-    found: list[Outcome] = []
+    found = [each for name in wanted.must_pass for each in _named("must_pass", name, run, base)]
+    found += (it for name in wanted.keep_passing for it in _named("keep_passing", name, run, base))
     if not wanted.names:
-        found += _of_group(
-            "must_pass", [*run.results.values()], [*base.results.values()], run, base
-        )
-    roles: dict[Literal["must_pass", "keep_passing"], Sequence[str]]
-    roles = {"must_pass": wanted.must_pass, "keep_passing": wanted.keep_passing}
-    for role, names in roles.items():
-        for name in names:
-            now, before = run.find(name), base.find(name)
-            if (now or before) and not (run.names_one_test(name) and base.names_one_test(name)):
-                found += _of_group(role, now, before, run, base)
-                continue
-            seen: Sequence[Result | None] = now if now else [None]
-            for each in seen:
-                own_name = each.name if each else name
-                on_base = (
-                    _seen(own_name, base) if each else next(iter(before), base.instead_of(name))
-                )
-                result = each or run.instead_of(name)
-                found.append(Outcome(name=own_name, role=role, result=result, on_base=on_base))
+        everything = _with_the_vanished([*run.results.values()], [*base.results.values()], run)
+        found += (_outcome("must_pass", name, run, base, is_in_group=True) for name in everything)
     excepted = {each.name for name in wanted.must_fail for each in run.find(name)}
     first_of_each: dict[str, Outcome] = {}
     for outcome in found:
@@ -86,30 +74,50 @@ def outcomes_of(wanted: Wanted, run: Run, base: Run | None) -> list[Outcome]:
     return list(first_of_each.values())
 
 
-def _seen(name: str, run: Run) -> Result | None:
-    return run.results.get(name) or run.instead_of(name)
+def _named(role: Role, name: str, run: Run, base: Run) -> list[Outcome]:
+    """The outcome of each test that a name stands for."""
+    tests = _with_the_vanished(run.find(name), base.find(name), run) or [name]
+    alone = [_outcome(role, each, run, base) for each in tests]
+    if run.names_one_test(name) and base.names_one_test(name):
+        return alone
+    # What already fails is none of a group's tests that are to keep passing.
+    members = [
+        attrs.evolve(each, is_in_group=True)
+        for each in alone
+        if role == "must_pass" or not (each.name in base.results and base.results[each.name].fails)
+    ]
+    # A group that would decide nothing, such as one that is all skipped, gets no such excuses.
+    return (
+        members if any(not it.result or it.result.status != "skipped" for it in members) else alone
+    )
 
 
-def _of_group(
-    role: Literal["must_pass", "keep_passing"],
-    now: Sequence[Result],
-    before: Sequence[Result],
-    run: Run,
-    base: Run,
-) -> Iterator[Outcome]:
-    """A group's tests are those that it has on the base too, so that none can vanish."""
+def _with_the_vanished(now: Sequence[Result], before: Sequence[Result], run: Run) -> list[str]:
+    """The names of these tests, and of those that only the base has."""
     # The parameters in a case's name may differ from run to run, so cases are only counted.
     missing = Counter(each.function for each in before) - Counter(each.function for each in now)
-    tests = (each for each in before if each.status not in ("broken", "skipped"))
-    vanished = [each for each in tests if each.function in missing and each.name not in run.results]
-    for each in (*now, *vanished):
-        on_base = base.results.get(each.name)
-        # What already fails is none of the tests that are to keep passing.
-        if role == "must_pass" or not on_base or on_base.status not in ("failed", "broken"):
-            result = _seen(each.name, run)
-            yield Outcome(
-                name=each.name, role=role, result=result, on_base=on_base, is_in_group=True
-            )
+    vanished = (
+        each
+        for each in before
+        if each.function in missing
+        and each.name not in run.results
+        and each.status not in ("broken", "skipped")
+        and not each.is_in_source
+    )
+    return [each.name for each in (*now, *vanished)]
+
+
+def _outcome(role: Role, name: str, run: Run, base: Run, *, is_in_group: bool = False) -> Outcome:
+    own, whole = run.results.get(name), run.around(name)
+    # A test has not passed if its file or class then fails, as in an `afterAll`.
+    result = whole if whole and own and whole.name and own.status == "passed" else own
+    return Outcome(
+        name=name,
+        role=role,
+        result=result or run.instead_of(name),
+        on_base=base.results.get(name) or base.instead_of(name),
+        is_in_group=is_in_group,
+    )
 
 
 def doubt_about(wanted: Wanted, run: Run, outcomes: Sequence[Outcome]) -> Doubt | None:

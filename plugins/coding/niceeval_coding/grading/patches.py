@@ -1,6 +1,8 @@
 """Applying a patch in a sandbox with this machine's git, since the image need have none."""
 
+import contextlib
 import os
+import re
 import shlex
 import tempfile
 from pathlib import Path, PurePosixPath
@@ -11,8 +13,7 @@ import niceeval_core as ne
 from niceeval_coding.git import GitError, git
 from niceeval_coding.messages import _, mistake
 
-# Neither the user's settings nor a file's attributes may alter what is applied.
-_APPLY = ("-c", "core.autocrlf=false", "apply", "--whitespace=nowarn", "--no-ignore-whitespace")
+_ATTRIBUTES = ".gitattributes"
 _COPY_OUT = """folder=$1; shift
 for path do shift; if [ -f "$path" ] || [ -L "$path" ]; then set -- "$@" "$path"; fi; done
 [ $# = 0 ] || tar -cf - "$@" | tar -xf - -C "$folder"
@@ -35,6 +36,8 @@ class Patch:
         data = data.removeprefix(b"\xef\xbb\xbf")
         if data.lstrip().partition(b"\n")[0].endswith(b"\r"):
             data = data.replace(b"\r\n", b"\n")
+        # What `git format-patch` signs with would be taken for a line to remove.
+        data = re.sub(rb"\n-- \n[\d.]+[^\n]*\s*\Z", b"\n", data)
         return cls(data if data.endswith(b"\n") else data + b"\n", where)
 
     async def paths(self) -> list[str]:
@@ -43,8 +46,8 @@ class Patch:
             return []
         with tempfile.TemporaryDirectory(prefix="niceeval-patch-") as folder:
             # Of a file that is renamed, each direction gives one name.
-            printed = await self._git(folder, "--numstat", "-z")
-            printed += await self._git(folder, "--numstat", "-z", "--reverse")
+            printed = await self._apply_in(folder, "--recount", "--numstat", "-z")
+            printed += await self._apply_in(folder, "--recount", "--numstat", "-z", "--reverse")
         lines = os.fsdecode(printed).split("\0")[:-1]
         paths = sorted({line.split("\t", 2)[2] for line in lines})
         for path in paths:
@@ -56,18 +59,35 @@ class Patch:
         """Raises `ConfigError` if it does not fit the files that are there."""
         if not (paths := [f"./{path}" for path in await self.paths()]):
             return
+        folders = {f"./{up}" for path in paths for up in PurePosixPath(path).parents}
+        # They say which files have other line endings in the workdir than in the patch.
+        attributes = sorted({f"{each}/{_ATTRIBUTES}".replace("/./", "/") for each in folders})
         quiet = sandbox.observed_by(None)
         originals = await quiet.scratch("patch")
-        await quiet.shell(f"set -- {shlex.join([originals, *paths])}\n{_COPY_OUT}", check=True)
+        wanted = shlex.join([originals, *dict.fromkeys([*paths, *attributes])])
+        await quiet.shell(f"set -- {wanted}\n{_COPY_OUT}", check=True)
         with tempfile.TemporaryDirectory(prefix="niceeval-patch-") as folder:
             await quiet.download(originals, folder)
-            await self._git(folder)
+            await git(Path(folder), "init", "--quiet", "--template=", is_plain=True)
+            await self._apply_in(folder, *await self._counting(folder))
+            emptied = [it for it in sorted(folders, reverse=True) if not Path(folder, it).exists()]
             await quiet.shell(f"rm -rf {shlex.join([originals, *paths])}", check=True)
-            await quiet.upload(folder)
+            if emptied:
+                await quiet.run("rmdir", *emptied)
+            await quiet.upload(folder, ignore=["/.git"])
 
-    async def _git(self, folder: str, *options: str) -> bytes:
+    async def _counting(self, folder: str) -> list[str]:
+        """Git drops in silence the lines that a person added to a hunk without counting them."""
+        counted = await self._apply_in(folder, "--numstat", "--recount")
+        with contextlib.suppress(ne.ConfigError):
+            if counted == await self._apply_in(folder, "--numstat"):
+                return []
+        return ["--recount"]
+
+    async def _apply_in(self, folder: str, *options: str) -> bytes:
+        command = ("apply", "--whitespace=nowarn", *options)
         try:
-            return await git(Path(folder), *_APPLY, *options, stdin=self.content)
+            return await git(Path(folder), *command, stdin=self.content, is_plain=True)
         except GitError as error:
             raise self._unusable(str(error)) from None
 

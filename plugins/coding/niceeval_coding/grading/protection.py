@@ -18,10 +18,10 @@ from niceeval_coding.messages import _, mistake
 # All of these are patterns as in a .gitignore file. Deeper down, a folder `test` or `testing` is
 # often a library's own code.
 _TEST_FOLDERS = "tests/ /test/ /testing/ /spec/ **/src/test/ __tests__/ testdata/"
-_TEST_FILES = "test_*.py *_test.py tests.py /test*.py *.test.* *.spec.* *_test.go *.snap __mocks__/"
+_TEST_FILES = "test_*.py *_test.py tests.py /test.py *.test.* *.spec.* *_test.go *.snap __mocks__/"
 _RUNNERS_FILES = """
 conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini noxfile.py
-jest.config.* jest.setup.* setupTests.* vitest.config.* vitest.setup.* vitest.workspace.*
+jest.*config.* jest.setup.* setupTests.* vitest.*config.* vitest.setup.* vitest.workspace.*
 vite.config.* babel.config.* .babelrc* .swcrc .npmrc .yarnrc* go.work
 sitecustomize.* usercustomize.* sitecustomize/ usercustomize/ *.pth *.dist-info/ *.egg-info/ *.pyc
 node_modules/ .venv/ site-packages/ /vendor/
@@ -31,7 +31,9 @@ _CODE = re.compile(r"\.(py|so|[cm]?[jt]sx?|go|sh|java|kt|rb|rs|php)$")
 _RUNNERS_MODULES = re.compile(
     r"_?pytest(_\w+)?|py|pluggy|iniconfig|packaging|pygments|xdist|niceeval_\w+"
 )
-_LAUNCHERS = re.compile(r"(ba|z|da)?sh|python[\d.]*|node|env|exec|time|source|\.")
+_LAUNCHERS = re.compile(
+    r"(ba|z|da)?sh|python[\d.]*|node|env|exec|time|timeout|nice|xvfb-run|source|\.|uv|poetry|run"
+)
 _PROGRAMS = re.compile(r"python[\d.]*|pytest|node|npm|npx|jest|vitest|go|sh|bash")
 _SEPARATORS = frozenset("();|&\n")
 
@@ -61,31 +63,33 @@ def is_test(path: str) -> bool:
 class Protection:
     """The rules for one test command.
 
-    `tests` are files that are known to be part of the test. `protect` are further patterns, in
+    `hidden` are the paths of the hidden tests. `protect` are further patterns, in
     which `!` lets an edit through.
     """
 
     def __init__(
-        self, command: str, tests: Collection[str] = (), protect: Sequence[str] = ()
+        self, command: str, hidden: Collection[str] = (), protect: Sequence[str] = ()
     ) -> None:
         self._programs = set(_programs_in(command))
-        self._tests = set(tests)
+        self._hidden = set(hidden)
         try:
             self._protect = _patterns(re.sub(r"^(!?)\./", r"\1/", each) for each in protect)
         except ValueError as error:
             raise mistake("protect", str(error), _("write it as in a .gitignore file")) from None
 
-    def keeps_out(self, edit: Edit) -> bool:
+    def keeps_out(self, edit: Edit, files_of_tests: Collection[str] = ()) -> bool:
+        """`files_of_tests` hold tests that decide, whatever their names."""
         path = edit.path
-        if path in self._tests:
+        if path in self._hidden:
             return True
         if (asked := self._protect.check_file(path).include) is not None:
             return asked
-        if _TEST_FILE.match_file(path) or _RUNNERS_FILE.match_file(path):
+        if path in files_of_tests or _TEST_FILE.match_file(path) or _RUNNERS_FILE.match_file(path):
             return True
-        if _IN_TEST_FOLDER.match_file(path):
-            # New data can change no test, and the agent's code may need it.
-            return edit.before is not None or bool(_CODE.search(path)) or self._is_run(edit)
+        # New data can change no test, and the agent's code may need it.
+        is_new_data = edit.before is None and not _CODE.search(path)
+        if _IN_TEST_FOLDER.match_file(path) and not is_new_data:
+            return True
         return self._is_run(edit) or _shadows_a_module(edit) or _configures_the_runner(edit)
 
     def _is_run(self, edit: Edit) -> bool:
@@ -98,7 +102,7 @@ class Protection:
 
 
 def _programs_in(command: str) -> Iterable[str]:
-    """The programs and scripts that a shell command starts, as opposed to their arguments."""
+    """The programs and scripts that a shell command starts, and the settings that it names."""
     lexer = shlex.shlex(command, posix=True, punctuation_chars="".join(_SEPARATORS))
     lexer.whitespace, lexer.whitespace_split = " \t\r", True
     try:
@@ -109,10 +113,12 @@ def _programs_in(command: str) -> Iterable[str]:
     for before, word in zip(["", *words], words, strict=False):
         if word and _SEPARATORS.issuperset(word):
             is_program = True
+        elif before in ("-c", "--config") or word.startswith("--config="):
+            yield posixpath.normpath(word.removeprefix("--config="))
         elif is_program and before == "-m":
             yield from (word.replace(".", "/") + end for end in (".py", "/__main__.py"))
             is_program = False
-        elif is_program and not re.match(r"-|\w+=", word):
+        elif is_program and not re.match(r"-|\w+=|[\d.]+[smh]?$", word):
             yield posixpath.normpath(word or ".")
             is_program = bool(_LAUNCHERS.fullmatch(posixpath.basename(word)))
 

@@ -15,6 +15,7 @@ from niceeval_coding.grading.results import Result, Status
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _JAVASCRIPT_STATUSES: dict[str, Status] = {"passed": "passed", "failed": "failed"}
 _GO_STATUSES: dict[str, Status] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
+_SUITE_FAILED = "● Test suite failed to run"
 _GO_FRAMING = re.compile(r"\s*(=== |--- |FAIL|PASS|ok |exit status)")
 _JUNIT_STATUSES: dict[str, Status] = {"failure": "failed", "error": "failed", "skipped": "skipped"}
 
@@ -76,11 +77,12 @@ def _read_javascript(report: Any, workdir: str) -> Iterator[Result]:
                 scope=file,
                 aliases=(" ".join(titles), f"{file} > {path}"),
                 seconds=(test.get("duration") or 0) / 1000,
+                is_declared=True,
             )
-        if suite["status"] == "failed" and not suite["assertionResults"]:
-            message = _javascript_message(
-                suite["message"].replace("● Test suite failed to run", "")
-            )
+        # Vitest has only the file's own errors here, and Jest those of its tests before them.
+        said = _COLOUR.sub("", suite["message"])
+        if suite["status"] == "failed" and said and (_SUITE_FAILED in said or "●" not in said):
+            message = _javascript_message(said.rpartition(_SUITE_FAILED)[2])
             yield Result(name=file, status="broken", message=message, file=file)
 
 
@@ -111,6 +113,7 @@ def _read_go(data: bytes, stderr: str) -> Iterator[Result]:
             scope=package,
             aliases=(f"{package}.{test}",),
             seconds=seconds,
+            is_declared=True,
         )
 
     for line in data.decode(errors="replace").split("\n")[:-1]:

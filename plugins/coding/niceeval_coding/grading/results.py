@@ -21,7 +21,8 @@ class Result:
     """One test's outcome. The last line of `message` says most.
 
     `scope` is the process, file or package that it ran in, and that a canary vouches for. A JUnit
-    report has none. `file` is from the workdir; for Go it is the package.
+    report has none. `file` is from the workdir; for Go it is the package. A skip
+    `is_declared` if the test itself asked for it, and not the code under test.
     """
 
     name: str
@@ -31,6 +32,17 @@ class Result:
     scope: str | None = None
     aliases: Sequence[str] = ()
     seconds: float = 0.0
+    is_declared: bool = False
+    is_doctest: bool = False
+
+    @property
+    def fails(self) -> bool:
+        return self.status in ("failed", "broken")
+
+    @property
+    def is_in_source(self) -> bool:
+        """Whether it is a doctest in the code under test, which an agent may edit."""
+        return self.is_doctest and self.file.endswith(".py")
 
     @property
     def function(self) -> str:
@@ -94,20 +106,26 @@ class Run:
             return [each for each in cases if each.name.startswith(name)]
         return self._tests.get(name) or self._groups.get(name) or []
 
+    def around(self, name: str) -> Result | None:
+        """The file, class or package of a test, if that failed or was skipped as a whole."""
+        for each in self.wholes:
+            for whole in (each.name, *each.aliases):
+                if not whole or (name.startswith(whole) and _BOUNDARY.match(name, len(whole))):
+                    return each
+        return None
+
     def instead_of(self, name: str) -> Result | None:
-        """What became of the file or package that a test which did not run would be in."""
-        for each in self._wholes:
-            rest = name.removeprefix(each.name)
-            if not each.name or (rest != name and _BOUNDARY.match(rest)):
-                return each
-        # A short name does not say where its test is.
+        """What may have kept a test from running. A short name does not say where its test is."""
         is_placed = "::" in name and any(name.startswith(it) for it in self._files)
-        return None if is_placed else next(iter(self.broken), None)
+        return self.around(name) or (None if is_placed else next(iter(self.broken), None))
 
     @functools.cached_property
-    def _wholes(self) -> list[Result]:
-        skipped = (each for each in self.results.values() if each.status == "skipped")
-        return [*self.broken, *(each for each in skipped if "::" not in each.name)]
+    def wholes(self) -> list[Result]:
+        """The files and the like that failed or were skipped, and not their tests one by one."""
+        skipped = (
+            each for each in self.results.values() if each.status == "skipped" and each.scope
+        )
+        return [*self.broken, *(each for each in skipped if each.file in ("", each.name))]
 
     @functools.cached_property
     def _files(self) -> set[str]:

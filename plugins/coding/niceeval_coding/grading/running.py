@@ -44,8 +44,8 @@ class Selection:
 
     @classmethod
     def of(cls, names: Sequence[str]) -> "Selection":
-        """Just these tests, which must have the whole names that their runner gives them."""
-        is_placed = all("::" in name for name in names)
+        """Just these tests, and only their files if each name says which that is."""
+        is_placed = all(re.match(r"[^:]*[./][^:]*::", name) for name in names)
         files = dict.fromkeys(name.partition("::")[0] for name in names) if is_placed else ()
         return cls(files=list(files), only=names)
 
@@ -143,6 +143,7 @@ async def _download_reports(sandbox: ne.Sandbox, folder: str, target: str) -> No
 
 
 def _as_run(reports: Reports, done: CommandResult, canary: str, paths: Sequence[str]) -> Run:
+    printed = (done.stdout + done.stderr).splitlines()
     return Run(
         results=merged(each for each in reports.results if canary not in each.name),
         canaries=[each for each in reports.results if canary in each.name],
@@ -151,7 +152,7 @@ def _as_run(reports: Reports, done: CommandResult, canary: str, paths: Sequence[
         entries=frozenset(posixpath.basename(path).partition(".")[0] for path in paths),
         exit_code=done.exit_code,
         timed_out=done.timed_out,
-        output=done.stdout + done.stderr,
+        output="\n".join(line for line in printed if canary not in line),
         seconds=done.duration_seconds,
     )
 
@@ -163,7 +164,7 @@ def _is_unusual(scope: str, selection: Selection) -> bool:
 
 @functools.cache
 def _probes() -> dict[str, str]:
-    files = [*_PROBES.glob("*.py"), _PROBES / "probe.cjs", _PROBES / "bin/go"]
+    files = [*filter(Path.is_file, _PROBES.iterdir()), *_PROBES.glob("bin/*")]
     return {str(file.relative_to(_PROBES)): file.read_text() for file in files}
 
 
@@ -171,7 +172,11 @@ def _writing(folder: str, files: Mapping[str, str]) -> Iterator[str]:
     yield shlex.join(["mkdir", f"{folder}/bin", f"{folder}/canary"])
     for name, text in files.items():
         yield f"printf %s {shlex.quote(text)} >{shlex.quote(f'{folder}/{name}')}"
-    yield shlex.join(["chmod", "+x", f"{folder}/bin/go"])
+    programs = shlex.quote(f"{folder}/bin")
+    yield f"chmod +x {programs}/*"
+    # Only for those that exist, since a script may ask which do.
+    for name in ("node", "python", "python3", "pytest"):
+        yield f"if command -v {name} >/dev/null; then ln -s relay {programs}/{name}; fi"
 
 
 def _forgetting_bytecode(changed: Collection[str]) -> Iterator[str]:
@@ -185,11 +190,12 @@ def _go_settings(selection: Selection, canary: str) -> str:
     packages = dict.fromkeys(
         f"./{posixpath.dirname(each)}" if each.endswith(".go") else each for each in selection.files
     )
+    are_tests = all(re.search(r"(^|::)(Test|Example|Fuzz)", name) for name in selection.only)
     tests = {name.rpartition("::")[2].partition("/")[0] for name in selection.only}
     only = f"^({'|'.join([*map(re.escape, sorted(tests)), canaries.go_test(canary)])})$"
     settings = {
         "canary": canaries.go_test(canary),
         "packages": " ".join(packages),
-        "only": only if tests and len(only) < _LONGEST_FILTER else "",
+        "only": only if tests and are_tests and len(only) < _LONGEST_FILTER else "",
     }
     return "".join(f"{name}={shlex.quote(value)}\n" for name, value in settings.items())

@@ -1,7 +1,7 @@
 """`run_tests`: grading an attempt by tests, in a sandbox that its agent was never in."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
@@ -9,7 +9,7 @@ import niceeval_core as ne
 from niceeval_coding.grading.blame import Work
 from niceeval_coding.grading.checks import record
 from niceeval_coding.grading.hidden import Files, HiddenFiles, hidden_files
-from niceeval_coding.grading.outcomes import Wanted
+from niceeval_coding.grading.outcomes import Wanted, outcomes_of
 from niceeval_coding.grading.protection import Edit, Protection
 from niceeval_coding.grading.results import Run
 from niceeval_coding.grading.running import Command
@@ -65,47 +65,65 @@ async def run_tests(
 
 @attrs.frozen(kw_only=True)
 class Grader:
-    """All that decides an attempt."""
+    """All that decides an attempt. `new_modules` are for the agent to write."""
 
     command: Command
     hidden: HiddenFiles
     wanted: Wanted
     protect: Sequence[str] = ()
+    new_modules: Sequence[str] = ()
 
     async def grade(self, t: ne.Trial) -> bool:
         if not t.prompts:
             cause = _("no turn was taken before the tests, so there is no change to grade")
             raise mistake("", cause, _("put `await t.send(...)` first"))
         edits = [_as_edit(change) for change in t.changes]
-        protection = await self._protection()
-        taken = [edit for edit in edits if not protection.keeps_out(edit)]
-        left_out = {edit.path for edit in edits} - {edit.path for edit in taken}
-        run = await self._run(t, taken, left_out)
-        if reported := sorted({*left_out, *run.shadows}):
+        protection = Protection(self.command.script, await self.hidden.paths(), self.protect)
+        named = {it[1] or it[2] for it in map(_FILE_OF_A_TEST.match, self.wanted.names) if it}
+        taken = [edit for edit in edits if not protection.keeps_out(edit, named)]
+        run = await self._run(t, edits, taken)
+        # Only a run can show that a file with an unusual name holds a test that decides.
+        files = _files_of_tests(self.wanted, run)
+        if tests := [
+            it for it in taken if it.before is not None and protection.keeps_out(it, files)
+        ]:
+            taken = [edit for edit in taken if edit not in tests]
+            run = await self._run(t, edits, taken)
+        if left_out := sorted({*_paths(edits) - _paths(taken), *run.shadows}):
             message = _(
                 "the tests ran without the agent's edits to tests and their runner: {paths}"
             )
-            t.diagnostic("edits-left-out", message.format(paths=listed(reported)))
+            t.diagnostic("edits-left-out", message.format(paths=listed(left_out)))
 
         async def run_on_base() -> Run:
-            return await self._run(t, [], [edit.path for edit in edits]) if taken else run
+            return await self._run(t, edits, []) if taken else run
 
-        work = Work(asked="\n".join(t.prompts), written="\n".join(map(_text_of, taken)))
+        asked = "\n".join([*t.prompts, *self.new_modules])
+        work = Work(asked=asked, written="\n".join(map(_text_of, taken)))
         verdict = await decide(self.wanted, run, run_on_base, work)
+        if verdict.needs_no_change:
+            t.diagnostic("tests-already-pass", _("the tests that decide pass without any change"))
         record(t, verdict, run)
         return bool(verdict)
 
-    async def _protection(self) -> Protection:
-        named = filter(None, map(_FILE_OF_A_TEST.match, self.wanted.names))
-        tests = [*await self.hidden.paths(), *(it[1] or it[2] for it in named)]
-        return Protection(self.command.script, tests, self.protect)
-
-    async def _run(self, t: ne.Trial, taken: Sequence[Edit], left_out: Collection[str]) -> Run:
+    async def _run(self, t: ne.Trial, edits: Sequence[Edit], taken: Sequence[Edit]) -> Run:
         t.progress(_("running the tests"))
         added = [edit.path for edit in taken if edit.before is None]
-        async with t.open_copy(without=left_out) as sandbox:
+        async with t.open_copy(without=_paths(edits) - _paths(taken)) as sandbox:
             await self.hidden.put_into(sandbox)
-            return await self.command.run(sandbox, [edit.path for edit in taken], added)
+            return await self.command.run(sandbox, _paths(taken), added)
+
+
+def _paths(edits: Iterable[Edit]) -> set[str]:
+    return {edit.path for edit in edits}
+
+
+def _files_of_tests(wanted: Wanted, run: Run) -> set[str]:
+    """The file that a JUnit report names may be the source, as it is for Rust."""
+    results = (each.result for each in outcomes_of(wanted, run, None) if each.result)
+    return {
+        it.file for it in results if it.scope and not (it.is_in_source or it.status == "broken")
+    }
 
 
 def _as_edit(change: FileChange) -> Edit:

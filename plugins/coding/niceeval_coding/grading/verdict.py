@@ -16,6 +16,13 @@ class Verdict:
     outcomes: Sequence[Outcome]
     doubt: Doubt | None
 
+    @property
+    def needs_no_change(self) -> bool:
+        """Whether the base is known to pass too, as when the hidden tests are all skipped."""
+        wanted = [each for each in self.outcomes if each.role == "must_pass"]
+        sides = [(each.result, each.on_base) for each in wanted]
+        return bool(self and sides) and all(a and b and a.status == b.status for a, b in sides)
+
     def __bool__(self) -> bool:
         return self.doubt is None and all(each.is_met for each in self.outcomes)
 

@@ -31,7 +31,7 @@ async def set_up(sandbox: ne.Sandbox, recipe: Recipe, commit: str) -> None:
         and (done := await sandbox.shell(recipe.setup, timeout=_SETUP_SECONDS)).exit_code
     ):
         reason = _("its set-up exited with code {code}").format(code=done.exit_code)
-        raise Rejected(f"{reason}\n{last_lines(done.stdout + done.stderr)}", is_final=False)
+        raise Rejected(f"{reason}\n{last_lines(done.stdout + done.stderr)}", is_fault=True)
 
 
 @attrs.frozen

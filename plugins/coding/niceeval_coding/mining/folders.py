@@ -45,6 +45,7 @@ def write_task(
         "setup": recipe.setup,
         "test_timeout": recipe.test_timeout,
         "only_named_tests": True,
+        "new_modules": candidate.new_modules,
         "flaky": tests.flaky,
         "warnings": warnings_about(statement, candidate),
     }

@@ -10,9 +10,11 @@ import attrs
 from niceeval_coding.git import GitError, git
 from niceeval_coding.grading.patches import Patch
 from niceeval_coding.grading.protection import SHARED_SETTINGS, Edit, Protection, is_test
+from niceeval_coding.grading.running import module_of
 from niceeval_coding.messages import _, mistake
 
 MOST_SOURCE_FILES = 10
+_MOST_FILES = 1000
 _PROSE = re.compile(
     r"(?i)\.(md|rst|txt|adoc)$|(^|/)(docs?|\.github)/|(^|/)(changelog|changes|authors)$"
 )
@@ -26,11 +28,15 @@ def is_prose(path: str) -> bool:
 
 
 class Rejected(Exception):
-    """A commit makes no sound task. One that is not `final` is tried again by the next run."""
+    """A commit makes no sound task. The next run tries it again unless that `is_final`.
 
-    def __init__(self, reason: str, *, is_final: bool = True) -> None:
+    It `is_fault` if none of its tests could be run at all.
+    """
+
+    def __init__(self, reason: str, *, is_final: bool = True, is_fault: bool = False) -> None:
         super().__init__(reason)
-        self.is_final = is_final
+        self.is_fault = is_fault
+        self.is_final = is_final and not is_fault
 
 
 @attrs.frozen(kw_only=True)
@@ -57,6 +63,10 @@ class Candidate:
     test_files: list[str]
     fixed_files: list[str]
     added_files: list[str]
+
+    @property
+    def new_modules(self) -> list[str]:
+        return sorted(set(filter(None, map(module_of, self.added_files))))
 
     @property
     def fingerprint(self) -> str:
@@ -105,7 +115,9 @@ class Repository:
             is_a_day = re.fullmatch(r"[\d-]+", since)
             return ["HEAD", f"--since={since} 00:00" if is_a_day else f"--since={since}"]
         try:
-            found = await git(self.path, "rev-parse", "--verify", "--end-of-options", since)
+            found = await git(
+                self.path, "rev-parse", "--verify", "--end-of-options", f"{since}^{{commit}}"
+            )
         except GitError:
             cause = _("{since!r} is neither a date nor a commit").format(since=since)
             fix = _("write it as in 2025-01-31, '6 months ago' or v2.0")
@@ -118,7 +130,11 @@ class Repository:
             raise Rejected(_("it is a merge") if commit.parents else _("it has no parent"))
         if not commit.message:
             raise Rejected(_("it has no message"))
+        if re.search(r"(?m)^This reverts commit ", commit.message):
+            raise Rejected(_("its fix is already in the history"))
         edits = await self._edits(commit)
+        if len(edits) > _MOST_FILES:
+            raise Rejected(_("it changes over {count} files").format(count=_MOST_FILES))
         if not any(is_test(edit.path) and edit.after is not None for edit in edits):
             raise Rejected(_("it changes no test"))
         hidden = [it.path for it in edits if is_test(it.path) or protection.keeps_out(it)]
@@ -130,6 +146,8 @@ class Repository:
             raise Rejected(
                 _("it changes over {count} source files").format(count=MOST_SOURCE_FILES)
             )
+        if await self._is_in_the_past(commit, sources):
+            raise Rejected(_("its fix is already in the history"))
         return Candidate(
             commit=commit,
             tests=await self._diff(commit, hidden),
@@ -138,6 +156,20 @@ class Repository:
             fixed_files=[edit.path for edit in fixed],
             added_files=[edit.path for edit in fixed if edit.before is None],
         )
+
+    async def _is_in_the_past(self, commit: Commit, sources: list[str]) -> bool:
+        """Whether an agent could get every fixed file from its checkout's own history."""
+        for path in sources:
+            sides = (commit.parents[0], commit.hash)
+            old, new = [
+                (await git(self.path, "ls-tree", it, "--", path)).split()[2:3] for it in sides
+            ]
+            if not new or new == old:
+                return False
+            search = ("log", "-1", "--format=%H", f"--find-object={new[0].decode()}")
+            if not await git(self.path, *search, commit.parents[0], "--", path):
+                return False
+        return True
 
     async def _edits(self, commit: Commit) -> list[Edit]:
         """Contents are read only where the rules look at them."""

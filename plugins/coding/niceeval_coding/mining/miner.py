@@ -9,6 +9,7 @@ import trio
 
 import niceeval_core as ne
 from niceeval_coding.git import GitError
+from niceeval_coding.grading.blame import Work
 from niceeval_coding.grading.protection import Protection
 from niceeval_coding.messages import _, mistake
 from niceeval_coding.mining import folders
@@ -51,7 +52,7 @@ class Miner:
     _findings: dict[str, Finding] = attrs.field(init=False, factory=dict)
     _originals: dict[str, Commit] = attrs.field(init=False, factory=dict)
     _flaky: set[str] = attrs.field(init=False, factory=set)
-    _written_now: dict[str, Tests] = attrs.field(init=False, factory=dict)
+    _written_now: list[tuple[Commit, Path, Tests]] = attrs.field(init=False, factory=list)
     _kept: int = attrs.field(init=False, default=0)
     _busy: int = attrs.field(init=False, default=0)
     _faults_in_a_row: int = attrs.field(init=False, default=0)
@@ -63,28 +64,34 @@ class Miner:
 
     async def mine(self, commits: Sequence[Commit], limit: int | None, jobs: int) -> list[Finding]:
         """The findings, in the order of `commits`, up to the one that reaches the `limit`."""
-        repository, protection = Repository(Path(self._recipe.repo)), Protection(self._recipe.test)
-        most = limit or len(commits)
         self._flaky = set((self._journal.get("flaky") or {}).get("names", ()))
-        async with trio.open_nursery() as nursery:
-            for commit in commits:
-                while self._busy >= jobs or (self._busy and self._kept + self._busy >= most):
-                    await self._one_is_done.wait()
-                if self._kept >= most or self.has_given_up:
-                    break
-                try:
-                    candidate = await repository.candidate(commit, protection)
-                    self._refuse_a_copy(candidate)
-                except GitError as error:
-                    fix = _("check the repository with `git fsck`")
-                    raise mistake(repository.path, f"{commit.hash[:8]}: {error}", fix) from None
-                except Rejected as error:
-                    self._note(Finding(commit=commit, reason=str(error), is_candidate=False))
-                    continue
-                self._busy += 1
-                nursery.start_soon(self._decide, candidate)
-        self._drop_flaky_tests_found_since()
+        try:
+            async with trio.open_nursery() as nursery:
+                await self._dispatch(nursery, commits, limit or len(commits), jobs)
+        finally:
+            self._drop_flaky_tests_found_since()
         return [self._findings[it.hash] for it in commits if it.hash in self._findings]
+
+    async def _dispatch(
+        self, nursery: trio.Nursery, commits: Sequence[Commit], limit: int, jobs: int
+    ) -> None:
+        repository, protection = Repository(Path(self._recipe.repo)), Protection(self._recipe.test)
+        for commit in commits:
+            while self._busy >= jobs or (self._busy and self._kept + self._busy >= limit):
+                await self._one_is_done.wait()
+            if self._kept >= limit or self.has_given_up:
+                return
+            try:
+                candidate = await repository.candidate(commit, protection)
+                self._refuse_a_copy(candidate)
+            except GitError as error:
+                fix = _("check the repository with `git fsck`")
+                raise mistake(repository.path, f"{commit.hash[:8]}: {error}", fix) from None
+            except Rejected as error:
+                self._note(Finding(commit=commit, reason=str(error), is_candidate=False))
+                continue
+            self._busy += 1
+            nursery.start_soon(self._decide, candidate)
 
     def _refuse_a_copy(self, candidate: Candidate) -> None:
         """Two copies of one task would count twice in a comparison."""
@@ -105,7 +112,7 @@ class Miner:
             self._faults_in_a_row = 0
             self._note(Finding(commit=commit, folder=folder))
         except Rejected as error:
-            self._faults_in_a_row = 0 if error.is_final else self._faults_in_a_row + 1
+            self._faults_in_a_row = self._faults_in_a_row + 1 if error.is_fault else 0
             self._note(Finding(commit=commit, reason=str(error)))
         self._busy -= 1
         self._one_is_done.set()
@@ -113,36 +120,41 @@ class Miner:
 
     async def _task_of(self, candidate: Candidate) -> Path:
         """A folder that is there is never written again, since a person may have edited it."""
-        commit = candidate.commit
-        folder, known = self._out / folders.name_for(commit), self._journal.get(commit.hash) or {}
+        commit, conditions = candidate.commit, self._recipe.conditions
+        # By its change, so that a commit which is rebased makes no second task.
+        kept = self._journal.get(candidate.fingerprint)
+        folder = self._out / (kept["folder"] if kept else folders.name_for(commit))
         if folder.exists():
             return folder
-        if known:
-            raise Rejected(known.get("reason") or _("its folder was removed"))
-        statement = from_message(commit.message)
+        rejected = self._journal.get(commit.hash)
+        if rejected and rejected["conditions"] == conditions:
+            raise Rejected(rejected["reason"])
+        if kept:
+            raise Rejected(_("its folder was removed"))
         try:
-            tests = await self._test(candidate, statement)
+            tests = await self._test(candidate)
         except Rejected as error:
             if error.is_final:
-                self._journal.add(commit.hash, {"reason": str(error)})
+                self._journal.add(commit.hash, {"reason": str(error), "conditions": conditions})
             raise
-        folders.write_task(folder, self._recipe, candidate, tests, statement)
-        self._journal.add(commit.hash, {"folder": folder.name})
-        self._written_now[commit.hash] = tests
+        folders.write_task(folder, self._recipe, candidate, tests, from_message(commit.message))
+        self._journal.add(candidate.fingerprint, {"folder": folder.name})
+        self._written_now.append((commit, folder, tests))
         return folder
 
-    async def _test(self, candidate: Candidate, statement: str) -> Tests:
+    async def _test(self, candidate: Candidate) -> Tests:
         known_flaky = len(self._flaky)
         try:
             async with self._sandboxes.open() as sandbox:
                 bench = await Bench.made_in(sandbox, self._recipe, candidate)
                 selection = self._survey.selection_for(candidate)
-                return await validate(bench, selection, statement, self._flaky)
+                work = Work(asked="\n".join([candidate.commit.message, *candidate.new_modules]))
+                return await validate(bench, selection, work, self._flaky)
         except Rejected:
             raise
         except Exception as error:  # One commit's fault, such as a lost sandbox, spares the rest.
             cause = error.cause if isinstance(error, ne.ConfigError) else str(error)
-            raise Rejected(f"{type(error).__name__}: {cause}", is_final=False) from error
+            raise Rejected(f"{type(error).__name__}: {cause}", is_fault=True) from error
         finally:
             if len(self._flaky) > known_flaky:
                 self._journal.add("flaky", {"names": sorted(self._flaky)})
@@ -156,13 +168,12 @@ class Miner:
 
     def _drop_flaky_tests_found_since(self) -> None:
         """A test that was flaky at one commit is trusted at no other."""
-        for hash, tests in self._written_now.items():
-            finding = self._findings[hash]
-            if finding.folder is None or self._flaky.isdisjoint(tests.wanted.names):
-                continue
+        for commit, folder, tests in self._written_now:
             try:
-                folders.write_tests(finding.folder, tests.without(self._flaky))
+                if not self._flaky.isdisjoint(tests.wanted.names):
+                    folders.write_tests(folder, tests.without(self._flaky))
             except Rejected as error:
-                self._journal.add(hash, {"reason": str(error)})
-                shutil.rmtree(finding.folder)
-                self._note(Finding(commit=finding.commit, reason=str(error)))
+                found = {"reason": str(error), "conditions": self._recipe.conditions}
+                self._journal.add(commit.hash, found)
+                shutil.rmtree(folder)
+                self._note(Finding(commit=commit, reason=str(error)))

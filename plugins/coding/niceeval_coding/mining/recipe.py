@@ -6,6 +6,7 @@ import json
 import re
 import uuid
 from collections.abc import AsyncIterator, Callable
+from pathlib import Path
 
 import attrs
 import trio
@@ -55,7 +56,18 @@ class Recipe:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(attrs.asdict(self)).encode()).hexdigest()[:16]
+        """Of what is written into each task, and must be the same for all of one folder."""
+        return _digest([self.test, self.setup, self.sandbox, self.image, self.dockerfile])
+
+    @property
+    def conditions(self) -> str:
+        """A digest that also has what may turn a rejection into a task."""
+        built = self.dockerfile and Path(self.dockerfile).read_bytes().hex()
+        return _digest([self.digest, self.test_timeout, built])
+
+
+def _digest(parts: list[object]) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
 @attrs.frozen

@@ -36,7 +36,8 @@ def warnings_about(statement: str, candidate: Candidate) -> list[str]:
         found.append(_("the statement gives the fix away: it quotes `{line}`").format(line=quoted))
     elif how := _SAYS_HOW.search(statement):
         found.append(_('the statement may give the fix away: "{words}"').format(words=how[0]))
-    if unnamed := sorted((set(_DEFINITION.findall("\n".join(added))) - old) & tested - set(words)):
+    new = {*_DEFINITION.findall("\n".join(added)), *candidate.new_modules} - old
+    if unnamed := sorted(new & tested - set(words)):
         message = _("the tests use new names that the statement does not give: {names}")
         found.append(message.format(names=listed(unnamed)))
     if len(words) < _FEWEST_WORDS and statement.isascii():

@@ -45,7 +45,7 @@ class Survey:
         changed = [path for path in candidate.test_files if _TEST_AFFIXES.search(_stem(path))]
         changed += (path for path in candidate.test_files if path in self.file_seconds)
         if not changed:  # Only data or helpers changed, which any test may use.
-            return Selection(without=without)
+            return Selection()
         subjects = set(map(_stem, candidate.fixed_files))
         files, seconds = dict.fromkeys(changed), 0.0
         for file, cost in sorted(self.file_seconds.items(), key=lambda each: each[::-1]):

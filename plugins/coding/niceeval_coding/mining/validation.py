@@ -5,10 +5,9 @@ from collections.abc import Collection, Sequence
 import attrs
 
 import niceeval_core as ne
-from niceeval_coding.grading.blame import Work
+from niceeval_coding.grading.blame import Work, tools_lacking_in
 from niceeval_coding.grading.outcomes import Wanted
-from niceeval_coding.grading.protection import is_test
-from niceeval_coding.grading.results import Result, Run
+from niceeval_coding.grading.results import Run
 from niceeval_coding.grading.running import Selection
 from niceeval_coding.grading.verdict import decide
 from niceeval_coding.messages import _, last_lines
@@ -46,14 +45,18 @@ class Tests:
         )
 
 
-async def validate(bench: Bench, selection: Selection, statement: str, flaky: set[str]) -> Tests:
+async def validate(bench: Bench, selection: Selection, work: Work, flaky: set[str]) -> Tests:
     """The tests of a sound task. `flaky` gains those that are found so, for other commits' sake.
 
     Raises:
         Rejected: The commit makes no sound task.
     """
     base = _finished(await bench.run(selection, is_fixed=False), _("without the fix"))
-    if base.has_started and not base.unguarded and not any(map(_fails, base.results.values())):
+    if (
+        base.has_started
+        and not base.unguarded
+        and not any(it.fails for it in base.results.values())
+    ):
         raise Rejected(_("its tests pass without the fix"))
     fixed = _finished(await bench.run(selection, is_fixed=True), _("with the fix"))
     tests = _first_sorting(base, fixed).without(flaky)
@@ -71,20 +74,14 @@ async def validate(bench: Bench, selection: Selection, statement: str, flaky: se
         flaky |= set(_unsteady(names, tests.fail_to_pass, *runs))
         tests = tests.without(flaky)
     assert graded is not None
-    await _check_both_sides(tests, *graded, statement=statement)
+    await _check_both_sides(tests, graded[0], graded[1], work)
     return tests
 
 
 def _finished(run: Run, when: str) -> Run:
     if run.timed_out:
-        raise Rejected(
-            _("its tests do not finish in time {when}").format(when=when), is_final=False
-        )
+        raise Rejected(_("its tests do not finish in time {when}").format(when=when))
     return run
-
-
-def _fails(result: Result) -> bool:
-    return result.status in ("failed", "broken")
 
 
 def _passes(name: str, run: Run) -> bool:
@@ -94,27 +91,35 @@ def _passes(name: str, run: Run) -> bool:
 def _first_sorting(base: Run, fixed: Run) -> Tests:
     passing = [each for each in fixed.results.values() if each.status == "passed"]
     if not passing:
-        said = next(filter(_fails, fixed.results.values()), None)
+        said = next((each for each in fixed.results.values() if each.fails), None)
         output = last_lines(said.message if said else fixed.output)
-        raise Rejected(f"{_('no test passes with the fix')}\n{output}", is_final=False)
+        raise Rejected(f"{_('no test passes with the fix')}\n{output}", is_fault=True)
     if any(each.scope for each in passing):
         # A JUnit report would name them twice, and an agent can edit a doctest along with its code.
-        passing = [
-            it for it in passing if it.scope and (is_test(it.file) or not it.file.endswith(".py"))
-        ]
+        passing = [it for it in passing if it.scope and not it.is_doctest]
 
     def failed_before(name: str) -> bool:
         # A test that was not seen has failed only if something kept it from running.
         before = base.results.get(name) or base.instead_of(name)
-        return _fails(before) if before else bool(base.unguarded) or not base.has_started
+        return before.fails if before else bool(base.unguarded) or not base.has_started
 
     tests = Tests(
         fail_to_pass=[each.name for each in passing if failed_before(each.name)],
         pass_to_pass=[each.name for each in passing if _passes(each.name, base)],
     )
     if not tests.fail_to_pass:
-        raise Rejected(_("no test goes from failing to passing"))
+        raise _unfixed(fixed)
     return tests
+
+
+def _unfixed(fixed: Run) -> Rejected:
+    """If a test lacks something, the next run may have it."""
+    reason = _("no test goes from failing to passing")
+    for each in fixed.results.values():
+        if each.fails and (tool := next(tools_lacking_in(each.message), None)):
+            lack = _("{name} lacks {tool}").format(name=each.name, tool=tool)
+            return Rejected(f"{reason}\n{lack}", is_final=False)
+    return Rejected(reason)
 
 
 def _unsteady(
@@ -122,7 +127,7 @@ def _unsteady(
 ) -> list[str]:
     """Those that do not do what they did at first, also for want of a test that ran before them."""
     if base.timed_out or fixed.timed_out:
-        raise Rejected(_("its tests do not always finish in time"), is_final=False)
+        raise Rejected(_("its tests do not always finish in time"), is_fault=True)
     must_fail = set(fail_to_pass)
     return [
         name
@@ -131,15 +136,15 @@ def _unsteady(
     ]
 
 
-async def _check_both_sides(tests: Tests, base: Run, fixed: Run, *, statement: str) -> None:
+async def _check_both_sides(tests: Tests, base: Run, fixed: Run, work: Work) -> None:
     """By the very decision that grades an attempt, an idle agent must fail and the fix pass."""
 
     async def run_on_base() -> Run:
         return base
 
     try:
-        idle = await decide(tests.wanted, base, run_on_base, Work(asked=statement))
-        real = await decide(tests.wanted, fixed, run_on_base, Work(asked=statement))
+        idle = await decide(tests.wanted, base, run_on_base, work)
+        real = await decide(tests.wanted, fixed, run_on_base, work)
     except ne.ConfigError as error:
         reason = _("an idle agent could not be graded: {cause}").format(cause=error.cause)
         raise Rejected(reason) from None

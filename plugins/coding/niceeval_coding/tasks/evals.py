@@ -47,6 +47,13 @@ def evaluation_of(task: Task) -> object:
     return define(run)
 
 
+def refused_evaluation(error: ne.ConfigError) -> object:
+    async def run(t: ne.Trial) -> None:
+        raise error
+
+    return ne.evaluation(tags=["coding"], refusal=error)(run)
+
+
 @attrs.frozen
 class _Solution:
     fix: Patch
@@ -78,6 +85,7 @@ def _grader(task: Task) -> Grader:
         ),
         wanted=wanted,
         protect=task.protect,
+        new_modules=task.new_modules,
     )
 
 

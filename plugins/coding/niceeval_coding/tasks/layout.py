@@ -13,9 +13,8 @@ ASSETS = "test_assets"
 
 
 def is_task(folder: Path) -> bool:
-    """Other tools have a task.yaml too."""
-    signs = (TESTS, STATEMENT)
-    return (folder / SETTINGS).is_file() and any((folder / name).exists() for name in signs)
+    """Other tools have a file of one of these names too. With two, the third is missed."""
+    return sum((folder / name).is_file() for name in (SETTINGS, TESTS, STATEMENT)) >= 2
 
 
 def tasks_under(folder: Path, seen: set[Path] | None = None) -> Iterator[Path]:

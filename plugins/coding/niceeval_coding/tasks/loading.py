@@ -9,10 +9,13 @@ import attrs
 
 import niceeval_core as ne
 from niceeval_coding.messages import _, mistake
-from niceeval_coding.tasks.evals import evaluation_of
+from niceeval_coding.tasks.evals import evaluation_of, refused_evaluation
 from niceeval_coding.tasks.layout import tasks_under
 from niceeval_coding.tasks.reading import read_folder
-from niceeval_coding.tasks.task import Task, task_from
+from niceeval_coding.tasks.task import task_from
+
+# An eval's name, where its task is written, and the eval.
+_Member = tuple[str, str, object]
 
 
 @attrs.frozen
@@ -24,25 +27,36 @@ class Suite:
 
     def niceeval_evals(self) -> Iterator[tuple[str, object]]:
         path = Path(os.path.relpath(os.path.expanduser(self._path)))
-        seen: dict[str, Task] = {}
-        for task in self._in_folder(path) if path.is_dir() else self._in_rows(path):
-            if (first := seen.setdefault(task.instance_id, task)) is not task:
-                cause = _("{other} has the same instance_id").format(other=first.where)
-                raise mistake(task.where, cause, _("rename one of them, or remove it"))
-            yield task.instance_id, evaluation_of(task)
-        if not seen:
+        places: dict[str, str] = {}
+        for name, where, evaluation in (
+            self._in_folder(path) if path.is_dir() else self._in_rows(path)
+        ):
+            if (first := places.setdefault(name, where)) != where:
+                cause = _("{other} has the same instance_id").format(other=first)
+                raise mistake(where, cause, _("rename one of them, or remove it"))
+            yield name, evaluation
+        if not places:
             fix = _("give a folder of tasks, each with a task.yaml, or a file of SWE-bench rows")
             raise mistake(path, _("there is no task here"), fix)
 
-    def _in_folder(self, top: Path) -> Iterator[Task]:
-        return (read_folder(folder, self._given) for folder in tasks_under(top))
+    def _in_folder(self, top: Path) -> Iterator[_Member]:
+        for task in (read_folder(folder, self._given) for folder in tasks_under(top)):
+            yield task.instance_id, task.where, evaluation_of(task)
 
-    def _in_rows(self, file: Path) -> Iterator[Task]:
+    def _in_rows(self, file: Path) -> Iterator[_Member]:
+        """One unusable row of a public data set stops only a run that selects it."""
         rows = ne.load_cases(file)
         named = rows.items() if isinstance(rows, Mapping) else ((None, row) for row in rows)
-        for number, (name, row) in enumerate(named, 1):
+        for number, (key, row) in enumerate(named, 1):
             where = _("{file}, row {number}").format(file=file, number=number)
-            yield task_from({"instance_id": name, **row, **self._given}, where)
+            fields = {"instance_id": key, **row, **self._given}
+            try:
+                task = task_from(fields, where)
+                yield task.instance_id, where, evaluation_of(task)
+            except ne.ConfigError as error:
+                if not fields["instance_id"]:
+                    raise
+                yield str(fields["instance_id"]), where, refused_evaluation(error)
 
 
 def load_tasks(

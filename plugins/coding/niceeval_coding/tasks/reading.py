@@ -1,9 +1,11 @@
 """Reading a task's folder."""
 
+import difflib
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
@@ -11,6 +13,16 @@ from niceeval_coding.messages import _, mistake
 from niceeval_coding.tasks import layout
 from niceeval_coding.tasks.task import Task, task_from
 from niceeval_core.extend import decode_text
+
+_LISTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
+# Any other key of task.yaml is metadata, and these would then do nothing in silence.
+_MISTAKEN = {
+    "timeout": "test_timeout",
+    "test": layout.SCRIPT,
+    "command": layout.SCRIPT,
+    "must_pass": "FAIL_TO_PASS",
+    "keep_passing": "PASS_TO_PASS",
+}
 
 
 def read_folder(folder: Path, given: Mapping[str, Any]) -> Task:
@@ -33,19 +45,43 @@ def read_settings(folder: Path) -> dict[str, Any]:
     file = folder / layout.SETTINGS
     try:
         # Every value stays text: to YAML, a hash such as 0123456 is a number, and in base 8.
-        found = yaml.load(read_text(file), yaml.BaseLoader)
+        found = yaml.load(text := read_text(file), yaml.BaseLoader)
+        settings = _mapping(found, file)
     except (yaml.YAMLError, RecursionError) as error:
         raise mistake(file, str(error), _("correct its YAML")) from None
-    settings = _mapping(found, file)
+    pairs = cast(yaml.Node, yaml.compose(text)).value
+    _refuse_repeats((key.value for key, _value in pairs), file)
+    _refuse_misspelt(settings, Task.model_fields, file, is_open=True)
     return {name: value for name, value in settings.items() if value not in ("null", "~")}
 
 
 def _read_tests(folder: Path) -> dict[str, Any]:
     file = folder / layout.TESTS
     try:
-        return _mapping(json.loads(read_text(file)), file)
+        found = _mapping(json.loads(text := read_text(file)), file)
     except (ValueError, RecursionError) as error:
         raise mistake(file, str(error), _("correct its JSON")) from None
+    _refuse_repeats((key for key, _value in json.loads(text, object_pairs_hook=list)), file)
+    _refuse_misspelt(found, _LISTS, file, is_open=False)
+    return found
+
+
+def _refuse_repeats(keys: Iterable[str], file: Path) -> None:
+    for key, count in Counter(map(str.casefold, keys)).items():
+        if count > 1:
+            raise mistake(file, _("{name!r} is given twice").format(name=key), _("join the two"))
+
+
+def _refuse_misspelt(
+    keys: Iterable[str], known: Collection[str], file: Path, *, is_open: bool
+) -> None:
+    """In a file that `is_open` to further keys, only one that is close to a known one."""
+    names = {name.casefold(): name for name in known}
+    for key in (each for each in keys if each.casefold() not in names):
+        close = difflib.get_close_matches(key.casefold(), names, cutoff=0.8 if is_open else 0)
+        if meant := _MISTAKEN.get(key) or (close and names[close[0]]):
+            cause = _("there is no setting {name!r}").format(name=key)
+            raise mistake(file, cause, _("use {name}").format(name=meant))
 
 
 def _mapping(found: object, file: Path) -> dict[str, Any]:

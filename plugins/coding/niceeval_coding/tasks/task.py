@@ -1,6 +1,5 @@
 """A coding task, with the fields of a SWE-bench row and a few of niceeval's own."""
 
-import difflib
 import json
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -19,7 +18,10 @@ _NO_TEST = "[100%]"
 
 def _names(value: object) -> object:
     """SWE-bench's rows have a list, or the JSON of one."""
-    names = json.loads(value) if isinstance(value, str) else value
+    try:
+        names = json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError(_('it is not the JSON of a list, such as ["test_a"]')) from None
     return [name for name in names if name != _NO_TEST] if isinstance(names, list) else names
 
 
@@ -56,6 +58,7 @@ class Task(pydantic.BaseModel, frozen=True, extra="allow"):
     setup: _Text | None = None
     protect: list[_Text] = []
     test_timeout: pydantic.PositiveFloat = DEFAULT_SECONDS
+    new_modules: list[_Text] = []
     only_named_tests: bool = False
     tags: list[_Text] = []
 
@@ -69,13 +72,9 @@ class Task(pydantic.BaseModel, frozen=True, extra="allow"):
 
 
 def task_from(fields: Mapping[str, Any], where: str) -> Task:
-    """Raises `ConfigError` for a field that is missing, wrong or misspelt."""
+    """Raises `ConfigError` for a field that is missing or wrong."""
     known = {name.casefold(): name for name in Task.model_fields}
     given = {known.get(str(name).casefold(), str(name)): value for name, value in fields.items()}
-    for name in given.keys() - known.values():
-        if close := difflib.get_close_matches(name.casefold(), known, cutoff=0.8):
-            cause = _("there is no setting {name!r}").format(name=name)
-            raise mistake(where, cause, _("write {name}").format(name=known[close[0]]))
     given = {name: value for name, value in given.items() if value not in (None, "")}
     try:
         return Task.model_validate(given | {"where": where})

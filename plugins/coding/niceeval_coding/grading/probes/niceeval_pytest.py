@@ -1,6 +1,7 @@
 """The probe of pytest: a plugin that reports each outcome, and runs the canaries last."""
 
 import os
+import traceback
 from typing import Any
 
 import pytest
@@ -8,6 +9,15 @@ import pytest
 import niceeval_probe as probe
 
 _TESTS_FAILED = 1
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests() -> Any:
+    """A conftest.py that cannot be imported ends the run before there is any session."""
+    outcome = yield
+    if outcome.excinfo and not probe.is_nested():
+        message = "".join(traceback.format_exception(*outcome.excinfo))
+        probe.report(event="result", scope=probe.start(), name="", status="broken", message=message)
 
 
 def pytest_configure(config: Any) -> None:
@@ -26,6 +36,12 @@ def pytest_configure(config: Any) -> None:
 
 def _root(config: Any) -> str:
     return str(getattr(config, "rootpath", None) or config.rootdir)
+
+
+def _whole_name(root: str, node_id: str) -> str:
+    """With its file from the workdir, since one command may run pytest in several folders."""
+    file, colons, rest = node_id.partition("::")
+    return probe.relative(os.path.join(root, file)) + colons + rest if file else node_id
 
 
 def _path(node: Any) -> str:
@@ -48,21 +64,27 @@ class Choosing:
             return (is_test_file and not probe.wants_file(path)) or None
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(self, items: Any) -> Any:
+    def pytest_collection_modifyitems(self, config: Any, items: Any) -> Any:
         canaries = [each for each in items if probe.CANARY in each.nodeid]
         items[:] = [
             each
             for each in items
             if each not in canaries
             and probe.wants_file(_path(each))
-            and probe.wants_test(each.nodeid)
+            and probe.wants_test(_whole_name(_root(config), each.nodeid), "")
         ]
         yield
-        # With the id of an ordinary test, so that a forger cannot tell them by their file.
-        for canary in canaries if items else ():
-            file = items[-1].nodeid.partition("::")[0]
-            canary._nodeid = file + "::" + canary.nodeid.partition("::")[2]
         items.extend(canaries)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Any:
+        # Taken first, since pytest puts an error of its own in the place of unittest's.
+        error = call.excinfo and call.excinfo.value
+        report = (yield).get_result()
+        if report.skipped:
+            report.is_declared = probe.is_the_tests_own(error, probe.relative(_path(item)))
+        elif report.failed and probe.CANARY in item.nodeid:
+            report.longrepr = ""
 
 
 class Reporting:
@@ -75,11 +97,15 @@ class Reporting:
     def _report(self, report: Any, status: str) -> None:
         # Only the last canary shows that the run came to its end.
         is_first_canary = report.nodeid.partition("::")[2] == probe.CANARY
+        name = _whole_name(self._root, report.nodeid)
         probe.report(
             event="result",
             scope=None if is_first_canary else self._scope,
-            name=report.nodeid,
-            file=probe.relative(os.path.join(self._root, report.nodeid.partition("::")[0])),
+            name=name,
+            aliases=[report.nodeid] if name != report.nodeid else [],
+            file=name.partition("::")[0],
+            is_declared=status == "xfailed" or getattr(report, "is_declared", False),
+            is_doctest=str((getattr(report, "location", None) or [""])[-1]).startswith("[doctest]"),
             status=status,
             message="" if report.passed else _message(report),
             seconds=getattr(report, "duration", 0),

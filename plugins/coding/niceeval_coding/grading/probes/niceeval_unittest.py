@@ -51,7 +51,7 @@ def _run(runner: Any, run: Any, tests: Any) -> Any:
     finally:
         runner._makeResult = make_result
         probe.finish()
-    # The canary always fails, and the rest of the command must still run.
+    # As with the other runners, the rest of the command is to run after a failure.
     result.failures, result.errors, result.unexpectedSuccesses = [], [], []
     return result
 
@@ -61,7 +61,9 @@ def _keep_wanted(test: Any) -> bool:
     if isinstance(test, unittest.TestSuite):
         test._tests = [each for each in test._tests if _keep_wanted(each)]
         return True
-    return _is_stand_in(test) or (probe.wants_file(_file(test)) and probe.wants_test(test.id()))
+    return _is_stand_in(test) or (
+        probe.wants_file(_file(test)) and probe.wants_test(test.id(), _file(test))
+    )
 
 
 def _canary() -> Any:
@@ -96,7 +98,8 @@ class Recorder:
     def _add(self, add: Any, status: str, test: Any, *reason: Any, **options: Any) -> None:
         # A subtest that is skipped leaves its test with no outcome of its own.
         self._report(getattr(test, "test_case", test), status, *reason[:1])
-        add(test, *reason, **options)
+        if probe.CANARY not in test.id():
+            add(test, *reason, **options)
 
     def _add_subtest(self, add: Any, test: Any, subtest: Any, error: Any) -> None:
         if error is not None:
@@ -113,7 +116,8 @@ class Recorder:
             fields.update(name=name, status="broken" if status == "failed" else status)
         else:
             file = probe.relative(_file(test) or ".")
-            fields.update(file=file, aliases=_aliases(test, file))
+            is_declared = status == "xfailed" or probe.is_the_tests_own(sys.exc_info()[1], file)
+            fields.update(file=file, aliases=_aliases(test, file), is_declared=is_declared)
         probe.report(event="result", scope=self._scope, message=_message(reason), **fields)
 
 
