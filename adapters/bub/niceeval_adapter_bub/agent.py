@@ -22,6 +22,7 @@ class Bub(CliAgent):
     key_variable, url_variable = "OPENAI_API_KEY", "OPENAI_BASE_URL"
     takes_packages = True
     read_from_above = (".env",)
+    instruction_files = ("AGENTS.md",)
     unsupported: ClassVar[Mapping[str, str]] = {
         "interactive": "leave it out: bub has no way to ask a person during a turn"
     }

@@ -4,6 +4,7 @@ import json
 from typing import ClassVar
 
 import niceeval_core as ne
+from niceeval_adapter_claude_code import instructions
 from niceeval_adapter_claude_code.treatments import Treatments
 from niceeval_adapter_claude_code.turns import Launcher
 from niceeval_core.extend import CliAgent, CliHome, Send, json_fields
@@ -35,6 +36,7 @@ class ClaudeCode(CliAgent):
         "AGENTS.md",
         *(f".claude/{name}" for name in ("CLAUDE.md", "rules", "skills", "agents", "commands")),
     )
+    instruction_files = instructions.FILES
 
     @property
     def layer(self) -> ne.Layer | None:
@@ -46,6 +48,13 @@ class ClaudeCode(CliAgent):
     def check_settings_file(self, text: str) -> None:
         if not isinstance(json.loads(text), dict):
             raise ValueError("it must hold one JSON object")
+
+    async def preflight(self, ctx: ne.Context) -> None:
+        await super().preflight(ctx)
+        if self.settings.instructions and (name := instructions.disabled_by(self.settings.env)):
+            raise ne.ExperimentFatalError(
+                f"with {name} in env=, Claude Code would not read instructions=. Leave one out"
+            )
 
     def environment(self, home: CliHome, ctx: ne.Context) -> dict[str, str]:
         url = self.settings.base_url
@@ -74,7 +83,8 @@ class ClaudeCode(CliAgent):
             *(f"--{name}={value}" for name, value in options.items() if value),
         ]
         launcher = Launcher(home=home, argv=argv, treatments=treatments)
-        return launcher.converse if self.settings.interactive else launcher.run_once
+        send: Send = launcher.converse if self.settings.interactive else launcher.run_once
+        return instructions.insisting(send, home) if self.settings.instructions else send
 
     def _permissions(self, home: CliHome, treatments: Treatments) -> list[str]:
         if self.settings.interactive:

@@ -9,6 +9,12 @@ from niceeval_adapter_codex import config, failures, treatments
 from niceeval_adapter_codex.turns import Launcher
 from niceeval_core.extend import CliAgent, CliHome, Send
 
+# Codex cuts instructions at 32 KiB without a word, and a config may name more files to read.
+_ONLY_OUR_INSTRUCTIONS = (
+    f"--config=project_doc_max_bytes={2**30}",
+    "--config=project_doc_fallback_filenames=[]",
+)
+
 
 class Codex(CliAgent):
     """Runs `codex exec` for each turn, or with `interactive=True` a `codex app-server`."""
@@ -23,6 +29,7 @@ class Codex(CliAgent):
     }
     key_variable = "OPENAI_API_KEY"
     url_variable = "OPENAI_BASE_URL"
+    instruction_files = ("AGENTS.md", "AGENTS.override.md")
     unsupported: ClassVar[Mapping[str, str]] = {
         "max_turns": "Codex has no limit on steps: use turn_timeout= or max_tool_calls()"
     }
@@ -62,7 +69,10 @@ class Codex(CliAgent):
         await _keep_search_path(home)
         await treatments.install_plugins(home, ctx)
         await treatments.verify_skills(home)
-        return Launcher(home=home, interactive=interactive, approval_policy=policy).send
+        overrides = () if self.settings.instructions is None else _ONLY_OUR_INSTRUCTIONS
+        return Launcher(
+            home=home, interactive=interactive, approval_policy=policy, overrides=overrides
+        ).send
 
 
 async def _keep_search_path(home: CliHome) -> None:

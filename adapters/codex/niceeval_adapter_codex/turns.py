@@ -1,6 +1,7 @@
 """Taking a turn: with a process of its own, or over the session's app-server."""
 
 import json
+from collections.abc import Sequence
 from typing import Literal
 
 import attrs
@@ -22,6 +23,7 @@ class Launcher:
     home: CliHome
     interactive: bool
     approval_policy: object
+    overrides: Sequence[str] = ()
 
     async def send(self, prompt: str, ctx: ne.AgentContext) -> ne.Turn:
         thread: Thread = ctx.session.state.setdefault(_THREAD, Thread(self.home))
@@ -35,9 +37,9 @@ class Launcher:
         return turn
 
     @property
-    def _strictness(self) -> list[str]:
+    def _config_options(self) -> list[str]:
         """Codex ignores a misspelt setting unless told otherwise."""
-        return ["--strict-config"] if self.home.settings_text else []
+        return [*self.overrides, *(["--strict-config"] if self.home.settings_text else [])]
 
     async def _exec(self, prompt: str, thread: Thread, ctx: ne.AgentContext) -> ne.Turn:
         parser = Parser()
@@ -64,7 +66,7 @@ class Launcher:
         if ctx.otlp_endpoint:
             exporter = f'{{endpoint={json.dumps(ctx.otlp_endpoint)},protocol="json"}}'
             argv.append(f"--config=otel.trace_exporter={{otlp-http={exporter}}}")
-        return [*argv, *self._strictness, "-"]
+        return [*argv, *self._config_options, "-"]
 
     async def _converse(self, prompt: str, thread: Thread, ctx: ne.AgentContext) -> ne.Turn:
         channel, client = await self._server(thread, ctx)
@@ -96,7 +98,8 @@ class Launcher:
                 return channel, client
             # A new prompt abandons the turn that was waiting.
             await channel.close()
-        channel = await self.home.connect([self.home.executable, "app-server", *self._strictness])
+        argv = [self.home.executable, "app-server", *self._config_options]
+        channel = await self.home.connect(argv)
         client = Client(thread.id, self.approval_policy)
         ctx.session.state[_SERVER] = channel, client
         return channel, client

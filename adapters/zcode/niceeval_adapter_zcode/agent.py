@@ -30,6 +30,7 @@ from niceeval_core.extend import (
 
 _OWN_HOME = "leave it out: ZCode gets a home of its own"
 _LOCAL_VARIABLES = {"PATH", "LANG"}
+_MOST_INSTRUCTION_BYTES = 100 * 1024
 
 
 class ZCode(CliAgent):
@@ -41,6 +42,7 @@ class ZCode(CliAgent):
     key_variable = "ZCODE_API_KEY"
     url_variable = "ZCODE_BASE_URL"
     needs_key = False  # The providers in the user's own ZCode config bring theirs.
+    instruction_files = ("AGENTS.md",)
     capabilities = Capabilities(needs_sandbox=True, reports_tools=True)
     unsupported: ClassVar[Mapping[str, str]] = {
         "max_turns": "ZCode has no limit on steps: use turn_timeout= or max_tool_calls()",
@@ -107,6 +109,10 @@ class ZCode(CliAgent):
         theirs = self._readable_users_providers()
         in_urls = (secret for each in theirs for secret in secret_values({"url": each.url}))
         return [*super().secrets(), *(each.key for each in theirs), *in_urls]
+
+    def check_instructions(self, text: str) -> None:
+        if len(text.encode()) > _MOST_INSTRUCTION_BYTES:
+            raise ValueError("it reads only the first 100 KiB")
 
     def classify(self, failure: ne.Failure) -> ne.FailureClass | None:
         return failures.classify(failure) or super().classify(failure)

@@ -8,9 +8,9 @@ import os
 import posixpath
 import re
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import attrs
 import trio
@@ -21,6 +21,7 @@ from niceeval_core.interfaces.context import AgentContext, Context
 from niceeval_core.kits.cli_agent import treatments
 from niceeval_core.kits.cli_agent.home import CliHome, Plugin, open_channels, search_path
 from niceeval_core.kits.cli_agent.installs import Installer
+from niceeval_core.kits.cli_agent.instructions import Instructions
 from niceeval_core.kits.cli_agent.settings import (
     CliSettings,
     Step,
@@ -93,6 +94,9 @@ class CliAgent(abc.ABC):
     """Each further variable that `env=` may not set, with the fix."""
     read_from_above: ClassVar[Sequence[str]] = ()
     """What it reads in the folders above its own. On this machine, none of it may exist."""
+    instruction_files: ClassVar[Sequence[str]] = ()
+    """The files and folders that it reads as a project's instructions. `instructions=` hides them
+    at any depth, and goes under the first name. With none, that setting is refused."""
     takes_packages: ClassVar[bool] = False
     """Whether a plugin that is not written as a path goes to `settings.packages`."""
     capabilities = Capabilities(needs_sandbox=True, reports_tools=True, reports_skills=True)
@@ -110,6 +114,7 @@ class CliAgent(abc.ABC):
         mcp_servers: Mapping[str, Mapping[str, Any]] | None = None,
         plugins: Sequence[GivenSource] = (),
         settings_file: StrPath | None = None,
+        instructions: StrPath | Literal[False] | None = None,
         max_turns: int | None = None,
         post_setup: Step | Sequence[Step] = (),
         pre_teardown: Step | Sequence[Step] = (),
@@ -121,6 +126,8 @@ class CliAgent(abc.ABC):
             packages = [each for each in plugins if isinstance(each, str) and _is_package(each)]
             plugins = [each for each in plugins if each not in packages]
         settings_file = path_of("settings_file", settings_file)
+        if instructions is not False:
+            instructions = path_of("instructions", instructions)
         self.version = version
         self.settings = CliSettings(
             executable=path_of("executable", executable),
@@ -136,6 +143,7 @@ class CliAgent(abc.ABC):
             plugins=treatments.sources_of("plugins", plugins),
             packages=packages,
             settings_file=settings_file and shown_path(settings_file),
+            instructions=shown_path(instructions) if instructions else instructions,
             max_turns=max_turns,
             post_setup=steps_of("post_setup", post_setup),
             pre_teardown=steps_of("pre_teardown", pre_teardown),
@@ -175,6 +183,9 @@ class CliAgent(abc.ABC):
 
     def check_settings_file(self, text: str) -> None:  # noqa: B027
         """Raise `ValueError` with the reason if the CLI could not use it. Asked before the run."""
+
+    def check_instructions(self, text: str) -> None:  # noqa: B027
+        """Raise `ValueError` with the reason if the model would not get all of it. As above."""
 
     def equipped(self, *, mcp_servers: Mapping[str, Any], skills_dir: str | None) -> Self:
         if skills_dir and "skills" in self.unsupported:
@@ -248,10 +259,12 @@ class CliAgent(abc.ABC):
             raise ExperimentFatalError(text.format(title=self.title))
         async with AsyncExitStack() as after_channels, open_channels() as channels:
             home = await self._make_home(sandbox, channels, ctx)
+            instructions = await self._instructions(home, ctx)
 
             async def send(prompt: str, turn_ctx: AgentContext) -> str | Turn:
                 prompt = await attach_files(sandbox, prompt, turn_ctx.files)
-                return await take_turn(prompt, turn_ctx)
+                async with instructions.in_place(turn_ctx) if instructions else nullcontext():
+                    return await take_turn(prompt, turn_ctx)
 
             async with home.exit_stack:
                 await self._copy_treatments(home, ctx)
@@ -292,15 +305,29 @@ class CliAgent(abc.ABC):
             home.plugins.append(Plugin(folder=folder, name=source.name, source=str(source)))
             ctx.record_installed(f"plugin:{source}", origin)
         if file := settings.settings_file:
-            home.settings_text = await trio.to_thread.run_sync(self._read_settings_file, file)
-            digest = hashlib.sha256(home.settings_text.encode()).hexdigest()
-            ctx.record_installed("settings_file", {"source": portable(file), "sha256": digest})
+            home.settings_text = await self._recorded("settings_file", file, ctx)
+
+    async def _instructions(self, home: CliHome, ctx: Context) -> Instructions | None:
+        if (file := self.settings.instructions) is None:
+            return None
+        if file is False:
+            ctx.record_installed("instructions", {"source": None})
+        text = await self._recorded("instructions", file, ctx) if file else None
+        return Instructions(home, self.instruction_files, text)
+
+    async def _recorded(self, setting: str, file: str, ctx: Context) -> str:
+        text = await trio.to_thread.run_sync(self._read, setting, file)
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        ctx.record_installed(setting, {"source": portable(file), "sha256": digest})
+        return text
 
     def _refuse_what_it_cannot_honour(self) -> None:
         settings = self.settings
         given = attrs.asdict(settings, recurse=False) | settings.identity()
         given |= {"api_key": settings.given_key, "base_url": settings.given_url}
-        for name, fix in self.unsupported.items():
+        given["instructions"] = settings.instructions is not None
+        unsupported = {} if self.instruction_files else {"instructions": _("leave it out")}
+        for name, fix in {**unsupported, **self.unsupported}.items():
             if given.get(name):
                 cause = _("{title} cannot honour {name}=").format(title=self.title, name=name)
                 raise mistake(cause, fix)
@@ -322,15 +349,21 @@ class CliAgent(abc.ABC):
                 if not plugin.repository:
                     os.stat(f"{plugin.path}/")  # With the slash, a file is refused too.
         if self.settings.settings_file:
-            self._read_settings_file(self.settings.settings_file)
+            self._read("settings_file", self.settings.settings_file)
+        if self.settings.instructions:
+            self._read("instructions", self.settings.instructions)
 
-    def _read_settings_file(self, file: str) -> str:
-        with reading("settings_file"):
+    def _read(self, setting: str, file: str) -> str:
+        with reading(setting):
             text = decode_text(Path(file).read_bytes(), where=file)
+        check = self.check_settings_file
+        cause = _("{title} cannot use this settings file: {reason}")
+        if setting == "instructions":
+            check = self.check_instructions
+            cause = _("{title} cannot use these instructions: {reason}")
         try:
-            self.check_settings_file(text)
+            check(text)
         except (ValueError, RecursionError) as error:
-            cause = _("{title} cannot use this settings file: {reason}")
             cause = cause.format(title=self.title, reason=error)
             raise ConfigError(where=file, cause=cause, fix=_("correct the file")) from None
         return text

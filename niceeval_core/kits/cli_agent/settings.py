@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
 
 import attrs
@@ -129,6 +129,7 @@ class CliSettings:
     interactive: bool
     inputs: Sequence[str]
     skills_dir: str | None = None
+    instructions: str | Literal[False] | None = None
 
     def __attrs_post_init__(self) -> None:
         positive_integer("max_turns", self.max_turns)
@@ -179,6 +180,7 @@ class CliSettings:
             "mcp_servers": {name: server.identity() for name, server in self.mcp_servers.items()},
             "plugins": [*map(str, self.plugins), *self.packages],
             "settings_file": self.settings_file and portable(self.settings_file),
+            "instructions": self.instructions and portable(self.instructions),
             "max_turns": self.max_turns,
             "interactive": self.interactive or None,
         }
@@ -189,7 +191,7 @@ class CliSettings:
             *self.skills.folders,
             *(plugin.path for plugin in self.plugins if not plugin.repository),
             *(file for server in self.mcp_servers.values() for file in server.project_files()),
-            *filter(None, [self.settings_file]),
+            *filter(None, [self.settings_file, self.instructions]),
         ]
         return (*self.inputs, *map(glob.escape, paths))
 
