@@ -17,6 +17,7 @@ from niceeval_core.model.runs import MOST_ATTEMPTS, RunInfo, Traits
 from niceeval_core.model.values import Json
 from niceeval_core.planning.environments import Environment, placed_at, resolve_environment
 from niceeval_core.planning.named_values import named_in_json, named_settings
+from niceeval_core.planning.refusals import RefusedEvalsError
 from niceeval_core.project import selectors
 from niceeval_core.project.evals import Eval, too_many_attempts
 from niceeval_core.project.experiments import LoadedExperiment
@@ -188,6 +189,7 @@ def make_plan(
     """Experiments that have none of the selected evals are left out."""
     wanted = narrow(evals, options.evals, options.tags)
     planned = []
+    refused: dict[str, ConfigError] = {}
     total = 0
     for experiment in experiments:
         own = evals_of(experiment, evals)
@@ -196,8 +198,13 @@ def make_plan(
         total += len(own) * (options.attempts or experiment.definition.attempts or 1)
         if total > MOST_ATTEMPTS:
             raise too_many_attempts(experiment.where)
-        if own:
-            planned.append(plan_experiment(experiment, own, settings, options))
+        try:
+            if own:
+                planned.append(plan_experiment(experiment, own, settings, options))
+        except RefusedEvalsError as error:
+            refused |= error.by_eval
+    if refused:
+        raise RefusedEvalsError(refused)
     if not planned:
         raise _nothing_selected(_("the selected experiments have none of the selected evals"), "")
     widest = max(each.max_concurrency for each in planned)
@@ -251,13 +258,23 @@ def plan_experiment(
     definition = experiment.definition
     shared: dict[Evaluation, Conditions] = {}
     jobs = []
+    refused: dict[str, ConfigError] = {}
     for each in evals:
         conditions = shared.get(each.definition)
-        if conditions is None:
-            conditions = shared[each.definition] = _conditions(experiment, each, settings, options)
-        elif callable(each.definition.sandbox):
-            conditions = attrs.evolve(conditions, environment=resolve_environment(experiment, each))
-        jobs.append(Job(each, conditions))
+        try:
+            if conditions is None:
+                conditions = _conditions(experiment, each, settings, options)
+                shared[each.definition] = conditions
+            elif callable(each.definition.sandbox):
+                environment = resolve_environment(experiment, each)
+                conditions = attrs.evolve(conditions, environment=environment)
+            jobs.append(Job(each, conditions))
+        except ConfigError as error:
+            if error.where == experiment.where:  # Leaving evals out is not the fix for this.
+                raise
+            refused[each.id] = error
+    if refused:
+        raise RefusedEvalsError(refused)
     _check_groups(jobs)
     # An experiment's own limit often guards something that its attempts share, so the flag can
     # lower it and never raise it.
