@@ -9,6 +9,7 @@ import trio
 import yaml
 
 import niceeval_core as ne
+from niceeval_harbor.baseline import take_baseline
 from niceeval_harbor.config import MAIN, Environment, Healthcheck, McpServer, Network
 from niceeval_harbor.files import Upload, read_text
 from niceeval_harbor.messages import _, mistake, unsupported
@@ -19,6 +20,8 @@ AGENT_LOGS, VERIFIER_LOGS, ARTIFACTS = "/logs/agent", "/logs/verifier", "/logs/a
 _COMPOSE = "docker-compose.yaml"
 _STARTS_SOMETHING = re.compile(r"(?im)^\s*(ENTRYPOINT\s+(?!\[\s*\])|HEALTHCHECK\s+(?!NONE))")
 _COPIES = re.compile(r"(?im)^\s*(?:COPY|ADD)\s+(?!.*--from)(.*)\s\S+\s*$")
+_VARIABLE = re.compile(r"\$(?:\{([A-Za-z_]\w*)(:?[-+])?|([A-Za-z_]\w*))")
+_GIVEN_TO_COMPOSE = re.compile(r"PATH|HOME|XDG_RUNTIME_DIR|DOCKER_\w*")
 _EMPTYING = """set -e
 for p do
   if [ -L "$p" ] || [ ! -d "$p" ]; then rm -f "$p"; fi
@@ -41,6 +44,7 @@ class Container:
             await self.files.to(root, ".")
         script = 'mkdir -p "$@" && chmod 777 "$@"'
         await quietly(root, script, AGENT_LOGS, VERIFIER_LOGS, ARTIFACTS)
+        await take_baseline(sandbox, root)
 
 
 def describe_container(
@@ -51,7 +55,7 @@ def describe_container(
     dockerfile, compose = folder / "Dockerfile", folder / _COMPOSE
     image, is_built = settings.docker_image, dockerfile.is_file() and not settings.docker_image
     requires: dict[str, Any] = {}
-    services = _read_services(compose) if compose.is_file() else {}
+    services = _read_services(compose, settings) if compose.is_file() else {}
     if compose.is_file():
         requires = {"compose": str(compose), "service": MAIN, "image_defaults": True}
         main = services.pop(MAIN, None) or {}
@@ -113,9 +117,9 @@ async def empty_folders(root: ne.Sandbox, *folders: str) -> None:
     await quietly(root, _EMPTYING, *folders)
 
 
-async def quietly(sandbox: ne.Sandbox, script: str, *args: str) -> None:
-    """Housekeeping, which is no part of the attempt's evidence."""
-    await sandbox.observed_by(None).run("sh", "-c", script, "sh", *args, check=True)
+async def quietly(sandbox: ne.Sandbox, script: str, *args: str) -> str:
+    """Housekeeping, which is no part of the attempt's evidence. Returns what it printed."""
+    return (await sandbox.observed_by(None).run("sh", "-c", script, "sh", *args, check=True)).stdout
 
 
 def _refuse_hardware(settings: Environment, network: Network, where: Path) -> None:
@@ -141,7 +145,7 @@ def _refuse_unsent_files(dockerfile: str, folder: Path) -> None:
             raise unsupported(folder, _("{name} in its build context").format(name=name))
 
 
-def _read_services(file: Path) -> dict[str, Any]:
+def _read_services(file: Path, settings: Environment) -> dict[str, Any]:
     try:
         written = yaml.safe_load(read_text(file))
     except yaml.YAMLError as error:
@@ -152,15 +156,20 @@ def _read_services(file: Path) -> dict[str, Any]:
         isinstance(services, dict) and all(isinstance(s, dict | None) for s in services.values())
     ):
         raise mistake(file, _("it has no services"), _("correct the Compose file"))
-    _refuse_variables(written, file)
+    _refuse_variables(written, file, settings)
     return dict(services)
 
 
-def _refuse_variables(written: object, file: Path) -> None:
-    """Harbor fills these from the host, the task and itself, and the provider would not."""
+def _refuse_variables(written: object, file: Path, settings: Environment) -> None:
+    """Harbor fills these from the host, the task and itself, and the provider would not.
+
+    A default will do, unless the task sets the variable or Compose is run with this machine's.
+    """
     text = yaml.safe_dump(written).replace("$$", "")
     env_file = file.with_name(".env")
     known = re.findall(r"(?m)^\s*(\w+)\s*=", read_text(env_file)) if env_file.is_file() else []
-    for name in re.findall(r"\$\{?([A-Za-z_]\w*)", text):
-        if name not in known:
+    for braced, default, bare in _VARIABLE.findall(text):
+        name = braced or bare
+        is_set_elsewhere = name in settings.env or _GIVEN_TO_COMPOSE.fullmatch(name)
+        if name not in known and (not default or is_set_elsewhere):
             raise unsupported(file, _("the variable {name} in a Compose file").format(name=name))

@@ -20,6 +20,7 @@ _SPARE_SECONDS = 360 + 240
 class Verifier:
     """Later `tests` go over earlier ones. With a `container`, it is apart from the agent's."""
 
+    task: Path
     tests: Sequence[Upload]
     env: Mapping[str, str]
     user: str | None
@@ -145,6 +146,7 @@ def _read_verifier(
             folder / "tests/test.sh", cause, _("add it, and keep it out of .harborignore")
         )
     return Verifier(
+        task=task,
         tests=[] if is_bundled else tests,
         env=resolve_env(outer.env | own.env, file),
         user=own.user or outer.user,

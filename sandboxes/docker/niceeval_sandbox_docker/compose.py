@@ -5,9 +5,11 @@ import functools
 import glob
 import json
 import os
+import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import trio
@@ -21,6 +23,7 @@ _BUILD_KEYS = {"context", "dockerfile", "args", "target"}
 _PROGRAMS = (["docker", "compose"], ["docker-compose"])
 _RESOLVE = ("--file=-", "config", "--format=json")
 _RESOLVE_SECONDS = 20
+_DEFAULTED = re.compile(r"\$\{(\w+):?([-+])([^${}]*)\}")
 
 
 class Compose:
@@ -96,13 +99,29 @@ class Compose:
             entries = (self._written.get(kind) or {}).values()
             paths += [self._path(each["file"]) for each in entries if "file" in (each or {})]
         for service in self._written["services"].values():
-            paths += map(self._path, _files_named_by(service))
+            paths += map(self._path, _files_named_by(service, self._with_defaults))
             if build := service.get("build"):
                 files = self._build_of(build).files().values()
                 paths += [os.path.relpath(path) for path in files if not path.is_dir()]
         return [glob.escape(path) for path in paths]
 
+    def _with_defaults(self, written: str) -> str:
+        """With its default in the place of each variable that Compose will find unset."""
+        text = ""
+        with contextlib.suppress(OSError):
+            env_file = Path(self.file).with_name(".env")
+            text = env_file.read_text(encoding="utf-8-sig", errors="replace")
+        given = {*re.findall(r"(?m)^\s*(?:export\s+)?(\w+)", text), *tool_environment()}
+
+        def default(found: re.Match[str]) -> str:
+            name, sign, value = found.groups()
+            return found[0] if name in given else value if sign == "-" else ""
+
+        return _DEFAULTED.sub(default, written)
+
     def _path(self, written: str) -> str:
+        if "$" in written:
+            written = self._with_defaults(written)
         if "$" in written:
             cause = f"has a variable in the path {written}, where a change would go unnoticed"
             raise self._mistake(cause, "write the path out")
@@ -211,11 +230,12 @@ class Compose:
         return done.stdout
 
 
-def _files_named_by(service: Mapping[str, Any]) -> Iterator[str]:
+def _files_named_by(service: Mapping[str, Any], filled: Callable[[str], str]) -> Iterator[str]:
     env_files = service.get("env_file") or []
     for each in [env_files] if isinstance(env_files, str) else env_files:
         yield each if isinstance(each, str) else each["path"]
     for each in service.get("volumes") or []:
-        source = each.partition(":")[0] if isinstance(each, str) else each.get("source", "")
+        is_short = isinstance(each, str)
+        source = filled(each).partition(":")[0] if is_short else filled(each.get("source", ""))
         if source.startswith((".", "$")):
             yield source
