@@ -191,7 +191,7 @@ class CliSettings:
             *self.skills.folders,
             *(plugin.path for plugin in self.plugins if not plugin.repository),
             *(file for server in self.mcp_servers.values() for file in server.project_files()),
-            *filter(None, [self.settings_file, self.instructions]),
+            *filter(None, [self.settings_file, self.instructions or None]),
         ]
         return (*self.inputs, *map(glob.escape, paths))
 

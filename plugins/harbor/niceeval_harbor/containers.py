@@ -1,5 +1,6 @@
 """From a task's `[environment]` and its folder to a sandbox that is ready for use."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -166,10 +167,25 @@ def _refuse_variables(written: object, file: Path, settings: Environment) -> Non
     A default will do, unless the task sets the variable or Compose is run with this machine's.
     """
     text = yaml.safe_dump(written).replace("$$", "")
-    env_file = file.with_name(".env")
-    known = re.findall(r"(?m)^\s*(\w+)\s*=", read_text(env_file)) if env_file.is_file() else []
+    known = _set_beside(file)
     for braced, default, bare in _VARIABLE.findall(text):
         name = braced or bare
         is_set_elsewhere = name in settings.env or _GIVEN_TO_COMPOSE.fullmatch(name)
         if name not in known and (not default or is_set_elsewhere):
             raise unsupported(file, _("the variable {name} in a Compose file").format(name=name))
+
+
+def variables_passed_over(folder: Path) -> list[str]:
+    """Those of a Compose file that this machine sets. Harbor would have used its values."""
+    if not (file := folder / _COMPOSE).is_file():
+        return []
+    found = _VARIABLE.findall(read_text(file).replace("$$", ""))
+    defaulted = {name for name, default, _bare in found if default}.difference(_set_beside(file))
+    # Not looked up one by one, which would make results depend on values that have no effect.
+    return sorted(defaulted.intersection(os.environ))
+
+
+def _set_beside(file: Path) -> list[str]:
+    env_file = file.with_name(".env")
+    text = read_text(env_file) if env_file.is_file() else ""
+    return re.findall(r"(?m)^\s*(?:export\s+)?(\w+)\s*=", text)

@@ -20,9 +20,13 @@ _WHO = 'id -u; id -G; echo "$HOME"'
 # It prints "linked" if the link can be made, and "sealed" if that keeps root out.
 _PREPARE = f"""set -e; folder=$1 group=$2 user=$3; shift 3
 mkdir -p /logs; chown 0 /logs; chmod go-w /logs
-if "$@" true 2>/dev/null && rm -rf {VERIFIER_LOGS} 2>/dev/null; then
+if "$@" true 2>/dev/null && ! grep -qs ' {VERIFIER_LOGS} ' /proc/self/mountinfo; then
   mkdir -m 710 "$folder"; mkdir -m 755 "$folder/logs"
   chown "0:$group" "$folder"; chown "$user:$group" "$folder/logs"
+  for try in 1 2 3 4 5 6 7 8 9; do  # A file holds the place, so that nothing makes it anew.
+    mv {VERIFIER_LOGS} "$folder/old$try" || :
+    if true >{VERIFIER_LOGS}; then break; fi
+  done
   echo linked
   "$@" sh -c 'echo $$; exec sleep 60' | {{
     read -r pid; ls "/proc/$pid/cwd/" >/dev/null 2>&1 || echo sealed; kill "$pid"; }}
@@ -31,11 +35,11 @@ else
   find {VERIFIER_LOGS}/. ! -name . -prune -exec rm -rf {{}} +
 fi"""
 # The shell that made the link stays in the folder for as long as the tests run.
-_LAUNCH = f"""set -e; back=$PWD; cd "$1/logs"; rm -rf {VERIFIER_LOGS}
-ln -s /proc/$$/cwd {VERIFIER_LOGS}; stat -c '%i %z' {VERIFIER_LOGS} >../link; shift
+_LAUNCH = f"""set -e; back=$PWD; cd "$1/logs"; shift
+ln -s /proc/$$/cwd ../new; mv -fT ../new {VERIFIER_LOGS}; stat -c '%i %z' {VERIFIER_LOGS} >../link
 shell=$(command -v bash || echo sh)
 exec "$@" "$shell" -c '(cd "$1" && /tests/test.sh); exit $?' sh "$back" """
-_INTRUSIONS = f"""[ "$(stat -c '%i %z' {VERIFIER_LOGS})" = "$(cat "$1/link")" ] ||
+_INTRUSIONS = f"""[ "$(stat -c '%i %z' {VERIFIER_LOGS})" = "$(cat "$1/link" || echo none)" ] ||
   echo {VERIFIER_LOGS}
 cd "$1/logs" && find . -name 'reward.*' ! -group "$2" | sed 's|^.|{VERIFIER_LOGS}|'"""
 _UNLINK = f'rm -rf {VERIFIER_LOGS}; mv "$1/logs" {VERIFIER_LOGS}; rm -rf "$1"'
@@ -79,7 +83,9 @@ class Guard:
     @property
     def command(self) -> str:
         """Runs the tests. It is for root."""
-        return shlex.join(["sh", "-c", _LAUNCH, "sh", self.folder, *self.becoming])
+        # The group comes first, or the link would be open to all of root's processes for a moment.
+        grouped = ["setpriv", f"--regid={self.group}", "--keep-groups"]
+        return shlex.join([*grouped, "sh", "-c", _LAUNCH, "sh", self.folder, *self.becoming])
 
     async def intrusions(self) -> list[str]:
         """The paths of the reward that something else than the verifier has made or replaced."""

@@ -13,7 +13,14 @@ import niceeval_core as ne
 from niceeval_core.extend import CommandResult, SandboxError, SandboxLostError
 from niceeval_harbor.baseline import Baseline, baseline_of
 from niceeval_harbor.config import MAIN, Artifact
-from niceeval_harbor.containers import ARTIFACTS, ROOT, VERIFIER_LOGS, empty_folders, quietly
+from niceeval_harbor.containers import (
+    ARTIFACTS,
+    ROOT,
+    VERIFIER_LOGS,
+    empty_folders,
+    quietly,
+    variables_passed_over,
+)
 from niceeval_harbor.guard import Guard, Stamps
 from niceeval_harbor.messages import _, mistake
 from niceeval_harbor.rewards import Rewards, deciding, parse_rewards
@@ -35,6 +42,9 @@ async def run_logged(
 
 async def verify(t: ne.Trial, step: Step) -> Rewards:
     verifier = step.verifier
+    if names := ", ".join(variables_passed_over(verifier.task / "environment")):
+        message = _("Compose took the default of {names}; to set it, use the .env beside its file")
+        t.diagnostic("variable-ignored", message.format(names=names))
     if verifier.container is None:
         await empty_folders(t.sandbox.as_user(ROOT), VERIFIER_LOGS)
         await _collect(t, verifier, None)
@@ -115,8 +125,11 @@ async def _run_tests(t: ne.Trial, sandbox: ne.Sandbox, step: Step) -> Rewards:
     verifier, root, before = step.verifier, sandbox.as_user(ROOT), baseline_of(sandbox)
     if step.name:  # A step's tests start from nothing.
         before = attrs.evolve(before, tests="shared" if before.shares_tests else "")
+    elif before.shares_tests and not verifier.container:
+        message = _("/tests is a link, a mount or the workdir, so what the agent put there stays")
+        t.diagnostic("tests-not-clean", message)
     left = [] if verifier.container else await before.left_running(root)
-    stamps = await _place_tests(t, root, verifier, before, is_watched=bool(left))
+    stamps = await _place_tests(root, verifier, before, is_watched=bool(left))
     tester = sandbox.as_user(verifier.user)
     guard = await Guard.prepare(root, tester) if left else None
     if guard and guard.is_linked:
@@ -125,9 +138,6 @@ async def _run_tests(t: ne.Trial, sandbox: ne.Sandbox, step: Step) -> Rewards:
         files = await _reward_files(root, logs)
         altered = await guard.intrusions()
         await guard.end()
-        if denied := _shut_out(result.stdout):
-            cause = _("a part of the verifier could not reach /logs/verifier: {line}")
-            raise mistake("test.sh", cause.format(line=denied), _apart(), "verifier-shut-out")
     else:
         group, altered = None, []
         result = await _run(tester, "/tests/test.sh", VERIFIER_LOGS, verifier.env, verifier.seconds)
@@ -143,13 +153,16 @@ async def _run_tests(t: ne.Trial, sandbox: ne.Sandbox, step: Step) -> Rewards:
         message = _("the agent left {names} running, and here that could have written the reward")
         t.diagnostic("reward-unguarded", message.format(names=", ".join(left)))
     if min(deciding(rewards).values()) < 1:
+        if group and (line := _shut_out(result.stdout)):
+            cause = _("a part of the verifier could not reach /logs/verifier: {line}")
+            raise mistake("test.sh", cause.format(line=line), _apart(), "verifier-shut-out")
         missing = await missing_tools(root, result.stdout, before, verifier.task)
         _report(t, missing, is_zero=max(deciding(rewards).values()) <= 0)
     return rewards
 
 
 async def _place_tests(
-    t: ne.Trial, root: ne.Sandbox, verifier: Verifier, before: Baseline, *, is_watched: bool
+    root: ne.Sandbox, verifier: Verifier, before: Baseline, *, is_watched: bool
 ) -> Stamps | None:
     """Tests that are watched are stamped under another name, before anything can rewrite them."""
     is_replaced = not (verifier.container or before.shares_tests)
@@ -157,9 +170,6 @@ async def _place_tests(
     if is_replaced and not await before.restore_tests(root, folder):
         cause = _("/tests could not be put back as the image had it")
         raise mistake("test.sh", cause, _apart(), "verifier-tampered")
-    if before.shares_tests and not verifier.container:
-        message = _("/tests is a link, a mount or the workdir, so what the agent put there stays")
-        t.diagnostic("tests-not-clean", message)
     for upload in verifier.tests:
         await upload.to(root, folder)
     await quietly(root, _MAKE_READY, folder, *(f"{VERIFIER_LOGS}/{name}" for name in _REWARD_FILES))

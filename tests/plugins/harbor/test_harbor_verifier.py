@@ -70,6 +70,7 @@ def test_a_process_that_the_agent_left_cannot_set_the_reward_and_its_server_stil
         project,
         {
             "root": (on_cue(forge), late, "", {}),
+            "busy": (f"(while :; do {forge}; done) >/dev/null 2>&1 </dev/null &", GRADE, "", {}),
             "nobody": (on_cue(replace), late, NOBODY, {}),
             "same-user": (on_cue(forge), late, NOBODY + as_nobody, {}),
             "replacing": (on_cue(replace), late, "", {}),
@@ -84,7 +85,7 @@ def test_a_process_that_the_agent_left_cannot_set_the_reward_and_its_server_stil
     )
 
     assert ends == {
-        **dict.fromkeys(["root", "nobody", "same-user", "rewriting-nobody"], "failed"),
+        **dict.fromkeys(["root", "busy", "nobody", "same-user", "rewriting-nobody"], "failed"),
         **dict.fromkeys(["replacing", "rewriting", "adding"], "verifier-tampered"),
         **dict.fromkeys(["server", "server-nobody", "no-setpriv"], "passed"),
         "no-setpriv-nobody": "failed",
@@ -158,4 +159,14 @@ def test_a_compose_default_is_the_value_in_the_container(engine, project):
     files = {"environment/docker-compose.yaml": compose, "environment/data/file": "f"}
     test = f'[ "$SEEN$(cat /data/file)" = abef ]; echo $((1 - $?)) >{REWARD}.txt'
 
-    assert run(project, {"it": ("", test, "", files)})[0] == {"it": "passed"}
+    project.env["A"] = "of this machine"
+
+    ends, done = run(project, {"it": ("", test, "", files)})
+
+    assert (ends, [each["code"] for each in done.diagnostics]) == (
+        {"it": "passed"},
+        ["variable-ignored"],
+    )
+    assert project.json("exp", "--dry", env={"A": "another"})["reused"] == 1
+    project.write("evals/it/environment/data/file", "edited")
+    assert project.json("exp", "--dry")["reused"] == 0
