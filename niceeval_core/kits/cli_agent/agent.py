@@ -259,7 +259,7 @@ class CliAgent(abc.ABC):
             raise ExperimentFatalError(text.format(title=self.title))
         async with AsyncExitStack() as after_channels, open_channels() as channels:
             home = await self._make_home(sandbox, channels, ctx)
-            instructions = await self._instructions(home, ctx)
+            instructions = await self._load_instructions(home, ctx)
 
             async def send(prompt: str, turn_ctx: AgentContext) -> str | Turn:
                 prompt = await attach_files(sandbox, prompt, turn_ctx.files)
@@ -305,18 +305,18 @@ class CliAgent(abc.ABC):
             home.plugins.append(Plugin(folder=folder, name=source.name, source=str(source)))
             ctx.record_installed(f"plugin:{source}", origin)
         if file := settings.settings_file:
-            home.settings_text = await self._recorded("settings_file", file, ctx)
+            home.settings_text = await self._record_given_file("settings_file", file, ctx)
 
-    async def _instructions(self, home: CliHome, ctx: Context) -> Instructions | None:
+    async def _load_instructions(self, home: CliHome, ctx: Context) -> Instructions | None:
         if (file := self.settings.instructions) is None:
             return None
         if file is False:
             ctx.record_installed("instructions", {"source": None})
-        text = await self._recorded("instructions", file, ctx) if file else None
+        text = await self._record_given_file("instructions", file, ctx) if file else None
         return Instructions(home, self.instruction_files, text)
 
-    async def _recorded(self, setting: str, file: str, ctx: Context) -> str:
-        text = await trio.to_thread.run_sync(self._read, setting, file)
+    async def _record_given_file(self, setting: str, file: str, ctx: Context) -> str:
+        text = await trio.to_thread.run_sync(self._read_given_file, setting, file)
         digest = hashlib.sha256(text.encode()).hexdigest()
         ctx.record_installed(setting, {"source": portable(file), "sha256": digest})
         return text
@@ -349,11 +349,11 @@ class CliAgent(abc.ABC):
                 if not plugin.repository:
                     os.stat(f"{plugin.path}/")  # With the slash, a file is refused too.
         if self.settings.settings_file:
-            self._read("settings_file", self.settings.settings_file)
+            self._read_given_file("settings_file", self.settings.settings_file)
         if self.settings.instructions:
-            self._read("instructions", self.settings.instructions)
+            self._read_given_file("instructions", self.settings.instructions)
 
-    def _read(self, setting: str, file: str) -> str:
+    def _read_given_file(self, setting: str, file: str) -> str:
         with reading(setting):
             text = decode_text(Path(file).read_bytes(), where=file)
         check = self.check_settings_file

@@ -170,7 +170,10 @@ class CliSettings:
         return {f"{s}.{n}": step for s, steps in stages.items() for n, step in enumerate(steps)}
 
     def identity(self) -> dict[str, Any]:
+        # With no key by default: where an eval holds an agent, even a None would change its digest.
+        given = self.instructions
         return {
+            **({} if given is None else {"instructions": given and portable(given)}),
             "executable": self.executable and os.path.basename(self.executable),
             "version": self.version,
             "base_url": self.endpoint,
@@ -180,7 +183,6 @@ class CliSettings:
             "mcp_servers": {name: server.identity() for name, server in self.mcp_servers.items()},
             "plugins": [*map(str, self.plugins), *self.packages],
             "settings_file": self.settings_file and portable(self.settings_file),
-            "instructions": self.instructions and portable(self.instructions),
             "max_turns": self.max_turns,
             "interactive": self.interactive or None,
         }

@@ -94,7 +94,7 @@ class Compose:
     @functools.cached_property
     def inputs(self) -> list[str]:
         """The file and all that it takes from this machine, as globs."""
-        paths = [self.file, *filter(os.path.exists, [self._path(".env")])]
+        paths = [self.file, self._path(".env")]
         for kind in ("configs", "secrets"):
             entries = (self._written.get(kind) or {}).values()
             paths += [self._path(each["file"]) for each in entries if "file" in (each or {})]

@@ -181,7 +181,7 @@ async def test_utf_16_is_read_in_a_settings_file_and_named_in_a_skill(tmp_path):
     for name in ("settings.txt", "SKILL.md"):
         (tmp_path / name).write_text("café\r\n", encoding="utf-16")
 
-    assert Shell()._read_settings_file(str(tmp_path / "settings.txt")) == "café\n"
+    assert Shell()._read_given_file("settings_file", str(tmp_path / "settings.txt")) == "café\n"
     with pytest.raises(ne.ConfigError, match="UTF-16"):
         await Skills([str(tmp_path)]).check()
 

@@ -120,7 +120,8 @@ async def test_what_cannot_be_honoured_is_refused_before_the_run(ctx, file):
     class Older(Shell):
         instruction_files = CliAgent.instruction_files
 
-    assert Older().identity()["instructions"] is None
+    assert "instructions" not in Older().identity()
+    assert Shell(instructions=False).identity()["instructions"] is False
     for given in (file, False):
         with pytest.raises(ne.ConfigError, match="cannot honour instructions="):
             Older(instructions=given)

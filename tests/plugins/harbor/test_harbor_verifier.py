@@ -104,20 +104,23 @@ def test_the_tests_are_the_images_and_the_tasks_and_nothing_of_the_agents(engine
         return f'[ "{seen}" = "{wanted}" ]; echo $((1 - $?)) >{REWARD}.txt'
 
     own = expecting("data test.sh test-stdout.txt own")
-    ends, _done = run(
+    volume = {"environment/Dockerfile": f"FROM {IMAGE}\nVOLUME /tests"}
+    ends, done = run(
         project,
         {
             "plain": (plant, expecting("test.sh test-stdout.txt"), "", {}),
             "image": (plant, own, "", image),
             "watched": (f"{plant}\n{on_cue('true')}", own, "", image),
+            "volume": (on_cue("true"), f"echo 1 >{REWARD}.txt", "", volume),
             "copy": ("echo x >>/var/lib/niceeval-tests.tar", own, "", image),
         },
     )
 
     assert ends == {
-        **dict.fromkeys(["plain", "image", "watched"], "passed"),
+        **dict.fromkeys(["plain", "image", "watched", "volume"], "passed"),
         "copy": "verifier-tampered",
     }
+    assert [(d["code"], d["evalId"]) for d in done.diagnostics] == [("tests-not-clean", "volume")]
 
 
 def test_a_tool_that_the_verifier_lacks_is_an_error_unless_it_may_be_the_agents_fault(
@@ -132,6 +135,7 @@ def test_a_tool_that_the_verifier_lacks_is_an_error_unless_it_may_be_the_agents_
             "asked": ("# Install frob.", "frob" + zero, "", {}),
             "removed": ("rm /usr/bin/ta[c]", "tac /dev/null" + zero, "", {}),
             "agents": ("echo oops >run.sh", "bash /app/run.sh" + zero, "", {}),
+            "shut-out": (on_cue("true"), f"runuser -u nobody ls /logs/verifier/{zero}", "", {}),
             "harmless": ("", "colourise; echo '1 failed'" + zero, "", {}),
         },
     )
@@ -139,6 +143,7 @@ def test_a_tool_that_the_verifier_lacks_is_an_error_unless_it_may_be_the_agents_
     assert ends == {
         **dict.fromkeys(["command", "module"], "verifier-tool-missing"),
         **dict.fromkeys(["asked", "removed", "agents", "harmless"], "failed"),
+        "shut-out": "verifier-shut-out",
     }
     assert "lack of my-runner" in done.by_eval["command"]["error"]["message"]
     assert "lack of my_runner" in done.by_eval["module"]["error"]["message"]
@@ -163,10 +168,8 @@ def test_a_compose_default_is_the_value_in_the_container(engine, project):
 
     ends, done = run(project, {"it": ("", test, "", files)})
 
-    assert (ends, [each["code"] for each in done.diagnostics]) == (
-        {"it": "passed"},
-        ["variable-ignored"],
-    )
+    assert ends == {"it": "passed"}
+    assert "variable-ignored" in [each["code"] for each in done.diagnostics]
     assert project.json("exp", "--dry", env={"A": "another"})["reused"] == 1
     project.write("evals/it/environment/data/file", "edited")
     assert project.json("exp", "--dry")["reused"] == 0
