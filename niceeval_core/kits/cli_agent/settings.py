@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
 
 import attrs
@@ -129,6 +129,7 @@ class CliSettings:
     interactive: bool
     inputs: Sequence[str]
     skills_dir: str | None = None
+    instructions: str | Literal[False] | None = None
 
     def __attrs_post_init__(self) -> None:
         positive_integer("max_turns", self.max_turns)
@@ -169,7 +170,10 @@ class CliSettings:
         return {f"{s}.{n}": step for s, steps in stages.items() for n, step in enumerate(steps)}
 
     def identity(self) -> dict[str, Any]:
+        # With no key by default: where an eval holds an agent, even a None would change its digest.
+        given = self.instructions
         return {
+            **({} if given is None else {"instructions": given and portable(given)}),
             "executable": self.executable and os.path.basename(self.executable),
             "version": self.version,
             "base_url": self.endpoint,
@@ -189,7 +193,7 @@ class CliSettings:
             *self.skills.folders,
             *(plugin.path for plugin in self.plugins if not plugin.repository),
             *(file for server in self.mcp_servers.values() for file in server.project_files()),
-            *filter(None, [self.settings_file]),
+            *filter(None, [self.settings_file, self.instructions or None]),
         ]
         return (*self.inputs, *map(glob.escape, paths))
 
