@@ -1,5 +1,9 @@
+import functools
+import gc
 import signal
+import sys
 
+import cattrs.gen
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -19,6 +23,25 @@ settings.load_profile("seeded")
 
 # A shell starts a background job with Ctrl-C ignored, and the programs under test inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Each record that is opened has cattrs write the same converters, and compiling them is slow.
+cattrs.gen.compile = functools.cache(compile)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Every worker of every run collects all the tests, so that is made cheap."""
+    # With PYTHONDONTWRITEBYTECODE, as in many images, each would rewrite every assert anew.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, False
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        sys.dont_write_bytecode = before
+        # What is loaded now stays to the end, so the collector need not walk it again and again.
+        gc.freeze()
+        gc.set_threshold(20_000)  # as the `niceeval` command has it
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
