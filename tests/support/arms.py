@@ -32,13 +32,12 @@ def run_of(slots):
 
 def arm(evals):
     """Each eval is a string with a letter for each attempt's verdict."""
-    return run_of(
-        [
-            attempt(at, number, letter)
-            for at, letters in enumerate(evals)
-            for number, letter in enumerate(letters)
-        ]
-    )
+    return run_of([each for at, letters in enumerate(evals) for each in _attempts(at, letters)])
+
+
+@functools.cache
+def _attempts(eval_number, letters):
+    return [attempt(eval_number, number, letter) for number, letter in enumerate(letters)]
 
 
 def valued(field, values):
@@ -51,8 +50,14 @@ def chances(generator, evals, rate, correlation):
     return [generator.betavariate(rate * size, (1 - rate) * size) for _ in range(evals)]
 
 
+def drawn(generator, chances, attempts):
+    """For each eval, a letter for each attempt's verdict."""
+    draw, numbers = generator.random, range(attempts)
+    return ["".join(["P" if draw() < chance else "F" for _ in numbers]) for chance in chances]
+
+
 def played(generator, chances, attempts):
-    return arm(["".join(generator.choices("PF", (p, 1 - p), k=attempts)) for p in chances])
+    return arm(drawn(generator, chances, attempts))
 
 
 def share(name, outcomes):

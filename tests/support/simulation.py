@@ -10,6 +10,7 @@ import inspect
 import itertools
 import random
 import shutil
+import sys
 from typing import NamedTuple
 from unittest import mock
 
@@ -33,9 +34,11 @@ from niceeval_core.running import invocation
 from niceeval_core.running.context import contexts, retry
 from niceeval_core.text.redaction import Redactor
 from niceeval_core.usercode.threads import trio_calls
+from support.projects import CHECKOUT
 
 HORIZON_SECONDS = 30_000
 A_DOLLAR = ne.Usage(input_tokens=1_000_000, output_tokens=0)
+_PLUGIN_FOLDERS = {str(file.parent) for file in CHECKOUT.glob("[!.]*/*/pyproject.toml")}
 
 
 class Note(NamedTuple):
@@ -122,7 +125,7 @@ class World:
             self.plan = paired(self.plan, ())
         self.interruption = trio.CancelScope()
         self.steps = _Steps(interrupt_at_step, self.interruption.cancel)
-        with contextlib.chdir(self.root), _without_threads(), _seeded(seed):
+        with contextlib.chdir(self.root), _without_threads(), _seeded(seed), _short_path():
             self.receipt = trio.run(
                 self._execute,
                 project,
@@ -334,6 +337,11 @@ def _seeded(seed):
         mock.patch("trio._core._run._r", random.Random(seed)),
     ):
         yield
+
+
+def _short_path():
+    """Hides the plugins' editable folders, in each of which a run looks for the fakes' imports."""
+    return mock.patch.object(sys, "path", [at for at in sys.path if at not in _PLUGIN_FOLDERS])
 
 
 @contextlib.contextmanager

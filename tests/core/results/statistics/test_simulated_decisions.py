@@ -1,5 +1,6 @@
 """The promises of `--until-decided`, `no-worse` and several candidates. `-s` prints the figures."""
 
+import functools
 import itertools
 import math
 import random
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from niceeval_core.results.statistics import gate
 from niceeval_core.results.statistics.comparing import compare
 from niceeval_core.results.statistics.gate import Gate, lower_bound
 from niceeval_core.results.statistics.metrics import PASS
@@ -15,7 +17,7 @@ from niceeval_core.results.statistics.pairs import Views
 from niceeval_core.results.statistics.ranking import rank
 from niceeval_core.results.statistics.sequential import SequentialTest
 from niceeval_core.results.statistics.sign_flips import sign_flip_test
-from support.arms import arm, chances, played, share
+from support.arms import arm, chances, drawn, played, share
 
 # The most evals that the runner starts beyond the deciding one, at 8 attempts at once.
 RUNS_ON = 2
@@ -98,12 +100,19 @@ def at_the_margin(kind, generator, evals, margin):
 
 @pytest.mark.parametrize("kind", ["always passes", "breaks some", "weakens all"])
 @pytest.mark.parametrize("evals", [10, 30, 100])
-def test_no_worse_seldom_passes_at_the_margin(kind, evals):
+def test_no_worse_seldom_passes_at_the_margin(kind, evals, monkeypatch):
+    # Many trials ask for the same quantile, and many are the same but for the order of the evals.
+    monkeypatch.setattr(gate, "beta_quantile", functools.cache(gate.beta_quantile))
+
+    @functools.cache
+    def passes(margin, *pairs):
+        return not Gate(margin=margin).objections(compare(*map(arm, zip(*pairs, strict=True))))
+
     generator, rates = random.Random(evals), []
     for margin in (0.05, 0.1, 0.3):
         trials = (at_the_margin(kind, generator, evals, margin) for _ in range(1_000))
-        results = (compare(*(played(generator, side, 3) for side in each)) for each in trials)
-        rates.append(np.mean([not Gate(margin=margin).objections(each) for each in results]))
+        sides = ([drawn(generator, side, 3) for side in each] for each in trials)
+        rates.append(np.mean([passes(margin, *sorted(zip(*each, strict=True))) for each in sides]))
 
     assert share(f"{evals} evals, {kind}, wrongly passed", [max(rates)]) <= 0.05
 
