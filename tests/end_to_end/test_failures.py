@@ -133,7 +133,7 @@ def test_an_agent_that_exits_errors_only_its_own_attempt(stage):
 @pytest.mark.parametrize("fault", MISBEHAVING)
 def test_a_misbehaving_agent_cannot_hang_a_signal(stage, fault, stop):
     define(stage, MISBEHAVING[fault], "**steps", evals=1)
-    running = stage.start("main/bad").reaches("call")
+    running = stage.start("main/bad", fork=False).reaches("call")
 
     running.process.send_signal(stop)
 

@@ -8,7 +8,7 @@ import pytest
 from support.projects import NICEEVAL
 
 PROBE = """
-import atexit, os, random, sys, threading
+import atexit, os, random, signal, sys, threading
 
 log = open("../unclosed", "w")
 log.write("flushed at exit")
@@ -20,6 +20,10 @@ facts = {
     "env": dict(os.environ),
     "argv": sys.argv,
     "path": sys.path,
+    "writes_bytecode": not sys.dont_write_bytecode,
+    "wakes": signal.set_wakeup_fd(-1),
+    "on_child": signal.getsignal(signal.SIGCHLD),
+    "descriptors": len(os.listdir("/dev/fd")),
     "stdin": sys.stdin.read(),
     "streams": [(each.encoding, each.isatty()) for each in (sys.stdout, sys.stderr)],
     "threads": threading.active_count(),
@@ -51,8 +55,13 @@ def probe(project, monkeypatch):
     return facts
 
 
-def test_a_fork_is_like_a_new_interpreter(probe):
-    forked, new = probe(env={"SOME": "thing"}), probe(env={"SOME": "thing"}, fork=False)
+@pytest.mark.parametrize("has_path", [False, True])
+def test_a_fork_is_like_a_new_interpreter(probe, tmp_path, has_path):
+    env = {"SOME": "thing"}
+    if has_path:
+        env |= {"PYTHONPATH": f"{tmp_path}/home:{tmp_path}", "PYTHONDONTWRITEBYTECODE": "1"}
+
+    forked, new = probe(env=env), probe(env=env, fork=False)
 
     assert (forked.pop("is_forked"), new.pop("is_forked")) == (True, False)
     assert forked.pop("chance") != new.pop("chance")
@@ -80,3 +89,10 @@ def test_a_module_that_could_hide_a_library_gets_a_new_interpreter(probe, projec
     project.write("rapidfuzz.py", "")
 
     assert not probe()["is_forked"]
+
+
+@pytest.mark.parametrize("module", ["rapidfuzz", "sitecustomize"])
+def test_so_does_one_on_the_python_path_that_could_change_the_start(probe, project, module):
+    folder = project.write(f"../site/{module}.py", "").parent.resolve()
+
+    assert not probe(env={"PYTHONPATH": str(folder)})["is_forked"]

@@ -56,7 +56,8 @@ def test_thirty_kills_lose_nothing_reported_and_repeat_only_what_was_in_flight(s
     chance, stored, seats = random.Random(9), {}, 4
     for _ in range(30):
         moment, count = chance.choice(["start", "call", "call", "report"]), chance.randint(1, 12)
-        run = stage.start("--max-concurrency", seats, env={"PYTEST_RATION": str(count + 8)})
+        env = {"PYTEST_RATION": str(count + 8)}
+        run = stage.start("--max-concurrency", seats, env=env, fork=moment != "start")
         if moment == "start":
             time.sleep(chance.random() / 2)
         elif moment == "call":
@@ -232,7 +233,7 @@ def test_a_dead_owners_lease_is_taken_only_with_its_token_and_both_confirmations
 
 def test_a_paused_owners_lease_cannot_be_recovered(stage):
     stage.define(LEASED)
-    stage.start(hold="call").reaches("call").pause()
+    stage.start(hold="call", fork=False).reaches("call").pause()
     (lease,) = stage.rows("leases")
 
     assert refusal(stage, *RECOVER, "--owner-token", lease[1], *CONFIRMED) == "lease-owner-alive"

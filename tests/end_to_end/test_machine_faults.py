@@ -64,7 +64,7 @@ experiment = ne.Experiment(agent=half, timeout=3, turn_timeout=3)
 """,
         evals=2,
     )
-    running = stage.start(hold="call").reaches("call", times=2)
+    running = stage.start(hold="call", fork=False).reaches("call", times=2)
     running.pause()
     clock_passes(3.2)
     running.process.send_signal(signal.SIGCONT)

@@ -68,7 +68,7 @@ def test_a_dry_run_marks_only_what_is_dispatched_as_locked(stage):
 
 def test_a_paused_owner_is_not_robbed(stage):
     stage.define(PLAIN, 4)
-    paused = stage.start("--max-concurrency", 1, hold="call").reaches("call")
+    paused = stage.start("--max-concurrency", 1, hold="call", fork=False).reaches("call")
     paused.pause()
     with closing(sqlite3.connect(stage.record)) as connection, connection:
         connection.execute("UPDATE owners SET beat_at=beat_at-3600")
@@ -84,7 +84,7 @@ def test_a_paused_owner_is_not_robbed(stage):
 
 def test_a_dead_owner_is_replaced_without_waiting_for_its_beat_even_if_unreaped(stage):
     stage.define(PLAIN, 2)
-    doomed = stage.start("--max-concurrency", 1, hold="call").reaches("call")
+    doomed = stage.start("--max-concurrency", 1, hold="call", fork=False).reaches("call")
     heir = stage.start()
     heir.wait_for(lambda: heir.events("attempt.finished"))
     doomed.pause()

@@ -137,7 +137,7 @@ def test_its_adapter_runs_in_its_sandbox_which_gains_steps_and_workspace_changes
         """,
     )
 
-    (result,) = project.exp("acme", "box").finished
+    (result,) = project.exp("acme", "box", fork=False).finished
 
     assert (result["verdict"], result["usage"]["inputTokens"]) == ("passed", 5)
     assert list((project.root / "pens").iterdir()) == []

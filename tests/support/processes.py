@@ -65,11 +65,13 @@ class Stage:
         self.project.module("experiments/main.py", WATCHED + experiments)
         self.project.module("evals/eval.py", ECHOES.format(count=evals))
 
-    def start(self, *args, hold="", env=None):
+    def start(self, *args, hold="", env=None, fork=True):
+        """Pass `fork=False` to pause it, or to test how its interpreter starts or ends."""
         output = self.folder / f"output-{next(self._numbers)}"
         with output.open("w") as out, output.with_suffix(".err").open("w") as err:
-            env = {"PYTEST_HOLD": hold} | (env or {})
-            process = self.project.start("exp", *args, "--json", env=env, stdout=out, stderr=err)
+            words, env = ("exp", *args, "--json"), {"PYTEST_HOLD": hold} | (env or {})
+            forked = fork and self.project.fork(*words, env=env, files=(out, err))
+            process = forked or self.project.start(*words, env=env, stdout=out, stderr=err)
         self.started.append(Background(self, process, output))
         return self.started[-1]
 

@@ -50,13 +50,17 @@ class Project:
             **options,
         )
 
+    def fork(self, *args, env=None, files=None):
+        """Start `niceeval ARGS` by a fork, or give None if it needs a new interpreter."""
+        words, whole_env = [*map(str, args)], self.env | (env or {})
+        return warm.fork(NICEEVAL, words, self.root, whole_env, next(self._turns), files)
+
     def run(self, *args, code=0, env=None, fork=True):
         """Run `niceeval ARGS`, which must exit with `code` (None: any).
 
         Pass `fork=False` where it matters what is imported, or when: see `support.warm`.
         """
-        words, whole_env = [*map(str, args)], self.env | (env or {})
-        forked = fork and warm.fork(NICEEVAL, words, self.root, whole_env, next(self._turns))
+        forked = fork and self.fork(*args, env=env)
         with forked or self.start(*args, env=env) as process:
             try:
                 out, err = process.communicate(timeout=240)

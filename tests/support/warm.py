@@ -19,6 +19,8 @@ from pathlib import Path
 
 SERVER = Path(__file__).with_name("warm_server.py")
 READ_AT_START_UP = ("PYTHON", "LANG", "LC_", "TZ", "LD_", "DYLD_", "COVERAGE_")
+# A fork does for itself what these ask of a new interpreter.
+APPLIED_BY_A_FORK = {"PYTHONPATH", "PYTHONDONTWRITEBYTECODE"}
 # coverage.py measures any Python that starts with these.
 MEASURING = {name: value for name, value in os.environ.items() if name.startswith("COVERAGE_")}
 
@@ -26,10 +28,11 @@ _commands_seen = set()
 _lock = threading.Lock()
 
 
-def fork(script, args, cwd, env, turn):
+def fork(script, args, cwd, env, turn, files=None):
     """The started command, or None if it needs a new interpreter.
 
     Consecutive values of `turn` get different hash seeds and addresses, as two real runs would.
+    Its output and its errors go to the two open `files`, or else to pipes.
     """
     if os.environ.get("NO_FORK") or Path(script).parent != Path(sys.executable).parent:
         return None
@@ -39,7 +42,7 @@ def fork(script, args, cwd, env, turn):
             _commands_seen.add(command)
             return None
         server = _server(script, turn % 2)
-        return server.fork(args, cwd, env) if server.suits(cwd, env) else None
+        return server.fork(args, cwd, env, files) if server.suits(cwd, env) else None
 
 
 class Server:
@@ -64,27 +67,38 @@ class Server:
 
     def suits(self, cwd, env):
         """Whether a new interpreter would have come to the state that this one is in."""
-        changed = {name for name, _ in env.items() ^ self._env.items()}
+        changed = {name for name, _ in env.items() ^ self._env.items()} - APPLIED_BY_A_FORK
         if any(n in self._read_at_import or n.startswith(READ_AT_START_UP) for n in changed):
             return False
-        # A module of the project can hide a library that has not been imported yet.
-        return self._modules.isdisjoint(name.removesuffix(".py") for name in os.listdir(cwd))
+        folders = _python_path(env)
+        if not all(each == os.path.abspath(each) and os.path.isdir(each) for each in folders):
+            return False
+        # A module in one of these can hide a library that has not been imported yet.
+        names = {name.removesuffix(".py") for each in (cwd, *folders) for name in os.listdir(each)}
+        return names.isdisjoint({*self._modules, "sitecustomize"})
 
-    def fork(self, args, cwd, env):
+    def fork(self, args, cwd, env, files):
         ours, theirs = socket.socketpair()
-        (out, out_end), (err, err_end) = os.pipe(), os.pipe()
-        ends = [theirs.detach(), out_end, err_end]
+        if files:
+            pipes, outputs = (), [os.dup(each.fileno()) for each in files]
+        else:
+            pipes, outputs = zip(os.pipe(), os.pipe(), strict=True)
+        ends = [theirs.detach(), *outputs]
         socket.send_fds(self._requests, [b"."], ends)
         for each in ends:
             os.close(each)
         with ours:
-            request = {"args": args, "cwd": cwd, "env": env}
+            request = {"args": args, "cwd": cwd, "env": env, "path": _python_path(env)}
             ours.sendall(json.dumps(request, default=os.fspath).encode() + b"\n")
-            return Forked(args, ours.makefile(), out, err)
+            return Forked(args, ours.makefile(), pipes)
 
     def _stop(self):
         self._requests.close()
         self._process.communicate()
+
+
+def _python_path(env):
+    return list(dict.fromkeys(env["PYTHONPATH"].split(os.pathsep))) if "PYTHONPATH" in env else []
 
 
 @functools.cache
@@ -93,17 +107,17 @@ def _server(script, _number):
 
 
 class Forked:
-    """As much of `subprocess.Popen` as running a command to its end needs."""
+    """As much of `subprocess.Popen` as running, watching and signalling a command needs."""
 
     # They are not children of this process, so `os.times` leaves them out.
     cpu_seconds_of_all = 0.0
 
-    def __init__(self, args, reports, out, err):
+    def __init__(self, args, reports, pipes):
         self.args = args
         self.returncode = None
         self.pid = int(reports.readline())
         pool = ThreadPoolExecutor(3)
-        self._results = [*(pool.submit(_read, each) for each in (out, err))]
+        self._results = [pool.submit(_read, each) for each in pipes]
         self._results.append(pool.submit(self._wait, reports))
         pool.shutdown(wait=False)
 
@@ -111,16 +125,29 @@ class Forked:
         return self
 
     def __exit__(self, *_):
-        self._results[-1].result()
+        self.wait()
+
+    def poll(self):
+        return self.returncode
+
+    def wait(self, timeout=None):
+        self._results[-1].result(timeout)
+        return self.returncode
 
     def communicate(self, timeout):
         out, err, _ = (each.result(timeout) for each in self._results)
         return out, err
 
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
     def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def send_signal(self, number):
         if self.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
+                os.kill(self.pid, number)
 
     def _wait(self, reports):
         with reports:

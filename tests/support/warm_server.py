@@ -8,10 +8,12 @@ import contextlib
 import gc
 import importlib
 import json
+import linecache
 import os
 import pkgutil
 import random
 import runpy
+import select
 import signal
 import socket
 import sys
@@ -54,39 +56,56 @@ def import_everything():
         # A command that needs a broken module imports it again, and fails as it would for a user.
         with contextlib.suppress(Exception):
             importlib.import_module(name)
+    # The core has its own way to import stevedore, which keeps that from caching on disk.
+    with contextlib.suppress(Exception):
+        niceeval_core.registry.entry_points._stevedore()
 
 
 def serve(requests):
     """Returns only in a forked process, with the request that it is to carry out."""
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while descriptors := socket.recv_fds(requests, 1, 3)[1]:
-        if os.fork() == 0:
-            requests.close()
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            return fork_and_report(*descriptors)
-        for each in descriptors:
+    clients = {}
+    woken, waker = socket.socketpair()
+    waker.setblocking(False)
+    signal.set_wakeup_fd(waker.fileno())
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    while True:
+        if woken in select.select([requests, woken], [], [])[0]:
+            woken.recv(4096)
+            report_endings(clients)
+            continue
+        if not (descriptors := socket.recv_fds(requests, 1, 3)[1]):
+            os._exit(0)
+        connection, *outputs = descriptors
+        client = socket.socket(fileno=connection)
+        if (pid := os.fork()) == 0:
+            break
+        for each in outputs:
             os.close(each)
-    sys.exit()
+        clients[pid] = client
+        tell(client, pid)
 
-
-def fork_and_report(connection, stdout, stderr):
-    """Stay as the command's parent, to tell the client its id and then how it ended."""
-    with socket.socket(fileno=connection) as client, client.makefile("rw") as lines:
-        request = json.loads(lines.readline())
-        if pid := os.fork():
-            try:
-                os.close(stdout)
-                os.close(stderr)
-                print(pid, file=lines, flush=True)
-                _, status, usage = os.wait4(pid, 0)
-                ending = os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
-                print(json.dumps(ending), file=lines, flush=True)
-            finally:
-                os._exit(0)
-    for descriptor, standard in ((stdout, 1), (stderr, 2)):
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for each in (requests, woken, waker, *clients.values()):
+        each.close()
+    for standard, descriptor in enumerate(outputs, 1):
         os.dup2(descriptor, standard)
         os.close(descriptor)
-    return request
+    with client, client.makefile() as lines:
+        return json.loads(lines.readline())
+
+
+def report_endings(clients):
+    for pid in list(clients):
+        ended, status, usage = os.wait4(pid, os.WNOHANG)
+        if ended:
+            with clients.pop(pid) as client:
+                tell(client, [os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime])
+
+
+def tell(client, value):
+    with contextlib.suppress(ConnectionError):  # its test may have been broken off
+        client.sendall(json.dumps(value).encode() + b"\n")
 
 
 def end(code):
@@ -103,10 +122,14 @@ def end(code):
 def main(script, descriptor):
     sys.argv, sys.path[0] = [script], os.path.dirname(script)
     sysconfig.get_config_vars()  # it reads HOME, for a folder that a virtual environment ignores
+    gc.disable()
     with variables_read() as variables:
         import_everything()
+    # Each command does this as it opens a project. In a fork, it copies every page that it touches.
+    linecache.clearcache()
     generators = [each for each in gc.get_objects() if type(each) is random.Random]
     gc.freeze()
+    gc.enable()
     requests = socket.socket(fileno=int(descriptor))
     modules = [name for name in sys.modules if "." not in name]
     requests.sendall(json.dumps([sorted(variables), modules]).encode() + b"\n")
@@ -119,6 +142,8 @@ def main(script, descriptor):
     os.environ.clear()
     os.environ.update(request["env"])
     sys.argv += request["args"]
+    sys.path[1:1] = request["path"]
+    sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
     try:
         runpy.run_path(script, run_name="__main__")
     except SystemExit as exiting:
