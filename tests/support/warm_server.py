@@ -56,9 +56,6 @@ def import_everything():
         # A command that needs a broken module imports it again, and fails as it would for a user.
         with contextlib.suppress(Exception):
             importlib.import_module(name)
-    # The core has its own way to import stevedore, which keeps that from caching on disk.
-    with contextlib.suppress(Exception):
-        niceeval_core.registry.entry_points._stevedore()
 
 
 def serve(requests):
@@ -125,6 +122,9 @@ def main(script, descriptor):
     gc.disable()
     with variables_read() as variables:
         import_everything()
+    # The core imports stevedore in its own way, which overrides the variable that stevedore reads.
+    with contextlib.suppress(Exception):
+        sys.modules["niceeval_core.registry.entry_points"]._stevedore()
     # Each command does this as it opens a project. In a fork, it copies every page that it touches.
     linecache.clearcache()
     generators = [each for each in gc.get_objects() if type(each) is random.Random]
