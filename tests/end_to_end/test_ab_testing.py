@@ -1,11 +1,13 @@
-"""The eval of docs/ab-testing.md on a real history, with stand-in agents and a scripted judge."""
+"""The three commands of docs/ab-testing.md, and the eval of docs/coding.md, on real histories."""
 
 import re
 import subprocess
 
 import pytest
 
-from niceeval_testkit import Conversation, ScriptedModel
+from niceeval_testkit import Call, Conversation, ScriptedModel
+from support import coding
+from support.claude import claude_binary
 from support.projects import CHECKOUT
 
 TEST = """
@@ -27,14 +29,13 @@ EXPERIMENTS = """
 
 @pytest.fixture
 def guide(project):
-    page = (CHECKOUT / "docs/ab-testing.md").read_text()
-    project.write("evals/eval_bugs.py", re.search(r"(?s)# evals/eval_bugs.py\n(.*?)```", page)[1])
+    page = (CHECKOUT / "docs/coding.md").read_text()
+    project.write("evals/eval_cart.py", re.search(r"(?s)# evals/eval_cart.py\n(.*?)```", page)[1])
     project.module("experiments/skill.py", EXPERIMENTS)
     for total in (None, 0):
         shop = project.write("../shop/cart.py", f"TOTAL = {total}\n").parent
         commit = "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm x"
         subprocess.run(commit, shell=True, cwd=shop, env=project.env, check=True)
-    project.write("evals/bugs.yaml", "- {id: cart, fix: HEAD, report: The total is None.}")
     return project
 
 
@@ -68,3 +69,39 @@ def test_an_unknown_experiment_is_answered_with_whole_ids(guide):
     guide.write("experiments/broken.py", "1 / 0")
 
     assert "There are: broken, skill/with, skill/without" in guide.run("exp", "with", code=1).stderr
+
+
+@pytest.mark.slow
+def test_three_commands_lead_to_a_verdict_with_the_real_claude_code(project):
+    """The model is scripted: it makes the fix only if the instructions reach it."""
+    repo, names = project.root.parent / "shop", [f"bug{number}" for number in range(2)]
+    coding.commit(repo, "Start", {**coding.SHOP, "CLAUDE.md": "Leave the code alone."})
+    for name in names:
+        test = TEST.replace("cart", name).format(0)
+        coding.commit(
+            repo,
+            f"Write {name}, with a TOTAL",
+            {f"{name}.py": "TOTAL = 0", f"tests/test_{name}.py": test},
+        )
+    (project.root / "experiments").rmdir()
+    project.write("guide.md", "Always write the module.")
+    scripts = [
+        Conversation(
+            Call("Bash", {"command": f"echo TOTAL=0 >{name}.py"}),
+            "Done.",
+            prompt=name,
+            when="Always write",
+        )
+        for name in names
+    ]
+    with ScriptedModel(*scripts, Conversation("I left it alone.")) as model:
+        project.env["PATH"] = f"{claude_binary().parent}:{coding.BIN}:{project.env['PATH']}"
+        project.env |= {"ANTHROPIC_API_KEY": model.api_key, "ANTHROPIC_BASE_URL": model.url}
+
+        project.run("mine", "../shop", "--test", "python -m unittest")
+        project.run("init", "--ab", "guide.md", "--agent", "claude-code")
+        run = project.exp("ab/without,ab/with", "--allow-failures")
+
+    ended = {(each["experimentId"], each["verdict"]) for each in run.finished}
+    assert ended == {("ab/without", "failed"), ("ab/with", "passed")}
+    assert project.json("compare", "ab/without", "ab/with")["wins"] == 2
