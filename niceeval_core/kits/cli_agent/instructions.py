@@ -61,7 +61,9 @@ class Instructions:
         if self._is_in_turn:
             raise ConfigError(
                 where="",
-                cause=_("with instructions=, turns may not overlap: one would record the swap"),
+                cause=_(
+                    "with instructions=, turns may not overlap: its files would count as changes"
+                ),
                 fix=_("await each `send` before the next, or leave this eval out"),
             )
         self._is_in_turn = True

@@ -24,7 +24,7 @@ WantsKeeping = Callable[[BaseException | None], bool]
 
 async def report_incidents(provided: ProvidedSandbox, state: AttemptState) -> None:
     if supports(provided, ReportsIncidents):
-        with state.steps.cleaning_up(_("asking the sandbox what befell it"), "incidents-unknown"):
+        with state.steps.cleaning_up(_("reading the sandbox's incidents"), "incidents-unknown"):
             for incident in await provided.incidents():
                 state.sink.diagnose(incident)
 

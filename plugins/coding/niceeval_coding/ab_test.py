@@ -60,7 +60,7 @@ def start_ab_test(
     )
     # Were it kept in silence, the run would test something else than was asked for.
     if os.path.exists(_FILE) and Path(_FILE).read_bytes() != text.encode():
-        raise mistake(_FILE, _("it holds another test"), _("edit it, or move it aside"))
+        raise mistake(_FILE, _("it holds another A/B test"), _("edit it, or move it aside"))
     return {_FILE: text}, _NEXT
 
 

@@ -134,7 +134,7 @@ def test_init_writes_two_experiments_that_differ_in_the_treatment(project, row):
     assert "exp ab/without,ab/with --until-decided" in said
     assert '{"without": [], "with": ["skills/tidy"]}' in project.read("experiments/ab.py")
     assert project.json("exp", "ab/without,ab/with", "--dry")["total"] == 2
-    assert "it holds another test" in project.run("init", "--ab", "AGENTS.md", code=1).stderr
+    assert "another A/B test" in project.run("init", "--ab", "AGENTS.md", code=1).stderr
     (project.root / "experiments/ab.py").unlink()
     project.run("init", "--ab", "AGENTS.md")
     assert '{"without": False, "with": "AGENTS.md"}' in project.read("experiments/ab.py")

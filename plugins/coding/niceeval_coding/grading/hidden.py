@@ -80,5 +80,5 @@ def _existing(path: object) -> str:
     if isinstance(path, str | os.PathLike) and os.path.exists(path):
         return str(os.fspath(path))
     cause = _("`files=` names {path!r}, and there is no such file or folder").format(path=path)
-    fix = _("give a path from the project's root; a file's own text must hold a line break")
+    fix = _("give a path from the project's root; or a file's text, ending in a line break")
     raise mistake("", cause, fix)

@@ -47,9 +47,13 @@ async def run_tests(
         ConfigError: The tests could not be run, and not because of the agent's change.
     """
     if not isinstance(command, str) or not command.strip():
-        raise mistake("", _("the test command is no string"), _('write it as in "pytest -q"'))
+        raise mistake(
+            "", _("the test command is empty, or not a string"), _('write it as in "pytest -q"')
+        )
     if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout > 0:
-        raise mistake("", _("`timeout=` is no time"), _("give a number of seconds above 0"))
+        raise mistake(
+            "", _("`timeout=` is not a length of time"), _("give a number of seconds above 0")
+        )
     grader = Grader(
         command=Command(script=command, timeout_seconds=timeout),
         hidden=hidden_files(files or ()),
@@ -142,6 +146,6 @@ def _strings(name: str, given: Iterable[str] | None) -> list[str]:
     is_several = isinstance(given, Iterable) and not isinstance(given, str)
     values = list(given or ()) if is_several or given is None else [given]
     if not all(isinstance(each, str) and each.strip() for each in values):
-        cause = _("`{name}=` holds something that is no name").format(name=name)
+        cause = _("`{name}=` holds something that is not a name").format(name=name)
         raise mistake("", cause, _("give a list of strings"))
     return [str(each) for each in values]

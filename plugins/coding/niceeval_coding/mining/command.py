@@ -30,7 +30,7 @@ _positive = click.IntRange(min=1)
     "--out",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help=_("Where the tasks go: evals/NAME-OF-REPO."),
+    help=_("Where the tasks go. Default: evals/NAME-OF-REPO."),
 )
 @click.option("--writer", metavar="MODEL", help=_("Have a model rewrite messages as bug reports."))
 @click.option(
@@ -38,10 +38,13 @@ _positive = click.IntRange(min=1)
     type=_positive,
     default=300,
     metavar="SECONDS",
-    help=_("The limit of one run of the tests: 300."),
+    help=_("The time limit of one run of the tests. Default: 300."),
 )
 @click.option(
-    "--max-concurrency", type=_positive, metavar="N", help=_("Commits at once: one a core.")
+    "--max-concurrency",
+    type=_positive,
+    metavar="N",
+    help=_("How many commits are tested at once. Default: one for each core."),
 )
 @click.option("--json", "as_json", is_flag=True, help=_("Print JSON on stdout."))
 def mine(

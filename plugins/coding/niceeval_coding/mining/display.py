@@ -17,6 +17,7 @@ from niceeval_coding.tasks.reading import read_folder
 from niceeval_core.extend import format_duration, printable
 
 _LONGEST_SUBJECT = 50
+_WORD_WIDTH = 10
 
 
 class Display:
@@ -55,8 +56,9 @@ class Display:
     def say(self, doing: str) -> None:
         self._bar.update(self._row, description=printable(doing))
 
-    def warn(self, message: str) -> None:
-        self._console.print(printable(f"{_('warning')}: {message}"), style="yellow")
+    def warn(self, message: str, indent: str = "") -> None:
+        word = _("warning")
+        self._console.print(printable(f"{indent}{word}: {message}"), style="yellow")
 
     def begin(self, commits: int, limit: int | None) -> None:
         self._commits, self._limit = commits, limit
@@ -72,13 +74,16 @@ class Display:
             counts = _("{fixed} to fix, {kept} to keep passing").format(
                 fixed=len(task["failToPass"]), kept=len(task["passToPass"])
             )
-            self._console.print(printable(f"{_('kept'):8}  {name}: {counts}"), style="green")
+            self._print_line(_("kept"), f"{name}: {counts}", "green")
             for warning in task["warnings"]:
-                self._console.print(printable(f"{'':10}{_('warning')}: {warning}"), style="yellow")
+                self.warn(warning, indent=" " * _WORD_WIDTH)
         elif finding.is_candidate:
             lines = finding.reason.splitlines()
-            reason = ": ".join(dict.fromkeys([lines[0], lines[-1]]))
-            self._console.print(printable(f"{_('rejected'):8}  {name}: {reason}"), style="dim")
+            reason = ": ".join(dict.fromkeys([lines[0], lines[-1].strip()]))
+            self._print_line(_("rejected"), f"{name}: {reason}", "dim")
+
+    def _print_line(self, word: str, text: str, style: str) -> None:
+        self._console.print(printable(word.ljust(_WORD_WIDTH) + text), style=style)
 
     def _update(self) -> None:
         self.say(

@@ -130,7 +130,7 @@ class Repository:
             raise Rejected(_("it is a merge") if commit.parents else _("it has no parent"))
         if not commit.message:
             raise Rejected(_("it has no message"))
-        if re.search(r"(?m)^This reverts commit ", commit.message):
+        if re.search(r'\ARevert "|\nThis reverts commit ', commit.message):
             raise Rejected(_("its fix is already in the history"))
         edits = await self._edits(commit)
         if len(edits) > _MOST_FILES:

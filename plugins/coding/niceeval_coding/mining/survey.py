@@ -87,7 +87,7 @@ def _require_a_pass(run: Run) -> None:
         first = next(
             iter(run.results.values()), Result(name="", status="failed", message=run.output)
         )
-        cause = f"{_('no test passes at HEAD')}\n{last_lines(first.message)}"
+        cause = _("no test passes at HEAD") + "\n" + last_lines(first.message)
         raise mistake("--test", cause, _("install what the tests need, with --setup or --image"))
 
 

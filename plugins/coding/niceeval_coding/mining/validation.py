@@ -15,10 +15,10 @@ from niceeval_coding.mining.bench import Bench
 from niceeval_coding.mining.history import Rejected
 
 # A round is a run without the fix and one with it. A test that passes at the toss of a coin gets
-# through n rounds once in 4 ** n.
-_MOST_ROUNDS = 5
-_FEWEST_ROUNDS = 3
-_SECONDS_FOR_MORE_ROUNDS = 10.0
+# through n runs once in 2 ** n.
+_ROUNDS_OF_QUICK_TESTS = 5
+_ROUNDS_OF_SLOW_TESTS = 3
+_QUICK_ROUND_SECONDS = 4.0
 
 
 @attrs.frozen(kw_only=True)
@@ -61,20 +61,17 @@ async def validate(bench: Bench, selection: Selection, work: Work, flaky: set[st
     fixed = _finished(await bench.run(selection, is_fixed=True), _("with the fix"))
     tests = _first_sorting(base, fixed).without(flaky)
 
-    # From here on, just as an attempt is graded: only the named tests run.
-    seconds, graded = base.seconds + fixed.seconds, None
-    for number in range(2, _MOST_ROUNDS + 1):
-        is_whole = graded is None or seconds < _SECONDS_FOR_MORE_ROUNDS
-        if not is_whole and number > _FEWEST_ROUNDS:
-            break
-        names = tests.wanted.names if is_whole else tests.fail_to_pass
-        runs = [await bench.run(Selection.of(names), is_fixed=side) for side in (False, True)]
-        seconds += sum(run.seconds for run in runs)
-        graded = runs if is_whole else graded
-        flaky |= set(_unsteady(names, tests.fail_to_pass, *runs))
-        tests = tests.without(flaky)
-    assert graded is not None
-    await _check_both_sides(tests, graded[0], graded[1], work)
+    # From here on only named tests run, as when an attempt is graded.
+    is_quick = base.seconds + fixed.seconds < _QUICK_ROUND_SECONDS
+    for number in range(1, _ROUNDS_OF_QUICK_TESTS if is_quick else _ROUNDS_OF_SLOW_TESTS):
+        for is_fixed in (False, True):
+            is_graded = is_fixed and number == 1
+            names = tests.wanted.names if is_quick or is_graded else tests.fail_to_pass
+            run = await bench.run(Selection.of(names), is_fixed=is_fixed)
+            fixed = run if is_graded else fixed
+            flaky |= _unsteady(names, set() if is_fixed else set(tests.fail_to_pass), run)
+            tests = tests.without(flaky)
+    await _check_both_sides(tests, base, fixed, work)
     return tests
 
 
@@ -93,7 +90,7 @@ def _first_sorting(base: Run, fixed: Run) -> Tests:
     if not passing:
         said = next((each for each in fixed.results.values() if each.fails), None)
         output = last_lines(said.message if said else fixed.output)
-        raise Rejected(f"{_('no test passes with the fix')}\n{output}", is_fault=True)
+        raise Rejected(_("no test passes with the fix") + "\n" + output, is_fault=True)
     if any(each.scope for each in passing):
         # A JUnit report would name them twice, and an agent can edit a doctest along with its code.
         passing = [it for it in passing if it.scope and not it.is_doctest]
@@ -122,18 +119,11 @@ def _unfixed(fixed: Run) -> Rejected:
     return Rejected(reason)
 
 
-def _unsteady(
-    names: Sequence[str], fail_to_pass: Collection[str], base: Run, fixed: Run
-) -> list[str]:
+def _unsteady(names: Sequence[str], must_fail: Collection[str], run: Run) -> set[str]:
     """Those that do not do what they did at first, also for want of a test that ran before them."""
-    if base.timed_out or fixed.timed_out:
+    if run.timed_out:
         raise Rejected(_("its tests do not always finish in time"), is_fault=True)
-    must_fail = set(fail_to_pass)
-    return [
-        name
-        for name in names
-        if not _passes(name, fixed) or _passes(name, base) == (name in must_fail)
-    ]
+    return {name for name in names if _passes(name, run) == (name in must_fail)}
 
 
 async def _check_both_sides(tests: Tests, base: Run, fixed: Run, work: Work) -> None:

@@ -86,7 +86,9 @@ def _refuse_misspelt(
 
 def _mapping(found: object, file: Path) -> dict[str, Any]:
     if not isinstance(found, dict):
-        raise mistake(file, _("it holds no names with values"), _("write it as in another task"))
+        raise mistake(
+            file, _("it is not a mapping of keys to values"), _("write it as in another task")
+        )
     return found
 
 
