@@ -67,6 +67,7 @@ class Command:
         """
         canary, folder = canaries.new_name(), await sandbox.scratch("tests")
         files = _probes() | self._settings(sandbox.workdir, canary, added)
+        files["enter.sh"] = self._entering(folder)
         setting_up = [*_writing(folder, files), *_forgetting_bytecode(changed)]
         run = await self._run_once(sandbox, folder, canary, self.selection.files, setting_up)
         # Only a run can show which files with unusual names are Jest's or Vitest's tests.
@@ -112,18 +113,28 @@ class Command:
     def _probed(self, folder: str) -> str:
         probes = shlex.quote(folder)
         script = self.script.replace(REPORT, f"{probes}/out/report.xml")
-        # A command that sets one of these variables itself must not drop the probes from it.
+        # A command may name a program by its path, and so pass by the probes' stand-ins for it.
         script = re.sub(r"\bPYTHONPATH=", lambda found: f"{found[0]}{probes}:", script)
+        if REPORT not in self.script:
+            script = re.sub(r"\bNODE_OPTIONS=", lambda it: it[0] + _requiring(folder), script)
+            script = re.sub(r"(?<!\S)([^\s=]+)/go test\b", r"PATH=\1:$PATH go test", script)
+        return f". {probes}/enter.sh\n{script}"
+
+    def _entering(self, folder: str) -> str:
+        """The script that puts the probes into a shell's environment."""
+        probes = shlex.quote(folder)
         lines = [f'export PYTHONPATH={probes}"${{PYTHONPATH:+:$PYTHONPATH}}"']
         if REPORT not in self.script:
-            require = shlex.quote(f'--require "{folder}/probe.cjs" ')
-            script = re.sub(r"\bNODE_OPTIONS=", lambda found: found[0] + require, script)
-            script = re.sub(r"(?<!\S)([^\s=]+)/go test\b", r"PATH=\1:$PATH go test", script)
             lines += [
-                f'export NODE_OPTIONS={require}"$NODE_OPTIONS" PATH={probes}/bin:"$PATH"',
+                f'export NODE_OPTIONS={_requiring(folder)}"$NODE_OPTIONS"',
+                f'export PATH={probes}/bin:"$PATH"',
                 f'go() {{ {probes}/bin/go "$@"; }}',
             ]
-        return "\n".join([*lines, script])
+        return "\n".join(lines)
+
+
+def _requiring(folder: str) -> str:
+    return shlex.quote(f'--require "{folder}/probe.cjs" ')
 
 
 def module_of(path: str) -> str | None:

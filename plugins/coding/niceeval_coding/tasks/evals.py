@@ -72,6 +72,7 @@ def _grader(task: Task) -> Grader:
     tests = _patch(task.test_patch, task, layout.TEST_PATCH)
     # What follows that mark only tidies up, and would hide the exit code of the tests.
     script = re.sub(f"(?m)^.*{END_OF_OUTPUT}", "exit $? #", task.eval_script or "")
+    script = re.sub(r"\A#!.*\n", "", script)
     return Grader(
         command=Command(
             script=script,
