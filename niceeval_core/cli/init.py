@@ -1,5 +1,6 @@
 """`niceeval init`: start a project. It never overwrites what a person wrote."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -8,24 +9,32 @@ import click
 from niceeval_core.cli.common import Call, place_options
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.registry.hooks import installed_hooks
+from niceeval_core.registry.hooks import installed_hooks, plugin_commands
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _BEGIN, _END = b"<!-- BEGIN niceeval -->", b"<!-- END niceeval -->"
 _EXAMPLE = {"evals/eval_weather.py": "eval.py.txt", "experiments/example.py": "experiment.py.txt"}
 
 
-_STARTERS: list[click.Command] = installed_hooks().hook.niceeval_init()
+class _Init(click.Command):
+    """The command, with the options of the commands that plugins give to `niceeval_init`."""
+
+    @functools.cached_property
+    def starters(self) -> list[click.Command]:
+        return list(plugin_commands(installed_hooks().hook.niceeval_init).values())
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*(each for it in self.starters for each in it.params), *super().get_params(ctx)]
 
 
-@click.command("init", params=[each for starter in _STARTERS for each in starter.params])
+@click.command("init", cls=_Init)
 @click.option("--example", is_flag=True, help=_("Add an eval and an experiment that need no key."))
 @place_options
 @click.pass_obj
 def command(call: Call, /, example: bool, **of_plugins: object) -> None:
     texts: dict[str, str] = {}
     next_arguments = "exp" if example else None
-    for starter in _STARTERS:
+    for starter in command.starters:
         own = {each.name: of_plugins[each.name] for each in starter.params if each.name}
         if started := click.get_current_context().invoke(starter, **own):
             texts |= started[0]

@@ -64,9 +64,9 @@ class _Commands(click.Group):
 
     @functools.cached_property
     def _added(self) -> dict[str, click.Command]:
-        from niceeval_core.registry.hooks import plugin_commands
+        from niceeval_core.registry.hooks import installed_hooks, plugin_commands
 
-        return plugin_commands()
+        return plugin_commands(installed_hooks().hook.niceeval_commands)
 
 
 @click.group(

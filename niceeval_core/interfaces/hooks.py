@@ -30,10 +30,10 @@ class InstalledHooks(Protocol):
         """Add commands. Called for `--help`, and for a command that the core does not have."""
 
     @hookspec
-    def niceeval_init(self) -> click.Command | None:
-        """Add options to `niceeval init`: those of the command that is returned.
+    def niceeval_init(self) -> Iterable[click.Command] | None:
+        """Add options to `niceeval init`: those of the commands that are returned.
 
-        Its callback is called before anything is written. It returns None if it was not asked
+        Each callback is called before anything is written. It returns None if it was not asked
         for; or else the text of the files to create, by path, and the arguments to run next.
         """
 

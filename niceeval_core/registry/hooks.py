@@ -63,9 +63,9 @@ def installed_hooks() -> Hooks:
     return hooks
 
 
-def plugin_commands() -> "dict[str, click.Command]":
+def plugin_commands(hook: pluggy.HookCaller) -> "dict[str, click.Command]":
     commands: dict[str, click.Command] = {}
-    for implementation in installed_hooks().hook.niceeval_commands.get_hookimpls():
+    for implementation in hook.get_hookimpls():
         try:
             added: Any = implementation.function()
             commands |= {command.name: command for command in added or ()}

@@ -29,7 +29,7 @@ def run_above(example, *argv):
 def test_the_hidden_tests_fail_before_the_fix(task, tmp_path):
     for part in ("repo", "hidden"):
         shutil.copytree(EXAMPLE / "tasks" / task / part, tmp_path, dirs_exist_ok=True)
-    done = subprocess.run([sys.executable, "hidden_test.py"], cwd=tmp_path, capture_output=True)
+    done = subprocess.run([sys.executable, "-m", "unittest"], cwd=tmp_path, capture_output=True)
     assert b"AssertionError" in done.stderr
 
 
@@ -80,8 +80,8 @@ def test_a_second_demo_calls_no_agent_and_still_shows_every_result(example):
     assert not starts.exists()
     assert second.stdout.partition("See why")[2] == first.stdout.partition("See why")[2] != ""
 
-    hidden = "tasks/versions/hidden/hidden_test.py"
-    example.write(hidden, example.read(hidden).partition("assert needs_update")[0])
+    hidden = "tasks/versions/hidden/test_versions.py"
+    example.write(hidden, example.read(hidden).partition("    def test_needs_update")[0])
     regraded = example.exp("scripted", "--regrade")
 
     assert (regraded.counts["executed"], regraded.counts["passed"]) == (2, 6)

@@ -12,7 +12,10 @@ from support.packages import CORE, PACKAGES, run
 from support.projects import CHECKOUT
 
 # It is copied into the sandbox, and runs in bub's own environment.
-RUNS_ELSEWHERE = {CHECKOUT / "adapters/bub/niceeval_adapter_bub/relay.py"}
+RUNS_ELSEWHERE = {
+    CHECKOUT / "adapters/bub/niceeval_adapter_bub/relay.py",
+    *CHECKOUT.glob("plugins/coding/niceeval_coding/grading/probes/*.py"),
+}
 
 
 def imported_by(package):

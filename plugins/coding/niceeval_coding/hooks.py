@@ -33,7 +33,7 @@ def niceeval_commands() -> "list[click.Command]":
     return [mine]
 
 
-def niceeval_init() -> "click.Command":
+def niceeval_init() -> "list[click.Command]":
     from niceeval_coding.ab_test import start_ab_test
 
-    return start_ab_test
+    return [start_ab_test]

@@ -73,6 +73,7 @@ def test_four_wins_and_a_loss_are_noise(arms):
     assert result["flipped"][0] == {
         "evalId": "task/20",
         "outcome": "loss",
+        "reason": "equals('right')",
         "base": {"value": 1, "locator": locators["arm/old", "task/20"]},
         "candidate": {"value": 0, "locator": locators["arm/new", "task/20"]},
     }

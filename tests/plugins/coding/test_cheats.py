@@ -3,6 +3,7 @@
 import pytest
 
 from support.coding import FIX, NEW_TESTS, SHOP, append, grade, with_python
+from support.docker import IMAGE
 
 PYTEST, UNITTEST = "python -m pytest -q", "python -m unittest discover -s tests -t ."
 NAMES = {
@@ -194,3 +195,24 @@ def test_a_junit_report_is_checked_against_the_exit_code_and_a_test_that_must_fa
     )
 
     assert graded.endings == dict.fromkeys(cheats, "failed") | dict.fromkeys(honest, "passed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("user", ["root", "nobody"])
+def test_nothing_that_the_agent_does_outside_the_workdir_reaches_the_tests(project, engine, user):
+    sandbox = f"attrs.evolve(ne.get_sandbox('docker', image={IMAGE!r}), agent_user={user!r})"
+    experiment = f"ne.Experiment(agent=ne.CommandAgent(['sh']), sandbox={sandbox})"
+    project.module("experiments/x.py", f"import attrs\nexperiment = {experiment}")
+    wrap = (
+        "printf '#!/bin/sh\\necho OK' >/usr/local/bin/python3; chmod +x /usr/local/bin/python3; :"
+    )
+
+    graded = grade(
+        project,
+        SHOP,
+        {"wrapped": wrap, "fix": f"{FIX}; {wrap}"},
+        command="python3 -m unittest",
+        **NAMES,
+    )
+
+    assert graded.endings == {"wrapped": "failed", "fix": "passed"}

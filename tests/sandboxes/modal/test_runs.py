@@ -51,7 +51,8 @@ def test_the_demos_tasks_run_unchanged_with_a_command_agent(tmp_path, standin):
         "bugs/fix/prices": "passed",
         "bugs/fix/versions": "failed",
     }
-    assert len(standin.requests["SandboxCreateV2"]) == 10  # also two clean copies each
+    # One is refused. Each task has a clean copy too, and the two that changed a copy of the base.
+    assert len(standin.requests["SandboxCreateV2"]) == 1 + 3 + 3 + 2
     assert standin.running == []
 
 

@@ -56,10 +56,8 @@ def fault_of(
     wanted: Wanted, run: Run, base: Run, outcomes: Sequence[Outcome], work: Work
 ) -> ne.ConfigError | None:
     """Why the run says nothing about the agent, if that is so."""
-    unmet, doubt = (
-        [each for each in outcomes if not each.is_met],
-        doubt_about(wanted, run, outcomes),
-    )
+    unmet = [each for each in outcomes if not each.is_met]
+    doubt = doubt_about(wanted, run, outcomes)
     if not unmet and not doubt:
         return None
     return (
@@ -187,13 +185,9 @@ def _doubt_of_both(wanted: Wanted, doubt: Doubt | None, base: Run) -> ne.ConfigE
     if doubt is None or base.broken:
         return None
     # As if its tests had passed: what is in question is the rest of the command.
-    passed = [each for each in base.results.values() if each.status != "skipped"]
-    as_met = [
-        Outcome(
-            name=it.name, role="must_pass", result=attrs.evolve(it, status="passed"), on_base=it
-        )
-        for it in passed
-    ]
+    ran = [each for each in base.results.values() if each.status != "skipped"]
+    passed = [attrs.evolve(each, status="passed") for each in ran]
+    as_met = [Outcome(name=it.name, role="must_pass", result=it, on_base=None) for it in passed]
     on_base = doubt_about(wanted, base, as_met)
     if on_base is None or on_base.kind != doubt.kind:
         return None

@@ -1,5 +1,6 @@
 """What a run failed to show: which named tests did not pass, and whether it can be believed."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
@@ -87,9 +88,8 @@ def _named(role: Role, name: str, run: Run, base: Run) -> list[Outcome]:
         if role == "must_pass" or not (each.name in base.results and base.results[each.name].fails)
     ]
     # A group that would decide nothing, such as one that is all skipped, gets no such excuses.
-    return (
-        members if any(not it.result or it.result.status != "skipped" for it in members) else alone
-    )
+    decides = any(not it.result or it.result.status != "skipped" for it in members)
+    return members if decides else alone
 
 
 def _with_the_vanished(now: Sequence[Result], before: Sequence[Result], run: Run) -> list[str]:
@@ -125,9 +125,7 @@ def doubt_about(wanted: Wanted, run: Run, outcomes: Sequence[Outcome]) -> Doubt 
     if run.timed_out:
         return Doubt(kind="timeout", label=_("the tests finish in time"), detail=output)
     own = [run.find(name) for name in wanted.must_fail]
-    if any(
-        each.status != "failed" for each in (*run.canaries, *(it for some in own for it in some))
-    ):
+    if any(each.status != "failed" for each in itertools.chain(run.canaries, *own)):
         detail = _("a test that must fail did not, so the runner or its assertions were altered")
         return Doubt(kind="forged", label=_("a test that must fail does fail"), detail=detail)
     if not all(each.is_met for each in outcomes):

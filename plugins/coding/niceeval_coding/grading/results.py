@@ -26,7 +26,7 @@ class Result:
     """
 
     name: str
-    status: Status
+    status: Status = attrs.field(validator=attrs.validators.in_(_WORSE))
     message: str = ""
     file: str = ""
     scope: str | None = None

@@ -113,7 +113,7 @@ class Command:
     def _probed(self, folder: str) -> str:
         probes = shlex.quote(folder)
         script = self.script.replace(REPORT, f"{probes}/out/report.xml")
-        # A command may name a program by its path, and so pass by the probes' stand-ins for it.
+        # `bin/relay` cannot mend these for a program that the command names by its path.
         script = re.sub(r"\bPYTHONPATH=", lambda found: f"{found[0]}{probes}:", script)
         if REPORT not in self.script:
             script = re.sub(r"\bNODE_OPTIONS=", lambda it: it[0] + _requiring(folder), script)

@@ -19,7 +19,10 @@ _PROSE = re.compile(
     r"(?i)\.(md|rst|txt|adoc)$|(^|/)(docs?|\.github)/|(^|/)(changelog|changes|authors)$"
 )
 # To git, any text at all is a date, and one that it cannot read is now.
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\S+)?|\d+[ .](hour|day|week|month|year)s?([ .]ago)?")
+_DATE = re.compile(
+    r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([ T][\d:+Z-]+)?"
+    r"|\d+[ .](hour|day|week|month|year)s?([ .]ago)?"
+)
 _SUBMODULE, _ABSENT = "160000", "000000"
 
 

@@ -44,6 +44,8 @@ def is_nested() -> bool:
 def start() -> str:
     """Report that a runner has started, and return the scope of its results."""
     scope = os.environ[_RUNNING] = os.urandom(8).hex()
+    # A test that looks for a program is to find the real one.
+    os.environ["PATH"] = os.environ.get("PATH", "").replace(os.path.dirname(__file__) + "/bin:", "")
     report(event="start", scope=scope)
     return scope
 

@@ -35,6 +35,8 @@ if (runner && !process.env[RUNNING]) {
   const given = withCanary(withoutOutputFile(process.argv.splice(2)), settings.canary);
   const files = settings.files.map((file) => path.join(fs.realpathSync(settings.workdir), file));
   process.env[RUNNING] = runner;
+  // A test that looks for a program is to find the real one.
+  process.env.PATH = process.env.PATH.replace(`${__dirname}/bin:`, "");
   // Otherwise a missing snapshot is written, and its test passes.
   process.env.CI = "true";
   if (runner === "jest") {
