@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from os.path import dirname
 
 import pytest
 
@@ -95,7 +96,7 @@ def test_three_commands_lead_to_a_verdict_with_the_real_claude_code(project):
         for name in names
     ]
     with ScriptedModel(*scripts, Conversation("I left it alone.")) as model:
-        project.env["PATH"] = f"{claude_binary().parent}:{coding.BIN}:{project.env['PATH']}"
+        project.env["PATH"] = f"{dirname(claude_binary())}:{coding.BIN}:{project.env['PATH']}"
         project.env |= {"ANTHROPIC_API_KEY": model.api_key, "ANTHROPIC_BASE_URL": model.url}
 
         project.run("mine", "../shop", "--test", "python -m unittest")
