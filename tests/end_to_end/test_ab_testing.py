@@ -93,7 +93,8 @@ def test_three_commands_lead_to_a_verdict_with_the_real_claude_code(project):
             prompt=name,
             when="Always write",
         )
-        for name in names
+        # The newest first, since Claude Code adds the earlier commits' subjects to the prompt.
+        for name in reversed(names)
     ]
     with ScriptedModel(*scripts, Conversation("I left it alone.")) as model:
         project.env["PATH"] = f"{dirname(claude_binary())}:{coding.BIN}:{project.env['PATH']}"
