@@ -75,10 +75,11 @@ def _parameters(value):
 
 
 def _commands(path, command):
-    flags = (flag for each in command.params for flag in (*each.opts, *each.secondary_opts))
+    context = click.Context(command, help_option_names=[])
+    options = command.get_params(context)
+    flags = (flag for each in options for flag in (*each.opts, *each.secondary_opts))
     yield path, " ".join(f"*{flag}=" for flag in flags if flag.startswith("-"))
     if isinstance(command, click.Group):
-        context = click.Context(command)
         for name in command.list_commands(context):
             yield from _commands(f"{path} {name}", command.get_command(context, name))
 

@@ -239,7 +239,8 @@ class DelimitedText:
     def _unpadded(self, delimiter: str) -> str:
         mark = re.escape(delimiter)
         quoted = r'"(?:[^"]++|"")*+"|' if self.quoted else ""
-        cell = rf"(?m)(?:^|(?<={mark})) *+({quoted}(?: *+[^ \n{mark}]++)*+) *+"
+        # An atomic group: before 3.11.5, `(?:...)*+` keeps part of a repetition that fails.
+        cell = rf"(?m)(?:^|(?<={mark})) *+({quoted}(?>(?: *+[^ \n{mark}]++)*)) *+"
         return re.sub(cell, r"\1", self.text)
 
 

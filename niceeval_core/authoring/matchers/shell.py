@@ -40,7 +40,8 @@ _SINGLE_QUOTED = re.compile(r"'([^']*)'?")
 _ESCAPE_QUOTED = re.compile(r"\$'((?:[^'\\]|\\.)*+)'?", re.DOTALL)
 _BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*+)`?", re.DOTALL)
 _FUNCTION_PARENTHESES = re.compile(r"\([ \t]*\)")
-_ARITHMETIC = re.compile(r"\$?\(\((?:[^()`]|(?<!\$)\([^()`]*+\))*+\)\)")
+# An atomic group: before 3.11.5, `(?:...)*+` keeps part of a repetition that fails.
+_ARITHMETIC = re.compile(r"\$?\(\((?>(?:[^()`]++|(?<!\$)\([^()`]*+\))*)\)\)")
 _LINE = re.compile(r"([^\n]*)\n?")
 # Each level may read the rest of the script again, and takes a few frames of Python's stack.
 _DEEPEST = 40
