@@ -18,6 +18,14 @@ class Warned(Observer):
         self.warnings.append((code, message, is_reusable))
 
 
+def isolate_git(tmp_path, monkeypatch):
+    """A cache of the test's own, and none of the developer's settings or proxy."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
 def git(folder, *args):
     env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
     settings = ("user.name=test", "user.email=test@example.invalid", "protocol.file.allow=always")

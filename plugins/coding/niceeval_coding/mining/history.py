@@ -1,5 +1,6 @@
 """Walking a repository's commits, and splitting one into its tests and its fix."""
 
+import functools
 import hashlib
 import os
 import re
@@ -71,7 +72,7 @@ class Candidate:
     def new_modules(self) -> list[str]:
         return sorted(set(filter(None, map(module_of, self.added_files))))
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
         """Equal for a commit and its copy on another branch."""
         lines = re.findall(rb"(?m)^[-+].*", self.tests.content)

@@ -1,6 +1,7 @@
 """How a repository's tests are run: the command, the sandbox and its set-up."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import re
@@ -59,7 +60,7 @@ class Recipe:
         """Of what is written into each task, and must be the same for all of one folder."""
         return _digest([self.test, self.setup, self.sandbox, self.image, self.dockerfile])
 
-    @property
+    @functools.cached_property
     def conditions(self) -> str:
         """A digest that also has what may turn a rejection into a task."""
         built = self.dockerfile and Path(self.dockerfile).read_bytes().hex()

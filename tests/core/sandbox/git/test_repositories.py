@@ -2,7 +2,6 @@
 
 import functools
 import http.server
-import os
 import shutil
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import trio
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.sandbox.git import checkout
 from niceeval_core.usercode.background import open_invocation_nursery
+from support.repositories import isolate_git
 from support.sandboxes import open_sandbox
 
 INVOCATION = """
@@ -32,10 +32,7 @@ def git(folder, *args):
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    isolate_git(tmp_path, monkeypatch)
     return tmp_path / "cache/niceeval/checkouts"
 
 

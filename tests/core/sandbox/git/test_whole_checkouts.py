@@ -13,7 +13,16 @@ import pytest
 from niceeval_core.sandbox.git.export import HAS_TAGS
 from niceeval_core.sandbox.git.source import Source
 from niceeval_core.sandbox.git.submodules import joined
-from support.repositories import LFS, Warned, commit, git, gitmodules, pointer, store_lfs
+from support.repositories import (
+    LFS,
+    Warned,
+    commit,
+    git,
+    gitmodules,
+    isolate_git,
+    pointer,
+    store_lfs,
+)
 from support.sandboxes import open_sandbox
 
 ROWS = "real rows\n"
@@ -21,10 +30,7 @@ ROWS = "real rows\n"
 
 @pytest.fixture(autouse=True)
 def settings(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    isolate_git(tmp_path, monkeypatch)
 
 
 @pytest.fixture
