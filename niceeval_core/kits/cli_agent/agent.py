@@ -22,6 +22,7 @@ from niceeval_core.kits.cli_agent import treatments
 from niceeval_core.kits.cli_agent.home import CliHome, Plugin, open_channels, search_path
 from niceeval_core.kits.cli_agent.installs import Installer
 from niceeval_core.kits.cli_agent.instructions import Instructions
+from niceeval_core.kits.cli_agent.persisted import paths_to_persist, persisting
 from niceeval_core.kits.cli_agent.settings import (
     CliSettings,
     Step,
@@ -33,6 +34,7 @@ from niceeval_core.kits.cli_agent.settings import (
 from niceeval_core.kits.cli_agent.treatments import GivenSource, Skills, portable, reading
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import (
+    Diagnostic,
     ExperimentFatalError,
     Failure,
     FailureClass,
@@ -78,12 +80,14 @@ class CliAgent(abc.ABC):
     program: ClassVar[str]
     """Its name on PATH."""
     install_from: ClassVar[Mapping[str, Any]] = {}
-    """The further keywords of its `Installer`, such as `npm` and `default_version`."""
+    """The further keywords of its `Installer`, such as `npm` and `least_version`."""
     key_variable: ClassVar[str]
     url_variable: ClassVar[str]
     """The operator's variables that stand in for `api_key` and `base_url`."""
     needs_key: ClassVar[bool] = True
-    """Whether `preflight` refuses to run without an API key."""
+    """Whether `preflight` refuses to run without a `credential`."""
+    other_logins: ClassVar[str] = ""
+    """A sentence on what it takes in place of an API key, for that refusal."""
     skills_folder: ClassVar[str] = ".agents/skills"
     """Under the home."""
     efforts: ClassVar[Sequence[str] | None] = None
@@ -115,6 +119,7 @@ class CliAgent(abc.ABC):
         plugins: Sequence[GivenSource] = (),
         settings_file: StrPath | None = None,
         instructions: StrPath | Literal[False] | None = None,
+        persist: Sequence[StrPath] = (),
         max_turns: int | None = None,
         post_setup: Step | Sequence[Step] = (),
         pre_teardown: Step | Sequence[Step] = (),
@@ -144,6 +149,7 @@ class CliAgent(abc.ABC):
             packages=packages,
             settings_file=settings_file and shown_path(settings_file),
             instructions=shown_path(instructions) if instructions else instructions,
+            persist=paths_to_persist(persist),
             max_turns=max_turns,
             post_setup=steps_of("post_setup", post_setup),
             pre_teardown=steps_of("pre_teardown", pre_teardown),
@@ -216,17 +222,38 @@ class CliAgent(abc.ABC):
     def inputs(self) -> tuple[str, ...]:
         return self.settings.globs()
 
+    @property
+    def persist(self) -> Sequence[str]:
+        return self.settings.persist
+
+    def credential(self) -> str | None:
+        """Which credential a run would use, in words that hold no secret. None if there is none.
+
+        Override it, with `secrets` and `environment`, for a CLI that has other ways to log in.
+        """
+        if not self.settings.api_key:
+            return None
+        origin = self.key_variable if self.settings.given_key is None else "api_key="
+        return _("the API key in {origin}").format(origin=origin)
+
+    async def examine(self) -> list[Diagnostic]:
+        if (credential := self.credential()) is None:
+            return []
+        message = _("would use {credential}").format(credential=credential)
+        return [Diagnostic(code="agent-ready", level="info", message=message)]
+
     def secrets(self) -> list[str]:
         return self.settings.secrets()
 
     async def preflight(self, ctx: Context) -> None:
         settings = self.settings
-        if self.needs_key and not settings.api_key:
+        if self.needs_key and self.credential() is None:
             text = _(
                 "{title} has no API key. Set {variable} in the environment or in the "
                 "project's .env, or pass api_key="
             )
-            raise ExperimentFatalError(text.format(title=self.title, variable=self.key_variable))
+            text = text.format(title=self.title, variable=self.key_variable)
+            raise ExperimentFatalError(". ".join(filter(None, [text, self.other_logins])))
         if settings.base_url and settings.endpoint is None:
             text = _("{title}'s base_url (or {variable}) is not a URL. Start it with https://")
             raise ExperimentFatalError(text.format(title=self.title, variable=self.url_variable))
@@ -234,6 +261,7 @@ class CliAgent(abc.ABC):
             text = _("{title} has no reasoning effort {effort!r}. Use one of: {efforts}")
             effort, known = ctx.reasoning_effort, ", ".join(self.efforts)
             raise ExperimentFatalError(text.format(title=self.title, effort=effort, efforts=known))
+        self.installer.refuse_if_too_old(self.version)
         await settings.skills.check()
         await trio.to_thread.run_sync(self._check_files)
 
@@ -259,6 +287,8 @@ class CliAgent(abc.ABC):
             raise ExperimentFatalError(text.format(title=self.title))
         async with AsyncExitStack() as after_channels, open_channels() as channels:
             home = await self._make_home(sandbox, channels, ctx)
+            kept = persisting(self.settings.persist, sandbox, home.path, ctx)
+            await after_channels.enter_async_context(kept)
             instructions = await self._load_instructions(home, ctx)
 
             async def send(prompt: str, turn_ctx: AgentContext) -> str | Turn:

@@ -130,6 +130,7 @@ class CliSettings:
     inputs: Sequence[str]
     skills_dir: str | None = None
     instructions: str | Literal[False] | None = None
+    persist: Sequence[str] = ()
 
     def __attrs_post_init__(self) -> None:
         positive_integer("max_turns", self.max_turns)
@@ -174,6 +175,7 @@ class CliSettings:
         given = self.instructions
         return {
             **({} if given is None else {"instructions": given and portable(given)}),
+            **({"persist": list(self.persist)} if self.persist else {}),
             "executable": self.executable and os.path.basename(self.executable),
             "version": self.version,
             "base_url": self.endpoint,
