@@ -1,9 +1,10 @@
 """The values in settings that have names, by which a secret is told from what is none."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from niceeval_core.interfaces.abilities import HasSecrets
 from niceeval_core.model.abilities import supports
+from niceeval_core.text.redaction import named_in_json as named_in_json
 from niceeval_core.usercode.objects import reachable, stored_attributes
 
 
@@ -30,14 +31,3 @@ def named_settings(holder: object) -> Iterator[tuple[str, str]]:
                     yield name, rest
                 elif before.startswith("-") and "=" not in before:
                     yield before, word
-
-
-def named_in_json(name: str, value: object) -> Iterator[tuple[str, str]]:
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from named_in_json(key, item)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from named_in_json(name, item)
-    elif isinstance(value, str):
-        yield name, value

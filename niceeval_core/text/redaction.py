@@ -14,9 +14,9 @@ _AUTH_SCHEME = re.compile(r"(?i)(?:bearer|basic|token|bot)\s+(\S+)")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
 
-def secret_values(named: Mapping[str, str]) -> Iterator[str]:
-    """The values of an environment or of headers that should be taken for secrets."""
-    for name, value in named.items():
+def secret_values(named: Mapping[str, object]) -> Iterator[str]:
+    """The values of an environment, of headers or of nested settings that look like secrets."""
+    for name, value in named_in_json("", named):
         found = _URL_PASSWORD.findall(value)
         if looks_secret(name):
             found.append(value)
@@ -24,6 +24,17 @@ def secret_values(named: Mapping[str, str]) -> Iterator[str]:
             if scheme := _AUTH_SCHEME.fullmatch(value):
                 found.append(scheme[1])
         yield from (secret for secret in found if len(secret) >= _SHORTEST_GUESSED_SECRET)
+
+
+def named_in_json(name: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from named_in_json(str(key), item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from named_in_json(name, item)
+    elif isinstance(value, str):
+        yield name, value
 
 
 def lookalikes(named: Iterable[tuple[str, str]]) -> set[str]:

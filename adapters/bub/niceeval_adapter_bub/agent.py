@@ -1,7 +1,7 @@
 """The agent: where bub comes from, and its configuration."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import trio
@@ -9,7 +9,7 @@ import trio
 import niceeval_core as ne
 from niceeval_adapter_bub import failures, plugins
 from niceeval_adapter_bub.turns import Launcher, qualified
-from niceeval_core.extend import CliAgent, CliHome, Installer, Send
+from niceeval_core.extend import CliAgent, CliHome, Installer, Send, secret_values
 
 _DEFAULT_VERSION = "0.5.1"
 _MCP_PLUGIN = "bub-mcp==0.3.1"
@@ -57,6 +57,13 @@ class Bub(CliAgent):
             raise ValueError(f"it is not YAML ({getattr(error, 'problem', error)})") from None
         if not isinstance(loaded, dict | None):
             raise ValueError("it is not a YAML mapping")
+        if (loaded or {}).get("api_base") not in (None, self.settings.base_url):
+            raise ValueError("its api_base would get your key; pass that address as base_url=")
+
+    def secrets_in_settings(self, text: str) -> Iterable[str]:
+        import yaml
+
+        return secret_values(yaml.safe_load(text) or {})
 
     async def preflight(self, ctx: ne.Context) -> None:
         await super().preflight(ctx)

@@ -132,7 +132,11 @@ class TurnChecks:
     def loaded_skill(self, name: str | Matcher, **options: Unpack[CheckOptions]) -> Check:
         require(isinstance(name, str | Matcher), _("the skill"), name, _("a name or a matcher"))
         names = [event.name for event in self.events if isinstance(event, SkillLoaded)]
-        match = _counted(map(as_matcher(name).match, names), None, self._gap("skill_loaded"))
+        # A plugin's skill is announced as `plugin:skill`, with hyphens for the spaces in its name.
+        spellings = [*names, *(each.rpartition(":")[2] for each in names if ":" in each)]
+        if isinstance(name, str):
+            spellings = [name if it == name.replace(" ", "-") else it for it in spellings]
+        match = _counted(map(as_matcher(name).match, spellings), None, self._gap("skill_loaded"))
         return self._record("loaded_skill", (name,), match, options, lambda: literal(names))
 
     def event(self, kind: EventKind, *, count: int | None = None, **fields: Any) -> Check:

@@ -8,7 +8,7 @@ import os
 import posixpath
 import re
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -19,19 +19,20 @@ from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import Capabilities, Send
 from niceeval_core.interfaces.context import AgentContext, Context
 from niceeval_core.kits.cli_agent import treatments
+from niceeval_core.kits.cli_agent.folders import portable
 from niceeval_core.kits.cli_agent.home import CliHome, Plugin, open_channels, search_path
 from niceeval_core.kits.cli_agent.installs import Installer
 from niceeval_core.kits.cli_agent.instructions import Instructions
+from niceeval_core.kits.cli_agent.mcp import GivenServers, mcp_servers_of
 from niceeval_core.kits.cli_agent.persisted import paths_to_persist, persisting
 from niceeval_core.kits.cli_agent.settings import (
     CliSettings,
     Step,
-    mcp_servers_of,
     path_of,
     steps_of,
     strings_of,
 )
-from niceeval_core.kits.cli_agent.treatments import GivenSource, Skills, portable, reading
+from niceeval_core.kits.cli_agent.treatments import GivenSource, Skills, reading
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import (
     Diagnostic,
@@ -80,7 +81,9 @@ class CliAgent(abc.ABC):
     program: ClassVar[str]
     """Its name on PATH."""
     install_from: ClassVar[Mapping[str, Any]] = {}
-    """The further keywords of its `Installer`, such as `npm` and `least_version`."""
+    """The further keywords of its `Installer`, such as `npm` and `default_version`."""
+    least_version: ClassVar[str | None] = None
+    """The oldest version of the CLI that the adapter reads right. An older one is refused."""
     key_variable: ClassVar[str]
     url_variable: ClassVar[str]
     """The operator's variables that stand in for `api_key` and `base_url`."""
@@ -115,7 +118,7 @@ class CliAgent(abc.ABC):
         env: Mapping[str, str] | None = None,
         path_prepend: Sequence[StrPath] = (),
         skills: Iterable[GivenSource] = (),
-        mcp_servers: Mapping[str, Mapping[str, Any]] | None = None,
+        mcp_servers: GivenServers | None = None,
         plugins: Sequence[GivenSource] = (),
         settings_file: StrPath | None = None,
         instructions: StrPath | Literal[False] | None = None,
@@ -185,10 +188,26 @@ class CliAgent(abc.ABC):
 
     async def locate(self, home: CliHome, ctx: Context) -> str:
         """Find or install the CLI, record its version, and return its path."""
-        return (await self.installer.ensure(home.sandbox, ctx)).path
+        cli = await self.installer.ensure(home.sandbox, ctx)
+        self._refuse_if_too_old(cli.version)
+        return cli.path
 
     def check_settings_file(self, text: str) -> None:  # noqa: B027
         """Raise `ValueError` with the reason if the CLI could not use it. Asked before the run."""
+
+    def secrets_in_settings(self, text: str) -> Iterable[str]:
+        """The tokens in a settings file that has passed `check_settings_file`."""
+        return ()
+
+    def check_mcp_server(self, name: str, config: Mapping[str, Any]) -> None:
+        """Raise `ValueError` with the reason if the CLI could not use this entry of `mcpServers`.
+
+        By default it takes a plain name, a command or an HTTP address, and no further option.
+        """
+        if not re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", name):
+            raise ValueError(_("a name has letters and digits, and single hyphens or underscores"))
+        if options := config.keys() - {"command", "args", "env", "url", "headers"}:
+            raise ValueError(", ".join(f"{key}={config[key]!r}" for key in sorted(options)))
 
     def check_instructions(self, text: str) -> None:  # noqa: B027
         """Raise `ValueError` with the reason if the model would not get all of it. As above."""
@@ -243,7 +262,11 @@ class CliAgent(abc.ABC):
         return [Diagnostic(code="agent-ready", level="info", message=message)]
 
     def secrets(self) -> list[str]:
-        return self.settings.secrets()
+        found = self.settings.secrets()
+        if file := self.settings.settings_file:
+            with suppress(ConfigError):  # `preflight` reports it
+                found += self.secrets_in_settings(self._read_given_file("settings_file", file))
+        return found
 
     async def preflight(self, ctx: Context) -> None:
         settings = self.settings
@@ -261,7 +284,7 @@ class CliAgent(abc.ABC):
             text = _("{title} has no reasoning effort {effort!r}. Use one of: {efforts}")
             effort, known = ctx.reasoning_effort, ", ".join(self.efforts)
             raise ExperimentFatalError(text.format(title=self.title, effort=effort, efforts=known))
-        self.installer.refuse_if_too_old(self.version)
+        self._refuse_if_too_old(self.version)
         await settings.skills.check()
         await trio.to_thread.run_sync(self._check_files)
 
@@ -326,10 +349,11 @@ class CliAgent(abc.ABC):
         home.skills = await settings.skills.install(
             sandbox, f"{home.path}/{self.skills_folder}", ctx, settings.skills_dir
         )
-        for name, server in settings.mcp_servers.items():
-            home.mcp_servers[name] = (await server.copied_to(sandbox)).config()
-            details = {key: value for key, value in server.identity().items() if value}
-            ctx.record_installed(f"mcp:{name}", details)
+        for name, server in settings.filled_servers().items():
+            copied = await server.copied_to(sandbox)
+            home.mcp_servers[name] = (await copied.filled_in(sandbox, home.env, name)).config()
+            details = settings.mcp_servers[name].identity(settings.env)
+            ctx.record_installed(f"mcp:{name}", {key: it for key, it in details.items() if it})
         for source in settings.plugins:
             folder, origin = await source.copy_to(sandbox)
             home.plugins.append(Plugin(folder=folder, name=source.name, source=str(source)))
@@ -361,6 +385,13 @@ class CliAgent(abc.ABC):
             if given.get(name):
                 cause = _("{title} cannot honour {name}=").format(title=self.title, name=name)
                 raise mistake(cause, fix)
+        for name, server in settings.mcp_servers.items():
+            try:
+                self.check_mcp_server(name, server.config())
+            except ValueError as error:
+                cause = _("{title} cannot use the MCP server {name!r}: {reason}")
+                cause = cause.format(title=self.title, name=name, reason=error)
+                raise mistake(cause, _("change its entry, or leave it out")) from None
         reserved = {
             self.key_variable: _("use api_key="),
             self.url_variable: _("use base_url="),
@@ -398,6 +429,15 @@ class CliAgent(abc.ABC):
             raise ConfigError(where=file, cause=cause, fix=_("correct the file")) from None
         return text
 
+    def _refuse_if_too_old(self, version: str | None) -> None:
+        least = self.least_version
+        if least and version and _numbers_in(version) < _numbers_in(least):
+            text = _(
+                "{title} {version} is older than {least}, the least that this adapter supports. "
+                'Upgrade it, or pass version="{least}" or later'
+            )
+            raise ExperimentFatalError(text.format(title=self.title, version=version, least=least))
+
     def _refuse_instructions_above(self, workdir: str) -> None:
         for folder in Path(workdir).parents:
             for path in (folder / name for name in self.read_from_above):
@@ -415,6 +455,10 @@ def _status_in(text: str) -> int:
     found = re.search(r"\bHTTP (\d{3}):", text)
     # Adapters that word their errors so have always left these two to the default classifier.
     return int(found[1]) if found and found[1] not in ("407", "408") else 0
+
+
+def _numbers_in(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def _is_package(plugin: str) -> bool:

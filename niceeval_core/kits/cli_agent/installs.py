@@ -17,7 +17,6 @@ from niceeval_core.interfaces.context import Context
 from niceeval_core.kits.cli_agent import downloads
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import SandboxError, TreatmentError
-from niceeval_core.model.failures import ExperimentFatalError
 from niceeval_core.model.values import Json
 from niceeval_core.sandbox import transfer
 from niceeval_core.sandbox.commands import run_script
@@ -118,7 +117,6 @@ class Installer:
     command: str
     version: str | None = None
     default_version: str | None = None
-    least_version: str | None = None
     executable: str | None = None
     path_prepend: tuple[str, ...] = attrs.field(default=(), converter=tuple[str, ...])
     npm: str | None = None
@@ -133,17 +131,6 @@ class Installer:
             cause = _("`version` is {version!r}, which is not one exact version")
             fix = _('write it in full, as in version="1.2.3"')
             raise mistake(cause.format(version=version), fix)
-
-    def refuse_if_too_old(self, version: str | None) -> None:
-        """Raise `ExperimentFatalError` for a version before `least_version`."""
-        if version and self.least_version and _numbers(version) < _numbers(self.least_version):
-            text = _(
-                "{command} {version} is older than {least}, the least that this adapter supports. "
-                'Upgrade it, or pass version="{least}" or later'
-            )
-            raise ExperimentFatalError(
-                text.format(command=self.command, version=version, least=self.least_version)
-            )
 
     @property
     def __name__(self) -> str:
@@ -164,14 +151,12 @@ class Installer:
 
         Raises:
             SandboxError: It is not there and could not be installed. The message says why.
-            ExperimentFatalError: It is older than `least_version`.
             TreatmentError: The environment of `executable` lacks one of `plugins`.
         """
         if cli := await self._find(sandbox):
             source = "executable" if self.executable else "PATH"
         else:
             cli, source = await self._install(sandbox, ctx), "pip" if self.pip else "npm"
-        self.refuse_if_too_old(cli.version)
         details: dict[str, Json] = {"version": cli.version, "source": source}
         if self.pip:
             details["plugins"] = [without_credentials(each) for each in self.plugins]
@@ -380,12 +365,6 @@ def _wheel_options(series: str, system: str, machine: str, libc: str) -> list[st
         tags = ["macosx_14_0"]
     platforms = (f"--platform={tag}_{machine}" for tag in tags)
     return [f"--python-version={series}", "--only-binary=:all:", *platforms]
-
-
-def _numbers(version: str) -> tuple[int, ...]:
-    """What orders versions. One that does not start with a number comes after all that do."""
-    release = re.match(r"\d+(\.\d+)*", version)
-    return tuple(map(int, release[0].split("."))) if release else (sys.maxsize,)
 
 
 def _name_of(requirement: str) -> str:

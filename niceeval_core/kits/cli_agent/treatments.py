@@ -1,6 +1,6 @@
 """Giving an agent folders, as skills or as plugins, and proving that they arrived."""
 
-import hashlib
+import glob
 import os
 import posixpath
 import re
@@ -14,6 +14,7 @@ import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.context import Context
+from niceeval_core.kits.cli_agent.folders import give, paths_given, portable, remove_answer_keys
 from niceeval_core.model.errors import ConfigError, TreatmentError
 from niceeval_core.model.values import Json
 from niceeval_core.sandbox.git.command import without_credentials
@@ -25,7 +26,7 @@ from niceeval_core.usercode.tracebacks import shown_path
 GivenSource: TypeAlias = StrPath | Mapping[str, StrPath]
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _NAME_LINE = re.compile(r"^name:(.*)", re.MULTILINE)
-_COPY = 'rm -rf "$2" && mkdir -p "$2" && cp -R "$1/." "$2" && rm -rf "$2/.git"'
+_COPY = 'rm -rf "$2" && mkdir -p "$2" && cp -R "$1/." "$2" && rm -rf "$2/.git" "$2/evals"'
 _USABLE_NAME = re.compile(r"\w[\w.-]*")
 
 
@@ -51,11 +52,6 @@ def verify_loaded(kind: str, given: Iterable[str], found: Iterable[str], detail:
         raise TreatmentError(f"{text}. {detail}" if detail else text)
 
 
-def portable(path: str) -> str:
-    """A path that is the same on every machine."""
-    return os.path.basename(path) if os.path.isabs(path) else path
-
-
 @attrs.frozen(kw_only=True)
 class Source:
     """A folder, in the project or in a `repository`. `name` picks one of the things it holds."""
@@ -72,13 +68,14 @@ class Source:
         return f"{place}#{self.name}" if self.name else place
 
     async def copy_to(self, sandbox: Sandbox) -> tuple[str, dict[str, str]]:
-        """The folder in the sandbox, outside the workdir, and its entry in the manifest."""
+        """The folder in the sandbox, outside the workdir, and its entry in the manifest.
+
+        The answer keys of its skills and plugins are left out.
+        """
         scratch = await sandbox.scratch("source")
         if self.repository is None:
             folder = f"{scratch}/{os.path.basename(os.path.abspath(self.path))}"
-            await sandbox.upload(self.path, folder)
-            digest = await trio.to_thread.run_sync(_digest_of_folder, Path(self.path))
-            return folder, {"source": str(self), "sha256": digest}
+            return folder, {"source": str(self), "sha256": await give(self.path, sandbox, folder)}
         name = posixpath.basename(self.repository.rstrip("/")).removesuffix(".git")
         root = f"{scratch}/{name.strip('.') or 'repository'}"
         commit = await sandbox.checkout(self.repository, self.ref or "HEAD", root)
@@ -89,6 +86,7 @@ class Source:
                 cause=_("the repository has no {path!r} at that ref").format(path=self.path),
                 fix=_("give a path from the repository's root"),
             )
+        await remove_answer_keys(sandbox, root)
         return folder, {"source": str(self), "commit": commit}
 
 
@@ -117,27 +115,22 @@ def _source(setting: str, given: GivenSource) -> Source:
     return source
 
 
-def _digest_of_folder(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*")):
-        if path.is_file() and "__pycache__" not in path.parts:
-            digest.update(os.fsencode(path.relative_to(folder)) + b"\0")
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
-
-
 class Skills:
     """The skills that an adapter's `skills=` names. Making this object reads no file.
 
     Each is a folder that holds a SKILL.md, or `{"repository": URL, "ref": REF, "path": FOLDER}`:
-    every skill under that path, or with `"name"` one of them. Add `folders` to the adapter's
-    `inputs`, so that their content is part of its identity.
+    every skill under that path, or with `"name"` one of them. A skill's own `evals/` is an answer
+    key, and is not installed. Add `inputs` to the adapter's own, so that the rest of their content
+    is part of its identity.
     """
 
     def __init__(self, given: Iterable[GivenSource] = ()) -> None:
         self.sources = sources_of("skills", given)
         self.folders = tuple(source.path for source in self.sources if not source.repository)
+
+    @property
+    def inputs(self) -> list[str]:
+        return [glob.escape(path) for folder in self.folders for path in paths_given(folder)]
 
     def identity(self) -> list[str]:
         return sorted(map(str, self.sources))
@@ -146,8 +139,7 @@ class Skills:
         """For `preflight`. Raises `ConfigError` unless every folder is a usable skill."""
         places: dict[str, str] = {}
         for folder in self.folders:
-            name, _digest = await trio.to_thread.run_sync(_read_skill, folder)
-            _claim_name(places, name, folder)
+            _claim_name(places, await trio.to_thread.run_sync(_name_of_skill, folder), folder)
 
     async def install(
         self, sandbox: Sandbox, into: str, ctx: Context, also_from: str | None = None
@@ -158,9 +150,9 @@ class Skills:
         """
         places: dict[str, str] = {}
         for folder in self.folders:
-            name, digest = await trio.to_thread.run_sync(_read_skill, folder)
+            name = await trio.to_thread.run_sync(_name_of_skill, folder)
             _claim_name(places, name, folder)
-            await sandbox.upload(folder, f"{into}/{name}")
+            digest = await give(folder, sandbox, f"{into}/{name}")
             ctx.record_installed(f"skill:{name}", {"source": portable(folder), "sha256": digest})
 
         async def copy_from(root: str, where: str, only: str | None, origin: Json) -> int:
@@ -218,12 +210,10 @@ async def _skills_under(
     return found
 
 
-def _read_skill(folder: str) -> tuple[str, str]:
-    """The name and the digest of the skill in a folder of the project."""
+def _name_of_skill(folder: str) -> str:
     manifest = Path(folder, "SKILL.md")
     with reading("skills"):
-        name = _name_in(manifest.read_bytes(), folder, str(manifest))
-        return name, _digest_of_folder(Path(folder))
+        return _name_in(manifest.read_bytes(), folder, str(manifest))
 
 
 def _name_in(manifest: bytes, folder: str, where: str) -> str:
@@ -235,13 +225,13 @@ def _name_in(manifest: bytes, folder: str, where: str) -> str:
     # Not a YAML parser: the CLIs accept descriptions that are not valid YAML.
     front = _FRONT_MATTER.match(text)
     named = _NAME_LINE.search(front[1]) if front else None
-    name = os.path.basename(folder)
-    if named:
-        name = re.split(r"[ \t]#", named[1])[0].strip().strip("\"'")
-    if not _USABLE_NAME.fullmatch(name):
+    stated = re.split(r"[ \t]#", named[1])[0].strip().strip("\"'") if named else ""
+    # A name such as "Tidy Lists" is only for show, and the CLIs then go by the folder's.
+    of_folder = re.sub(r"[^\w.-]+", "-", os.path.basename(os.path.abspath(folder))).strip("-.")
+    if not (name := stated if _USABLE_NAME.fullmatch(stated) else of_folder):
         raise ConfigError(
             where=where,
-            cause=_("{name!r} cannot be the name of a skill").format(name=name),
+            cause=_("{name!r} cannot be the name of a skill").format(name=stated),
             fix=_("set `name:` in the front matter, with letters, digits and hyphens"),
         )
     return name

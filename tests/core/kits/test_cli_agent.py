@@ -107,7 +107,7 @@ def test_skills_come_from_a_repository_and_are_stale_when_its_ref_moves(project)
         ({"post_setup": lambda sandbox, ctx: None}, "async def"),
         ({"skills": [{"repository": "r"}]}, "a repository and a ref"),
         ({"plugins": [{"repository": "r", "ref": "v", "path": "../x"}]}, "outside"),
-        ({"mcp_servers": {"a b": {"command": "x"}}}, "cannot be the name"),
+        ({"mcp_servers": {"a b": {"command": "x"}}}, "a name has letters and digits"),
         ({"mcp_servers": {"a": {"command": "x", "url": "http://h"}}}, "either"),
         ({"mcp_servers": {"a": {"command": "x", "args": "-v"}}}, "'args'"),
         ({"mcp_servers": {"a": {"url": "http://h", "env": {}}}}, "'env'"),
