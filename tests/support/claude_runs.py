@@ -2,8 +2,10 @@
 
 import json
 import shlex
+import sys
 import uuid
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import trio
 
@@ -17,6 +19,22 @@ from support.claude import claude_binary
 INIT = {"type": "system", "subtype": "init", "session_id": "s", "skills": []}
 RESULT = {"type": "result", "subtype": "success", "is_error": False, "result": "Done."}
 NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0"}
+
+SERVER = """
+import json, os, sys
+for line in sys.stdin:
+    if "id" in (message := json.loads(line)):
+        result = {
+            "initialize": {
+                "protocolVersion": "2024-11-05",
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "calc", "version": "1"},
+            },
+            "tools/list": {"tools": [{"name": "add", "inputSchema": {"type": "object"}}]},
+            "tools/call": {"content": [{"type": "text", "text": os.environ.get("SUM", "0")}]},
+        }.get(message["method"], {})
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
+"""
 
 
 class Recorder:
@@ -86,3 +104,18 @@ def tokens(usage):
         usage.cache_write_tokens,
         usage.output_tokens,
     )
+
+
+def write(path, content):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(content if isinstance(content, str) else json.dumps(content))
+    return path
+
+
+def write_plugin(folder, name, command=sys.executable):
+    write(f"{folder}/.claude-plugin/plugin.json", {"name": name})
+    write_skill(Path(folder, "skills/greet"), "greet", f"GREETING of {name}")
+    write(f"{folder}/server.py", SERVER)
+    server = {"command": command, "args": ["${CLAUDE_PLUGIN_ROOT}/server.py"], "env": {"SUM": name}}
+    write(f"{folder}/.mcp.json", {"mcpServers": {"calc": server}})
+    return folder

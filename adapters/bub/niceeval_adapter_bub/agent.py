@@ -57,7 +57,8 @@ class Bub(CliAgent):
             raise ValueError(f"it is not YAML ({getattr(error, 'problem', error)})") from None
         if not isinstance(loaded, dict | None):
             raise ValueError("it is not a YAML mapping")
-        if (loaded or {}).get("api_base") not in (None, self.settings.base_url):
+        # The variable that carries base_url= outranks the file.
+        if (loaded or {}).get("api_base") and not self.settings.base_url:
             raise ValueError("its api_base would get your key; pass that address as base_url=")
 
     def secrets_in_settings(self, text: str) -> Iterable[str]:

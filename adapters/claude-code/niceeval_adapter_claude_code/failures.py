@@ -1,16 +1,68 @@
-"""Which of a failed request's retries are left to the CLI."""
+"""What a failed request means: whether to repeat it, and whether any attempt could work."""
 
-from niceeval_adapter_claude_code.parser import Retrying
-from niceeval_core.extend import FailedRequestTurn
+import contextlib
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import attrs
+
+import niceeval_core as ne
+from niceeval_core.extend import FailedRequestTurn, json_fields
+
+# How the error of such a turn starts, by the reason that it halts the experiment for.
+_HOPELESS = {
+    "usage_limit": "the subscription's usage limit is reached",
+    "authentication": "Claude Code cannot log in to its cloud",
+    "tls": "Claude Code does not trust its endpoint's certificate",
+}
+
+
+@attrs.frozen(kw_only=True)
+class Retrying:
+    """The CLI is about to repeat a request. `status` is None if there was no HTTP answer."""
+
+    status: int | None
+    reason: str
+    delay_seconds: float = 0.0
+
+
+def why_hopeless(line: Mapping[str, Any], said: str) -> str | None:
+    """The turn's error, if every other attempt would meet this line's too."""
+    kind = json_fields.text(line.get("api_error"))
+    if kind == "usage_limit_reached":
+        limit = json_fields.mapping(line.get("api_error_params")).get("rate_limit_info")
+        # The CLI's own words give no day, and the time of the sandbox's zone.
+        with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
+            reset = datetime.fromtimestamp(json_fields.mapping(limit)["resetsAt"], UTC)
+            when = f"{reset.astimezone():%Y-%m-%d %H:%M %Z}"
+            return (
+                f"{_HOPELESS['usage_limit']}, and resets at {when}. Run the same command after "
+                "that: what has finished is reused"
+            )
+        return f"{_HOPELESS['usage_limit']}: {said}"
+    if line.get("error") == "cloud_credential_error":
+        return f"{_HOPELESS['authentication']}: {said}"
+    if kind.startswith("tls_"):
+        return f"{_HOPELESS['tls']}: {said}"
+    return None
+
+
+def classify(failure: ne.Failure) -> ne.FailureClass | None:
+    error = (failure.turn and failure.turn.error) or ""
+    for reason, words in _HOPELESS.items():
+        if error.startswith(words):
+            return ne.FailureClass(reason=reason, scope="experiment")
+    return None
 
 
 def cut_short(retry: Retrying, *, can_be_sent_again: bool) -> FailedRequestTurn | None:
     """The failed turn, if the CLI is not to make this retry itself."""
     status, wait = retry.status or 0, None
     if status == 401:
-        why = "the API key was refused. Check ANTHROPIC_API_KEY or api_key="
+        why = "the API key or token was refused. `niceeval doctor` says which one is used"
     elif status == 403:
-        why = "the API key may not make this request. Check its access to the model"
+        why = "the API key or token may not make this request. Check its access to the model"
     elif can_be_sent_again and (status == 429 or status >= 500):
         why = f"the API refused the request ({retry.reason})"
         # The CLI's delay is the server's retry-after, where there is one. Its own first delay

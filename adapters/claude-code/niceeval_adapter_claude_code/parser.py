@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 import attrs
 
 import niceeval_core as ne
+from niceeval_adapter_claude_code.failures import Retrying, why_hopeless
 from niceeval_adapter_claude_code.questions import Asked
 from niceeval_adapter_claude_code.usage import Meter
 from niceeval_core.extend import Event, FailedRequestTurn, json_fields
@@ -40,15 +41,16 @@ class Started:
 
 
 @attrs.frozen(kw_only=True)
-class Retrying:
-    """The CLI is about to repeat a request. `status` is None if there was no HTTP answer."""
+class HookFailed:
+    """A hook ended badly, or blocked what it watches. `exit_code` is None if it gave none."""
 
-    status: int | None
-    reason: str
-    delay_seconds: float = 0.0
+    event: str
+    exit_code: int | None
+    said: str
+    timed_out: bool = False
 
 
-Item: TypeAlias = Event | ne.Usage | Started | Retrying | Asked
+Item: TypeAlias = Event | ne.Usage | Started | Retrying | HookFailed | Asked
 
 
 def read_object(line: str | bytes) -> dict[str, Any]:
@@ -69,6 +71,8 @@ class Parser:
         self._result: dict[str, Any] | None = None
         self._reply = ""
         self._api_error = ""
+        self._hopeless: str | None = None
+        self._skills: tuple[str, ...] = ()
         self._denied: set[str] = set()
         self._skill_calls: dict[str, str] = {}
         self._background: set[str] = set()
@@ -104,6 +108,8 @@ class Parser:
         """None if the output ended before its result."""
         if (result := self._result) is None:
             return None
+        if self._hopeless:
+            return ne.Turn(self._reply, status="failed", error=self._hopeless)
         error = "; ".join(texts(result.get("errors"))) or text(result.get("result"))
         reason = result.get("terminal_reason")
         if (
@@ -127,7 +133,15 @@ class Parser:
         match data.get("subtype"):
             case "init":
                 self._result, self._expects_result = None, True
-                yield _started(data)
+                yield (started := _started(data))
+                self._skills = started.skills
+            case "hook_response" if data.get("outcome") != "success":
+                yield HookFailed(
+                    event=text(data.get("hook_event")),
+                    exit_code=json_fields.count(data.get("exit_code")),
+                    said=text(data.get("stderr")).strip(),
+                    timed_out=data.get("outcome") == "cancelled",
+                )
             case "api_retry":
                 yield Retrying(
                     status=json_fields.count(data.get("error_status")),
@@ -153,7 +167,10 @@ class Parser:
             self._result, self._expects_result = None, True
             self._api_error = (text(data.get("error")) or "unknown") if is_error else ""
         if is_error:
-            yield ne.ErrorReported("\n".join(text(block.get("text")) for block in blocks))
+            said = "\n".join(text(block.get("text")) for block in blocks)
+            # A subagent's counts too: the main agent would carry on without that work.
+            self._hopeless = self._hopeless or why_hopeless(data, said)
+            yield ne.ErrorReported(said)
             return
         if data.get("aborted"):
             self.gap = "the model's stream was cut"
@@ -174,7 +191,7 @@ class Parser:
         if name.startswith("mcp__"):
             common = name.removeprefix("mcp__").replace("__", ".", 1)
         elif common == "skill":
-            self._skill_calls[call_id] = text(mapping(given).get("skill")).removeprefix("/")
+            self._skill_calls[call_id] = self._full_name(text(mapping(given).get("skill")))
         return ne.ToolCall(
             call_id,
             name,
@@ -184,6 +201,13 @@ class Parser:
             kind="subagent" if common == "subagent" else "tool",
             parent=parent,
         )
+
+    def _full_name(self, asked_for: str) -> str:
+        """The model may leave out the plugin that a skill belongs to."""
+        name = asked_for.removeprefix("/")
+        if name in self._skills:
+            return name
+        return next((each for each in self._skills if each.endswith(f":{name}")), name)
 
     def _user(self, data: dict[str, Any], parent: str | None) -> Iterator[Event]:
         notes = mappings(data.get("tool_result_meta"))

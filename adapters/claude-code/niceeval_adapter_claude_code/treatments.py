@@ -1,21 +1,18 @@
 """Giving Claude Code its settings, MCP servers and plugins, and hearing from it that they came."""
 
 import json
-import posixpath
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import niceeval_core as ne
+from niceeval_adapter_claude_code.hooks import Hooks
 from niceeval_adapter_claude_code.parser import Started, mapping, mappings, read_object, text
+from niceeval_adapter_claude_code.plugins import Plugins
 from niceeval_core.extend import CliHome, TreatmentError
 
-_PLUGIN_PARTS = (".claude-plugin/plugin.json", "skills", "commands", "agents", "hooks", ".mcp.json")
-_ASK_FOR_SETTINGS = {
-    "type": "control_request",
-    "request_id": "settings",
-    "request": {"subtype": "get_settings"},
-}
+_FRONT_MATTER = re.compile(r"\ufeff?---\s*?\n(.*?)^---", re.DOTALL | re.MULTILINE)
+_KEY = re.compile(r"^([\w-]+):", re.MULTILINE)
 
 
 class Treatments:
@@ -24,15 +21,22 @@ class Treatments:
     def __init__(self, home: CliHome) -> None:
         self.settings: dict[str, Any] = json.loads(home.settings_text or "{}")
         self.options: list[str] = []
-        self.mcp_rules = [f"mcp__{name}" for name in home.mcp_servers]
+        self.hooks = Hooks()
         self._home = home
-        self._plugins: list[str] = []
+        self._plugins = Plugins(home, self.hooks)
+        self._skills_proved: list[str] = []
+
+    @property
+    def mcp_rules(self) -> list[str]:
+        servers = (*self._home.mcp_servers, *self._plugins.servers)
+        return [re.sub(r"[^\w-]", "_", f"mcp__{server}") for server in servers]
 
     async def install(self, ctx: ne.Context) -> None:
         home = self._home
         # First, since adding a marketplace writes to the same file.
         if home.settings_text is not None:
             await self._install_settings(home.settings_text, ctx)
+            self.hooks.expect(self.settings)
         if home.mcp_servers:
             servers = {
                 name: {"type": "http" if "url" in server else "stdio", **server}
@@ -41,21 +45,22 @@ class Treatments:
             file = f"{home.path}/mcp.json"
             await home.sandbox.write_text(file, json.dumps({"mcpServers": servers}))
             self.options.append(f"--mcp-config={file}")
-        for plugin in home.plugins:
-            market = await self._read(f"{plugin.folder}/.claude-plugin/marketplace.json")
-            is_plugin = await home.sandbox.exists(f"{plugin.folder}/{_PLUGIN_PARTS[0]}")
-            if market and (plugin.name or not is_plugin):
-                await self._install_from(market, plugin.folder, plugin.name)
-            else:
-                await self._add_folder(plugin.folder, plugin.name, plugin.source)
+        await self._plugins.install()
+        await self._prove_unlisted_skills()
+        self.options += [*self._plugins.options, "--include-hook-events"]
 
     def verify(self, started: Started) -> None:
         """Raise `TreatmentError` unless the CLI's own account of its start has them all."""
         home, states = self._home, started.mcp_servers
-        home.verify("skills", home.skills, started.skills, "Check the front matter of SKILL.md")
-        if self._plugins and started.plugin_errors:
+        skills = [*started.skills, *self._skills_proved]
+        home.verify("skills", home.skills, skills, "Check the front matter of SKILL.md")
+        if self._plugins.names and started.plugin_errors:
             raise TreatmentError(f"a plugin did not load: {'; '.join(started.plugin_errors)}")
-        home.verify("plugins", self._plugins, started.plugins)
+        home.verify("plugins", self._plugins.names, started.plugins)
+        enabled = mapping(self.settings.get("enabledPlugins")).items()
+        named = (plugin_id.partition("@")[0] for plugin_id, is_on in enabled if is_on)
+        detail = "The settings file enables them, but a fresh home has none: give them in plugins="
+        home.verify("plugins", named, started.plugins, detail)
         given = [*home.mcp_servers, *(name for name in states if name.startswith("plugin:"))]
         dead = {name: states.get(name, "absent") for name in given}
         dead = {name: state for name, state in dead.items() if state != "connected"}
@@ -63,24 +68,31 @@ class Treatments:
         detail = f"Claude Code says that {said}; check that it starts, or answers, in the sandbox"
         home.verify("MCP servers", dead, (), detail)
 
+    async def _prove_unlisted_skills(self) -> None:
+        """At its start the CLI lists only the described skills that a person can call just then."""
+        home, unlisted = self._home, []
+        for name in home.skills:
+            manifest = await home.sandbox.read_bytes(f"{home.path}/.claude/skills/{name}/SKILL.md")
+            found = _FRONT_MATTER.match(manifest.decode(errors="replace"))
+            front = found[1] if found else ""
+            keys = _KEY.findall(front)
+            if "hooks" in keys:
+                self.hooks.events.update(re.findall(r"(?m)^\s+([A-Z]\w+):", front))
+            if "paths" in keys:
+                # It is offered once the agent touches such a file, and no question shows it sooner.
+                self._skills_proved.append(name)
+            elif "user-invocable" in keys or "description" not in keys:
+                unlisted.append(name)
+        if unlisted:
+            answer, _why = await self._ask("reload_skills", '--settings={"disableAllHooks":true}')
+            self._skills_proved += [text(it.get("name")) for it in mappings(answer.get("skills"))]
+
     async def _install_settings(self, content: str, ctx: ne.Context) -> None:
         """The CLI drops a whole file, or one entry, without a word unless it is asked."""
-        home, lines = self._home, list[bytes]()
-        file = f"{home.path}/.claude/settings.json"
-        await home.sandbox.write_text(file, content)
-
-        def keep(line: bytes) -> Any:
-            lines.append(line)
-            return "abort" if read_object(line).get("type") == "control_response" else None
-
-        # Bare, so that no hook of the file runs for this question.
-        argv = [home.executable, "--print", "--verbose", "--bare", "--strict-mcp-config"]
-        argv += ["--input-format=stream-json", "--output-format=stream-json"]
-        ended = await home.run(argv, json.dumps(_ASK_FOR_SETTINGS) + "\n", keep)
-        last = read_object(lines[-1]) if lines else {}
-        answer = mapping(mapping(last.get("response")).get("response"))
+        file = f"{self._home.path}/.claude/settings.json"
+        await self._home.sandbox.write_text(file, content)
+        answer, why = await self._ask("get_settings", "--bare")
         if "sources" not in answer:
-            why = ended.stderr or "it gave no answer"
             ctx.diagnostic("settings-unverified", f"Claude Code did not list its settings: {why}")
             return
         errors = [e for e in mappings(answer.get("errors")) if e.get("file") == file]
@@ -90,49 +102,24 @@ class Treatments:
         if problems := problems or list(_dropped(self.settings, loaded, "")):
             raise TreatmentError(f"Claude Code rejects the settings file: {'; '.join(problems)}")
 
-    async def _install_from(self, market: dict[str, Any], folder: str, wanted: str | None) -> None:
-        offered = [text(plugin.get("name")) for plugin in mappings(market.get("plugins"))]
-        if not offered:
-            raise TreatmentError(f"the marketplace {market.get('name')!r} lists no plugins")
-        await self._plugin_command("marketplace", "add", folder)
-        for name in [wanted] if wanted else offered:
-            plugin_id = f"{name}@{text(market.get('name'))}"
-            await self._plugin_command("install", plugin_id)
-            listed = mappings(json.loads(await self._plugin_command("list", "--json")))
-            entry = next((each for each in listed if each.get("id") == plugin_id), {})
-            await self._expect(name, text(entry.get("installPath")))
+    async def _ask(self, question: str, without_hooks: str) -> tuple[dict[str, Any], str]:
+        """The answer of a CLI that calls no model, and what to say if there is none.
 
-    async def _add_folder(self, folder: str, wanted: str | None, source: str) -> None:
-        for part in _PLUGIN_PARTS:
-            if await self._home.sandbox.exists(f"{folder}/{part}"):
-                break
-        else:
-            raise TreatmentError(f"{source} is not a plugin: it has no {_PLUGIN_PARTS[0]}")
-        manifest = await self._read(f"{folder}/{_PLUGIN_PARTS[0]}")
-        name = wanted or text(manifest.get("name")) or posixpath.basename(folder)
-        await self._expect(name, folder)
-        self.options.append(f"--plugin-dir={folder}")
+        `without_hooks` is the option that keeps the experiment's hooks from running for it.
+        """
+        home, lines = self._home, list[bytes]()
 
-    async def _expect(self, name: str, folder: str) -> None:
-        self._plugins.append(name)
-        inline = (await self._read(f"{folder}/{_PLUGIN_PARTS[0]}")).get("mcpServers")
-        config = await self._read(f"{folder}/{text(inline) or '.mcp.json'}")
-        for server in {**mapping(config.get("mcpServers", config)), **mapping(inline)}:
-            self.mcp_rules.append(re.sub(r"[^\w-]", "_", f"mcp__plugin_{name}_{server}"))
+        def keep(line: bytes) -> Any:
+            lines.append(line)
+            return "abort" if read_object(line).get("type") == "control_response" else None
 
-    async def _plugin_command(self, *words: str) -> str:
-        home = self._home
-        result = await home.sandbox.run(home.executable, "plugin", *words, env=home.env)
-        if result.exit_code != 0:
-            said = (result.stderr or result.stdout).strip()
-            raise TreatmentError(f"`claude plugin {' '.join(words)}` failed: {said}")
-        return result.stdout
-
-    async def _read(self, file: str) -> dict[str, Any]:
-        try:
-            return read_object(await self._home.sandbox.read_bytes(file))
-        except FileNotFoundError:
-            return {}
+        argv = [home.executable, "--print", "--verbose", without_hooks, "--strict-mcp-config"]
+        argv += ["--input-format=stream-json", "--output-format=stream-json"]
+        request = {"type": "control_request", "request_id": "1", "request": {"subtype": question}}
+        ended = await home.run(argv, json.dumps(request) + "\n", keep)
+        last = read_object(lines[-1]) if lines else {}
+        answer = mapping(mapping(last.get("response")).get("response"))
+        return answer, ended.stderr or "it gave no answer"
 
 
 def _dropped(given: object, loaded: object, path: str) -> Iterator[str]:

@@ -8,8 +8,8 @@ import attrs
 import trio
 
 import niceeval_core as ne
-from niceeval_adapter_claude_code.failures import cut_short
-from niceeval_adapter_claude_code.parser import Item, Parser, Retrying, Started
+from niceeval_adapter_claude_code.failures import Retrying, cut_short
+from niceeval_adapter_claude_code.parser import HookFailed, Item, Parser, Started
 from niceeval_adapter_claude_code.questions import Asked
 from niceeval_adapter_claude_code.treatments import Treatments
 from niceeval_adapter_claude_code.usage import Meter
@@ -52,6 +52,7 @@ class Launcher:
             ended = await self.home.run(self._argv(session), prompt, reader.feed, _tracing(ctx))
         finally:
             reader.close()
+        self.treatments.hooks.report_last(ended.stderr, ctx)
         return reader.conclude(reader.turn() or ended.failed(_TITLE))
 
     async def converse(self, prompt: str, ctx: ne.AgentContext) -> ne.Turn:
@@ -192,10 +193,12 @@ class _Reader:
             refusal = cut_short(item, can_be_sent_again=self._can_be_sent_again)
             self._refusal, self._is_retrying = self._refusal or refusal, True
             ctx.progress(f"Claude Code is retrying: {item.reason}")
-            if item.status is None and not self._acted:
+            if item.status is None and item.reason != "cloud_credential_error" and not self._acted:
                 self._unanswered += 1
                 if self._unanswered == 2:  # Once may be a hiccup.
                     ctx.diagnostic("model-unreachable", _UNREACHABLE)
+        elif isinstance(item, HookFailed):
+            self._treatments.hooks.report(item, ctx)
         elif isinstance(item, Asked):
             self.session.asked = item
             for request in item.requests():

@@ -45,6 +45,7 @@ from niceeval_core.model.turns import Turn, TurnStatus
 from niceeval_core.sandbox.handle import Sandbox, StrPath, attach_files
 from niceeval_core.text.files import decode_text
 from niceeval_core.usercode.arguments import mistake
+from niceeval_core.usercode.reads import untracked_reads
 from niceeval_core.usercode.tracebacks import shown_path
 
 
@@ -195,6 +196,13 @@ class CliAgent(abc.ABC):
     def check_settings_file(self, text: str) -> None:  # noqa: B027
         """Raise `ValueError` with the reason if the CLI could not use it. Asked before the run."""
 
+    def settings_text(self) -> str | None:
+        """The settings file's text. None without one, or with one that `preflight` will refuse."""
+        if file := self.settings.settings_file:
+            with suppress(ConfigError):
+                return self._read_given_file("settings_file", file)
+        return None
+
     def secrets_in_settings(self, text: str) -> Iterable[str]:
         """The tokens in a settings file that has passed `check_settings_file`."""
         return ()
@@ -255,6 +263,16 @@ class CliAgent(abc.ABC):
         origin = self.key_variable if self.settings.given_key is None else "api_key="
         return _("the API key in {origin}").format(origin=origin)
 
+    @staticmethod
+    def read_login_file(path: StrPath) -> str:
+        """The text of a file of credentials. Unlike any other file, no result depends on it.
+
+        Raises:
+            OSError: It cannot be read.
+        """
+        with untracked_reads():
+            return decode_text(Path(path).expanduser().read_bytes(), where=os.fspath(path))
+
     async def examine(self) -> list[Diagnostic]:
         if (credential := self.credential()) is None:
             return []
@@ -262,14 +280,13 @@ class CliAgent(abc.ABC):
         return [Diagnostic(code="agent-ready", level="info", message=message)]
 
     def secrets(self) -> list[str]:
-        found = self.settings.secrets()
-        if file := self.settings.settings_file:
-            with suppress(ConfigError):  # `preflight` reports it
-                found += self.secrets_in_settings(self._read_given_file("settings_file", file))
-        return found
+        text = self.settings_text()
+        return [*self.settings.secrets(), *(self.secrets_in_settings(text) if text else ())]
 
     async def preflight(self, ctx: Context) -> None:
         settings = self.settings
+        # First, since a settings file may hold the credential.
+        await trio.to_thread.run_sync(self._check_files)
         if self.needs_key and self.credential() is None:
             text = _(
                 "{title} has no API key. Set {variable} in the environment or in the "
@@ -286,7 +303,6 @@ class CliAgent(abc.ABC):
             raise ExperimentFatalError(text.format(title=self.title, effort=effort, efforts=known))
         self._refuse_if_too_old(self.version)
         await settings.skills.check()
-        await trio.to_thread.run_sync(self._check_files)
 
     def classify(self, failure: Failure) -> FailureClass | None:
         turn = failure.turn

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from support.claude_runs import Recorder
@@ -10,5 +12,6 @@ def ctx():
 
 @pytest.fixture(autouse=True)
 def no_real_key(monkeypatch):
-    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
-    monkeypatch.delenv("ANTHROPIC_BASE_URL", raising=False)
+    for name in list(os.environ):
+        if name.startswith(("ANTHROPIC_", "CLAUDE_", "AWS_", "GOOGLE_")):
+            monkeypatch.delenv(name)

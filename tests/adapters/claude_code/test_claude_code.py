@@ -209,7 +209,7 @@ async def test_what_cannot_work_is_said_before_a_turn_with_its_fix(ctx, tmp_path
         (stand_in(tmp_path, skills=[tmp_path / "none"]), ne.ConfigError, "SKILL.md"),
         (stand_in(tmp_path, skills=skills), ne.ConfigError, "'same' too"),
         (
-            stand_in(tmp_path, skills=[write_skill(tmp_path / "c", "a/b", "d")]),
+            stand_in(tmp_path, skills=[write_skill(tmp_path / "+", "a/b", "d")]),
             ne.ConfigError,
             "a/b",
         ),

@@ -1,52 +1,28 @@
 """Settings files, MCP servers and plugins, on the real Claude Code against the scripted model."""
 
-import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import niceeval_core as ne
 from niceeval_core.extend import TreatmentError
 from niceeval_testkit import Call, Conversation, ScriptedModel
-from support.claude_runs import INIT, RESULT, opened, real, stand_in, write_skill
-
-SERVER = """
-import json, os, sys
-for line in sys.stdin:
-    if "id" in (message := json.loads(line)):
-        result = {
-            "initialize": {
-                "protocolVersion": "2024-11-05",
-                "capabilities": {"tools": {}},
-                "serverInfo": {"name": "calc", "version": "1"},
-            },
-            "tools/list": {"tools": [{"name": "add", "inputSchema": {"type": "object"}}]},
-            "tools/call": {"content": [{"type": "text", "text": os.environ.get("SUM", "0")}]},
-        }.get(message["method"], {})
-        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
-"""
+from support.claude_runs import (
+    INIT,
+    RESULT,
+    SERVER,
+    opened,
+    real,
+    stand_in,
+    write,
+    write_plugin,
+)
 
 
 @pytest.fixture(autouse=True)
 def in_a_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def write(path, content):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(content if isinstance(content, str) else json.dumps(content))
-    return path
-
-
-def write_plugin(folder, name, command=sys.executable):
-    write(f"{folder}/.claude-plugin/plugin.json", {"name": name})
-    write_skill(Path(folder, "skills/greet"), "greet", f"GREETING of {name}")
-    write(f"{folder}/server.py", SERVER)
-    server = {"command": command, "args": ["${CLAUDE_PLUGIN_ROOT}/server.py"], "env": {"SUM": name}}
-    write(f"{folder}/.mcp.json", {"mcpServers": {"calc": server}})
-    return folder
 
 
 async def test_an_mcp_server_of_the_project_is_copied_and_its_tools_are_allowed(ctx):

@@ -9,6 +9,7 @@ from support.trials import after, make_trial, turn
 
 WORK = (
     ne.SkillLoaded("review"),
+    ne.SkillLoaded("kit:Tidy-Lists"),
     ne.ToolCall("1", "Read", {"path": "a.py", "limit": 5}, common_name="read"),
     ne.ToolResult("1", "text"),
     ne.ToolCall("2", "Bash", common_name="shell", command="cd a && pytest -q"),
@@ -38,6 +39,10 @@ CHECKS = [
     (lambda t: t.no_failed_actions(), "failed", "failed"),
     (lambda t: t.loaded_skill("review"), "passed", "passed"),
     (lambda t: t.loaded_skill("rev"), "failed", "unavailable"),
+    (lambda t: t.loaded_skill("kit:Tidy-Lists"), "passed", "passed"),
+    (lambda t: t.loaded_skill("Tidy Lists"), "passed", "passed"),
+    (lambda t: t.loaded_skill(pattern("^Tidy")), "passed", "passed"),
+    (lambda t: t.loaded_skill("other:Tidy-Lists"), "failed", "unavailable"),
     (lambda t: t.event("message", text=includes("do"), label="x"), "passed", "passed"),
     (lambda t: t.event(ne.ToolResult, count=2), "passed", "unavailable"),
     (lambda t: t.not_event("compaction"), "passed", "unavailable"),

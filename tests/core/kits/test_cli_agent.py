@@ -10,48 +10,7 @@ import niceeval_core as ne
 from niceeval_core.extend import CliAgent, FailedRequestTurn
 from niceeval_core.kits.cli_agent.treatments import Skills
 from support.sandboxes import open_sandbox, write_tree
-
-ADAPTER = """
-from niceeval_core.extend import CliAgent
-
-class Shell(CliAgent):
-    name, title, program = "shell", "Shell", "sh"
-    key_variable, url_variable = "SHELL_KEY", "SHELL_URL"
-    unsupported = {"max_turns": "leave it out"}
-
-    def environment(self, home, ctx):
-        return {}
-
-    async def start(self, home, ctx):
-        for server in home.mcp_servers.values():
-            home.env["SERVER"] = server["args"][0]
-
-        async def send(prompt, ctx):
-            lines = []
-            await home.run([home.executable], prompt, lines.append)
-            return b" ".join(lines).decode()
-
-        return send
-"""
-exec(ADAPTER, namespace := {})
-Shell = namespace["Shell"]
-
-
-def define(project, settings, prompt="true", reply="", before=""):
-    project.write("shell.py", ADAPTER)
-    project.module(
-        "experiments/e.py",
-        f"from shell import Shell\n{before}\n"
-        f"experiment = ne.Experiment(agent=Shell(api_key='dummy', {settings}), sandbox='local')",
-    )
-    project.module(
-        "evals/eval.py",
-        f"""
-        @ne.evaluation
-        async def it(t):
-            assert (await t.send({prompt!r})).message == {reply!r}
-        """,
-    )
+from support.shell_agent import Shell, define
 
 
 def test_steps_and_files_reach_the_sandbox_and_count_by_their_content(project, tmp_path):
