@@ -52,18 +52,19 @@ class JUnitReporter:
                 if event.completion != "complete":
                     root.append(_unfinished(event, problems))
                 ElementTree.indent(_with_totals(root))
+                del root.attrib["skipped"]  # Jenkins's xUnit plugin refuses a file that has it here
                 self._path.write_bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
 
         yield report
 
 
 def _suite(run: RunInfo, results: list[AttemptResult], forgiven: frozenset[str]) -> Element:
-    suite = Element("testsuite", name=run.experiment_id)
+    suite = Element("testsuite", name=printable(run.experiment_id))
     suite.set("time", f"{sum(result.duration_seconds for result in results):.3f}")
     position = {eval_id: index for index, eval_id in enumerate(run.eval_ids)}
     for result in sorted(results, key=lambda result: (position[result.eval_id], result.attempt)):
         name = result.eval_id if run.attempts == 1 else f"{result.eval_id} #{result.attempt}"
-        case = SubElement(suite, "testcase", classname=run.experiment_id, name=printable(name))
+        case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name))
         case.set("time", f"{result.duration_seconds:.3f}")
         if tag := _TAGS.get(result.verdict):
             # The file must agree with the exit code, for which these failures do not count.

@@ -100,7 +100,7 @@ def test_an_unknown_reporter_is_not_blamed_on_a_line_of_code(mixed):
 
 def test_junit_has_a_case_for_each_attempt(finished):
     root = ElementTree.parse(finished[0].root / "out/junit.xml").getroot()
-    totals = [root.get(name) for name in ("tests", "failures", "errors", "skipped")]
+    totals = [root[0].get(name) for name in ("tests", "failures", "errors", "skipped")]
     assert totals == ["4", "1", "1", "1"]
     names = [case.get("name") for case in root.iter("testcase")]
     assert names == ["passes", "fails", "raises", "skips"]
