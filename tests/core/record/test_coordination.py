@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 
 import attrs
+import psutil
 import pytest
 import trio
 
@@ -50,6 +51,16 @@ def test_an_owner_here_lives_as_long_as_its_process_paused_but_not_as_a_zombie(r
             time.sleep(0.005)
         assert owners.live_owners(record) == set()
     assert owners.live_owners(record) == set()
+
+
+def test_the_start_time_that_psutil_gives_stays_when_the_clock_is_set(monkeypatch):
+    before, shown = owners._start_time_by_psutil(os.getpid()), psutil.Process().create_time()
+    booted = psutil.boot_time()
+
+    monkeypatch.setattr(psutil._psplatform, "boot_time", lambda: booted + 2)
+
+    assert psutil.Process().create_time() != shown
+    assert owners._start_time_by_psutil(os.getpid()) == before
 
 
 def test_a_pid_that_another_process_now_has_is_no_owner(record):
