@@ -15,14 +15,14 @@ import sys
 import tempfile
 import termios
 import threading
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import trio
 
-from niceeval_core.builtin.local import reaper
+from niceeval_core.builtin.local import network, reaper
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError, SandboxError, SandboxLostError
 from niceeval_core.model.sandboxes import SandboxInfo, SandboxSpec
@@ -65,7 +65,8 @@ class LocalSandbox:
         self.check()
         _SESSIONS.watch()
         mark = f"{_SESSIONS.owner}-{_mark(self._folder)}-{os.urandom(8).hex()}"
-        child = await _start(argv, cwd, {**self._env, **env, "PWD": cwd, reaper.MARK: mark})
+        env = network.with_network_variables({**self._env, **env, "PWD": cwd, reaper.MARK: mark})
+        child = await _start(argv, cwd, env)
         process = _LocalProcess(child, mark, self.check)
         try:
             yield process
@@ -93,10 +94,13 @@ class LocalSandbox:
 
 
 class LocalProvider:
-    """The provider that runs commands as you, in a temporary folder, with only your PATH."""
+    """The provider that runs commands as you, in a temporary folder, with your PATH and proxies."""
 
     def identity(self) -> Json:
         return {}
+
+    def secrets(self) -> Iterable[str]:
+        return network.proxy_secrets()
 
     def check_spec(self, spec: SandboxSpec) -> None:
         refused = [f"{name}=" for name in _UNSUPPORTED if getattr(spec, name) is not None]

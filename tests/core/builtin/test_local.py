@@ -57,7 +57,11 @@ def owner():
     trio.run(LocalProvider().destroy, name)
 
 
-async def test_nothing_of_the_operators_environment_gets_in_but_path(sandbox):
+async def test_nothing_of_the_operators_environment_gets_in_but_path(sandbox, monkeypatch):
+    for name in os.environ.keys() - {"PATH", "TMPDIR"}:  # this machine may have proxies and CAs
+        monkeypatch.delenv(name)
+    for name in ("EDITOR", "MY_PROXY", "SSL_CLIENT_KEY", "NO_PROXY"):
+        monkeypatch.setenv(name, "private")
     env = dict(line.split("=", 1) for line in (await sandbox.run("env")).stdout.splitlines())
     assert env.keys() == {"PATH", "LANG", "HOME", "TMPDIR", "PWD", "MODE", "NICEEVAL_COMMAND"}
     assert {os.path.dirname(env[name]) for name in ("HOME", "TMPDIR", "PWD")} == {sandbox.id}
