@@ -67,5 +67,6 @@ def engine(monkeypatch, project):
         needs.missing(f"no Docker engine with {IMAGE}: run `.ci/docker-engine start` as root")
     for name, value in found.env.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.delenv("DOCKER_DEFAULT_PLATFORM", raising=False)
     project.env |= found.env
     return found

@@ -15,9 +15,12 @@ from typing import Any
 import trio
 
 import niceeval_core as ne
-from niceeval_core.extend import SandboxError, SandboxSpec
-from niceeval_sandbox_docker.engine import run_tool, tool_environment
-from niceeval_sandbox_docker.images import Build, Image, Images, Progress
+from niceeval_core.extend import Diagnostic, SandboxError, SandboxSpec
+from niceeval_sandbox_docker.engine import Engine, run_tool, tool_environment
+from niceeval_sandbox_docker.images import Build, Images, Progress
+from niceeval_sandbox_docker.platforms import Image, Platform, default_platform, parse_platform
+from niceeval_sandbox_docker.proxies import configured_proxies, proxies_beside, without_proxies
+from niceeval_sandbox_docker.readiness import wait_for_services
 
 _BUILD_KEYS = {"context", "dockerfile", "args", "target"}
 _PROGRAMS = (["docker", "compose"], ["docker-compose"])
@@ -27,9 +30,21 @@ _DEFAULTED = re.compile(r"\$\{(\w+):?([-+])([^${}]*)\}")
 
 
 class Compose:
-    """With `adds_service`, the file may leave the sandbox's own service out."""
+    """With `adds_service`, the file may leave the sandbox's own service out.
 
-    def __init__(self, file: str, service: str | None, *, adds_service: bool = False) -> None:
+    `platform` is for that service, whatever the file says.
+    """
+
+    def __init__(
+        self,
+        file: str,
+        service: str | None,
+        platform: Platform | None,
+        *,
+        adds_service: bool = False,
+    ) -> None:
+        self.default_platform = default_platform()
+        self._platform = platform
         self._adds_service = adds_service and service is not None
         self.file = file
         self._service = service
@@ -136,19 +151,27 @@ class Compose:
     def _mistake(self, cause: str, fix: str) -> ne.ConfigError:
         return ne.ConfigError(where="", cause=f"the Compose file {self.file} {cause}", fix=fix)
 
-    def image_names(self, *, main: bool) -> Iterator[str]:
-        """The images that the other services start from, and with `main` the sandbox's own."""
-        for name, service in self._services().items():
-            if main or name != self.service:
-                if build := service.get("build"):
-                    yield from self._build_of(build).bases()
-                elif image := service.get("image"):
-                    yield str(image)
+    def sources(self, main: str | Build | None) -> Iterator[tuple[str | Build, Platform | None]]:
+        """What each service starts from, and for which platform. `main` replaces the sandbox's."""
+        for name, service in ({self.service: {}, **self._services()}).items():
+            if source := (name == self.service and main) or self._source_of(service):
+                yield source, self._platform_of(name, service)
+
+    def _source_of(self, service: Mapping[str, Any]) -> str | Build:
+        build = service.get("build")
+        return self._build_of(build) if build else str(service.get("image") or "")
+
+    def _platform_of(self, name: str, service: Mapping[str, Any]) -> Platform | None:
+        if name == self.service and self._platform:
+            return self._platform
+        written = parse_platform(service.get("platform"), f"the platform of {name} in {self.file}")
+        return written or self.default_platform
 
     def _services(self) -> Mapping[str, Any]:
         """The services, for their images. Compose is slow, so it is asked only if need be."""
         written: Mapping[str, Any] = self._written["services"]
-        sources = str([(each.get("image"), each.get("build")) for each in written.values()])
+        keys = ("image", "build", "platform")
+        sources = str([each.get(key) for each in written.values() for key in keys])
         is_indirect = any(each.keys() & {"extends", "profiles"} for each in written.values())
         if not (is_indirect or "$" in sources or "'args'" in sources):
             return written
@@ -177,9 +200,8 @@ class Compose:
                 self._resolved = json.loads(said)
             for name, service in self._resolved["services"].items():
                 if name not in self._images and (main or name != self.service):
-                    build = service.get("build")
-                    source = self._build_of(build) if build else service["image"]
-                    self._images[name] = await images.get(source, progress)
+                    source, platform = self._source_of(service), self._platform_of(name, service)
+                    self._images[name] = await images.get(source, platform, progress)
         return self._images[self.service] if main else None
 
     @property
@@ -187,14 +209,59 @@ class Compose:
         """Of the sandbox's own service, once it has been prepared."""
         return dict(self._resolved["services"].get(self.service, {}))
 
-    async def up(
-        self, project: str, main: Mapping[str, Any], labels: Mapping[str, str], offline: bool
-    ) -> None:
-        """Start every service, with `main` laid over the sandbox's own, and wait for its health."""
-        services: dict[str, dict[str, Any]] = {
-            name: {"image": image["Id"]} for name, image in self._images.items()
+    @property
+    def platform(self) -> Platform | None:
+        """Of the sandbox's own service, once it has been prepared."""
+        return self._platform_of(self.service, self.settings)
+
+    @property
+    def host_names(self) -> list[str]:
+        """The names by which the services reach one another, once they have been prepared."""
+        names = []
+        for name, service in self._resolved["services"].items():
+            names += [name, service.get("hostname")]
+            names += (link.rpartition(":")[2] for link in service.get("links") or ())
+            for network in (service.get("networks") or {}).values():
+                names += (network or {}).get("aliases") or ()
+        return [*filter(None, names)]
+
+    def left_to_the_engine(self) -> dict[str, Image]:
+        """The images of the other services that have no platform set, by service."""
+        return {
+            name: image
+            for name, image in self._images.items()
+            if name != self.service
+            and not self._platform_of(name, self._resolved["services"][name])
         }
-        services[self.service] = dict(main)
+
+    def _overlay(self, name: str, image: Image, offline: bool) -> dict[str, Any]:
+        """A service's image, and the proxies that it gets in place of those that Compose adds."""
+        service, configured = self._resolved["services"].get(name, {}), configured_proxies()
+        given = service.get("environment") or {}
+        environment = without_proxies(configured, image, given)
+        if name != self.service and not offline:
+            environment |= proxies_beside(given, configured, self.host_names)
+        keys = {"image": image["Id"], "environment": environment}
+        platform = self._platform_of(name, service)
+        return keys | ({"platform": str(platform)} if platform else {})
+
+    async def up(
+        self,
+        engine: Engine,
+        project: str,
+        image: Image,
+        main: Mapping[str, Any],
+        labels: Mapping[str, str],
+        offline: bool,
+    ) -> list[Diagnostic]:
+        """Start every service and wait for its health. Returns warnings of those that exited.
+
+        The sandbox's own service starts from `image`, with `main` laid over its settings.
+        """
+        images = {**self._images, self.service: image}
+        services = {name: self._overlay(name, each, offline) for name, each in images.items()}
+        own = services[self.service]
+        own |= {**main, "environment": own["environment"] | main.get("environment", {})}
         for service in services.values():
             service |= {"labels": labels, "pull_policy": "never"}
         networks = {name: {"internal": True} for name in self._resolved.get("networks", ())}
@@ -203,9 +270,18 @@ class Compose:
         # Cut short, it could leave a request with the engine that makes a container later.
         with trio.CancelScope(shield=True):
             await self._run(project, "--file=-", "up", "--no-build", "--no-start", stdin=text)
-        await self._run(
-            project, "--file=-", "up", "--no-build", "--no-recreate", "--wait", stdin=text
-        )
+        try:
+            await self._run(
+                project, "--file=-", "up", "--no-build", "--no-recreate", "--wait", stdin=text
+            )
+        except SandboxError as error:
+            # Compose stops waiting at a job that has ended well, unless a service depends on that.
+            if "exited (0)" not in str(error):
+                raise
+            return await wait_for_services(
+                engine, project, self._resolved["services"], self.service
+            )
+        return []
 
     async def find_program(self) -> list[str]:
         for program in () if self._program else _PROGRAMS:

@@ -5,7 +5,7 @@ import os
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import trio
@@ -20,6 +20,7 @@ Api: TypeAlias = Any
 _CONNECT_SECONDS = 20
 _GLANCE_SECONDS = 10
 _TOOL_VARIABLES = ("PATH", "HOME", "XDG_RUNTIME_DIR")
+_STEERS_A_BUILD = ("BUILDX_", "BUILDKIT_", "EXPERIMENTAL_BUILDKIT_", "SOURCE_DATE_EPOCH")
 # By DOCKER_HOST. Each of a suite's many images would otherwise wait for an engine that is stuck.
 _silent_until: dict[str, float] = {}
 
@@ -74,7 +75,9 @@ def is_pinned(name: str) -> bool:
     return "sha256:" in name
 
 
-def ids_of(api: Api, names: Iterable[str]) -> dict[str, str]:
+def ids_of(
+    names: Iterable[str], inspect: Callable[[str], Mapping[str, Any] | None]
+) -> dict[str, str]:
     """The id of each of these images that the engine has, but for the pinned ones."""
     from docker.errors import APIError
 
@@ -82,15 +85,16 @@ def ids_of(api: Api, names: Iterable[str]) -> dict[str, str]:
     for name in names:
         if not is_pinned(name):
             try:
-                found[name] = str(api.inspect_image(name)["Id"])
+                if image := inspect(name):
+                    found[name] = str(image["Id"])
             except APIError as error:
                 if not error.is_client_error():
                     raise
     return found
 
 
-def glance_at_ids(names: Callable[[], Iterable[str]]) -> dict[str, str]:
-    """`ids_of`, with a time limit and no event loop. It is empty if anything goes wrong."""
+def glance_at_ids(ask: Callable[[Api], dict[str, str]]) -> dict[str, str]:
+    """What `ask` finds, with a time limit and no event loop. It is empty if anything goes wrong."""
     from docker.errors import DockerException
     from urllib3.exceptions import HTTPError
 
@@ -100,7 +104,7 @@ def glance_at_ids(names: Callable[[], Iterable[str]]) -> dict[str, str]:
     try:
         with contextlib.closing(_connect(_GLANCE_SECONDS)) as api:
             api.timeout = _GLANCE_SECONDS
-            return ids_of(api, names())
+            return ask(api)
     except (ne.ExperimentFatalError, ne.ConfigError, DockerException, HTTPError, OSError):
         if time.monotonic() - began >= _GLANCE_SECONDS:
             _silent_until[host] = time.monotonic() + _GLANCE_SECONDS
@@ -140,12 +144,22 @@ def _unsupported(host: str) -> Exception:
 
 
 def tool_environment() -> dict[str, str]:
-    """For Docker's own programs. Any other variable could change a sandbox unnoticed."""
+    """For Compose. Any other variable could be filled into its file, unnoticed."""
     return {
         name: value
         for name, value in os.environ.items()
         if name in _TOOL_VARIABLES or name.startswith("DOCKER_")
     }
+
+
+def build_environment() -> dict[str, str]:
+    """For `docker build`, which passes no variable on to the Dockerfile.
+
+    It logs in to registries itself, through the machine's proxy and with credential helpers that
+    may read any variable.
+    """
+    kept = {name: it for name, it in os.environ.items() if not name.startswith(_STEERS_A_BUILD)}
+    return kept | {"DOCKER_BUILDKIT": "1"}
 
 
 async def run_tool(argv: Sequence[str], stdin: bytes = b"") -> "subprocess.CompletedProcess[bytes]":

@@ -1,4 +1,4 @@
-"""Pulling images, and building them under a tag made from their content."""
+"""Getting images: those that the engine lacks are pulled, or built under a tag of their content."""
 
 import collections
 import hashlib
@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, TypeAlias
 
 import attrs
 import trio
@@ -22,17 +22,18 @@ from niceeval_sandbox_docker.engine import (
     Api,
     Engine,
     EngineError,
+    build_environment,
     ids_of,
     is_pinned,
-    tool_environment,
 )
+from niceeval_sandbox_docker.platforms import Image, Platform
+from niceeval_sandbox_docker.pulls import find_pulled, pull, registry_error
 
 Progress: TypeAlias = Callable[[str], None]
-# What the engine says of an image.
-Image: TypeAlias = Mapping[str, Any]
 
 _DOCKERFILE = ".niceeval.Dockerfile"
 _LOG_LINES = 20
+_LAST_WORDS_LINES = 2
 _NEEDS_BUILDKIT = re.compile(
     rb"^(#\s*syntax\s*=|\s*RUN\s+--"
     rb"|\s*(COPY|ADD)\s.*--(link|chmod|parents|exclude|checksum|keep-git-dir|unpack)"
@@ -49,6 +50,7 @@ class Build:
     context: str | None
     args: Mapping[str, str] = attrs.field(factory=dict)
     target: str | None = None
+    platform: Platform | None = None
 
     def files(self) -> dict[str, Path]:
         found = context_files(self.dockerfile, self.context)
@@ -61,6 +63,8 @@ class Build:
     def tag(self, base_ids: Mapping[str, str]) -> str:
         digest = hashlib.sha256(json.dumps([self.args, self.target], sort_keys=True).encode())
         digest.update(json.dumps(base_ids, sort_keys=True).encode())
+        if self.platform:
+            digest.update(str(self.platform).encode())
         for name, path in self.files().items():
             content = os.readlink(path) if path.is_symlink() else ""
             if not content and path.is_file():
@@ -98,26 +102,36 @@ class Images:
         self._engine = engine
         self._making: dict[str, trio.Lock] = collections.defaultdict(trio.Lock)
 
-    async def find(self, name: str) -> Image | None:
-        return await self._engine.find(lambda api: api.inspect_image(name))
+    async def find(self, name: str, platform: Platform | None = None) -> Image | None:
+        return await self._engine.call(lambda api: find_pulled(api, name, platform))
 
-    async def get(self, source: str | Build, progress: Progress) -> Image:
+    async def get(
+        self, source: str | Build, platform: Platform | None, progress: Progress
+    ) -> Image:
         """The image of this name or build. It is pulled or built only if the engine lacks it."""
         if isinstance(source, Build):
-            return await self._built(source, progress)
-        if image := await self.find(source):
+            name = (await self._built(attrs.evolve(source, platform=platform), progress))["Id"]
+        elif image := await self.find(name := source, platform):
             return image
-        async with self._making[source]:
-            if not await self.find(source):
-                await self._pull(source, progress)
-        pulled: Image = await self._engine.call(lambda api: api.inspect_image(source))
-        return pulled
+        elif not name.startswith("sha256:"):
+            async with self._making[name]:
+                if not await self.find(name, platform):
+                    await self._pull(name, platform, progress)
+        if image := await self.find(name, platform):
+            return image
+        # An engine pulls and builds for another platform without complaint, if it has no choice.
+        other = await self._engine.call(lambda api: api.inspect_image(name))
+        what = f"that {source.dockerfile} builds" if isinstance(source, Build) else name
+        raise SandboxError(
+            f"the image {what} is for {Platform.of(other)}, not {platform}\n"
+            f'  fix: set `platform="{Platform.of(other)}"`, or start from an image for {platform}'
+        )
 
     async def _built(self, build: Build, progress: Progress) -> Image:
         """Its tag covers the ids of its bases, so a new base under an old name is built on."""
         bases = await trio.to_thread.run_sync(build.bases)
         async with self._making[repr(build)]:
-            base_ids = await self._engine.call(lambda api: ids_of(api, bases))
+            base_ids = await self._ids_of(bases)
             tag = await trio.to_thread.run_sync(build.tag, base_ids)
             image = await self.find(tag)
             # An image with a second tag was built on a base that it pulled, and that has now gone.
@@ -127,7 +141,7 @@ class Images:
             await self._build(build, tag, progress)
             built: Image = await self._engine.call(lambda api: api.inspect_image(tag))
             # The build may have pulled a base, and the next run looks for a tag that covers it.
-            with_pulled = await self._engine.call(lambda api: ids_of(api, bases)) | base_ids
+            with_pulled = await self._ids_of(bases) | base_ids
             if with_pulled != base_ids and tag == await trio.to_thread.run_sync(
                 build.tag, base_ids
             ):
@@ -135,23 +149,30 @@ class Images:
                 await self._engine.call(lambda api: api.tag(built["Id"], *later.split(":")))
             return built
 
-    async def _pull(self, name: str, progress: Progress) -> None:
-        def pull(api: Api) -> None:
-            for item in api.pull(name, stream=True, decode=True):
-                trio.from_thread.check_cancelled()
-                if "error" in item:
-                    raise EngineError(item["error"], None)
-                words = (item.get(key) for key in ("id", "status", "progress"))
-                progress(" ".join(filter(None, words)))
-
+    async def _pull(self, name: str, platform: Platform | None, progress: Progress) -> None:
         progress(f"pulling {name}")
         try:
-            await self._engine.call(pull)
+            await self._engine.call(lambda api: pull(api, name, platform, progress))
         except EngineError as error:
-            raise SandboxError(
-                f"could not pull the image {name}: {error}\n"
-                "  fix: check its name, and `docker login` if it is private"
-            ) from error
+            what = f"{name} for {platform}" if platform else name
+            fix = "check its name, and `docker login` if it is private"
+            if other := await self.find(name):
+                what += f" (the engine's is for {Platform.of(other)})"
+                fix = f'to use the one that it has, set `platform="{Platform.of(other)}"`'
+            message = f"could not pull the image {what}: {error}"
+            raise registry_error(message, str(error), fix) from error
+
+    async def _ids_of(self, names: Iterable[str]) -> dict[str, str]:
+        return await self._engine.call(lambda api: ids_of(names, api.inspect_image))
+
+    async def _needs_buildkit(self, build: Build) -> bool:
+        if _NEEDS_BUILDKIT.search(await trio.Path(build.dockerfile).read_bytes()):
+            return True
+        # The older builder takes the base that the engine has, whatever its platform.
+        if build.platform is None:
+            return False
+        bases = [await self.find(name) for name in await trio.to_thread.run_sync(build.bases)]
+        return not all(map(build.platform.accepts, filter(None, bases)))
 
     async def _build(self, build: Build, tag: str, progress: Progress) -> None:
         log: collections.deque[str] = collections.deque(maxlen=_LOG_LINES)
@@ -165,12 +186,13 @@ class Images:
         with tempfile.TemporaryFile() as context:
             name = await trio.to_thread.run_sync(build.pack, context)
             packed = attrs.evolve(build, dockerfile=name)
-            if _NEEDS_BUILDKIT.search(await trio.Path(build.dockerfile).read_bytes()):
+            if await self._needs_buildkit(build):
                 built = await _build_with_buildkit(packed, tag, context, say)
             else:
                 built = await self._engine.call(lambda api: _build(api, packed, tag, context, say))
         if not built:
-            raise SandboxError("\n".join([f"could not build {build.dockerfile}:", *log]))
+            message = "\n".join([f"could not build {build.dockerfile}:", *log])
+            raise registry_error(message, "\n".join([*log][-_LAST_WORDS_LINES:]))
 
 
 def _build(api: Api, build: Build, tag: str, context: IO[bytes], say: Progress) -> bool:
@@ -181,6 +203,7 @@ def _build(api: Api, build: Build, tag: str, context: IO[bytes], say: Progress) 
         tag=tag,
         buildargs=dict(build.args),
         target=build.target,
+        platform=build.platform and str(build.platform),
         rm=True,
         forcerm=True,
         decode=True,
@@ -201,12 +224,13 @@ async def _build_with_buildkit(build: Build, tag: str, context: IO[bytes], say: 
     argv = ["docker", "build", "--progress=plain", f"--tag={tag}", f"--file={build.dockerfile}"]
     argv += [f"--build-arg={name}={value}" for name, value in build.args.items()]
     argv += [f"--target={build.target}"] if build.target else []
+    argv += [f"--platform={build.platform}"] if build.platform else []
     process = await trio.lowlevel.open_process(
         [*argv, "-"],
         stdin=context,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env={**tool_environment(), "DOCKER_BUILDKIT": "1"},
+        env=build_environment(),
     )
     assert process.stdout is not None
     try:

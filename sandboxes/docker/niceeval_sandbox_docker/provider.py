@@ -1,10 +1,11 @@
 """The life of containers: made, listed, saved, suspended and removed."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import methodcaller
 from typing import Any
 
@@ -22,8 +23,24 @@ from niceeval_core.extend import (
     untimed,
 )
 from niceeval_sandbox_docker.compose import Compose
-from niceeval_sandbox_docker.engine import Api, Engine, EngineError, glance_at_ids
-from niceeval_sandbox_docker.images import Build, Image, Images, Progress
+from niceeval_sandbox_docker.engine import Api, Engine, EngineError, glance_at_ids, ids_of
+from niceeval_sandbox_docker.images import Build, Images, Progress
+from niceeval_sandbox_docker.platforms import (
+    Image,
+    Platform,
+    default_platform,
+    foreign_images,
+    parse_platform,
+)
+from niceeval_sandbox_docker.proxies import (
+    PROXY_VARIABLES,
+    configured_proxies,
+    proxies_beside,
+    proxy_secrets,
+    variables_of,
+    without_proxies,
+)
+from niceeval_sandbox_docker.pulls import find_pulled
 from niceeval_sandbox_docker.sandbox import PROJECT, DockerSandbox
 
 _NAME = "niceeval.docker.name"
@@ -40,6 +57,7 @@ class DockerProvider:
 
     With `compose`, the path of a Compose file, the sandbox is the container of `service`.
     With `image_defaults`, the image's ENTRYPOINT, HEALTHCHECK and WORKDIR hold as in `docker run`.
+    `platform`, such as "linux/amd64", outranks the Compose file and DOCKER_DEFAULT_PLATFORM.
     """
 
     def __init__(
@@ -48,25 +66,47 @@ class DockerProvider:
         compose: str | os.PathLike[str] | None = None,
         service: str | None = None,
         image_defaults: bool = False,
+        platform: str | None = None,
     ) -> None:
         if service is not None and compose is None:
             raise _mistake("`service=` names a service of a Compose file", "add `compose=`")
         self._image_defaults = image_defaults
+        self._chosen_platform = parse_platform(platform, "`platform=`")
         self._compose = None
         if compose is not None:
-            self._compose = Compose(os.fspath(compose), service, adds_service=image_defaults)
+            self._compose = Compose(
+                os.fspath(compose), service, self._chosen_platform, adds_service=image_defaults
+            )
+        elif self._chosen_platform is None:
+            self._chosen_platform = default_platform()
         self._engine = Engine()
         self._images = Images(self._engine)
         # More at once only makes the engine slower, and a queue here can be cancelled.
         self._creating = trio.CapacityLimiter(8)
         # The variables of the sandboxes made here, by id. The engine is never given them to keep.
         self._envs: dict[str, Mapping[str, str]] = {}
+        self._proxies: dict[str, Mapping[str, str]] = {}
+        self._native_platform: Platform | None = None
         # These need no engine to destroy, so its absence is one error and not a leak as well.
         self._never_begun: set[str] = set()
 
     def identity(self) -> Any:
-        own = {"image_defaults": True} if self._image_defaults else {}
-        return {**own, "service": self._compose.service} if self._compose else own
+        own: dict[str, Any] = {"image_defaults": True} if self._image_defaults else {}
+        if self._chosen_platform:
+            own["platform"] = str(self._chosen_platform)
+        if self._compose:
+            own["service"] = self._compose.service
+            if self._compose.default_platform:
+                own["default_platform"] = str(self._compose.default_platform)
+        return own
+
+    def secrets(self) -> Iterable[str]:
+        return proxy_secrets()
+
+    @property
+    def _platform(self) -> Platform | None:
+        """Of the sandbox's own container, once its image has been prepared."""
+        return self._compose.platform if self._compose else self._chosen_platform
 
     @property
     def inputs(self) -> Sequence[str]:
@@ -99,15 +139,19 @@ class DockerProvider:
     def image_ids(self, spec: SandboxSpec) -> Mapping[str, str]:
         """A Dockerfile gives its bases, since the id of what it builds differs with each build."""
 
-        def names() -> Iterator[str]:
-            if spec.dockerfile:
-                yield from Build(spec.dockerfile, spec.context).bases()
-            elif spec.image:
-                yield spec.image
-            if self._compose:
-                yield from self._compose.image_names(main=not (spec.dockerfile or spec.image))
+        def ask(api: Api) -> dict[str, str]:
+            main = Build(spec.dockerfile, spec.context) if spec.dockerfile else spec.image
+            alone = [(main, self._chosen_platform)]
+            found: dict[str, str] = {}
+            for source, platform in self._compose.sources(main) if self._compose else alone:
+                if isinstance(source, Build):
+                    found |= ids_of(source.bases(), api.inspect_image)
+                elif source:
+                    find = functools.partial(find_pulled, api, platform=platform)
+                    found |= ids_of([source], find)
+            return found
 
-        return glance_at_ids(names)
+        return glance_at_ids(ask)
 
     async def prepare(self, spec: SandboxSpec, progress: Progress) -> SandboxSpec:
         image = await self._image(spec, progress)
@@ -122,7 +166,7 @@ class DockerProvider:
         ):
             return image
         assert source
-        return await self._images.get(source, progress)
+        return await self._images.get(source, self._platform, progress)
 
     async def create(
         self, name: str, spec: SandboxSpec, labels: Mapping[str, str]
@@ -138,26 +182,60 @@ class DockerProvider:
         spec = attrs.evolve(spec, image=image["Id"], workdir=workdir, user=user)
         id, labels = _id_of(name), {**labels, _NAME: name}
         program = _program(config, service, spec, self._image_defaults)
+        proxies = self._proxies_for(spec, service)
+        if _runs_its_own_program(config, service, self._image_defaults):
+            program["environment"] = program.get("environment", {}) | proxies
+        warnings = [*await self._foreign_images(image)]
         if self._compose:
-            await self._compose.up(id, _service(id, spec, program), labels, spec.network is False)
+            main = _service(id, spec, program)
+            offline = spec.network is False
+            warnings += await self._compose.up(self._engine, id, image, main, labels, offline)
         else:
-            with untimed():
-                await self._creating.acquire()
-            try:
-                await self._engine.call(
-                    lambda api: _start(api, id, spec, labels, program), finish=True
-                )
-            finally:
-                self._creating.release()
+            await self._start_alone(id, spec, labels, program)
             if self._image_defaults and config.get("Healthcheck"):
                 await self._wait_for_health(id)
         await trio.lowlevel.checkpoint_if_cancelled()
         self._envs[id] = spec.env
         may_have_limit = bool(spec.memory_mb or self._compose)
         sandbox = DockerSandbox(self._engine, id, workdir, spec.env, may_have_limit)
+        sandbox.warnings = warnings
+        if proxies:
+            # A server that a plugin runs on this machine is out of a proxy's reach too.
+            route = await sandbox.route_to_host() or ()
+            sandbox.proxies = self._proxies[id] = proxies_beside({}, proxies, route)
         if user.partition(":")[0] not in ("", "0", "root") and not self._image_defaults:
             await sandbox.hand_over_workdir()
         return sandbox
+
+    def _proxies_for(self, spec: SandboxSpec, service: Mapping[str, Any]) -> dict[str, str]:
+        if spec.network is False:
+            return {}
+        given = {**(service.get("environment") or {}), **spec.env}
+        direct = self._compose.host_names if self._compose else ()
+        return proxies_beside(given, configured_proxies(), direct)
+
+    async def _foreign_images(self, main: Image) -> Sequence[Diagnostic]:
+        """Where no platform is set, the engine takes the image that it has, for whichever it is."""
+        if self._native_platform is None:
+            version = await self._engine.call(lambda api: api.version())
+            self._native_platform = Platform.named(version["Arch"])
+        others = self._compose.left_to_the_engine() if self._compose else {}
+        images = {f"the service {name!r}": image for name, image in others.items()}
+        if self._platform is None:
+            images["the sandbox"] = main
+        return foreign_images(images, self._native_platform)
+
+    async def _start_alone(
+        self, id: str, spec: SandboxSpec, labels: Mapping[str, str], program: Mapping[str, Any]
+    ) -> None:
+        with untimed():
+            await self._creating.acquire()
+        try:
+            await self._engine.call(
+                lambda api: _start(api, id, spec, self._platform, labels, program), finish=True
+            )
+        finally:
+            self._creating.release()
 
     async def _wait_for_health(self, id: str) -> None:
         while True:
@@ -180,10 +258,13 @@ class DockerProvider:
 
     async def attach(self, id: str) -> DockerSandbox:
         workdir = (await self._inspect(id))["Config"]["WorkingDir"]
-        return DockerSandbox(self._engine, id, workdir, self._envs.get(id, {}))
+        sandbox = DockerSandbox(self._engine, id, workdir, self._envs.get(id, {}))
+        sandbox.proxies = self._proxies.get(id, {})
+        return sandbox
 
     async def destroy(self, name: str) -> None:
         id = _id_of(name)
+        self._proxies.pop(id, None)
         is_alone = self._envs.pop(id, None) is not None and not self._compose
         if name in self._never_begun:
             self._never_begun.remove(name)
@@ -216,7 +297,7 @@ class DockerProvider:
         await self._engine.find(remove_the_rest)
 
     async def find_snapshot(self, key: str) -> str | None:
-        image = await self._images.find(f"{_SNAPSHOTS}:{key}")
+        image = await self._images.find(f"{_SNAPSHOTS}:{key}", self._platform)
         return str(image["Id"]) if image else None
 
     async def snapshot(self, id: str, key: str) -> str:
@@ -241,10 +322,24 @@ class DockerProvider:
                     "  fix: leave out `cache=True`, or install the agent in the image"
                 )
             names += given
-        if names:
-            config["Env"] = [f"{name}=" for name in dict.fromkeys(names)]
+        if undone := {**dict.fromkeys(names, ""), **await self._undo_proxies(container)}:
+            config["Env"] = [k if v is None else f"{k}={v}" for k, v in undone.items()]
         saved = await self._engine.call(lambda api: api.commit(id, _SNAPSHOTS, key, conf=config))
         return str(saved["Id"])
+
+    async def _undo_proxies(self, container: Mapping[str, Any]) -> Mapping[str, str | None]:
+        """The variables that keep this machine's proxies out of a snapshot of the container."""
+        held = variables_of(container)
+        proxies = {name: held[name] for name in PROXY_VARIABLES if held.get(name)}
+        if not proxies:
+            return {}
+        if any(f"{login}@" in url for login in proxy_secrets() for url in proxies.values()):
+            raise SandboxError(
+                "the container's own program was given a proxy's password, which a snapshot "
+                "would keep\n  fix: leave out `cache=True`, or install the agent in the image"
+            )
+        image = await self._images.get(container["Image"], self._platform, lambda line: None)
+        return without_proxies(proxies, image, ())
 
     async def unused_snapshots(self) -> Mapping[str, int]:
         return await self._engine.call(_unused_snapshots)
@@ -307,24 +402,34 @@ def _unused_snapshots(api: Api) -> dict[str, int]:
     return found
 
 
+def _runs_its_own_program(
+    image: Mapping[str, Any], written: Mapping[str, Any], image_defaults: bool
+) -> bool:
+    is_written = written.get("command") or written.get("entrypoint")
+    return bool(is_written or (image_defaults and image.get("Entrypoint")))
+
+
 def _program(
     image: Mapping[str, Any], written: Mapping[str, Any], spec: SandboxSpec, image_defaults: bool
 ) -> dict[str, Any]:
     """What the container runs, in words that the engine and Compose share."""
-    is_written = written.get("command") or written.get("entrypoint")
+    runs_its_own = _runs_its_own_program(image, written, image_defaults)
     if image_defaults:
         keys = {} if written.get("command") else {"command": _KEEP_ALIVE, "stdin_open": True}
-        return keys | (
-            {"environment": {**spec.env}} if is_written or image.get("Entrypoint") else {}
-        )
-    if is_written:
+        return keys | ({"environment": {**spec.env}} if runs_its_own else {})
+    if runs_its_own:
         return {}
     keys = {"entrypoint": _KEEP_ALIVE, "stdin_open": True}
     return keys if "healthcheck" in written else keys | {"healthcheck": {"test": ["NONE"]}}
 
 
 def _start(
-    api: Api, id: str, spec: SandboxSpec, labels: Mapping[str, str], program: Mapping[str, Any]
+    api: Api,
+    id: str,
+    spec: SandboxSpec,
+    platform: Platform | None,
+    labels: Mapping[str, str],
+    program: Mapping[str, Any],
 ) -> None:
     memory = spec.memory_mb and spec.memory_mb * 2**20
     host = api.create_host_config(
@@ -342,7 +447,8 @@ def _start(
         labels=labels,
         host_config=host,
         detach=True,
-        use_config_proxy=False,
+        platform=platform and str(platform),
+        use_config_proxy=False,  # a snapshot would keep them, so each command is given them
         **program,
     )
     api.start(id)
@@ -351,7 +457,7 @@ def _start(
 def _service(id: str, spec: SandboxSpec, program: Mapping[str, Any]) -> dict[str, Any]:
     """What `_start` sets, in the words of a Compose file."""
     memory = spec.memory_mb and f"{spec.memory_mb}m"
-    keys: dict[str, Any] = {"image": spec.image, "container_name": id, "init": True}
+    keys: dict[str, Any] = {"container_name": id, "init": True}
     keys |= {"working_dir": spec.workdir}
     keys |= {"user": spec.user, "cpus": spec.cpus, "mem_limit": memory, "memswap_limit": memory}
     return {key: value for key, value in {**keys, **program}.items() if value}

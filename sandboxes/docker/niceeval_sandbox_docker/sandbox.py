@@ -21,10 +21,12 @@ from niceeval_core.extend import (
 )
 from niceeval_sandbox_docker.engine import Api, Engine, EngineError
 from niceeval_sandbox_docker.memory import READ_COUNTERS, describe_kills, kills_at_limit
+from niceeval_sandbox_docker.proxies import proxies_beside
 from niceeval_sandbox_docker.streams import Input, Output, frames, start_exec
 
 ROOT = "0:0"
 PROJECT = "com.docker.compose.project"
+SERVICE = "com.docker.compose.service"
 _KILLED = 137
 _PATIENCE_SECONDS = 120
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -35,7 +37,10 @@ _WRITE = '[ -d "$1" ] && exit 72; [ -d "$2" ] || mkdir -p "$2" && exec cat >"$1"
 
 
 class DockerSandbox:
-    """A running container, as a `ProvidedSandbox`."""
+    """A running container, as a `ProvidedSandbox`.
+
+    Its commands get the variables in `proxies`. Its next incidents include `warnings`.
+    """
 
     def __init__(
         self,
@@ -48,6 +53,8 @@ class DockerSandbox:
         self.id = id
         self.workdir = workdir
         self.engine = engine
+        self.proxies: Mapping[str, str] = {}
+        self.warnings: list[Diagnostic] = []
         self._env = env
         self._may_have_limit = may_have_limit
         self._reported_kills = 0
@@ -56,7 +63,8 @@ class DockerSandbox:
     def open_process(
         self, argv: Sequence[str], *, cwd: str, env: Mapping[str, str], user: str | None
     ) -> contextlib.AbstractAsyncContextManager["DockerProcess"]:
-        return self._open(argv, cwd, {**self._env, **env}, user)
+        given = {**self._env, **env}
+        return self._open(argv, cwd, given | proxies_beside(given, self.proxies), user)
 
     async def read_bytes(self, path: str) -> bytes:
         return await self._on_file(_READ, path)
@@ -65,7 +73,7 @@ class DockerSandbox:
         await self._on_file(_WRITE, path, data)
 
     async def service(self, name: str) -> "DockerSandbox":
-        filters = {"label": [f"{PROJECT}={self.id}", f"com.docker.compose.service={name}"]}
+        filters = {"label": [f"{PROJECT}={self.id}", f"{SERVICE}={name}"]}
         running = await self.engine.call(lambda api: api.containers(filters=filters))
         if not running:
             raise SandboxError(f"the sandbox {self.id} has no running service {name!r}")
@@ -78,7 +86,7 @@ class DockerSandbox:
     async def incidents(self) -> Sequence[Diagnostic]:
         """Kills at the memory limit, here and in each service that a handle was made for."""
         named = {f"the service {name!r}": each for name, each in self._services.items()}
-        found = []
+        found, self.warnings = self.warnings, []
         for name, container in {"the sandbox": self, **named}.items():
             count, limit_bytes = await container._new_kills()
             if count > 0:
