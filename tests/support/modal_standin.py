@@ -29,6 +29,7 @@ from support.modal_containers import PATH, Container, base_image, build
 
 TOKEN_ID, TOKEN_SECRET = "ak-standin-dummy-id", "as-standin-dummy-secret"
 REGISTRY = ("python:3.13-slim", "debian:12")
+PRIVATE_IMAGE, REGISTRY_LOGIN = "registry.invalid/private:1", "our-registry"
 _THREADS = ThreadPoolExecutor(256)
 Result = api.GenericResult
 SUCCESS = {"status": Result.GENERIC_STATUS_SUCCESS}
@@ -168,6 +169,10 @@ class ControlPlane(Service):
         metadata = {"name": "main", "settings": {"image_builder_version": "2025.06"}}
         return {"environment_id": "en-standin", "metadata": metadata}
 
+    async def SecretGetOrCreate(self, request):
+        metadata = {"keys": ["REGISTRY_USERNAME", "REGISTRY_PASSWORD"]}
+        return {"secret_id": f"st-{request.deployment_name}", "metadata": metadata}
+
     async def DictGetOrCreate(self, request):
         return {"dict_id": f"di-{request.deployment_name}"}
 
@@ -208,6 +213,8 @@ class ControlPlane(Service):
         if id not in images:
             lines = list(recipe.dockerfile_commands)
             bases = dict.fromkeys(REGISTRY, self.state.base)
+            if recipe.image_registry_config.secret_id == f"st-{REGISTRY_LOGIN}":
+                bases[PRIVATE_IMAGE] = self.state.base
             bases |= {base.docker_tag: images[base.image_id] for base in recipe.base_images}
             tag = next(line.split()[1] for line in lines if line.startswith("FROM "))
             failure = f"manifest unknown: {tag}"

@@ -27,6 +27,12 @@ def translate(error: Exception) -> Exception:
             "  fix: set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET, or run `modal token new`"
         )
     message = f"Modal: {str(error) or type(error).__name__}"
+    if isinstance(error, sdk.ImageBuildError):
+        # Modal may give no reason, and neither of these can be told from the user's own files.
+        return SandboxError(
+            f"{message}\n  fix: if the image is private, set `registry_login=`; if it has no "
+            "Python, Modal's image builder must be 2025.06 or later (MODAL_IMAGE_BUILDER_VERSION)"
+        )
     if isinstance(error, sdk.ResourceExhaustedError):
         return TransientError(message, "rate_limit")
     if isinstance(error, sdk.ServiceError | sdk.InternalError | sdk.ConnectionError):

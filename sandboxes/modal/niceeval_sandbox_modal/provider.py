@@ -37,7 +37,10 @@ _throttle = Throttle()
 
 
 class ModalProvider:
-    """Runs sandboxes on Modal. Without tokens, the SDK finds them in its usual places."""
+    """Runs sandboxes on Modal. Without tokens, the SDK finds them in its usual places.
+
+    `registry_login` names the Modal Secret that holds the credentials of a private registry.
+    """
 
     def __init__(
         self,
@@ -47,6 +50,7 @@ class ModalProvider:
         token_id: str | None = None,
         token_secret: str | None = None,
         creates_per_second: float = 5.0,
+        registry_login: str | None = None,
     ) -> None:
         if not isinstance(app, str) or not re.fullmatch(r"[A-Za-z0-9._-]{1,54}", app):
             raise _refusal(f"app={app!r}", "use at most 54 letters, digits, dots and dashes")
@@ -54,7 +58,11 @@ class ModalProvider:
             raise _refusal("half a token", "give both token_id= and token_secret=, or neither")
         if not isinstance(creates_per_second, int | float) or not creates_per_second > 0:
             raise _refusal(f"creates_per_second={creates_per_second!r}", "give a number above 0")
+        if registry_login is not None and not re.fullmatch(r"[\w.-]{1,64}", str(registry_login)):
+            # Not shown, as it may be the credentials themselves.
+            raise _refusal("this registry_login=", "give the name of a Modal Secret")
         self._app = app
+        self._registry_login = registry_login
         self._environment = environment
         self._token = None if token_id is None or token_secret is None else (token_id, token_secret)
         self._spacing_seconds = 1 / creates_per_second
@@ -168,7 +176,7 @@ class ModalProvider:
                     app = await modal.App.lookup.aio(
                         self._app, client=client, environment_name=place, create_if_missing=True
                     )
-                    self._service = Service(client, app, place)
+                    self._service = Service(client, app, place, self._registry_login)
             return await work(self._service)
 
         return await _call(connected)

@@ -55,9 +55,20 @@ class Record:
 
 
 class Service:
-    def __init__(self, client: modal.Client, app: modal.App, environment: str | None) -> None:
+    def __init__(
+        self,
+        client: modal.Client,
+        app: modal.App,
+        environment: str | None,
+        registry_login: str | None,
+    ) -> None:
         self._client = client
         self._app = app
+        self._login = None
+        if registry_login:
+            self._login = modal.Secret.from_name(
+                registry_login, environment_name=environment, client=client
+            )
         self._records, self._snapshots = (
             modal.Dict.from_name(
                 f"{app.name}-{kind}",
@@ -78,11 +89,14 @@ class Service:
                 os.path.abspath(spec.dockerfile),
                 context_dir=spec.context or os.path.dirname(spec.dockerfile) or ".",
                 ignore=lambda path: path.as_posix() not in sent,
+                registry_secret=self._login,
             )
         elif spec.image is not None and re.fullmatch(r"im-[A-Za-z0-9]{22,}", spec.image):
             return spec.image
+        elif spec.image:
+            recipe = modal.Image.from_registry(spec.image, secret=self._login)
         else:
-            recipe = modal.Image.from_registry(spec.image or DEFAULT_IMAGE)
+            recipe = modal.Image.from_registry(DEFAULT_IMAGE)
         # An image's own entry point would be run in place of our keep-alive command.
         built = await recipe.entrypoint([]).build.aio(self._app)
         return built.object_id

@@ -11,6 +11,7 @@ from niceeval_core.extend import SandboxError, SandboxLostError, SandboxSpec
 from niceeval_sandbox_modal import ModalProvider
 from support import needs
 from support.modal_containers import IS_ROOT
+from support.modal_standin import PRIVATE_IMAGE, REGISTRY_LOGIN
 from support.queueing import waits_untimed
 
 KEY = "0123456789abcdef" * 2
@@ -38,7 +39,10 @@ def test_making_and_checking_a_provider_does_not_import_the_sdk():
     assert subprocess.check_output([sys.executable, "-c", script]) == b"ModalProvider False\n"
 
 
-@pytest.mark.parametrize("settings", [{"app": "a b"}, {"token_id": "a"}, {"creates_per_second": 0}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"app": "a b"}, {"token_id": "a"}, {"creates_per_second": 0}, {"registry_login": "me:pw"}],
+)
 def test_a_bad_setting_is_refused(settings):
     with pytest.raises(ne.ConfigError, match="cannot take"):
         ModalProvider(**settings)
@@ -58,6 +62,31 @@ def test_tokens_are_secrets_and_no_part_of_the_identity(monkeypatch):
 
     assert set(provider.secrets()) == {"the-id", "the-secret", "from-the-environment"}
     assert provider.identity() == ModalProvider().identity()
+
+
+@pytest.mark.parametrize("is_built", [False, True])
+async def test_a_private_image_needs_the_registrys_login(provider, tmp_path, is_built):
+    (dockerfile := tmp_path / "Dockerfile").write_text(f"FROM {PRIVATE_IMAGE}")
+    spec = SandboxSpec(dockerfile=str(dockerfile)) if is_built else SandboxSpec(image=PRIVATE_IMAGE)
+    with pytest.raises(SandboxError, match="set `registry_login=`"):
+        await provider.prepare(spec, print)
+
+    logged_in = ModalProvider(registry_login=REGISTRY_LOGIN)
+
+    assert (await logged_in.prepare(spec, print)).image.startswith("im-")
+    assert logged_in.identity() == provider.identity()
+
+
+async def test_an_old_image_builder_wants_python_and_the_error_says_so(
+    provider, standin, monkeypatch
+):
+    monkeypatch.setenv("MODAL_IMAGE_BUILDER_VERSION", "2024.10")
+
+    with pytest.raises(SandboxError, match=r"image builder must be 2025\.06 or later"):
+        await provider.prepare(SandboxSpec(image="debian:12"), print)
+
+    [request] = standin.requests["ImageGetOrCreate"]
+    assert any("python -m pip" in line for line in request.image.dockerfile_commands)
 
 
 @pytest.mark.parametrize("seconds", [None, 900.5, 86_400])
