@@ -1,5 +1,6 @@
 """From ZCode's events and stored messages to ours, and to the verdict on a turn. No I/O."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -24,6 +25,8 @@ _COMMON_NAMES = {
     "Skill": "skill",
 }
 _OWN_LIMITS = ("error_max_turns", "error_max_budget", "error_max_tool_calls")
+# ZCode reports a success for any tool that returns, so only this first line tells.
+_FAILED_COMMAND = re.compile(r"Exit code -?[1-9]\d*(\n|$)")
 
 
 def common_name(tool: str) -> str | None:
@@ -83,7 +86,7 @@ class Transcript:
         self.usage: ne.Usage | None = None
         self.refused: set[str] = set()
         self.calls_counted = 0
-        self.calls: set[str] = set()
+        self.calls: dict[str, ne.ToolCall] = {}
         self._failed = ne.Turn(status="failed")
         self._results: set[str] = set()
         self._inputs: dict[str, tuple[str, Any]] = {}
@@ -105,7 +108,7 @@ class Transcript:
             case "permission.resolved" if payload.get("decision") == "deny":
                 call = fields.text(payload.get("toolCallId"))
                 self.refused.add(call)
-                self._result(call, payload.get("reason"), False, _parent(payload))
+                self._result(call, payload.get("reason"), False)
             case "streamRecovery.updated":
                 if payload.get("assistantMessageId") in (None, self._streaming[1]):
                     self._pieces.clear()
@@ -128,7 +131,8 @@ class Transcript:
     def fail(self, error: object) -> None:
         """`error` has the shape that a `turn.failed` event gives it."""
         self._failed = failed_turn(error)
-        self.status, self.error = "failed", self._failed.error
+        self.error = self._failed.error
+        self.status = "stopped" if self._failed.status == "stopped" else "failed"
 
     def catch_up(self, messages: Sequence[dict[str, Any]]) -> None:
         """Take from the turn's stored messages what the stream did not bring."""
@@ -200,15 +204,15 @@ class Transcript:
             self._call(call, name, payload.get("input", given), _parent(payload))
 
     def _update_tool(self, payload: dict[str, Any]) -> None:
-        call, parent = fields.text(payload.get("toolCallId")), _parent(payload)
+        call = fields.text(payload.get("toolCallId"))
         if call not in self.calls:
             self.announce(payload)
         if payload.get("kind") == "result":
             result = fields.mapping(payload.get("result"))
             output = result.get("content", payload.get("result"))
-            self._result(call, output, result.get("success") is not False, parent)
+            self._result(call, output, result.get("success") is not False)
         elif payload.get("kind") == "error":
-            self._result(call, fields.mapping(payload.get("error")).get("message"), False, parent)
+            self._result(call, fields.mapping(payload.get("error")).get("message"), False)
 
     def _stored_tool(self, part: dict[str, Any]) -> None:
         call = fields.text(part.get("callId") or part.get("callID"))
@@ -216,29 +220,31 @@ class Transcript:
         self._call(call, fields.text(part.get("tool")), state.get("input"), None)
         if state.get("status") in ("completed", "error", "failed"):
             output = state.get("output", state.get("error"))
-            self._result(call, output, state["status"] == "completed", None)
+            self._result(call, output, state["status"] == "completed")
 
     def _call(self, call: str, name: str, given: Any, parent: str | None) -> None:
         if not call or call in self.calls:
             return
-        self.calls.add(call)
         common = common_name(name)
         command = fields.text(fields.mapping(given).get("command")) if common == "shell" else None
         kind: Literal["tool", "subagent"] = "subagent" if common == "subagent" else "tool"
-        self.emit(
-            ne.ToolCall(
-                call, name, given, common_name=common, command=command, kind=kind, parent=parent
-            )
+        self.calls[call] = ne.ToolCall(
+            call, name, given, common_name=common, command=command, kind=kind, parent=parent
         )
+        self.emit(self.calls[call])
 
-    def _result(self, call: str, output: Any, succeeded: bool, parent: str | None) -> None:
+    def _result(self, call: str, output: Any, succeeded: bool) -> None:
         if call not in self.calls:
             self.announce({"toolCallId": call})
-        if call in self.calls and call not in self._results:
-            self._results.add(call)
-            status: Literal["completed", "failed", "rejected"]
-            status = "rejected" if call in self.refused else "completed" if succeeded else "failed"
-            self.emit(ne.ToolResult(call, output, status, parent=parent))
+        if call not in self.calls or call in self._results:
+            return
+        self._results.add(call)
+        made = self.calls[call]
+        if made.common_name == "shell" and _FAILED_COMMAND.match(fields.text(output)):
+            succeeded = False
+        status: Literal["completed", "failed", "rejected"]
+        status = "rejected" if call in self.refused else "completed" if succeeded else "failed"
+        self.emit(ne.ToolResult(call, output, status, parent=made.parent))
 
 
 def _parent(payload: Mapping[str, Any]) -> str | None:

@@ -16,7 +16,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "session/requestRuntimePreferences": {
         "nativeSearchEnhancementsEnabled": True,
         "memoryEnabled": False,
-        "askUserQuestionAutoResolutionEnabled": True,
+        # Or ZCode would stop waiting for an eval that is slow to answer, and go on without it.
+        "askUserQuestionAutoResolutionEnabled": False,
         "modelContextBudgetStrategy": "preflight-v1",
     },
     "interaction/requestProviderRuntimeHeaders": {"headersApplied": False},
@@ -70,9 +71,11 @@ class Question:
             self.result = {"action": "decline"}
             return
         said = [values.get(text, text) for values, text in zip(self._values, said, strict=True)]
-        lines = [f"{each.prompt} {text}" for each, text in zip(self.requests, said, strict=True)]
-        answer = said[0] if len(said) == 1 else "\n".join(lines)
-        self.result = {"action": "accept", "content": {"answer": answer}}
+        if self._is_plan and said[0].strip().lower() in _APPROVALS:
+            said = ["approve"]  # ZCode takes any other word for a refusal, with feedback.
+        # ZCode drops a lone `answer` to several questions.
+        keys = ["answer"] if len(said) == 1 else [f"answer_{n}" for n in range(len(said))]
+        self.result = {"action": "accept", "content": dict(zip(keys, said, strict=True))}
 
 
 def _values(question: Mapping[str, Any]) -> dict[str, str]:

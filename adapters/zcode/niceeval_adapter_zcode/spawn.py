@@ -11,7 +11,7 @@ import niceeval_core as ne
 from niceeval_adapter_zcode.cli import Cli
 from niceeval_adapter_zcode.database import read_sessions
 from niceeval_adapter_zcode.events import Transcript, last_turn
-from niceeval_adapter_zcode.failures import ZCodeError
+from niceeval_adapter_zcode.failures import ZCodeError, provider_code_in
 from niceeval_adapter_zcode.options import Options
 from niceeval_adapter_zcode.processes import Child, open_child
 from niceeval_core.extend import CliHome, json_fields as fields
@@ -58,7 +58,8 @@ class _Output:
             self.transcript.complete(self.summary, "success")
         elif self.transcript.status not in ("failed", "stopped"):
             error = f"ZCode exited with code {self.code} before its result: {self.stderr}"
-            self.transcript.fail({"message": error.removesuffix(": ")})
+            code = provider_code_in(self.stderr)
+            self.transcript.fail({"message": error.removesuffix(": "), "code": code})
 
 
 def _object(data: bytes) -> dict[str, Any]:

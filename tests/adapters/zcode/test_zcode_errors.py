@@ -7,11 +7,12 @@ import trio
 
 import niceeval_core as ne
 from niceeval_adapter_zcode.events import Transcript
-from niceeval_testkit import Call, Conversation, HttpError, Reply
+from niceeval_testkit import Call, Conversation, HttpError, Reply, ScriptedModel
 from support.zcode import error
 
 DONE = Conversation("Done.", "Again.")
 HANG = Conversation(Reply("Thinking about", cut="hang"), prompt="Hang.")
+USED_UP = ne.FailureClass(reason="quota", scope="experiment")
 
 
 def waits_for(gate):
@@ -102,6 +103,26 @@ async def test_only_a_success_is_a_completed_turn(zcode, cli, mode, result, stat
     cli.plant(result=result)
     async with zcode.serving(DONE, mode=mode):
         assert (await zcode.once()).turn.status == status
+
+
+@pytest.mark.parametrize(("generation", "mode"), [("current", "app-server"), ("old", "spawn")])
+def test_a_plans_limit_halts_the_experiment_and_says_when_it_resets(
+    project, define, cli, generation, mode
+):
+    cli.plant(generation=generation)
+    limit = HttpError(429, "[1308][No more for now. Resets at 2031-02-03 04:05:06][a1]")
+    with ScriptedModel(Conversation(limit)) as model:
+        define(model.url, settings={"mode": mode}, attempts=3, max_concurrency=1)
+        ran = project.exp(code=None)
+    assert [ran.counts[name] for name in ("failed", "errored", "unstarted")] == [0, 1, 2]
+    [halted] = [each for each in ran.diagnostics if each["code"] == "dispatch-halted"]
+    assert "run again after 2031-02-03 04:05:06" in halted["message"]
+    assert len(model.requests) == 1
+
+
+async def test_a_turn_that_outgrows_its_context_is_stopped(zcode, mode):
+    async with zcode.serving(Conversation(HttpError(400, "[1261][Too long]")), mode=mode):
+        assert (await zcode.once()).turn.status == "stopped"
 
 
 async def test_telemetry_alone_ends_a_turn_and_says_how(zcode, cli, monkeypatch):
@@ -232,6 +253,13 @@ async def test_a_spawned_process_that_crashes_fails_with_its_last_words(zcode, c
             ne.FailureClass(reason="quota", scope="experiment"),
         ),
         ("a page said HTTP 429: retrying will not help", {"statusCode": 400}, None),
+        ("used up", {"providerErrorCode": "1310"}, USED_UP),
+        ("expired", {"statusCode": 200, "providerErrorCode": "1309"}, USED_UP),
+        (
+            "too many at once",
+            {"statusCode": 429, "providerErrorCode": "3008", "retryable": False},
+            ne.FailureClass(retryable=True, reason="rate_limit"),
+        ),
     ],
 )
 def test_a_failure_is_classified_by_its_fields_and_not_its_words(message, attribution, expected):

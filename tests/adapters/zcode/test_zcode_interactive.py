@@ -1,6 +1,11 @@
 """Approvals and questions."""
 
+import json
+
+import pytest
+
 import niceeval_core as ne
+from niceeval_adapter_zcode.questions import default_reply
 from niceeval_testkit import Call, Conversation, ScriptedModel
 from support.claude_runs import tokens
 
@@ -53,3 +58,28 @@ async def test_an_attempt_may_end_with_a_request_open(zcode):
     async with zcode.serving(Conversation(touch("a"), "Done."), interactive=True):
         for _ in range(2):
             assert (await zcode.once()).turn.status == "waiting"
+
+
+async def test_each_of_several_questions_gets_its_own_answer(zcode):
+    questions = [{"question": text, "options": []} for text in ("Colour?", "Size?")]
+    script = Conversation(Call("AskUserQuestion", {"questions": questions}), "Done.")
+    async with zcode.serving(script, interactive=True), zcode.attempt() as ctx:
+        await ctx.say("Go.")
+        colour, size = ctx.of(ne.InputRequested)
+        await ctx.say("", {colour.id: "Blue", size.id: "Large"})
+    [result] = ctx.of(ne.ToolResult)
+    assert json.loads(result.output) == {"Colour?": "Blue", "Size?": "Large"}
+
+
+@pytest.mark.parametrize(("answer", "status"), [("Yes", "completed"), ("Shorter.", "failed")])
+async def test_a_plan_is_approved_by_any_word_of_approval(zcode, answer, status):
+    script = Conversation(Call("ExitPlanMode", {"plan": "Do it."}), "Done.")
+    async with zcode.serving(script, interactive=True), zcode.attempt() as ctx:
+        [request] = (await ctx.say("Go.")).events
+        await ctx.say("", {request.id: answer})
+    assert [result.status for result in ctx.of(ne.ToolResult)] == [status]
+
+
+def test_zcode_is_told_never_to_answer_a_question_itself():
+    preferences = default_reply("session/requestRuntimePreferences")["result"]
+    assert preferences["askUserQuestionAutoResolutionEnabled"] is False

@@ -4,12 +4,18 @@ import json
 import socket
 from urllib.parse import urlsplit
 
+_FINAL_CODES = {"1261": "context_exceeded", "1308": "rate_limited", "3008": "rate_limited"}
+
 
 class ModelError(Exception):
     def __init__(self, message, status=None):
         super().__init__(message)
         self.status = status
-        self.retryable = status is None or status == 429 or status >= 500
+        # Z.ai starts a message with its own code, as in "[1308][...]".
+        self.code = message[1:5] if message[:1] == "[" and message[1:5].isdigit() else None
+        self.reason = _FINAL_CODES.get(self.code, "unknown")
+        is_passing = status is None or status == 429 or status >= 500
+        self.retryable = is_passing and self.code not in _FINAL_CODES
 
 
 def stream(url, key, body, on_abort):

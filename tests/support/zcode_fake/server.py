@@ -165,6 +165,7 @@ class Server:
             status = {"success": "success", "cancelled": "interrupted"}
             verdict = {"status": status.get(payload.get("resultType"), "failed")}
             verdict |= {"errorMessage": str(turn.error)} if turn.error else {}
+            verdict |= {"errorCode": turn.error.code} if turn.error and turn.error.code else {}
             self._telemetry(turn, "turn.terminal", **verdict)
         if "event" in frames:
             turn.emit(kind, payload)

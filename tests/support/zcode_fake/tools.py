@@ -1,4 +1,4 @@
-"""The tools: Bash, and AskUserQuestion."""
+"""What the tools do, and what they ask of the client."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ def bash(command, folder, on_abort):
         on_abort(lambda: process.poll() is None and _kill_tree(process.pid))
         output = process.stdout.read().decode(errors="replace")
     code = process.returncode
-    return code == 0, f"Exit code {code}\n{output}" if code else output
+    return f"Exit code {code}\n{output}".strip() if code else output
 
 
 def _kill_tree(pid):
@@ -40,6 +40,22 @@ def permission_request(call):
     ]
     why = {"reason": "This command needs approval", "riskLevel": "medium"}
     return {"input": call["input"], "options": options, **why}
+
+
+def answers(call, content):
+    """By question. A lone `answer` counts only where there is one question."""
+    asked = [each["question"] for each in call["input"]["questions"]]
+    lone = content.get("answer") if len(asked) == 1 else None
+    found = {
+        question: content.get("answers", {}).get(question, content.get(f"answer_{number}", lone))
+        for number, question in enumerate(asked)
+    }
+    return {question: answer for question, answer in found.items() if answer}
+
+
+def plan_request():
+    options = [{"value": "approve", "label": "Approve"}]
+    return {"questions": [{"question": "Is the plan good?", "header": "Plan", "options": options}]}
 
 
 def input_request(call):

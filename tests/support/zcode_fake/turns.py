@@ -4,7 +4,8 @@ import contextlib
 import json
 import threading
 
-from . import home, model, rig, tools
+from . import model, rig, tools
+from .calls import Call
 
 _DELTAS = {
     "text_delta": ("text", "text_delta"),
@@ -30,7 +31,7 @@ class Turn:
         with contextlib.suppress(OSError):
             self._break_off()
 
-    def _on_abort(self, function):
+    def on_abort(self, function):
         self._break_off = function
         if self.aborted.is_set():
             self.abort()
@@ -58,9 +59,11 @@ class Turn:
     def ending(self):
         """The type and payload of the event that ends the turn."""
         if error := self.error:
-            source = {"source": "provider", "reason": "request", "retryable": error.retryable}
+            source = {"source": "provider", "reason": error.reason, "retryable": error.retryable}
             source |= {"statusCode": error.status} if error.status else {}
-            body = {"type": "ModelError", "message": str(error), "attribution": source}
+            body = {"type": "unknown_error", "message": str(error), "attribution": source}
+            if error.code:
+                body["code"] = source["providerErrorCode"] = error.code
             return "turn.failed", {"error": body, "turnPhase": "model", **self.echo}
         usage = self.usage()
         return "turn.completed", {
@@ -118,7 +121,7 @@ class Turn:
         body = {"model": model_name, "messages": session.history, "tools": offered}
         body |= {"output_config": {"effort": session.level}} if session.level else {}
         try:
-            for event in model.stream(url, key, body, self._on_abort):
+            for event in model.stream(url, key, body, self.on_abort):
                 counts |= event.get("message", event).get("usage", {})
                 self._take(event, blocks, name)
         except model.ModelError:
@@ -156,40 +159,11 @@ class Turn:
         if block["type"] == "thinking":
             return {"type": "reasoning", "text": block["thinking"]}
         self.calls += 1
-        succeeded, text = self._call(block)
+        succeeded, text = Call(self, block).run()
         state = {"status": "completed", "output": text}
         state = state if succeeded else {"status": "error", "error": text}
         state["input"] = block["input"]
         return {"type": "tool", "callId": block["id"], "tool": block["name"], "state": state}
-
-    def _call(self, call):
-        def update(kind, **more):
-            self.emit("tool.updated", {"kind": kind, "toolCallId": call["id"], **more})
-
-        def ask(method, params):
-            about = {"toolCallId": call["id"], "toolName": call["name"]}
-            return self.session.ask(f"interaction/{method}", params | about, self.aborted) or {}
-
-        name = call["name"]
-        update("scheduled", toolName=name, inputOmitted=True, inputRef="model_stream")
-        if name in self.denied or name not in ("Bash", "AskUserQuestion"):
-            update("error", error={"type": "ToolNotFound", "message": f"No such tool: {name}"})
-            return False, f"No such tool: {name}"
-        if name == "Bash" and self.session.mode != "yolo":
-            reply = ask("requestPermission", tools.permission_request(call)) or {"decision": "deny"}
-            self.emit("permission.resolved", {"toolCallId": call["id"], **reply})
-            if reply["decision"] == "deny":
-                return False, reply.get("reason", "Permission denied")
-        update("started", startedAt=home.now())
-        if name == "Bash":
-            update("progress", elapsedMs=0, stdoutTail="")
-            folder = self.session.folder
-            succeeded, text = tools.bash(call["input"]["command"], folder, self._on_abort)
-        else:
-            reply = ask("requestUserInput", tools.input_request(call))
-            succeeded, text = reply.get("action") == "accept", json.dumps(reply)
-        update("result", result={"success": succeeded, "content": text}, duration=1)
-        return succeeded, text
 
 
 def _usage(steps):
