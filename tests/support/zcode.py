@@ -60,6 +60,8 @@ class Cli:
         refuse_prompt        accept a send, and then give only `prompt_failed`
         answer_late          play the whole turn before answering its send
         release_early        `prompt_completed` at the start of a turn
+        keeps_reporting      send events after a turn, as for a command in the background
+        late_notice          report a subagent's end before the turn that it starts
         repeat_at_once       ask each question twice without waiting
         ignore_stop, ignore_sigterm, outlives_stdin, no_deltas, no_usage, no_database
         """

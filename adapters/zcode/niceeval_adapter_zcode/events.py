@@ -8,6 +8,8 @@ import attrs
 
 import niceeval_core as ne
 from niceeval_adapter_zcode.failures import failed_turn
+from niceeval_adapter_zcode.spending import Spending, stored_usage
+from niceeval_adapter_zcode.subagents import Subagents
 from niceeval_core.extend import Event, json_fields as fields
 
 _COMMON_NAMES = {
@@ -35,32 +37,6 @@ def common_name(tool: str) -> str | None:
     return _COMMON_NAMES.get(tool)
 
 
-def usage_of(found: Mapping[str, Any]) -> ne.Usage | None:
-    """ZCode counts what the cache read and wrote as part of the input."""
-    given, output = fields.count(found.get("inputTokens")), fields.count(found.get("outputTokens"))
-    if given is None and output is None:
-        return None
-    read, written = (fields.count(found.get(f"cache{way}Tokens")) for way in ("Read", "Write"))
-    return ne.Usage(
-        input_tokens=given and max(0, given - (read or 0) - (written or 0)),
-        output_tokens=output,
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-        reasoning_tokens=fields.count(found.get("reasoningTokens")),
-        requests=fields.count(found.get("modelRequestCount")),
-    )
-
-
-def _step_usage(part: Mapping[str, Any]) -> ne.Usage | None:
-    tokens = fields.mapping(part.get("tokens"))
-    counts = {**tokens, **{f"cache{k.title()}": n for k, n in _cache(tokens).items()}}
-    return usage_of({f"{key}Tokens": n for key, n in counts.items()} | {"modelRequestCount": 1})
-
-
-def _cache(tokens: Mapping[str, Any]) -> dict[str, Any]:
-    return fields.mapping(tokens.get("cache"))
-
-
 def last_turn(messages: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """The assistant's messages since the last prompt. The runtime adds user messages of its own."""
     found: list[dict[str, Any]] = []
@@ -75,7 +51,10 @@ def last_turn(messages: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 class Transcript:
-    """One turn. `status` is None until an event says how it ended."""
+    """One `send`: ZCode's turn for the prompt, and the further turns that subagents start.
+
+    `status` is None while one of them is under way.
+    """
 
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self.emit = emit
@@ -83,14 +62,15 @@ class Transcript:
         self.error: str | None = None
         self.reply = ""
         self.said = ""
-        self.usage: ne.Usage | None = None
+        self.spending = Spending()
+        self.subagents = Subagents()
         self.refused: set[str] = set()
         self.calls_counted = 0
         self.calls: dict[str, ne.ToolCall] = {}
         self._failed = ne.Turn(status="failed")
         self._results: set[str] = set()
         self._inputs: dict[str, tuple[str, Any]] = {}
-        self._has_streamed = False
+        self._has_streamed = self._has_delegated = False
         self._pieces: list[str] = []
         self._streaming: tuple[object, object, str | None] = (None, None, None)
 
@@ -100,7 +80,13 @@ class Transcript:
 
     def feed(self, envelope: Mapping[str, Any]) -> None:
         payload = fields.mapping(envelope.get("payload"))
+        self.spending.feed(envelope)
         match envelope.get("type"):
+            case "turn.started" if self.status == "completed":
+                self._say_reply()
+                self.status = None
+            case "session.updated":
+                self.subagents.feed(payload)
             case "model.streaming":
                 self._stream(payload)
             case "tool.updated":
@@ -120,8 +106,7 @@ class Transcript:
 
     def complete(self, summary: Mapping[str, Any], result: object) -> None:
         self.reply = fields.text(summary.get("response")) or self.reply
-        self.usage = usage_of(fields.mapping(summary.get("usage"))) or self.usage
-        self.calls_counted = fields.count(summary.get("toolCallCount")) or self.calls_counted
+        self.calls_counted += fields.count(summary.get("toolCallCount")) or 0
         if self.status is None and result == "success":
             self.status = "completed"
         elif self.status is None:
@@ -136,7 +121,7 @@ class Transcript:
 
     def catch_up(self, messages: Sequence[dict[str, Any]]) -> None:
         """Take from the turn's stored messages what the stream did not bring."""
-        steps, is_only_source = [], not self._has_streamed and self.status != "failed"
+        is_only_source = not self._has_streamed and self.status != "failed"
         for message in messages:
             parts = fields.mappings(message.get("parts"))
             text = "".join(fields.text(p.get("text")) for p in parts if p.get("type") == "text")
@@ -151,10 +136,18 @@ class Transcript:
                         unsaid = ""
                     case "tool":
                         self._stored_tool(part)
-                    case "step-finish" if usage := _step_usage(part):
-                        steps.append(usage)
-        if self.usage is None and steps:
-            self.usage = sum(steps[1:], steps[0])
+        if self.spending.total is None:
+            self.spending.add(stored_usage(messages))
+
+    def report_gaps(self, ctx: ne.AgentContext) -> None:
+        calls = self.calls.values()
+        if self.calls_counted > sum(call.parent is None for call in calls):
+            ctx.mark_gap("ZCode counted more tool calls than it reported")
+        # A build may run a subagent and not name its session.
+        is_unnamed = self._has_delegated and not self.subagents.started
+        if is_unnamed or self.subagents.started - self.subagents.counted:
+            ctx.mark_gap("ZCode did not say what a subagent spent")
+            ctx.add_usage(ne.Usage())  # This marks the cost as partial.
 
     def flush(self) -> None:
         text, (kind, _id, parent) = "".join(self._pieces), self._streaming
@@ -166,17 +159,27 @@ class Transcript:
         elif text:
             self._say(text)
 
+    def cut_off(self, ctx: ne.AgentContext) -> None:
+        """In place of `turn`: keep what was said and spent so far."""
+        self.flush()
+        if usage := self.spending.total:
+            ctx.add_usage(usage)
+
     def turn(self) -> ne.Turn:
+        usage = self.spending.total
         if self.status not in ("completed", "stopped"):
             self.flush()
-            return attrs.evolve(self._failed, error=self.error, usage=self.usage)
+            return attrs.evolve(self._failed, error=self.error, usage=usage)
+        self._say_reply()
+        return ne.Turn(self.said, status=self.status, error=self.error, usage=usage)
+
+    def _say_reply(self) -> None:
         kind, _id, parent = self._streaming
         if self.reply and self._pieces and kind == "text_delta" and not parent:
             self._pieces = [self.reply]
         self.flush()
         if self.reply and self.reply != self.said:
             self._say(self.reply)
-        return ne.Turn(self.said, status=self.status, error=self.error, usage=self.usage)
 
     def _say(self, text: str) -> None:
         self.said = text
@@ -245,6 +248,8 @@ class Transcript:
         status: Literal["completed", "failed", "rejected"]
         status = "rejected" if call in self.refused else "completed" if succeeded else "failed"
         self.emit(ne.ToolResult(call, output, status, parent=made.parent))
+        if status == "completed" and made.kind == "subagent":
+            self._has_delegated = True
 
 
 def _parent(payload: Mapping[str, Any]) -> str | None:

@@ -15,6 +15,7 @@ from niceeval_adapter_zcode.events import Transcript, last_turn
 from niceeval_adapter_zcode.failures import RefusedError, ServerGoneError, ZCodeError
 from niceeval_adapter_zcode.options import Options
 from niceeval_adapter_zcode.questions import INPUT, PERMISSION, Question
+from niceeval_adapter_zcode.spending import stored_usage
 from niceeval_core.extend import json_fields as fields
 
 _HEARD = ("session/event", "v4/telemetry/event", "state.updated", GONE, GARBLED)
@@ -40,7 +41,8 @@ class Session:
         self._past_turns: set[str] = set()
         self._this_turn: set[str] = set()
         self._input_id = ""
-        self._is_running = False
+        self._is_running = self._is_prompt_answered = False
+        self._subagent_messages_counted: dict[str, int] = {}
         self._hint: Frame | None = None
         self._transcript = Transcript(lambda event: None)
 
@@ -57,7 +59,7 @@ class Session:
                 await self._send(self._options.opening(prompt) if is_first else prompt)
             turn = await self._follow(ctx)
         except BaseException:
-            self._transcript.flush()
+            self._transcript.cut_off(ctx)
             if self._is_running:
                 ctx.mark_gap("the turn was cut off")
             with trio.CancelScope(shield=True):
@@ -171,6 +173,7 @@ class Session:
         self._past_turns |= self._this_turn
         self._this_turn, self._hint, self._input_id = set(), None, uuid.uuid4().hex
         self._questions.clear()
+        self._is_prompt_answered = False
 
     def _hear(self, frame: Frame) -> bool:
         """On the reader's task."""
@@ -210,20 +213,30 @@ class Session:
         self._asked.clear()
 
     async def _follow(self, ctx: ne.AgentContext) -> ne.Turn:
-        transcript, deadline = self._transcript, math.inf
-        while transcript.status is None:
-            if self._hint is None:
+        transcript, deadline, is_idle = self._transcript, math.inf, False
+        while transcript.status is None or self._may_go_on:
+            was_idle = is_idle
+            is_idle = transcript.status is not None and not transcript.subagents.running
+            if is_idle:
+                # Not renewed, since a command in the background may report for ever.
+                if not was_idle:
+                    deadline = trio.current_time() + timing.scaled(timing.FURTHER_TURN)
+            elif self._hint is None:
                 deadline = trio.current_time() + timing.scaled(timing.SILENCE)
             else:
                 deadline = min(deadline, trio.current_time() + timing.scaled(timing.VERDICT_GRACE))
             with trio.move_on_at(deadline) as waiting:
                 frame = await self._inbox.receive()
+            if waiting.cancelled_caught and is_idle:
+                break
             if waiting.cancelled_caught:
                 self._end_by_hint()
             elif frame["method"] == GARBLED:
                 ctx.mark_gap("a line of ZCode's output could not be read")
             elif question := frame.get("question"):
-                transcript.announce(frame["params"])
+                # A subagent asks under another id than the one that its call is reported with.
+                if "origin" not in frame["params"]:
+                    transcript.announce(frame["params"])
                 transcript.flush()
                 self._asked.append(question)
                 return ne.Turn(transcript.said, status="waiting", events=question.requests)
@@ -231,7 +244,15 @@ class Session:
                 self._take(frame)
         self._is_running = False
         await self._read(ctx)
+        if transcript.status != "completed" and transcript.subagents.any_in_background:
+            await self.close()  # Or they would go on working, and start turns that nobody reads.
         return transcript.turn()
+
+    @property
+    def _may_go_on(self) -> bool:
+        """ZCode's turn ends while its subagents work, and no event says that all is done."""
+        subagents = self._transcript.subagents
+        return self._transcript.status == "completed" and subagents.any_in_background
 
     def _take(self, frame: Frame) -> None:
         """`turn.completed` and `turn.failed` decide. Other signs of the end are only a hint."""
@@ -240,9 +261,15 @@ class Session:
             raise ServerGoneError(self._server and self._server.why_gone)
         if params.get("type") == "turn.started" or params.get("reason") == "prompt_started":
             self._hint = None
-        elif method == "session/event":
-            if fields.mapping(params.get("payload")).get("inputId") in (None, self._input_id):
+        if method == "session/event":
+            # The further turns that follow ours have input ids of ZCode's own making.
+            input_id = fields.mapping(params.get("payload")).get("inputId")
+            if input_id in (None, self._input_id) or self._is_prompt_answered:
                 self._transcript.feed(params)
+            if self._transcript.status is not None:
+                self._hint, self._is_prompt_answered = None, True
+        elif self._transcript.status is not None:
+            return
         elif params.get("kind") == "turn.terminal":
             self._hint = params
         elif params.get("reason") == "prompt_failed":
@@ -251,6 +278,7 @@ class Session:
     def _end_by_hint(self) -> None:
         if (hint := self._hint) is None:
             raise ZCodeError(f"ZCode was silent for {timing.scaled(timing.SILENCE):g} s")
+        self._hint, self._is_prompt_answered = None, True
         if hint.get("status") == "success":
             self._transcript.complete({}, hint.get("resultType", "success"))
         else:
@@ -272,8 +300,22 @@ class Session:
         jobs = fields.mappings(fields.mapping(snapshot.get("projection")).get("backgroundJobs"))
         if any(job.get("status", "running") == "running" for job in jobs):
             ctx.mark_gap("ZCode was still working in the background when the turn ended")
-        if transcript.calls_counted > len(transcript.calls):
-            ctx.mark_gap("ZCode counted more tool calls than it reported")
+        for child in sorted(transcript.subagents.started):
+            with suppress(ZCodeError):
+                await self._count_subagent(self._server, child)
+        transcript.report_gaps(ctx)
+
+    async def _count_subagent(self, server: Connection, child: str) -> None:
+        # Only a forward read reaches a session that the server does not hold open.
+        params = {"sessionId": child, "direction": "forward"}
+        found = await server.request("session/messages", params, timing.READ)
+        messages = fields.mappings(found.get("messages"))
+        # The agent can wake a subagent again in a later turn.
+        fresh = messages[self._subagent_messages_counted.get(child, 0) :]
+        self._subagent_messages_counted[child] = len(messages)
+        if usage := stored_usage(fresh):
+            self._transcript.spending.add(usage)
+            self._transcript.subagents.counted.add(child)
 
     async def _abort(self) -> None:
         """Stop the turn; else close the session; else end the server, with its other turns."""
@@ -290,6 +332,8 @@ class Session:
             with trio.move_on_after(timing.scaled(timing.STOP_GRACE)), suppress(ServerGoneError):
                 while self._transcript.status is None and self._hint is None:
                     self._take(await self._inbox.receive())
-                return
+                # A stop does not reach a subagent in the background.
+                if not self._transcript.subagents.any_in_background:
+                    return
             if not await self.close():
                 await server.close("ZCode's server was ended, since a turn on it would not stop")

@@ -14,6 +14,7 @@ from niceeval_adapter_zcode.events import Transcript, last_turn
 from niceeval_adapter_zcode.failures import ZCodeError, provider_code_in
 from niceeval_adapter_zcode.options import Options
 from niceeval_adapter_zcode.processes import Child, open_child
+from niceeval_adapter_zcode.spending import usage_of
 from niceeval_core.extend import CliHome, json_fields as fields
 
 LONGEST_ARGUMENT_BYTES = 131_071
@@ -45,17 +46,27 @@ class _Output:
         self.session = self.session or fields.text(found.get("sessionId"))
         if found.get("type", "result") != "result":
             self.has_events = True
-            if found["type"] == "turn.started" and self.transcript.status == "completed":
-                self.transcript.status = None  # background work has started a further turn
-            self.transcript.feed(found)
+            self._take_event(found)
         elif "response" in found:
             self.summary = found
+
+    def _take_event(self, event: dict[str, Any]) -> None:
+        session = fields.text(event.get("sessionId")) or self.session
+        if session == self.session:
+            self.transcript.feed(event)
+        else:
+            # A subagent's words and its end are not the agent's, and its calls come twice.
+            self.transcript.spending.feed(event)
+            self.transcript.subagents.counted.add(session)
 
     def finish(self) -> None:
         self.summary = self.summary or _object(bytes(self._rest))
         self.session = fields.text(self.summary.get("sessionId")) or self.session
         if self.code == 0 and "response" in self.summary:
             self.transcript.complete(self.summary, "success")
+            # The summary counts only the first turn, so events go before it.
+            if self.transcript.spending.total is None:
+                self.transcript.spending.add(usage_of(fields.mapping(self.summary.get("usage"))))
         elif self.transcript.status not in ("failed", "stopped"):
             error = f"ZCode exited with code {self.code} before its result: {self.stderr}"
             code = provider_code_in(self.stderr)
@@ -94,8 +105,7 @@ class Spawner:
             await self._read_database(output, ctx)
         elif output.is_garbled:
             ctx.mark_gap("a line of ZCode's output could not be read")
-        elif transcript.calls_counted > len(transcript.calls):
-            ctx.mark_gap("ZCode counted more tool calls than it reported")
+        transcript.report_gaps(ctx)
         turn = transcript.turn()
         if turn.status != "failed" or transcript.has_acted:
             self._id = output.session or self._id
@@ -127,7 +137,7 @@ class Spawner:
             try:
                 await _read(child, output)
             except BaseException:
-                output.transcript.flush()
+                output.transcript.cut_off(ctx)
                 ctx.mark_gap("the turn was cut off")
                 await child.terminate()
                 raise

@@ -3,6 +3,7 @@
 import json
 
 from . import home, tools
+from .subagents import Subagent
 
 
 class ToolError(Exception):
@@ -49,6 +50,10 @@ class Call:
     def _use_bash(self):
         self._update("progress", elapsedMs=0, stdoutTail="")
         return tools.bash(self.input["command"], self.session.folder, self.turn.on_abort)
+
+    def _use_agent(self):
+        self.session.subagents.append(Subagent(self))
+        return "The subagent works in the background"
 
     def _use_askuserquestion(self):
         reply = self._ask("requestUserInput", tools.input_request(self.block))

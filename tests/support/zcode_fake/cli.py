@@ -9,7 +9,7 @@ import sys
 from . import home, rig, schemas
 from .server import Server
 from .sessions import Session
-from .turns import Turn
+from .turns import Turn, further_turns
 
 _SWITCHES = ("app-server", "--stdio", "--json", "--version")
 _VALUED = ("--cwd", "--mode", "--disallowed-tools", "--resume", "--prompt")
@@ -67,22 +67,28 @@ def _spawn(options):
     session = Session(home.Config(), settings)
     streams = options.get("--output-format") == "stream-json"
     if streams:
-        session.publish = _print
+        session.publish = session.publish_childs = _print
     turn = Turn(session, prompt)
     turn.begin()
     turn.run()
     turn.emit(*turn.ending())
     if turn.error:
         rig.die(f"Error: {turn.error}")
+    response = turn.response
+    for further in further_turns(session):
+        further.run()
+        further.emit(*further.ending())
+        response = further.response or response
+    # The usage is the first turn's alone, and a later turn that fails does not fail the command.
     summary = {"sessionId": session.id, "traceId": rig.new_id("trace"), "turnId": turn.id}
-    summary |= {"response": turn.response, "usage": turn.usage()}
+    summary |= {"response": response, "usage": turn.usage()}
     summary |= {"eventCount": len(session.events), "projection": session.projection()}
     if streams:
         _print({"type": "result", **summary})
     elif "--json" in options:
         _print(summary, indent=2)
     else:
-        print(turn.response)
+        print(response)
 
 
 def _print(value, indent=None):

@@ -81,6 +81,7 @@ def requests(old):
         "session/send": {**_SESSION, "content": str, "inputId?": str, "toolDenylist?": [str]}
         | ({"runtimeModel?": dict} if old else {}),
         "session/read": {**_SESSION, "messageLimit?": int},
+        "session/messages": {**_SESSION, "direction?": ("forward", "backward")},
         "session/events": {**_SESSION, "afterSeq?": int, "limit?": int},
         "session/stop": _SESSION,
         "session/close": _SESSION,

@@ -5,10 +5,11 @@ import json
 import os
 import sys
 import threading
+import time
 
 from . import home, rig, schemas
 from .sessions import Session
-from .turns import Turn
+from .turns import Turn, further_turns
 from .wire import Wire
 
 _SKIP_THE_QUEUE = ("session/stop", "v4/command")
@@ -40,8 +41,7 @@ class Server:
         if rig.fault("outlives_stdin"):
             threading.Event().wait(300)
         for session in list(self.sessions.values()):
-            if turn := session.turn:
-                turn.abort()
+            session.close()
         os._exit(0)
 
     def _receive(self, line):
@@ -152,6 +152,14 @@ class Server:
         return {"sessionId": session.id, "accepted": True, "stateRevision": len(session.events)}
 
     def _play(self, turn):
+        self._play_one(turn)
+        for further in further_turns(turn.session):
+            self._play_one(further)
+        while rig.fault("keeps_reporting") and not turn.session.is_closed:
+            turn.emit("session.updated", {"taskKind": "bash", "status": "running"})
+            time.sleep(0.01)
+
+    def _play_one(self, turn):
         session = turn.session
         if rig.fault("release_early"):
             self._state(session, "prompt_completed")
@@ -185,6 +193,12 @@ class Server:
     def _read(self, params):
         return self._session(params).snapshot(params.get("messageLimit"))
 
+    def _messages(self, params):
+        """Only a forward read reaches a session that is not active, such as a subagent's."""
+        if params.get("direction") == "forward":
+            return {"messages": home.load(params["sessionId"])["messages"]}
+        return {"messages": self._session(params).messages}
+
     def _events(self, params):
         later = self._session(params).events[params.get("afterSeq", 0) :]
         return {"events": later[: params.get("limit")]}
@@ -204,7 +218,5 @@ class Server:
     def _close(self, params):
         session = self._session(params)
         del self.sessions[session.id]
-        session.publish = lambda envelope: None
-        if turn := session.turn:
-            turn.abort()
+        session.close()
         return {"closed": True}

@@ -27,8 +27,19 @@ class Session:
         self.level = self.turn = None
         self.set_level(settings.get("thoughtLevel"))
         self.denied = settings.get("toolDenylist", [])
-        self.publish = lambda envelope: None
+        self.config, self.subagents, self.subagents_turn, self.is_closed = config, [], None, False
+        self.publish = self.publish_childs = lambda envelope: None
         self.ask = lambda method, params, aborted: None
+
+    def child(self):
+        settings = {"mode": self.mode, "model": self.selection, "thoughtLevel": self.level}
+        return Session(self.config, settings | {"workspace": {"workspacePath": self.folder}})
+
+    def close(self):
+        """Unlike a stop, this ends a subagent too."""
+        self.is_closed, self.publish = True, lambda envelope: None
+        for turn in filter(None, (self.turn, self.subagents_turn)):
+            turn.abort()
 
     def set_level(self, level):
         """A level that the model lacks is skipped in silence."""

@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 
-NAMES = ("Bash", "AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "WebSearch")
+NAMES = ("Agent", "Bash", "AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "WebSearch")
 
 
 def bash(command, folder, on_abort):

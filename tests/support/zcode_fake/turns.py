@@ -36,11 +36,12 @@ class Turn:
         if self.aborted.is_set():
             self.abort()
 
-    def begin(self):
+    def begin(self, is_notice=False):
         session = self.session
         number = sum(m["info"].get("semantics") is not None for m in session.messages)
         parts = [{"type": "text", "text": self.prompt}]
-        name = session.add("user", parts, semantics={"kind": "user_prompt"})
+        kind = "background_notification" if is_notice else "user_prompt"
+        name = session.add("user", parts, semantics={"kind": kind})
         session.add("user", [{"type": "text", "text": "<runtime reminder>"}], synthetic=True)
         session.history.append({"role": "user", "content": self.prompt})
         started = {"turnNumber": number, "input": self.prompt, "messageId": name}
@@ -88,8 +89,11 @@ class Turn:
             name, blocks, tokens = self._ask()
         self.steps.append(tokens)
         self.response = "".join(block.get("text", "") for block in blocks)
-        step = {"content": self.response, "usage": _usage([tokens])}
-        self.emit("session.updated", step)
+        usage = {key: n for key, n in _usage([tokens]).items() if key.endswith("Tokens")}
+        if not rig.fault("no_usage"):
+            self.emit("session.updated", {"type": "model_request_completed", "usage": usage})
+            step = {"content": self.response, "stopReason": "stop", "usage": usage}
+            self.emit("session.updated", step)
         parts = [{"type": "step-start"}, *map(self._part, blocks)]
         calls = [part for part in parts if part["type"] == "tool"]
         reason = "tool-calls" if calls else "stop"
@@ -164,6 +168,27 @@ class Turn:
         state = state if succeeded else {"status": "error", "error": text}
         state["input"] = block["input"]
         return {"type": "tool", "callId": block["id"], "tool": block["name"], "state": state}
+
+
+def further_turns(session):
+    """Run each subagent, and yield the turn that tells `session` of its end. That has begun."""
+    while session.subagents and not session.is_closed:
+        subagent = session.subagents.pop(0)
+        work = session.subagents_turn = Turn(subagent.session, subagent.prompt)
+        work.begin()
+        work.run()
+        work.emit(*work.ending())
+        if session.is_closed:
+            return
+        status = "failed" if work.error else "completed"
+        turn = session.turn = Turn(session, f"Notice: {status}", rig.new_id("input"))
+        if rig.fault("late_notice"):
+            subagent.report(status)
+            turn.begin(is_notice=True)
+        else:
+            turn.begin(is_notice=True)
+            subagent.report(status)
+        yield turn
 
 
 def _usage(steps):
