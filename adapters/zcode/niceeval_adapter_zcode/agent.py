@@ -18,6 +18,7 @@ from niceeval_adapter_zcode.doctor import examine_cli
 from niceeval_adapter_zcode.options import Options
 from niceeval_adapter_zcode.providers import Provider
 from niceeval_adapter_zcode.servers import NoHomeError, Resident, Server, Setup, pool
+from niceeval_adapter_zcode.treatments import verify_skills
 from niceeval_core.extend import (
     Capabilities,
     CliAgent,
@@ -29,6 +30,9 @@ from niceeval_core.extend import (
 )
 
 _OWN_HOME = "leave it out: ZCode gets a home of its own"
+_IN_ZCODE_ITSELF = (
+    ", or add a provider with a key in ZCode itself. A login to an account is not used"
+)
 _LOCAL_VARIABLES = {"PATH", "LANG"}
 _MOST_INSTRUCTION_BYTES = 100 * 1024
 
@@ -43,10 +47,10 @@ class ZCode(CliAgent):
     url_variable = "ZCODE_BASE_URL"
     needs_key = False  # The providers in the user's own ZCode config bring theirs.
     instruction_files = ("AGENTS.md",)
+    read_from_above = ("AGENTS.md", ".env", ".agents/skills", ".zcode/skills")
     capabilities = Capabilities(needs_sandbox=True, reports_tools=True)
     unsupported: ClassVar[Mapping[str, str]] = {
         "max_turns": "ZCode has no limit on steps: use turn_timeout= or max_tool_calls()",
-        "skills": "ZCode cannot say which skills it loaded: put the text in persona=",
         "plugins": "leave it out, or offer the plugin's tools through mcp_servers=",
         "settings_file": "use persona=, deny_tools= and mcp_servers=",
     }
@@ -77,6 +81,11 @@ class ZCode(CliAgent):
             _refuse("deny_tools must be a list of names", 'write deny_tools=["WebFetch", "Bash"]')
         if not isinstance(isolate, bool):
             _refuse(f"isolate is {isolate!r}", "give True or False")
+        if self.settings.skills.sources:
+            if "Skill" in deny_tools:
+                _refuse("deny_tools removes Skill, which loads the skills", "leave one of them out")
+            # Capabilities are part of the identity, so results without skills keep theirs.
+            self.capabilities = attrs.evolve(self.capabilities, reports_skills=True)
         self._mode, self._persona, self._deny_tools = mode, persona, tuple(deny_tools)
         self._isolate, self._provider_kind = isolate, provider_kind
         self._chooser = modes.Chooser()
@@ -105,6 +114,15 @@ class ZCode(CliAgent):
             return {}
         return host_version(settings.executable, settings.path_prepend, settings.env)
 
+    def credential(self) -> str | None:
+        if self.settings.api_key or self.settings.base_url:
+            return super().credential()
+        with suppress(ne.ExperimentFatalError, ne.ConfigError):
+            provider, _model = self._choose_model(self._checked_model)
+            kind = "Coding Plan" if provider.access == providers.CODING_PLAN else "API"
+            return f"the {kind} key of the provider {provider.id!r} in your ~/.zcode"
+        return None
+
     def secrets(self) -> list[str]:
         theirs = self._readable_users_providers()
         in_urls = (secret for each in theirs for secret in secret_values({"url": each.url}))
@@ -130,17 +148,17 @@ class ZCode(CliAgent):
 
     async def examine(self) -> list[Diagnostic]:
         try:
-            known = [each for each in self._providers(self._checked_model) if each.models]
-            if not known:
-                providers.choose(known, None)
+            known = self._providers(self._checked_model)
+            provider, model = providers.choose(known, self._checked_model)
         except (ne.ExperimentFatalError, ne.ConfigError) as error:
             return [Diagnostic(code="zcode-models", message=str(error), level="error")]
-        names = ", ".join(providers.model_names(known))
+        names = providers.listed(known)
         if self.settings.api_key:
-            names = f"{known[0].models[0]}, or any other that {self.settings.endpoint} serves"
+            names = f"{model}, or any other that {self.settings.endpoint} serves"
         settings, pin = self.settings, modes.pinned(self._mode)
-        found = await examine_cli(settings.executable, settings.env, pin, known[0])
-        return [*found, Diagnostic(code="zcode-models", message=f"models: {names}", level="info")]
+        found = await examine_cli(settings.executable, settings.env, pin, provider, model)
+        models = Diagnostic(code="zcode-models", message=f"models: {names}", level="info")
+        return [*await super().examine(), *found, models]
 
     @asynccontextmanager
     async def open_invocation(self) -> AsyncIterator[None]:
@@ -168,6 +186,8 @@ class ZCode(CliAgent):
         sandbox = home.sandbox.observed_by(None)
         cli = await find_cli(sandbox, settings.executable, home.env.get("PATH"))
         home.executable, home.env = cli.path, cli.environment(home.path) | home.env
+        if home.skills and cli.stamp:
+            await verify_skills(cli, home)
         setup = Setup(cli=cli, env=settings.env, provider=provider, model=model)
         nursery = await ending.enter_async_context(invocation_nursery())
         # A stack of their own, so that servers end after the sessions on them.
@@ -217,7 +237,8 @@ class ZCode(CliAgent):
                 pool().hold(key, server)
             try:
                 await server.prepare()
-                return server
+                if not await server.has_leftovers():
+                    return server
             except NoHomeError:
                 _refuse_if_others_hold_every_home()
         own = Server(own_setup, nursery, sandbox, home.path)
@@ -229,6 +250,8 @@ class ZCode(CliAgent):
         """Not if the attempt has a home, a PATH or variables that must reach the agent."""
         settings = self.settings
         if self._isolate or settings.post_setup or settings.pre_teardown or settings.path_prepend:
+            return False
+        if home.skills:
             return False
         if home.isolated:
             return True
@@ -266,7 +289,7 @@ class ZCode(CliAgent):
         if url or not (theirs := providers.users_providers()):
             raise ne.ExperimentFatalError(
                 "ZCode has no API key. Set ZCODE_API_KEY in the environment or in the project's "
-                ".env, or pass api_key=" + ("" if url else ", or add a provider in ZCode itself")
+                ".env, or pass api_key=" + ("" if url else _IN_ZCODE_ITSELF)
             )
         return theirs
 
@@ -288,7 +311,8 @@ def _described(provider: Provider) -> dict[str, Any]:
     with suppress(ValueError):
         parts = urlsplit(provider.url)
         endpoint = f"{parts.hostname}{parts.path}"
-    return {"kind": provider.kind, "endpoint": endpoint, "models": sorted(provider.models)}
+    kind = provider.kind or "anthropic"
+    return {"kind": kind, "endpoint": endpoint, "models": sorted(provider.models)}
 
 
 def _refuse_if_others_hold_every_home() -> None:

@@ -13,6 +13,7 @@ from niceeval_adapter_zcode.providers import write_config
 from niceeval_adapter_zcode.servers import Server, Setup
 from niceeval_adapter_zcode.session import Session
 from niceeval_adapter_zcode.spawn import Spawner
+from niceeval_adapter_zcode.treatments import verify_mcp_servers
 from niceeval_core.extend import CliHome
 
 
@@ -62,6 +63,7 @@ class Attempt:
         if "zcode" not in state:
             if self.pin == "auto" and self.chooser.drift:
                 await self._adopt(self.chooser.drift, ctx)
+            await self._verify_mcp_servers(ctx)
             state["zcode"] = self._new_conversation()
         conversation: Session | Spawner = state["zcode"]
         if isinstance(conversation, Session):
@@ -76,6 +78,12 @@ class Attempt:
                 await self._adopt(choice, ctx)
             conversation = state["zcode"] = self._new_conversation()
         return await conversation.take_turn(prompt, ctx)
+
+    async def _verify_mcp_servers(self, ctx: ne.Context) -> None:
+        """Not before the first turn, since `post_setup` may be what installs them."""
+        is_on_server = self._choice and self._choice.mode == "app-server"
+        if self._server and is_on_server and self.options.mcp_servers and not self._sessions:
+            await verify_mcp_servers(self._server, self.options, ctx)
 
     async def _on_server(self, session: Session, prompt: str, ctx: ne.AgentContext) -> ne.Turn:
         spared: Collection[int] = ()

@@ -14,7 +14,7 @@ from niceeval_core.extend import Diagnostic, SandboxSpec, invocation_nursery
 
 
 async def examine_cli(
-    executable: str | None, env: Mapping[str, str], pin: str, provider: Provider
+    executable: str | None, env: Mapping[str, str], pin: str, provider: Provider, model: str
 ) -> list[Diagnostic]:
     """In a HOME that is thrown away, and with no prompt."""
     name = f"zcode-doctor-{uuid.uuid4().hex}"
@@ -28,7 +28,7 @@ async def examine_cli(
             )
             return [Diagnostic(code="zcode-cli", message=text)]
         home = await sandbox.scratch("zcode-home")
-        setup = Setup(cli=cli, env=env, provider=provider, model=provider.models[0])
+        setup = Setup(cli=cli, env=env, provider=provider, model=model)
         async with invocation_nursery() as nursery:
             await (server := Server(setup, nursery, sandbox, home)).prepare()
             version = await cli.version(sandbox, {**cli.environment(home), **env})

@@ -250,6 +250,9 @@ class Transcript:
         self.emit(ne.ToolResult(call, output, status, parent=made.parent))
         if status == "completed" and made.kind == "subagent":
             self._has_delegated = True
+        elif status == "completed" and made.common_name == "skill":
+            name = fields.text(fields.mapping(made.input).get("skill"))
+            self.emit(ne.SkillLoaded(name, parent=made.parent))
 
 
 def _parent(payload: Mapping[str, Any]) -> str | None:

@@ -36,6 +36,10 @@ class Options:
         }
         return {key: value for key, value in params.items() if value}
 
+    def for_mcp_list(self) -> dict[str, Any]:
+        params = self.for_resume()
+        return {key: params[key] for key in ("workspace", "mcpServers")}
+
     def for_create(self) -> dict[str, Any]:
         return self.for_resume() | {
             "mode": "build" if self.interactive else "yolo",

@@ -12,6 +12,7 @@ from niceeval_core.extend import json_fields as fields
 
 OLD_CONFIG, CURRENT_CONFIG = ".zcode/cli/config.json", ".zcode/v2/provider_config.json"
 DEFAULT_MODEL = "GLM-5.3"
+CODING_PLAN = "zhipu-coding-plan-api-key"
 API_TYPES = {
     "anthropic": "anthropic-messages",
     "openai": "openai-responses",
@@ -22,11 +23,15 @@ _WRITE = 'umask 077; mkdir -p "${1%/*}" && cat >"$1.$$" && mv -f "$1.$$" "$1"'
 
 @attrs.frozen(kw_only=True)
 class Provider:
+    """A `template` is an entry of ZCode's own table. It adds models, and fills what is empty."""
+
     id: str
     kind: str
     url: str = attrs.field(repr=False)
     key: str = attrs.field(repr=False)
     models: tuple[str, ...]
+    template: str = ""
+    access: str = "api-key"
 
 
 def users_providers() -> list[Provider]:
@@ -55,13 +60,16 @@ def _providers_in(config: dict[str, Any]) -> Iterator[Provider]:
     rules = fields.mapping(fields.mapping(config.get("config")).get("providerConfigRules"))
     for rule in fields.mappings(rules.get("providerRules")):
         settings = fields.mapping(rule.get("config"))
-        api = fields.mapping(settings.get("api"))
+        api, access = fields.mapping(settings.get("api")), fields.mapping(settings.get("access"))
+        template = fields.text(rule.get("templateId"))
         yield Provider(
             id=fields.text(rule.get("providerId")),
-            kind=kinds.get(fields.text(api.get("type")), "anthropic"),
+            kind=kinds.get(fields.text(api.get("type")), "" if template else "anthropic"),
             url=fields.text(api.get("baseUrl")),
-            key=fields.text(fields.mapping(settings.get("access")).get("apiKey")),
+            key=fields.text(access.get("apiKey")),
             models=tuple(fields.texts(settings.get("personalModelIds"))),
+            template=template,
+            access=CODING_PLAN if access.get("type") == CODING_PLAN else "api-key",
         )
     for name, entry in fields.mapping(config.get("provider")).items():
         settings = fields.mapping(entry)
@@ -79,46 +87,72 @@ def model_names(providers: Sequence[Provider]) -> list[str]:
     return [f"{provider.id}/{model}" for provider in providers for model in provider.models]
 
 
+def listed(providers: Sequence[Provider]) -> str:
+    built_in = [
+        f"{each.id}/(a model that ZCode lists for it)" for each in providers if each.template
+    ]
+    return ", ".join([*model_names(providers), *built_in]) or "(it lists none)"
+
+
 def choose(providers: Sequence[Provider], reference: str | None) -> tuple[Provider, str]:
     """`reference` is PROVIDER/MODEL, or a model that only one provider has."""
     names = model_names(providers)
     reference = reference or (names[0] if len(names) == 1 else DEFAULT_MODEL)
     name, _, model = reference.rpartition("/")
-    fitting = [each for each in providers if model in each.models and name in ("", each.id)]
+    named = [each for each in providers if name in ("", each.id)]
+    fitting = [each for each in named if model in each.models]
+    # Only ZCode knows the models of a template, and it refuses any other.
+    fitting = fitting or [each for each in named if each.template]
     if len(fitting) != 1:
         problem = "several providers of the model" if fitting else "no model"
         raise ne.ExperimentFatalError(
-            f"ZCode's config has {problem} {reference!r}. "
-            f"Set model= to one of: {', '.join(names) or '(it lists none)'}"
+            f"ZCode's config has {problem} {reference!r}. Set model= to one of: {listed(providers)}"
         )
     return fitting[0], model
 
 
 async def write_config(sandbox: ne.Sandbox, home: str, provider: Provider, model: str) -> None:
     """Each file appears whole, and only its owner can ever read it."""
-    options = {"apiKey": provider.key} | ({"baseURL": provider.url} if provider.url else {})
-    models: dict[str, object] = {name: {} for name in provider.models}
-    old = {
-        "model": {"main": f"{provider.id}/{model}"},
-        "provider": {provider.id: {"kind": provider.kind, "options": options, "models": models}},
-        # Attempts share a HOME, and must not learn from each other.
-        "features": {"memory": False},
-        "memory": {"use": False},
-    }
-    api = {"type": API_TYPES[provider.kind]} | ({"baseUrl": provider.url} if provider.url else {})
-    settings = {
-        "group": "standard-personal",
-        "access": {"type": "api-key", "apiKey": provider.key},
-        "api": api,
-        "personalModelIds": provider.models,
-    }
-    rule = {"providerId": provider.id, "providerName": provider.id, "config": settings}
-    current = {
-        "providerConfigRules": {"providerRules": [rule]},
-        "modelConfigRules": {"providerModelRules": [], "manualProviderModelRules": []},
-        "defaultModelSelection": {"providerId": provider.id, "modelId": model},
-    }
-    files = {OLD_CONFIG: old, CURRENT_CONFIG: {"schemaVersion": 1, "config": current}}
+    # Attempts share a HOME, and must not learn from each other.
+    settings: dict[str, Any] = {"features": {"memory": False}, "memory": {"use": False}}
+    # An old build knows no templates, and must not send the key to an address of its own choice.
+    if not provider.template or (provider.url and provider.kind):
+        settings |= _old_config(provider, model)
+    files = {OLD_CONFIG: settings, CURRENT_CONFIG: _current_config(provider, model)}
     for name, content in files.items():
         text = json.dumps(content, indent=2)
         await sandbox.run("sh", "-c", _WRITE, "sh", f"{home}/{name}", input=text, check=True)
+
+
+def _old_config(provider: Provider, model: str) -> dict[str, Any]:
+    options = _given({"apiKey": provider.key, "baseURL": provider.url})
+    models: dict[str, object] = {name: {} for name in provider.models}
+    return {
+        "model": {"main": f"{provider.id}/{model}"},
+        "provider": {provider.id: {"kind": provider.kind, "options": options, "models": models}},
+    }
+
+
+def _current_config(provider: Provider, model: str) -> dict[str, Any]:
+    settings = {
+        "group": "standard-personal",
+        "access": {"type": provider.access, "apiKey": provider.key},
+        "api": _given({"type": API_TYPES.get(provider.kind), "baseUrl": provider.url}),
+        "personalModelIds": provider.models,
+    }
+    rule = {
+        "providerId": provider.id,
+        "providerName": provider.id,
+        "templateId": provider.template,
+        "config": _given(settings),
+    }
+    config = {
+        "providerConfigRules": {"providerRules": [_given(rule)]},
+        "modelConfigRules": {"providerModelRules": [], "manualProviderModelRules": []},
+        "defaultModelSelection": {"providerId": provider.id, "modelId": model},
+    }
+    return {"schemaVersion": 1, "config": config}
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value}

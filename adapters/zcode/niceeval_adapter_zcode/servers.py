@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Hashable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Hashable, Mapping
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
 import attrs
@@ -21,6 +21,11 @@ from niceeval_core.extend import SandboxError, SandboxProvider, SandboxSpec
 
 if TYPE_CHECKING:
     from niceeval_adapter_zcode.home import Home
+
+_GIVEN_TO_EVERY_SESSION = (
+    ".agents/skills",
+    *(f".zcode/{name}" for name in ("AGENTS.md", "skills", "agents", "commands")),
+)
 
 
 class NoHomeError(Exception):
@@ -77,6 +82,21 @@ class Server:
                 self._connection = connection
             return self._connection
 
+    async def has_leftovers(self) -> bool:
+        """Whether an agent has put something in this HOME that ZCode would give to the next."""
+        assert self._sandbox is not None
+        found = await self._sandbox.run("find", *self._given_to_every_session(), "!", "-type", "d")
+        return bool(found.stdout)
+
+    @asynccontextmanager
+    async def short_lived(self) -> AsyncIterator[Connection]:
+        """A further process in this HOME."""
+        await self._start(connection := Connection(self._nursery))
+        try:
+            yield connection
+        finally:
+            await connection.close()
+
     async def probe(self) -> str | None:
         """Why the protocol does not work here, if it does not. No prompt is sent."""
         connection, limit = Connection(self._nursery), timing.scaled(timing.PROBE)
@@ -99,6 +119,9 @@ class Server:
 
     async def _make_room(self) -> None:
         pass
+
+    def _given_to_every_session(self) -> list[str]:
+        return [f"{self._path}/{name}" for name in _GIVEN_TO_EVERY_SESSION]
 
     async def _start(self, connection: Connection) -> None:
         assert self._sandbox is not None
@@ -138,6 +161,7 @@ class Resident(Server):
         self._name = f"zcode-{hashlib.sha256(os.fsencode(self._path)).hexdigest()[:16]}"
         await local().destroy(self._name)
         self._sandbox = ne.Sandbox(await local().create(self._name, SandboxSpec(), {}))
+        await self._sandbox.run("rm", "-rf", *self._given_to_every_session(), check=True)
 
     async def close(self) -> None:
         try:

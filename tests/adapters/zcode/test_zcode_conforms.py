@@ -15,9 +15,8 @@ from niceeval_testkit import ADAPTER_CHECKS, Call, ContractError
 from support.docker import IMAGE
 from support.zcode import MODEL, Cli
 
-# ZCode takes no skills from us, and a spawned one takes its prompt as one argument.
-NO_SKILLS = ("a_given_skill", "a_skill")
-LEFT_OUT = {"app-server": NO_SKILLS, "spawn": (*NO_SKILLS, "a_long_and_awkward")}
+# A spawned ZCode takes its prompt as one argument.
+LEFT_OUT = {"app-server": (), "spawn": ("a_long_and_awkward",)}
 CASES = [
     pytest.param(mode, check, id=f"{mode}-{check.name}")
     for mode, left_out in LEFT_OUT.items()
@@ -27,8 +26,9 @@ CASES = [
 
 
 async def keeps(check, executable, mode, **options):
-    def make(url, key):
-        return ne.get_adapter("zcode", executable=executable, base_url=url, api_key=key, mode=mode)
+    def make(url, key, skills=()):
+        settings = {"executable": executable, "mode": mode, "skills": skills}
+        return ne.get_adapter("zcode", base_url=url, api_key=key, **settings)
 
     def shell(script):
         return Call("Bash", {"command": script})

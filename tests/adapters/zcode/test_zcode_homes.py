@@ -163,12 +163,36 @@ def test_without_a_key_the_users_own_config_says_which_models_exist(project, def
         assert cli.servers() == cli.spawns() == []
 
 
-def test_doctor_shows_the_cli_its_mode_and_its_models(project, define, cli):
+def test_a_coding_plan_in_the_users_config_takes_the_rest_from_its_template(project, define, cli):
+    cli.plant()
+    access = {"type": "zhipu-coding-plan-api-key", "apiKey": "dummy-plan-key"}
+    rule = {"providerId": "mine", "templateId": "plan", "config": {"access": access}}
+    config = Path(project.env["HOME"], ".zcode/v2/provider_config.json")
+    config.parent.mkdir(parents=True)
+    config.write_text(json.dumps({"config": {"providerConfigRules": {"providerRules": [rule]}}}))
+    with ScriptedModel(DONE) as model:
+        settings = {"api": {"baseUrl": model.url}, "builtinModelIds": [MODEL]}
+        rules = {"templateRules": [{"templateId": "plan", "config": settings}]}
+        table = json.dumps({"config": {"providerConfigRules": rules}})
+        (cli.folder / "provider/zcode-builtin.json").write_text(table)
+        define(model.url)
+        del project.env["ZCODE_API_KEY"], project.env["ZCODE_BASE_URL"]
+        assert project.exp().counts["passed"] == 1
+    assert model.requests[0].headers["x-api-key"] == "dummy-plan-key"
+    written = Path(cli.workers()[0]["home"], ".zcode")
+    assert access["type"] in (written / "v2/provider_config.json").read_text()
+    assert "dummy-plan-key" not in (written / "cli/config.json").read_text()
+    said = str(project.json("doctor")["findings"])
+    assert "the Coding Plan key of the provider" in said
+    assert "dummy-plan-key" not in said
+
+
+def test_doctor_shows_the_cli_its_mode_its_credential_and_its_models(project, define, cli):
     with ScriptedModel(DONE) as model:
         define(model.url)
         findings = project.json("doctor")["findings"]
     said = " ".join(each["message"] for each in findings if "price" not in each["code"])
-    for wanted in (cli.executable, "app-server", MODEL):
+    for wanted in (cli.executable, "app-server", MODEL, "the API key in ZCODE_API_KEY"):
         assert wanted in said
     assert project.env["ZCODE_API_KEY"] not in said
     assert model.requests == []

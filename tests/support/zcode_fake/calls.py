@@ -2,7 +2,7 @@
 
 import json
 
-from . import home, tools
+from . import context, home, tools
 from .subagents import Subagent
 
 
@@ -54,6 +54,11 @@ class Call:
     def _use_agent(self):
         self.session.subagents.append(Subagent(self))
         return "The subagent works in the background"
+
+    def _use_skill(self):
+        if (text := context.load_skill(self.session.folder, self.input["skill"])) is None:
+            raise ToolError("No such skill")
+        return text
 
     def _use_askuserquestion(self):
         reply = self._ask("requestUserInput", tools.input_request(self.block))

@@ -6,12 +6,12 @@ import signal
 import stat
 import sys
 
-from . import home, rig, schemas
+from . import context, home, rig, schemas
 from .server import Server
 from .sessions import Session
 from .turns import Turn, further_turns
 
-_SWITCHES = ("app-server", "--stdio", "--json", "--version")
+_SWITCHES = ("app-server", "skills", "list", "--stdio", "--json", "--version")
 _VALUED = ("--cwd", "--mode", "--disallowed-tools", "--resume", "--prompt")
 
 
@@ -22,6 +22,10 @@ def main():
     options = _parse(iter(sys.argv[1:]))
     if "--version" in options:
         print("0.16.5" if rig.is_old() else "4.0.0")
+    elif "skills" in options and rig.is_old():
+        rig.die("Unknown command: skills")
+    elif "skills" in options:
+        _print(context.skills(options.get("--cwd", os.getcwd())), indent=2)
     elif "app-server" not in options:
         try:
             _spawn(options)

@@ -44,17 +44,21 @@ class Config:
 
     def _read_current(self):
         table = os.environ.get("ZCODE_BUILTIN_PROVIDER_CONFIG_FILE")
-        if not os.path.isfile(table or f"{rig.FOLDER}/provider/zcode-builtin.json"):
+        if not os.path.isfile(table := table or f"{rig.FOLDER}/provider/zcode-builtin.json"):
             rig.die("The built-in provider table was not found")
+        with open(table) as file:
+            rules = json.load(file).get("config", {}).get("providerConfigRules", {})
+        templates = {each["templateId"]: each["config"] for each in rules.get("templateRules", [])}
         path = os.environ.get("ZCODE_PERSONAL_PROVIDER_CONFIG_FILE")
         with open(path or f"{HOME}/.zcode/v2/provider_config.json") as file:
             config = json.load(file)
         if found := schemas.problems(config, schemas.PROVIDER_CONFIG):
             raise ValueError(found)
         for rule in config["config"]["providerConfigRules"]["providerRules"]:
-            each = rule["config"]
-            provider = each["api"]["baseUrl"], each["access"]["apiKey"], each["personalModelIds"]
-            self.providers[rule["providerId"]] = provider
+            each, template = rule["config"], templates.get(rule.get("templateId"), {})
+            api = template.get("api", {}) | each.get("api", {})
+            models = template.get("builtinModelIds", []) + each.get("personalModelIds", [])
+            self.providers[rule["providerId"]] = api["baseUrl"], each["access"]["apiKey"], models
         self.default = config["config"]["defaultModelSelection"]
 
     def choose(self, selection):

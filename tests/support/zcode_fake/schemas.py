@@ -40,14 +40,15 @@ REPLIES = {
 _PROVIDER_RULE = {
     "providerId": str,
     "providerName": str,
+    "templateId?": str,
     "config": {
         "group": "standard-personal",
-        "access": {"type": "api-key", "apiKey": str},
-        "api": {
-            "type": ("anthropic-messages", "openai-chat-completions", "openai-responses"),
-            "baseUrl": str,
+        "access": {"type": ("api-key", "zhipu-coding-plan-api-key"), "apiKey": str},
+        "api?": {
+            "type?": ("anthropic-messages", "openai-chat-completions", "openai-responses"),
+            "baseUrl?": str,
         },
-        "personalModelIds": [str],
+        "personalModelIds?": [str],
     },
 }
 PROVIDER_CONFIG = {
@@ -81,6 +82,7 @@ def requests(old):
         "session/send": {**_SESSION, "content": str, "inputId?": str, "toolDenylist?": [str]}
         | ({"runtimeModel?": dict} if old else {}),
         "session/read": {**_SESSION, "messageLimit?": int},
+        "mcp/list": {"workspace": _WORKSPACE, "mcpServers?": _SETTINGS["mcpServers?"]},
         "session/messages": {**_SESSION, "direction?": ("forward", "backward")},
         "session/events": {**_SESSION, "afterSeq?": int, "limit?": int},
         "session/stop": _SESSION,

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 
-from . import home, rig, schemas
+from . import context, home, rig, schemas
 from .sessions import Session
 from .turns import Turn, further_turns
 from .wire import Wire
@@ -192,6 +192,10 @@ class Server:
 
     def _read(self, params):
         return self._session(params).snapshot(params.get("messageLimit"))
+
+    def _list(self, params):
+        servers = params.get("mcpServers", [])
+        return {"statuses": {each["name"]: context.mcp_status(each) for each in servers}}
 
     def _messages(self, params):
         """Only a forward read reaches a session that is not active, such as a subagent's."""

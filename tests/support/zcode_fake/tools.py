@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 
-NAMES = ("Agent", "Bash", "AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "WebSearch")
+NAMES = ("Agent", "Bash", "AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "Skill", "WebSearch")
 
 
 def bash(command, folder, on_abort):

@@ -4,7 +4,7 @@ import contextlib
 import json
 import threading
 
-from . import model, rig, tools
+from . import context, model, rig, tools
 from .calls import Call
 
 _DELTAS = {
@@ -123,6 +123,7 @@ class Turn:
         url, key, model_name = session.model
         offered = [{"name": each} for each in tools.NAMES if each not in self.denied]
         body = {"model": model_name, "messages": session.history, "tools": offered}
+        body["system"] = context.system_prompt(session.folder)
         body |= {"output_config": {"effort": session.level}} if session.level else {}
         try:
             for event in model.stream(url, key, body, self.on_abort):
