@@ -4,7 +4,8 @@ import contextlib
 import json
 import threading
 
-from . import home, model, rig, tools
+from . import context, model, rig, tools
+from .calls import Call
 
 _DELTAS = {
     "text_delta": ("text", "text_delta"),
@@ -30,16 +31,17 @@ class Turn:
         with contextlib.suppress(OSError):
             self._break_off()
 
-    def _on_abort(self, function):
+    def on_abort(self, function):
         self._break_off = function
         if self.aborted.is_set():
             self.abort()
 
-    def begin(self):
+    def begin(self, is_notice=False):
         session = self.session
         number = sum(m["info"].get("semantics") is not None for m in session.messages)
         parts = [{"type": "text", "text": self.prompt}]
-        name = session.add("user", parts, semantics={"kind": "user_prompt"})
+        kind = "background_notification" if is_notice else "user_prompt"
+        name = session.add("user", parts, semantics={"kind": kind})
         session.add("user", [{"type": "text", "text": "<runtime reminder>"}], synthetic=True)
         session.history.append({"role": "user", "content": self.prompt})
         started = {"turnNumber": number, "input": self.prompt, "messageId": name}
@@ -58,9 +60,11 @@ class Turn:
     def ending(self):
         """The type and payload of the event that ends the turn."""
         if error := self.error:
-            source = {"source": "provider", "reason": "request", "retryable": error.retryable}
+            source = {"source": "provider", "reason": error.reason, "retryable": error.retryable}
             source |= {"statusCode": error.status} if error.status else {}
-            body = {"type": "ModelError", "message": str(error), "attribution": source}
+            body = {"type": "unknown_error", "message": str(error), "attribution": source}
+            if error.code:
+                body["code"] = source["providerErrorCode"] = error.code
             return "turn.failed", {"error": body, "turnPhase": "model", **self.echo}
         usage = self.usage()
         return "turn.completed", {
@@ -85,8 +89,11 @@ class Turn:
             name, blocks, tokens = self._ask()
         self.steps.append(tokens)
         self.response = "".join(block.get("text", "") for block in blocks)
-        step = {"content": self.response, "usage": _usage([tokens])}
-        self.emit("session.updated", step)
+        usage = {key: n for key, n in _usage([tokens]).items() if key.endswith("Tokens")}
+        if not rig.fault("no_usage"):
+            self.emit("session.updated", {"type": "model_request_completed", "usage": usage})
+            step = {"content": self.response, "stopReason": "stop", "usage": usage}
+            self.emit("session.updated", step)
         parts = [{"type": "step-start"}, *map(self._part, blocks)]
         calls = [part for part in parts if part["type"] == "tool"]
         reason = "tool-calls" if calls else "stop"
@@ -116,9 +123,10 @@ class Turn:
         url, key, model_name = session.model
         offered = [{"name": each} for each in tools.NAMES if each not in self.denied]
         body = {"model": model_name, "messages": session.history, "tools": offered}
+        body["system"] = context.system_prompt(session.folder)
         body |= {"output_config": {"effort": session.level}} if session.level else {}
         try:
-            for event in model.stream(url, key, body, self._on_abort):
+            for event in model.stream(url, key, body, self.on_abort):
                 counts |= event.get("message", event).get("usage", {})
                 self._take(event, blocks, name)
         except model.ModelError:
@@ -156,40 +164,32 @@ class Turn:
         if block["type"] == "thinking":
             return {"type": "reasoning", "text": block["thinking"]}
         self.calls += 1
-        succeeded, text = self._call(block)
+        succeeded, text = Call(self, block).run()
         state = {"status": "completed", "output": text}
         state = state if succeeded else {"status": "error", "error": text}
         state["input"] = block["input"]
         return {"type": "tool", "callId": block["id"], "tool": block["name"], "state": state}
 
-    def _call(self, call):
-        def update(kind, **more):
-            self.emit("tool.updated", {"kind": kind, "toolCallId": call["id"], **more})
 
-        def ask(method, params):
-            about = {"toolCallId": call["id"], "toolName": call["name"]}
-            return self.session.ask(f"interaction/{method}", params | about, self.aborted) or {}
-
-        name = call["name"]
-        update("scheduled", toolName=name, inputOmitted=True, inputRef="model_stream")
-        if name in self.denied or name not in ("Bash", "AskUserQuestion"):
-            update("error", error={"type": "ToolNotFound", "message": f"No such tool: {name}"})
-            return False, f"No such tool: {name}"
-        if name == "Bash" and self.session.mode != "yolo":
-            reply = ask("requestPermission", tools.permission_request(call)) or {"decision": "deny"}
-            self.emit("permission.resolved", {"toolCallId": call["id"], **reply})
-            if reply["decision"] == "deny":
-                return False, reply.get("reason", "Permission denied")
-        update("started", startedAt=home.now())
-        if name == "Bash":
-            update("progress", elapsedMs=0, stdoutTail="")
-            folder = self.session.folder
-            succeeded, text = tools.bash(call["input"]["command"], folder, self._on_abort)
+def further_turns(session):
+    """Run each subagent, and yield the turn that tells `session` of its end. That has begun."""
+    while session.subagents and not session.is_closed:
+        subagent = session.subagents.pop(0)
+        work = session.subagents_turn = Turn(subagent.session, subagent.prompt)
+        work.begin()
+        work.run()
+        work.emit(*work.ending())
+        if session.is_closed:
+            return
+        status = "failed" if work.error else "completed"
+        turn = session.turn = Turn(session, f"Notice: {status}", rig.new_id("input"))
+        if rig.fault("late_notice"):
+            subagent.report(status)
+            turn.begin(is_notice=True)
         else:
-            reply = ask("requestUserInput", tools.input_request(call))
-            succeeded, text = reply.get("action") == "accept", json.dumps(reply)
-        update("result", result={"success": succeeded, "content": text}, duration=1)
-        return succeeded, text
+            turn.begin(is_notice=True)
+            subagent.report(status)
+        yield turn
 
 
 def _usage(steps):
