@@ -251,7 +251,7 @@ class ZCode(CliAgent):
         settings = self.settings
         if self._isolate or settings.post_setup or settings.pre_teardown or settings.path_prepend:
             return False
-        if home.skills:
+        if home.skills or settings.persist:
             return False
         if home.isolated:
             return True

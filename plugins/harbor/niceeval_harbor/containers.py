@@ -94,8 +94,7 @@ def describe_mcp_server(server: McpServer, where: Path) -> dict[str, Any]:
     if server.transport == "stdio":
         return {"command": server.command, "args": server.args}
     headers = {name: resolve_header(value, where) for name, value in server.headers.items()}
-    # The key is there for an agent that speaks only streamable HTTP to refuse.
-    kind = {"sse": True} if server.transport == "sse" else {}
+    kind = {"type": "sse"} if server.transport == "sse" else {}
     return {"url": server.url, "headers": headers, **kind}
 
 

@@ -37,6 +37,20 @@ def test_steps_and_files_reach_the_sandbox_and_count_by_their_content(project, t
     assert set(row["changed"]) == {*files, "agent.post_setup.1.code"}
 
 
+def test_an_agent_that_has_no_skills_refuses_a_sandboxs(monkeypatch):
+    monkeypatch.setattr(Shell, "unsupported", {"skills": "leave it out"})
+    with pytest.raises(ne.ConfigError, match="Shell cannot honour skills_dir="):
+        Shell().equipped(mcp_servers={}, skills_dir="/skills")
+
+
+def test_a_cli_older_than_the_least_version_is_refused(project):
+    older = "class Old(Shell):\n    least_version = '2.10.0'\nShell = Old"
+    project.write("cli", "#!/bin/sh\necho 2.9.1").chmod(0o755)
+    for settings in ("version='2.9.1'", f"executable='{project.root}/cli'"):
+        define(project, settings, before=older)
+        assert "Shell 2.9.1 is older than 2.10.0" in project.run("exp", "--json", code=1).stdout
+
+
 def test_skills_come_from_a_repository_and_are_stale_when_its_ref_moves(project):
     for name in ("a", "b", "b/examples/c"):
         project.write(f"../repo/skills/{name}/SKILL.md", "Body.")

@@ -134,7 +134,6 @@ def test_an_unsupported_task_stops_only_a_run_that_selects_it(project):
         ('agent="nop", sandbox="docker", reuse_sandbox=True', IMAGE, {}, "needs a new sandbox"),
         ('agent="codex", sandbox="docker"', IMAGE + SERVER + 'url = "http://s/"', {}, "'sse'"),
         ('agent=ne.agent(lambda prompt: ""), sandbox="docker"', IMAGE, {}, "could only fail"),
-        ('agent="zcode", sandbox="docker"', IMAGE + 'skills_dir = "/s"', {}, "skills_dir"),
         (
             'agent="oracle", sandbox="modal"',
             IMAGE,

@@ -9,6 +9,8 @@ from support.harbor_tasks import add_experiments
 
 IMAGE = '[environment]\ndocker_image = "any"\n'
 
+SSE_SERVER = '[[environment.mcp_servers]]\nname = "s"\ntransport = "sse"\nurl = "http://s/"'
+
 
 def write_task(project, name, toml):
     for path, text in {"task.toml": toml, "instruction.md": "Go.", "tests/test.sh": ":"}.items():
@@ -41,13 +43,13 @@ def test_a_variable_needs_a_default_that_compose_will_use(project, value, refuse
 
 def test_a_refusal_names_the_tasks_of_all_experiments_up_to_a_limit(project):
     write_task(project, "a", IMAGE + "gpus = 1")
-    write_task(project, "b", IMAGE + 'skills_dir = "/skills"')
+    write_task(project, "b", IMAGE + SSE_SERVER)
     write_task(project, "fine", IMAGE)
     add_experiments(project, "nop", "zcode")
 
     said = project.run("exp", "--dry", code=1).stderr
     assert "evals/a/task.toml: this task needs `gpus = 1`" in said
-    assert "    b: ZCode cannot honour skills_dir=\n" in said
+    assert "    b: ZCode cannot use the MCP server 's': type='sse'\n" in said
     assert "fine" not in said
 
     for number in range(22):
