@@ -108,6 +108,15 @@ class HasVersion(Protocol):
 
 
 @runtime_checkable
+class ReportsCost(Protocol):
+    """An agent that gives `Usage.cost_usd`, so that a budget needs no price for its model."""
+
+    @property
+    def reports_cost(self) -> bool:
+        """If it is true and no cost arrives, a budget halts dispatch. It is not in the identity."""
+
+
+@runtime_checkable
 class RunsHostPrograms(Protocol):
     """An agent whose programs, in a sandbox that shares this machine, are the machine's own."""
 

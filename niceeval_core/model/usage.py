@@ -18,8 +18,9 @@ def _amount(_instance: object, field: Any, value: Any) -> None:
 class Usage:
     """The tokens and requests that something used.
 
-    Input, cache reads and cache writes never overlap. Output includes reasoning.
-    `model` is set when it is not the experiment's. `cost_usd` is what the agent itself reported.
+    Input, cache reads and cache writes never overlap. Output includes reasoning, and cache writes
+    include those kept for an hour. `model` is set when it is not the experiment's, and
+    `service_tier` when the rates are not the standard ones. `cost_usd` is what the agent reported.
     """
 
     input_tokens: int | None = attrs.field(default=None, validator=_amount)
@@ -30,6 +31,9 @@ class Usage:
     requests: int | None = attrs.field(default=None, validator=_amount)
     cost_usd: float | None = attrs.field(default=None, validator=_amount)
     model: str | None = None
+    cache_write_1h_tokens: int | None = attrs.field(default=None, validator=_amount)
+    web_searches: int | None = attrs.field(default=None, validator=_amount)
+    service_tier: str | None = None
 
     @property
     def total_tokens(self) -> int | None:
@@ -46,6 +50,9 @@ class Usage:
             requests=_add(self.requests, other.requests),
             cost_usd=_add(self.cost_usd, other.cost_usd),
             model=self.model if self.model == other.model else None,
+            cache_write_1h_tokens=_add(self.cache_write_1h_tokens, other.cache_write_1h_tokens),
+            web_searches=_add(self.web_searches, other.web_searches),
+            service_tier=self.service_tier or other.service_tier,
         )
 
 
@@ -59,15 +66,19 @@ def total_usage(usages: Iterable[Usage]) -> Usage:
 
 @attrs.frozen(kw_only=True)
 class Cost:
-    """An estimate from tokens and prices. `partial`: some of the spending is not in `usd`."""
+    """What something cost. `partial`: some of the spending is not in `usd`.
+
+    `source` is whose figure it is: `project`, `table`, `agent`, or `mixed` for a sum of several.
+    `unpriced` names a model that finished a request on which none of them could put a cost.
+    """
 
     usd: float | None = None
     partial: bool = False
+    source: str | None = attrs.field(default=None, eq=False)
+    unpriced: str | None = attrs.field(default=None, eq=False)
 
     def __add__(self, other: "Cost") -> "Cost":
-        one_is_unknown = (self.usd is None) != (other.usd is None)
-        partial = self.partial or other.partial or one_is_unknown
-        return Cost(usd=_add(self.usd, other.usd), partial=partial)
+        return total_cost((self, other))
 
 
 UNKNOWN_COST = Cost()
@@ -80,17 +91,28 @@ def total_cost(costs: Iterable[Cost]) -> Cost:
         return listed[0] if listed else UNKNOWN_COST
     known = [cost.usd for cost in listed if cost.usd is not None]
     partial = 0 < len(known) < len(listed) or any(cost.partial for cost in listed)
-    return Cost(usd=math.fsum(known) if known else None, partial=partial)
+    sources = {cost.source for cost in listed if cost.source}
+    return Cost(
+        usd=math.fsum(known) if known else None,
+        partial=partial,
+        source="mixed" if len(sources) > 1 else next(iter(sources), None),
+        unpriced=next((cost.unpriced for cost in listed if cost.unpriced), None),
+    )
 
 
 @attrs.frozen(kw_only=True)
 class Price:
-    """A model's price in USD per million tokens. A missing cache price is the input price."""
+    """A model's price in USD per million tokens, and per web search.
+
+    A missing `cache_read` or `cache_write` is the input price. The last two have no stand-in.
+    """
 
     input: float
     output: float
     cache_read: float | None = None
     cache_write: float | None = None
+    cache_write_1h: float | None = None
+    web_search: float | None = None
 
 
 def _add(left: _Number | None, right: _Number | None) -> _Number | None:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 import attrs
 
 from niceeval_core.i18n import _
+from niceeval_core.interfaces.agent import Agent, ReportsCost
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import Forecast
 from niceeval_core.planning.history import History
@@ -119,6 +121,10 @@ def _larger(one: tuple[float, float], other: tuple[float, float]) -> tuple[float
     return max(one[0], other[0]), max(one[1], other[1])
 
 
+def reports_cost(agent: Agent) -> bool:
+    return supports(agent, ReportsCost) and agent.reports_cost
+
+
 def require_prices(plan: Plan, prices: PriceTable) -> None:
     """A budget cannot hold spending that it cannot count."""
     for planned in plan.experiments:
@@ -126,7 +132,8 @@ def require_prices(plan: Plan, prices: PriceTable) -> None:
         if plan.budget_usd is None and definition.budget is None:
             continue
         judges = {job.conditions.judge.get("model") for job in planned.jobs}
-        for model in filter(None, (definition.model, *sorted(judges, key=str))):
+        own = None if reports_cost(planned.experiment.agent) else definition.model
+        for model in filter(None, (own, *sorted(judges, key=str))):
             if not prices.knows(model):
                 cause = _("there is a budget, and no price for the model {model!r}")
                 fix = _('add [pricing."{model}"] with `input` and `output` to niceeval.toml')

@@ -1,24 +1,35 @@
-"""Models' prices, and the estimated cost of their tokens. Nothing is fetched."""
+"""Models' prices, and the cost of what was used. Nothing is fetched."""
 
 import functools
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
 
-from niceeval_core.model.usage import UNKNOWN_COST, Cost, Price, Usage
+import attrs
+
+from niceeval_core.model.usage import UNKNOWN_COST, Cost, Price, Usage, total_cost, total_usage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 _LOOKUP_LOCK = threading.Lock()
+# Two figures that differ by less than this share agree.
+_TOLERANCE = 0.01
+# The form of a model's id on each cloud, by the name that genai-prices gives its price list.
+_CLOUD_IDS = {"aws": r"arn:aws.+|([a-z-]+\.)?[a-z]+\.[a-z][\w.:-]+", "google": r"[\w.-]+@\w+"}
 
 
 class _Rates(NamedTuple):
-    """What a model costs. `reasoning` is for a million such tokens, if other output differs."""
+    """What a model costs. `reasoning` is for a million such tokens, if other output differs.
+
+    Unless it `fits`, other rates may have applied to some of the usage.
+    """
 
     tokens: Price
+    source: str
+    fits: bool
     request_usd: float = 0.0
     reasoning: float | None = None
 
@@ -30,43 +41,81 @@ class PriceTable:
         self._overrides = dict(overrides)
 
     def knows(self, model: str | None) -> bool:
-        return self._price(model, request_tokens=0) is not None
+        return bool(model and self._rates(Usage(), model))
+
+    def total(self, usages: Sequence[Usage], model: str | None) -> Cost:
+        """The cost of one turn. A cost that comes with no tokens is the agent's for all of it."""
+        counted = [each for each in usages if each.total_tokens is not None]
+        cost = total_cost(self.estimate(each, model) for each in counted)
+        if any(each.cost_usd is not None and each.total_tokens is None for each in usages):
+            return _or_reported(cost, total_usage(usages).cost_usd)
+        return cost
 
     def estimate(self, usage: Usage, model: str | None) -> Cost:
-        """`usage.model` goes before `model`. The cost is partial without input or output tokens."""
+        """`usage.model` goes before `model`."""
+        model = usage.model or model
         if usage.total_tokens is None:
-            return UNKNOWN_COST
-        fresh, output = usage.input_tokens or 0, usage.output_tokens or 0
-        read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
-        # A long-context tier goes by the size of one request. The mean is all that a sum tells
-        # of it, and with no count of requests the sum may be of any number of small ones.
-        request_tokens = (fresh + read + written) / usage.requests if usage.requests else 0
-        found = self._price(usage.model or model, request_tokens)
-        if found is None:
-            return UNKNOWN_COST
-        price, request_fee, reasoning_price = found
-        millionths = (
-            fresh * price.input
-            + output * price.output
-            + read * (price.input if price.cache_read is None else price.cache_read)
-            + written * (price.input if price.cache_write is None else price.cache_write)
-        )
-        if reasoning_price is not None:
-            reasoned = min(usage.reasoning_tokens or 0, output)
-            millionths += reasoned * (reasoning_price - price.output)
-        lacks_tokens = usage.input_tokens is None or usage.output_tokens is None
-        lacks_requests = request_fee > 0 and usage.requests is None
-        usd = millionths / 1e6 + request_fee * (usage.requests or 0)
-        return Cost(usd=usd, partial=lacks_tokens or lacks_requests)
+            cost = UNKNOWN_COST
+        elif model and (rates := self._rates(usage, model)):
+            cost = _at_rates(usage, rates)
+        else:
+            cost = Cost(unpriced=(model or "?") if usage.output_tokens else None)
+        return _or_reported(cost, usage.cost_usd)
 
-    def _price(self, model: str | None, request_tokens: float) -> _Rates | None:
-        if not model:
-            return None
+    def own_rates(self, usage: Usage, model: str) -> _Rates | None:
         for key in price_keys(model):
-            if key in self._overrides:
-                return _Rates(self._overrides[key])
-        listing = _listing(model)
-        return None if listing is None else _listed_price(listing, request_tokens)
+            if usage.service_tier and (price := self._overrides.get(f"{key}+{usage.service_tier}")):
+                return _Rates(price, "project", fits=True)
+            if price := self._overrides.get(key):
+                return _Rates(price, "project", fits=not usage.service_tier)
+        return None
+
+    def _rates(self, usage: Usage, model: str) -> _Rates | None:
+        return self.own_rates(usage, model) or _listed_rates(usage, model)
+
+
+def _or_reported(cost: Cost, reported_usd: float | None) -> Cost:
+    """The agent's figure where the table does not cover all that was used."""
+    if reported_usd is None or cost.source in ("project", "mixed"):
+        return cost
+    # A figure above the table's shows a charge that the counts do not. One below what the table
+    # has already found leaves something out.
+    margin = -_TOLERANCE if cost.partial else _TOLERANCE
+    if cost.usd is None or reported_usd > cost.usd * (1 + margin):
+        return Cost(usd=reported_usd, source="agent")
+    return cost
+
+
+def _at_rates(usage: Usage, rates: _Rates) -> Cost:
+    price = rates.tokens
+    output, written = usage.output_tokens or 0, usage.cache_write_tokens or 0
+    write_price = price.input if price.cache_write is None else price.cache_write
+    read_price = price.input if price.cache_read is None else price.cache_read
+    millionths = (
+        (usage.input_tokens or 0) * price.input
+        + output * price.output
+        + (usage.cache_read_tokens or 0) * read_price
+        + written * write_price
+    )
+    if rates.reasoning is not None:
+        millionths += min(usage.reasoning_tokens or 0, output) * (rates.reasoning - price.output)
+    if price.cache_write_1h is not None:
+        kept_long = min(usage.cache_write_1h_tokens or 0, written)
+        millionths += kept_long * (price.cache_write_1h - write_price)
+    fees = rates.request_usd * (usage.requests or 0)
+    fees += (price.web_search or 0.0) * (usage.web_searches or 0)
+    gaps = (
+        not rates.fits,
+        usage.input_tokens is None or usage.output_tokens is None,
+        rates.request_usd and usage.requests is None,
+        usage.cache_write_1h_tokens and price.cache_write_1h is None,
+        usage.web_searches and price.web_search is None,
+    )
+    return Cost(usd=millionths / 1e6 + fees, partial=any(gaps), source=rates.source)
+
+
+def _without_context_size(model: str) -> str:
+    return re.sub(r"\[\w+\]$", "", model)  # as in claude-sonnet-4-6[1m]
 
 
 def _split(model: str) -> tuple[str, str] | None:
@@ -77,6 +126,8 @@ def _split(model: str) -> tuple[str, str] | None:
 @functools.lru_cache(maxsize=1024)
 def price_keys(model: str) -> tuple[str, ...]:
     """The settings keys that may price a model, best first."""
+    if (bare := _without_context_size(model)) != model:
+        return (model, *price_keys(bare))
     if (parts := _split(model)) is None:
         return (model,)
     provider, name = parts
@@ -90,6 +141,7 @@ def _listing(model: str) -> "ModelInfo | None":
     readings: list[tuple[str | None, str]] = [(None, model)]
     if parts := _split(model):
         readings.insert(0, parts)
+    readings[:0] = [(cloud, model) for cloud, ids in _CLOUD_IDS.items() if re.fullmatch(ids, model)]
     with _LOOKUP_LOCK:
         import genai_prices
 
@@ -102,27 +154,36 @@ def _listing(model: str) -> "ModelInfo | None":
     return None
 
 
-def _listed_price(listing: "ModelInfo", request_tokens: float) -> _Rates | None:
-    # The rates are taken out because calc_price() treats its usage as one request, and as input
-    # that includes the cache's tokens.
+def _listed_rates(usage: Usage, model: str) -> _Rates | None:
+    # The rates are taken out because calc_price() treats its usage as one request, and says
+    # nothing of what it has no price for.
     from genai_prices.types import TieredPrices
 
-    listed = listing.get_prices(datetime.now(UTC))
-
-    def rate(key: str) -> float | None:
-        value = vars(listed).get(key)
+    if (listing := _listing(_without_context_size(model))) is None:
+        return None
+    context = {"service_tier": usage.service_tier} if usage.service_tier else None
+    listed = vars(listing.get_prices(datetime.now(UTC), context))
+    fits = not context or any(each.when == context for each in listing.price_variants or ())
+    prompt_tokens = attrs.evolve(usage, output_tokens=None).total_tokens or 0
+    rate: dict[str, float] = {}
+    for key, value in listed.items():
         if isinstance(value, TieredPrices):
-            reached = [tier.price for tier in value.tiers if request_tokens > tier.start]
-            value = reached[-1] if reached else value.base
-        return None if value is None else float(value)
-
+            # A long-context tier goes by the size of each request, which a sum does not tell.
+            reached = [tier.price for tier in value.tiers if prompt_tokens > tier.start]
+            fits &= not reached or usage.requests == 1
+            value = reached[-1] if reached and usage.requests == 1 else value.base
+        if value is not None:
+            rate[key] = float(value)
     # A free model lists no price at all. One that lists only hours or pages has none for tokens.
-    if rate("input_mtok") is None and any(vars(listed).values()):
+    if "input_mtok" not in rate and any(rate.values()):
         return None
     price = Price(
-        input=rate("input_mtok") or 0.0,
-        output=rate("output_mtok") or 0.0,
-        cache_read=rate("cache_read_mtok"),
-        cache_write=rate("cache_write_mtok"),
+        input=rate.get("input_mtok", 0.0),
+        output=rate.get("output_mtok", 0.0),
+        cache_read=rate.get("cache_read_mtok"),
+        cache_write=rate.get("cache_write_mtok"),
+        cache_write_1h=rate.get("cache_write_1h_mtok"),
+        web_search=rate["web_searches_kcount"] / 1000 if "web_searches_kcount" in rate else None,
     )
-    return _Rates(price, (rate("requests_kcount") or 0.0) / 1000, rate("output_reasoning_mtok"))
+    request_usd = rate.get("requests_kcount", 0.0) / 1000
+    return _Rates(price, "table", fits, request_usd, rate.get("output_reasoning_mtok"))

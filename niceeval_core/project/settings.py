@@ -123,6 +123,8 @@ def _price(model: str, value: object) -> Price:
         raise BadSettingError(name, cause, _('use an exact name, or "PROVIDER/*"'))
     for key, usd in valid.table(name, value, attrs.fields_dict(Price)).items():
         wanted = _("USD per million tokens: 0 or more, without quotes")
+        if key == "web_search":
+            wanted = _("USD per search: 0 or more, without quotes")
         require(
             valid.is_number(usd) and 0 <= usd < sys.float_info.max, f"{name}.{key}", usd, wanted
         )

@@ -3,16 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import attrs
-
 from niceeval_core.model.durations import timestamp
 from niceeval_core.model.runs import RunInfo, Traits
-from niceeval_core.model.usage import Usage
 from niceeval_core.model.values import json_text
 from niceeval_core.results.runs import Run, agent_cost_of, agent_seconds_of, traits_of
 from niceeval_core.text.wording import one_line, reason_of
 
-_TOKENS = [field.name for field in attrs.fields(Usage) if field.name.endswith("_tokens")]
+_TOKENS = [f"{it}_tokens" for it in ("input", "output", "cache_read", "cache_write", "reasoning")]
 _NO_TRAITS = Traits(eval_ids=())
 
 
@@ -54,6 +51,10 @@ def flat_rows(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
                 "agent_seconds": agent_seconds_of(attempt),
                 "agent_cost_usd": agent_cost_of(attempt).usd,
                 "full_cost_usd": attempt.full_cost.usd,
+                "cost_source": attempt.cost.source,
+                "reported_cost_usd": result.usage.cost_usd,
+                "cache_write_1h_tokens": result.usage.cache_write_1h_tokens,
+                "web_searches": result.usage.web_searches,
                 **described[id(by_eval.get(attempt.eval_id, _NO_TRAITS))],
                 **{f"metrics.{name}": attempt.metrics.get(name) for name in metrics},
             }

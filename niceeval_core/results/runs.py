@@ -5,6 +5,7 @@ A slot is the place for one attempt: an eval, and an attempt number.
 
 import functools
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeAlias
@@ -26,6 +27,8 @@ from niceeval_core.results.tries import (
     is_rerolled,
 )
 
+# Totals ask every attempt for its cost, and decoding its details would take many times as long.
+_COST_SOURCE = re.compile(rb'"cost":\{[^{}]*"source":"(\w+)"')
 _NO_EVIDENCE = Evidence()
 
 
@@ -75,7 +78,9 @@ class Attempt:
         row = self._row
         if row.cost_usd is None and not row.cost_is_partial:
             return UNKNOWN_COST
-        return Cost(usd=row.cost_usd, partial=bool(row.cost_is_partial))
+        found = _COST_SOURCE.search(row.details or b"")
+        source = "report" if self._repriced else found[1].decode() if found else None
+        return Cost(usd=row.cost_usd, partial=bool(row.cost_is_partial), source=source)
 
     @property
     def full_cost(self) -> Cost:

@@ -17,6 +17,7 @@ from niceeval_core.interfaces.classifier import HasFailureClass
 from niceeval_core.interfaces.hooks import InstalledHooks
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.planning.forecast import reports_cost
 from niceeval_core.planning.plan import ExperimentPlan, evals_of, plan_alone
 from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import defined_in, experiment_files
@@ -153,10 +154,13 @@ class Checkup:
             else:
                 message = _("the judge's {name} is not set").format(name=name)
                 self.problem(id, "key-missing", message, _("set it in the environment or in .env"))
-        models = dict.fromkeys([definition.model, *(judge.get("model") for judge in judges)])
-        for model in map(str, filter(None, models)):
+        judge_models = [judge.get("model") for judge in judges]
+        for model in map(str, filter(None, dict.fromkeys([definition.model, *judge_models]))):
             if project.prices.knows(model):
                 self.well(id, "price-known", _("{model} has a price").format(model=model))
+            elif reports_cost(plan.experiment.agent) and model not in judge_models:
+                message = _("{model} has no price, so its cost is what the agent reports")
+                self.well(id, "price-reported", message.format(model=model))
             else:
                 message = _("{model} has no price, so a budget is refused").format(model=model)
                 fix = _('add `input` and `output` under [pricing."{model}"] in niceeval.toml')

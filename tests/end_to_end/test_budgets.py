@@ -120,3 +120,79 @@ def test_the_forecast_is_unknown_without_history_and_then_covers_what_will_execu
     assert 0 < forecast["durationMs"][0] <= forecast["durationMs"][1]
     assert "$20" in project.run("exp", "--dry", "--attempts", 3).stdout
     assert project.exp("--attempts", 3).events[0]["forecast"] == forecast
+
+
+PAID = "dict(input_tokens=5, output_tokens=5, cost_usd=1)"
+UNPAID = "dict(input_tokens=5, output_tokens=5)"
+CUT = "dict(input_tokens=5)"
+
+
+def define_reporting(project, usages, settings=""):
+    """An agent that says that it reports its cost, on a model with no price."""
+    define(project)
+    project.module(
+        "experiments/main.py",
+        f"""
+        @ne.agent
+        def bot(prompt, ctx):
+            n = int(ctx.eval_id.rpartition("/")[2])
+            for counts in {usages}:
+                ctx.add_usage(ne.Usage(**counts))
+            return prompt
+
+        bot.reports_cost = True
+        experiment = ne.Experiment(agent=bot, model="unlisted", budget=3, {settings})
+        """,
+    )
+
+
+def codes(ran):
+    return [each["code"] for each in ran.diagnostics]
+
+
+def test_a_budget_needs_no_price_where_the_agent_reports_its_cost(project):
+    define_reporting(project, f"[{PAID}]")
+
+    assert "price-reported" in [each["code"] for each in project.json("doctor")["findings"]]
+    project.run("exp", "--dry")
+    ran = project.exp(code=1)
+
+    assert (spent(ran), ran.counts["executed"], codes(ran)) == (3, 3, ["budget-exhausted"])
+
+
+def test_that_agent_does_not_vouch_for_a_judge_on_the_same_model(project):
+    define_reporting(project, f"[{PAID}]", "judge={'model': 'unlisted'}")
+
+    assert project.json("exp", "--dry", code=1)["code"] == "budget-without-price"
+    assert "price-missing" in [each["code"] for each in project.json("doctor", code=1)["findings"]]
+
+
+@pytest.mark.parametrize(
+    "usages",
+    ["[]", f"[{UNPAID}]", f"[{CUT}]", f"[{UNPAID}, {PAID} | dict(model='small')]"],
+    ids=["nothing", "tokens", "cut-short", "only-for-a-subagent"],
+)
+def test_dispatch_halts_when_the_cost_does_not_arrive(project, usages):
+    define_reporting(project, usages)
+
+    ran = project.exp(code=1)
+
+    assert (ran.counts["executed"], codes(ran)) == (1, ["budget-without-price"])
+    assert "'unlisted'" in ran.diagnostics[0]["message"]
+
+
+def test_a_judges_cost_does_not_hide_that_the_agents_is_missing(project):
+    define_reporting(project, "[]", "judge={'model': 'house'}")
+    project.module("evals/eval.py", JUDGED)
+
+    ran = project.exp(code=1)
+
+    assert (ran.counts["executed"], codes(ran)) == (1, ["budget-without-price"])
+
+
+def test_an_attempt_that_was_cut_short_counts_as_a_usual_one(project):
+    define_reporting(project, f"[{CUT} if n else {PAID}]")
+
+    ran = project.exp(code=1)
+
+    assert (ran.counts["executed"], codes(ran)) == (3, ["budget-partial", "budget-exhausted"])

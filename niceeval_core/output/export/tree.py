@@ -184,6 +184,7 @@ class TreeExport:
             "durationMs": round(attempt.duration_seconds * 1000, 3),
             "estimatedCostUSD": attempt.cost.usd,
             "costIsPartial": attempt.cost.partial,
+            "costSource": attempt.cost.source,
             "fullCostUSD": attempt.full_cost.usd,
             **result,
             "membership": "carried" if is_carried else attempt.membership,

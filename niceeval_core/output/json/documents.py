@@ -42,7 +42,7 @@ def result_document(result: AttemptResult) -> dict[str, Json]:
 
 
 def cost_document(cost: Cost) -> dict[str, Json]:
-    return {"estimatedCostUSD": cost.usd, "costIsPartial": cost.partial}
+    return {"estimatedCostUSD": cost.usd, "costIsPartial": cost.partial, "costSource": cost.source}
 
 
 def usage_document(usage: Usage) -> dict[str, Json]:
@@ -54,6 +54,9 @@ def usage_document(usage: Usage) -> dict[str, Json]:
         "reasoningTokens": usage.reasoning_tokens,
         "requests": usage.requests,
         "reportedCostUSD": usage.cost_usd,
+        "cacheWrite1hTokens": usage.cache_write_1h_tokens,
+        "webSearches": usage.web_searches,
+        "serviceTier": usage.service_tier,
     }
 
 

@@ -98,6 +98,7 @@ def _row_document(run: Run, slot: Slot, are_stored: bool) -> Json:
         "durationMs": attempt and documents.milliseconds(attempt.duration_seconds),
         "estimatedCostUSD": attempt and attempt.cost.usd,
         "costIsPartial": bool(attempt and attempt.cost.partial),
+        "costSource": attempt and attempt.cost.source,
         "membershipOutcome": slot.membership,
         "regradedFrom": attempt and attempt.regraded_from,
         "fullCostUSD": attempt and attempt.full_cost.usd,

@@ -10,7 +10,7 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.usage import Cost, Price, total_cost
 from niceeval_core.output.reports.blocks import Block
-from niceeval_core.project.pricing import PriceTable, price_keys
+from niceeval_core.project.pricing import PriceTable
 from niceeval_core.project.settings import read_pricing
 from niceeval_core.results.runs import EmptySlot, Slot, with_cost, with_slots
 from niceeval_core.results.selection import Selection
@@ -157,10 +157,10 @@ def _repriced(selection: Selection, prices: Mapping[str, Price]) -> Selection:
         if isinstance(slot, EmptySlot):
             return slot
         model = slot.usage.model or models.get(slot.result.run_id)
-        if not model or prices.keys().isdisjoint(price_keys(model)):
+        if not model or not table.own_rates(slot.usage, model):
             return slot
         cost = table.estimate(slot.usage, model)
-        if cost.usd is None:
+        if cost.source != "project":
             return slot
         # What the turns do not account for is the judge's, and stays. The copy is thrown away
         # with the evidence that it read.

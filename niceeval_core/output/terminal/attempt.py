@@ -14,6 +14,7 @@ from niceeval_core.model.attempts import AttemptResult, Evidence, Span, TraceSpa
 from niceeval_core.model.checks import Check
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.turns import changes_in
+from niceeval_core.model.usage import Cost
 from niceeval_core.output.reports.blocks import Checks, Conversation, EvidenceBlock, Timeline
 from niceeval_core.output.terminal.screen import STYLES, Screen
 from niceeval_core.text.diffs import diff_lines
@@ -40,7 +41,10 @@ def print_title(screen: Screen, result: AttemptResult) -> None:
     facts = [format_duration(result.duration_seconds)]
     if (tokens := result.usage.total_tokens) is not None:
         facts.append(_("{count:,} tokens").format(count=tokens))
+    if tokens is not None or result.full_cost.usd:
         facts.append(_("est. cost {cost}").format(cost=money(result.full_cost)))
+    if (reported := result.usage.cost_usd) is not None:
+        facts.append(_("the agent reported {cost}").format(cost=money(Cost(usd=reported))))
     if result.score is not None:
         facts.append(_("score {score:g}").format(score=result.score))
     screen.write(

@@ -4,10 +4,13 @@ import abc
 import contextlib
 import functools
 import inspect
+import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import attrs
 
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.classifier import HasUsage
@@ -16,7 +19,7 @@ from niceeval_core.model.abilities import supports
 from niceeval_core.model.checks import Grade
 from niceeval_core.model.identity import Input
 from niceeval_core.model.turns import Exchange, Request
-from niceeval_core.model.usage import Cost, Usage, total_cost
+from niceeval_core.model.usage import Cost, Usage
 from niceeval_core.project.project import Project
 from niceeval_core.running.context.state import AttemptState
 from niceeval_core.sandbox.handle import Sandbox
@@ -113,12 +116,24 @@ class Host(abc.ABC):
             finally:
                 if supports(outcome, HasUsage) and isinstance(usage := outcome.usage, Usage):
                     model = usage.model or self._state.job.conditions.judge.get("model")
-                    self.grader_costs.append(cost := self._cost([usage], model))
+                    self.grader_costs.append(cost := self._project.prices.estimate(usage, model))
                     span.detail = _spending(model, usage, cost)
 
     def _cost(self, usages: Sequence[Usage], model: str | None) -> Cost:
-        prices = self._project.prices
-        return total_cost(prices.estimate(u, model) for u in usages if u.total_tokens is not None)
+        """Of the turn that has just ended."""
+        cost = self._project.prices.total(usages, model)
+        if cost.usd is None:
+            return cost
+        if cost.source in ("agent", "mixed"):
+            cost = attrs.evolve(cost, usd=max(0.0, cost.usd - self._counted_in_advance()))
+        if any(each.code == "usage-partial" for each in self._state.sink.diagnostics):
+            return attrs.evolve(cost, partial=True)
+        return cost
+
+    def _counted_in_advance(self) -> float:
+        """An agent that stopped to ask reports its cost at the end, for those turns too."""
+        asked = itertools.takewhile(lambda it: it.status == "waiting", reversed(self.exchanges))
+        return sum(it.cost.usd or 0.0 for it in asked if it.cost.partial and not it.usage.cost_usd)
 
 
 def _spending(model: str | None, usage: Usage, cost: Cost) -> str:

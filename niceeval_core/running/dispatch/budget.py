@@ -9,8 +9,8 @@ from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.checks import GRADED
 from niceeval_core.model.failures import Diagnostic
-from niceeval_core.model.usage import Cost
-from niceeval_core.planning.forecast import Estimates
+from niceeval_core.model.usage import NOTHING, Cost
+from niceeval_core.planning.forecast import Estimates, reports_cost
 from niceeval_core.planning.plan import Job
 from niceeval_core.running.dispatch.slots import Slot
 from niceeval_core.text.wording import money
@@ -73,19 +73,26 @@ class Budget:
 
     def spend(self, slot: Slot, result: AttemptResult) -> None:
         usd, is_graded = result.cost.usd, result.verdict in GRADED
+        # A grader's cost must not hide that the agent's is unknown.
+        own = NOTHING if result.regraded else result.agent_cost or result.cost
+        experiment = self._estimates.plan.experiment
+        was_promised = is_graded and result.agent_seconds and reports_cost(experiment.agent)
+        is_unknown = own.usd is None and bool(result.usage.total_tokens or was_promised)
+        # A turn that was cut short had no time to report its cost, so it counts as a usual one.
+        usual_usd = self._expected(slot.job) if is_unknown and result.usage.total_tokens else None
         for limit in self._limits:
-            limit.spent_usd += usd or 0.0
+            limit.spent_usd += (usd or 0.0) + (usual_usd or 0.0)
             limit.promised.pop(slot, None)
         # An error often comes early, and would make attempts look cheap.
-        if is_graded or (usd and not self._seen):
+        if not is_unknown and (is_graded or (usd and not self._seen)):
             self._seen += 1
             self._seen_usd += usd or 0.0
             self._forecast_usd += past.mean if (past := self._estimates.cost(slot.job)) else 0.0
-        if usd is None and result.usage.total_tokens:
-            self._cannot_count = (
-                result.usage.model or self._estimates.plan.experiment.definition.model or "?"
-            )
-        elif is_graded and (usd is None or result.cost.partial) and not self._has_warned:
+        is_short = is_unknown or (is_graded and (usd is None or result.cost.partial))
+        if own.unpriced or (is_unknown and not usual_usd):
+            model = own.unpriced or result.usage.model or experiment.definition.model
+            self._cannot_count = model or "?"
+        elif is_short and not self._has_warned:
             self._has_warned = True
             message = _("some spending has no reported usage or no price, and the budget misses it")
             self._warn(Diagnostic(code="budget-partial", message=message))
@@ -93,8 +100,8 @@ class Budget:
     def why_spent(self) -> Diagnostic | None:
         if self._cannot_count is not None:
             message = _(
-                "the budget cannot be kept, as the model {model!r} has no price; "
-                "set the experiment's `model`, or add it under [pricing]"
+                "the budget cannot be kept, as the model {model!r} has no price and the agent "
+                "reported no cost; set the experiment's `model`, or add it under [pricing]"
             ).format(model=self._cannot_count)
             return Diagnostic(code="budget-without-price", message=message, level="error")
         for limit in self._limits:

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import attrs
 import genai_prices
 import pytest
 from hypothesis import given, strategies as st
@@ -63,34 +64,110 @@ def test_the_model_of_the_usage_goes_before_the_experiments():
         ("perplexity/sonar", "perplexity", "sonar"),
     ],
 )
-@given(counts=st.tuples(*[st.integers(0, 200_000)] * 4), requests=st.integers(1, 50))
-def test_equal_requests_cost_what_genai_prices_gives_for_each(
-    model, provider, name, counts, requests
-):
+@given(counts=st.tuples(*[st.integers(0, 200_000)] * 4))
+def test_a_request_costs_what_genai_prices_gives_for_it(model, provider, name, counts):
     fresh, read, written, output = counts
-    one = genai_prices.Usage(
+    theirs = genai_prices.Usage(
         input_tokens=fresh + read + written,
         cache_read_tokens=read,
         cache_write_tokens=written,
         output_tokens=output,
     )
-    expected = genai_prices.calc_price(one, name, provider_id=provider).total_price * requests
+    expected = genai_prices.calc_price(theirs, name, provider_id=provider).total_price
     usage = Usage(
-        input_tokens=fresh * requests,
-        cache_read_tokens=read * requests,
-        cache_write_tokens=written * requests,
-        output_tokens=output * requests,
-        requests=requests,
+        input_tokens=fresh,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        output_tokens=output,
+        requests=1,
     )
     assert LISTED.estimate(usage, model) == Cost(usd=pytest.approx(float(expected)))
 
 
-def test_only_a_request_known_to_be_long_reaches_a_tier():
-    def usd(requests):
-        usage = Usage(input_tokens=900_000, output_tokens=0, requests=requests)
-        return LISTED.estimate(usage, "gpt-5.4").usd
+def priced(model, table=LISTED, **more):
+    cost = table.estimate(attrs.evolve(MILLION_IN, **more), model)
+    return cost.usd and round(cost.usd, 9), cost.partial, cost.source
 
-    assert usd(None) == usd(100) < usd(1)
+
+def test_a_tier_goes_by_each_request_so_a_sum_that_may_hold_a_long_one_is_partial():
+    assert priced("gpt-5.5", requests=1) == (10, False, "table")
+    assert priced("gpt-5.5", requests=100) == priced("gpt-5.5") == (5, True, "table")
+    assert priced("gpt-5.5", input_tokens=272_000) == (1.36, False, "table")
+    long, short = (Usage(input_tokens=n, output_tokens=0, requests=1) for n in (300_000, 1000))
+    assert LISTED.total([long, short], "gpt-5.5") == Cost(usd=pytest.approx(3.005))
+
+
+def test_the_table_prices_one_hour_cache_writes_searches_and_service_tiers():
+    written = {"cache_write_tokens": 2 * 10**6, "cache_write_1h_tokens": 10**6}
+    assert priced("claude-sonnet-4-6", **written) == (3 + 3.75 + 6, False, "table")
+    assert priced("claude-sonnet-4-6", web_searches=8) == (3.08, False, "table")
+    assert priced("gpt-5.5", requests=1, service_tier="priority") == (12.5, False, "table")
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"web_searches": 1},
+        {"cache_write_tokens": 0, "cache_write_1h_tokens": 1},
+        {"service_tier": "fast"},
+    ],
+    ids=str,
+)
+def test_what_has_no_price_is_partial_and_only_the_table_gives_way_to_the_agent(more):
+    model = "us.anthropic.claude-sonnet-4-20250514-v1:0"
+    assert priced(model, **more) == (3, True, "table")
+    assert priced(model, **more, cost_usd=4) == (4, False, "agent")
+    assert priced("m", PriceTable({"m": flat(3)}), **more, cost_usd=4) == (3, True, "project")
+
+
+def test_the_projects_prices_can_cover_long_cache_writes_searches_and_a_service_tier():
+    price = Price(input=1, output=1, cache_write=2, cache_write_1h=4, web_search=0.5)
+    table = PriceTable({"m": price, "m+fast": flat(6)})
+    more = {"cache_write_tokens": 2 * 10**6, "cache_write_1h_tokens": 10**6, "web_searches": 3}
+    assert priced("m", table, **more) == (1 + 2 + 4 + 1.5, False, "project")
+    assert priced("m[1m]", table, service_tier="fast") == (6, False, "project")
+
+
+@pytest.mark.parametrize(
+    ("model", "reported", "expected"),
+    [
+        ("claude-sonnet-4-6", 3.01, (3, False, "table")),
+        ("claude-sonnet-4-6", 0, (3, False, "table")),
+        ("claude-sonnet-4-6", 3.3, (3.3, False, "agent")),
+        ("gpt-5.5", 5, (5, False, "agent")),
+        ("gpt-5.5", 0.25, (5, True, "table")),
+        ("unlisted", 0.25, (0.25, False, "agent")),
+        (None, 0.25, (0.25, False, "agent")),
+    ],
+)
+def test_the_reported_cost_is_used_where_the_table_misses_something(model, reported, expected):
+    assert priced(model, cost_usd=reported) == expected
+
+
+def test_a_cost_given_apart_from_the_tokens_is_not_added_to_theirs():
+    usages = [MILLION_IN, Usage(cost_usd=3)]
+    assert LISTED.total(usages, "claude-sonnet-4-6") == Cost(usd=3)
+    assert LISTED.total(usages, "unlisted") == LISTED.total(usages[1:], None) == Cost(usd=3)
+
+
+@pytest.mark.parametrize(
+    ("model", "usd"),
+    {
+        "claude-opus-5[1m]": 5,
+        "global.anthropic.claude-sonnet-4-6": 3,
+        "us.anthropic.claude-sonnet-4-6": 3.3,
+        "eu.anthropic.claude-haiku-4-5-20251001-v1:0": 1.1,
+        "us.anthropic.claude-sonnet-4-6[1m]": 3.3,
+        "bedrock/us.anthropic.claude-sonnet-4-6": 3.3,
+        "arn:aws:bedrock:us-east-1:1:inference-profile/global.anthropic.claude-sonnet-4-6": 3,
+        "arn:aws:bedrock:us-east-1:1:application-inference-profile/a1b2c3": None,
+        "claude-opus-4@20250514": 15,
+        "sonnet": None,
+        "my.model": None,
+    }.items(),
+)
+def test_a_cloud_id_has_the_price_of_its_cloud(model, usd):
+    assert priced(model)[:2] == (usd, False)
 
 
 @pytest.mark.parametrize("model", [None, "", "scripted", "openai/nonesuch", "ollama/deepseek-r1"])
