@@ -23,6 +23,12 @@ _NAMED_SKILL = re.compile(r"<skill>\s*<name>([^<]+)</name>")
 _COMMON_NAMES = {"apply_patch": "edit", "exec_command": "shell"}
 
 
+def _is_search(item: dict[str, Any]) -> bool:
+    """A search has a fee. Opening or searching a page that it found has none."""
+    action = fields.mapping(item.get("action")).get("type")
+    return item.get("type") == "WebSearch" and action not in ("open_page", "find_in_page")
+
+
 class Rollout:
     """Parses one file for the session whose main thread is `root`. No I/O.
 
@@ -38,6 +44,8 @@ class Rollout:
         self._thread = ""
         self._parent: str | None = None
         self._model: str | None = None
+        self._service_tier: str | None = None
+        self._searches = 0
         self._items = Items(children)
         self._calls: dict[str, dict[str, Any]] = {}
 
@@ -67,10 +75,24 @@ class Rollout:
                 if key not in self._seen:
                     self._seen.add(key)
                     usage = usage_of(fields.mapping(payload.get("usage")))
-                    yield attrs.evolve(usage, requests=1, model=self._model)
-            case "event_msg" if self._parent and payload.get("type") == "item_completed":
+                    yield attrs.evolve(
+                        usage,
+                        requests=1,
+                        model=self._model,
+                        service_tier=self._service_tier,
+                        web_searches=self._searches or None,
+                    )
+                    self._searches = 0
+            case "event_msg" if payload.get("type") == "thread_settings_applied":
+                settings = fields.mapping(payload.get("thread_settings"))
+                tier = fields.text(settings.get("service_tier"))
+                self._service_tier = None if tier in ("", "default", "auto") else tier
+            case "event_msg" if payload.get("type") == "item_completed":
                 if payload.get("thread_id") == self._thread:
-                    yield from self._items.completed(payload.get("item"))
+                    if _is_search(fields.mapping(payload.get("item"))):
+                        self._searches += 1
+                    if self._parent:
+                        yield from self._items.completed(payload.get("item"))
             case "event_msg" if payload.get("type") in ("task_started", "task_complete"):
                 self.is_busy_subagent = bool(self._parent) and payload["type"] == "task_started"
             case "compacted":

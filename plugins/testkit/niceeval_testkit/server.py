@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import socketserver
 import sys
@@ -9,6 +10,7 @@ import threading
 from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 from niceeval_testkit.apis.wire import Rendered, error_body
 from niceeval_testkit.steps import Cut, HttpError
@@ -16,7 +18,12 @@ from niceeval_testkit.steps import Cut, HttpError
 Answer: TypeAlias = HttpError | tuple[Rendered, Cut | None]
 Respond: TypeAlias = Callable[[str, Mapping[str, str], Mapping[str, Any]], Answer]
 
-_ROUTES = {"/messages": "anthropic", "/responses": "responses", "/chat/completions": "chat"}
+_ROUTES = {
+    "/messages": "anthropic",
+    "/invoke": "anthropic",
+    "/responses": "responses",
+    "/chat/completions": "chat",
+}
 _LARGEST_BODY = 64 * 2**20
 
 
@@ -78,6 +85,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._refuse(HttpError(400, f"the request's body cannot be read: {error}"))
             return
         path = self.path.partition("?")[0]
+        if on_bedrock := re.search(r"/model/(.+)/invoke$", path):
+            body["model"] = unquote(on_bedrock[1])
         if path.endswith("/count_tokens"):
             self._send_json(200, {"input_tokens": len(raw) // 4})
         elif api := next((api for end, api in _ROUTES.items() if path.endswith(end)), None):

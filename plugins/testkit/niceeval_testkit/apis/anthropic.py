@@ -12,12 +12,22 @@ _SIGNATURE = "c2NyaXB0ZWQ="
 
 
 def render(reply: Reply, usage: ne.Usage, model: str, serial: str) -> Rendered:
-    counts = {
+    counts: dict[str, Any] = {
         "input_tokens": usage.input_tokens or 0,
         "cache_read_input_tokens": usage.cache_read_tokens or 0,
         "cache_creation_input_tokens": usage.cache_write_tokens or 0,
     }
-    output = {"output_tokens": usage.output_tokens or 0}
+    if kept_long := usage.cache_write_1h_tokens:
+        counts["cache_creation"] = {
+            "ephemeral_1h_input_tokens": kept_long,
+            "ephemeral_5m_input_tokens": max(0, (usage.cache_write_tokens or 0) - kept_long),
+        }
+    for key, premium in (("speed", "fast"), ("inference_geo", "us")):
+        if premium in (usage.service_tier or "").split("+"):
+            counts[key] = premium
+    output: dict[str, Any] = {"output_tokens": usage.output_tokens or 0}
+    if usage.web_searches:
+        output["server_tool_use"] = {"web_search_requests": usage.web_searches}
     head = {"id": f"msg_{serial}", "type": "message", "role": "assistant", "model": model}
     empty: dict[str, Any] = {"content": [], "stop_reason": None, "stop_sequence": None}
     started = head | empty | {"usage": counts | {"output_tokens": 1}}
@@ -41,7 +51,9 @@ def render(reply: Reply, usage: ne.Usage, model: str, serial: str) -> Rendered:
         opening=[event(data) for data in events[:3]],
         overloaded=event(error_body(HttpError(529, "Overloaded"))),
         usage=attrs.evolve(usage, reasoning_tokens=None),
-        opening_usage=attrs.evolve(usage, reasoning_tokens=None, output_tokens=1),
+        opening_usage=attrs.evolve(
+            usage, reasoning_tokens=None, web_searches=None, output_tokens=1
+        ),
     )
 
 

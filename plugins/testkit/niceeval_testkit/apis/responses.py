@@ -22,7 +22,8 @@ def render(reply: Reply, usage: ne.Usage, model: str, serial: str) -> Rendered:
         "tools": [],
     }
     events: list[dict[str, Any]] = [{"type": "response.created", "response": head}]
-    output = [_item(block, f"{serial}_{index}") for index, block in enumerate(reply.blocks)]
+    output = [_search(f"{serial}_{index}") for index in range(usage.web_searches or 0)]
+    output += [_item(block, f"{serial}_{index}") for index, block in enumerate(reply.blocks)]
     for index, item in enumerate(output):
         events += [data | {"output_index": index} for data in _item_events(item)]
     whole = head | {"output": output, "usage": openai_usage(usage, "input", "output")}
@@ -43,6 +44,16 @@ def render(reply: Reply, usage: ne.Usage, model: str, serial: str) -> Rendered:
         ),
         usage=attrs.evolve(usage, cache_write_tokens=None),
     )
+
+
+def _search(serial: str) -> dict[str, Any]:
+    action = {"type": "search", "query": "scripted"}
+    return {
+        "type": "web_search_call",
+        "id": f"ws_{serial}",
+        "status": "completed",
+        "action": action,
+    }
 
 
 def _item(block: Block, serial: str) -> dict[str, Any]:
