@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import attrs
 
 _Number = TypeVar("_Number", int, float)
+# A field added after a release is in a fingerprint only once it is set, so no result goes stale.
+_LATE = {"niceeval_added_later": True}
 
 
 def _amount(_instance: object, field: Any, value: Any) -> None:
@@ -31,9 +33,9 @@ class Usage:
     requests: int | None = attrs.field(default=None, validator=_amount)
     cost_usd: float | None = attrs.field(default=None, validator=_amount)
     model: str | None = None
-    cache_write_1h_tokens: int | None = attrs.field(default=None, validator=_amount)
-    web_searches: int | None = attrs.field(default=None, validator=_amount)
-    service_tier: str | None = None
+    cache_write_1h_tokens: int | None = attrs.field(default=None, validator=_amount, metadata=_LATE)
+    web_searches: int | None = attrs.field(default=None, validator=_amount, metadata=_LATE)
+    service_tier: str | None = attrs.field(default=None, metadata=_LATE)
 
     @property
     def total_tokens(self) -> int | None:
