@@ -25,6 +25,7 @@ from niceeval_core.interfaces.agent import (
     HasLayer as HasLayer,
     HasSteps as HasSteps,
     HasVersion as HasVersion,
+    ReportsCost as ReportsCost,
     RunsHostPrograms as RunsHostPrograms,
     Send as Send,
     SpansInvocation as SpansInvocation,

@@ -213,6 +213,9 @@ class ValueWalk(ObjectWalk[str]):
         held, kind = stored_attributes(value).items(), type(value)
         if self._home(kind) or isinstance(value, SimpleNamespace | Matcher):
             return [(name, each) for name, each in held if not name.startswith("__")]
+        fields = getattr(kind, "__attrs_attrs__", ())
+        later = {field.name for field in fields if field.metadata.get("niceeval_added_later")}
+        held = {n: v for n, v in held if v is not None or n not in later}.items()
         is_record = any(hasattr(kind, mark) for mark in _RECORD_MARKS)
         is_data = is_record or (self._is_data and not has_contents)
         kept = {n: v for n, v in held if (is_data and n[0] != "_") or self._is_ours(v)}

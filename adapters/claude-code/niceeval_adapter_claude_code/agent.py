@@ -49,6 +49,7 @@ class ClaudeCode(CliAgent):
         *(f".claude/{name}" for name in ("CLAUDE.md", "rules", "skills", "agents", "commands")),
     )
     instruction_files = instructions.FILES
+    reports_cost = True
 
     @property
     def layer(self) -> ne.Layer | None:

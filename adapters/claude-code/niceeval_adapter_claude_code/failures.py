@@ -27,14 +27,17 @@ class Retrying:
     delay_seconds: float = 0.0
 
 
-def why_hopeless(line: Mapping[str, Any], said: str) -> str | None:
-    """The turn's error, if every other attempt would meet this line's too."""
+def why_hopeless(line: Mapping[str, Any], said: str, limit: Mapping[str, Any]) -> str | None:
+    """The turn's error, if every other attempt would meet this line's too.
+
+    `limit` is what the CLI last said of the subscription. An older one has no other sign.
+    """
     kind = json_fields.text(line.get("api_error"))
-    if kind == "usage_limit_reached":
-        limit = json_fields.mapping(line.get("api_error_params")).get("rate_limit_info")
+    is_used_up = limit.get("status") == "rejected" and "resetsAt" in limit
+    if kind == "usage_limit_reached" or (is_used_up and line.get("error") == "rate_limit"):
         # The CLI's own words give no day, and the time of the sandbox's zone.
         with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
-            reset = datetime.fromtimestamp(json_fields.mapping(limit)["resetsAt"], UTC)
+            reset = datetime.fromtimestamp(limit["resetsAt"], UTC)
             when = f"{reset.astimezone():%Y-%m-%d %H:%M %Z}"
             return (
                 f"{_HOPELESS['usage_limit']}, and resets at {when}. Run the same command after "

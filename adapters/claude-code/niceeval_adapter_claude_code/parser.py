@@ -72,6 +72,7 @@ class Parser:
         self._reply = ""
         self._api_error = ""
         self._hopeless: str | None = None
+        self._limit: dict[str, Any] = {}
         self._skills: tuple[str, ...] = ()
         self._denied: set[str] = set()
         self._skill_calls: dict[str, str] = {}
@@ -96,6 +97,8 @@ class Parser:
                 return list(self._assistant(data, parent))
             case "user":
                 return list(self._user(data, parent))
+            case "rate_limit_event":
+                self._limit = mapping(data.get("rate_limit_info"))
             case "control_request":
                 request = mapping(data.get("request"))
                 return [Asked(id=text(data.get("request_id")), request=request)]
@@ -169,7 +172,7 @@ class Parser:
         if is_error:
             said = "\n".join(text(block.get("text")) for block in blocks)
             # A subagent's counts too: the main agent would carry on without that work.
-            self._hopeless = self._hopeless or why_hopeless(data, said)
+            self._hopeless = self._hopeless or why_hopeless(data, said, self._limit)
             yield ne.ErrorReported(said)
             return
         if data.get("aborted"):

@@ -164,7 +164,7 @@ class TurnChecks:
         return self._at_most("max_tokens", self.usage.total_tokens, limit, gap, options)
 
     def max_cost(self, usd: float, **options: Unpack[CheckOptions]) -> Check:
-        """The cost, as estimated from tokens and prices, is at most `usd`."""
+        """The cost, from prices or else as the agent reported it, is at most `usd`."""
         require(is_number(usd) and usd >= 0, _("the limit"), usd, _("a number of 0 or more"))
         cost = total_cost(turn.cost for turn in self._exchanges)
         gap = self._gap()

@@ -294,7 +294,11 @@ class SummaryLoader:
             "startedAt": started_at or info.started_at,
             "durationSeconds": (entry.get("durationMs") or 0) / 1000,
             "usage": entry.get("usage") or {},
-            "cost": {"usd": entry.get("estimatedCostUSD"), "partial": entry.get("costIsPartial")},
+            "cost": {
+                "usd": entry.get("estimatedCostUSD"),
+                "partial": entry.get("costIsPartial"),
+                "source": entry.get("costSource"),
+            },
             "error": error,
         }
         return self._decoder.value(document, AttemptResult)
