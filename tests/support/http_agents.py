@@ -51,9 +51,13 @@ def said(text):
     return {"type": "message", "id": "m", "role": "assistant", "content": [part]}
 
 
+def item_done(item, index=None):
+    return {"type": "response.output_item.done", "item": item, "output_index": index}
+
+
 def response_stream(*items, **fields):
     whole = {"id": "resp_1", "object": "response", "status": "completed", "output": items} | fields
-    done = ({"type": "response.output_item.done", "item": item} for item in items)
+    done = (item_done(item, index) for index, item in enumerate(items))
     return sse(*done, {"type": f"response.{whole['status']}", "response": whole})
 
 
@@ -93,11 +97,14 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(*answers):
+def serving(*answers, tls=None):
     """Each request gets the next answer, or what a function makes of it. The last one repeats."""
     with _Server(("127.0.0.1", 0), _Handler) as server:
         server.answers, server.requests, server.is_closing = answers, [], threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http:", "https:")
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:
             yield server
@@ -122,6 +129,15 @@ class Ctx:
 
     def mark_gap(self, reason):
         self.gap = reason
+
+
+async def turn_from(protocol, given, **settings):
+    """One turn against a server that gives this answer, or this stream."""
+    # Imported here, since the judge's tests use this module without the adapter.
+    from niceeval_adapter_http import HttpAgent
+
+    with serving(answer(given) if isinstance(given, bytes) else given) as server:
+        return await take_turn(HttpAgent(server.url, protocol=protocol, **settings))
 
 
 async def take_turn(agent, prompt="Hi", after=None, **given):

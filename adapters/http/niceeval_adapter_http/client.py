@@ -11,6 +11,7 @@ import trio
 
 import niceeval_core as ne
 from niceeval_adapter_http.failures import cut, refused, unreachable
+from niceeval_adapter_http.network import Transport, explain, is_tls_failure
 from niceeval_adapter_http.streams import read_whole
 
 _CONNECT_SECONDS = 30
@@ -39,16 +40,15 @@ class Pool:
 
 
 def _new_client() -> httpx.AsyncClient:
+    # Idle connections go before common servers drop theirs (2 s and up): a request that meets
+    # a closing connection cannot be told from one that crashed the server.
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=1)
     return httpx.AsyncClient(
+        transport=Transport(limits),
         # The attempt's and the turn's time-outs are the only limits on an agent's silence.
         timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
-        # Idle connections go before common servers drop theirs (2 s and up): a request that meets
-        # a closing connection cannot be told from one that crashed the server.
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=1),
         # Cookies belong to a session, never to the pool.
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-        # A proxy from the environment cannot reach this machine's loopback.
-        mounts=dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]")),
     )
 
 
@@ -75,9 +75,10 @@ async def exchange(
     try:
         response = await client.send(request, stream=True)
     except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-        raise unreachable(request.url.netloc.decode(), error) from error
+        host = request.url.netloc.decode()
+        raise unreachable(host, explain(error), is_tls=is_tls_failure(error)) from error
     except httpx.RequestError as error:
-        raise cut(str(error) or type(error).__name__) from error
+        raise cut(explain(error)) from error
     try:
         cookies.extract_cookies(response)
         if not response.is_success:
@@ -85,7 +86,7 @@ async def exchange(
             raise refused(response.status_code, response.headers, body, is_opening=is_opening)
         yield response
     except httpx.RequestError as error:
-        raise cut(str(error) or type(error).__name__) from error
+        raise cut(explain(error)) from error
     finally:
         with trio.move_on_after(5, shield=True):
             await response.aclose()

@@ -6,10 +6,13 @@ from collections.abc import Mapping
 import attrs
 
 import niceeval_core as ne
+from niceeval_adapter_http.limits import is_context_full, is_filtered
 from niceeval_core.extend import classify_status, is_out_of_credit, retry_after_seconds
 
 _LONGEST_EXCERPT = 2000
 _BUSY_WORDS = {"rate_limit": r"rate[ _-]?limit|too many requests", "overloaded": "overloaded"}
+_FILTERED = ne.FailureClass(reason="content_filter")
+_CONTEXT_FULL = ne.FailureClass(reason="context_window")
 
 
 class HttpError(Exception):
@@ -23,9 +26,9 @@ class HttpError(Exception):
         self.status = status
 
     @property
-    def is_context_full(self) -> bool:
-        """The Responses API says so inside a stream that began with a 200."""
-        return self.status in (None, 400) and "context_length_exceeded" in str(self)
+    def is_limit(self) -> bool:
+        """Whether the agent met a limit of its own, so that the turn is stopped and not failed."""
+        return self.meaning in (_FILTERED, _CONTEXT_FULL)
 
 
 def excerpt(text: str) -> str:
@@ -47,27 +50,35 @@ def cut(how: str) -> HttpError:
 
 def reported(text: str) -> HttpError:
     """An error inside a response whose status was a success."""
-    meaning = ne.FailureClass(reason="server_error")
+    meaning = _CONTEXT_FULL if is_context_full(text) else ne.FailureClass(reason="server_error")
     for reason, words in _BUSY_WORDS.items():
         if re.search(words, text, re.IGNORECASE):
             meaning = ne.FailureClass(retryable=True, reason=reason)
     if is_out_of_credit(text):
         meaning = ne.FailureClass(reason="quota", scope="experiment")
+    # Last, since a filter may quote the prompt, and that may hold any of the words above.
+    if is_filtered(text):
+        meaning = _FILTERED
     return HttpError(f"the server reported an error: {excerpt(text)}", meaning)
 
 
-def unreachable(host: str, error: Exception) -> HttpError:
-    message = f"could not connect to {host}: {str(error) or type(error).__name__}"
-    if "[SSL" in message:
+def unreachable(host: str, why: str, *, is_tls: bool) -> HttpError:
+    message = f"could not connect to {host}: {why}"
+    if is_tls:
         return HttpError(message, ne.FailureClass(reason="tls", scope="experiment"))
     return HttpError(message, ne.FailureClass(retryable=True, reason="no_connection"))
 
 
 def refused(status: int, headers: Mapping[str, str], body: str, *, is_opening: bool) -> HttpError:
     """`is_opening`: the request names no earlier turn, so only the set-up can be "not found"."""
-    if meaning := classify_status(status, body):
+    meaning: ne.FailureClass | None
+    if status in (400, 403, 422) and is_filtered(body):
+        meaning = _FILTERED
+    elif meaning := classify_status(status, body):
         if meaning.retryable:
             meaning = attrs.evolve(meaning, retry_after_seconds=retry_after_seconds(headers))
+    elif status in (400, 413, 422) and is_context_full(body):
+        meaning = _CONTEXT_FULL
     elif status < 400 or status in (404, 405):
         meaning = ne.FailureClass(
             reason="not_found", scope="experiment" if is_opening else "attempt"

@@ -1,7 +1,6 @@
 """Reading a server's JSON. A field of the wrong type fails the turn rather than be misread."""
 
 import json
-import math
 from typing import Any, TypeAlias, TypeVar
 
 import niceeval_core as ne
@@ -71,7 +70,7 @@ def usage(
     written: int | None,
     reasoning: int | None,
     total: int | None,
-    cost: Any = None,
+    cost: float | None = None,
 ) -> ne.Usage:
     """All three protocols count cached tokens inside the input."""
     cached = (read or 0) + (written or 0)
@@ -87,7 +86,7 @@ def usage(
         cache_read_tokens=read,
         cache_write_tokens=written,
         reasoning_tokens=reasoning,
-        cost_usd=cost if type(cost) is float and 0 <= cost < math.inf else None,
+        cost_usd=cost,
     )
 
 
@@ -99,5 +98,20 @@ def openai_usage(counts: Any, prompt: str, completion: str) -> ne.Usage:
         written=count(counts, f"{prompt}_tokens_details", "cache_write_tokens"),
         reasoning=count(counts, f"{completion}_tokens_details", "reasoning_tokens"),
         total=count(counts, "total_tokens"),
-        cost=counts.get("cost") if isinstance(counts, dict) else None,
+        cost=_reported_cost(counts),
     )
+
+
+def _reported_cost(counts: Any) -> float | None:
+    match counts:
+        # With the user's own key for the provider, OpenRouter's `cost` is only its fee.
+        case {"is_byok": True, "cost": fee, "cost_details": {"upstream_inference_cost": rest}}:
+            amounts = [fee, rest]
+        case {"is_byok": True}:
+            return None
+        case {"cost": {"total_cost": cost}} | {"cost": cost}:
+            amounts = [cost]
+        case _:
+            return None
+    is_sound = all(type(each) in (int, float) and 0 <= each < 2**53 for each in amounts)
+    return float(sum(amounts)) if is_sound else None

@@ -18,6 +18,12 @@ Function: TypeAlias = Callable[..., Any]
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 
+# These serve models, where any other server may be an agent that makes many requests of its own.
+_MODEL_HOSTS = re.compile(
+    r"api\.(openai\.com|anthropic\.com|deepseek\.com|mistral\.ai|x\.ai)|openrouter\.ai"
+    r"|generativelanguage\.googleapis\.com|.+\.openai\.azure\.com"
+)
+
 
 def mistake(cause: str, fix: str) -> ne.ConfigError:
     return ne.ConfigError(where="", cause=f"http adapter: {cause}", fix=fix)
@@ -75,6 +81,12 @@ class Settings:
             "openai-chat cannot tell the server which conversation a message belongs to",
             'give session_header=, such as "X-Session-Id"',
         )
+
+    @property
+    def hides_requests(self) -> bool:
+        """Whether the server may ask its model several times and show no sign of it."""
+        is_a_model = _MODEL_HOSTS.fullmatch(urlsplit(self.url).hostname or "")
+        return not (self.reports_tools or is_a_model)
 
     def secrets(self) -> Iterator[str]:
         parts = urlsplit(self.url)

@@ -29,6 +29,10 @@ class Turns:
             if self.settings.request and self.settings.reply:
                 return await self._custom(prompt, ctx, self.settings.request, self.settings.reply)
             return await self._built_in(prompt, ctx)
+        except HttpError as error:
+            if error.is_limit:
+                return ne.Turn(status="stopped", error=str(error))
+            raise
         except trio.Cancelled:
             ctx.mark_gap("the turn was cut off, and the server may have gone on with it")
             raise
@@ -36,17 +40,16 @@ class Turns:
     async def _built_in(self, prompt: str, ctx: ne.AgentContext) -> ne.Turn:
         settings = self.settings
         kind = PROTOCOLS[settings.protocol or ""]
-        dialogue = kind(ctx, resends_history=settings.history == "client")
+        dialogue = kind(
+            ctx,
+            resends_history=settings.history == "client",
+            hides_requests=settings.hides_requests,
+        )
         files = [await trio.to_thread.run_sync(read_attachment, file) for file in ctx.files]
         dialogue.ask(prompt, files)
         history = dialogue.history
         for _ in range(settings.max_turns):
-            try:
-                stop = await self._step(dialogue)
-            except HttpError as error:
-                if error.is_context_full:
-                    return ne.Turn(status="stopped", error=str(error))
-                raise
+            stop = await self._step(dialogue)
             history.known = len(history.items)
             calls = [call for call in history.open_calls.values() if call.name in settings.tools]
             for call in () if stop else calls:
@@ -89,12 +92,13 @@ class Turns:
         except (ne.ConfigError, ne.EvalFatalError, ne.ExperimentFatalError):
             raise
         except Exception as error:
-            result = ne.ToolResult(call.id, f"{type(error).__name__}: {error}", "failed")
+            output, has_raised = f"{type(error).__name__}: {error}", True
         else:
-            plain = output if isinstance(output, str) else json_or_text(as_text(output))
-            result = ne.ToolResult(call.id, plain)
-        dialogue.ctx.emit(result)
-        dialogue.give(call, result.output, has_failed=result.status == "failed")
+            output = output if isinstance(output, str) else json_or_text(as_text(output))
+            has_raised = False
+        has_failed = has_raised or dialogue.tells_of_failure(call, output)
+        dialogue.ctx.emit(ne.ToolResult(call.id, output, "failed" if has_failed else "completed"))
+        dialogue.give(call, output, has_failed=has_raised)
 
     async def _custom(
         self, prompt: str, ctx: ne.AgentContext, make: Function, reply: Function
@@ -124,7 +128,7 @@ class Turns:
             except Exception as error:
                 # Only a server whose silence can be believed can refuse after it said 200.
                 is_refusal = isinstance(error, HttpError) and (
-                    error.meaning.retryable or error.is_context_full
+                    error.meaning.retryable or error.is_limit
                 )
                 if not (is_refusal and self.settings.reports_tools):
                     ctx.mark_gap("the response broke off after the server had taken the request")

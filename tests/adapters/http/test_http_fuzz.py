@@ -20,6 +20,7 @@ ITEMS = [
     {"type": "mcp_approval_request", "id": "a", "name": "g", "server_label": "s"},
     {"type": "shell_call", "id": "s", "call_id": "d", "action": {"commands": ["ls"]}},
     {"type": "shell_call_output", "id": "o", "call_id": "d", "output": [{"outcome": {}}]},
+    {"type": "shell_call", "id": "t", "call_id": "e", "action": {}, "environment": {}},
     said(TEXT),
 ]
 WHOLE = {"id": "r", "status": "completed", "output": ITEMS, "usage": COUNTS, "model": "m"}
@@ -27,6 +28,7 @@ WHOLE = {"id": "r", "status": "completed", "output": ITEMS, "usage": COUNTS, "mo
 STREAMS = {
     "openai-chat": [
         chat_chunk(reasoning_content="Hm", content=TEXT),
+        *[chat_chunk(reasoning_details=[{"type": "reasoning.text", "text": "Hm"}])] * 2,
         chat_chunk(tool_calls=[CALL]),
         chat_chunk("tool_calls") | {"usage": COUNTS, "model": "m"},
     ],
@@ -38,7 +40,15 @@ STREAMS = {
     "ai-sdk": [
         {"type": "start", "messageId": "m"},
         {"type": "start-step"},
-        *({"type": "tool-input-available", "toolCallId": c, "toolName": "f"} for c in "abc"),
+        {"type": "reset-step"},
+        *({"type": "tool-input-available", "toolCallId": c, "toolName": "f"} for c in "abcd"),
+        {
+            "type": "tool-approval-request",
+            "toolCallId": "d",
+            "approvalId": "a",
+            "isAutomatic": True,
+        },
+        {"type": "tool-approval-response", "approvalId": "a", "approved": True},
         {"type": "tool-output-available", "toolCallId": "a", "output": 1},
         {"type": "tool-approval-request", "toolCallId": "b", "approvalId": "ask"},
         {"type": "data-x", "id": "x", "data": 1},

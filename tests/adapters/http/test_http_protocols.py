@@ -35,7 +35,8 @@ async def test_two_turns_with_a_tool_report_events_and_the_servers_own_totals(pr
     script = Conversation(Reply(Think("Hm."), Call("weather", {"city": "Oslo"})), "Cold.", "Yes.")
     with ScriptedModel(script) as model:
         tools = {"weather": lambda given: {given["city"]: 3}}
-        agent = HttpAgent(model.url + "/v1", protocol=protocol, stream=stream, tools=tools)
+        settings = {"protocol": protocol, "stream": stream, "tools": tools, "reports_tools": True}
+        agent = HttpAgent(model.url + "/v1", **settings)
         first = await take_turn(agent, model="m")
         second = await take_turn(agent, "Sure?", first, model="m")
 
@@ -45,7 +46,7 @@ async def test_two_turns_with_a_tool_report_events_and_the_servers_own_totals(pr
     assert result == ne.ToolResult(call.id, {"Oslo": 3})
     assert second.turn == ne.Turn("Yes.")
     assert sum(first.usages + second.usages, ne.Usage()) == ne.Usage(
-        input_tokens=600, cache_read_tokens=6000, output_tokens=120, reasoning_tokens=30
+        input_tokens=600, cache_read_tokens=6000, output_tokens=120, reasoning_tokens=30, requests=3
     )
     assert model.usage.total_tokens == 6720
 
@@ -245,7 +246,7 @@ async def test_an_ai_sdk_approval_goes_back_in_the_same_assistant_message(decisi
         "approval": {"id": "a", "signature": "s", "approved": is_allowed},
     }
     assert second.usages == [
-        ne.Usage(input_tokens=1, cache_read_tokens=6, cache_write_tokens=3, model="big")
+        ne.Usage(input_tokens=1, cache_read_tokens=6, cache_write_tokens=3, requests=1, model="big")
     ]
 
 

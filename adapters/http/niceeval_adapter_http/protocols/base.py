@@ -12,6 +12,7 @@ import niceeval_core as ne
 from niceeval_adapter_http.attachments import Attachment
 from niceeval_adapter_http.failures import reported
 from niceeval_adapter_http.fields import Object, as_text, parse
+from niceeval_adapter_http.protocols.transcript import Transcript
 
 _CHOICES = ("allow", "deny")
 # These are for the agent, so they must not depend on the locale.
@@ -45,10 +46,14 @@ class Dialogue(abc.ABC):
     reports_tools: ClassVar[bool]
     has_schemas: ClassVar[bool]
 
-    def __init__(self, ctx: ne.AgentContext, *, resends_history: bool = True) -> None:
+    def __init__(
+        self, ctx: ne.AgentContext, *, resends_history: bool = True, hides_requests: bool = False
+    ) -> None:
         self.ctx = ctx
         self.history: History = copy.deepcopy(ctx.session.state.get("history") or History())
         self.resends_history = resends_history
+        self.hides_requests = hides_requests
+        self.transcript = Transcript()
         self.message = ""
         self.is_over = False
         self.usage = ne.Usage()
@@ -80,6 +85,10 @@ class Dialogue(abc.ABC):
         del self.history.open_calls[call.id]
         self.add_result(call, output, has_failed)
 
+    def tells_of_failure(self, call: ne.ToolCall, output: Any) -> bool:
+        """Whether what a function returned says that the call failed, as an exit code can."""
+        return False
+
     def items_to_send(self) -> list[Object]:
         return self.history.items[0 if self.resends_history else self.history.known :]
 
@@ -87,7 +96,7 @@ class Dialogue(abc.ABC):
         # Only now that the server has taken the request: after an event, a 429 is not retried.
         while self._rejections:
             self.ctx.emit(self._rejections.pop(0))
-        self.is_over, self.usage = False, ne.Usage()
+        self.is_over, self.usage, self.transcript = False, ne.Usage(), Transcript()
 
     def feed(self, data: str) -> None:
         if data.strip() == "[DONE]":
@@ -103,26 +112,23 @@ class Dialogue(abc.ABC):
             raise reported(as_text(data.get("error") or data.get("errorText") or data))
         return data
 
-    def say(self, text: str) -> None:
-        if text:
-            self.message = text
-            self.ctx.emit(ne.Message(text))
-
-    def think(self, text: str) -> None:
-        if text:
-            self.ctx.emit(ne.Thinking(text))
-
     def request_approval(self, request_id: str, call: ne.ToolCall) -> None:
         self.history.approvals[request_id] = call
         name = call.common_name or call.name
         prompt = f"Allow {name} with {as_text(call.input)}?"
-        self.ctx.emit(ne.InputRequested(request_id, prompt, _CHOICES, name))
+        self.transcript.add(ne.InputRequested(request_id, prompt, _CHOICES, name))
 
     def flush(self) -> None:
-        """Report the usage, and the text so far of a response that was cut or cancelled."""
-        self.flush_text()
+        """Report the response's events and usage, also if it was cut or cancelled."""
+        for event in self.transcript.events():
+            self.ctx.emit(event)
+        self.message = self.transcript.answer() or self.message
         model = self.model if isinstance(self.model, str) and not self.ctx.model else None
-        self.ctx.add_usage(attrs.evolve(self.usage, model=model or None))
+        for usage in self.usages():
+            # A price may go by the size of one request, which a sum must not pass for.
+            is_known = not self.hides_requests and usage.total_tokens is not None
+            requests = usage.requests if is_known else None
+            self.ctx.add_usage(attrs.evolve(usage, model=model or None, requests=requests))
 
     def keep(self, stop: str | None) -> ne.Turn:
         self.ctx.session.state["history"] = self.history
@@ -153,4 +159,5 @@ class Dialogue(abc.ABC):
         """The body has ended. Returns the limit that the agent stopped at, if any."""
 
     @abc.abstractmethod
-    def flush_text(self) -> None: ...
+    def usages(self) -> list[ne.Usage]:
+        """What the response used. Each that shows no sign of being a sum has `requests=1`."""

@@ -21,7 +21,11 @@ from niceeval_adapter_http.fields import (
 from niceeval_adapter_http.protocols.base import Dialogue
 
 _FINISHED = ("stop", "tool_calls", "eos", "eos_token", "end_turn", "stop_sequence")
-_LIMITS = ("length", "max_tokens", "model_length", "content_filter")
+_LIMITS = (
+    *("length", "max_tokens", "model_length", "model_context_window_exceeded"),
+    *("content_filter", "refusal", "sensitive"),
+)
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
 @attrs.define
@@ -62,8 +66,10 @@ class Chat(Dialogue):
 
     def begin(self) -> None:
         super().begin()
-        self._text: list[str] = []
-        self._thinking: list[str] = []
+        self._thinking = self.transcript.add_text("", is_thought=True).pieces
+        self._text = self.transcript.add_text("").pieces
+        self._reasoning: dict[str, list[str]] = {}
+        self._details: list[Object] = []
         self._calls: list[_Call] = []
         self._by_index: dict[int, _Call] = {}
         self._reason = ""
@@ -74,7 +80,8 @@ class Chat(Dialogue):
 
     def whole(self, data: Object) -> None:
         self._read(data, "message")
-        if not any(field(choice, "message", dict) for choice in objects(data, "choices")):
+        has_message = any(field(choice, "message", dict) for choice in objects(data, "choices"))
+        if not has_message and self._reason not in _LIMITS:
             raise malformed("it has no choice with a message")
         # A whole JSON body cannot have been cut, and simple servers give no reason.
         self._reason = self._reason or "stop"
@@ -85,17 +92,31 @@ class Chat(Dialogue):
             self.usage = openai_usage(data["usage"], "prompt", "completion")
         for choice in objects(data, "choices")[:1]:
             delta = field(self.without_error(choice), key, dict)
-            thought = field(delta, "reasoning_content", str) or field(delta, "reasoning", str)
+            self._read_reasoning(delta, is_whole=key == "message")
             refusal = field(delta, "refusal", str)
             self._has_refused |= bool(refusal)
-            self._thinking.append(thought)
             self._text += [_content(delta), refusal]
             for piece in objects(delta, "tool_calls"):
                 self._add_to_call(piece, is_whole=key == "message")
-            if reason := field(choice, "finish_reason", str):
+            # Gemini adds the name of its filter, after a colon.
+            if reason := field(choice, "finish_reason", str).partition(":")[0]:
                 if reason not in _FINISHED + _LIMITS:
                     raise reported(f"finish_reason is {reason!r}")
                 self._reason = self._reason if self._reason in _LIMITS else reason
+
+    def _read_reasoning(self, delta: Object, *, is_whole: bool) -> None:
+        sent = {name: field(delta, name, str) for name in _REASONING_FIELDS}
+        self._thinking.append(sent["reasoning_content"] or sent["reasoning"])
+        for name in _REASONING_FIELDS:
+            if delta.get(name) is not None:
+                self._reasoning.setdefault(name, []).append(sent[name])
+        for detail in objects(delta, "reasoning_details"):
+            if is_whole or not self._details or not _continues(self._details[-1], detail):
+                self._details.append(detail)
+            else:
+                last = self._details[-1]
+                text = joined([field(last, "text", str), field(detail, "text", str)])
+                last |= {key: value for key, value in detail.items() if value} | {"text": text}
 
     def _add_to_call(self, piece: Object, *, is_whole: bool) -> None:
         index, call_id = field(piece, "index", int), field(piece, "id", str)
@@ -115,7 +136,11 @@ class Chat(Dialogue):
         if not self._reason:
             raise cut("the stream ended with no finish_reason")
         reply: Object = {"role": "assistant", "content": joined(self._text)}
-        self.flush_text()
+        # Some servers refuse a tool's result without the reasoning that led to the call. Others
+        # refuse a field that they do not know, so it goes back only under the name that it came in.
+        reply |= {name: joined(pieces) for name, pieces in self._reasoning.items()}
+        if self._details:
+            reply["reasoning_details"] = self._details
         for call in self._calls:
             if not call.name:
                 raise malformed("a tool call has no name")
@@ -125,16 +150,20 @@ class Chat(Dialogue):
             reply.setdefault("tool_calls", []).append(sent)
             event = ne.ToolCall(call.id, call.name, json_or_text(arguments))
             self.history.open_calls[call.id] = event
-            self.ctx.emit(event)
+            self.transcript.add(event)
         self.history.items.append(reply)
         if self._reason in _LIMITS:
             return f"the reply ended with finish_reason {self._reason!r}"
         return "the model refused" if self._has_refused else None
 
-    def flush_text(self) -> None:
-        self.think(joined(self._thinking))
-        self.say(joined(self._text))
-        self._thinking, self._text = [], []
+    def usages(self) -> list[ne.Usage]:
+        return [attrs.evolve(self.usage, requests=1)]
+
+
+def _continues(last: Object, piece: Object) -> bool:
+    """OpenRouter streams a block of reasoning in pieces, and then signs the block as a whole."""
+    is_text = last.get("type") == piece.get("type") == "reasoning.text"
+    return is_text and last.get("index") == piece.get("index") and not last.get("signature")
 
 
 def _content(message: Object) -> str:

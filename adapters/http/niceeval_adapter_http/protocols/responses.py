@@ -1,7 +1,10 @@
 """OpenAI's Responses API."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import attrs
 
 import niceeval_core as ne
 from niceeval_adapter_http.attachments import Attachment
@@ -17,11 +20,18 @@ from niceeval_adapter_http.fields import (
     required,
 )
 from niceeval_adapter_http.protocols.base import Dialogue
+from niceeval_adapter_http.protocols.responses_tools import is_for_client, output_item
 
 _ENDS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
-_COMMON_NAMES = {"web_search": "web_search", "shell": "shell", "apply_patch": "edit"}
+_COMMON_NAMES = {
+    "web_search": "web_search",
+    "shell": "shell",
+    "local_shell": "shell",
+    "apply_patch": "edit",
+}
 _INPUTS = ("action", "operation", "queries", "code", "input", "arguments")
 _OUTPUTS = ("error", "output", "outputs", "results", "result")
+_Placed = tuple[Any, Object]  # an item, after its `output_index` if the server gave one
 
 
 class Responses(Dialogue):
@@ -35,9 +45,13 @@ class Responses(Dialogue):
         self.history.items.append({"role": "user", "content": parts if files else prompt})
 
     def add_result(self, call: ne.ToolCall, output: Any, has_failed: bool) -> None:
-        items = self.history.items
-        kind = next(item["type"] for item in reversed(items) if item.get("call_id") == call.id)
-        items.append({"type": f"{kind}_output", "call_id": call.id, "output": as_text(output)})
+        self.history.items.append(output_item(self._item_of(call), output, has_failed))
+
+    def tells_of_failure(self, call: ne.ToolCall, output: Any) -> bool:
+        return _has_failed(output_item(self._item_of(call), output, has_failed=False))
+
+    def _item_of(self, call: ne.ToolCall) -> Object:
+        return next(item for item in reversed(self.history.items) if item.get("call_id") == call.id)
 
     def add_decision(
         self, request_id: str, call: ne.ToolCall, is_approved: bool, reason: Object
@@ -60,7 +74,9 @@ class Responses(Dialogue):
     def begin(self) -> None:
         super().begin()
         self._text: list[str] = []
-        self._done: list[Object] = []
+        self._done: list[_Placed] = []
+        self._phase: Any = None
+        self._ran_tools = False
         self._last: Object | None = None
         self._has_refused = False
 
@@ -69,8 +85,7 @@ class Responses(Dialogue):
         if kind == "response.output_text.delta":
             self._text.append(field(data, "delta", str))
         elif kind == "response.output_item.done":
-            self._done.append(field(data, "item", dict))
-            self._item(self._done[-1])
+            self._item(field(data, "item", dict), data.get("output_index"))
         elif kind in _ENDS:
             response, status = field(data, "response", dict), kind.removeprefix("response.")
             is_told_inside = status == "completed" and response.get("status")
@@ -88,35 +103,33 @@ class Responses(Dialogue):
         if status not in ("completed", "incomplete"):
             raise reported(f"the response's status is {status!r}")
         # The last event repeats the items. Some servers send them only there, some never there.
-        seen = {field(item, "id", str) for item in self._done}
-        for number, item in enumerate(objects(data, "output")):
-            item_id = field(item, "id", str)
-            is_known = item_id in seen if item_id and "" not in seen else number < len(self._done)
-            if not is_known:
-                self._item(item)
+        for index, item in _not_among(self._done, objects(data, "output")):
+            self._item(item, index)
         self._last, self.is_over = data, True
 
-    def _item(self, item: Object) -> None:
+    def _item(self, item: Object, index: Any) -> None:
         kind = required(item, "type")
+        self._done.append((index, item))
         self.history.items.append(item)
         if kind == "message":
-            parts, self._text = objects(item, "content"), []
-            self._has_refused |= any(part.get("type") == "refusal" for part in parts)
-            self.say("".join(field(p, "text", str) or field(p, "refusal", str) for p in parts))
+            self._message(item)
         elif kind == "reasoning":
             parts = objects(item, "content") or objects(item, "summary")
-            self.think("\n\n".join(field(part, "text", str) for part in parts))
+            thought = "\n\n".join(field(part, "text", str) for part in parts)
+            self.transcript.add_text(thought, is_thought=True)
         elif kind == "compaction":
-            self.ctx.emit(ne.Compaction())
+            self._ran_tools = True
+            self.transcript.add(ne.Compaction())
         elif kind == "mcp_approval_request":
             self.request_approval(required(item, "id"), self._call(item, required(item, "id")))
         elif kind == "mcp_list_tools" and item.get("error"):
             # An agent that lacks the tools it was given is not the one to be judged.
             raise reported(f"the MCP server {item.get('server_label')}: {as_text(item['error'])}")
-        elif kind in ("function_call", "custom_tool_call"):
+        elif is_for_client(item):
             call = self._call(item, required(item, "call_id"))
             self.history.open_calls[call.id] = call
-        elif kind.endswith("_call"):
+        elif kind.endswith("_call") or kind == "program":
+            self._ran_tools = True
             asked = field(item, "approval_request_id", str)
             call_id = asked or field(item, "call_id", str) or required(item, "id")
             if not asked:
@@ -126,35 +139,49 @@ class Responses(Dialogue):
         elif kind.endswith("_output"):
             self._result(item, field(item, "call_id", str) or required(item, "id"))
 
+    def _message(self, item: Object) -> None:
+        parts = objects(item, "content")
+        self._has_refused |= any(part.get("type") == "refusal" for part in parts)
+        text = "".join(field(part, "text", str) or field(part, "refusal", str) for part in parts)
+        if not text and any(self._text):  # it came only in pieces
+            text = joined(self._text)
+            item["content"] = [{"type": "output_text", "text": text}]
+        self._text = []
+        # Commentary is no part of the final answer that follows it.
+        if item.get("phase") != self._phase:
+            self._phase = item.get("phase")
+            self.transcript.step += 1
+        self.transcript.add_text(text)
+
     def _call(self, item: Object, call_id: str) -> ne.ToolCall:
         kind = item["type"].removesuffix("_call")
         given = next((item[key] for key in _INPUTS if key in item), None)
         if isinstance(item.get("arguments"), str):
             given = json_or_text(item["arguments"] or "{}")
         name, server = field(item, "name", str) or kind, field(item, "server_label", str)
-        commands = field(field(item, "action", dict), "commands", list) if kind == "shell" else []
         call = ne.ToolCall(
             call_id,
             name,
             given,
             common_name=f"{server}.{name}" if server else _COMMON_NAMES.get(kind),
-            command="\n".join(map(as_text, commands)) or None,
+            command=_command(item) or None,
         )
-        self.ctx.emit(call)
+        self.transcript.add(call)
+        self.transcript.step += 1
         return call
 
     def _result(self, item: Object, call_id: str) -> None:
         self.history.open_calls.pop(call_id, None)
         output = next((item[key] for key in _OUTPUTS if item.get(key) is not None), None)
-        has_failed = item.get("error") or item.get("status") in ("failed", "incomplete")
-        if item["type"] == "shell_call_output":
-            outcomes = [field(each, "outcome", dict) for each in objects(item, "output")]
-            has_failed = has_failed or any(each.get("exit_code") != 0 for each in outcomes)
-        self.ctx.emit(ne.ToolResult(call_id, output, "failed" if has_failed else "completed"))
+        self._ran_tools = True
+        result = ne.ToolResult(call_id, output, "failed" if _has_failed(item) else "completed")
+        self.transcript.add(result)
 
     def end(self) -> str | None:
         if self._last is None:
             raise cut("the stream ended with no response.completed")
+        if any(self._text):
+            self._item({"type": "message", "role": "assistant"}, None)
         self.history.response_id = field(self._last, "id", str)
         if not self.resends_history and not self.history.response_id:
             raise malformed("it has no id to continue from")
@@ -163,9 +190,49 @@ class Responses(Dialogue):
             return f"the response is incomplete: {reason}"
         return "the model refused" if self._has_refused else None
 
-    def flush_text(self) -> None:
-        self.say(joined(self._text))
-        self._text = []
+    def flush(self) -> None:
+        self.transcript.add_text(joined(self._text))
+        super().flush()
+
+    def usages(self) -> list[ne.Usage]:
+        # After each tool that the server runs, it asks the model again.
+        return [attrs.evolve(self.usage, requests=None if self._ran_tools else 1)]
+
+
+def _not_among(done: list[_Placed], output: list[Object]) -> list[_Placed]:
+    """The items of `output` that no event has brought. Each of `done` stands for at most one."""
+    # Surest first. Gateways change an item's id between events, or leave items out of `output`.
+    marks: list[Callable[[Any, Object], Any]] = [
+        lambda index, item: item.get("id") or None,
+        lambda index, item: item.get("call_id") or None,
+        lambda index, item: index,
+        lambda index, item: item.get("call_id") or "no call",
+    ]
+    new: list[_Placed] = list(enumerate(output))
+    unpaired = list(done)
+    for mark in marks:
+        for index, item in list(new):
+            wanted = (item.get("type"), mark(index, item))
+            twin = next((old for old in unpaired if (old[1]["type"], mark(*old)) == wanted), None)
+            if twin is not None and wanted[1] is not None:
+                unpaired.remove(twin)
+                new.remove((index, item))
+    return new
+
+
+def _command(call: Object) -> str:
+    if call["type"] == "shell_call":
+        return "\n".join(map(as_text, field(field(call, "action", dict), "commands", list)))
+    if call["type"] == "local_shell_call":
+        return shlex.join(map(as_text, field(field(call, "action", dict), "command", list)))
+    return ""
+
+
+def _has_failed(result: Object) -> bool:
+    if result.get("error") or result.get("status") in ("failed", "incomplete"):
+        return True
+    commands = objects(result, "output") if result["type"] == "shell_call_output" else []
+    return any(field(each, "outcome", dict).get("exit_code") != 0 for each in commands)
 
 
 def _part(file: Attachment) -> Object:
