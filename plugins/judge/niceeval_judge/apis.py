@@ -9,23 +9,31 @@ from niceeval_judge.prompts import Prompt
 
 _ = translator(__name__).gettext
 _ANTHROPIC_VERSION = "2026-10-21"
-_REFUSED = ("refusal", "content_filter")
-_CUT = ("length", "max_tokens", "model_context_window_exceeded")
+_REFUSED = ("refusal", "content_filter", "sensitive")
+_CUT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
+_BROKE_OFF = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
 class Reply(NamedTuple):
-    """With a `problem`, the text is not the judge's whole answer."""
+    """With a `problem`, the text is not the judge's whole answer.
+
+    `tokens_read` is the server's count of the whole prompt, if it gives one.
+    """
 
     text: str
     usage: ne.Usage
     problem: str | None
+    tokens_read: int | None
 
 
-def headers(endpoint: Endpoint) -> dict[str, str]:
-    key = endpoint.key
-    if endpoint.is_anthropic:
-        return {"anthropic-version": _ANTHROPIC_VERSION, **({"x-api-key": key} if key else {})}
-    return {"authorization": f"Bearer {key}"} if key else {}
+def headers(endpoint: Endpoint, *, as_bearer: bool) -> dict[str, str]:
+    """The key goes in one header only: Bedrock refuses a request that has it in both."""
+    own = {"anthropic-version": _ANTHROPIC_VERSION} if endpoint.is_anthropic else {}
+    if endpoint.key and as_bearer:
+        own["authorization"] = f"Bearer {endpoint.key}"
+    elif endpoint.key:
+        own["x-api-key"] = endpoint.key
+    return own | endpoint.headers
 
 
 def request(endpoint: Endpoint, prompt: Prompt, most_tokens: int) -> dict[str, Any]:
@@ -44,6 +52,16 @@ def request(endpoint: Endpoint, prompt: Prompt, most_tokens: int) -> dict[str, A
     return body
 
 
+def read_error(body: Any) -> Any:
+    """The error in a body, if any. A gateway sends one under a 200, even beside half a reply."""
+    choice = _at(body, "choices", 0)
+    if error := _at(body, "error") or _at(choice, "error"):
+        return error
+    if (stop := _at(choice, "finish_reason")) in _BROKE_OFF:
+        return {"message": f"finish_reason is {stop!r}"}
+    return None
+
+
 def read_reply(endpoint: Endpoint, body: Any) -> Reply | None:
     """None if the body is no reply of this API at all."""
     if endpoint.is_anthropic:
@@ -51,6 +69,8 @@ def read_reply(endpoint: Endpoint, body: Any) -> Reply | None:
     else:
         choice = _at(body, "choices", 0)
         content, stop = _at(choice, "message", "content"), _at(choice, "finish_reason")
+        if isinstance(stop, str):  # Gemini adds the name of its filter, after a colon
+            stop = stop.partition(":")[0]
         if refusal := _at(choice, "message", "refusal"):
             content, stop = refusal, "refusal"
     if content is None and stop is None and _at(body, "usage") is None:
@@ -62,13 +82,31 @@ def read_reply(endpoint: Endpoint, body: Any) -> Reply | None:
         problem = _("the judge's reply was cut off at its limit of tokens")
     if stop == "schema_enforcement_failed":
         problem = _("the judge's reply has no grade")
-    return Reply(str(content or ""), _usage(endpoint, _at(body, "usage")), problem)
+    usage = read_usage(endpoint, body)
+    return Reply(str(content or ""), usage, problem, _tokens_read(endpoint, _at(body, "usage")))
 
 
-def _usage(endpoint: Endpoint, usage: Any) -> ne.Usage:
+def _tokens_read(endpoint: Endpoint, usage: Any) -> int | None:
+    def count(*path: str) -> int:
+        return _count(usage, *path) or 0
+
+    named_apart = count("cache_read_input_tokens") + count("cache_creation_input_tokens")
+    prompt = _count(usage, "input_tokens" if endpoint.is_anthropic else "prompt_tokens")
+    if prompt is None:
+        return None
+    # The cache's tokens belong inside `prompt_tokens`, but some gateways leave them out.
+    cached = count("prompt_tokens_details", "cached_tokens")
+    cached += count("prompt_tokens_details", "cache_write_tokens")
+    beyond_prompt = count("total_tokens") - count("completion_tokens") - prompt
+    is_apart = cached > prompt or cached == beyond_prompt
+    return prompt + max(named_apart, cached if is_apart else 0)
+
+
+def read_usage(endpoint: Endpoint, body: Any) -> ne.Usage:
+    usage = _at(body, "usage")
+
     def count(*path: str) -> int | None:
-        found = _at(usage, *path)
-        return found if type(found) is int and found >= 0 else None
+        return _count(usage, *path)
 
     if endpoint.is_anthropic:
         fresh, output = count("input_tokens"), count("output_tokens")
@@ -94,8 +132,23 @@ def _usage(endpoint: Endpoint, usage: Any) -> ne.Usage:
         cache_write_tokens=written,
         reasoning_tokens=reasoning,
         requests=1,
+        cost_usd=_reported_cost(usage),
         model=endpoint.model,
     )
+
+
+def _reported_cost(usage: Any) -> float | None:
+    amounts = [_at(usage, "cost", "total_cost") or _at(usage, "cost")]
+    # With the user's own key for the provider, OpenRouter's `cost` is only its fee.
+    if _at(usage, "is_byok") is True:
+        amounts.append(_at(usage, "cost_details", "upstream_inference_cost"))
+    is_sound = all(type(each) in (int, float) and 0 <= each < 2**53 for each in amounts)
+    return float(sum(amounts)) if is_sound else None
+
+
+def _count(usage: Any, *path: str) -> int | None:
+    found = _at(usage, *path)
+    return found if type(found) is int and found >= 0 else None
 
 
 def _at(value: Any, *path: str | int) -> Any:

@@ -1,6 +1,6 @@
 """Asking the judge, in a form that its endpoint accepts."""
 
-import functools
+import json
 import re
 from typing import Any
 
@@ -11,7 +11,8 @@ import niceeval_core as ne
 from niceeval_core.extend import translator
 from niceeval_judge import apis
 from niceeval_judge.endpoint import Endpoint
-from niceeval_judge.failures import JudgeError, excerpt, meaning_of
+from niceeval_judge.failures import JudgeError, excerpt, is_filtered, meaning_of
+from niceeval_judge.network import Transport, explain, is_tls_failure
 from niceeval_judge.prompts import Prompt
 
 _ = translator(__name__).gettext
@@ -28,8 +29,9 @@ _COMPLAINTS = {
 }
 # A reasoning model that runs out of tokens may say so with a 400. It did accept the request.
 _RAN_OUT = "output limit was reached"
+_STATUS = re.compile(r"[45]\d\d")
 _refused_fields: dict[tuple[str, str], frozenset[str]] = {}
-_tls = functools.cache(httpx.create_ssl_context)
+_wants_bearer: set[str] = set()
 
 
 async def check(endpoint: Endpoint) -> None:
@@ -50,6 +52,8 @@ async def check(endpoint: Endpoint) -> None:
 def _fix(meaning: ne.FailureClass) -> str:
     if meaning.reason in ("authentication", "permission", "quota"):
         return _("check the key and its account; api_key_env names the variable that holds it")
+    if meaning.reason == "tls":
+        return _("check the server's certificate, and whether base_url should begin with https")
     return _("check model and base_url, and that the server is running")
 
 
@@ -61,15 +65,14 @@ async def ask(endpoint: Endpoint, prompt: Prompt, most_tokens: int = _MOST_TOKEN
         body = {name: value for name, value in body.items() if name not in left_out}
         if "max_completion_tokens" in left_out and "max_tokens" not in left_out:
             body["max_tokens"] = most_tokens
-        response = await _post(endpoint, body)
+        response = await _post_with_key(endpoint, body)
         field = _field_to_drop(response, body)
         if field is None or (field == "max_tokens" and endpoint.is_anthropic):  # required there
             break
         left_out |= {field}
-    try:
-        reply = apis.read_reply(endpoint, response.json()) if response.is_success else None
-    except (ValueError, RecursionError):
-        reply = None
+    answer = _json(response)
+    is_reply = response.is_success and not apis.read_error(answer)
+    reply = apis.read_reply(endpoint, answer) if is_reply else None
     if reply is None:
         raise _no_reply(endpoint, response)
     _refused_fields[which] = left_out
@@ -79,50 +82,81 @@ async def ask(endpoint: Endpoint, prompt: Prompt, most_tokens: int = _MOST_TOKEN
 def _field_to_drop(response: httpx.Response, body: dict[str, Any]) -> str | None:
     if response.status_code not in (400, 422, 500, 501) or _RAN_OUT in response.text:
         return None
+    if is_filtered(response.status_code, response.text):
+        return None
     named = [f for f, words in _COMPLAINTS.items() if re.search(words, response.text)]
     # Servers refuse a schema in too many ways to list, and a refused request is free.
     suspects = (*named, *(_SCHEMA_FIELDS if response.is_client_error else ()))
     return next((field for field in suspects if field in body), None)
 
 
-def _no_reply(endpoint: Endpoint, response: httpx.Response) -> JudgeError:
-    status, said = response.status_code, response.text
-    meaning = meaning_of(status, said)
+def _json(response: httpx.Response) -> Any:
     try:
-        error = response.json()["error"]
-        said = str(error["message"])
-        # Gateways send an upstream's refusal as the body of a 200.
-        if response.is_success and type(error.get("code")) is int:
-            meaning = meaning_of(error["code"], said)
-    except (ValueError, LookupError, TypeError, RecursionError):
-        pass
+        return response.json()
+    except (ValueError, RecursionError):
+        return None
+
+
+def _no_reply(endpoint: Endpoint, response: httpx.Response) -> JudgeError:
+    status, answer = response.status_code, _json(response)
+    error = apis.read_error(answer)
+    details = error if isinstance(error, dict) else {}
+    if response.is_success and error:
+        # Gateways send an upstream's failure as the body of a 200, with its status or without.
+        code = str(details.get("code"))
+        meaning = meaning_of(int(code) if _STATUS.fullmatch(code) else 502, json.dumps(error))
+    else:
+        meaning = meaning_of(status, response.text)
+    said = str(details.get("message") or response.text)
     message = _("{url} answered HTTP {status} for the model {model!r}: {body}").format(
         url=endpoint.place, status=status, model=endpoint.model, body=excerpt(said)
     )
-    usage = ne.Usage(model=endpoint.model) if response.is_success else None
+    usage = apis.read_usage(endpoint, answer) if response.is_success else None
     return JudgeError(message, meaning, usage=usage, headers=response.headers)
 
 
-async def _post(endpoint: Endpoint, body: dict[str, Any]) -> httpx.Response:
+async def _post_with_key(endpoint: Endpoint, body: dict[str, Any]) -> httpx.Response:
+    """Servers of the Messages API take the key in x-api-key, or as a bearer token, or either."""
+    as_bearer = not endpoint.is_anthropic or endpoint.url in _wants_bearer
+    first = await _post(endpoint, body, as_bearer=as_bearer)
+    has_other_way = endpoint.key and not as_bearer and "authorization" not in endpoint.headers
+    if not (has_other_way and _refuses_key(first)):
+        return first
+    second = await _post(endpoint, body, as_bearer=True)
+    if _refuses_key(second):
+        # Only one of the two says what is wrong with the key, and it may be either.
+        refusal = _no_reply(endpoint, first)
+        message = _("{first}; with the key as a bearer token: {second}")
+        message = message.format(first=refusal, second=excerpt(second.text))
+        raise JudgeError(message, refusal.failure_class)
+    if second.is_success:
+        _wants_bearer.add(endpoint.url)
+    return second
+
+
+def _refuses_key(response: httpx.Response) -> bool:
+    status = response.status_code
+    return status in (401, 403) and not is_filtered(status, response.text)
+
+
+async def _post(endpoint: Endpoint, body: dict[str, Any], *, as_bearer: bool) -> httpx.Response:
+    headers = apis.headers(endpoint, as_bearer=as_bearer)
+    timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS)
     # A request that arrived may be billed, though no reply says for how much.
     unknown = ne.Usage(model=endpoint.model)
     try:
         with trio.move_on_after(endpoint.timeout_seconds):
-            async with httpx.AsyncClient(
-                verify=_tls(),
-                timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
-                # A proxy from the environment cannot reach this machine's loopback.
-                mounts=dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]")),
-            ) as client:
-                return await client.post(endpoint.url, json=body, headers=apis.headers(endpoint))
+            async with httpx.AsyncClient(transport=Transport(), timeout=timeout) as client:
+                return await client.post(endpoint.url, json=body, headers=headers)
     except httpx.RequestError as error:
         arrived = not isinstance(
             error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError
         )
-        why = str(error) or type(error).__name__
-        message = _("no answer from {url}: {why}").format(url=endpoint.place, why=why)
+        message = _("no answer from {url}: {why}").format(url=endpoint.place, why=explain(error))
         usage = unknown if arrived else None
         meaning = ne.FailureClass(retryable=True, reason="no_connection")
+        if not arrived and is_tls_failure(error):
+            meaning = ne.FailureClass(reason="tls", scope="experiment")
         raise JudgeError(message, meaning, usage=usage) from None
     message = _("{url} did not answer within the judge's timeout of {seconds:g} s")
     raise JudgeError(

@@ -1,16 +1,20 @@
 """From the judge's settings to where a request goes."""
 
 import os
+import re
+from collections.abc import Mapping
 from urllib.parse import SplitResult, urlsplit
 
 import attrs
 
 import niceeval_core as ne
-from niceeval_core.extend import translator
+from niceeval_core.extend import secret_values, translator
 
 _ = translator(__name__).gettext
 _DEFAULT_SECONDS = 180
 _VENDORS = {"api.openai.com": "OPENAI", "api.anthropic.com": "ANTHROPIC"}
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 @attrs.frozen(kw_only=True)
@@ -22,6 +26,7 @@ class Endpoint:
     is_anthropic: bool
     model: str
     key: str = attrs.field(repr=False)
+    headers: dict[str, str] = attrs.field(repr=False)
     timeout_seconds: float
 
 
@@ -42,14 +47,21 @@ def read_endpoint(ctx: ne.Context) -> Endpoint:
             path = path.removesuffix("/v1") + "/v1/messages"
         else:
             path = (path or "/v1") + "/chat/completions"
+    headers = _headers(settings.get("headers") or {}, ctx)
+    variable = settings.get("api_key_env")
+    if variable and (name := "x-api-key" if is_anthropic else "authorization") in headers:
+        cause = _("api_key_env and the header {name} are both given").format(name=name)
+        raise _mistake(cause, _("keep one"))
     # A vendor's key goes to no other server unless the settings name it.
-    variable = settings.get("api_key_env") or (host in _VENDORS and f"{_VENDORS[host]}_API_KEY")
+    if not variable and host in _VENDORS and not headers.keys() & {"authorization", "x-api-key"}:
+        variable = f"{_VENDORS[host]}_API_KEY"
     return Endpoint(
         url=url._replace(path=path).geturl(),
         place=f"{url.scheme}://{host}{path}",
         is_anthropic=is_anthropic,
         model=model,
         key=_key(str(variable), ctx) if variable else "",
+        headers=headers,
         timeout_seconds=timeout,
     )
 
@@ -80,6 +92,32 @@ def _key(variable: str, ctx: ne.Context) -> str:
         cause = _("{variable} holds no usable key").format(variable=variable)
         raise _mistake(cause, _("set it in the environment or in .env, as one line of ASCII"))
     return key
+
+
+def _headers(given: object, ctx: ne.Context) -> dict[str, str]:
+    if not isinstance(given, Mapping):
+        raise _mistake(_("headers is not a table"), _("give it names and values"))
+    headers = {}
+    for name, written in given.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise _mistake(_("a header's name is not valid"), _("use letters, digits and hyphens"))
+        value = _filled_in(name, written, ctx).strip() if isinstance(written, str) else None
+        if value is None or not (value.isascii() and value.isprintable()):
+            cause = _("the header {name} is not one line of ASCII text").format(name=name)
+            raise _mistake(cause, _("check where its value comes from"))
+        for secret in secret_values({name: value}):
+            ctx.add_secret(secret)
+        headers[name.lower()] = value
+    return headers
+
+
+def _filled_in(header: str, text: str, ctx: ne.Context) -> str:
+    is_secret = any(secret_values({header: "a-long-enough-value"}))
+    # A result's identity holds only the text, so another value would be served the old results.
+    if _VARIABLE.search(text) and not is_secret:
+        cause = _("the header {name} is no secret, so it takes no variable").format(name=header)
+        raise _mistake(cause, _("write its value out, or read it with os.environ in `judge=`"))
+    return _VARIABLE.sub(lambda found: _key(found[1], ctx), text)
 
 
 def _mistake(cause: str, fix: str) -> ne.ConfigError:

@@ -1,5 +1,6 @@
 """Why there is no grade, and what that means for the rest of the run."""
 
+import re
 from collections.abc import Mapping
 
 import niceeval_core as ne
@@ -7,6 +8,12 @@ from niceeval_core.extend import classify_status, is_out_of_credit
 
 _LONGEST_EXCERPT = 500
 _NO_GRADE = ne.FailureClass(reason="no_grade")
+# How OpenRouter, xAI and Azure say that a filter refused one request, and not the key.
+_FILTERED = re.compile(
+    r'"(flagged_input|reasons|patterns)"\s*:\s*(\[\s*)?"|your input was flagged'
+    r"|content_policy_violation|content violates usage guidelines|\bcontent_filter\b",
+    re.IGNORECASE,
+)
 
 
 class JudgeError(Exception):
@@ -29,7 +36,14 @@ class JudgeError(Exception):
         self.headers = headers
 
 
+def is_filtered(status: int, body: str) -> bool:
+    return status in (400, 403) and _FILTERED.search(body) is not None
+
+
 def meaning_of(status: int, body: str) -> ne.FailureClass:
+    # First, since a filter may quote the subject, and that may speak of a credit balance.
+    if is_filtered(status, body):
+        return ne.FailureClass(reason="content_filter")
     # With any status, since a gateway passes on its upstream's words under a status of its own.
     if is_out_of_credit(body):
         return ne.FailureClass(reason="quota", scope="experiment")

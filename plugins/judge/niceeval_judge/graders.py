@@ -1,7 +1,5 @@
-"""The four graders, and reading a grade from the judge's reply."""
+"""The four graders."""
 
-import json
-import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,14 +8,14 @@ import attrs
 import niceeval_core as ne
 from niceeval_core.extend import Grader, translator
 from niceeval_judge import prompts
+from niceeval_judge.answers import grade_in, read_answer
 from niceeval_judge.endpoint import read_endpoint
 from niceeval_judge.failures import JudgeError, excerpt
+from niceeval_judge.truncation import least_tokens, was_cut
 
 _ = translator(__name__).gettext
 _Factory = TypeVar("_Factory", bound=Callable[..., Grader])
 _LONGEST_LABEL = 60
-# Some servers leave a model's reasoning in its reply.
-_WRAPPING = re.compile(r"(?s)(?:<think>.*?</think>)?\s*(?:```(?:json)?)?(.*?)(?:```)?")
 
 
 async def _check_judge(ctx: ne.Context) -> None:
@@ -41,25 +39,18 @@ class ModelGrader:
 
         prompt = prompts.write_prompt(self.scale, self.given, subject)
         reply = await client.ask(read_endpoint(ctx), prompt)
-        # Amid prose, a grade may be one that the agent wrote and the judge only quotes.
-        answer = _read_object(reply.text, amid_prose="grade" not in prompt.material.lower())
-        grade = self.scale.grades.get(str(answer.get("grade")).strip().lower())
+        if was_cut(prompt.material, reply.tokens_read):
+            message = _(
+                "the judge's server read {read:,} tokens of a prompt that has at least {least:,}, "
+                "so it seems to have cut the subject; give the model a larger context window"
+            ).format(read=reply.tokens_read, least=least_tokens(prompt.material))
+            raise JudgeError(message, usage=reply.usage)
+        answer = read_answer(reply.text, prompt.material)
+        grade = self.scale.grades.get(grade_in(answer))
         if reply.problem or grade is None:
             problem = reply.problem or _("the judge's reply has no grade")
             raise JudgeError(f"{problem}: {excerpt(reply.text)!r}", usage=reply.usage)
         return ne.Grade(grade[0], str(answer.get("explanation") or ""), reply.usage)
-
-
-def _read_object(text: str, *, amid_prose: bool) -> dict[str, Any]:
-    if unwrapped := _WRAPPING.fullmatch(text.strip()):
-        text = unwrapped[1]
-    if amid_prose:
-        text = text[text.find("{") : text.rfind("}") + 1]
-    try:
-        found = json.loads(text, strict=False)
-    except (ValueError, RecursionError):
-        return {}
-    return found if isinstance(found, dict) else {}
 
 
 def _grader(name: str, scale: prompts.Scale, given: str) -> Grader:

@@ -1,6 +1,7 @@
 """The judge through the command line, with a stand-in agent and the scripted model."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -181,3 +182,24 @@ def test_a_judge_that_set_up_could_start_is_tried_after_it_and_before_any_agent(
     assert errored["error"]["code"] == "experiment-setup-failed"
     assert "HTTP 401" in errored["error"]["message"]
     assert [(project.root / name).exists() for name in ("set-up", "paid")] == [True, False]
+
+
+def test_a_secret_header_is_never_stored_and_a_new_one_makes_nothing_stale(project):
+    headers = (
+        '{"X-Api-Key": os.environ["A_TOKEN"], "Cookie": "${B_TOKEN}", "X": os.environ["TEAM"]}'
+    )
+    secrets = {"A_TOKEN": "dummy-first-123", "B_TOKEN": "dummy-second-123"}
+    project.env |= secrets | {"TEAM": "red"}
+    echo = json.dumps({"explanation": " ".join(secrets.values()), "grade": "yes"})
+    with ScriptedModel(Conversation(echo)) as model:
+        define(project, model, more=f'judge={{"headers": {headers}}}')
+        project.write("experiments/main.py", "import os\n" + project.read("experiments/main.py"))
+        ran = project.exp()
+
+    assert model.requests[-1].headers["cookie"] == "dummy-second-123"
+    stored = (file.read_bytes() for file in project.root.rglob(".niceeval/**/*") if file.is_file())
+    assert not re.search(rb"dummy-(first|second)", b"".join(stored) + str(ran.events).encode())
+    project.env |= {"A_TOKEN": "dummy-third-123", "B_TOKEN": "dummy-fourth-123"}
+    assert project.json("exp", "--dry")["reused"] == 1
+    project.env["TEAM"] = "blue"
+    assert project.json("exp", "--dry")["reused"] == 0
