@@ -100,7 +100,7 @@ def _read(document: object, source: str) -> Settings:
     require(valid.is_count(most) and most > 0, "max_concurrency", most, wanted)
     if "timeout" in given:
         given["timeout"] = valid.seconds("timeout", given["timeout"])
-    given["judge"] = valid.judge_table(given.get("judge", {}))
+    given["judge"] = valid.judge_table(given.get("judge", {}), own_keys=["headers"])
     given["pricing"] = read_pricing(given.get("pricing", {}))
     return Settings(**given, source=source)
 
