@@ -11,6 +11,7 @@ max_concurrency = 4
 report = "standard"
 
 [judge]
+headers = { x-team = "a" }
 model = "gpt-5.4"
 timeout = "90s"
 
@@ -34,7 +35,7 @@ def test_every_setting_is_read_however_the_file_was_saved(tmp_path, encoding):
         timeout=300,
         max_concurrency=4,
         report="standard",
-        judge={"model": "gpt-5.4", "timeout": 90},
+        judge={"model": "gpt-5.4", "timeout": 90, "headers": {"x-team": "a"}},
         pricing={"local/*": Price(input=1, output=2.5, cache_read=0)},
         source="niceeval.toml",
     )
