@@ -15,6 +15,7 @@ from niceeval_core.interfaces.abilities import (
     HasInputs as HasInputs,
     HasPreflight as HasPreflight,
     HasSecrets as HasSecrets,
+    Persists as Persists,
     YieldsEvals as YieldsEvals,
 )
 from niceeval_core.interfaces.agent import (

@@ -121,13 +121,23 @@ def is_provider(value: object) -> bool:
 
 @attrs.frozen(eq=False)
 class Group:
-    """Evals that run one after another, in id order, on one sandbox."""
+    """Evals that run one after another, in id order, on one sandbox.
+
+    With `chain=True` each depends on those before it, and is stale when any of them is.
+    """
 
     name: str = attrs.field(validator=validator(valid.text))
     sandbox: SandboxChoice | None = checked(sandbox_choice, kw_only=True)
     plugins: Sequence[object] = checked(valid.items, default=(), kw_only=True)
     on_lost: Literal["stop", "replace"] = attrs.field(default="stop", kw_only=True)
+    # Private, since one more public field would change the identity of an eval that holds a group.
+    _chain: bool = attrs.field(default=False, kw_only=True)
+
+    @property
+    def chain(self) -> bool:
+        return self._chain
 
     def __attrs_post_init__(self) -> None:
+        valid.boolean("chain", self._chain)
         if self.on_lost not in ("stop", "replace"):
             raise valid.wrong_value("on_lost", self.on_lost, _('"stop" or "replace"'))

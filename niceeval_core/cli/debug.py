@@ -25,6 +25,7 @@ def command(call: Call, experiment: str, eval_id: str) -> None:
     with call.project() as project:
         plan = plan_for(project, [experiment], RunOptions(evals=[eval_id]))
         pairs = [(planned, job) for planned in plan.experiments for job in planned.jobs]
+        pairs = [(planned, job) for planned, job in pairs if job not in planned.brought_in]
         if len(pairs) > 1:
             some = "; ".join(f"{planned.experiment.id} {job.eval.id}" for planned, job in pairs[:4])
             cause = _("that selects {count:,} pairs, and `debug` takes one")

@@ -1,9 +1,10 @@
 """The optional abilities that belong to no single interface."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from niceeval_core.interfaces.context import Context
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.values import Json
 
@@ -31,6 +32,25 @@ class HasInputs(Protocol):
     @property
     def inputs(self) -> Iterable[str]:
         """Globs from the project's root. A change to a file that matches makes results stale."""
+
+
+@runtime_checkable
+class Persists(Protocol):
+    """An agent that keeps nothing between attempts but its sandbox and some paths of its home.
+
+    Only such an agent's chain is resumed from stored files. `CliAgent` is one, and does the
+    carrying; an agent that wraps one passes this attribute on.
+    """
+
+    @property
+    def persist(self) -> Sequence[str]:
+        """A tuple of paths such as `~/.memo`. With any, every group is a chain."""
+
+
+def persisted_by(agent: object) -> tuple[str, ...] | None:
+    """None for an agent without that ability, whose own `persist` may mean something else."""
+    paths = agent.persist if supports(agent, Persists) else None
+    return paths if isinstance(paths, tuple) else None
 
 
 @runtime_checkable

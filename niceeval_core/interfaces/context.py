@@ -1,14 +1,18 @@
 """What the runner tells the code that it calls. Only niceeval implements these."""
 
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from niceeval_core.model.attempts import TraceSpan
 from niceeval_core.model.events import Event
 from niceeval_core.model.usage import Usage
 from niceeval_core.model.values import Json
+
+if TYPE_CHECKING:
+    from niceeval_core.sandbox.handle import Sandbox
 
 
 class AgentSession:
@@ -74,6 +78,15 @@ class Context(Protocol):
 
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """From trio, run an `async def` on the agents' asyncio loop, or a `def` on a thread."""
+
+
+class CarriesHomes(Protocol):
+    """The `ctx` of an attempt in a chain."""
+
+    def carry_home(
+        self, paths: Sequence[str], sandbox: "Sandbox", home: str
+    ) -> AbstractAsyncContextManager[None]:
+        """Fill in these paths of a fresh home on the way in, and take them on the way out."""
 
 
 class AgentContext(Context, Protocol):

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
+from niceeval_core.model.chains import Link, SavedState
 from niceeval_core.model.checks import Check, Verdict
 from niceeval_core.model.failures import Diagnostic, ErrorInfo, Phase
 from niceeval_core.model.sandboxes import CommandResult
@@ -38,6 +39,8 @@ class AttemptResult:
     `agent_seconds` is the time of its turns, and `agent_cost` their cost if graders added to
     `cost`. `has_lost_grade`: a check for points was unavailable, so it has no score. `rerun_for`
     says why a slot that had a result was executed, where that matters to a comparison.
+
+    In a chain, `link` names what it left, and `follows` is the link that it started from.
     """
 
     locator: Id
@@ -62,6 +65,8 @@ class AttemptResult:
     metrics: Mapping[str, float] = attrs.field(factory=dict, hash=False)
     has_lost_grade: bool = False
     rerun_for: RerunFor | None = None
+    link: Link | None = None
+    follows: Link | None = None
 
     @property
     def full_cost(self) -> Cost:
@@ -113,7 +118,7 @@ class Evidence:
     `sources` holds the text of each file that a check was made in, as it was then. `commands` are
     those that the eval and the steps ran. `installed` is the agent's own account of what it was
     given: sources, refs, versions and digests. `has_stand_ins`: a value that is not JSON was stored
-    as text.
+    as text. `state` is what it left for the next eval of its chain, and is never exported.
     """
 
     checks: tuple[Check, ...] = ()
@@ -124,6 +129,7 @@ class Evidence:
     installed: Mapping[str, Any] = attrs.field(factory=dict)
     sources: Mapping[Id, bytes] = attrs.field(factory=dict)
     has_stand_ins: bool = False
+    state: SavedState | None = None
 
 
 def timed_turns(evidence: Evidence) -> list[Exchange]:

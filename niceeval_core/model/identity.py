@@ -29,6 +29,7 @@ InputKind: TypeAlias = Literal[
     "variables",  # which variables are set, of those that some files name
     "program",  # the version of an agent's CLI
     "image",  # the id of a sandbox's image
+    "chain",  # the evals before it, which only tells two stored attempts apart
     "part",  # a further part of an identity, which older results lack
 ]
 GRADING = "eval-"

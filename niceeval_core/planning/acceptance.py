@@ -12,7 +12,7 @@ from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.identity import Change, Stamp
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import ExperimentPlan, Job, evals_of, plan_alone
-from niceeval_core.planning.reuse import decide
+from niceeval_core.planning.reuse import PREDECESSOR, decide
 from niceeval_core.project.project import Project
 from niceeval_core.record.locators import parse_locator
 from niceeval_core.record.reader import Reader
@@ -62,7 +62,11 @@ def _adopt(
     plan = plan_alone(project, experiment, evals_of(experiment, project.evals), attempts)
     history = History(project, reader, plan)
     jobs = {job.eval.id: job for job in plan.jobs}
-    return plan, [_adoption(reader, history, jobs.get(r.eval_id), r) for r in results]
+    adoptions = [_adoption(reader, history, jobs.get(r.eval_id), r) for r in results]
+    for result in history.chains.beyond_accepting(results):
+        cause = _("it was not built on today's result of the eval before it, nor on one named here")
+        raise _ineligible(result, cause)
+    return plan, adoptions
 
 
 def _adoption(reader: Reader, history: History, job: Job | None, result: AttemptResult) -> Adoption:
@@ -88,7 +92,8 @@ def _adoption(reader: Reader, history: History, job: Job | None, result: Attempt
         cause = _("only a whole attempt that passed or failed can be reused, and it is {state}")
         raise _ineligible(result, cause.format(state=reason))
     row = candidate.row
-    changes, inputs = history.changes_since(job, row), history.inputs.as_of_today(job, row.inputs)
+    changes = [each for each in history.changes_since(job, row) if each != PREDECESSOR]
+    inputs = history.inputs.as_of_today(job, row.inputs)
     inputs += history.stamps.brought_in(job, changes)
     return Adoption(
         result=result,

@@ -6,15 +6,26 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from niceeval_core.authoring.evaluation import is_eval_file
+from niceeval_core.i18n import _, translated
 from niceeval_core.interfaces.agent import HasVersion
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.attempts import AttemptResult, RerunFor
 from niceeval_core.model.checks import GRADED, lost_grades
+from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.identity import Change, Identity
+from niceeval_core.planning.chains import Chains
 from niceeval_core.planning.identities import CONSTRUCTION, SET_FOR_THE_AGENT, Identities
 from niceeval_core.planning.inputs import InputChecker
 from niceeval_core.planning.plan import ExperimentPlan, Job
-from niceeval_core.planning.reuse import Candidate, Decision, Reason, decide, differences
+from niceeval_core.planning.reuse import (
+    PREDECESSOR,
+    Candidate,
+    Decision,
+    Reason,
+    decide,
+    decide_chain,
+    differences,
+)
 from niceeval_core.planning.stamps import Stamps
 from niceeval_core.project.project import Project
 from niceeval_core.record.reader import Reader, Row, by_slot
@@ -37,11 +48,15 @@ class History:
         self.reader = reader
         self._differences: dict[tuple[str | None, str], list[Change]] = {}
         self.rows = by_slot(reader.rows(plan.experiment.id))
+        self.chains = Chains(plan, reader, self.candidates, self._own_changes)
+        self._rounds = functools.cache(self._decide_round)
 
     def refresh(self, job: Job | None = None) -> None:
         """Read one eval's attempts again, or all. Other invocations may have added some."""
         eval_id = job.eval.id if job else None
         self.inputs.forget()
+        self.chains.forget()
+        self._rounds.cache_clear()
         self.rows |= by_slot(self.reader.rows(self.plan.experiment.id, eval_id))
 
     def stored(self, job: Job) -> Mapping[int, Sequence[Row]]:
@@ -54,7 +69,35 @@ class History:
             if result := self.reader.result(row):
                 yield Candidate(result, row)
 
+    def warnings(self) -> list[Diagnostic]:
+        return [*self.identities.warnings(), *self.chains.warnings()]
+
     def decide(self, job: Job, attempt: int) -> Decision:
+        if job.group in self.plan.chains:
+            return self._rounds(job.group, attempt)[job]
+        return self._decide_alone(job, attempt)
+
+    def _decide_round(self, group: str, attempt: int) -> dict[Job, Decision]:
+        jobs = self.plan.chains[group]
+        alone = [self._decide_alone(job, attempt) for job in jobs]
+
+        def why_not_resumed(place: int) -> Diagnostic | None:
+            # Of what came before, a replay needs only the sandbox.
+            if self.plan.regrade and not (
+                jobs[place].conditions.environment and alone[place].candidate
+            ):
+                return None
+            last = alone[place - 1].candidate
+            assert last is not None
+            if (gap := self.chains.state_after(last.result.locator).gap) is None:
+                return None
+            message = _("the chain runs from its start, as it cannot go on from {eval}: {why}")
+            message = message.format(eval=last.result.eval_id, why=translated(gap.message))
+            return Diagnostic(code=gap.code, message=message, level="info")
+
+        return dict(zip(jobs, decide_chain(alone, why_not_resumed), strict=True))
+
+    def _decide_alone(self, job: Job, attempt: int) -> Decision:
         return decide(
             self.candidates(job, attempt),
             timeout_seconds=job.conditions.timeout.seconds,
@@ -62,10 +105,13 @@ class History:
             objection=lambda candidate: self._objection(job, candidate),
         )
 
-    def reusable(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Candidate]]:
+    def reusable(
+        self, jobs: Iterable[Job], only: int | None = None
+    ) -> Iterator[tuple[Job, Candidate]]:
+        """`only` is the number of the one attempt to look at."""
         for job in jobs:
             for attempt in sorted(self.stored(job)):
-                if attempt < self.plan.attempts:
+                if attempt < self.plan.attempts and only in (None, attempt):
                     decision = self.decide(job, attempt)
                     if decision.reuses and decision.candidate:
                         yield job, decision.candidate
@@ -90,6 +136,10 @@ class History:
         }
 
     def changes_since(self, job: Job, row: Row) -> Sequence[Change]:
+        changes = self._own_changes(job, row)
+        return [*changes, PREDECESSOR] if self.chains.is_misplaced(job, row) else changes
+
+    def _own_changes(self, job: Job, row: Row) -> Sequence[Change]:
         changes = self._changes_to_the_definition(job, row)
         if used := self.inputs.compare(job, row.inputs).stale:
             # An edit that a part already names is often in the code around the agent too.
@@ -120,6 +170,7 @@ class History:
         return [
             row
             for job in self.plan.jobs
+            if job not in self.plan.brought_in
             for rows in self.stored(job).values()
             for row in rows
             if not (row.is_retired or self._changes_to_the_definition(job, row))
@@ -131,7 +182,7 @@ class History:
         sets_for_the_agent = any(each.path == SET_FOR_THE_AGENT for each in further)
         if sets_for_the_agent or self.inputs.has_handed_over(candidate.row.inputs):
             # Anything that the eval used may have reached the agent, and not through a prompt.
-            changes = self.changes_since(job, candidate.row)
+            changes = self._own_changes(job, candidate.row)
             if changes := [each for each in changes if not each.part.startswith("judge.")]:
                 return changes
         today, stored = self.identities.of(job), self.reader.identity(candidate.row.identity)
@@ -175,7 +226,8 @@ class History:
 
     def _objection(self, job: Job, candidate: Candidate) -> Reason | None:
         # A carried attempt has no sandbox to keep.
-        result, reruns = candidate.result, (self.plan.rerun, self.plan.keep_sandbox)
+        result = candidate.result
+        reruns = () if job in self.plan.brought_in else (self.plan.rerun, self.plan.keep_sandbox)
         # What another invocation has made since this one began is fresh enough for either rule.
         if candidate.row.number <= self.known_up_to:
             if "all" in reruns or result.verdict in reruns:

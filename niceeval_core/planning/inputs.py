@@ -217,6 +217,8 @@ def _digest_now(project: Project, own_files: Collection[str], entry: Input) -> s
             return prints.modules.place_of(entry.path) or entry.digest
         case "effects":
             return effects_today(prints, entry.path, entry.detail)
+        case "chain":
+            return entry.digest  # Whether a chain still holds is for its links to say.
         case "installed":
             return prints.installed(entry.path)
         case "library":

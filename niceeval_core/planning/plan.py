@@ -1,16 +1,17 @@
 """What an invocation will do: which evals of which experiments, and with what settings."""
 
+import itertools
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
 
 from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.i18n import N_, _
-from niceeval_core.interfaces.abilities import HasSecrets
+from niceeval_core.interfaces.abilities import HasSecrets, persisted_by
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import MOST_ATTEMPTS, RunInfo, Traits
@@ -102,7 +103,11 @@ class Job:
 
 @attrs.frozen(kw_only=True, eq=False)
 class ExperimentPlan:
-    """One experiment with its selected evals, and the settings that finally apply to it."""
+    """One experiment with its selected evals, and the settings that finally apply to it.
+
+    `chains` has the jobs of each chained group, in order. Those that are `brought_in` were not
+    selected, but come before one that was.
+    """
 
     experiment: LoadedExperiment
     jobs: Sequence[Job]
@@ -115,11 +120,17 @@ class ExperimentPlan:
     max_concurrency: int
     judge: Mapping[str, Json]
     hooks: "Hooks | None"
+    chains: Mapping[str | None, Sequence[Job]]
+    brought_in: Collection[Job] = ()
     paired_with: str | None = None
 
     @property
     def total(self) -> int:
         return len(self.jobs) * self.attempts
+
+    def locked_as(self, job: Job) -> str:
+        """The eval whose lock covers the job. A chain is locked whole, by its first."""
+        return self.chains.get(job.group, [job])[0].eval.id
 
     def traits(self) -> tuple[Traits, ...]:
         """The tags and metadata of the evals that have any."""
@@ -193,14 +204,19 @@ def make_plan(
     total = 0
     for experiment in experiments:
         own = evals_of(experiment, evals)
+        earlier: set[Eval] = set()
         if len(wanted) < len(evals):
-            own = list(filter(set(wanted).__contains__, own))
+            earlier = _before_in_chains(experiment, own, set(wanted))
+            own = list(filter({*wanted, *earlier}.__contains__, own))
         total += len(own) * (options.attempts or experiment.definition.attempts or 1)
         if total > MOST_ATTEMPTS:
             raise too_many_attempts(experiment.where)
         try:
             if own:
-                planned.append(plan_experiment(experiment, own, settings, options))
+                plan = plan_experiment(experiment, own, settings, options)
+                _refuse_early_exit_in_chains(plan)
+                brought_in = {job for job in plan.jobs if job.eval in earlier}
+                planned.append(attrs.evolve(plan, brought_in=brought_in))
         except RefusedEvalsError as error:
             refused |= error.by_eval
     if refused:
@@ -276,6 +292,7 @@ def plan_experiment(
     if refused:
         raise RefusedEvalsError(refused)
     _check_groups(jobs)
+    chains, job_of = _chains(experiment, evals), {job.eval: job for job in jobs if job.group}
     # An experiment's own limit often guards something that its attempts share, so the flag can
     # lower it and never raise it.
     limits = [limit for limit in (options.max_concurrency, definition.max_concurrency) if limit]
@@ -291,6 +308,7 @@ def plan_experiment(
         max_concurrency=min(limits, default=settings.max_concurrency or DEFAULT_CONCURRENCY),
         judge={**settings.judge, **definition.judge},
         hooks=_hooks(definition.plugins, experiment.where),
+        chains={name: [job_of[each] for each in members] for name, members in chains.items()},
     )
 
 
@@ -304,6 +322,37 @@ def plan_alone(
     plan = plan_experiment(experiment, evals, project.settings, RunOptions(attempts=attempts))
     add_secrets(project.redactor, [plan])
     return plan
+
+
+def _chains(experiment: LoadedExperiment, evals: Sequence[Eval]) -> dict[str, list[Eval]]:
+    """With `persist=` every group is one, or a reused eval would hand the next an empty memory."""
+    groups: defaultdict[str, list[Eval]] = defaultdict(list)
+    chained, persists = set(), bool(persisted_by(experiment.agent))
+    for each in evals:
+        if group := each.definition.group:
+            groups[group.name].append(each)
+            if group.chain or persists:
+                chained.add(group.name)
+    return {name: sorted(groups[name], key=lambda each: each.id) for name in sorted(chained)}
+
+
+def _before_in_chains(
+    experiment: LoadedExperiment, evals: Sequence[Eval], wanted: set[Eval]
+) -> set[Eval]:
+    needed: set[Eval] = set()
+    for members in _chains(experiment, evals).values():
+        needed.update(itertools.dropwhile(lambda each: each not in wanted, reversed(members)))
+    return needed - wanted
+
+
+def _refuse_early_exit_in_chains(plan: ExperimentPlan) -> None:
+    if plan.chains and plan.early_exit and plan.attempts > 1:
+        cause = _("early exit would stop an eval of the chain {group!r} that later ones still need")
+        raise ConfigError(
+            where=plan.experiment.where,
+            cause=cause.format(group=next(iter(plan.chains))),
+            fix=_("add --no-early-exit, or leave out `early_exit=True`"),
+        )
 
 
 def _check_groups(jobs: Sequence[Job]) -> None:

@@ -14,13 +14,16 @@ from niceeval_core.planning.drift import Drift
 from niceeval_core.planning.forecast import Estimates, forecast
 from niceeval_core.planning.history import History
 from niceeval_core.planning.regrading import Original, Refusal, Regrader
-from niceeval_core.planning.reuse import Decision
+from niceeval_core.planning.reuse import PREDECESSOR, Decision
 from niceeval_core.record.reader import Reader
 
 
 @attrs.frozen
 class Preview:
-    """What `--dry` says of one slot. `regrade` is the attempt to regrade, or why there is none."""
+    """What `--dry` says of one slot. `regrade` is the attempt to regrade, or why there is none.
+
+    `is_acceptable`: `accept` would keep its stale result, if given all that are so marked.
+    """
 
     experiment_id: str
     eval_id: str
@@ -30,6 +33,7 @@ class Preview:
     regrade: AttemptResult | Refusal | None
     only_regrades: bool
     drift: Sequence[Change]
+    is_acceptable: bool = False
 
     @property
     def action(self) -> Literal["reuse", "execute", "regrade", "leave"]:
@@ -49,7 +53,7 @@ def preview(
 ) -> tuple[list[Preview], Forecast]:
     slots, work = [], []
     for history in histories:
-        own = list(_slots(history, reader))
+        own = _marked_for_accepting(history, list(_slots(history, reader)))
         counts = Counter(slot.eval_id for slot in own if slot.executes)
         jobs = [(job, counts[job.eval.id]) for job in history.plan.jobs if job.eval.id in counts]
         work.append((Estimates(history), jobs))
@@ -62,7 +66,20 @@ def preview_warnings(history: History, previews: Sequence[Preview]) -> Iterator[
     for each in previews:
         if each.experiment_id == history.plan.experiment.id and each.decision.reuses:
             drift.add(each.drift)
-    yield from filter(None, [*history.identities.warnings(), drift.warning()])
+    yield from filter(None, [*history.warnings(), drift.warning()])
+
+
+def _marked_for_accepting(history: History, slots: list[Preview]) -> list[Preview]:
+    """One that is stale only by the evals before it comes back with those, or not at all."""
+    stale = {
+        place: decision.candidate.result
+        for place, decision in enumerate(slot.decision for slot in slots)
+        if decision.reason == "stale" and decision.candidate and decision.changes != [PREDECESSOR]
+    }
+    refused = {each.locator for each in history.chains.beyond_accepting(stale.values())}
+    for place, result in stale.items():
+        slots[place] = attrs.evolve(slots[place], is_acceptable=result.locator not in refused)
+    return slots
 
 
 def _slots(history: History, reader: Reader) -> Iterator[Preview]:
@@ -75,7 +92,7 @@ def _slots(history: History, reader: Reader) -> Iterator[Preview]:
         for attempt, decision in enumerate(decisions):
             if plan.early_exit and a_pass and not decision.reuses:
                 decision = Decision("early-exit", a_pass)
-            is_locked = (experiment_id, job.eval.id) in locked
+            is_locked = (experiment_id, plan.locked_as(job)) in locked
             is_settled = decision.reuses or decision.reason == "early-exit"
             found = None if is_settled else regrader.original(job, attempt)
             regrade = found.result if isinstance(found, Original) else found

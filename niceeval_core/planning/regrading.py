@@ -10,6 +10,7 @@ import attrs
 
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence, timed_turns
+from niceeval_core.model.chains import SavedState
 from niceeval_core.model.changes import FileState
 from niceeval_core.model.checks import GRADED
 from niceeval_core.model.identity import InputLog, is_grading_log
@@ -33,6 +34,7 @@ RefusalCode: TypeAlias = Literal[
     "ignored-changes",
     "prompt-differs",
     "workspace-differs",
+    "predecessor",
 ]
 _LOSS = re.compile(f"{CUT_MARKER}|{re.escape(REDACTED)}")
 
@@ -50,12 +52,14 @@ class Original:
     """A stored attempt that can be regraded.
 
     `inputs` are what its agent and its sandbox used, which a regraded attempt depends on too.
+    `state` is what it left for the next eval of its chain.
     """
 
     result: AttemptResult
     turns: Sequence[Exchange]
     inputs: Sequence[InputLog]
     agent_seconds: float
+    state: SavedState | None
 
 
 class Regrader:
@@ -65,9 +69,33 @@ class Regrader:
         self._history = history
         self._reader = history.reader
         self._entries = functools.cache(self._reader.inputs)
+        self._expected = functools.cache(self._expect)
 
     def original(self, job: Job, attempt: int) -> Original | Refusal:
         """The newest that will do, whatever its verdict; or why the newest will not."""
+        if job.group not in self._history.plan.chains:
+            return self.original_after(job, attempt, None)
+        if job not in (expected := self._expected(job.group, attempt)):
+            return held_up()
+        return self.original_after(job, attempt, expected[job])
+
+    def _expect(self, group: str, attempt: int) -> dict[Job, str | None]:
+        """The turns that each job of a chain will follow, as far as no agent is needed."""
+        expected: dict[Job, str | None] = {}
+        turns = None
+        for job in self._history.plan.chains[group]:
+            expected[job] = turns
+            decision = self._history.decide(job, attempt)
+            found = (
+                decision.candidate if decision.reuses else self.original_after(job, attempt, turns)
+            )
+            if not isinstance(found, Candidate | Original) or found.result.link is None:
+                break
+            turns = found.result.link.turns
+        return expected
+
+    def original_after(self, job: Job, attempt: int, turns: str | None) -> Original | Refusal:
+        """Like `original`, of the attempts whose agent went on from the `turns` of a link."""
         stored = list(self._history.candidates(job, attempt))
         live = list(itertools.takewhile(lambda each: not each.row.is_retired, stored))
         if stored and not live:
@@ -76,7 +104,8 @@ class Regrader:
         candidates = sorted(live, key=lambda each: bool(each.result.regraded))
         refusals = []
         for candidate in candidates:
-            found = self._refusal(job, candidate) or self._load(candidate)
+            refusal = self._refusal(job, candidate) or self._misplaced(job, candidate, turns)
+            found = refusal or self._load(candidate)
             if isinstance(found, Original):
                 return found
             refusals.append(found)
@@ -120,6 +149,15 @@ class Regrader:
             return Refusal("not-reusable", message.format(reason=result.no_reuse_reason))
         return None
 
+    def _misplaced(self, job: Job, candidate: Candidate, turns: str | None) -> Refusal | None:
+        link, follows = candidate.result.link, candidate.result.follows
+        lacks_link = link is None and job.group in self._history.plan.chains
+        if lacks_link or (follows and follows.turns) != turns:
+            return Refusal(
+                "predecessor", _("it was built on another attempt of the eval before it")
+            )
+        return None
+
     def _load(self, candidate: Candidate) -> Original | Refusal:
         evidence = self._reader.evidence(candidate.result.locator)
         if evidence is None or any(
@@ -134,7 +172,12 @@ class Regrader:
             list(map(_without_cut_originals, timed_turns(evidence))),
             [InputLog(id, self._entries(id)[:length]) for id, length in logs],
             sum(span.seconds for span in evidence.spans if span.phase == "agent.run"),
+            evidence.state,
         )
+
+
+def held_up() -> Refusal:
+    return Refusal("predecessor", _("an eval before it in its chain cannot be regraded"))
 
 
 def why_not_replayable(evidence: Evidence) -> Refusal | None:

@@ -8,6 +8,7 @@ import attrs
 
 from niceeval_core.fingerprint.values import without_port
 from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.identity import Change, Identity
 from niceeval_core.record.reader import Row
 
@@ -26,7 +27,10 @@ Reason: TypeAlias = Literal[
     "unversioned-agent",
     "grade-lost",
     "damaged",
+    "chain-restart",
 ]
+PREDECESSOR = Change("predecessor")
+"""The eval before it in its chain has, or is about to have, another attempt than it followed."""
 _DIGEST = re.compile(r'"(?:[0-9a-f]{16,}x?|missing)"')
 
 
@@ -40,11 +44,15 @@ class Candidate:
 
 @attrs.frozen
 class Decision:
-    """Whether a slot's result is reused, and why. `candidate` is that result, or the nearest."""
+    """Whether a slot's result is reused, and why. `candidate` is that result, or the nearest.
+
+    `restart` says why its chain cannot be resumed after it.
+    """
 
     reason: Reason
     candidate: Candidate | None = None
     changes: Sequence[Change] = ()
+    restart: Diagnostic | None = None
 
     @property
     def reuses(self) -> bool:
@@ -84,6 +92,24 @@ def decide(
         if nearest is _NEW or (reason == "stale" and nearest.reason != "stale"):
             nearest = decision
     return nearest
+
+
+def decide_chain(
+    alone: Sequence[Decision], why_not_resumed: Callable[[int], Diagnostic | None]
+) -> list[Decision]:
+    """`alone` is one round of a chain, each slot decided as if no other were to be executed.
+
+    `why_not_resumed` is asked about the place of the first slot that is to be.
+    """
+    first = next((place for place, each in enumerate(alone) if not each.reuses), len(alone))
+    earlier = alone[:first]
+    if 0 < first < len(alone) and (gap := why_not_resumed(first)):
+        earlier = [Decision("chain-restart", each.candidate, restart=gap) for each in earlier]
+    later = (
+        Decision("stale", each.candidate, [PREDECESSOR]) if each.reuses else each
+        for each in alone[first:]
+    )
+    return [*earlier, *later]
 
 
 def differences(stored: Identity, today: Identity) -> list[Change]:

@@ -169,14 +169,23 @@ class Publisher:
         await self._writer.run(lambda connection: connection.execute(statement, values).rowcount)
 
     async def publish(
-        self, result: AttemptResult, evidence: Evidence, stamp: Stamp
+        self,
+        result: AttemptResult,
+        evidence: Evidence,
+        stamp: Stamp,
+        files: Mapping[str, bytes] | None = None,
     ) -> AttemptResult:
-        """Returns the result as it is stored: that is the one to report."""
+        """Returns the result as it is stored: that is the one to report.
+
+        `files` are the contents of `evidence.state`. They are not redacted, so must hold no secret.
+        """
         details = self._encoder.document(result)
         if result.error or result.unmet or result.skip_reason or result.no_reuse_reason:
             result = self._decoder.value(details, AttemptResult)
         stamped = self._stamps.rows(stamp)
         rows = EncodedAttempt.of(details, evidence, stamped, self._encoder)
+        if files:
+            rows = attrs.evolve(rows, blobs={**rows.blobs, **files})
         await self._writer.write(insert_attempts, rows)
         self._stamps.committed(stamped)
         return result

@@ -333,14 +333,19 @@ class Reader:
             self.warn("damaged-attempt", row.locator, error)
             return None
 
-    def _blob(self, digest: str) -> bytes:
-        """Many attempts may share a file, so a damaged one spoils none of them."""
-        try:
+    def blob(self, digest: str) -> bytes | None:
+        """A stored file's content, or None if it is missing or damaged."""
+        with contextlib.suppress(*SIGNS_OF_DAMAGE):
             statement = "SELECT data FROM blobs WHERE digest=?"
             data: bytes = (self._connection.execute(statement, (digest,)).fetchone() or [b""])[0]
-            if hashlib.sha256(data).hexdigest() != digest:
-                raise ValueError(_("its checksum does not match"))
-        except SIGNS_OF_DAMAGE as error:
+            if hashlib.sha256(data).hexdigest() == digest:
+                return data
+        return None
+
+    def _blob(self, digest: str) -> bytes:
+        """Many attempts may share a file, so a damaged one spoils none of them."""
+        if (data := self.blob(digest)) is None:
+            error = ValueError(_("its checksum does not match"))
             self.warn("damaged-file", _("a stored file"), error)
             return b"[damaged in the record]\n"
         return data

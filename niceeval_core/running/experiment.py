@@ -18,6 +18,8 @@ from niceeval_core.planning.drift import Drift
 from niceeval_core.planning.forecast import Estimates
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Job
+from niceeval_core.planning.regrading import Original, held_up
+from niceeval_core.planning.reuse import Candidate
 from niceeval_core.project.project import Project
 from niceeval_core.record.coordination.locks import Claim, Locks
 from niceeval_core.record.database import RecordError
@@ -45,7 +47,7 @@ from niceeval_core.text.wording import lost_grades_words
 from niceeval_core.usercode.reads import reading_for, untracked_reads
 
 if TYPE_CHECKING:
-    from niceeval_core.planning.regrading import Original
+    from niceeval_core.running.chains.handover import Handover
     from niceeval_core.running.sandboxes.supply import Supply
 
 
@@ -82,6 +84,8 @@ class ExperimentRun:
         self._runner = StepRunner(self._sink, Timeline(), invocation.cleanups)
         self._drift = Drift(self._experiment_id)
         self._taken: defaultdict[int, set[Job]] = defaultdict(set)
+        self._carried_in_chains: dict[tuple[Job, int], AttemptResult] = {}
+        self._ended_rounds: set[tuple[str | None, int]] = set()
         self._start_order = StartOrder()
         self._interrupted: list[Member] = []
         self._lost_grades = 0
@@ -99,7 +103,7 @@ class ExperimentRun:
         """Record the run, with what it retires and what it carries from the start."""
         retired = [(row.locator, row.stamped_by) for row in self._history.to_retire()]
         info = await self._invocation.publisher.start_run(self._info, retired)
-        self.carried = await self._carry(self._plan.jobs)
+        self.carried = await self._carry(self._history.reusable(self._plan.jobs))
         return info
 
     def work_left(self) -> list[tuple[Job, int]]:
@@ -115,7 +119,7 @@ class ExperimentRun:
 
     async def execute(self) -> None:
         crash = None
-        for warning in self._history.identities.warnings():
+        for warning in self._history.warnings():
             self._say(warning)
         try:
             with reading_for(self._plan.experiment.agent):
@@ -140,7 +144,7 @@ class ExperimentRun:
 
     async def finish(self, *, interrupted: bool) -> events.RunSummary:
         if self._regrades:
-            self._regrades.tell(self._tally.exits_early)
+            self._regrades.tell(self._is_settled)
         if warning := self._drift.warning():
             self._say(warning)
         if self._lost_grades:
@@ -179,7 +183,7 @@ class ExperimentRun:
         if has_work and self._plan.experiment.definition.shared_state:
             # Whoever held the lease before may have done the work.
             self._history.refresh()
-            await self.announce(await self._carry(self._plan.jobs))
+            await self.announce(await self._carry(self._history.reusable(self._plan.jobs)))
         if not self._tally.counts.unstarted:
             return False
         if self._regrades:
@@ -243,9 +247,15 @@ class ExperimentRun:
         # A second attempt beside the first would be paid for even when the first one passes.
         return slot.job.group or (slot.job if self._plan.early_exit else None)
 
+    def _is_settled(self, slot: Slot) -> bool:
+        is_carried = (slot.job, slot.attempt) in self._carried_in_chains
+        return is_carried or self._tally.exits_early(slot.job.eval.id)
+
     def _is_wanted(self, slot: Slot) -> bool:
         eval_id = slot.job.eval.id
         is_taken = slot.job in self._taken[slot.attempt]
+        if (slot.job.group, slot.attempt) in self._ended_rounds:
+            return False
         if self._regrades and self._regrades.has_left(slot):
             return False
         if self._invocation.lockstep and self._invocation.lockstep.has_ended:
@@ -268,16 +278,18 @@ class ExperimentRun:
             dropped = events.SlotsDropped(experiment_id=self._experiment_id, count=count)
             self._broadcast.emit(dropped)
 
-    async def _carry(self, jobs: Iterable[Job]) -> list[AttemptResult]:
+    async def _carry(self, reusable: Iterable[tuple[Job, Candidate]]) -> list[AttemptResult]:
         carried = []
         with untracked_reads():
-            for job, found in self._history.reusable(jobs):
+            for job, found in reusable:
                 if job not in self._taken[found.result.attempt]:
                     self._taken[found.result.attempt].add(job)
                     self._tally.add(found.result, carried=True)
                     self._drift.add(self._history.drift_since(job, found.row))
                     self._lost_grades += found.result.has_lost_grade
                     carried.append(found.result)
+                    if job.group in self._plan.chains:
+                        self._carried_in_chains[job, found.result.attempt] = found.result
         members = [Member(each.eval_id, each.attempt, "carried", each.locator) for each in carried]
         await self._invocation.publisher.add_members(self._info.id, members)
         return carried
@@ -290,7 +302,7 @@ class ExperimentRun:
         claim = Claim(
             next(locks.tickets),
             self._experiment_id,
-            slot.job.eval.id,
+            self._plan.locked_as(slot.job),
             slot.attempt,
             self._plan.experiment.definition.max_concurrency,
             self._history.known_up_to,
@@ -300,11 +312,13 @@ class ExperimentRun:
             if answer == "locked" or answer == "full":
                 return answer
             try:
-                if answer == "has-newer-attempt":
-                    self._history.refresh(slot.job)
-                    await self.announce(await self._carry([slot.job]))
-                await trio.lowlevel.checkpoint_if_cancelled()
-                await self._attempt(groups, supply, slot, permit)
+                if slot.job.group in self._plan.chains:
+                    await self._fill_round(groups, supply, slot, permit)
+                else:
+                    if answer == "has-newer-attempt":
+                        self._history.refresh(slot.job)
+                        await self.announce(await self._carry(self._history.reusable([slot.job])))
+                    await self._attempt(groups, supply, slot, permit)
             finally:
                 locks.release(claim)
         except RecordError as error:
@@ -312,6 +326,41 @@ class ExperimentRun:
         if slot.job.group is not None:
             await self._leave_group(groups, supply, slot.job.group, slot.attempt)
         return None
+
+    async def _fill_round(
+        self, groups: Groups, supply: "Supply | None", first: Slot, permit: Permit
+    ) -> None:
+        """Fill the slots of the chain's round that `first` is in, as far as they can be."""
+        # Imported here so that a run with no chain starts sooner.
+        from niceeval_core.running.chains.rounds import Round
+
+        group = first.job.group or ""
+
+        async def carry(slot: Slot) -> AttemptResult | None:
+            await self.announce(await self._carry(self._history.reusable([slot.job], slot.attempt)))
+            return self._carried_in_chains.get((slot.job, slot.attempt))
+
+        async def close_sandbox() -> None:
+            if supply is not None:
+                await supply.close_group(group)
+
+        await Round(
+            first=first,
+            history=self._history,
+            budget=self._budget,
+            scheduler=self._invocation.scheduler,
+            carry=carry,
+            is_wanted=self._is_wanted,
+            execute=lambda slot, handover: self._attempt(groups, supply, slot, permit, handover),
+            close_sandbox=close_sandbox,
+            say=self._say,
+        ).run()
+        slots = (Slot(job, first.attempt) for job in self._plan.chains[group])
+        if self._regrades:
+            for slot in filter(self._is_wanted, slots):
+                self._regrades.leave(slot, held_up())
+        self._ended_rounds.add((group, first.attempt))
+        self._drop([first])  # The queue drops the others.
 
     async def _leave_group(
         self, groups: Groups, supply: "Supply | None", group: str, attempt: int
@@ -327,17 +376,25 @@ class ExperimentRun:
             await groups.close(group)
 
     async def _attempt(
-        self, groups: Groups, supply: "Supply | None", slot: Slot, permit: Permit
-    ) -> None:
+        self,
+        groups: Groups,
+        supply: "Supply | None",
+        slot: Slot,
+        permit: Permit,
+        handover: "Handover | None" = None,
+    ) -> AttemptResult | None:
+        """Returns the result that it has published, if any."""
+        await trio.lowlevel.checkpoint_if_cancelled()
         broadcast, job = self._broadcast, slot.job
         original = first_try = None
         if self._regrades and self._is_wanted(slot):
             with untracked_reads():
-                original = self._regrades.original(slot)
+                original = self._regrades.original(slot, handover.given.link if handover else None)
                 first_try = original and self._regrades.first_try(slot, original)
         if not self._is_wanted(slot):
-            self._drop([slot])
-            return
+            if handover is None:
+                self._drop([slot])
+            return None
         self._taken[slot.attempt].add(job)
         broadcast.emit(
             events.AttemptStarted(
@@ -350,7 +407,7 @@ class ExperimentRun:
             self._tally.spend(earlier.cost)
             if earlier.is_graded:
                 await self._store(slot, earlier)
-        attempt = await self._run(groups, supply, slot, permit, original)
+        attempt = await self._run(groups, supply, slot, permit, original, handover)
         if self._regrades and attempt.refusal:
             self._regrades.leave(slot, attempt.refusal)
             self._tally.spend(attempt.cost)
@@ -358,8 +415,8 @@ class ExperimentRun:
             broadcast.emit(
                 events.SlotsDropped(experiment_id=self._experiment_id, count=1, started=started)
             )
-        else:
-            await self._publish(slot, attempt)
+            return None
+        return await self._publish(slot, attempt)
 
     async def _run(
         self,
@@ -367,11 +424,19 @@ class ExperimentRun:
         supply: "Supply | None",
         slot: Slot,
         permit: Permit,
-        original: "Original | None",
+        original: Original | None,
+        handover: "Handover | None" = None,
     ) -> Attempt:
         shared = self._invocation
         attempt = Attempt(
-            shared.project, self._plan, slot, permit, self._broadcast, shared.cleanups, original
+            shared.project,
+            self._plan,
+            slot,
+            permit,
+            self._broadcast,
+            shared.cleanups,
+            original,
+            handover,
         )
         attempt.error = self._setup_error
         try:
@@ -390,16 +455,17 @@ class ExperimentRun:
         if attempt.has_unmet_checks and self._invocation.writer.missing_place():
             machine.doubt(attempt.state.ctx, _("its files were moved, and a check was not met"))
         rerun_for = self._history.rerun_for(job, slot.attempt)
-        result, evidence = attempt.outcome(self._info.id, rerun_for)
+        identities = self._history.identities
+        result, evidence, files = await attempt.stored_form(self._info.id, rerun_for, identities)
         if machine.ran_out_of_files(result.error):
             self._invocation.scheduler.run_one_fewer()
             broadcast.diagnose_once(machine.too_few_files())
         stamp = self._history.stamps.of(job, attempt.inputs(), result.started_at)
         if self._budget is not None:
             self._budget.spend(slot, result)
-        return await self._invocation.publisher.publish(result, evidence, stamp)
+        return await self._invocation.publisher.publish(result, evidence, stamp, files)
 
-    async def _publish(self, slot: Slot, attempt: Attempt) -> None:
+    async def _publish(self, slot: Slot, attempt: Attempt) -> AttemptResult:
         """The result is in the record before any reporter hears of it."""
         broadcast, result = self._broadcast, await self._store(slot, attempt)
         broadcast.emit(events.AttemptFinished(result=result))
@@ -409,6 +475,7 @@ class ExperimentRun:
         else:
             self._abandon_lockstep()
         await broadcast.wait_for_room()
+        return result
 
     def _say(self, diagnostic: Diagnostic, eval_id: str | None = None) -> None:
         self._broadcast.diagnose(diagnostic, self._experiment_id, eval_id)

@@ -1,22 +1,41 @@
 """The paths of an agent's home that go from each eval of a group to the next."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+import os
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from pathlib import PurePosixPath
 
-from niceeval_core.interfaces.context import Context
+from niceeval_core.i18n import _
+from niceeval_core.interfaces.context import CarriesHomes, Context
+from niceeval_core.kits.cli_agent.settings import strings_of
+from niceeval_core.model.abilities import supports
+from niceeval_core.model.failures import ExperimentFatalError
 from niceeval_core.sandbox.handle import Sandbox, StrPath
+from niceeval_core.usercode.arguments import mistake
 
 
 def paths_to_persist(given: Sequence[StrPath]) -> tuple[str, ...]:
-    """An adapter's `persist=`, checked."""
-    if given:
-        raise NotImplementedError("persist=")
-    return ()
+    """An adapter's `persist=`, checked. Neither order nor spelling changes an identity."""
+    paths = [PurePosixPath(each) for each in strings_of("persist", given)]
+    for path in paths:
+        if path.parts[:1] != ("~",) or len(path.parts) < 2 or ".." in path.parts:
+            cause = _("persist= takes paths inside the agent's home, and {path!r} is none")
+            fix = _('write it as "~/.memo"; the workdir stays from eval to eval by itself')
+            raise mistake(cause.format(path=os.fspath(path)), fix)
+    return tuple(sorted(set(map(str, paths))))
 
 
-@asynccontextmanager
-async def persisting(
+def persisting(
     paths: Sequence[str], sandbox: Sandbox, home: str, ctx: Context
-) -> AsyncIterator[None]:
+) -> AbstractAsyncContextManager[None]:
     """Put the paths in a fresh home as the previous eval left them, and keep them afterwards."""
-    yield
+    if supports(ctx, CarriesHomes):
+        return ctx.carry_home(paths, sandbox, home)
+    if paths and ctx.group is not None:
+        raise ExperimentFatalError(
+            _(
+                "niceeval cannot see this agent's persist=, so nothing would be carried. "
+                "An agent that wraps an adapter must pass on its `persist` attribute and its `ctx`"
+            )
+        )
+    return nullcontext()

@@ -10,11 +10,11 @@ from niceeval_core.model.durations import format_duration
 from niceeval_core.model.runs import Forecast
 from niceeval_core.model.usage import Cost, total_cost
 from niceeval_core.model.values import Json
-from niceeval_core.output.json.documents import forecast_document, milliseconds
+from niceeval_core.output.json.documents import document, forecast_document, milliseconds
 from niceeval_core.output.terminal.screen import Screen
 from niceeval_core.planning.preview import Preview
 from niceeval_core.planning.regrading import Refusal
-from niceeval_core.planning.reuse import Decision
+from niceeval_core.planning.reuse import PREDECESSOR, Decision
 from niceeval_core.text.wording import (
     and_more,
     describe_change,
@@ -53,6 +53,7 @@ def dry_run_document(previews: Sequence[Preview], forecast: Forecast) -> dict[st
                 "locked": each.is_locked,
                 "regradable": isinstance(each.regrade, AttemptResult),
                 "regradeRefusal": each.regrade.code if isinstance(each.regrade, Refusal) else None,
+                "restart": document(each.decision.restart),
             }
             for each in previews
         ],
@@ -119,7 +120,7 @@ def print_dry_run(
         screen.write(saving.format(count=count, time=format_duration(seconds), cost=money(cost)))
     if only_regrades:
         return
-    if stale := [_locator(each) for each in previews if each.decision.reason == "stale"]:
+    if stale := [_locator(each) for each in previews if each.is_acceptable]:
         screen.write(
             _("If the changes cannot have affected them, keep the stale results:"),
             f"  {command} accept {' '.join(stale[:_MOST_LOCATORS])}",
@@ -131,10 +132,16 @@ def print_dry_run(
 
 def _why(decision: Decision) -> tuple[str, ...]:
     if decision.reason == "stale":
-        lines = [describe_change(change) for change in decision.changes[:_MOST_CHANGES]]
+        chained = _("the evals before it in its chain have changed, or have other attempts")
+        lines = [
+            chained if change == PREDECESSOR else describe_change(change)
+            for change in decision.changes[:_MOST_CHANGES]
+        ]
         if (more := len(decision.changes) - _MOST_CHANGES) > 0:
             lines.append(_("{count:,} more changes").format(count=more))
         return tuple(lines)
+    if decision.restart:
+        return (printable(decision.restart.message),)
     if decision.reason == "not-reusable" and decision.candidate:
         text = _("the stored attempt may not be reused: {reason}")
         reason = translated(decision.candidate.result.no_reuse_reason or "")

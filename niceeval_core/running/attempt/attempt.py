@@ -3,6 +3,7 @@
 import functools
 import time
 import traceback
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
@@ -17,9 +18,10 @@ from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded, RerunFor
 from niceeval_core.model.checks import GRADED, Verdict, is_ungraded, lost_grades, total_score
 from niceeval_core.model.failures import ErrorInfo, Scope
-from niceeval_core.model.identity import GRADING, InputLog
+from niceeval_core.model.identity import GRADING, InputLog, Stamp
 from niceeval_core.model.turns import agent_seconds
 from niceeval_core.model.usage import NOTHING, UNKNOWN_COST, Cost, total_cost, total_usage
+from niceeval_core.planning.identities import Identities
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.project.project import Project
 from niceeval_core.record.locators import new_locator
@@ -47,6 +49,7 @@ from niceeval_core.usercode.waiting import pause_clock
 
 if TYPE_CHECKING:
     from niceeval_core.planning.regrading import Original, Refusal
+    from niceeval_core.running.chains.handover import Handover
     from niceeval_core.running.sandboxes.supply import Supply
 
 _MOST_UNMET_IN_A_RESULT = 5
@@ -60,6 +63,7 @@ class Attempt:
 
     Its clock starts when it is made, so make it only once it may run. `scope` is how much of the
     run its `error` dooms. With an `original` it is a regrading, which replays that one's turns.
+    In a chain it has a `handover`.
     """
 
     def __init__(
@@ -71,13 +75,14 @@ class Attempt:
         broadcast: Broadcast,
         cleanups: Cleanups,
         original: "Original | None" = None,
+        handover: "Handover | None" = None,
     ) -> None:
         self.error: ErrorInfo | None = None
         self.scope: Scope = "attempt"
         self._project = project
         self._experiment = experiment = plan.experiment
         self._job = job = slot.job
-        self._original = original
+        self._original, self.handover = original, handover
         definition = job.eval.definition
         with untracked_reads():
             self._reader = AttemptReader(definition, project.fingerprints.own_code(definition))
@@ -102,6 +107,7 @@ class Attempt:
             retries=retries,
             steps=StepRunner(sink, timeline, cleanups),
         )
+        self.state.ctx.carry_home = handover.carry_home if handover else None
 
     async def run(self, groups: Groups, supply: "Supply | None") -> None:
         """Only an interruption raises. Whatever else goes wrong is the attempt's `error`."""
@@ -142,10 +148,13 @@ class Attempt:
             # Imported here so that a run with no sandbox starts sooner.
             from niceeval_core.running.attempt.sandbox import AttemptSandbox
 
-            opening = supply.use(state, environment, self._wants_sandbox_kept)
+            restore = self.handover.enter if self.handover else None
+            opening = supply.use(state, environment, self._wants_sandbox_kept, restore)
             sandbox = await stack.enter_async_context(opening)
             own = AttemptSandbox(sandbox, environment, supply, state, self._project)
             stack.callback(own.workspace.close)
+            if self.handover:
+                stack.push_async_callback(self.handover.leave, sandbox, own.workspace, state)
         await state.steps.take(attempt_steps(self._job), stack, sandbox, state.ctx)
         if self._original is not None:
             from niceeval_core.running.attempt.replay import ReplayHost
@@ -259,7 +268,19 @@ class Attempt:
             seen = dict.fromkeys(each for each in own[:last] if each.kind != "installed")
             rest = dict.fromkeys(each for each in own if each not in seen) | self._reader.inputs
             logs += [InputLog.of(list(seen)), InputLog.of(list(rest), GRADING)]
+        logs += self.handover.inputs() if self.handover else ()
         return [*logs, *(self._original.inputs if self._original else ())]
+
+    async def stored_form(
+        self, run_id: str, rerun_for: RerunFor | None, identities: Identities
+    ) -> tuple[AttemptResult, Evidence, Mapping[str, bytes]]:
+        """What is to be stored, with the files of its chain's state. Call it once."""
+        result, evidence = self._outcome(run_id, rerun_for)
+        if self.handover is None:
+            return result, evidence, {}
+        own = Stamp(identities.of(self._job), identities.case_of(self._job), tuple(self.inputs()))
+        redactor = self._project.redactor
+        return await self.handover.linked(result, evidence, own, self._original, redactor)
 
     def _warn_if_broken(self, verdict: Verdict) -> None:
         agent, each = self._experiment.agent, self._job.eval
@@ -270,8 +291,8 @@ class Attempt:
                 "broken-task", message.format(name=each.id, why=agent.why_broken())
             )
 
-    def outcome(self, run_id: str, rerun_for: RerunFor | None) -> tuple[AttemptResult, Evidence]:
-        """What is to be stored. Call it once: it lets go of the attempt's output."""
+    def _outcome(self, run_id: str, rerun_for: RerunFor | None) -> tuple[AttemptResult, Evidence]:
+        """It lets go of the attempt's output."""
         state, checks = self.state, tuple(self._ledger.checks)
         exchanges = tuple(self._host.exchanges) if self._host else ()
         unmet = [check for check in checks if check.outcome != "passed" and check.decides]
@@ -285,6 +306,8 @@ class Attempt:
             ).format(label=lost[0].label, reason=lost[0].detail)
             state.ctx.diagnostic("grade-lost", message)
         self._warn_if_broken(verdict)
+        for warning in self.handover.warnings if self.handover and verdict in GRADED else ():
+            state.sink.diagnose(warning)
         of_turns = (each for turn in exchanges for each in turn.metrics.items())
         metrics = added_up((*of_turns, *state.sink.measurements))
         was_graded = self._host is not None and bool(self._host.grader_costs)

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,8 @@ class RunContext:
         self._flags = dict(definition.flags)
         self._sink = sink
         self._measurements = sink.measurements
+        # Set for an attempt in a chain, whose `ctx` thereby `CarriesHomes`.
+        self.carry_home: Callable[..., AbstractAsyncContextManager[None]] | None = None
 
     @functools.cached_property
     def flags(self) -> Mapping[str, Json]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from niceeval_core.i18n import _, ngettext
+from niceeval_core.model.chains import Link
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Job
@@ -25,7 +26,7 @@ class Regrades:
 
     def screen(self, slots: Iterable[Slot]) -> bool:
         """Whether any can be regraded, so that nothing is set up in vain."""
-        possible = [slot for slot in slots if self.original(slot)]
+        possible = [slot for slot in slots if self._foreseen(slot)]
         if any(slot.job.conditions.environment for slot in possible):
             message = _(
                 "only the workdir is restored: not what the agent installed or changed elsewhere, "
@@ -34,9 +35,20 @@ class Regrades:
             self._say(Diagnostic(code="regrade-workdir-only", message=message, level="info"))
         return bool(possible)
 
-    def original(self, slot: Slot) -> Original | None:
-        """Read again each time, since all of them together might not fit in memory."""
-        found = self._regrader.original(slot.job, slot.attempt)
+    def _foreseen(self, slot: Slot) -> Original | None:
+        return self._or_leave(slot, self._regrader.original(slot.job, slot.attempt))
+
+    def original(self, slot: Slot, link: Link | None) -> Original | None:
+        """Read again each time, since all of them together might not fit in memory.
+
+        In a chain, `link` is what the eval before it has left.
+        """
+        return self._or_leave(
+            slot,
+            self._regrader.original_after(slot.job, slot.attempt, link.turns if link else None),
+        )
+
+    def _or_leave(self, slot: Slot, found: Original | Refusal) -> Original | None:
         if isinstance(found, Original):
             return found
         self.leave(slot, found)
@@ -54,9 +66,9 @@ class Regrades:
     def has_left(self, slot: Slot) -> bool:
         return (slot.job, slot.attempt) in self._refused
 
-    def tell(self, exits_early: Callable[[str], bool]) -> None:
+    def tell(self, is_settled: Callable[[Slot], bool]) -> None:
         for refusal, left in self._left.items():
-            if not (slots := [slot for slot in left if not exits_early(slot.job.eval.id)]):
+            if not (slots := [slot for slot in left if not is_settled(slot)]):
                 continue
             ids = list(dict.fromkeys(slot.job.eval.id for slot in slots))
             named = ids if len(ids) <= _MOST_NAMED else [*ids[:_MOST_NAMED], "…"]

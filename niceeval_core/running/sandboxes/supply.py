@@ -1,7 +1,7 @@
 """Giving each attempt of an experiment its sandbox: a new one, a reused one, or its group's."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import attrs
@@ -103,9 +103,13 @@ class Supply:
 
     @asynccontextmanager
     async def use(
-        self, state: AttemptState, environment: Environment, wants_keeping: WantsKeeping
+        self,
+        state: AttemptState,
+        environment: Environment,
+        wants_keeping: WantsKeeping,
+        restore: Callable[[Sandbox, AttemptState], Awaitable[None]] | None = None,
     ) -> AsyncIterator[Sandbox]:
-        """The attempt's sandbox, set up and prepared."""
+        """The attempt's sandbox: set up, given to `restore`, and prepared."""
         request = _Request(state, environment, wants_keeping)
         if state.job.group is not None:
             opening = self._the_groups(request, state.job.group)
@@ -115,6 +119,8 @@ class Supply:
             spec, setup = await self._images.find(environment, state, _lifetime(state.job))
             opening = self._new(request, spec, setup, request.keeps)
         async with opening as sandbox, AsyncExitStack() as stack:
+            if restore is not None:
+                await restore(sandbox, state)
             await state.steps.take(prepare_steps(environment), stack, sandbox, state.ctx)
             yield sandbox
 

@@ -1,0 +1,243 @@
+"""What one attempt of a chain is given by the eval before it, and what it leaves for the next."""
+
+import fnmatch
+import math
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
+
+import attrs
+import trio
+
+from niceeval_core.i18n import _
+from niceeval_core.interfaces.abilities import persisted_by
+from niceeval_core.model.abilities import supports
+from niceeval_core.model.attempts import AttemptResult, Evidence
+from niceeval_core.model.chains import Link, SavedState
+from niceeval_core.model.errors import SandboxError
+from niceeval_core.model.failures import Diagnostic
+from niceeval_core.model.identity import Input, InputLog, Stamp, digest_of
+from niceeval_core.planning.plan import ExperimentPlan, Job
+from niceeval_core.running.chains import files, storing
+from niceeval_core.running.chains.files import TooLargeError, Tree
+from niceeval_core.running.context.state import AttemptState
+from niceeval_core.sandbox.commands import run_script
+from niceeval_core.sandbox.handle import Sandbox
+from niceeval_core.sandbox.provider import ProvidedSandbox, SharesHost
+from niceeval_core.text.redaction import Redactor
+
+if TYPE_CHECKING:
+    from niceeval_core.planning.regrading import Original
+    from niceeval_core.sandbox.workspace.changes import Workspace
+
+_LOOKING_SECONDS = 20.0
+_OF_THE_EVAL = ("file", "upload", "checkout")
+_REMOVE = 'rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@"; rm -rf "$@"; }'
+
+
+@attrs.frozen(kw_only=True)
+class Inheritance:
+    """What an attempt starts from: the `link` before it, and the persisted part of the `home`.
+
+    A `workdir` is to be put into a new sandbox. In one that goes on, `traces` are how it began and
+    `old_homes` are those of the attempt before.
+    """
+
+    link: Link | None = None
+    home: Tree = attrs.Factory(Tree)
+    workdir: Tree | None = None
+    traces: frozenset[str] | None = None
+    old_homes: Sequence[str] = ()
+
+
+class Handover:
+    """Gives one attempt its inheritance, and gathers what it leaves.
+
+    `problem` says why the agent's persisted paths cannot go on, once the attempt has ended.
+    """
+
+    def __init__(self, plan: ExperimentPlan, job: Job, given: Inheritance) -> None:
+        self.given = given
+        self._job, self._is_replay = job, plan.regrade
+        self._home, self._workdir, self._traces = Tree(), Tree(), given.traces
+        self._homes: list[str] = []
+        self._workdir_digest: str | None = None if job.conditions.environment else ""
+        self._moving_workdir: str | None = None
+        self.warnings: list[Diagnostic] = []
+        self._can_be_stored = (why := _why_never_stored(plan, job)) is None
+        self._gap: Diagnostic | None = why or _gap("not-stored", _("its files could not be read"))
+        self.problem: str | None = None
+        if persisted_by(plan.experiment.agent) and not plan.regrade:
+            self.problem = _("the agent's persisted paths could not be read")
+
+    def for_the_next(self, link: Link | None) -> Inheritance:
+        return Inheritance(link=link, home=self._home, traces=self._traces, old_homes=self._homes)
+
+    async def enter(self, sandbox: Sandbox, state: AttemptState) -> None:
+        """Call it between the sandbox's set-up and the eval's `.prepare` steps."""
+        provided = sandbox.provided
+        with state.timeline.phase("sandbox.prepare", _("chain")):
+            if self.given.workdir is not None:
+                await files.replace_workdir(provided, self.given.workdir)
+            if self._can_be_stored and self._traces is None and not self._is_replay:
+                with state.stopwatch.paused():
+                    # Never None, or the next eval would take this one's end for the beginning.
+                    self._traces = await _traces(provided) or frozenset()
+
+    @asynccontextmanager
+    async def carry_home(
+        self, paths: Sequence[str], sandbox: Sandbox, home: str
+    ) -> AsyncIterator[None]:
+        provided = sandbox.provided
+        # Or an agent could find there what it was not to keep, as could a baseline with no memory.
+        if old := self.given.old_homes:
+            await run_script(provided, _REMOVE, *old, doing=_("remove the agent's last home"))
+        self._homes.append(home)
+        if paths:
+            await files.put(provided, storing.with_workdir(self.given.home, sandbox.workdir), home)
+        try:
+            yield
+        finally:
+            if paths:
+                await self._take_home(paths, provided, home)
+
+    async def _take_home(self, paths: Sequence[str], provided: ProvidedSandbox, home: str) -> None:
+        try:
+            found = await files.take(provided, home, [path.removeprefix("~/") for path in paths])
+        except (TooLargeError, SandboxError) as error:
+            message = _("the agent's persisted paths cannot be carried: {why}")
+            self.problem = message.format(why=error)
+            self.warnings.append(Diagnostic(code="persist-failed", message=self.problem))
+            return
+        self.problem = None
+        kept = found.only([each for each in found.files if each.kind != "link"])
+        self._home = storing.without_workdir(kept, provided.workdir)
+        self.warnings += _home_warnings(paths, found)
+
+    async def leave(self, sandbox: Sandbox, workspace: "Workspace", state: AttemptState) -> None:
+        """Call it once the agent has gone. Whatever goes wrong costs only a later resumption."""
+        if trio.current_effective_deadline() == -math.inf:
+            return
+        provided = sandbox.provided
+        with state.steps.cleaning_up(_("saving the chain's state"), "chain-not-stored"):
+            try:
+                self._workdir_digest = await workspace.digest()
+                if self._can_be_stored and not (self._is_replay or self.problem):
+                    self._gap = await self._take_workdir(provided)
+            except TooLargeError as error:
+                self._gap = _gap("too-large", _("in the workdir {why}").format(why=error))
+            except SandboxError as error:
+                self._gap = _gap("not-stored", str(error))
+
+    async def _take_workdir(self, provided: ProvidedSandbox) -> Diagnostic | None:
+        if not (self._traces and (now := await _traces(provided))):
+            return _gap("elsewhere", _("the sandbox could not be searched for other changes"))
+        if changed := now ^ self._traces:
+            if path := max(line.partition("|")[2] for line in changed):
+                return _gap("elsewhere", _("{path} changed outside the workdir").format(path=path))
+            return _gap("elsewhere", _("a process was left running"))
+        self._workdir = await files.take(provided, provided.workdir, ["."])
+        self._moving_workdir = provided.workdir if supports(provided, SharesHost) else None
+        return None
+
+    def inputs(self) -> list[InputLog]:
+        """By this, two stored attempts that followed different evals are not tries of one test."""
+        if (link := self.given.link) is None or self._is_replay:
+            return []
+        return [InputLog.of([Input("chain", "the evals before it", (), link.recipe)])]
+
+    async def linked(
+        self,
+        result: AttemptResult,
+        evidence: Evidence,
+        own: Stamp,
+        original: "Original | None",
+        redactor: Redactor,
+    ) -> tuple[AttemptResult, Evidence, Mapping[str, bytes]]:
+        """The outcome with its links and its state, and the contents of that state's files.
+
+        `own` has only the inputs that are the attempt's alone.
+        """
+        workdir = result.locator if self._workdir_digest is None else self._workdir_digest
+        link = Link(turns=result.locator, workdir=workdir, recipe=self._recipe(own))
+        contents: Mapping[str, bytes] = {}
+        if original is not None:
+            link, state = _as_regraded(link, original, len(evidence.exchanges))
+        else:
+            with trio.CancelScope(shield=True):  # The attempt is paid for, and must be stored.
+                state, contents = await trio.to_thread.run_sync(self._state, redactor)
+        result = attrs.evolve(result, link=link, follows=self.given.link)
+        return result, attrs.evolve(evidence, state=state), contents
+
+    def _recipe(self, own: Stamp) -> str:
+        """Without the agent's side, so that it is the same in both experiments of a comparison."""
+        parts = [
+            (name, text)
+            for name, text in sorted(own.identity.parts.items())
+            if name.startswith("sandbox.prepare.")
+            or (name in own.identity.grading and not name.startswith("judge."))
+        ]
+        entries = (each for log in own.logs for each in log.entries if each.kind in _OF_THE_EVAL)
+        used = sorted({(each.path, each.digest) for each in entries})
+        before = self.given.link and self.given.link.recipe
+        return digest_of(ascii((before, self._job.eval.id, parts, own.case, used)))
+
+    def _state(self, redactor: Redactor) -> tuple[SavedState | None, Mapping[str, bytes]]:
+        workdir, home = self._workdir, self._home
+        gap = _gap("not-stored", self.problem) if self.problem else self._gap
+        gap = gap or storing.why_secret(workdir, home, redactor)
+        if gap is None and self._moving_workdir:
+            gap = storing.why_tied(workdir, home, self._moving_workdir)
+        if gap is not None:
+            return SavedState(gap=gap), {}
+        state = SavedState(workdir=workdir.files, home=home.files)
+        return state, {**workdir.contents, **home.contents}
+
+
+def _as_regraded(link: Link, original: "Original", turns: int) -> tuple[Link, SavedState | None]:
+    """A regrading's link and state are its original's, as far as it left the same."""
+    old = original.result.link
+    if old is not None and turns == len(original.turns):
+        link = attrs.evolve(old, workdir=link.workdir)
+    message = _("it was regraded, and did not leave what the agent's own attempt did")
+    return link, original.state if link == old else SavedState(gap=_gap("not-stored", message))
+
+
+def _why_never_stored(plan: ExperimentPlan, job: Job) -> Diagnostic | None:
+    definition, environment = plan.experiment.definition, job.conditions.environment
+    group = job.eval.definition.group
+    if environment is None or persisted_by(plan.experiment.agent) is None:
+        return _gap("elsewhere", _("the agent may keep state that niceeval cannot see"))
+    if definition.setup or definition.shared_state or (group and group.plugins):
+        message = _("`setup=`, `shared_state=` or a plugin of the group may hold state")
+        return _gap("elsewhere", message)
+    if environment.for_agent["agent_user"]:
+        return _gap("elsewhere", _("with `agent_user=`, the files have several owners"))
+    return None
+
+
+def _home_warnings(paths: Sequence[str], found: Tree) -> Iterable[Diagnostic]:
+    filled = [
+        f"~/{it.path}/" for it in found.files if it.kind == "file" and found.contents[it.digest]
+    ]
+    for path in paths:
+        pattern = path.replace("[", "[[]").replace("?", "[?]")
+        if not fnmatch.filter(filled, f"{pattern}/*"):
+            message = _(
+                "{path} is empty after an eval, so nothing is carried in it; check that the agent"
+                " writes there"
+            )
+            yield Diagnostic(code="persist-empty", message=message.format(path=path))
+    if link := next((each for each in found.files if each.kind == "link"), None):
+        message = _("only files are carried, so links such as ~/{path} are left out")
+        yield Diagnostic(code="persist-link", message=message.format(path=link.path))
+
+
+async def _traces(provided: ProvidedSandbox) -> frozenset[str] | None:
+    with trio.move_on_after(_LOOKING_SECONDS), suppress(SandboxError):
+        return await files.traces(provided)
+    return None
+
+
+def _gap(code: str, message: str) -> Diagnostic:
+    return Diagnostic(code=code, message=message)
