@@ -59,6 +59,9 @@ class Layer:
     `mcp_servers` and `skills_dir` are for the agent, and name things in the sandbox.
     `agent_inside` refuses an agent that does not work in the sandbox.
     `companions` are further sandboxes of the same provider, for `t.open_sandbox(name)`.
+
+    A step's `~` is not a CLI agent's home. To reach that, use the adapter's `post_setup=`,
+    `pre_teardown=` or `persist=`.
     """
 
     image: str | None = checked(valid.text)

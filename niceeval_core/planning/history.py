@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from niceeval_core.authoring.evaluation import is_eval_file
 from niceeval_core.i18n import _, translated
+from niceeval_core.interfaces.abilities import persisted_by
 from niceeval_core.interfaces.agent import HasVersion
 from niceeval_core.model.abilities import supports
-from niceeval_core.model.attempts import AttemptResult, RerunFor
+from niceeval_core.model.attempts import AttemptResult, Evidence, RerunFor
 from niceeval_core.model.checks import GRADED, lost_grades
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.identity import Change, Identity
@@ -70,7 +71,16 @@ class History:
                 yield Candidate(result, row)
 
     def warnings(self) -> list[Diagnostic]:
-        return [*self.identities.warnings(), *self.chains.warnings()]
+        return [*self.identities.warnings(), *self.chains.warnings(), *self._empty_memories()]
+
+    def _empty_memories(self) -> Iterable[Diagnostic]:
+        """Said again for reused results, which would otherwise tie the baseline in silence."""
+        found: dict[Diagnostic, None] = {}
+        if persisted_by(self.plan.experiment.agent):
+            for _job, each in self.reusable(itertools.chain(*self.plan.chains.values()), only=0):
+                evidence = self.reader.evidence(each.result.locator) or Evidence()
+                found |= {it: None for it in evidence.diagnostics if it.code == "persist-empty"}
+        return found
 
     def decide(self, job: Job, attempt: int) -> Decision:
         if job.group in self.plan.chains:

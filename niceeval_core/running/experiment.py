@@ -119,7 +119,9 @@ class ExperimentRun:
 
     async def execute(self) -> None:
         crash = None
-        for warning in self._history.warnings():
+        with untracked_reads():
+            warnings = self._history.warnings()
+        for warning in warnings:
             self._say(warning)
         try:
             with reading_for(self._plan.experiment.agent):
@@ -455,14 +457,17 @@ class ExperimentRun:
         if attempt.has_unmet_checks and self._invocation.writer.missing_place():
             machine.doubt(attempt.state.ctx, _("its files were moved, and a check was not met"))
         rerun_for = self._history.rerun_for(job, slot.attempt)
-        identities = self._history.identities
-        result, evidence, files = await attempt.stored_form(self._info.id, rerun_for, identities)
+        result, evidence = attempt.outcome(self._info.id, rerun_for)
         if machine.ran_out_of_files(result.error):
             self._invocation.scheduler.run_one_fewer()
             broadcast.diagnose_once(machine.too_few_files())
         stamp = self._history.stamps.of(job, attempt.inputs(), result.started_at)
         if self._budget is not None:
             self._budget.spend(slot, result)
+        files = None
+        if handover := attempt.handover:
+            redactor = self._invocation.project.redactor
+            result, evidence, files = await handover.linked(result, evidence, stamp, redactor)
         return await self._invocation.publisher.publish(result, evidence, stamp, files)
 
     async def _publish(self, slot: Slot, attempt: Attempt) -> AttemptResult:

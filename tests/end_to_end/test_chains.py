@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from support.docker import IMAGE
 from support.processes import until
 
 KEY = "dummy-key-0123456789"
@@ -235,6 +236,8 @@ def test_an_empty_path_and_a_link_are_warned_of_and_no_link_is_followed(chain, t
     assert set(chain.codes()) == {"persist-empty", "persist-link"}
     assert not any("~/.memo is" in each["message"] for each in chain.last.diagnostics)
     assert b"not the agent's" not in chain.blobs()
+    assert chain.run() == ""
+    assert chain.codes() == ["persist-empty"]
 
 
 def test_a_folder_that_is_named_after_the_workdir_follows_it(chain):
@@ -299,6 +302,15 @@ def test_a_regrading_that_leaves_something_else_does_not_keep_the_later_results(
     assert chain.dry() == ["chain-restart", "stale", "stale"]
 
 
+def test_a_chain_goes_on_from_an_eval_whose_grading_crashed_and_was_mended(chain):
+    chain.eval("a", "a", after="1 / 0")
+    chain.run(code=1)
+    chain.eval("a", "a")
+
+    assert chain.run("--regrade", code=1) == "a"
+    assert chain.run() == "bc"
+
+
 def test_a_regrading_with_fewer_turns_does_not_vouch_for_the_memory(chain):
     chain.eval("a", "a", after="await t.send('echo more > ~/.memo/more')")
     chain.run()
@@ -324,7 +336,6 @@ def test_accept_brings_the_later_evals_back_and_cannot_change_what_one_was_built
 
 
 def test_an_eval_that_leaves_its_chain_is_stale(chain):
-    chain.project.module("chain.py", "import os\nGROUP = ne.Group('g', chain=True)")
     chain.experiment(settings="sandbox='local', evals=['a', 'b']")
     chain.run()
     chain.experiment(settings="sandbox='local', evals=['b']")
@@ -332,6 +343,7 @@ def test_an_eval_that_leaves_its_chain_is_stale(chain):
     assert chain.dry() == ["stale"]
 
 
+@pytest.mark.slow
 def test_running_a_chain_again_buys_no_verdict(chain, tmp_path):
     def warnings():
         return [each["code"] for each in chain.project.json("show")["warnings"]]
@@ -411,12 +423,45 @@ def test_a_second_invocation_waits_for_the_whole_round_and_pays_for_nothing(chai
     ]
 
 
+@pytest.mark.slow
+def test_a_container_is_restored_unless_something_changed_outside_its_workdir(chain, engine):
+    chain.experiment(settings=f"sandbox=ne.get_sandbox('docker', image={IMAGE!r})")
+    chain.eval("a", "a", "pwd > where")
+    chain.eval("c", "a b c", "test -s where || exit; touch /etc/changed")
+    chain.run()
+    chain.eval("b", "a b", "true")
+    assert chain.run() == "bc"
+
+    chain.eval("d", "a b c d")
+    chain.dry()
+    assert "/etc/changed" in chain.slots[0]["restart"]["message"]
+
+    chain.experiment(
+        settings=f"sandbox=ne.get_sandbox('docker', image={IMAGE!r}, workdir='/dev/shm')"
+    )
+    chain.run("e", "a")
+    chain.dry()
+    assert "mounted" in chain.slots[0]["restart"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings"),
+    [("mcp_servers={'m': {'url': 'http://localhost/mcp'}}", ""), ("", "shared_state='notes'")],
+)
+def test_a_chain_whose_memory_may_be_in_a_service_is_not_resumed(chain, agent, settings):
+    chain.experiment(agent=agent, settings=f"sandbox='local', {settings}")
+    chain.run("e", "a")
+
+    assert chain.dry() == ["chain-restart", "new", "new"]
+
+
 def test_a_budget_stops_a_chain_between_its_evals(chain):
+    chain.project.write("niceeval.toml", "pricing.m = {input = 1, output = 1}")
     chain.project.module(
         "experiments/e.py",
         """
-        reply = lambda prompt: ne.Turn("", usage=ne.Usage(input_tokens=1, cost_usd=1.0))
-        experiment = ne.Experiment(agent=ne.agent(reply), budget=1.5)
+        reply = lambda prompt: ne.Turn("", usage=ne.Usage(input_tokens=10**6, output_tokens=0))
+        experiment = ne.Experiment(agent=ne.agent(reply), model="m", budget=1.5)
         """,
     )
 

@@ -27,6 +27,7 @@ from urllib.parse import unquote
 
 import pytest
 
+from support.claude import claude_binary
 from support.projects import CHECKOUT, NICEEVAL
 
 MANUAL = sorted(CHECKOUT.glob("docs/*.md"))
@@ -45,7 +46,10 @@ STAND_IN = """
         evals=lambda each: ".checkout(" not in Path(each.path).read_text(),
     )
 """
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda at: str(at.relative_to(CHECKOUT)))
+
+
+def name_of(page):
+    return str(page.relative_to(CHECKOUT))
 
 
 def tidy(line):
@@ -69,12 +73,22 @@ def replay(project, transcript, locators):
                 locators.setdefault(written, real)
 
 
-@every_page
+def with_claude_code(page):
+    return page.name == "memory.md"
+
+
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(it, marks=pytest.mark.slow if with_claude_code(it) else ()) for it in PAGES],
+    ids=name_of,
+)
 def test_the_examples_work(page, project):
     text, locators = page.read_text(), {}
     (project.root / "experiments").rmdir()
     # As for a reader, so that the commands it prints start with plain `niceeval`.
     project.env["PATH"] = os.pathsep.join([os.path.dirname(NICEEVAL), project.env["PATH"]])
+    if with_claude_code(page):
+        project.env["PATH"] = f"{os.path.dirname(claude_binary())}:{project.env['PATH']}"
     for block in BLOCK.finditer(text):
         language, body = block.groups()
         if language == "console":
@@ -111,7 +125,7 @@ def anchors(page):
     return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
-@every_page
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_relative_links_resolve(page):
     for link in links(page):
         path, _, anchor = link.partition("#")

@@ -3,7 +3,6 @@
 import functools
 import time
 import traceback
-from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
@@ -18,10 +17,9 @@ from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded, RerunFor
 from niceeval_core.model.checks import GRADED, Verdict, is_ungraded, lost_grades, total_score
 from niceeval_core.model.failures import ErrorInfo, Scope
-from niceeval_core.model.identity import GRADING, InputLog, Stamp
+from niceeval_core.model.identity import GRADING, InputLog
 from niceeval_core.model.turns import agent_seconds
 from niceeval_core.model.usage import NOTHING, UNKNOWN_COST, Cost, total_cost, total_usage
-from niceeval_core.planning.identities import Identities
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.project.project import Project
 from niceeval_core.record.locators import new_locator
@@ -83,6 +81,8 @@ class Attempt:
         self._experiment = experiment = plan.experiment
         self._job = job = slot.job
         self._original, self.handover = original, handover
+        if handover is not None:
+            handover.original = original
         definition = job.eval.definition
         with untracked_reads():
             self._reader = AttemptReader(definition, project.fingerprints.own_code(definition))
@@ -271,17 +271,6 @@ class Attempt:
         logs += self.handover.inputs() if self.handover else ()
         return [*logs, *(self._original.inputs if self._original else ())]
 
-    async def stored_form(
-        self, run_id: str, rerun_for: RerunFor | None, identities: Identities
-    ) -> tuple[AttemptResult, Evidence, Mapping[str, bytes]]:
-        """What is to be stored, with the files of its chain's state. Call it once."""
-        result, evidence = self._outcome(run_id, rerun_for)
-        if self.handover is None:
-            return result, evidence, {}
-        own = Stamp(identities.of(self._job), identities.case_of(self._job), tuple(self.inputs()))
-        redactor = self._project.redactor
-        return await self.handover.linked(result, evidence, own, self._original, redactor)
-
     def _warn_if_broken(self, verdict: Verdict) -> None:
         agent, each = self._experiment.agent, self._job.eval
         is_judged = each.definition.solution is not None and verdict in GRADED
@@ -291,8 +280,8 @@ class Attempt:
                 "broken-task", message.format(name=each.id, why=agent.why_broken())
             )
 
-    def _outcome(self, run_id: str, rerun_for: RerunFor | None) -> tuple[AttemptResult, Evidence]:
-        """It lets go of the attempt's output."""
+    def outcome(self, run_id: str, rerun_for: RerunFor | None) -> tuple[AttemptResult, Evidence]:
+        """What is to be stored. Call it once: it lets go of the attempt's output."""
         state, checks = self.state, tuple(self._ledger.checks)
         exchanges = tuple(self._host.exchanges) if self._host else ()
         unmet = [check for check in checks if check.outcome != "passed" and check.decides]

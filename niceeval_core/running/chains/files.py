@@ -32,17 +32,18 @@ done
 _EMPTY = """find . -type d ! -perm -700 -exec chmod u+rwx {} \\; 2>/dev/null
 find . ! -name . -prune -exec rm -rf {} +"""
 # Left out are logs, caches, installed CLIs, and the scratch folders that serve one attempt.
-_TRACES = """work=$1; shift; cd / || exit
-if stat -c %z . >/dev/null 2>&1; then as=-c format='%s %Z %i %z|%n'
-else as=-f format='%z %Fc %i|%N'; stat "$as" "$format" . >/dev/null || exit; fi
+_TRACES = """work=$1 root=$2; cd / || exit
+if stat -c %z . >/dev/null 2>&1; then as=-c format='%s %i %z|%n'
+else as=-f format='%z %i %Fc|%N'; stat "$as" "$format" . >/dev/null || exit; fi
 h='[0-9a-f][0-9a-f][0-9a-f][0-9a-f]'
-for root do
-  find "$root" -xdev \\( -path "$work" -o -path /run -o -path /var/log -o -name __pycache__ \\
-    -o -name .cache -o ! -path "$root" \\( -name 'niceeval-*' -o -type d -name "*-$h$h$h" \\) \\) \\
-    -prune -o ! -type d -exec stat "$as" "$format" {} + 2>/dev/null
-done
+find "$root" \\( -path "$work" -o -path /proc -o -path /sys -o -path /dev -o -path /run \\
+  -o -path /var/log -o -name __pycache__ -o -name .cache \\
+  -o ! -path "$root" \\( -name 'niceeval-*' -o -type d -name "*-$h$h$h" \\) \\) \\
+  -prune -o ! -type d -exec stat "$as" "$format" {} + 2>/dev/null
 echo "$(ls -l /proc/[0-9]*/cwd 2>/dev/null | grep -cF -- "-> $work")|"
-"""
+[ "$root" != / ] || while read -r device at rest; do
+  case "$work/" in "$at"/*) echo mounted;; esac; case "$at/" in "$work"/*) echo mounted;; esac
+done </proc/mounts"""
 
 
 class TooLargeError(Exception):
@@ -125,9 +126,10 @@ def _members(tree: Tree) -> Iterator[transfer.Member]:
 async def traces(provided: ProvidedSandbox) -> frozenset[str]:
     """A line for each file outside the workdir, and one that counts the processes inside it.
 
-    A line changes when its file does, and ends with a bar and the file's path.
+    A line changes when its file does, and ends with a bar and the file's path. The line `mounted`
+    says that the workdir is in a mounted folder, or has one.
     """
-    roots = [str(provided.host_folder())] if supports(provided, SharesHost) else ["/", "/tmp"]
+    root = str(provided.host_folder()) if supports(provided, SharesHost) else "/"
     doing = _("look outside the workdir")
-    listed = await run_script(provided, _TRACES, provided.workdir, *roots, doing=doing)
+    listed = await run_script(provided, _TRACES, provided.workdir, root, doing=doing)
     return frozenset(listed.splitlines())

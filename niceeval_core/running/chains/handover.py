@@ -16,7 +16,8 @@ from niceeval_core.model.attempts import AttemptResult, Evidence
 from niceeval_core.model.chains import Link, SavedState
 from niceeval_core.model.errors import SandboxError
 from niceeval_core.model.failures import Diagnostic
-from niceeval_core.model.identity import Input, InputLog, Stamp, digest_of
+from niceeval_core.model.identity import Input, InputLog, Stamp, digest_of, is_grading_log
+from niceeval_core.model.values import Json
 from niceeval_core.planning.plan import ExperimentPlan, Job
 from niceeval_core.running.chains import files, storing
 from niceeval_core.running.chains.files import TooLargeError, Tree
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from niceeval_core.sandbox.workspace.changes import Workspace
 
 _LOOKING_SECONDS = 20.0
-_OF_THE_EVAL = ("file", "upload", "checkout")
 _REMOVE = 'rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@"; rm -rf "$@"; }'
 
 
@@ -54,10 +54,12 @@ class Handover:
     """Gives one attempt its inheritance, and gathers what it leaves.
 
     `problem` says why the agent's persisted paths cannot go on, once the attempt has ended.
+    `original` is the attempt that it regrades, if it does.
     """
 
     def __init__(self, plan: ExperimentPlan, job: Job, given: Inheritance) -> None:
         self.given = given
+        self.original: Original | None = None
         self._job, self._is_replay = job, plan.regrade
         self._home, self._workdir, self._traces = Tree(), Tree(), given.traces
         self._homes: list[str] = []
@@ -66,9 +68,9 @@ class Handover:
         self.warnings: list[Diagnostic] = []
         self._can_be_stored = (why := _why_never_stored(plan, job)) is None
         self._gap: Diagnostic | None = why or _gap("not-stored", _("its files could not be read"))
-        self.problem: str | None = None
+        self.problem: Diagnostic | None = None
         if persisted_by(plan.experiment.agent) and not plan.regrade:
-            self.problem = _("the agent's persisted paths could not be read")
+            self.problem = _gap("not-stored", _("the agent's persisted paths could not be read"))
 
     def for_the_next(self, link: Link | None) -> Inheritance:
         return Inheritance(link=link, home=self._home, traces=self._traces, old_homes=self._homes)
@@ -106,8 +108,9 @@ class Handover:
             found = await files.take(provided, home, [path.removeprefix("~/") for path in paths])
         except (TooLargeError, SandboxError) as error:
             message = _("the agent's persisted paths cannot be carried: {why}")
-            self.problem = message.format(why=error)
-            self.warnings.append(Diagnostic(code="persist-failed", message=self.problem))
+            code = "too-large" if isinstance(error, TooLargeError) else "not-stored"
+            self.problem = _gap(code, message.format(why=error))
+            self.warnings.append(attrs.evolve(self.problem, code="persist-failed"))
             return
         self.problem = None
         kept = found.only([each for each in found.files if each.kind != "link"])
@@ -123,7 +126,9 @@ class Handover:
             try:
                 self._workdir_digest = await workspace.digest()
                 if self._can_be_stored and not (self._is_replay or self.problem):
-                    self._gap = await self._take_workdir(provided)
+                    self._gap = _why_remote(state.sink.installed) or await self._take_workdir(
+                        provided
+                    )
             except TooLargeError as error:
                 self._gap = _gap("too-large", _("in the workdir {why}").format(why=error))
             except SandboxError as error:
@@ -132,6 +137,8 @@ class Handover:
     async def _take_workdir(self, provided: ProvidedSandbox) -> Diagnostic | None:
         if not (self._traces and (now := await _traces(provided))):
             return _gap("elsewhere", _("the sandbox could not be searched for other changes"))
+        if "mounted" in now:  # It may be the user's own folder, which restoring would empty.
+            return _gap("elsewhere", _("the workdir is mounted from outside the sandbox"))
         if changed := now ^ self._traces:
             if path := max(line.partition("|")[2] for line in changed):
                 return _gap("elsewhere", _("{path} changed outside the workdir").format(path=path))
@@ -147,51 +154,54 @@ class Handover:
         return [InputLog.of([Input("chain", "the evals before it", (), link.recipe)])]
 
     async def linked(
-        self,
-        result: AttemptResult,
-        evidence: Evidence,
-        own: Stamp,
-        original: "Original | None",
-        redactor: Redactor,
+        self, result: AttemptResult, evidence: Evidence, stamp: Stamp, redactor: Redactor
     ) -> tuple[AttemptResult, Evidence, Mapping[str, bytes]]:
-        """The outcome with its links and its state, and the contents of that state's files.
-
-        `own` has only the inputs that are the attempt's alone.
-        """
+        """The outcome with its links and its state, and the contents of that state's files."""
+        # One that may not be reused is no fair try, and nor is any that is built on it.
+        recipe = (
+            result.locator if result.no_reuse_reason else _recipe(self._job, stamp, self.given.link)
+        )
         workdir = result.locator if self._workdir_digest is None else self._workdir_digest
-        link = Link(turns=result.locator, workdir=workdir, recipe=self._recipe(own))
+        link = Link(turns=result.locator, workdir=workdir, recipe=recipe)
         contents: Mapping[str, bytes] = {}
-        if original is not None:
-            link, state = _as_regraded(link, original, len(evidence.exchanges))
+        if self.original is not None:
+            link, state = _as_regraded(link, self.original, len(evidence.exchanges))
         else:
             with trio.CancelScope(shield=True):  # The attempt is paid for, and must be stored.
                 state, contents = await trio.to_thread.run_sync(self._state, redactor)
         result = attrs.evolve(result, link=link, follows=self.given.link)
         return result, attrs.evolve(evidence, state=state), contents
 
-    def _recipe(self, own: Stamp) -> str:
-        """Without the agent's side, so that it is the same in both experiments of a comparison."""
-        parts = [
-            (name, text)
-            for name, text in sorted(own.identity.parts.items())
-            if name.startswith("sandbox.prepare.")
-            or (name in own.identity.grading and not name.startswith("judge."))
-        ]
-        entries = (each for log in own.logs for each in log.entries if each.kind in _OF_THE_EVAL)
-        used = sorted({(each.path, each.digest) for each in entries})
-        before = self.given.link and self.given.link.recipe
-        return digest_of(ascii((before, self._job.eval.id, parts, own.case, used)))
-
     def _state(self, redactor: Redactor) -> tuple[SavedState | None, Mapping[str, bytes]]:
         workdir, home = self._workdir, self._home
-        gap = _gap("not-stored", self.problem) if self.problem else self._gap
-        gap = gap or storing.why_secret(workdir, home, redactor)
+        gap = self.problem or self._gap or storing.why_secret(workdir, home, redactor)
         if gap is None and self._moving_workdir:
             gap = storing.why_tied(workdir, home, self._moving_workdir)
         if gap is not None:
             return SavedState(gap=gap), {}
         state = SavedState(workdir=workdir.files, home=home.files)
         return state, {**workdir.contents, **home.contents}
+
+
+def _recipe(job: Job, stamp: Stamp, before: Link | None) -> str:
+    """Without the agent's side, so that it is the same in both experiments of a comparison."""
+    identity = stamp.identity
+    parts = [
+        (name, text)
+        for name, text in sorted(identity.parts.items())
+        if name.startswith("sandbox.prepare.")
+        or (name in identity.grading and not name.startswith("judge."))
+    ]
+    used = {
+        (each.path, each.digest)
+        for log in stamp.logs
+        for each in log.entries
+        if (is_grading_log(log.id) or each.kind in ("upload", "checkout"))
+        and not (each.only_drifts or each.path in identity.parts)
+    }
+    return digest_of(
+        ascii((before and before.recipe, job.eval.id, parts, stamp.case, sorted(used)))
+    )
 
 
 def _as_regraded(link: Link, original: "Original", turns: int) -> tuple[Link, SavedState | None]:
@@ -205,14 +215,22 @@ def _as_regraded(link: Link, original: "Original", turns: int) -> tuple[Link, Sa
 
 def _why_never_stored(plan: ExperimentPlan, job: Job) -> Diagnostic | None:
     definition, environment = plan.experiment.definition, job.conditions.environment
-    group = job.eval.definition.group
+    hooks = job.conditions.hooks
+    wrappers = (hooks.hook.niceeval_wrap_group, hooks.hook.niceeval_wrap_sandbox) if hooks else ()
     if environment is None or persisted_by(plan.experiment.agent) is None:
         return _gap("elsewhere", _("the agent may keep state that niceeval cannot see"))
-    if definition.setup or definition.shared_state or (group and group.plugins):
-        message = _("`setup=`, `shared_state=` or a plugin of the group may hold state")
+    if definition.setup or definition.shared_state or any(it.get_hookimpls() for it in wrappers):
+        message = _("`setup=`, `shared_state=` or a plugin may hold state")
         return _gap("elsewhere", message)
     if environment.for_agent["agent_user"]:
         return _gap("elsewhere", _("with `agent_user=`, the files have several owners"))
+    return None
+
+
+def _why_remote(installed: Mapping[str, Json]) -> Diagnostic | None:
+    for name, details in installed.items():
+        if isinstance(details, Mapping) and name.startswith("mcp:") and details.get("url"):
+            return _gap("elsewhere", _("the server {name} may hold state").format(name=name))
     return None
 
 

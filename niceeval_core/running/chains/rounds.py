@@ -129,4 +129,4 @@ class Round:
 def _why_not_followed(result: AttemptResult, handover: Handover) -> str | None:
     """The next eval would be graded as if it had a memory that it lacks."""
     reasons = {"skipped": _("it was skipped"), "errored": _("it errored")}
-    return reasons.get(result.verdict, handover.problem)
+    return reasons.get(result.verdict, handover.problem.message if handover.problem else None)
