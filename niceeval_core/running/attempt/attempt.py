@@ -29,7 +29,7 @@ from niceeval_core.running.attempt.live import LiveHost
 from niceeval_core.running.attempt.verdict import conclude
 from niceeval_core.running.context.broadcast import Broadcast
 from niceeval_core.running.context.cleanup import Cleanups
-from niceeval_core.running.context.contexts import RunContext
+from niceeval_core.running.context.contexts import ChainContext, RunContext
 from niceeval_core.running.context.failures import classify, describe_error, timed_out
 from niceeval_core.running.context.metrics import added_up
 from niceeval_core.running.context.retry import Retries
@@ -81,8 +81,6 @@ class Attempt:
         self._experiment = experiment = plan.experiment
         self._job = job = slot.job
         self._original, self.handover = original, handover
-        if handover is not None:
-            handover.original = original
         definition = job.eval.definition
         with untracked_reads():
             self._reader = AttemptReader(definition, project.fingerprints.own_code(definition))
@@ -95,11 +93,16 @@ class Attempt:
         sink = broadcast.sink(experiment.id, job.eval.id, timeline.show)
         on_retry = functools.partial(broadcast.retrying, experiment.id, slot)
         retries = Retries(experiment, timeline, self._stopwatch, permit, on_retry)
+        if handover is None:
+            ctx = RunContext(sink, plan, job, slot.attempt)
+        else:
+            ctx = ChainContext(sink, plan, job, slot.attempt)
+            ctx.carry_home, handover.original = handover.carry_home, original
         self.state = AttemptState(
             plan=plan,
             job=job,
             attempt=slot.attempt,
-            ctx=RunContext(sink, plan, job, slot.attempt),
+            ctx=ctx,
             sink=sink,
             timeline=timeline,
             stopwatch=self._stopwatch,
@@ -107,7 +110,6 @@ class Attempt:
             retries=retries,
             steps=StepRunner(sink, timeline, cleanups),
         )
-        self.state.ctx.carry_home = handover.carry_home if handover else None
 
     async def run(self, groups: Groups, supply: "Supply | None") -> None:
         """Only an interruption raises. Whatever else goes wrong is the attempt's `error`."""

@@ -72,8 +72,6 @@ class RunContext:
         self._flags = dict(definition.flags)
         self._sink = sink
         self._measurements = sink.measurements
-        # Set for an attempt in a chain, whose `ctx` thereby `CarriesHomes`.
-        self.carry_home: Callable[..., AbstractAsyncContextManager[None]] | None = None
 
     @functools.cached_property
     def flags(self) -> Mapping[str, Json]:
@@ -115,6 +113,12 @@ class RunContext:
     def _abandon(self, function: Callable[..., Any]) -> None:
         message = _("{name} did not stop when it was cancelled, and may still be running")
         self.diagnostic("call-abandoned", message.format(name=name_of(function)))
+
+
+class ChainContext(RunContext):
+    """The `ctx` of an attempt in a chain, which `CarriesHomes`."""
+
+    carry_home: Callable[..., AbstractAsyncContextManager[None]]
 
 
 def with_judge_of(job: Job, ctx: RunContext) -> RunContext:
