@@ -59,6 +59,9 @@ class Layer:
     `mcp_servers` and `skills_dir` are for the agent, and name things in the sandbox.
     `agent_inside` refuses an agent that does not work in the sandbox.
     `companions` are further sandboxes of the same provider, for `t.open_sandbox(name)`.
+
+    A step's `~` is not a CLI agent's home. To reach that, use the adapter's `post_setup=`,
+    `pre_teardown=` or `persist=`.
     """
 
     image: str | None = checked(valid.text)
@@ -121,13 +124,23 @@ def is_provider(value: object) -> bool:
 
 @attrs.frozen(eq=False)
 class Group:
-    """Evals that run one after another, in id order, on one sandbox."""
+    """Evals that run one after another, in id order, on one sandbox.
+
+    With `chain=True` each depends on those before it, and is stale when any of them is.
+    """
 
     name: str = attrs.field(validator=validator(valid.text))
     sandbox: SandboxChoice | None = checked(sandbox_choice, kw_only=True)
     plugins: Sequence[object] = checked(valid.items, default=(), kw_only=True)
     on_lost: Literal["stop", "replace"] = attrs.field(default="stop", kw_only=True)
+    # Private, since one more public field would change the identity of an eval that holds a group.
+    _chain: bool = attrs.field(default=False, kw_only=True)
+
+    @property
+    def chain(self) -> bool:
+        return self._chain
 
     def __attrs_post_init__(self) -> None:
+        valid.boolean("chain", self._chain)
         if self.on_lost not in ("stop", "replace"):
             raise valid.wrong_value("on_lost", self.on_lost, _('"stop" or "replace"'))

@@ -29,7 +29,7 @@ from niceeval_core.running.attempt.live import LiveHost
 from niceeval_core.running.attempt.verdict import conclude
 from niceeval_core.running.context.broadcast import Broadcast
 from niceeval_core.running.context.cleanup import Cleanups
-from niceeval_core.running.context.contexts import RunContext
+from niceeval_core.running.context.contexts import ChainContext, RunContext
 from niceeval_core.running.context.failures import classify, describe_error, timed_out
 from niceeval_core.running.context.metrics import added_up
 from niceeval_core.running.context.retry import Retries
@@ -47,6 +47,7 @@ from niceeval_core.usercode.waiting import pause_clock
 
 if TYPE_CHECKING:
     from niceeval_core.planning.regrading import Original, Refusal
+    from niceeval_core.running.chains.handover import Handover
     from niceeval_core.running.sandboxes.supply import Supply
 
 _MOST_UNMET_IN_A_RESULT = 5
@@ -60,6 +61,7 @@ class Attempt:
 
     Its clock starts when it is made, so make it only once it may run. `scope` is how much of the
     run its `error` dooms. With an `original` it is a regrading, which replays that one's turns.
+    In a chain it has a `handover`.
     """
 
     def __init__(
@@ -71,13 +73,14 @@ class Attempt:
         broadcast: Broadcast,
         cleanups: Cleanups,
         original: "Original | None" = None,
+        handover: "Handover | None" = None,
     ) -> None:
         self.error: ErrorInfo | None = None
         self.scope: Scope = "attempt"
         self._project = project
         self._experiment = experiment = plan.experiment
         self._job = job = slot.job
-        self._original = original
+        self._original, self.handover = original, handover
         definition = job.eval.definition
         with untracked_reads():
             self._reader = AttemptReader(definition, project.fingerprints.own_code(definition))
@@ -90,11 +93,16 @@ class Attempt:
         sink = broadcast.sink(experiment.id, job.eval.id, timeline.show)
         on_retry = functools.partial(broadcast.retrying, experiment.id, slot)
         retries = Retries(experiment, timeline, self._stopwatch, permit, on_retry)
+        if handover is None:
+            ctx = RunContext(sink, plan, job, slot.attempt)
+        else:
+            ctx = ChainContext(sink, plan, job, slot.attempt)
+            ctx.carry_home, handover.original = handover.carry_home, original
         self.state = AttemptState(
             plan=plan,
             job=job,
             attempt=slot.attempt,
-            ctx=RunContext(sink, plan, job, slot.attempt),
+            ctx=ctx,
             sink=sink,
             timeline=timeline,
             stopwatch=self._stopwatch,
@@ -142,10 +150,13 @@ class Attempt:
             # Imported here so that a run with no sandbox starts sooner.
             from niceeval_core.running.attempt.sandbox import AttemptSandbox
 
-            opening = supply.use(state, environment, self._wants_sandbox_kept)
+            restore = self.handover.enter if self.handover else None
+            opening = supply.use(state, environment, self._wants_sandbox_kept, restore)
             sandbox = await stack.enter_async_context(opening)
             own = AttemptSandbox(sandbox, environment, supply, state, self._project)
             stack.callback(own.workspace.close)
+            if self.handover:
+                stack.push_async_callback(self.handover.leave, sandbox, own.workspace, state)
         await state.steps.take(attempt_steps(self._job), stack, sandbox, state.ctx)
         if self._original is not None:
             from niceeval_core.running.attempt.replay import ReplayHost
@@ -259,6 +270,7 @@ class Attempt:
             seen = dict.fromkeys(each for each in own[:last] if each.kind != "installed")
             rest = dict.fromkeys(each for each in own if each not in seen) | self._reader.inputs
             logs += [InputLog.of(list(seen)), InputLog.of(list(rest), GRADING)]
+        logs += self.handover.inputs() if self.handover else ()
         return [*logs, *(self._original.inputs if self._original else ())]
 
     def _warn_if_broken(self, verdict: Verdict) -> None:
@@ -285,6 +297,8 @@ class Attempt:
             ).format(label=lost[0].label, reason=lost[0].detail)
             state.ctx.diagnostic("grade-lost", message)
         self._warn_if_broken(verdict)
+        for warning in self.handover.warnings if self.handover and verdict in GRADED else ():
+            state.sink.diagnose(warning)
         of_turns = (each for turn in exchanges for each in turn.metrics.items())
         metrics = added_up((*of_turns, *state.sink.measurements))
         was_graded = self._host is not None and bool(self._host.grader_costs)

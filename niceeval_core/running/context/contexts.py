@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
@@ -112,6 +113,12 @@ class RunContext:
     def _abandon(self, function: Callable[..., Any]) -> None:
         message = _("{name} did not stop when it was cancelled, and may still be running")
         self.diagnostic("call-abandoned", message.format(name=name_of(function)))
+
+
+class ChainContext(RunContext):
+    """The `ctx` of an attempt in a chain, which `CarriesHomes`."""
+
+    carry_home: Callable[..., AbstractAsyncContextManager[None]]
 
 
 def with_judge_of(job: Job, ctx: RunContext) -> RunContext:
