@@ -1,13 +1,31 @@
 """The agent: what it takes, and what makes a sandbox ready for it."""
 
+import os
 import shlex
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import niceeval_core as ne
-from niceeval_adapter_codex import config, failures, treatments
+from niceeval_adapter_codex import certificates, config, failures, mcp
+from niceeval_adapter_codex.hooks import Hooks
+from niceeval_adapter_codex.inventory import take_inventory
+from niceeval_adapter_codex.logins import LoginFile
+from niceeval_adapter_codex.plugins import install_plugins
+from niceeval_adapter_codex.providers import (
+    CHATGPT,
+    KEY_VARIABLE,
+    Access,
+    Provider,
+    choose_provider,
+)
+from niceeval_adapter_codex.skills import names_by_key, verify_skills
 from niceeval_adapter_codex.turns import Launcher
-from niceeval_core.extend import CliAgent, CliHome, Send
+from niceeval_core.extend import CliAgent, CliHome, Send, decode_text
+
+_Path: TypeAlias = str | os.PathLike[str]
+_Source: TypeAlias = _Path | Mapping[str, _Path]
+_Step: TypeAlias = str | Callable[[ne.Sandbox, ne.Context], Awaitable[object]]
 
 # Codex cuts instructions at 32 KiB without a word, and a config may name more files to read.
 _ONLY_OUR_INSTRUCTIONS = (
@@ -26,17 +44,65 @@ class Codex(CliAgent):
         "npm": "@openai/codex@{version}-{os}-{arch}",
         "program": "vendor/*/bin/codex",
         "default_version": "0.169.0",
+        "least_version": "0.156.0",
     }
     key_variable = "OPENAI_API_KEY"
     url_variable = "OPENAI_BASE_URL"
+    other_logins = 'For a ChatGPT plan, pass auth_file="~/.codex/auth.json"'
     instruction_files = ("AGENTS.md", "AGENTS.override.md")
     unsupported: ClassVar[Mapping[str, str]] = {
         "max_turns": "Codex has no limit on steps: use turn_timeout= or max_tool_calls()"
     }
     reserved_env: ClassVar[Mapping[str, str]] = {
-        config.KEY_VARIABLE: "use api_key=",
+        KEY_VARIABLE: "use api_key=",
         "CODEX_HOME": "leave it out: each attempt gets a fresh home",
     }
+
+    def __init__(
+        self,
+        *,
+        executable: _Path | None = None,
+        version: str | None = None,
+        api_key: str | None = None,
+        auth_file: _Path | None = None,
+        base_url: str | None = None,
+        env: Mapping[str, str] | None = None,
+        path_prepend: Sequence[_Path] = (),
+        skills: Iterable[_Source] = (),
+        mcp_servers: Mapping[str, Mapping[str, Any]] | None = None,
+        plugins: Sequence[_Source] = (),
+        settings_file: _Path | None = None,
+        instructions: _Path | Literal[False] | None = None,
+        persist: Sequence[_Path] = (),
+        max_turns: int | None = None,
+        post_setup: _Step | Sequence[_Step] = (),
+        pre_teardown: _Step | Sequence[_Step] = (),
+        interactive: bool = False,
+        inputs: Sequence[str] = (),
+    ) -> None:
+        self._login_file = _login_file(auth_file, api_key)
+        if self._login_file:
+            # The operator's OPENAI_API_KEY and OPENAI_BASE_URL belong to another account.
+            api_key, base_url = "", base_url or ""
+        super().__init__(
+            executable=executable,
+            version=version,
+            api_key=api_key,
+            base_url=base_url,
+            env=env,
+            path_prepend=path_prepend,
+            skills=skills,
+            mcp_servers=mcp_servers,
+            plugins=plugins,
+            settings_file=settings_file,
+            instructions=instructions,
+            persist=persist,
+            max_turns=max_turns,
+            post_setup=post_setup,
+            pre_teardown=pre_teardown,
+            interactive=interactive,
+            inputs=inputs,
+        )
 
     @property
     def layer(self) -> ne.Layer | None:
@@ -45,14 +111,49 @@ class Codex(CliAgent):
             return None
         return ne.Layer().setup(self.installer, cache=True)
 
+    def identity(self) -> dict[str, Any]:
+        identity = super().identity()
+        # Which login it is does not count, but ChatGPT's endpoint is not the API's.
+        if self._login_file and not self.settings.base_url:
+            identity["base_url"] = CHATGPT
+        return identity
+
+    def credential(self) -> str | None:
+        if self._login_file:
+            return self._login_file.describe()
+        try:
+            return self._provider(self._read_settings()).credential or super().credential()
+        except (OSError, ValueError, RecursionError, ne.ConfigError):
+            # The preflight goes on to say what is wrong with the file.
+            return f"the credential that {self.settings.settings_file} asks for"
+
+    def secrets(self) -> list[str]:
+        return [*super().secrets(), *(self._login_file.secrets() if self._login_file else ())]
+
+    def secrets_in_settings(self, text: str) -> Iterable[str]:
+        try:
+            return list(config.secrets_in(config.read_settings(text), self.settings.env))
+        except (ValueError, RecursionError):
+            return []
+
+    async def preflight(self, ctx: ne.Context) -> None:
+        await super().preflight(ctx)
+        if self._login_file:
+            self._login_file.refuse_if_expired()
+            self._login_file.warn_if_expiring(ctx)
+
     def environment(self, home: CliHome, ctx: ne.Context) -> dict[str, str]:
         return {
+            **({} if home.isolated else certificates.operators_variables()),
+            **self._provider(self._read_settings()).env,
             "CODEX_HOME": f"{home.path}/.codex",
-            config.KEY_VARIABLE: self.settings.api_key,
         }
 
     def check_settings_file(self, text: str) -> None:
-        config.read_settings(text, interactive=self.settings.interactive)
+        self._provider(config.read_settings(text))
+
+    def check_mcp_server(self, name: str, config: Mapping[str, Any]) -> None:
+        mcp.table_for(config)
 
     def classify(self, failure: ne.Failure) -> ne.FailureClass | None:
         return failures.classify(failure)
@@ -61,18 +162,63 @@ class Codex(CliAgent):
         import tomli_w
 
         interactive = self.settings.interactive
-        chosen = config.configuration(
-            home, ctx, base_url=self.settings.base_url, interactive=interactive
-        )
+        theirs = config.read_settings(home.settings_text or "")
+        provider, hooks = self._provider(theirs), Hooks(home)
+        chosen = config.configuration(theirs, provider, home, ctx, interactive=interactive)
         policy = chosen.pop("approval_policy", "untrusted")
+        hooks.wrap(chosen.get("hooks"))
         await home.sandbox.write_text(f"{home.path}/.codex/config.toml", tomli_w.dumps(chosen))
         await _keep_search_path(home)
-        await treatments.install_plugins(home, ctx)
-        await treatments.verify_skills(home)
-        overrides = () if self.settings.instructions is None else _ONLY_OUR_INSTRUCTIONS
+        await certificates.provide(home)
+        if self._login_file:
+            self._login_file.refuse_if_expired()
+            await self._login_file.login().lend(home)
+
+        plugins = await install_plugins(home, ctx)
+        inventory = await take_inventory(home)
+        verify_skills(home.skills, inventory.skills)
+        await hooks.watch(inventory.hooks, ctx)
+        ignored = config.without_effect(theirs, plugins, interactive=interactive)
+        for message in (*ignored, *inventory.ignored_settings):
+            ctx.diagnostic("setting-ignored", f"{self.settings.settings_file}: {message}")
         return Launcher(
-            home=home, interactive=interactive, approval_policy=policy, overrides=overrides
+            home=home,
+            interactive=interactive,
+            approval_policy=policy,
+            advice=provider.advice,
+            hooks=hooks,
+            skill_names=names_by_key(inventory.skills),
+            overrides=() if self.settings.instructions is None else _ONLY_OUR_INSTRUCTIONS,
         ).send
+
+    def _read_settings(self) -> dict[str, Any]:
+        if (file := self.settings.settings_file) is None:
+            return {}
+        return config.read_settings(decode_text(Path(file).read_bytes(), where=file))
+
+    def _provider(self, theirs: Mapping[str, Any]) -> Provider:
+        settings = self.settings
+        access = Access(
+            api_key=settings.api_key,
+            is_key_given=bool(settings.given_key),
+            base_url=settings.base_url,
+            is_url_given=bool(settings.given_url),
+            has_login=self._login_file is not None,
+            env=settings.env,
+        )
+        return choose_provider(theirs, access)
+
+
+def _login_file(auth_file: object, api_key: str | None) -> LoginFile | None:
+    if auth_file is None:
+        return None
+    if not isinstance(auth_file, str | os.PathLike) or not auth_file:
+        fix = 'write auth_file="~/.codex/auth.json"'
+        raise ne.ConfigError(where="", cause="auth_file must be a path", fix=fix)
+    if api_key:
+        cause = "Codex cannot use both api_key= and auth_file="
+        raise ne.ConfigError(where="", cause=cause, fix="leave one of them out")
+    return LoginFile(os.fspath(auth_file))
 
 
 async def _keep_search_path(home: CliHome) -> None:

@@ -7,9 +7,10 @@ import niceeval_core as ne
 from niceeval_adapter_codex.items import respelt
 from niceeval_adapter_codex.parser import Parser
 from niceeval_adapter_codex.questions import Asking, read_asking
+from niceeval_adapter_codex.skills import are_left_out
 from niceeval_core.extend import Event, json_fields as fields
 
-_HELLO = {
+HELLO = {
     "clientInfo": {"name": "niceeval", "version": "1"},
     # Questions are in the experimental part of the protocol.
     "capabilities": {"experimentalApi": True},
@@ -24,6 +25,7 @@ class Client(Parser):
         self._policy = {"approvalPolicy": approval_policy, "sandbox": "danger-full-access"}
         self.thread_id = resume
         self.outbox: list[dict[str, Any]] = []
+        self.hook_errors: list[str] = []
         self._prompt: str | None = None
         self._asked: list[Asking] = []
 
@@ -35,7 +37,7 @@ class Client(Parser):
         is_first = self._prompt is None
         self._prompt, self.turn, self.gap, self.items.reply = prompt, None, None, ""
         if is_first:
-            self._call("initialize", _HELLO)
+            self._call("initialize", HELLO)
         else:
             self._start_turn()
 
@@ -102,6 +104,15 @@ class Client(Parser):
                 self.totals = respelt(fields.mapping(params.get("tokenUsage")).get("total"))
             case "error":
                 yield self._notice(_worded(params.get("error")))
+            case "warning" if are_left_out(message := fields.text(params.get("message"))):
+                yield ne.ErrorReported(message)
+            case "hook/completed":
+                run = fields.mapping(params.get("run"))
+                if run.get("status") == "failed":
+                    said = (
+                        fields.text(it.get("text")) for it in fields.mappings(run.get("entries"))
+                    )
+                    self.hook_errors += said
             case "turn/completed":
                 turn = fields.mapping(params.get("turn"))
                 if turn.get("status") == "completed" and not turn.get("error"):

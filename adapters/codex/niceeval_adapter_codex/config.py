@@ -1,39 +1,62 @@
 """Codex's config.toml: our defaults, then the user's file, then the experiment's settings."""
 
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from urllib.parse import parse_qsl
 
 import niceeval_core as ne
-from niceeval_core.extend import CliHome
+from niceeval_adapter_codex import mcp
+from niceeval_adapter_codex.providers import KEY_VARIABLE, Provider
+from niceeval_core.extend import CliHome, json_fields as fields, secret_values
 
-KEY_VARIABLE = "CODEX_API_KEY"
-_OPENAI = "https://api.openai.com/v1"
-_NOT_THE_USERS = {
-    "model_provider": "use base_url=, and [model_providers.niceeval] for the provider's other keys",
-    "sandbox_mode": "the experiment's sandbox takes the place of Codex's own",
-}
 _TABLES = ("features", "mcp_servers", "model_providers")
+# Elsewhere a name such as `env_key` looks like a secret's, and its value is none.
+_TABLES_OF_VALUES = ("env", "set", "headers", "http_headers", "query_params")
+_TOKENS = ("experimental_bearer_token", "bearer_token", "client_secret")
+_TOKEN_VARIABLES = ("env_key", "bearer_token_env_var")
+_OPTION = re.compile(r"(--?[\w-]+)[= ](.+)")
 
 
-def read_settings(text: str, *, interactive: bool) -> dict[str, Any]:
-    """Raises `ValueError` if it is not TOML, or sets something that would have no effect."""
+def read_settings(text: str) -> dict[str, Any]:
+    """Raises `ValueError` if Codex would refuse it, or it gives the key to an MCP server."""
     settings = tomllib.loads(text)
-    for key, fix in _NOT_THE_USERS.items():
-        if key in settings:
-            raise ValueError(f"it sets {key}; {fix}")
-    if not interactive and settings.get("approval_policy", "never") != "never":
-        raise ValueError("its approval_policy needs interactive=True")
+    if "profile" in settings:
+        raise ValueError("Codex no longer takes profile; move that profile's keys to the top")
     for key in _TABLES:
         if not isinstance(settings.get(key, {}), dict):
             raise ValueError(f"{key} must be a table")
+    for name, server in settings.get("mcp_servers", {}).items():
+        if any(value == KEY_VARIABLE for _table, _key, value in _texts(server)):
+            raise ValueError(f"it would give {KEY_VARIABLE} to the MCP server {name}")
     return settings
 
 
+def secrets_in(settings: Mapping[str, Any], env: Mapping[str, str]) -> Iterator[str]:
+    """Its tokens, and those of `env` that it sends as one, whatever their variables are called."""
+    before = ""
+    for table, key, value in _texts(settings):
+        is_named = table in _TABLES_OF_VALUES or key in _TOKENS
+        yield from secret_values({key if is_named else "": value})
+        if key in _TOKEN_VARIABLES or table == "env_http_headers":
+            name = "token" if key in _TOKEN_VARIABLES else key
+            yield from secret_values({name: env.get(value, "")})
+        if "://" in value:
+            yield from secret_values(dict(parse_qsl(value.partition("?")[2])))
+        if key == "args" and (option := _OPTION.match(value) or _OPTION.match(f"{before} {value}")):
+            yield from secret_values({option[1]: option[2]})
+        before = value
+
+
 def configuration(
-    home: CliHome, ctx: ne.Context, *, base_url: str, interactive: bool
+    theirs: Mapping[str, Any],
+    provider: Provider,
+    home: CliHome,
+    ctx: ne.Context,
+    *,
+    interactive: bool,
 ) -> dict[str, Any]:
-    theirs = read_settings(home.settings_text or "", interactive=interactive)
     defaults: dict[str, Any] = {
         "check_for_update_on_startup": False,
         "suppress_unstable_features_warning": True,
@@ -50,26 +73,40 @@ def configuration(
         },
         # Codex carries on without a word when a server that is not required dies.
         "mcp_servers": {name: {"required": True} for name in theirs.get("mcp_servers", {})},
-        # Codex keeps some abilities, such as compaction by the server, for a provider so named.
-        "model_providers": {"niceeval": {"name": "OpenAI" if not base_url else "niceeval"}},
     }
     if not home.isolated:
         # Or it would read instructions and skills up to the root of a repository above us.
         defaults["project_root_markers"] = []
-    provider = {"base_url": base_url or _OPENAI, "env_key": KEY_VARIABLE, "wire_api": "responses"}
     chosen = {"model": ctx.model, "model_reasoning_effort": ctx.reasoning_effort}
     ours = {
         **{key: value for key, value in chosen.items() if value},
-        "model_provider": "niceeval",
-        "model_providers": {"niceeval": provider},
-        "mcp_servers": {name: _server(server) for name, server in home.mcp_servers.items()},
+        **provider.config,
+        "mcp_servers": {name: mcp.table_for(server) for name, server in home.mcp_servers.items()},
     }
     return dict(_merged(_merged(defaults, theirs), ours))
 
 
-def _server(server: Mapping[str, Any]) -> dict[str, Any]:
-    renamed = {"http_headers" if key == "headers" else key: value for key, value in server.items()}
-    return renamed | {"required": True, "enabled": True}
+def without_effect(
+    theirs: Mapping[str, Any], plugins: Sequence[str], *, interactive: bool
+) -> Iterator[str]:
+    """Says which of the user's settings can have no effect here. `plugins` are installed."""
+    if theirs.get("sandbox_mode", "danger-full-access") != "danger-full-access":
+        yield "sandbox_mode is ignored: the experiment's sandbox takes the place of Codex's own"
+    if not interactive and theirs.get("approval_policy", "never") != "never":
+        yield "approval_policy is ignored without interactive=True"
+    for name, plugin in fields.mapping(theirs.get("plugins")).items():
+        if name not in plugins and fields.mapping(plugin).get("enabled", True):
+            yield f"the plugin {name} is not installed in a fresh home: give it in plugins="
+
+
+def _texts(value: object, table: str = "", key: str = "") -> Iterator[tuple[str, str, str]]:
+    """Each string at any depth, after the names of its table and its key."""
+    if isinstance(value, str):
+        yield table, key, value
+    for item in value if isinstance(value, list) else ():
+        yield from _texts(item, table, key)
+    for name, item in fields.mapping(value).items():
+        yield from _texts(item, key, name)
 
 
 def _merged(under: Any, over: Any) -> Any:

@@ -3,6 +3,7 @@
 import re
 
 import niceeval_core as ne
+from niceeval_adapter_codex.certificates import UNTRUSTED
 from niceeval_core.extend import classify_status, is_out_of_credit
 
 _STATUS = re.compile(r"(?:unexpected status|last status:) (\d{3})\b")
@@ -10,28 +11,49 @@ _OWN_LIMIT = re.compile(
     r"ran out of room in the model's context window"
     r"|Incomplete response returned, reason: (?:max_output_tokens|content_filter)"
 )
+_REFUSED_CREDENTIAL = (
+    r"discovery unauthorized \(401\)|access token could not be refreshed"
+    r"|selected workspace missing from routing discovery"
+    r"|failed to load AWS credentials|AWS signature has expired"
+)
+_PLAN_USED_UP = (
+    r"hit your usage limit|usage limit has been reached|hit your spend cap"
+    r"|workspace is out of credits|To use Codex with your ChatGPT plan"
+)
+_NO_CONNECTION = (
+    r"Connection failed|error sending request|workspace routing discovery (?:failed|timed out)"
+)
 _HOPELESS_WORDS = {
-    "quota": r"Quota exceeded|hit your usage limit",
-    "unknown_model": r"model_not_found",
+    "quota": rf"Quota exceeded|{_PLAN_USED_UP}",
+    "authentication": _REFUSED_CREDENTIAL,
+    "untrusted_certificate": UNTRUSTED,
+    "unknown_model": r"model_not_found|not supported when using Codex with a ChatGPT account",
 }
 _PASSING_WORDS = {
     "overloaded": r"is at capacity",
     "server_error": r"experiencing high demand",
-    "no_connection": r"Connection failed|error sending request",
+    "no_connection": _NO_CONNECTION,
 }
 
 
 def ended_badly(reply: str, error: str) -> ne.Turn:
     if _OWN_LIMIT.search(error):
         return ne.Turn(reply, status="stopped", error=error)
-    if _status(error) == 401:
-        error += ". Check OPENAI_API_KEY or api_key="
     return ne.Turn(reply, status="failed", error=error or "Codex failed and gave no reason")
 
 
 def is_pointless_to_retry(notice: str) -> bool:
-    """Codex would present a refused key five more times."""
-    return _status(notice) in (401, 403)
+    """Codex would present a refused key, or a plan that is used up, five more times."""
+    is_used_up = re.search(_PLAN_USED_UP, notice) is not None
+    return _status(notice) == 403 or refuses_credential(notice) or is_used_up
+
+
+def refuses_credential(error: str) -> bool:
+    return _status(error) == 401 or re.search(_REFUSED_CREDENTIAL, error) is not None
+
+
+def is_unreachable(notice: str) -> bool:
+    return re.search(_NO_CONNECTION, notice) is not None
 
 
 def classify(failure: ne.Failure) -> ne.FailureClass | None:

@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 import niceeval_core as ne
+from niceeval_adapter_codex.skills import skills_read
 from niceeval_core.extend import Event, json_fields as fields
 
 _SHELL_WRAPPER = re.compile(r"(?:\S*/)?(?:ba|z|da)?sh -l?c (.*)", re.DOTALL)
 _QUOTED_PIECE = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)|([^\s'"\\]+)""", re.DOTALL)
-_READER = re.compile(r"\s*(?:\S*/)?(?:cat|sed|head|tail|nl|awk|less|more|bat)\s(?!-i)")
-_SKILL_FILE = re.compile(
-    r"(?:plugins/cache/[^/\s]+/([^/\s]+)/[^/\s]+/)?skills/(?:\.system/)?([\w.-]+)/SKILL\.md"
-)
+# These are about how Codex was set up, and nothing that the agent did.
+_ABOUT_SETTINGS = re.compile(r"bypass-hook-trust|unrecognized configuration setting")
 
 
 class Items:
@@ -54,8 +53,7 @@ class Items:
             case "hook_prompt":
                 yield ne.ContextInjected(_joined(item.get("fragments")), "hook")
             case "error":
-                # Codex warns of a flag that we gave it, which is nothing that the agent did.
-                if "bypass-hook-trust" not in (message := fields.text(item.get("message"))):
+                if not _ABOUT_SETTINGS.search(message := fields.text(item.get("message"))):
                     yield ne.ErrorReported(message)
 
     def _call(self, item: dict[str, Any]) -> ne.ToolCall | None:
@@ -108,7 +106,7 @@ class Items:
                 dict.fromkeys(fields.texts(item.get("receiver_thread_ids")), call.id)
             )
         if call.command and status == "completed":
-            for skill in _skills_read(call.command):
+            for skill in skills_read(call.command):
                 yield ne.SkillLoaded(skill, parent=self._parent)
 
 
@@ -160,10 +158,3 @@ def _output(item: dict[str, Any]) -> Any:
     ):
         return _joined(content)
     return content or item.get("agents_states")
-
-
-def _skills_read(script: str) -> list[str]:
-    """Codex has no tool for skills: the model reads the file."""
-    reads = [part for part in re.split(r"[;&|\n]", script) if _READER.match(part)]
-    found = (match for part in reads for match in _SKILL_FILE.findall(part.partition(" >")[0]))
-    return list(dict.fromkeys(f"{plugin}:{name}" if plugin else name for plugin, name in found))

@@ -1,15 +1,18 @@
 """One session's thread, and the account of what it has used."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 import trio
 
 import niceeval_core as ne
+from niceeval_adapter_codex.failures import is_unreachable
 from niceeval_adapter_codex.parser import Parser
 from niceeval_adapter_codex.rollouts import Rollout
+from niceeval_adapter_codex.skills import are_left_out
 from niceeval_adapter_codex.usage import usage_of
-from niceeval_core.extend import CliHome, Event, SandboxError
+from niceeval_core.extend import CliHome, Event, SandboxError, TreatmentError
 
 _SETTLE_SECONDS = 10.0
 
@@ -17,9 +20,11 @@ _SETTLE_SECONDS = 10.0
 class Thread:
     """Usage comes from the rollouts, or else from the output's running total; never from both."""
 
-    def __init__(self, home: CliHome) -> None:
+    def __init__(self, home: CliHome, skill_names: Mapping[str, str]) -> None:
         self.id = ""
         self.has_acted = False
+        self.unreachable = trio.Event()
+        self._skill_names = skill_names
         self._home = home
         self._rollouts: dict[str, Rollout] = {}
         self._children: dict[str, str] = {}
@@ -28,7 +33,14 @@ class Thread:
         self._totals: dict[str, Any] | None = None
 
     def emit(self, event: Event, ctx: ne.AgentContext) -> None:
+        if isinstance(event, ne.SkillLoaded):
+            event = attrs.evolve(event, name=self._skill_names.get(event.name, event.name))
         ctx.emit(event)
+        if isinstance(event, ne.ErrorReported):
+            if are_left_out(event.message):
+                raise TreatmentError(f"Codex did not offer the model every skill: {event.message}")
+            if is_unreachable(event.message):
+                self.unreachable.set()
         if isinstance(event, ne.Message | ne.Thinking | ne.ToolCall | ne.InputRequested):
             self.has_acted = True
         if isinstance(event, ne.ToolCall):

@@ -1,16 +1,22 @@
 """Taking a turn: with a process of its own, or over the session's app-server."""
 
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import attrs
+import trio
 
 import niceeval_core as ne
 from niceeval_adapter_codex.app_server import Client
+from niceeval_adapter_codex.certificates import unless_untrusted
+from niceeval_adapter_codex.failures import refuses_credential
+from niceeval_adapter_codex.hooks import Hooks
+from niceeval_adapter_codex.limits import with_zone
 from niceeval_adapter_codex.parser import Parser
+from niceeval_adapter_codex.plugins import raise_for_dead_servers
 from niceeval_adapter_codex.threads import Thread
-from niceeval_adapter_codex.treatments import raise_for_dead_servers
 from niceeval_core.extend import CliChannel, CliHome
 
 _THREAD, _SERVER = "codex.thread", "codex.server"
@@ -18,28 +24,34 @@ _THREAD, _SERVER = "codex.thread", "codex.server"
 
 @attrs.frozen(kw_only=True)
 class Launcher:
-    """Starts the turns of one attempt."""
+    """Starts the turns of one attempt. `advice` is for when the credential is refused."""
 
     home: CliHome
     interactive: bool
     approval_policy: object
+    advice: str
+    hooks: Hooks
+    skill_names: Mapping[str, str]
     overrides: Sequence[str] = ()
 
     async def send(self, prompt: str, ctx: ne.AgentContext) -> ne.Turn:
-        thread: Thread = ctx.session.state.setdefault(_THREAD, Thread(self.home))
+        thread: Thread = ctx.session.state.setdefault(_THREAD, Thread(self.home, self.skill_names))
+        thread.unreachable = trio.Event()
         ctx.progress("waiting for Codex")
-        turn = await (self._converse if self.interactive else self._exec)(prompt, thread, ctx)
-        if turn.status == "failed":
-            raise_for_dead_servers(turn.error or "")
-            # If a first prompt is sent again, the model must not see it twice.
-            if not thread.has_acted:
-                del ctx.session.state[_THREAD]
-        return turn
-
-    @property
-    def _config_options(self) -> list[str]:
-        """Codex ignores a misspelt setting unless told otherwise."""
-        return [*self.overrides, *(["--strict-config"] if self.home.settings_text else [])]
+        method = self._converse if self.interactive else self._exec
+        take_turn = functools.partial(method, prompt, thread, ctx)
+        turn = await unless_untrusted(self.home, thread.unreachable, take_turn)
+        if turn.status != "failed":
+            await self.hooks.review(ctx)
+            return turn
+        error = turn.error or ""
+        raise_for_dead_servers(error)
+        # If a first prompt is sent again, the model must not see it twice.
+        if not thread.has_acted:
+            del ctx.session.state[_THREAD]
+        if refuses_credential(error):
+            error += f". {self.advice}"
+        return attrs.evolve(turn, error=await with_zone(error, self.home))
 
     async def _exec(self, prompt: str, thread: Thread, ctx: ne.AgentContext) -> ne.Turn:
         parser = Parser()
@@ -66,7 +78,7 @@ class Launcher:
         if ctx.otlp_endpoint:
             exporter = f'{{endpoint={json.dumps(ctx.otlp_endpoint)},protocol="json"}}'
             argv.append(f"--config=otel.trace_exporter={{otlp-http={exporter}}}")
-        return [*argv, *self._config_options, "-"]
+        return [*argv, *self.overrides, "-"]
 
     async def _converse(self, prompt: str, thread: Thread, ctx: ne.AgentContext) -> ne.Turn:
         channel, client = await self._server(thread, ctx)
@@ -89,6 +101,7 @@ class Launcher:
                     await channel.kill()
                 return client.turn
         finally:
+            self.hooks.warn_of_output(client.hook_errors, ctx)
             await thread.settle(client, ctx)
 
     async def _server(self, thread: Thread, ctx: ne.AgentContext) -> tuple[CliChannel, Client]:
@@ -98,7 +111,7 @@ class Launcher:
                 return channel, client
             # A new prompt abandons the turn that was waiting.
             await channel.close()
-        argv = [self.home.executable, "app-server", *self._config_options]
+        argv = [self.home.executable, "app-server", *self.overrides]
         channel = await self.home.connect(argv)
         client = Client(thread.id, self.approval_policy)
         ctx.session.state[_SERVER] = channel, client

@@ -1,34 +1,38 @@
-"""Installing plugins, and asking Codex what it has loaded before any model is paid."""
+"""Installing plugins, and proving that they arrived."""
 
 import json
+import posixpath
 import re
 from typing import Any
 
 import niceeval_core as ne
 from niceeval_core.extend import CliHome, TreatmentError, json_fields as fields
 
-_MARKETPLACES = (".agents/plugins/marketplace.json", ".claude-plugin/marketplace.json")
-_MANIFESTS = (".codex-plugin/plugin.json", ".claude-plugin/plugin.json")
-_OFFERED_SKILL = re.compile(r"^- (\S+?):(?: .*)? \(file: ", re.MULTILINE)
+_MARKETPLACES = (
+    ".agents/plugins/marketplace.json",
+    ".agents/plugins/api_marketplace.json",
+    ".claude-plugin/marketplace.json",
+    ".cursor-plugin/marketplace.json",
+)
+_MANIFESTS = (
+    ".codex-plugin/plugin.json",
+    ".claude-plugin/plugin.json",
+    ".cursor-plugin/plugin.json",
+    "plugin.json",
+)
+_CONTENTS = ("skills", "commands", "hooks/hooks.json", ".mcp.json")
 _DEAD_SERVERS = re.compile(r"required MCP servers failed to initialize: (.*)")
 
 
-async def install_plugins(home: CliHome, ctx: ne.Context) -> None:
+async def install_plugins(home: CliHome, ctx: ne.Context) -> list[str]:
+    """Returns their ids, each `PLUGIN@MARKETPLACE`."""
     wanted: list[str] = []
     for number, plugin in enumerate(home.plugins):
-        folder = plugin.folder
-        if (market := await _read_first(home, folder, _MARKETPLACES)) is None:
-            if (manifest := await _read_first(home, folder, _MANIFESTS)) is None:
-                raise TreatmentError(
-                    f"the plugin {plugin.source} has no {_MANIFESTS[0]} or {_MARKETPLACES[0]}"
-                )
-            folder, market = await _wrap(home, folder, manifest, f"niceeval{number}")
-        listed = [fields.text(each.get("name")) for each in fields.mappings(market.get("plugins"))]
-        if not listed:
-            raise TreatmentError(f"the marketplace {plugin.source} lists no plugin")
-        await _ask(home, "plugin", "marketplace", "add", folder)
-        for name in [plugin.name] if plugin.name else listed:
-            wanted.append(f"{name}@{market.get('name')}")
+        market, names = await _add_marketplace(home, plugin.folder, plugin.source, number)
+        if plugin.name:
+            names = [plugin.name]
+        for name in names:
+            wanted.append(f"{name}@{market}")
             await _ask(home, "plugin", "add", "--", wanted[-1])
     if wanted:
         report = fields.mapping(_parsed(await _ask(home, "plugin", "list", "--json")))
@@ -37,19 +41,7 @@ async def install_plugins(home: CliHome, ctx: ne.Context) -> None:
         home.verify("plugins", wanted, map(str, versions))
         ctx.record_installed("codex-plugins", {name: versions[name] for name in wanted})
         await _require_their_servers(home)
-
-
-async def verify_skills(home: CliHome) -> None:
-    """Codex can print what it would put before the model."""
-    if not home.skills:
-        return
-    # A server that is started twice might remember it.
-    quiet = [f"--config=mcp_servers.{name}.enabled=false" for name in home.mcp_servers]
-    messages = fields.mappings(_parsed(await _ask(home, "debug", "prompt-input", *quiet)))
-    blocks = [block for message in messages for block in fields.mappings(message.get("content"))]
-    offered = _OFFERED_SKILL.findall("\n".join(fields.text(block.get("text")) for block in blocks))
-    fix = "Each SKILL.md needs front matter in valid YAML, with a name and a description"
-    home.verify("skills", home.skills, offered, fix)
+    return wanted
 
 
 def raise_for_dead_servers(error: str) -> None:
@@ -69,12 +61,50 @@ async def _require_their_servers(home: CliHome) -> None:
         await home.sandbox.write_text(path, json.dumps(declared))
 
 
-async def _wrap(
-    home: CliHome, plugin: str, manifest: dict[str, Any], name: str
-) -> tuple[str, dict[str, Any]]:
+async def _add_marketplace(
+    home: CliHome, folder: str, source: str, number: int
+) -> tuple[str, list[str]]:
+    """Its name in Codex, and the plugins that it offers."""
+    own_name = f"niceeval{number}"
+    if (market := await _read_first(home, folder, _MARKETPLACES)) is None:
+        folder, market = await _wrap(home, folder, source, own_name)
+    names = [
+        fields.text(entry.get("name"))
+        for entry in fields.mappings(market.get("plugins"))
+        if _is_offered(entry)
+    ]
+    if not names:
+        raise TreatmentError(f"the marketplace {source} lists no plugin")
+    try:
+        await _ask(home, "plugin", "marketplace", "add", folder)
+    except TreatmentError as error:
+        if "is reserved" not in str(error):
+            raise
+        # Codex takes its makers' marketplace under its name only from its makers' server.
+        market["name"] = own_name
+        await home.sandbox.write_text(f"{folder}/{_MARKETPLACES[0]}", json.dumps(market))
+        await _ask(home, "plugin", "marketplace", "add", folder)
+    return fields.text(market.get("name")), names
+
+
+def _is_offered(entry: dict[str, Any]) -> bool:
+    """A marketplace may list a plugin that it has withdrawn, or that is for another product."""
+    policy = fields.mapping(entry.get("policy"))
+    products = [name.upper() for name in fields.texts(policy.get("products", ["CODEX"]))]
+    return policy.get("installation") != "NOT_AVAILABLE" and "CODEX" in products
+
+
+async def _wrap(home: CliHome, plugin: str, source: str, name: str) -> tuple[str, dict[str, Any]]:
     """Codex installs only from a marketplace, so a lone plugin gets its own."""
+    manifest = await _read_first(home, plugin, _MANIFESTS) or {}
+    # Codex would install any folder at all, as a plugin that does nothing.
+    if not manifest and not any([await home.sandbox.exists(f"{plugin}/{it}") for it in _CONTENTS]):
+        raise TreatmentError(f"the plugin {source} has no {_MANIFESTS[0]} or {_MARKETPLACES[0]}")
     folder = await home.sandbox.scratch("codex-marketplace")
-    entry = {"name": manifest.get("name"), "source": {"source": "local", "path": "./plugin"}}
+    entry = {
+        "name": manifest.get("name") or posixpath.basename(plugin),
+        "source": {"source": "local", "path": "./plugin"},
+    }
     market = {"name": name, "plugins": [entry]}
     await home.sandbox.write_text(f"{folder}/{_MARKETPLACES[0]}", json.dumps(market))
     await home.sandbox.run("cp", "-R", plugin, f"{folder}/plugin", check=True)
