@@ -3,14 +3,16 @@
 import os
 import shlex
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, ClassVar, Literal, TypeAlias
+
+import trio
 
 import niceeval_core as ne
 from niceeval_adapter_codex import certificates, config, failures, mcp
 from niceeval_adapter_codex.hooks import Hooks
 from niceeval_adapter_codex.inventory import take_inventory
-from niceeval_adapter_codex.logins import LoginFile
+from niceeval_adapter_codex.logins import read_login
 from niceeval_adapter_codex.plugins import install_plugins
 from niceeval_adapter_codex.providers import (
     CHATGPT,
@@ -21,7 +23,7 @@ from niceeval_adapter_codex.providers import (
 )
 from niceeval_adapter_codex.skills import names_by_key, verify_skills
 from niceeval_adapter_codex.turns import Launcher
-from niceeval_core.extend import CliAgent, CliHome, Send, decode_text
+from niceeval_core.extend import CliAgent, CliHome, Send
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Source: TypeAlias = _Path | Mapping[str, _Path]
@@ -44,8 +46,9 @@ class Codex(CliAgent):
         "npm": "@openai/codex@{version}-{os}-{arch}",
         "program": "vendor/*/bin/codex",
         "default_version": "0.169.0",
-        "least_version": "0.156.0",
     }
+    # Older ones pass over a misspelt setting in silence. Before 0.153, tokens go uncounted too.
+    least_version = "0.156.0"
     key_variable = "OPENAI_API_KEY"
     url_variable = "OPENAI_BASE_URL"
     other_logins = 'For a ChatGPT plan, pass auth_file="~/.codex/auth.json"'
@@ -69,7 +72,7 @@ class Codex(CliAgent):
         env: Mapping[str, str] | None = None,
         path_prepend: Sequence[_Path] = (),
         skills: Iterable[_Source] = (),
-        mcp_servers: Mapping[str, Mapping[str, Any]] | None = None,
+        mcp_servers: Mapping[str, Mapping[str, Any]] | _Path | None = None,
         plugins: Sequence[_Source] = (),
         settings_file: _Path | None = None,
         instructions: _Path | Literal[False] | None = None,
@@ -80,8 +83,8 @@ class Codex(CliAgent):
         interactive: bool = False,
         inputs: Sequence[str] = (),
     ) -> None:
-        self._login_file = _login_file(auth_file, api_key)
-        if self._login_file:
+        self._auth_file = _checked_path(auth_file, api_key)
+        if self._auth_file:
             # The operator's OPENAI_API_KEY and OPENAI_BASE_URL belong to another account.
             api_key, base_url = "", base_url or ""
         super().__init__(
@@ -114,33 +117,34 @@ class Codex(CliAgent):
     def identity(self) -> dict[str, Any]:
         identity = super().identity()
         # Which login it is does not count, but ChatGPT's endpoint is not the API's.
-        if self._login_file and not self.settings.base_url:
+        if self._auth_file and not self.settings.base_url:
             identity["base_url"] = CHATGPT
         return identity
 
     def credential(self) -> str | None:
-        if self._login_file:
-            return self._login_file.describe()
-        try:
-            return self._provider(self._read_settings()).credential or super().credential()
-        except (OSError, ValueError, RecursionError, ne.ConfigError):
-            # The preflight goes on to say what is wrong with the file.
+        if self._auth_file:
+            return read_login(self._auth_file).describe()
+        if self.settings.settings_file and self.settings_text() is None:
+            # The preflight goes on to say what is wrong with the file, and not that a key lacks.
             return f"the credential that {self.settings.settings_file} asks for"
+        return self._provider(self._read_settings()).credential or super().credential()
 
     def secrets(self) -> list[str]:
-        return [*super().secrets(), *(self._login_file.secrets() if self._login_file else ())]
+        found = super().secrets()
+        if self._auth_file:
+            with suppress(ne.ConfigError):  # The preflight reports it, if anything has to run.
+                found += read_login(self._auth_file).secrets()
+        return found
 
     def secrets_in_settings(self, text: str) -> Iterable[str]:
-        try:
-            return list(config.secrets_in(config.read_settings(text), self.settings.env))
-        except (ValueError, RecursionError):
-            return []
+        return config.secrets_in(config.read_settings(text), self.settings.env)
 
     async def preflight(self, ctx: ne.Context) -> None:
         await super().preflight(ctx)
-        if self._login_file:
-            self._login_file.refuse_if_expired()
-            self._login_file.warn_if_expiring(ctx)
+        if self._auth_file:
+            login = await trio.to_thread.run_sync(read_login, self._auth_file)
+            login.refuse_if_expired()
+            login.warn_if_expiring(ctx)
 
     def environment(self, home: CliHome, ctx: ne.Context) -> dict[str, str]:
         return {
@@ -170,9 +174,9 @@ class Codex(CliAgent):
         await home.sandbox.write_text(f"{home.path}/.codex/config.toml", tomli_w.dumps(chosen))
         await _keep_search_path(home)
         await certificates.provide(home)
-        if self._login_file:
-            self._login_file.refuse_if_expired()
-            await self._login_file.login().lend(home)
+        if self._auth_file:
+            login = await trio.to_thread.run_sync(read_login, self._auth_file)
+            await login.lend(home, ctx)
 
         plugins = await install_plugins(home, ctx)
         inventory = await take_inventory(home)
@@ -192,9 +196,7 @@ class Codex(CliAgent):
         ).send
 
     def _read_settings(self) -> dict[str, Any]:
-        if (file := self.settings.settings_file) is None:
-            return {}
-        return config.read_settings(decode_text(Path(file).read_bytes(), where=file))
+        return config.read_settings(self.settings_text() or "")
 
     def _provider(self, theirs: Mapping[str, Any]) -> Provider:
         settings = self.settings
@@ -203,13 +205,13 @@ class Codex(CliAgent):
             is_key_given=bool(settings.given_key),
             base_url=settings.base_url,
             is_url_given=bool(settings.given_url),
-            has_login=self._login_file is not None,
+            has_login=self._auth_file is not None,
             env=settings.env,
         )
         return choose_provider(theirs, access)
 
 
-def _login_file(auth_file: object, api_key: str | None) -> LoginFile | None:
+def _checked_path(auth_file: object, api_key: str | None) -> str | None:
     if auth_file is None:
         return None
     if not isinstance(auth_file, str | os.PathLike) or not auth_file:
@@ -218,7 +220,7 @@ def _login_file(auth_file: object, api_key: str | None) -> LoginFile | None:
     if api_key:
         cause = "Codex cannot use both api_key= and auth_file="
         raise ne.ConfigError(where="", cause=cause, fix="leave one of them out")
-    return LoginFile(os.fspath(auth_file))
+    return os.fspath(auth_file)
 
 
 async def _keep_search_path(home: CliHome) -> None:

@@ -44,8 +44,11 @@ def ended_badly(reply: str, error: str) -> ne.Turn:
 
 def is_pointless_to_retry(notice: str) -> bool:
     """Codex would present a refused key, or a plan that is used up, five more times."""
-    is_used_up = re.search(_PLAN_USED_UP, notice) is not None
-    return _status(notice) == 403 or refuses_credential(notice) or is_used_up
+    return _status(notice) == 403 or refuses_credential(notice) or is_used_up(notice)
+
+
+def is_used_up(error: str) -> bool:
+    return re.search(_PLAN_USED_UP, error) is not None
 
 
 def refuses_credential(error: str) -> bool:

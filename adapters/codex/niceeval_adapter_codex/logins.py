@@ -2,14 +2,12 @@
 
 import base64
 import json
-import os
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import attrs
 
 import niceeval_core as ne
-from niceeval_core.extend import CliHome, json_fields as fields
+from niceeval_core.extend import CliAgent, CliHome, json_fields as fields
 
 RENEW = "Run `codex` or `codex login` on this machine to renew it, then run again"
 _SOON = timedelta(hours=1)
@@ -19,6 +17,7 @@ _SOON = timedelta(hours=1)
 class Login:
     """`withheld` are the file's other secrets, which stay on this machine."""
 
+    path: str
     access_token: str
     id_token: str
     account_id: str | None
@@ -36,12 +35,36 @@ class Login:
         except (LookupError, ValueError, TypeError, OverflowError, OSError):
             return None
 
-    async def lend(self, home: CliHome) -> None:
+    def describe(self) -> str:
+        expires_at = self.expires_at
+        until = f", which is valid until {_shown(expires_at)}" if expires_at else ""
+        return f"the ChatGPT login in {self.path}{until}"
+
+    def refuse_if_expired(self) -> None:
+        expires_at = self.expires_at
+        if expires_at and expires_at <= datetime.now(UTC):
+            raise ne.ExperimentFatalError(
+                f"The ChatGPT login in {self.path} expired at {_shown(expires_at)}. {RENEW}"
+            )
+
+    def warn_if_expiring(self, ctx: ne.Context) -> None:
+        expires_at = self.expires_at
+        if expires_at and expires_at <= datetime.now(UTC) + _SOON:
+            ctx.diagnostic(
+                "login-expiring",
+                f"the ChatGPT login in {self.path} expires at {_shown(expires_at)}, and the "
+                "experiment halts then. `codex login` renews it",
+            )
+
+    async def lend(self, home: CliHome, ctx: ne.Context) -> None:
         """Log Codex in, with no means to refresh the tokens.
 
         A refresh token works once. An attempt that used a copy would log out the operator and
         every other attempt, and would get new tokens that nobody knows to redact.
         """
+        for secret in self.secrets():
+            ctx.add_secret(secret)
+        self.refuse_if_expired()
         tokens = {
             "access_token": self.access_token,
             "id_token": self.id_token,
@@ -60,74 +83,30 @@ class Login:
         await home.sandbox.run("ln", "-sf", path, f"{home.path}/.codex/auth.json", check=True)
 
 
-class LoginFile:
-    """The file that `auth_file=` names. Making this object reads nothing."""
+def read_login(path: str) -> Login:
+    """Read it for each attempt, since the operator's own Codex may have renewed it."""
+    try:
+        content = fields.mapping(json.loads(CliAgent.read_login_file(path)))
+    except OSError as error:
+        raise _unusable(path, f"auth_file= cannot be read: {error.strerror}") from None
+    except (ValueError, RecursionError):
+        raise _unusable(path, "auth_file= is not JSON") from None
+    tokens = {key: fields.text(it) for key, it in fields.mapping(content.get("tokens")).items()}
+    if not (tokens.get("access_token") and tokens.get("id_token")):
+        raise _unusable(path, "auth_file= holds no ChatGPT login (an API key goes in api_key=)")
+    others = (tokens.get("refresh_token"), fields.text(content.get("OPENAI_API_KEY")))
+    return Login(
+        path=path,
+        access_token=tokens["access_token"],
+        id_token=tokens["id_token"],
+        account_id=tokens.get("account_id") or None,
+        withheld=tuple(filter(None, others)),
+    )
 
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self._login: Login | None = None
 
-    def secrets(self) -> list[str]:
-        """Read the file afresh. niceeval asks for secrets as it plans each run."""
-        self._login = None
-        try:
-            return self.login().secrets()
-        except ne.ConfigError:
-            return []  # The preflight reports it, if anything has to run.
-
-    def login(self) -> Login:
-        """As it was when the run was planned.
-
-        A project's file that is read any later counts as an input, so each renewal would make
-        the results stale.
-        """
-        self._login = self._login or self._read()
-        return self._login
-
-    def describe(self) -> str:
-        expires_at = self.login().expires_at
-        until = f", which is valid until {_shown(expires_at)}" if expires_at else ""
-        return f"the ChatGPT login in {self.path}{until}"
-
-    def refuse_if_expired(self) -> None:
-        expires_at = self.login().expires_at
-        if expires_at and expires_at <= datetime.now(UTC):
-            raise ne.ExperimentFatalError(
-                f"The ChatGPT login in {self.path} expired at {_shown(expires_at)}. {RENEW}"
-            )
-
-    def warn_if_expiring(self, ctx: ne.Context) -> None:
-        expires_at = self.login().expires_at
-        if expires_at and expires_at <= datetime.now(UTC) + _SOON:
-            ctx.diagnostic(
-                "login-expiring",
-                f"the ChatGPT login in {self.path} expires at {_shown(expires_at)}, and the "
-                "experiment halts then. `codex login` renews it",
-            )
-
-    def _read(self) -> Login:
-        try:
-            content = fields.mapping(json.loads(Path(os.path.expanduser(self.path)).read_bytes()))
-        except OSError as error:
-            raise self._unusable(f"auth_file= cannot be read: {error.strerror}") from None
-        except (ValueError, RecursionError):
-            raise self._unusable("auth_file= is not JSON") from None
-        tokens = {
-            key: fields.text(each) for key, each in fields.mapping(content.get("tokens")).items()
-        }
-        if not (tokens.get("access_token") and tokens.get("id_token")):
-            raise self._unusable("auth_file= holds no ChatGPT login (an API key goes in api_key=)")
-        others = (tokens.get("refresh_token"), fields.text(content.get("OPENAI_API_KEY")))
-        return Login(
-            access_token=tokens["access_token"],
-            id_token=tokens["id_token"],
-            account_id=tokens.get("account_id") or None,
-            withheld=tuple(filter(None, others)),
-        )
-
-    def _unusable(self, cause: str) -> ne.ConfigError:
-        fix = "write ~/.codex/auth.json with `codex login -c cli_auth_credentials_store=file`"
-        return ne.ConfigError(where=self.path, cause=cause, fix=fix)
+def _unusable(path: str, cause: str) -> ne.ConfigError:
+    fix = "write ~/.codex/auth.json with `codex login -c cli_auth_credentials_store=file`"
+    return ne.ConfigError(where=path, cause=cause, fix=fix)
 
 
 def _shown(moment: datetime) -> str:

@@ -28,7 +28,7 @@ def table_for(server: Mapping[str, Any]) -> dict[str, Any]:
                 raise ValueError(f"Codex speaks only stdio and streamable HTTP, not {value}")
         elif key == "oauth":
             raise ValueError("its oauth needs a person to log in; give a token in its headers")
-        else:
+        elif value is not False:
             raise ValueError(f"Codex has no counterpart of its {key!r}")
     return table
 

@@ -32,11 +32,11 @@ def verify_skills(given: Sequence[str], listed: Mapping[str, Any]) -> None:
 
 
 def names_by_key(listed: Mapping[str, Any]) -> dict[str, str]:
-    """A skill's name is in its front matter, and need not be its folder's."""
+    """The skills whose name, which is in their front matter, is not that of their folder."""
     return {
         key: fields.text(skill.get("name"))
         for skill in fields.mappings(listed.get("skills"))
-        if (key := key_of(fields.text(skill.get("path"))))
+        if (key := key_of(fields.text(skill.get("path")))) and key != skill.get("name")
     }
 
 

@@ -33,9 +33,10 @@ class Thread:
         self._totals: dict[str, Any] | None = None
 
     def emit(self, event: Event, ctx: ne.AgentContext) -> None:
-        if isinstance(event, ne.SkillLoaded):
-            event = attrs.evolve(event, name=self._skill_names.get(event.name, event.name))
         ctx.emit(event)
+        # A read tells only the folder, and an eval may know a skill by that or by its own name.
+        if isinstance(event, ne.SkillLoaded) and event.name in self._skill_names:
+            ctx.emit(attrs.evolve(event, name=self._skill_names[event.name]))
         if isinstance(event, ne.ErrorReported):
             if are_left_out(event.message):
                 raise TreatmentError(f"Codex did not offer the model every skill: {event.message}")

@@ -3,10 +3,7 @@
 import json
 import shlex
 import subprocess
-import sys
 import tempfile
-import uuid
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
@@ -14,95 +11,28 @@ import trio
 
 import niceeval_core as ne
 from niceeval_adapter_codex import Codex
-from niceeval_core.builtin.local import LocalProvider
-from niceeval_core.extend import AgentSession, SandboxSpec, TreatmentError
+from niceeval_core.extend import TreatmentError
 from niceeval_core.model.usage import total_usage
-from niceeval_testkit import Call, Conversation, HttpError, Queue, Reply, ScriptedModel, Think
+from niceeval_testkit import Call, Conversation, HttpError, Queue, Reply, Think
 from support import needs
-from support.codex import codex_binary
+from support.codex import (
+    CALC,
+    Recorder,
+    both_modes,
+    codex_binary,
+    opened,
+    real,
+    shell,
+    write,
+    write_skill,
+)
 from support.harbor import valid_trajectory
 from support.projects import NICEEVAL
 
-both_modes = pytest.mark.parametrize("interactive", [False, True], ids=["exec", "app-server"])
-CALCULATOR = """
-import json, os, sys
-results = {
-    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
-                   "serverInfo": {"name": "calc", "version": "1"}},
-    "tools/list": {"tools": [{"name": "add", "inputSchema": {"type": "object"}}]},
-    "tools/call": {"content": [{"type": "text", "text": os.environ["SUM"]}]},
-}
-for message in map(json.loads, sys.stdin):
-    if "id" in message:
-        result = results.get(message["method"], {})
-        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
-"""
-CALC = {"calc": {"command": sys.executable, "args": ["-c", CALCULATOR], "env": {"SUM": "5"}}}
 ADD = Call("add", {"a": 2, "b": 3}, namespace="mcp__calc")
 PATCH = Call("apply_patch", "*** Begin Patch\n*** Add File: new.txt\n+new\n*** End Patch\n")
 SAYS_HELLO = "@ne.evaluation\nasync def a(t):\n    (await t.send('Hello.')).succeeded()"
 STARTED = {"type": "thread.started", "thread_id": "t"}
-
-
-class Recorder:
-    """A context that keeps what it is given."""
-
-    model = "gpt-5.5"
-    reasoning_effort = otlp_endpoint = traceparent = None
-    files = ()
-
-    def __init__(self):
-        self.session, self.responses = AgentSession(), {}
-        self.events, self.usages, self.gaps, self.installed, self.notes = [], [], [], {}, {}
-        self.emit, self.add_usage = self.events.append, self.usages.append
-        self.mark_gap, self.progress = self.gaps.append, lambda text: None
-        self.record_installed, self.diagnostic = self.installed.__setitem__, self.notes.__setitem__
-
-    def of(self, kind):
-        return [event for event in self.events if isinstance(event, kind)]
-
-
-@pytest.fixture
-def ctx():
-    return Recorder()
-
-
-@pytest.fixture(autouse=True)
-def no_real_key(monkeypatch):
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
-
-
-@asynccontextmanager
-async def opened(agent, ctx):
-    provider, name = LocalProvider(), f"test-{uuid.uuid4().hex}"
-    try:
-        ctx.sandbox = ne.Sandbox(await provider.create(name, SandboxSpec(), {}))
-        await agent.preflight(ctx)
-        async with agent.open(ctx.sandbox, ctx) as send:
-            yield lambda prompt, ctx=ctx: send(prompt, ctx)
-    finally:
-        with trio.CancelScope(shield=True):
-            await provider.destroy(name)
-
-
-@asynccontextmanager
-async def real(ctx, *scripts, **settings):
-    with ScriptedModel(*scripts) as model:
-        url = model.url + "/v1"
-        agent = Codex(executable=codex_binary(), base_url=url, api_key=model.api_key, **settings)
-        async with opened(agent, ctx) as send:
-            yield send, model
-
-
-def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, "utf-8")
-    return path
-
-
-def write_skill(folder, front):
-    return write(folder / "SKILL.md", f"---\nname: {folder.name}\n{front}\n---\nBody.").parent
 
 
 def stand_in(folder, *outputs):
@@ -117,10 +47,6 @@ def stand_in(folder, *outputs):
     )
     program.chmod(0o755)
     return Codex(executable=program, api_key="dummy")
-
-
-def shell(script):
-    return Call("exec_command", {"cmd": script})
 
 
 def tokens(*usages):
@@ -372,14 +298,8 @@ async def test_a_settings_file_applies_and_its_hooks_run(ctx, tmp_path, interact
     assert ctx.of(ne.ErrorReported) == []
 
 
-async def test_a_misspelt_setting_fails_the_turn_by_name(ctx, tmp_path):
-    file = write(tmp_path / "c.toml", 'developer_instuctions = "x"')
-    async with real(ctx, Queue("?"), settings_file=file) as (send, _model):
-        assert "developer_instuctions" in (await send("Go.")).error
-
-
 @pytest.mark.parametrize(
-    "text", ["= 1", 'model_provider = "x"', 'approval_policy = "on-request"', "mcp_servers = 1"]
+    "text", ["= 1", 'model_provider = "x"', 'profile = "fast"', "mcp_servers = 1"]
 )
 async def test_an_unusable_settings_file_is_refused_before_the_run(ctx, tmp_path, text):
     with pytest.raises(ne.ConfigError, match=r"c\.toml"):
