@@ -59,6 +59,7 @@ class Recorder:
         self.mark_gap, self.progress = self.gaps.append, lambda text: None
         self.record_installed, self.secrets = self.installed.__setitem__, []
         self.add_secret = self.secrets.append
+        self.forbid_reuse = lambda reason: self.diagnostic("not-reusable", reason)
 
     def diagnostic(self, code, message):
         self.notes.setdefault(code, []).append(message)

@@ -157,7 +157,7 @@ class Codex(CliAgent):
         self._provider(config.read_settings(text))
 
     def check_mcp_server(self, name: str, config: Mapping[str, Any]) -> None:
-        mcp.table_for(config)
+        mcp.check_server(name, config)
 
     def classify(self, failure: ne.Failure) -> ne.FailureClass | None:
         return failures.classify(failure)

@@ -11,7 +11,6 @@ import trio
 import niceeval_core as ne
 from niceeval_core.extend import CliHome, SandboxError
 
-_VARIABLES = ("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE", "SSL_CERT_DIR")
 _BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -39,8 +38,9 @@ _ADVICE = (
 
 
 def operators_variables() -> dict[str, str]:
-    """For a sandbox that is a folder of this machine."""
-    return {name: os.path.abspath(path) for name in _VARIABLES if (path := os.environ.get(name))}
+    """For `local`, which passes on SSL_CERT_FILE, but does not know Codex's own variable."""
+    path = os.environ.get("CODEX_CA_CERTIFICATE")
+    return {"CODEX_CA_CERTIFICATE": os.path.abspath(path)} if path else {}
 
 
 async def provide(home: CliHome) -> None:

@@ -16,7 +16,7 @@ _TABLES = ("features", "mcp_servers", "model_providers")
 _TABLES_OF_VALUES = ("env", "set", "headers", "http_headers", "query_params")
 _TOKENS = ("experimental_bearer_token", "bearer_token", "client_secret")
 _TOKEN_VARIABLES = ("env_key", "bearer_token_env_var")
-_OPTION = re.compile(r"(--?[\w-]+)[= ](.+)")
+_OPTION = re.compile(r"(--?[\w-]+)=(.+)")
 
 
 def read_settings(text: str) -> dict[str, Any]:
@@ -44,8 +44,10 @@ def secrets_in(settings: Mapping[str, Any], env: Mapping[str, str]) -> Iterator[
             yield from secret_values({name: env.get(value, "")})
         if "://" in value:
             yield from secret_values(dict(parse_qsl(value.partition("?")[2])))
-        if key == "args" and (option := _OPTION.match(value) or _OPTION.match(f"{before} {value}")):
+        if key == "args" and (option := _OPTION.match(value)):
             yield from secret_values({option[1]: option[2]})
+        elif key == "args" and before.startswith("-") and "=" not in before:
+            yield from secret_values({before: value})
         before = value
 
 

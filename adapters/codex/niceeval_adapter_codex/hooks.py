@@ -110,7 +110,11 @@ class Hooks:
             for hook, code, stderr in await self._take_notes("*.*"):
                 if not code:
                     self._warn(f"{hook} timed out, or was still running at the end", ctx, stderr)
-                elif hook.could_not_start(code, stderr) or not hook.meant_to_block(code, stderr):
+                elif hook.could_not_start(code, stderr):
+                    # Its turn was cut short, or over. It is too late to change the verdict.
+                    self._warn(f"{hook} could not start", ctx, stderr)
+                    ctx.forbid_reuse(f"{hook} could not start")
+                elif not hook.meant_to_block(code, stderr):
                     self._warn(f"{hook} exited with code {code}", ctx, stderr)
 
     async def _take_notes(self, pattern: str) -> list[tuple[_Hook, str, str]]:

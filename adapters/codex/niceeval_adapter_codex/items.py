@@ -25,7 +25,6 @@ class Items:
         self.reply = ""
         self.open_calls: dict[str, ne.ToolCall] = {}
         self.refused: set[str] = set()
-        self.subagent_errors: list[str] = []
         self._children, self._parent = children, parent
 
     def started(self, raw: object) -> Iterator[Event]:
@@ -102,9 +101,6 @@ class Items:
         elif has_no_status or (item.get("status") == "completed" and not item.get("exit_code")):
             status = "completed"
         yield ne.ToolResult(call.id, _output(item), status, parent=self._parent)
-        for state in map(fields.mapping, fields.mapping(item.get("agents_states")).values()):
-            if state.get("status") == "errored":
-                self.subagent_errors.append(fields.text(state.get("message")))
         if call.kind == "subagent":
             self._children.update(
                 dict.fromkeys(fields.texts(item.get("receiver_thread_ids")), call.id)

@@ -1,8 +1,11 @@
-"""When a plan's usage limit resets. Codex says so by the sandbox's clock, and names no zone."""
+"""A plan's usage limit: whether a thread has met it, and when it resets."""
 
+import json
 import re
+from contextlib import suppress
 
-from niceeval_core.extend import CliHome
+from niceeval_adapter_codex.failures import is_used_up
+from niceeval_core.extend import CliHome, json_fields as fields
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _RESET = re.compile(
@@ -15,8 +18,23 @@ date -j -f '%F %H:%M' "$at" "$format" 2>/dev/null || date -d "$at" "$format"
 """
 
 
+def limit_met_in(rollout: bytes) -> str | None:
+    """The error with which a usage limit ended a turn in these lines of a rollout, if one did."""
+    for line in rollout.split(b"\n"):
+        if b'"task_complete"' in line:
+            with suppress(ValueError, RecursionError):
+                payload = fields.mapping(fields.mapping(json.loads(line)).get("payload"))
+                error = fields.text(fields.mapping(payload.get("error")).get("message"))
+                if is_used_up(error):
+                    return error
+    return None
+
+
 async def with_zone(error: str, home: CliHome) -> str:
-    """The error, with a date and a zone in its time of reset, if it has one."""
+    """The error, with a date and a zone in its time of reset, if it has one.
+
+    Codex gives that time by the sandbox's clock, and names no zone.
+    """
     if (reset := _RESET.search(error)) is None:
         return error
     argv = ("sh", "-c", _IN_FULL, "sh", _numeric(reset))

@@ -1,5 +1,6 @@
 """From an entry of `mcpServers` to a table of Codex's `mcp_servers`. No I/O."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,13 @@ _CODEX_KEYS = {
     "headersHelper": "http_headers_helper",
 }
 _TRANSPORTS = ("stdio", "http", "streamable-http")
+_NAME = re.compile(r"[A-Za-z0-9_:@/.-]+")
+
+
+def check_server(name: str, server: Mapping[str, Any]) -> None:
+    if not _NAME.fullmatch(name):
+        raise ValueError("its name may have only letters, digits and _:@/.-")
+    table_for(server)
 
 
 def table_for(server: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import niceeval_core as ne
-from niceeval_adapter_codex.failures import ended_badly, is_pointless_to_retry, is_used_up
+from niceeval_adapter_codex.failures import ended_badly, is_pointless_to_retry
 from niceeval_adapter_codex.items import Items
 from niceeval_core.extend import Event, json_fields as fields
 
@@ -33,12 +33,7 @@ class Parser:
             if line.lstrip()[:1] in ("{", b"{"):
                 self.gap = "a line of Codex's output could not be read"
             return []
-        events = list(self._read(data))
-        # A limit may be on a subagent's model alone. The agent would go on without that work.
-        while self.items.subagent_errors:
-            if is_used_up(error := self.items.subagent_errors.pop()):
-                events.append(self._notice(error))
-        return events
+        return list(self._read(data))
 
     def _read(self, data: dict[str, Any]) -> Iterator[Event]:
         match data.get("type"):

@@ -105,6 +105,9 @@ async def _wrap(home: CliHome, plugin: str, source: str, name: str) -> tuple[str
         "name": manifest.get("name") or posixpath.basename(plugin),
         "source": {"source": "local", "path": "./plugin"},
     }
+    if not manifest:
+        # Codex makes a manifest from the entry, but only from one that says more than this.
+        entry["description"] = entry["name"]
     market = {"name": name, "plugins": [entry]}
     await home.sandbox.write_text(f"{folder}/{_MARKETPLACES[0]}", json.dumps(market))
     await home.sandbox.run("cp", "-R", plugin, f"{folder}/plugin", check=True)

@@ -8,6 +8,7 @@ import trio
 
 import niceeval_core as ne
 from niceeval_adapter_codex.failures import is_unreachable
+from niceeval_adapter_codex.limits import limit_met_in
 from niceeval_adapter_codex.parser import Parser
 from niceeval_adapter_codex.rollouts import Rollout
 from niceeval_adapter_codex.skills import are_left_out
@@ -24,6 +25,7 @@ class Thread:
         self.id = ""
         self.has_acted = False
         self.unreachable = trio.Event()
+        self.subagents_limit: str | None = None
         self._skill_names = skill_names
         self._home = home
         self._rollouts: dict[str, Rollout] = {}
@@ -92,6 +94,8 @@ class Thread:
                     self._has_records = True
                     same = item.model == ctx.model
                     ctx.add_usage(attrs.evolve(item, model=None) if same else item)
+            if not rollout.is_foreign and self.id not in path:
+                self.subagents_limit = self.subagents_limit or limit_met_in(more)
             was_read = was_read or (rollout.bytes_read > 0 and not rollout.is_foreign)
             is_waiting = parser.turn and parser.turn.status == "waiting"
             if more and rollout.is_busy_subagent and not is_waiting:

@@ -36,11 +36,14 @@ class Launcher:
 
     async def send(self, prompt: str, ctx: ne.AgentContext) -> ne.Turn:
         thread: Thread = ctx.session.state.setdefault(_THREAD, Thread(self.home, self.skill_names))
-        thread.unreachable = trio.Event()
+        thread.unreachable, thread.subagents_limit = trio.Event(), None
         ctx.progress("waiting for Codex")
         method = self._converse if self.interactive else self._exec
         take_turn = functools.partial(method, prompt, thread, ctx)
         turn = await unless_untrusted(self.home, thread.unreachable, take_turn)
+        if thread.subagents_limit:
+            # A limit may be on a subagent's model alone. The agent then goes on without that work.
+            turn = ne.Turn(turn.message, status="failed", error=thread.subagents_limit)
         if turn.status != "failed":
             await self.hooks.review(ctx)
             return turn

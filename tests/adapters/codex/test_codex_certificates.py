@@ -11,7 +11,7 @@ import niceeval_core as ne
 from niceeval_adapter_codex import Codex, certificates
 from niceeval_core.extend import CliHome
 from niceeval_testkit import Conversation, ScriptedModel
-from support.codex import both_modes, codex_binary, opened, write
+from support.codex import both_modes, codex_binary, opened, write, write_login
 
 NO_RETRIES = "model_providers.niceeval = {request_max_retries = 0, stream_max_retries = 0}"
 
@@ -22,19 +22,22 @@ def no_roots_from_the_operator(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
-async def turn_against(url, ctx, **settings):
-    agent = Codex(executable=codex_binary(), base_url=url, api_key="made-up", **settings)
+async def turn_against(url, ctx, api_key="made-up", **settings):
+    agent = Codex(executable=codex_binary(), base_url=url, api_key=api_key, **settings)
     async with opened(agent, ctx) as send:
         turn = await send("Go.")
     return turn, agent.classify(ne.Failure(text=turn.error or "", phase="agent.run"))
 
 
-async def test_the_operators_roots_hold_on_this_machine(ctx, backend, monkeypatch):
-    monkeypatch.setenv("SSL_CERT_FILE", backend.authority)
+@pytest.mark.slow
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "CODEX_CA_CERTIFICATE"])
+async def test_the_operators_roots_hold_on_this_machine(ctx, backend, monkeypatch, variable):
+    monkeypatch.setenv(variable, backend.authority)
     with ScriptedModel(Conversation("Hi.")) as backend.model:
         assert await turn_against(backend.url, ctx) == (ne.Turn("Hi."), None)
 
 
+@pytest.mark.slow
 async def test_a_sandbox_without_roots_gets_this_machines(ctx, backend, monkeypatch):
     monkeypatch.setattr(CliHome, "isolated", True)
     monkeypatch.setattr(certificates, "_SHOW_ROOTS", "true")
@@ -43,6 +46,7 @@ async def test_a_sandbox_without_roots_gets_this_machines(ctx, backend, monkeypa
         assert await turn_against(backend.url, ctx) == (ne.Turn("Hi."), None)
 
 
+@pytest.mark.slow
 @both_modes
 async def test_an_untrusted_certificate_halts_before_codexs_retries_are_spent(
     ctx, backend, tmp_path, interactive
@@ -60,6 +64,7 @@ async def test_a_turn_that_gave_up_at_once_still_names_the_certificate(ctx, back
     assert found.reason == "untrusted_certificate"
 
 
+@pytest.mark.slow
 async def test_a_dropped_handshake_is_not_blamed_on_the_certificate(ctx, tmp_path):
     def hang_up():
         with suppress(OSError):
@@ -72,3 +77,14 @@ async def test_a_dropped_handshake_is_not_blamed_on_the_certificate(ctx, tmp_pat
         file = write(tmp_path / "c.toml", NO_RETRIES)
         _turn, found = await turn_against(url, ctx, settings_file=file)
     assert found == ne.FailureClass(retryable=True, reason="no_connection")
+
+
+@pytest.mark.slow
+async def test_a_chatgpt_login_meets_an_untrusted_certificate_in_the_same_way(
+    ctx, backend, tmp_path
+):
+    write_login(tmp_path / "auth.json")
+    env = {name: value for name, value in backend.env.items() if name != "SSL_CERT_FILE"}
+    settings = {"auth_file": tmp_path / "auth.json", "api_key": None, "env": env}
+    _turn, found = await turn_against(backend.url, ctx, **settings)
+    assert found.reason == "untrusted_certificate"

@@ -135,6 +135,7 @@ def test_another_provider_gets_its_own_credential_alone(project, backend, text, 
     assert_kept_secret(project, backend, run, [*env.values(), *re.findall(r"made-up-\d", text)])
 
 
+@pytest.mark.slow
 async def test_the_key_goes_to_a_files_provider_once_base_url_names_it(ctx, tmp_path):
     with ScriptedModel(Conversation("Hi.")) as model:
         file = write(tmp_path / "c.toml", AZURE.replace("URL", model.url) + 'env_key = "AZ"')
@@ -160,6 +161,7 @@ async def test_an_attempt_can_neither_refresh_nor_revoke_a_login(
     assert list(ctx.notes) == ["login-expiring"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refused_at", ["/accounts/check", "/responses"])
 async def test_a_refused_login_halts_and_says_how_to_renew_it(ctx, backend, tmp_path, refused_at):
     backend.refusal = lambda path, body: path.endswith(refused_at) and (401, {"message": "No."})
@@ -261,6 +263,7 @@ def test_a_settings_files_tokens_are_secrets_and_the_names_of_variables_are_not(
     assert set(agent.secrets()) == {"Bearer made-up-4", *(f"made-up-{n}" for n in range(1, 9))}
 
 
+@pytest.mark.slow
 @both_modes
 async def test_a_usage_limit_met_mid_turn_says_when_it_resets(ctx, backend, tmp_path, interactive):
     backend.refusal = lambda path, body: b"function_call_output" in body and USED_UP
@@ -272,6 +275,7 @@ async def test_a_usage_limit_met_mid_turn_says_when_it_resets(ctx, backend, tmp_
     assert ctx.usages
 
 
+@pytest.mark.slow
 @both_modes
 async def test_a_usage_limit_that_only_a_subagent_meets_fails_the_turn(
     ctx, backend, tmp_path, interactive

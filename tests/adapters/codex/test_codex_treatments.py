@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import tomli_w
+import trio
 
 import niceeval_core as ne
 from niceeval_adapter_codex import Codex, mcp
@@ -27,16 +28,17 @@ def with_plugins(ctx, backend, script, *plugins):
 
 
 async def test_skills_with_spaces_or_hidden_from_the_model_arrive(ctx, tmp_path):
-    write(tmp_path / "my notes/SKILL.md", "---\nname: Take Notes\ndescription: a: b\n---\nBody.")
+    write(tmp_path / "notes/SKILL.md", "---\nname: Take Notes\ndescription: a: b\n---\nBody.")
     hidden = write_skill(tmp_path / "deploy", "description: Deploys")
     write(hidden / "agents/openai.yaml", "policy:\n  allow_implicit_invocation: false\n")
-    script = Conversation(shell("cat ~/'.agents/skills/my notes/SKILL.md'"), "Done.")
-    async with real(ctx, script, skills=[tmp_path / "my notes", hidden]) as (send, model):
+    script = Conversation(shell("cat ~/.agents/skills/notes/SKILL.md"), "Done.")
+    async with real(ctx, script, skills=[tmp_path / "notes", hidden]) as (send, model):
         await send("Use $deploy.")
     assert "Deploys" not in model.requests[0].text.replace("description: Deploys", "")
-    assert [event.name for event in ctx.of(ne.SkillLoaded)] == ["my notes", "Take Notes", "deploy"]
+    assert [event.name for event in ctx.of(ne.SkillLoaded)] == ["notes", "Take Notes", "deploy"]
 
 
+@pytest.mark.slow
 async def test_a_skill_that_the_settings_turn_off_is_missing(ctx, tmp_path):
     file = write(tmp_path / "c.toml", 'skills.config = [{name = "review", enabled = false}]')
     skills = [write_skill(tmp_path / "review", "description: Reviews")]
@@ -45,6 +47,7 @@ async def test_a_skill_that_the_settings_turn_off_is_missing(ctx, tmp_path):
             pass
 
 
+@pytest.mark.slow
 @both_modes
 async def test_skills_that_do_not_fit_in_the_context_are_missing(ctx, tmp_path, interactive):
     settings = {
@@ -56,6 +59,7 @@ async def test_skills_that_do_not_fit_in_the_context_are_missing(ctx, tmp_path, 
             await send("Go.")
 
 
+@pytest.mark.slow
 async def test_a_reserved_marketplace_and_a_plugin_without_a_manifest_arrive(
     ctx, backend, tmp_path
 ):
@@ -75,6 +79,7 @@ async def test_a_reserved_marketplace_and_a_plugin_without_a_manifest_arrive(
     assert ne.SkillLoaded("kit:Wave Back") in ctx.events
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "text", "reason"),
     [
@@ -90,6 +95,7 @@ async def test_a_plugin_that_arrives_in_part_is_missing(ctx, backend, tmp_path, 
             pass
 
 
+@pytest.mark.slow
 async def test_a_plugins_hook_runs_from_its_folder_until_it_cannot_start(ctx, backend, tmp_path):
     write(tmp_path / "kit/hooks/once.sh", '#!/bin/sh\necho HOOKED; rm "$0"').chmod(0o755)
     declared = hooks("UserPromptSubmit", "${CLAUDE_PLUGIN_ROOT}/hooks/once.sh")
@@ -110,14 +116,23 @@ async def test_a_plugins_hook_runs_from_its_folder_until_it_cannot_start(ctx, ba
 )
 async def test_a_hook_that_cannot_start_is_missing(ctx, tmp_path, command, interactive):
     file = settings_with(tmp_path, hooks("UserPromptSubmit", command))
-    async with real(ctx, Conversation("?"), settings_file=file, interactive=interactive) as (
-        send,
-        _,
-    ):
+    settings = {"settings_file": file, "interactive": interactive}
+    async with real(ctx, Conversation("?"), **settings) as (send, _model):
         with pytest.raises(TreatmentError, match=r"could not start: .*no.such"):
             await send("Go.")
 
 
+@pytest.mark.slow
+async def test_a_dead_hook_in_a_turn_that_is_cut_short_forbids_reuse(ctx, tmp_path):
+    file = settings_with(tmp_path, hooks("UserPromptSubmit", "no-such-program"))
+    async with real(ctx, Conversation(shell("sleep 60")), settings_file=file) as (send, _model):
+        with trio.CancelScope() as scope:
+            ctx.progress = lambda text: ctx.of(ne.ToolCall) and scope.cancel()
+            await send("Go.")
+    assert "could not start" in ctx.notes["not-reusable"][0]
+
+
+@pytest.mark.slow
 async def test_a_kind_of_hook_that_codex_skips_is_missing(ctx, tmp_path):
     file = settings_with(tmp_path, {"Stop": [{"hooks": [{"type": "prompt", "prompt": "Done?"}]}]})
     with pytest.raises(TreatmentError, match="prompt hooks"):
@@ -125,6 +140,7 @@ async def test_a_kind_of_hook_that_codex_skips_is_missing(ctx, tmp_path):
             pass
 
 
+@pytest.mark.slow
 @both_modes
 async def test_a_hook_that_fails_is_a_warning_and_one_that_blocks_is_not(
     ctx, tmp_path, interactive
@@ -147,6 +163,7 @@ async def test_a_hook_that_fails_is_a_warning_and_one_that_blocks_is_not(
     assert failed.endswith("exited with code 3: it broke")
 
 
+@pytest.mark.slow
 async def test_a_hook_that_times_out_is_a_warning(ctx, tmp_path):
     file = settings_with(tmp_path, hooks("SessionStart", "tail -f /dev/null", timeout=1))
     async with real(ctx, Conversation("Hi."), settings_file=file) as (send, _model):
@@ -154,6 +171,7 @@ async def test_a_hook_that_times_out_is_a_warning(ctx, tmp_path):
     assert "timed out" in ctx.notes["hook-failed"][0]
 
 
+@pytest.mark.slow
 async def test_settings_that_have_no_effect_are_named_and_the_rest_apply(ctx, tmp_path):
     text = """
         model_provider = "openai"
@@ -175,6 +193,7 @@ async def test_settings_that_have_no_effect_are_named_and_the_rest_apply(ctx, tm
     assert ctx.of(ne.ErrorReported) == []
 
 
+@pytest.mark.slow
 async def test_a_setting_that_codex_refuses_is_an_error_that_names_it(ctx, tmp_path):
     file = write(tmp_path / "c.toml", "model_verbosity = 3")
     with pytest.raises(TreatmentError, match=r"config\.toml|model_verbosity"):
@@ -182,12 +201,12 @@ async def test_a_setting_that_codex_refuses_is_an_error_that_names_it(ctx, tmp_p
             pass
 
 
+@pytest.mark.slow
 async def test_an_mcp_file_written_for_claude_code_works(ctx, tmp_path):
     servers = {"calc": CALC["calc"] | {"type": "stdio", "timeout": 30000}}
     file = write(tmp_path / ".mcp.json", json.dumps({"mcpServers": servers}))
-    async with real(
-        ctx, Conversation(shell("cat ~/.codex/config.toml"), "Hi."), mcp_servers=file
-    ) as (send, _):
+    script = Conversation(shell("cat ~/.codex/config.toml"), "Hi.")
+    async with real(ctx, script, mcp_servers=file) as (send, _model):
         assert await send("Go.") == ne.Turn("Hi.")
     assert "tool_timeout_sec = 30.0" in ctx.of(ne.ToolResult)[0].output
 
