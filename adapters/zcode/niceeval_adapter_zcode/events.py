@@ -1,5 +1,6 @@
 """From ZCode's events and stored messages to ours, and to the verdict on a turn. No I/O."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -7,6 +8,8 @@ import attrs
 
 import niceeval_core as ne
 from niceeval_adapter_zcode.failures import failed_turn
+from niceeval_adapter_zcode.spending import Spending, stored_usage
+from niceeval_adapter_zcode.subagents import Subagents
 from niceeval_core.extend import Event, json_fields as fields
 
 _COMMON_NAMES = {
@@ -24,38 +27,14 @@ _COMMON_NAMES = {
     "Skill": "skill",
 }
 _OWN_LIMITS = ("error_max_turns", "error_max_budget", "error_max_tool_calls")
+# ZCode reports a success for any tool that returns, so only this first line tells.
+_FAILED_COMMAND = re.compile(r"Exit code -?[1-9]\d*(\n|$)")
 
 
 def common_name(tool: str) -> str | None:
     if tool.startswith("mcp__"):
         return tool.removeprefix("mcp__").replace("__", ".", 1)
     return _COMMON_NAMES.get(tool)
-
-
-def usage_of(found: Mapping[str, Any]) -> ne.Usage | None:
-    """ZCode counts what the cache read and wrote as part of the input."""
-    given, output = fields.count(found.get("inputTokens")), fields.count(found.get("outputTokens"))
-    if given is None and output is None:
-        return None
-    read, written = (fields.count(found.get(f"cache{way}Tokens")) for way in ("Read", "Write"))
-    return ne.Usage(
-        input_tokens=given and max(0, given - (read or 0) - (written or 0)),
-        output_tokens=output,
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-        reasoning_tokens=fields.count(found.get("reasoningTokens")),
-        requests=fields.count(found.get("modelRequestCount")),
-    )
-
-
-def _step_usage(part: Mapping[str, Any]) -> ne.Usage | None:
-    tokens = fields.mapping(part.get("tokens"))
-    counts = {**tokens, **{f"cache{k.title()}": n for k, n in _cache(tokens).items()}}
-    return usage_of({f"{key}Tokens": n for key, n in counts.items()} | {"modelRequestCount": 1})
-
-
-def _cache(tokens: Mapping[str, Any]) -> dict[str, Any]:
-    return fields.mapping(tokens.get("cache"))
 
 
 def last_turn(messages: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -72,7 +51,10 @@ def last_turn(messages: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 class Transcript:
-    """One turn. `status` is None until an event says how it ended."""
+    """One `send`: ZCode's turn for the prompt, and the further turns that subagents start.
+
+    `status` is None while one of them is under way.
+    """
 
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self.emit = emit
@@ -80,14 +62,15 @@ class Transcript:
         self.error: str | None = None
         self.reply = ""
         self.said = ""
-        self.usage: ne.Usage | None = None
+        self.spending = Spending()
+        self.subagents = Subagents()
         self.refused: set[str] = set()
         self.calls_counted = 0
-        self.calls: set[str] = set()
+        self.calls: dict[str, ne.ToolCall] = {}
         self._failed = ne.Turn(status="failed")
         self._results: set[str] = set()
         self._inputs: dict[str, tuple[str, Any]] = {}
-        self._has_streamed = False
+        self._has_streamed = self._has_delegated = False
         self._pieces: list[str] = []
         self._streaming: tuple[object, object, str | None] = (None, None, None)
 
@@ -97,7 +80,13 @@ class Transcript:
 
     def feed(self, envelope: Mapping[str, Any]) -> None:
         payload = fields.mapping(envelope.get("payload"))
+        self.spending.feed(envelope)
         match envelope.get("type"):
+            case "turn.started" if self.status == "completed":
+                self._say_reply()
+                self.status = None
+            case "session.updated":
+                self.subagents.feed(payload)
             case "model.streaming":
                 self._stream(payload)
             case "tool.updated":
@@ -105,7 +94,7 @@ class Transcript:
             case "permission.resolved" if payload.get("decision") == "deny":
                 call = fields.text(payload.get("toolCallId"))
                 self.refused.add(call)
-                self._result(call, payload.get("reason"), False, _parent(payload))
+                self._result(call, payload.get("reason"), False)
             case "streamRecovery.updated":
                 if payload.get("assistantMessageId") in (None, self._streaming[1]):
                     self._pieces.clear()
@@ -117,8 +106,7 @@ class Transcript:
 
     def complete(self, summary: Mapping[str, Any], result: object) -> None:
         self.reply = fields.text(summary.get("response")) or self.reply
-        self.usage = usage_of(fields.mapping(summary.get("usage"))) or self.usage
-        self.calls_counted = fields.count(summary.get("toolCallCount")) or self.calls_counted
+        self.calls_counted += fields.count(summary.get("toolCallCount")) or 0
         if self.status is None and result == "success":
             self.status = "completed"
         elif self.status is None:
@@ -128,11 +116,12 @@ class Transcript:
     def fail(self, error: object) -> None:
         """`error` has the shape that a `turn.failed` event gives it."""
         self._failed = failed_turn(error)
-        self.status, self.error = "failed", self._failed.error
+        self.error = self._failed.error
+        self.status = "stopped" if self._failed.status == "stopped" else "failed"
 
     def catch_up(self, messages: Sequence[dict[str, Any]]) -> None:
         """Take from the turn's stored messages what the stream did not bring."""
-        steps, is_only_source = [], not self._has_streamed and self.status != "failed"
+        is_only_source = not self._has_streamed and self.status != "failed"
         for message in messages:
             parts = fields.mappings(message.get("parts"))
             text = "".join(fields.text(p.get("text")) for p in parts if p.get("type") == "text")
@@ -147,10 +136,18 @@ class Transcript:
                         unsaid = ""
                     case "tool":
                         self._stored_tool(part)
-                    case "step-finish" if usage := _step_usage(part):
-                        steps.append(usage)
-        if self.usage is None and steps:
-            self.usage = sum(steps[1:], steps[0])
+        if self.spending.total is None:
+            self.spending.add(stored_usage(messages))
+
+    def report_gaps(self, ctx: ne.AgentContext) -> None:
+        calls = self.calls.values()
+        if self.calls_counted > sum(call.parent is None for call in calls):
+            ctx.mark_gap("ZCode counted more tool calls than it reported")
+        # A build may run a subagent and not name its session.
+        is_unnamed = self._has_delegated and not self.subagents.started
+        if is_unnamed or self.subagents.started - self.subagents.counted:
+            ctx.mark_gap("ZCode did not say what a subagent spent")
+            ctx.add_usage(ne.Usage())  # This marks the cost as partial.
 
     def flush(self) -> None:
         text, (kind, _id, parent) = "".join(self._pieces), self._streaming
@@ -162,17 +159,27 @@ class Transcript:
         elif text:
             self._say(text)
 
+    def cut_off(self, ctx: ne.AgentContext) -> None:
+        """In place of `turn`: keep what was said and spent so far."""
+        self.flush()
+        if usage := self.spending.total:
+            ctx.add_usage(usage)
+
     def turn(self) -> ne.Turn:
+        usage = self.spending.total
         if self.status not in ("completed", "stopped"):
             self.flush()
-            return attrs.evolve(self._failed, error=self.error, usage=self.usage)
+            return attrs.evolve(self._failed, error=self.error, usage=usage)
+        self._say_reply()
+        return ne.Turn(self.said, status=self.status, error=self.error, usage=usage)
+
+    def _say_reply(self) -> None:
         kind, _id, parent = self._streaming
         if self.reply and self._pieces and kind == "text_delta" and not parent:
             self._pieces = [self.reply]
         self.flush()
         if self.reply and self.reply != self.said:
             self._say(self.reply)
-        return ne.Turn(self.said, status=self.status, error=self.error, usage=self.usage)
 
     def _say(self, text: str) -> None:
         self.said = text
@@ -200,15 +207,15 @@ class Transcript:
             self._call(call, name, payload.get("input", given), _parent(payload))
 
     def _update_tool(self, payload: dict[str, Any]) -> None:
-        call, parent = fields.text(payload.get("toolCallId")), _parent(payload)
+        call = fields.text(payload.get("toolCallId"))
         if call not in self.calls:
             self.announce(payload)
         if payload.get("kind") == "result":
             result = fields.mapping(payload.get("result"))
             output = result.get("content", payload.get("result"))
-            self._result(call, output, result.get("success") is not False, parent)
+            self._result(call, output, result.get("success") is not False)
         elif payload.get("kind") == "error":
-            self._result(call, fields.mapping(payload.get("error")).get("message"), False, parent)
+            self._result(call, fields.mapping(payload.get("error")).get("message"), False)
 
     def _stored_tool(self, part: dict[str, Any]) -> None:
         call = fields.text(part.get("callId") or part.get("callID"))
@@ -216,29 +223,36 @@ class Transcript:
         self._call(call, fields.text(part.get("tool")), state.get("input"), None)
         if state.get("status") in ("completed", "error", "failed"):
             output = state.get("output", state.get("error"))
-            self._result(call, output, state["status"] == "completed", None)
+            self._result(call, output, state["status"] == "completed")
 
     def _call(self, call: str, name: str, given: Any, parent: str | None) -> None:
         if not call or call in self.calls:
             return
-        self.calls.add(call)
         common = common_name(name)
         command = fields.text(fields.mapping(given).get("command")) if common == "shell" else None
         kind: Literal["tool", "subagent"] = "subagent" if common == "subagent" else "tool"
-        self.emit(
-            ne.ToolCall(
-                call, name, given, common_name=common, command=command, kind=kind, parent=parent
-            )
+        self.calls[call] = ne.ToolCall(
+            call, name, given, common_name=common, command=command, kind=kind, parent=parent
         )
+        self.emit(self.calls[call])
 
-    def _result(self, call: str, output: Any, succeeded: bool, parent: str | None) -> None:
+    def _result(self, call: str, output: Any, succeeded: bool) -> None:
         if call not in self.calls:
             self.announce({"toolCallId": call})
-        if call in self.calls and call not in self._results:
-            self._results.add(call)
-            status: Literal["completed", "failed", "rejected"]
-            status = "rejected" if call in self.refused else "completed" if succeeded else "failed"
-            self.emit(ne.ToolResult(call, output, status, parent=parent))
+        if call not in self.calls or call in self._results:
+            return
+        self._results.add(call)
+        made = self.calls[call]
+        if made.common_name == "shell" and _FAILED_COMMAND.match(fields.text(output)):
+            succeeded = False
+        status: Literal["completed", "failed", "rejected"]
+        status = "rejected" if call in self.refused else "completed" if succeeded else "failed"
+        self.emit(ne.ToolResult(call, output, status, parent=made.parent))
+        if status == "completed" and made.kind == "subagent":
+            self._has_delegated = True
+        elif status == "completed" and made.common_name == "skill":
+            name = fields.text(fields.mapping(made.input).get("skill"))
+            self.emit(ne.SkillLoaded(name, parent=made.parent))
 
 
 def _parent(payload: Mapping[str, Any]) -> str | None:
