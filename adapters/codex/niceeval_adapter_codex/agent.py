@@ -179,7 +179,7 @@ class Codex(CliAgent):
             await login.lend(home, ctx)
 
         plugins = await install_plugins(home, ctx)
-        inventory = await take_inventory(home)
+        inventory = await take_inventory(home, interactive=interactive)
         verify_skills(home.skills, inventory.skills)
         await hooks.watch(inventory.hooks, ctx)
         ignored = config.without_effect(theirs, plugins, interactive=interactive)

@@ -21,8 +21,9 @@ class Inventory:
     ignored_settings: list[str] = attrs.Factory(list)
 
 
-async def take_inventory(home: CliHome) -> Inventory:
-    if not (home.skills or home.plugins or home.settings_text):
+async def take_inventory(home: CliHome, *, interactive: bool) -> Inventory:
+    # Before 0.168, two app-servers cannot both be the first in a home, so this one goes ahead.
+    if not (home.skills or home.plugins or home.settings_text or interactive):
         return Inventory()
     warnings: list[dict[str, Any]] = []
     channel = await home.connect([home.executable, "app-server"])

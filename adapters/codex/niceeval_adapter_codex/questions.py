@@ -1,6 +1,7 @@
 """What `codex app-server` asks a person, and the form that each answer takes. No I/O."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -79,7 +80,8 @@ def read_asking(data: Mapping[str, Any], calls: Mapping[str, ne.ToolCall]) -> As
         case "mcpServer/elicitation/request":
             meta, tool = fields.mapping(params.get("_meta")), None
             if meta.get("codex_approval_kind") == "mcp_tool_call":
-                tool = f"{params.get('serverName')}.{meta.get('tool_name')}"
+                name = meta.get("tool_name") or _tool_in(fields.text(params.get("message")))
+                tool = f"{params.get('serverName')}.{name}"
                 call_id = _waiting_call(calls, tool, meta.get("tool_params")) or key
             requests = [_approval(key, tool, fields.text(params.get("message")), reason)]
         case _:
@@ -97,6 +99,12 @@ def read_asking(data: Mapping[str, Any], calls: Mapping[str, ne.ToolCall]) -> As
 
 def _approval(key: str, tool: str | None, question: str, reason: str) -> ne.InputRequested:
     return ne.InputRequested(key, f"{question} {reason}".strip(), _CHOICES, tool)
+
+
+def _tool_in(question: str) -> str:
+    """Before 0.167, only the question names the tool."""
+    found = re.search(r'to run tool "(.+)"', question)
+    return found[1] if found else ""
 
 
 def _waiting_call(calls: Mapping[str, ne.ToolCall], tool: str, given: object) -> str | None:
