@@ -100,7 +100,7 @@ def _read(document: object, source: str) -> Settings:
     require(valid.is_count(most) and most > 0, "max_concurrency", most, wanted)
     if "timeout" in given:
         given["timeout"] = valid.seconds("timeout", given["timeout"])
-    given["judge"] = valid.judge_table(given.get("judge", {}))
+    given["judge"] = valid.judge_table(given.get("judge", {}), own_keys=["headers"])
     given["pricing"] = read_pricing(given.get("pricing", {}))
     return Settings(**given, source=source)
 
@@ -123,6 +123,8 @@ def _price(model: str, value: object) -> Price:
         raise BadSettingError(name, cause, _('use an exact name, or "PROVIDER/*"'))
     for key, usd in valid.table(name, value, attrs.fields_dict(Price)).items():
         wanted = _("USD per million tokens: 0 or more, without quotes")
+        if key == "web_search":
+            wanted = _("USD per search: 0 or more, without quotes")
         require(
             valid.is_number(usd) and 0 <= usd < sys.float_info.max, f"{name}.{key}", usd, wanted
         )
