@@ -47,8 +47,9 @@ class Codex(CliAgent):
         "program": "vendor/*/bin/codex",
         "default_version": "0.169.0",
     }
-    # Older ones pass over a misspelt setting in silence. Before 0.153, tokens go uncounted too.
-    least_version = "0.156.0"
+    # Older ones cannot tell an untrusted certificate from no connection. Older still, they leave
+    # out a first turn's service tier, misspelt settings and subagents' tokens, without a word.
+    least_version = "0.166.0"
     key_variable = "OPENAI_API_KEY"
     url_variable = "OPENAI_BASE_URL"
     other_logins = 'For a ChatGPT plan, pass auth_file="~/.codex/auth.json"'

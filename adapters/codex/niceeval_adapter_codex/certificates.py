@@ -22,7 +22,6 @@ for each in {" ".join(_BUNDLES)}; do [ -z "$bundle" ] && [ -s "$each" ] && bundl
 """
 _SHOW_ROOTS = _FIND_BUNDLE + 'printf %s "$bundle$SSL_CERT_DIR"'
 # Only with a bundle named does Codex tell a bad certificate from a dropped connection.
-# Before 0.166 it cannot, and refuses --network-only.
 _DOCTOR = _FIND_BUNDLE + 'CODEX_CA_CERTIFICATE=$bundle "$1" doctor --json --network-only'
 _SIGNS = ("certificate validation failed", "custom CA env var")
 _DOCTOR_SECONDS = 20
