@@ -47,9 +47,9 @@ class Codex(CliAgent):
         "program": "vendor/*/bin/codex",
         "default_version": "0.169.0",
     }
-    # Older ones cannot tell an untrusted certificate from no connection. Older still, they leave
-    # out a first turn's service tier, misspelt settings and subagents' tokens, without a word.
-    least_version = "0.166.0"
+    # Older ones leave out a first turn's service tier, so its cost is too low. Older still, they
+    # say nothing of a misspelt setting, and do not record subagents' tokens.
+    least_version = "0.165.0"
     key_variable = "OPENAI_API_KEY"
     url_variable = "OPENAI_BASE_URL"
     other_logins = 'For a ChatGPT plan, pass auth_file="~/.codex/auth.json"'

@@ -11,7 +11,7 @@ import trio
 import niceeval_core as ne
 from niceeval_adapter_codex.app_server import Client
 from niceeval_adapter_codex.certificates import unless_untrusted
-from niceeval_adapter_codex.failures import refuses_credential
+from niceeval_adapter_codex.failures import is_unreachable, refuses_credential
 from niceeval_adapter_codex.hooks import Hooks
 from niceeval_adapter_codex.limits import with_zone
 from niceeval_adapter_codex.parser import Parser
@@ -54,6 +54,8 @@ class Launcher:
             del ctx.session.state[_THREAD]
         if refuses_credential(error):
             error += f". {self.advice}"
+        elif is_unreachable(error):
+            error += ". Before Codex 0.167.2, an untrusted TLS certificate also looks like this"
         return attrs.evolve(turn, error=await with_zone(error, self.home))
 
     async def _exec(self, prompt: str, thread: Thread, ctx: ne.AgentContext) -> ne.Turn:

@@ -51,11 +51,12 @@ async def test_a_sandbox_without_roots_gets_this_machines(ctx, backend, monkeypa
 async def test_an_untrusted_certificate_halts_before_codexs_retries_are_spent(
     ctx, backend, tmp_path, interactive
 ):
-    text = "model_providers.niceeval = {request_max_retries = 0, stream_max_retries = 100}"
+    text = "model_providers.niceeval = {request_max_retries = 0, stream_max_retries = 8}"
     settings = {"settings_file": write(tmp_path / "c.toml", text), "interactive": interactive}
     turn, found = await turn_against(backend.url, ctx, **settings)
     assert found == ne.FailureClass(reason="untrusted_certificate", scope="experiment")
     assert "SSL_CERT_FILE" in turn.error
+    assert len(ctx.of(ne.ErrorReported)) < 8
 
 
 async def test_a_turn_that_gave_up_at_once_still_names_the_certificate(ctx, backend, tmp_path):
