@@ -1,15 +1,19 @@
 """One session's thread, and the account of what it has used."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 import trio
 
 import niceeval_core as ne
+from niceeval_adapter_codex.failures import is_unreachable
+from niceeval_adapter_codex.limits import limit_met_in
 from niceeval_adapter_codex.parser import Parser
 from niceeval_adapter_codex.rollouts import Rollout
+from niceeval_adapter_codex.skills import are_left_out
 from niceeval_adapter_codex.usage import usage_of
-from niceeval_core.extend import CliHome, Event, SandboxError
+from niceeval_core.extend import CliHome, Event, SandboxError, TreatmentError
 
 _SETTLE_SECONDS = 10.0
 
@@ -17,9 +21,12 @@ _SETTLE_SECONDS = 10.0
 class Thread:
     """Usage comes from the rollouts, or else from the output's running total; never from both."""
 
-    def __init__(self, home: CliHome) -> None:
+    def __init__(self, home: CliHome, skill_names: Mapping[str, str]) -> None:
         self.id = ""
         self.has_acted = False
+        self.unreachable = trio.Event()
+        self.subagents_limit: str | None = None
+        self._skill_names = skill_names
         self._home = home
         self._rollouts: dict[str, Rollout] = {}
         self._children: dict[str, str] = {}
@@ -29,6 +36,14 @@ class Thread:
 
     def emit(self, event: Event, ctx: ne.AgentContext) -> None:
         ctx.emit(event)
+        # A read tells only the folder, and an eval may know a skill by that or by its own name.
+        if isinstance(event, ne.SkillLoaded) and event.name in self._skill_names:
+            ctx.emit(attrs.evolve(event, name=self._skill_names[event.name]))
+        if isinstance(event, ne.ErrorReported):
+            if are_left_out(event.message):
+                raise TreatmentError(f"Codex did not offer the model every skill: {event.message}")
+            if is_unreachable(event.message):
+                self.unreachable.set()
         if isinstance(event, ne.Message | ne.Thinking | ne.ToolCall | ne.InputRequested):
             self.has_acted = True
         if isinstance(event, ne.ToolCall):
@@ -79,6 +94,8 @@ class Thread:
                     self._has_records = True
                     same = item.model == ctx.model
                     ctx.add_usage(attrs.evolve(item, model=None) if same else item)
+            if not rollout.is_foreign and self.id not in path:
+                self.subagents_limit = self.subagents_limit or limit_met_in(more)
             was_read = was_read or (rollout.bytes_read > 0 and not rollout.is_foreign)
             is_waiting = parser.turn and parser.turn.status == "waiting"
             if more and rollout.is_busy_subagent and not is_waiting:
