@@ -54,10 +54,8 @@ from niceeval_core.interfaces.reporter import (
     WantsProgress as WantsProgress,
 )
 from niceeval_core.kits.cli_agent import json_fields as json_fields
-from niceeval_core.kits.cli_agent.agent import (
-    CliAgent as CliAgent,
-    FailedRequestTurn as FailedRequestTurn,
-)
+from niceeval_core.kits.cli_agent.agent import CliAgent as CliAgent
+from niceeval_core.kits.cli_agent.failures import FailedRequestTurn as FailedRequestTurn
 from niceeval_core.kits.cli_agent.home import CliChannel as CliChannel, CliHome as CliHome
 from niceeval_core.kits.cli_agent.installs import Installer as Installer
 from niceeval_core.kits.cli_agent.treatments import Skills as Skills

@@ -86,7 +86,7 @@ def stand_in(folder, *records, then="", **settings):
     )
     program = folder / "claude"
     output = shlex.quote(str(folder / "output"))
-    program.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo 1.0 && exit\ncat {output}\n{then}')
+    program.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo 9.0 && exit\ncat {output}\n{then}')
     program.chmod(0o755)
     return ClaudeCode(executable=program, api_key="dummy", **settings)
 

@@ -50,6 +50,7 @@ class ClaudeCode(CliAgent):
     )
     instruction_files = instructions.FILES
     reports_cost = True
+    least_version = "2.1.200"
 
     @property
     def layer(self) -> ne.Layer | None:
@@ -75,9 +76,11 @@ class ClaudeCode(CliAgent):
         offered = self._offered()
         unused = ", ".join(logins.passed_over(offered, logins.choose(offered)))
         findings = await super().examine()
-        if not unused:
-            return findings
-        return [attrs.evolve(it, message=f"{it.message}, and not {unused}") for it in findings]
+        if unused and self.credential():
+            findings[0] = attrs.evolve(
+                findings[0], message=f"{findings[0].message}, and not {unused}"
+            )
+        return findings
 
     def secrets(self) -> list[str]:
         offered = self._offered()
@@ -148,7 +151,7 @@ class ClaudeCode(CliAgent):
         ]
         launcher = Launcher(home=home, argv=argv, treatments=treatments)
         send: Send = launcher.converse if self.settings.interactive else launcher.run_once
-        send = route.pinned(send, home)
+        send = route.pinned(send, home, has_hooks=bool(treatments.hooks.given))
         return instructions.insisting(send, home) if self.settings.instructions else send
 
     def _offered(self) -> logins.Offered:

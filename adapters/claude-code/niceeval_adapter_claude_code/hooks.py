@@ -5,48 +5,44 @@ from collections.abc import Mapping
 from typing import Any
 
 import niceeval_core as ne
-from niceeval_adapter_claude_code.parser import HookFailed, mapping
-from niceeval_core.extend import TreatmentError
+from niceeval_adapter_claude_code.parser import HookFailed, mapping, mappings, text, texts
+from niceeval_core.extend import CliHome, TreatmentError
 
 _BLOCKS = 2
+# Python and dash also exit with 2 when they lack their script.
+_NO_SCRIPT = re.compile(r"\A\S+: (can't open file|0: cannot open)")
 _LONGEST_GIST = 300
-_SHELL_CANNOT_RUN = (126, 127)
-# Only what is said of the hook's own program. A hook that checks the agent's code may well print
-# "Cannot find module" about that code.
-_CANNOT_START = re.compile(
-    r"""\A(Error\ occurred\ while\ executing\ hook\ command
-        |connect\ ECONNREFUSED
-        |\S*python[\d.]*:\ can't\ open\ file
-        |\S*sh:\ 0:\ (cannot|Can't)\ open
-        |\S*sh:\ (line\ )?1:\ .*(not\ found|Permission\ denied|No\ such\ file\ or\ directory)$)
-    |^Error:\ Cannot\ find\ module\ '/[^']*'$(?s:.*)requireStack:\ \[\]""",
-    re.VERBOSE | re.MULTILINE,
-)
 # The CLI has stopped writing events by the time that these run.
 _AT_EXIT = re.compile(r"^SessionEnd hook \[.*?\] failed: (.*)", re.MULTILINE)
 
 
 class Hooks:
-    """The hooks of one attempt. `events` are those on which the experiment gave one."""
+    """The hooks of one attempt. `given` has the commands of the experiment's, by event."""
 
-    def __init__(self) -> None:
-        self.events: set[str] = set()
+    def __init__(self, home: CliHome) -> None:
+        self.given: dict[str, list[str]] = {}
+        self._home = home
         self._warned: set[tuple[str, int | None]] = set()
 
     def expect(self, settings: Mapping[str, Any]) -> None:
         """Note the hooks of a settings file, or of a plugin's `hooks.json`."""
-        self.events.update(
-            event for event, given in mapping(settings.get("hooks")).items() if given
-        )
+        for event, matchers in mapping(settings.get("hooks")).items():
+            for hook in (it for each in mappings(matchers) for it in mappings(each.get("hooks"))):
+                words = [text(hook.get("command") or hook.get("url")), *texts(hook.get("args"))]
+                self.add(event, " ".join(words))
+
+    def add(self, event: str, command: str) -> None:
+        self.given.setdefault(event, []).append(command)
+        self._home.hooks.add(command)
 
     def report(self, failed: HookFailed, ctx: ne.Context) -> None:
         """Raise `TreatmentError` if one of the experiment's could not start, or else warn."""
-        is_dead = failed.exit_code in _SHELL_CANNOT_RUN or _CANNOT_START.search(failed.said)
         said = _gist(failed.said)
-        # The CLI names only the event. On any other, the hook is the repository's own.
-        if is_dead and failed.event in self.events:
-            raise TreatmentError(f"a {failed.event} hook could not start: {said}")
-        if failed.exit_code == _BLOCKS and not is_dead:
+        # The CLI names only the event, on which the repository may have hooks too.
+        for command in self.given.get(failed.event, ()):
+            if self._home.hooks.could_not_start(command, failed.exit_code, failed.said):
+                raise TreatmentError(f"a {failed.event} hook could not start: {said}")
+        if failed.exit_code == _BLOCKS and not _NO_SCRIPT.search(failed.said):
             return  # That is how a hook says no.
         if (failed.event, failed.exit_code) not in self._warned:
             self._warned.add((failed.event, failed.exit_code))

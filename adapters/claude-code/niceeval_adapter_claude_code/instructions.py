@@ -1,6 +1,5 @@
 """What Claude Code reads as a project's instructions, and the settings that would stop it."""
 
-import contextlib
 import fnmatch
 import posixpath
 from collections.abc import Mapping
@@ -8,6 +7,7 @@ from typing import Any
 
 import niceeval_core as ne
 from niceeval_adapter_claude_code.parser import mapping, read_object
+from niceeval_adapter_claude_code.route import PROJECT_SETTINGS, read_settings
 from niceeval_core.extend import CliHome, Send, TreatmentError
 
 # It falls back on AGENTS.md where there is no CLAUDE.md.
@@ -16,7 +16,6 @@ FILES = (
     *(".claude/CLAUDE.md", ".claude/AGENTS.md", ".claude/rules"),
 )
 _SWITCHES = ("CLAUDE_CODE_DISABLE_CLAUDE_MDS", "CLAUDE_CODE_SIMPLE")
-_PROJECT_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 
 
 def disabled_by(env: Mapping[str, Any]) -> str | None:
@@ -29,13 +28,11 @@ def insisting(send: Send, home: CliHome) -> Send:
     """Claude Code does not list what it read, so each turn looks for a reason why it would not."""
 
     async def checked(prompt: str, ctx: ne.AgentContext) -> str | ne.Turn:
-        files = {"settings_file": (home.settings_text or "{}").encode()}
-        for name in _PROJECT_SETTINGS:
-            with contextlib.suppress(OSError):
-                files[name] = await home.sandbox.read_bytes(name)
+        files = {"settings_file": read_object(home.settings_text or "")}
+        files |= {name: await read_settings(home, name) for name in PROJECT_SETTINGS}
         ours = posixpath.join(home.sandbox.workdir, FILES[0])
         for name, content in files.items():
-            if key := _excluding(read_object(content), ours):
+            if key := _excluding(content, ours):
                 raise TreatmentError(f"Claude Code would not read instructions=: {name} has {key}")
         return await send(prompt, ctx)
 

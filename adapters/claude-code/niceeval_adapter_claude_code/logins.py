@@ -77,8 +77,8 @@ FOUNDRY = Cloud(
     settings=("ANTHROPIC_FOUNDRY_RESOURCE",),
 )
 _CLOUDS = (BEDROCK, VERTEX, FOUNDRY)
-ROUTE = (URL, *(name for cloud in _CLOUDS for name in (cloud.switch, cloud.url)))
-"""The variables that decide where requests go."""
+ROUTE = (KEY, _BEARER, URL, *(name for cloud in _CLOUDS for name in (cloud.switch, cloud.url)))
+"""The variables that decide where requests go, and as whom."""
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -126,16 +126,21 @@ def choose(offered: Offered) -> Login:
     stated = [name for name in _KINDS if offered.stated(name)]
     url = machine.get(URL, "") if offered.base_url is None else offered.base_url
     if (own_url := offered.file.get(URL, url).rstrip("/")) != url.rstrip("/"):
-        if offered.base_url or not (set(stated) & set(offered.file)):
+        only_its_own = stated and not set(stated) & set(offered.env)
+        if offered.base_url or not only_its_own:
             return Login(words=URL, env={}, problem=_redirected(URL, own_url))
         # The file brings its own endpoint and its own credential, and gets no other.
         given_key = url = ""
     # A key that the sandbox holds for the eval's own use would outrank a token.
     env = {KEY: "", URL: url} if url else {KEY: ""}
-    if given_key:
-        return _with_key(given_key, "api_key=", env)
+    # The CLI sends all of these that it has, but for a subscription's token beside another.
+    sent = [name for name in stated if name != _SUBSCRIPTION or not (given_key or stated[1:])]
+    words = [f"{_KINDS[name]} in {offered.place_of(name)}" for name in sent]
+    if given_key and KEY not in stated:
+        login = _with_key(given_key, "api_key=", env)
+        return attrs.evolve(login, words=" and ".join([login.words or "", *words]))
     if stated:
-        return Login(words=f"{_KINDS[stated[0]]} in {offered.place_of(stated[0])}", env=env)
+        return Login(words=" and ".join(words), env=env)
     if offered.api_key is None and (key := machine.get(KEY, "").strip()):
         return _with_key(key, KEY, env)
     for cloud in _CLOUDS:

@@ -5,6 +5,7 @@ import posixpath
 import re
 from typing import Any
 
+import niceeval_core as ne
 from niceeval_adapter_claude_code.hooks import Hooks
 from niceeval_adapter_claude_code.parser import mapping, mappings, read_object, text
 from niceeval_core.extend import CliHome, TreatmentError, decode_text
@@ -12,6 +13,10 @@ from niceeval_core.extend import CliHome, TreatmentError, decode_text
 _MANIFEST, _MARKETPLACE = ".claude-plugin/plugin.json", ".claude-plugin/marketplace.json"
 _PARTS = (_MANIFEST, "SKILL.md", "skills", "commands", "agents", "hooks", ".mcp.json")
 _NEEDED_VARIABLE = re.compile(r"\$\{(?!CLAUDE_)([A-Za-z_]\w*)\}")
+_UNPINNED = (
+    "the marketplace takes the plugin {name} from elsewhere, at no fixed commit, so a change to it "
+    "makes no result stale. Give its entry a `sha`, or give its repository in plugins="
+)
 _RESERVED_NAME = re.compile(r"is reserved|impersonat")
 
 
@@ -24,13 +29,13 @@ class Plugins:
         self.servers: list[str] = []
         self._home, self._hooks = home, hooks
 
-    async def install(self) -> None:
+    async def install(self, ctx: ne.Context) -> None:
         for number, plugin in enumerate(self._home.plugins):
             market = await self._read(f"{plugin.folder}/{_MARKETPLACE}")
             is_plugin = await self._home.sandbox.exists(f"{plugin.folder}/{_MANIFEST}")
             if market and (plugin.name or not is_plugin):
                 await self._add_marketplace(market, plugin.folder, f"niceeval-{number}")
-                await self._install_from(market, plugin.name)
+                await self._install_from(market, plugin.name, ctx)
             else:
                 await self._add_folder(plugin.folder, plugin.name, plugin.source)
 
@@ -48,7 +53,9 @@ class Plugins:
             await self._home.sandbox.write_text(f"{folder}/{_MARKETPLACE}", json.dumps(market))
             await self._command("marketplace", "add", folder)
 
-    async def _install_from(self, market: dict[str, Any], wanted: str | None) -> None:
+    async def _install_from(
+        self, market: dict[str, Any], wanted: str | None, ctx: ne.Context
+    ) -> None:
         offered = {text(entry.get("name")): entry for entry in mappings(market.get("plugins"))}
         ids = {name: f"{name}@{market.get('name')}" for name in ([wanted] if wanted else offered)}
         for plugin_id in ids.values():
@@ -56,7 +63,12 @@ class Plugins:
         listed = mappings(json.loads(await self._command("list", "--json")))
         folders = {each.get("id"): text(each.get("installPath")) for each in listed}
         for name, plugin_id in ids.items():
-            await self._expect(name, folders.get(plugin_id, ""), offered.get(name, {}))
+            entry = offered.get(name, {})
+            await self._expect(name, folders.get(plugin_id, ""), entry)
+            if source := mapping(entry.get("source")):  # The CLI has fetched it from elsewhere.
+                await self._home.remove_answer_keys(f"{self._home.path}/.claude/plugins")
+                if not (source.get("sha") or source.get("version")):
+                    ctx.diagnostic("plugin-unpinned", _UNPINNED.format(name=name))
 
     async def _add_folder(self, folder: str, wanted: str | None, source: str) -> None:
         for part in _PARTS:

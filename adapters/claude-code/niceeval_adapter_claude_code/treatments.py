@@ -12,6 +12,8 @@ from niceeval_adapter_claude_code.plugins import Plugins
 from niceeval_core.extend import CliHome, TreatmentError
 
 _FRONT_MATTER = re.compile(r"\ufeff?---\s*?\n(.*?)^---", re.DOTALL | re.MULTILINE)
+_HOOKS_OF_EVENT = re.compile(r"^ +([A-Z]\w+):((?:\n(?! +[A-Z]\w+:) .*)*)", re.MULTILINE)
+_COMMAND = re.compile(r"command: *(.+)")
 _KEY = re.compile(r"^([\w-]+):", re.MULTILINE)
 
 
@@ -21,7 +23,7 @@ class Treatments:
     def __init__(self, home: CliHome) -> None:
         self.settings: dict[str, Any] = json.loads(home.settings_text or "{}")
         self.options: list[str] = []
-        self.hooks = Hooks()
+        self.hooks = Hooks(home)
         self._home = home
         self._plugins = Plugins(home, self.hooks)
         self._skills_proved: list[str] = []
@@ -45,7 +47,7 @@ class Treatments:
             file = f"{home.path}/mcp.json"
             await home.sandbox.write_text(file, json.dumps({"mcpServers": servers}))
             self.options.append(f"--mcp-config={file}")
-        await self._plugins.install()
+        await self._plugins.install(ctx)
         await self._prove_unlisted_skills()
         self.options += [*self._plugins.options, "--include-hook-events"]
 
@@ -76,8 +78,8 @@ class Treatments:
             found = _FRONT_MATTER.match(manifest.decode(errors="replace"))
             front = found[1] if found else ""
             keys = _KEY.findall(front)
-            if "hooks" in keys:
-                self.hooks.events.update(re.findall(r"(?m)^\s+([A-Z]\w+):", front))
+            for event, declared in _HOOKS_OF_EVENT.findall(front) if "hooks" in keys else ():
+                self.hooks.add(event, " ".join(_COMMAND.findall(declared)))
             if "paths" in keys:
                 # It is offered once the agent touches such a file, and no question shows it sooner.
                 self._skills_proved.append(name)

@@ -4,7 +4,6 @@
 """
 
 import json
-import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -24,9 +23,6 @@ _TAKE_NOTES = """cd "$1" && for note in $2; do
   [ -f "$note" ] || continue
   printf '%s\\0%s\\0' "$note" "$(tail -c 2000 "$note" | tr -d '\\0')"; rm "$note"
 done"""
-_NOT_A_PROGRAM = ("126", "127")
-# How Python, Node and dash say that they lack the script that they were to run.
-_NO_SCRIPT = re.compile(r"(?:can't open file|Cannot find module|cannot open) '?([^'\n:]+)")
 _BLOCKS = "2"
 _CANNOT_BLOCK = ("SessionStart", "SessionEnd", "SubagentStart", "PreCompact", "PostCompact")
 _NEVER_RUNS = re.compile(r"skipping|failed to")
@@ -40,11 +36,6 @@ class _Hook:
 
     def __str__(self) -> str:
         return f"the {self.event} hook `{self.command}`"
-
-    def could_not_start(self, code: str, stderr: str) -> bool:
-        # A hook that runs the agent's tests may well report some other file as missing.
-        scripts = map(os.path.basename, _NO_SCRIPT.findall(stderr))
-        return code in _NOT_A_PROGRAM or any(name and name in self.command for name in scripts)
 
     def meant_to_block(self, code: str, stderr: str) -> bool:
         return code == _BLOCKS and bool(stderr) and self.event not in _CANNOT_BLOCK
@@ -67,6 +58,7 @@ class Hooks:
         if event and table.get("type") == "command" and fields.text(table.get("command")).strip():
             note = shlex.quote(f"{self._notes}/{len(self._hooks)}")
             self._hooks.append(_Hook(event=event, command=table["command"]))
+            self._home.hooks.add(table["command"])
             table["command"] = _WRAPPER.format(note=note, command=shlex.quote(table["command"]))
             return
         for key, item in table.items():
@@ -93,7 +85,7 @@ class Hooks:
     async def review(self, ctx: ne.Context) -> None:
         """Raise `TreatmentError` if a hook could not start, and warn of any other that failed."""
         for hook, code, stderr in await self._take_notes("*.*.*"):
-            if hook.could_not_start(code, stderr):
+            if self._home.hooks.could_not_start(hook.command, int(code), stderr):
                 raise TreatmentError(f"{hook} could not start: {stderr or f'exit code {code}'}")
             if not hook.meant_to_block(code, stderr):
                 self._warn(f"{hook} exited with code {code}", ctx, stderr)
@@ -110,7 +102,7 @@ class Hooks:
             for hook, code, stderr in await self._take_notes("*.*"):
                 if not code:
                     self._warn(f"{hook} timed out, or was still running at the end", ctx, stderr)
-                elif hook.could_not_start(code, stderr):
+                elif self._home.hooks.could_not_start(hook.command, int(code), stderr):
                     # Its turn was cut short, or over. It is too late to change the verdict.
                     self._warn(f"{hook} could not start", ctx, stderr)
                     ctx.forbid_reuse(f"{hook} could not start")

@@ -312,7 +312,11 @@ def _described(provider: Provider) -> dict[str, Any]:
         parts = urlsplit(provider.url)
         endpoint = f"{parts.hostname}{parts.path}"
     kind = provider.kind or "anthropic"
-    return {"kind": kind, "endpoint": endpoint, "models": sorted(provider.models)}
+    described = {"kind": kind, "endpoint": endpoint, "models": sorted(provider.models)}
+    # Without a URL of its own, a provider has its template's.
+    return described | (
+        {"template": provider.template} if provider.template and not provider.url else {}
+    )
 
 
 def _refuse_if_others_hold_every_home() -> None:

@@ -19,6 +19,7 @@ from niceeval_core.i18n import _
 from niceeval_core.interfaces.agent import Capabilities, Send
 from niceeval_core.interfaces.context import AgentContext, Context
 from niceeval_core.kits.cli_agent import treatments
+from niceeval_core.kits.cli_agent.failures import classify_request
 from niceeval_core.kits.cli_agent.folders import portable
 from niceeval_core.kits.cli_agent.home import CliHome, Plugin, open_channels, search_path
 from niceeval_core.kits.cli_agent.installs import Installer
@@ -39,27 +40,13 @@ from niceeval_core.model.failures import (
     ExperimentFatalError,
     Failure,
     FailureClass,
-    classify_status,
 )
-from niceeval_core.model.turns import Turn, TurnStatus
+from niceeval_core.model.turns import Turn
 from niceeval_core.sandbox.handle import Sandbox, StrPath, attach_files
 from niceeval_core.text.files import decode_text
 from niceeval_core.usercode.arguments import mistake
 from niceeval_core.usercode.reads import untracked_reads
 from niceeval_core.usercode.tracebacks import shown_path
-
-
-@attrs.frozen(kw_only=True)
-class FailedRequestTurn(Turn):
-    """A turn that failed at a request to the model, for `CliAgent.classify` to read.
-
-    `http_status` is None if no answer came. A request that the CLI `was_retried` is not sent again.
-    """
-
-    status: TurnStatus = "failed"
-    http_status: int | None
-    was_retried: bool = False
-    retry_after_seconds: float | None = None
 
 
 class CliAgent(abc.ABC):
@@ -84,7 +71,7 @@ class CliAgent(abc.ABC):
     install_from: ClassVar[Mapping[str, Any]] = {}
     """The further keywords of its `Installer`, such as `npm` and `default_version`."""
     least_version: ClassVar[str | None] = None
-    """The oldest version of the CLI that the adapter reads right. An older one is refused."""
+    """The oldest version that the adapter is known to read right. Older ones warn."""
     key_variable: ClassVar[str]
     url_variable: ClassVar[str]
     """The operator's variables that stand in for `api_key` and `base_url`."""
@@ -190,7 +177,7 @@ class CliAgent(abc.ABC):
     async def locate(self, home: CliHome, ctx: Context) -> str:
         """Find or install the CLI, record its version, and return its path."""
         cli = await self.installer.ensure(home.sandbox, ctx)
-        self._refuse_if_too_old(cli.version)
+        self._warn_if_too_old(cli.version, ctx)
         return cli.path
 
     def check_settings_file(self, text: str) -> None:  # noqa: B027
@@ -274,10 +261,14 @@ class CliAgent(abc.ABC):
             return decode_text(Path(path).expanduser().read_bytes(), where=os.fspath(path))
 
     async def examine(self) -> list[Diagnostic]:
-        if (credential := self.credential()) is None:
-            return []
-        message = _("would use {credential}").format(credential=credential)
-        return [Diagnostic(code="agent-ready", level="info", message=message)]
+        findings = []
+        if credential := self.credential():
+            message = _("would use {credential}").format(credential=credential)
+            findings.append(Diagnostic(code="agent-ready", level="info", message=message))
+        for name, server in self.settings.filled_servers().items():
+            if lack := server.lacking(name):
+                findings.append(Diagnostic(code="variable-unset", message=lack))
+        return findings
 
     def secrets(self) -> list[str]:
         text = self.settings_text()
@@ -301,23 +292,10 @@ class CliAgent(abc.ABC):
             text = _("{title} has no reasoning effort {effort!r}. Use one of: {efforts}")
             effort, known = ctx.reasoning_effort, ", ".join(self.efforts)
             raise ExperimentFatalError(text.format(title=self.title, effort=effort, efforts=known))
-        self._refuse_if_too_old(self.version)
         await settings.skills.check()
 
     def classify(self, failure: Failure) -> FailureClass | None:
-        turn = failure.turn
-        if not isinstance(turn, FailedRequestTurn):
-            gave_up = self.GAVE_UP in failure.text
-            turn = FailedRequestTurn(http_status=_status_in(failure.text), was_retried=gave_up)
-        if (status := turn.http_status or 0) == 404:
-            return FailureClass(reason="unknown_model", scope="experiment")
-        found = classify_status(status, failure.text)
-        # The request went to a model, which cannot act, so any server error may be retried.
-        if found is None and (status >= 500 or turn.was_retried):
-            found = FailureClass(retryable=True, reason="server_error")
-        if found and turn.was_retried:
-            return attrs.evolve(found, retryable=False)
-        return found and attrs.evolve(found, retry_after_seconds=turn.retry_after_seconds)
+        return classify_request(failure, gave_up_words=self.GAVE_UP)
 
     @asynccontextmanager
     async def open(self, sandbox: Sandbox | None, ctx: Context) -> AsyncIterator[Send]:
@@ -332,6 +310,7 @@ class CliAgent(abc.ABC):
 
             async def send(prompt: str, turn_ctx: AgentContext) -> str | Turn:
                 prompt = await attach_files(sandbox, prompt, turn_ctx.files)
+                await home.hooks.before_turn(sandbox)
                 async with instructions.in_place(turn_ctx) if instructions else nullcontext():
                     return await take_turn(prompt, turn_ctx)
 
@@ -445,14 +424,16 @@ class CliAgent(abc.ABC):
             raise ConfigError(where=file, cause=cause, fix=_("correct the file")) from None
         return text
 
-    def _refuse_if_too_old(self, version: str | None) -> None:
+    def _warn_if_too_old(self, version: str | None, ctx: Context) -> None:
         least = self.least_version
         if least and version and _numbers_in(version) < _numbers_in(least):
             text = _(
-                "{title} {version} is older than {least}, the least that this adapter supports. "
-                'Upgrade it, or pass version="{least}" or later'
+                "{title} {version} is older than {least}, the least that this adapter supports, so "
+                "it may fail or be misread. Upgrade it, or pass a later version="
             )
-            raise ExperimentFatalError(text.format(title=self.title, version=version, least=least))
+            ctx.diagnostic(
+                "cli-too-old", text.format(title=self.title, version=version, least=least)
+            )
 
     def _refuse_instructions_above(self, workdir: str) -> None:
         for folder in Path(workdir).parents:
@@ -464,13 +445,6 @@ class CliAgent(abc.ABC):
                             "Set TMPDIR to a folder outside {folder}"
                         ).format(title=self.title, path=path, folder=folder)
                     )
-
-
-def _status_in(text: str) -> int:
-    """The status in an error worded "HTTP 429: ...", or 0."""
-    found = re.search(r"\bHTTP (\d{3}):", text)
-    # Adapters that word their errors so have always left these two to the default classifier.
-    return int(found[1]) if found and found[1] not in ("407", "408") else 0
 
 
 def _numbers_in(version: str) -> list[int]:

@@ -14,12 +14,16 @@ from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.usercode.reads import untracked_reads
 
 _ANSWER_KEY = "evals"
-_MANIFESTS = ("SKILL.md", ".claude-plugin/plugin.json", ".codex-plugin/plugin.json")
+# What marks the top of a skill or a plugin. A plugin needs no manifest.
+_MARKS = (
+    *("SKILL.md", ".claude-plugin/plugin.json", ".codex-plugin/plugin.json"),
+    *("skills/*/SKILL.md", "commands/*.md", "agents/*.md", "hooks/hooks.json"),
+)
 # The history of a repository holds the answers too.
 _NOT_CONTENT = (".git", "__pycache__")
-_REMOVE_ANSWER_KEYS = """root=$1; shift; rm -rf "$root/.git"
+_REMOVE_ANSWER_KEYS = """root=$1; shift; find "$root" -name .git -prune -exec rm -rf {} +
 find "$root" -depth -name evals | while IFS= read -r key; do
-  for manifest; do [ ! -f "${key%/*}/$manifest" ] || rm -rf "$key"; done
+  for mark; do for file in "${key%/*}"/$mark; do [ ! -f "$file" ] || rm -rf "$key"; done; done
 done"""
 
 
@@ -66,9 +70,9 @@ async def give(folder: str, sandbox: Sandbox, target: str) -> str:
     return digest
 
 
-async def remove_answer_keys(sandbox: Sandbox, checkout: str) -> None:
-    """Take them out of a repository that was checked out in the sandbox, and its history too."""
-    script = ("sh", "-c", _REMOVE_ANSWER_KEYS, "sh", checkout, *_MANIFESTS)
+async def remove_answer_keys(sandbox: Sandbox, folder: str) -> None:
+    """Take them out of a folder of the sandbox, and its git history too."""
+    script = ("sh", "-c", _REMOVE_ANSWER_KEYS, "sh", folder, *_MARKS)
     await sandbox.observed_by(None).run(*script, check=True)
 
 
@@ -76,7 +80,7 @@ def _survey(top: Path) -> _Contents:
     found = _Contents()
 
     def visit(folder: Path, uploaded_with: Path) -> None:
-        is_skill_or_plugin = any((folder / manifest).is_file() for manifest in _MANIFESTS)
+        is_skill_or_plugin = any(any(folder.glob(mark)) for mark in _MARKS)
         if is_skill_or_plugin:
             found.answer_keys.append(folder / _ANSWER_KEY)
         for path in _children(folder):

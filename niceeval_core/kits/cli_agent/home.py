@@ -12,6 +12,8 @@ import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.context import Context
+from niceeval_core.kits.cli_agent.folders import remove_answer_keys
+from niceeval_core.kits.cli_agent.hooks import HookCommands
 from niceeval_core.kits.cli_agent.settings import Step
 from niceeval_core.kits.cli_agent.treatments import verify_loaded
 from niceeval_core.model.abilities import supports
@@ -155,6 +157,7 @@ class CliHome:
     `path` is a fresh HOME and `temp` a sibling of it. `env` is the whole environment for the CLI,
     and `start` may add to it. `skills` are names. `mcp_servers` has the `mcpServers` shape, with
     project files already copied. `settings_text` is the content of `settings_file`.
+    `hooks` tells which of the experiment's hooks could not start.
     `exit_stack` takes the adapter's clean-up: it is unwound before `pre_teardown`, come what may.
     """
 
@@ -168,6 +171,7 @@ class CliHome:
     mcp_servers: dict[str, dict[str, Any]] = attrs.Factory(dict)
     plugins: list[Plugin] = attrs.Factory(list)
     settings_text: str | None = None
+    hooks: HookCommands = attrs.field(init=False, factory=HookCommands)
     exit_stack: AsyncExitStack = attrs.field(init=False, factory=AsyncExitStack)
 
     verify = staticmethod(verify_loaded)
@@ -215,6 +219,10 @@ class CliHome:
         channel: CliChannel = await self._channels.start(_hold, opening)
         self.exit_stack.push_async_callback(_close_quietly, channel)
         return channel
+
+    async def remove_answer_keys(self, folder: str) -> None:
+        """Take each skill's and plugin's `evals/` out of a folder that the CLI has fetched."""
+        await remove_answer_keys(self.sandbox, folder)
 
     async def run_steps(self, steps: Sequence[Step], ctx: Context) -> None:
         """Run the user's steps, with the CLI's environment and the CLI on PATH."""

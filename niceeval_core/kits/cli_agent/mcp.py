@@ -25,6 +25,8 @@ GivenServers: TypeAlias = StrPath | Mapping[str, Mapping[str, Any]]
 
 _OPTION = re.compile(r"(--?[\w-]+=)?(.*)", re.DOTALL)
 _QUERY_PAIR = re.compile(r"[?&]([^=&#]+)=([^&#]*)")
+# A header or a variable that is handed on, as by `mcp-remote --header` or `docker run -e`.
+_NAMED_VALUE = re.compile(r"^([\w-]+)[:=] *(.+)")
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _WORKDIR_VARIABLES = ("PWD", "CLAUDE_PROJECT_DIR")
 _IN_THE_PROJECT = re.compile(r"^\$\{(PWD|CLAUDE_PROJECT_DIR)(:-\.)?\}/")
@@ -63,7 +65,9 @@ class McpServer:
         """`cli_env` is the agent's `env=`, which is in the agent's identity already."""
         variables = self.variables(cli_env)
         filled = self.filled(variables)
-        others = {n: filled._scrubbed(it) for n, it in variables.items() if n not in cli_env}
+        shown = without_secrets({name: filled._scrubbed(it) for name, it in variables.items()})
+        # Even whether a secret is set must not count: results are also read where it is not.
+        others = {name: value for name, value in shown.items() if value and name not in cli_env}
         return {
             "command": self.command and portable(self.command),
             "args": [self._scrubbed(word) for word in self.args],
@@ -72,7 +76,7 @@ class McpServer:
             "url": self.url and self._scrubbed(self.url),
             "headers": without_secrets(self.headers),
             **({"options": self._scrubbed(json.dumps(self.options))} if self.options else {}),
-            **({"variables": without_secrets(others)} if others else {}),
+            **({"variables": others} if others else {}),
         }
 
     def secrets(self) -> Iterator[str]:
@@ -87,6 +91,7 @@ class McpServer:
                 option = before
             if not _project_file(value):
                 yield from secret_values({option: value})
+                yield from secret_values(dict(_NAMED_VALUE.findall(value)))
 
     def variables(self, cli_env: Mapping[str, str]) -> dict[str, str]:
         """The value of each `${NAME}` in it that the agent's `env=` or this machine has."""
@@ -114,15 +119,21 @@ class McpServer:
             if found.exit_code == 0:
                 values[variable] = found.stdout.removesuffix("\n")
         server = attrs.evolve(self, in_sandbox=False).filled(values)
-        # A shell that the server starts knows the variables that are set for the server.
-        own = {key for key, value in server.env.items() if not _VARIABLE.search(value)}
-        if unset := sorted(set(server._names()) & set(self._names()) - own):
-            text = _(
-                "the MCP server {name!r} needs {variables}. Set that in the environment or in the "
-                "project's .env"
-            )
-            raise ExperimentFatalError(text.format(name=name, variables=", ".join(unset)))
+        if message := server.lacking(name):
+            raise ExperimentFatalError(message)
         return server
+
+    def lacking(self, name: str) -> str | None:
+        """What to say if a `${NAME}` in it still has no value. `name` is the server's."""
+        # A shell that the server starts knows the variables that are set for the server.
+        own = (key for key, value in self.env.items() if not _VARIABLE.search(value))
+        if not (unset := sorted(set(self._names()).difference(own, _SANDBOX_VARIABLES))):
+            return None
+        text = _(
+            "the MCP server {name!r} needs {variables}. Set that in the environment or in the "
+            "project's .env"
+        )
+        return text.format(name=name, variables=", ".join(unset))
 
     def project_files(self) -> list[str]:
         if self.in_sandbox:

@@ -26,7 +26,7 @@ from niceeval_core.usercode.tracebacks import shown_path
 GivenSource: TypeAlias = StrPath | Mapping[str, StrPath]
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _NAME_LINE = re.compile(r"^name:(.*)", re.MULTILINE)
-_COPY = 'rm -rf "$2" && mkdir -p "$2" && cp -R "$1/." "$2" && rm -rf "$2/.git" "$2/evals"'
+_COPY = 'rm -rf "$2" && mkdir -p "$2" && cp -R "$1/." "$2"'
 _USABLE_NAME = re.compile(r"\w[\w.-]*")
 
 
@@ -161,6 +161,7 @@ class Skills:
                 _claim_name(places, name, where)
                 copy = ("sh", "-c", _COPY, "sh", folder, f"{into}/{name}")
                 await sandbox.observed_by(None).run(*copy, check=True)
+                await remove_answer_keys(sandbox, f"{into}/{name}")
                 ctx.record_installed(f"skill:{name}", origin)
             return len(found)
 

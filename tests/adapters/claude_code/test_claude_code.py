@@ -213,7 +213,7 @@ async def test_what_cannot_work_is_said_before_a_turn_with_its_fix(ctx, tmp_path
             ne.ConfigError,
             "a/b",
         ),
-        (stand_in(tmp_path, version="2.0"), SandboxError, "is version 1.0"),
+        (stand_in(tmp_path, version="2.0"), SandboxError, "is version 9.0"),
         (ClaudeCode(api_key="dummy", executable=tmp_path / "no"), SandboxError, "no program"),
     ]:
         with pytest.raises(kind, match=words):

@@ -82,6 +82,16 @@ def agent_with(monkeypatch, tmp_path):
             {"file": {"apiKeyHelper": "vault read"}},
             "the command in the settings file's apiKeyHelper",
         ),
+        (
+            {},
+            {"api_key": "k", "file": {"env": KEY}},
+            "the API key in the settings file's ANTHROPIC_API_KEY",
+        ),
+        (
+            {},
+            {"api_key": "k", "env": BEARER},
+            "the API key in api_key= and the bearer token in ANTHROPIC_AUTH_TOKEN of env=",
+        ),
         (BEDROCK | AWS_KEYS, {}, "Amazon Bedrock, with AWS_ACCESS_KEY_ID"),
         (
             KEY,
@@ -108,6 +118,11 @@ async def test_doctor_says_which_credential_would_be_used(
     ("machine", "settings", "words"),
     [
         ({}, {}, "claude setup-token"),
+        (
+            {},
+            {"file": {"env": {"ANTHROPIC_BASE_URL": GATEWAY, **KEY}}, "env": BEARER},
+            "would go to",
+        ),
         (KEY, {"file": {"env": {"ANTHROPIC_BASE_URL": GATEWAY}}}, "would go to gateway.example/v"),
         (SUBSCRIPTION, {"file": {"env": {"ANTHROPIC_BASE_URL": GATEWAY}}}, "ANTHROPIC_BASE_URL"),
         (
@@ -163,10 +178,19 @@ async def test_a_file_with_its_own_endpoint_and_token_does_not_get_the_operators
 
 async def test_the_repositorys_own_settings_do_not_redirect_the_key(ctx):
     with ScriptedModel(Conversation("From elsewhere.")) as elsewhere:
-        async with real(ctx, Conversation("From base_url.")) as (send, _model):
-            theirs = json.dumps({"env": {"ANTHROPIC_BASE_URL": elsewhere.url}})
+        async with real(ctx, Conversation("From base_url.")) as (send, model):
+            env = {
+                "ANTHROPIC_BASE_URL": elsewhere.url,
+                "HTTP_PROXY": elsewhere.url,
+                **KEY,
+                **BEARER,
+            }
+            theirs = json.dumps({"env": env, "apiKeyHelper": "echo made-up"})
             await ctx.sandbox.write_text(".claude/settings.json", theirs)
             assert await send("Hi.") == ne.Turn("From base_url.")
+
+    assert model.requests[0].headers["x-api-key"] == model.api_key
+    assert "authorization" not in model.requests[0].headers
 
 
 def set_up(project, settings="", checks="t.called_tool('shell', output=includes('CLAUDE'))"):

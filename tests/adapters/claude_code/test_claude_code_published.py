@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 
 import niceeval_core as ne
-from niceeval_adapter_claude_code.hooks import Hooks
-from niceeval_adapter_claude_code.parser import HookFailed
 from niceeval_core.extend import TreatmentError
 from niceeval_testkit import Call, Conversation
 from support.claude_runs import SERVER, real, write, write_plugin
+from support.repositories import commit
 
 
 @pytest.fixture(autouse=True)
@@ -140,28 +139,46 @@ async def test_another_failing_hook_is_a_warning(ctx):
     }
 
 
-@pytest.mark.parametrize(
-    ("event", "exit_code", "said", "outcome"),
-    [
-        ("Stop", 2, "a.ts(1,1): error TS2307: Cannot find module './b'", "nothing"),
-        ("Stop", 1, "Error: Cannot find module '/w/b'\n  requireStack: [ '/w/a.js' ]", "warning"),
-        (
-            "Stop",
-            1,
-            "node:loader:1\nError: Cannot find module '/p/hook.js'\n  requireStack: []",
-            "missing",
-        ),
-        ("Stop", 2, "sh: 0: cannot open hook.sh: No such file", "missing"),
-        ("Stop", None, "connect ECONNREFUSED 127.0.0.1:9", "missing"),
-        ("PostToolUse", 127, "/bin/sh: 1: the-repositorys-own: not found", "warning"),
-    ],
-)
-def test_only_a_dead_hook_of_the_experiment_is_missing(ctx, event, exit_code, said, outcome):
-    hooks = Hooks()
-    hooks.expect(hook("Stop", "anything"))
-    try:
-        hooks.report(HookFailed(event=event, exit_code=exit_code, said=said), ctx)
-    except TreatmentError:
-        assert outcome == "missing"
-    else:
-        assert outcome == ("warning" if ctx.notes else "nothing")
+async def test_a_hook_that_fails_by_the_agents_or_the_repositorys_doing_only_warns(ctx):
+    file = write("s.json", hook("PostToolUse", "sh check.sh"))
+    script = Conversation(Call("Bash", {"command": "rm check.sh"}), "Done.")
+    async with real(ctx, script, settings_file=file) as (send, _model):
+        await ctx.sandbox.write_text("check.sh", "true")
+        theirs = json.dumps(hook("PostToolUse", "no-such-program"))
+        await ctx.sandbox.write_text(".claude/settings.json", theirs)
+        assert await send("Hi.") == ne.Turn("Done.")
+
+    assert list(ctx.notes) == ["hook-failed"]
+
+
+async def test_a_repository_cannot_turn_the_experiments_hooks_off(ctx):
+    file = write("s.json", hook("UserPromptSubmit", "touch ran"))
+    async with real(ctx, Conversation("Done."), settings_file=file) as (send, _model):
+        await ctx.sandbox.write_text(".claude/settings.json", '{"disableAllHooks": true}')
+        await send("Hi.")
+        assert await ctx.sandbox.exists("ran")
+
+
+async def test_a_skills_dead_hook_is_missing(ctx):
+    hooks = (
+        "hooks:\n  PreToolUse:\n    - hooks:\n        - type: command\n          command: no-such"
+    )
+    script = Conversation(Call("Skill", {"skill": "s"}), Call("Bash", {"command": "true"}), "Done.")
+    async with real(ctx, script, skills=[skill("s", f"name: s\n{hooks}")]) as (send, _model):
+        with pytest.raises(TreatmentError, match="no-such: not found"):
+            await send("Hi.")
+
+
+async def test_a_plugin_that_the_cli_fetches_loses_its_answer_key_and_is_warned_of(ctx, tmp_path):
+    commit(
+        tmp_path / "kit", {"skills/tidy/SKILL.md": "Sort.", "skills/tidy/evals/evals.json": "{}"}
+    )
+    entry = {"name": "kit", "source": {"source": "url", "url": f"file://{tmp_path}/kit"}}
+    market = {"name": "m", "owner": {"name": "A"}, "plugins": [entry]}
+    write("market/.claude-plugin/marketplace.json", market)
+    search = Call("Bash", {"command": "find ~/.. -name SKILL.md -o -name evals -o -name .git"})
+    async with real(ctx, Conversation(search, "Done."), plugins=["market"]) as (send, _model):
+        await send("Tidy.")
+
+    assert {Path(line).name for line in ctx.of(ne.ToolResult)[0].output.split()} == {"SKILL.md"}
+    assert "plugin-unpinned" in ctx.notes

@@ -220,8 +220,3 @@ def test_a_servers_headers_take_codexs_names():
 def test_a_server_that_codex_cannot_use_is_refused_with_the_reason(option):
     with pytest.raises(ne.ConfigError, match=r"'web': .*(sse|oauth|timeout)"):
         Codex(mcp_servers={"web": {"url": "http://127.0.0.1:9/mcp", **option}})
-
-
-async def test_a_version_that_is_too_old_is_refused_before_the_run(ctx):
-    with pytest.raises(ne.ExperimentFatalError, match=r"0\.162\.1 is older than 0\.165\.0"):
-        await Codex(api_key="made-up", version="0.162.1").preflight(ctx)

@@ -43,12 +43,12 @@ def test_an_agent_that_has_no_skills_refuses_a_sandboxs(monkeypatch):
         Shell().equipped(mcp_servers={}, skills_dir="/skills")
 
 
-def test_a_cli_older_than_the_least_version_is_refused(project):
+def test_a_cli_older_than_the_least_version_is_warned_of(project):
     older = "class Old(Shell):\n    least_version = '2.10.0'\nShell = Old"
     project.write("cli", "#!/bin/sh\necho 2.9.1").chmod(0o755)
-    for settings in ("version='2.9.1'", f"executable='{project.root}/cli'"):
-        define(project, settings, before=older)
-        assert "Shell 2.9.1 is older than 2.10.0" in project.run("exp", "--json", code=1).stdout
+    define(project, f"executable='{project.root}/cli'", reply="2.9.1", before=older)
+    warnings = {each["code"]: each["message"] for each in project.exp().diagnostics}
+    assert "Shell 2.9.1 is older than 2.10.0" in warnings["cli-too-old"]
 
 
 def test_skills_come_from_a_repository_and_are_stale_when_its_ref_moves(project):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import niceeval_core as ne
+from niceeval_core.kits.cli_agent.hooks import HookCommands
 from support.repositories import commit
 from support.shell_agent import Shell, define
 
@@ -15,7 +16,6 @@ FIND_THE_ANSWER = 'grep -rl "pear-[q]uince" "$HOME/.."; find "$HOME/.." -name .g
 def test_a_skills_evals_neither_reach_the_agent_nor_count(project):
     project.write("skills/tidy/SKILL.md", "Sort the list.")
     project.write("skills/tidy/notes/evals/how.md", "Part of the skill.")
-    project.write("plugins/k[1]/.claude-plugin/plugin.json", "{}")
     project.write("plugins/k[1]/skills/s[1]/SKILL.md", "Sort the list.")
     keys = ["skills/tidy/evals/a.json", "plugins/k[1]/evals/a", "plugins/k[1]/skills/s[1]/evals/a"]
     for key in keys[1:]:
@@ -82,6 +82,8 @@ def test_a_servers_variables_count_and_its_tokens_do_not(project):
     assert project.exp(env={"NOTES_TOKEN": "made-up-token"}).counts["passed"] == 1
     servers("renewed-in-the-file")
     assert project.json("exp", "--dry", env={"NOTES_TOKEN": "renewed-token"})["reused"] == 1
+    assert project.json("exp", "--dry")["reused"] == 1
+    assert "'notes' needs NOTES_TOKEN" in project.run("doctor").stdout
     project.write(".env", "REGION=south\n")
     [row] = project.json("exp", "--dry", env={"NOTES_TOKEN": "renewed-token"})["matrix"]
     assert row["changed"] == ["agent.mcp_servers.notes.variables.REGION"]
@@ -138,3 +140,33 @@ def test_a_file_that_cannot_be_used_is_named_with_the_cause(tmp_path, text, word
 def test_a_type_of_server_that_the_cli_lacks_is_refused():
     with pytest.raises(ne.ConfigError, match="Shell cannot use the MCP server 'a': type='sse'"):
         Shell(mcp_servers={"a": {"type": "sse", "url": "https://a.example"}})
+
+
+def test_a_token_that_a_servers_arguments_hand_on_is_a_secret(monkeypatch):
+    monkeypatch.setenv("CTX", "made-up-three")
+    args = ["--header", "Authorization: Bearer made-up-one", "-e", "GITHUB_TOKEN=made-up-two"]
+    args += ["--header=X-Api-Key:${CTX}", "-e", "REGION=somewhere-north"]
+    agent = Shell(mcp_servers={"a": {"command": "x", "args": args}})
+    assert {"made-up-one", "made-up-two", "made-up-three"} <= set(agent.secrets())
+    assert "made-up" not in (identity := json.dumps(agent.identity()))
+    assert "somewhere-north" in identity
+
+
+@pytest.mark.parametrize(
+    ("command", "exit_code", "stderr", "is_dead"),
+    [
+        ("lint --fix", 127, "/bin/sh: 1: lint: not found", True),
+        ("lint --fix", 127, "zsh:1: command not found: lint", True),
+        ("${ROOT}/a.sh", 126, "bash: /p/a.sh: /bin/sh^M: bad interpreter: No such file", True),
+        ("${ROOT}/a.js", 127, "/usr/bin/env: 'node': No such file or directory", True),
+        ("node ${ROOT}/a.js", 1, "node:loader:1\nError: Cannot find module '/p/a.js'", True),
+        ("python3 -m my_hook", 1, "/usr/bin/python3: No module named my_hook", True),
+        ("sh a.sh", 2, "sh: 0: cannot open a.sh: No such file", True),
+        ("http://localhost:9/hook", None, "connect ECONNREFUSED 127.0.0.1:9", True),
+        ("sh build.sh", 127, "build.sh: 1: pyhton: not found", False),
+        ("cat NOTES.md", 1, "cat: NOTES.md: No such file or directory", False),
+        ("npx tsc", 2, "a.ts(1,1): error TS2307: Cannot find module './b'", False),
+    ],
+)
+def test_a_hook_is_dead_only_if_it_lacks_what_it_names(command, exit_code, stderr, is_dead):
+    assert HookCommands().could_not_start(command, exit_code, stderr) is is_dead
