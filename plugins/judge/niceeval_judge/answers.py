@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 # Some servers leave a model's reasoning in its reply.
@@ -10,6 +10,8 @@ _WRAPPING = re.compile(r"(?s)(?:<think>.*?</think>)?\s*(?:```(?:json)?)?(.*?)(?:
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 _WORD = re.compile(r"[a-z]+|[^\W_a-z]+")
 _MOST_WORDS_BETWEEN = 5
+# A key of the judge's object, however it is quoted.
+_KEY = re.compile(r"""(?i)(?:grade|explanation)\\*["'”’]\s*:|\{\s*(?:grade|explanation)\s*:""")
 
 
 def read_answer(reply: str, material: str) -> dict[str, Any]:
@@ -18,7 +20,8 @@ def read_answer(reply: str, material: str) -> dict[str, Any]:
     text = unwrapped[1].strip() if unwrapped else reply
     shown = _words(material)
     found = list(_graded_objects(text))
-    if not found:
+    # A key that is left over belongs to an object that is broken, and may be the real answer.
+    if not found or _KEY.search(_without(text, (source for source, _answer in found))):
         return {}
     *earlier, (source, answer) = found
     grade = grade_in(answer)
@@ -51,6 +54,12 @@ def _graded_objects(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
         else:
             if "grade" in found:
                 yield text[start:end], found
+
+
+def _without(text: str, parts: Iterable[str]) -> str:
+    for part in parts:
+        text = text.replace(part, " ", 1)
+    return text
 
 
 def _with_one_grade(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
