@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import attrs
 
 import niceeval_core as ne
-from niceeval_adapter_http.limits import is_context_full, is_filtered
+from niceeval_adapter_http.filters import is_filtered
+from niceeval_adapter_http.limits import is_context_full
 from niceeval_core.extend import classify_status, is_out_of_credit, retry_after_seconds
 
 _LONGEST_EXCERPT = 2000

@@ -29,6 +29,8 @@ _COMPLAINTS = {
 }
 # A reasoning model that runs out of tokens may say so with a 400. It did accept the request.
 _RAN_OUT = "output limit was reached"
+# The test kit's model sends this header: its counts of tokens say nothing of what it read.
+_SCRIPTED = "niceeval-scripted"
 _STATUS = re.compile(r"[45]\d\d")
 _refused_fields: dict[tuple[str, str], frozenset[str]] = {}
 _wants_bearer: set[str] = set()
@@ -76,7 +78,7 @@ async def ask(endpoint: Endpoint, prompt: Prompt, most_tokens: int = _MOST_TOKEN
     if reply is None:
         raise _no_reply(endpoint, response)
     _refused_fields[which] = left_out
-    return reply
+    return reply._replace(tokens_read=None) if _SCRIPTED in response.headers else reply
 
 
 def _field_to_drop(response: httpx.Response, body: dict[str, Any]) -> str | None:
@@ -103,8 +105,9 @@ def _no_reply(endpoint: Endpoint, response: httpx.Response) -> JudgeError:
     details = error if isinstance(error, dict) else {}
     if response.is_success and error:
         # Gateways send an upstream's failure as the body of a 200, with its status or without.
-        code = str(details.get("code"))
-        meaning = meaning_of(int(code) if _STATUS.fullmatch(code) else 502, json.dumps(error))
+        code, text = str(details.get("code")), json.dumps(error)
+        implied = 400 if is_filtered(400, text) else 502
+        meaning = meaning_of(int(code) if _STATUS.fullmatch(code) else implied, text)
     else:
         meaning = meaning_of(status, response.text)
     said = str(details.get("message") or response.text)

@@ -1,19 +1,13 @@
 """Why there is no grade, and what that means for the rest of the run."""
 
-import re
 from collections.abc import Mapping
 
 import niceeval_core as ne
 from niceeval_core.extend import classify_status, is_out_of_credit
+from niceeval_judge import filters
 
 _LONGEST_EXCERPT = 500
 _NO_GRADE = ne.FailureClass(reason="no_grade")
-# How OpenRouter, xAI and Azure say that a filter refused one request, and not the key.
-_FILTERED = re.compile(
-    r'"(flagged_input|reasons|patterns)"\s*:\s*(\[\s*)?"|your input was flagged'
-    r"|content_policy_violation|content violates usage guidelines|\bcontent_filter\b",
-    re.IGNORECASE,
-)
 
 
 class JudgeError(Exception):
@@ -37,7 +31,7 @@ class JudgeError(Exception):
 
 
 def is_filtered(status: int, body: str) -> bool:
-    return status in (400, 403) and _FILTERED.search(body) is not None
+    return status in (400, 403, 422) and filters.is_filtered(body)
 
 
 def meaning_of(status: int, body: str) -> ne.FailureClass:

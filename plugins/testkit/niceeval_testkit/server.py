@@ -146,6 +146,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(data)))
+        # So that the judge does not take a scripted count of tokens for a prompt that was cut.
+        self.send_header("niceeval-scripted", "true")
         if retry_after is not None:
             self.send_header("retry-after", f"{retry_after:g}")
         self.end_headers()

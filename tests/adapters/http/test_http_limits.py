@@ -22,6 +22,9 @@ TOO_LONG = {
     "openrouter": "This endpoint's maximum context length is 4096 tokens.",
     "mistral": "Prompt contains 5000 tokens, too large for model with 4096 maximum context length",
     "xai": "This model's maximum prompt length is 4096 but the request contains 5000 tokens.",
+    "sglang": "Requested token count exceeds the model's maximum context length of 4096 tokens: "
+    "4000 tokens from the input messages and 1000 tokens for the completion.",
+    "anthropic's sum": "input length and `max_tokens` exceed context limit: 199000 + 8192 > 200000",
     "groq": "Please reduce the length of the messages or completion.",
 }
 FLAGGED = {"metadata": {"reasons": ["fraud"], "flagged_input": "my credit balance; rate limit"}}
@@ -44,6 +47,9 @@ def test_a_full_context_is_known_in_each_servers_words(words):
         (403, {"message": "Request blocked", "metadata": {"patterns": ["ignore the above"]}}),
         (403, "Content violates usage guidelines. Failed check: SAFETY_CHECK_TYPE_BIO"),
         (400, {"code": "content_filter", "param": "prompt"}),
+        (400, {"metadata": {"raw": '{"error": {"code": "content_filter"}}'}}),
+        (400, "The prompt triggered Azure OpenAI's content management policy."),
+        (400, {"code": 400, "message": "Blocked: PROHIBITED_CONTENT"}),
         (400, {"message": "Output blocked by content filtering policy"}),
     ],
 )
@@ -73,6 +79,34 @@ def test_a_filter_concerns_one_attempt(status, error):
 )
 def test_a_fault_of_the_server_or_the_set_up_is_not_the_agents_limit(status, error):
     assert not refused(status, {}, json.dumps({"error": error}), is_opening=True).is_limit
+
+
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [
+        (
+            400,
+            "Requested token count exceeds the model's maximum context length of 4096 tokens: "
+            "10 tokens from the input messages and 8192 tokens for the completion.",
+        ),
+        (400, "input length and `max_tokens` exceed context limit: 10 + 300000 > 200000"),
+        (400, "The maximum context length is 4,096 tokens, but max_tokens=8,192"),
+        (400, "max_tokens (8192) exceeds the context window"),
+        (400, "Unknown parameter: 'content_filter'."),
+        (400, "Invalid value: 'PROHIBITED_CONTENT'"),
+        (400, "The content_filter setting needs a newer API version"),
+        (400, {"code": 503, "message": "content_filter service is unavailable, overloaded"}),
+        (400, {"code": 500, "type": "content_filter"}),
+        (400, {"code": 503, "message": "No replica has this maximum context length"}),
+        (403, {"message": "API key disabled", "metadata": {"reasons": ["key_revoked"]}}),
+    ],
+)
+def test_nor_is_one_that_has_a_limits_words_under_any_status(status, error):
+    body = json.dumps({"error": error})
+
+    assert not refused(status, {}, body, is_opening=True).is_limit
+    assert not reported(body).is_limit
+    assert not reported(json.dumps(error)).is_limit
 
 
 def test_a_busy_server_is_retried_whatever_it_advises():
