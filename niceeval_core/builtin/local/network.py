@@ -33,12 +33,15 @@ def with_network_variables(given: Mapping[str, str]) -> dict[str, str]:
 
 
 def proxy_secrets() -> Iterator[str]:
-    """Each login as it is written and sent. A short password is told only by its user's name."""
+    """Each login as it is written and sent. A short password or token is told by its context."""
     for url in _of_the_machine(_PROXIES).values():
-        login = url.split("://")[-1].rpartition("@")[0]
-        if password := login.partition(":")[2]:
-            yield from (login, unquote(login), b64encode(os.fsencode(unquote(login))).decode())
-            yield from secret_values({"password": password, "plain password": unquote(password)})
+        login, _at, host = url.split("://")[-1].rpartition("@")
+        user, _colon, password = login.partition(":")
+        if secret := password or user:
+            written = login if password else f"{login}@{host}"
+            sent = b64encode(os.fsencode(unquote(f"{user}:{password}"))).decode()
+            yield from (written, unquote(written), sent)
+            yield from secret_values({"password": [secret, unquote(secret)]})
 
 
 def _of_the_machine(names: tuple[str, ...]) -> dict[str, str]:

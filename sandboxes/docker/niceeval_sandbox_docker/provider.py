@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from operator import methodcaller
+from platform import machine
 from typing import Any
 
 import attrs
@@ -72,13 +73,15 @@ class DockerProvider:
             raise _mistake("`service=` names a service of a Compose file", "add `compose=`")
         self._image_defaults = image_defaults
         self._chosen_platform = parse_platform(platform, "`platform=`")
+        self._default_platform = None
         self._compose = None
         if compose is not None:
             self._compose = Compose(
                 os.fspath(compose), service, self._chosen_platform, adds_service=image_defaults
             )
+            self._default_platform = self._compose.default_platform
         elif self._chosen_platform is None:
-            self._chosen_platform = default_platform()
+            self._chosen_platform = self._default_platform = default_platform()
         self._engine = Engine()
         self._images = Images(self._engine)
         # More at once only makes the engine slower, and a queue here can be cancelled.
@@ -92,13 +95,22 @@ class DockerProvider:
 
     def identity(self) -> Any:
         own: dict[str, Any] = {"image_defaults": True} if self._image_defaults else {}
-        if self._chosen_platform:
+        if self._chosen_platform and (self._compose or not self._unstated_platform):
             own["platform"] = str(self._chosen_platform)
         if self._compose:
             own["service"] = self._compose.service
-            if self._compose.default_platform:
-                own["default_platform"] = str(self._compose.default_platform)
+            if self._default_platform and not self._unstated_platform:
+                own["default_platform"] = str(self._default_platform)
         return own
+
+    @functools.cached_property
+    def _unstated_platform(self) -> Platform | None:
+        """DOCKER_DEFAULT_PLATFORM if it is the engine's own, which is as if it were not set."""
+        if self._default_platform is None:
+            return None
+        said = glance_at_ids(lambda api: {"Arch": api.version()["Arch"]})
+        native = Platform.named(said.get("Arch") or machine())
+        return native if native == self._default_platform else None
 
     def secrets(self) -> Iterable[str]:
         return proxy_secrets()
@@ -144,11 +156,13 @@ class DockerProvider:
             alone = [(main, self._chosen_platform)]
             found: dict[str, str] = {}
             for source, platform in self._compose.sources(main) if self._compose else alone:
+                unstated = platform if platform == self._unstated_platform else None
+                held = functools.partial(_held_image, api, unstated)
                 if isinstance(source, Build):
-                    found |= ids_of(source.bases(), api.inspect_image)
+                    found |= ids_of(source.bases(), held)
                 elif source:
                     find = functools.partial(find_pulled, api, platform=platform)
-                    found |= ids_of([source], find)
+                    found |= ids_of([source], find) or (ids_of([source], held) if unstated else {})
             return found
 
         return glance_at_ids(ask)
@@ -333,7 +347,7 @@ class DockerProvider:
         proxies = {name: held[name] for name in PROXY_VARIABLES if held.get(name)}
         if not proxies:
             return {}
-        if any(f"{login}@" in url for login in proxy_secrets() for url in proxies.values()):
+        if any(secret in url for secret in proxy_secrets() for url in proxies.values()):
             raise SandboxError(
                 "the container's own program was given a proxy's password, which a snapshot "
                 "would keep\n  fix: leave out `cache=True`, or install the agent in the image"
@@ -386,6 +400,14 @@ def _id_of(name: str) -> str:
     if re.fullmatch(r"niceeval-[a-z0-9][a-z0-9_-]{0,52}", name):
         return name
     return f"niceeval-{hashlib.sha256(name.encode()).hexdigest()[:20]}"
+
+
+def _held_image(api: Api, platform: Platform | None, name: str) -> Image:
+    """One of another platform will not be used, so a result that came from it must be stale."""
+    image: Image = api.inspect_image(name)
+    if platform is None or platform.accepts(image):
+        return image
+    return {"Id": f"{platform} in place of {image['Id']}"}
 
 
 def _unused_snapshots(api: Api) -> dict[str, int]:

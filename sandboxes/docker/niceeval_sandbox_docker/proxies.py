@@ -55,14 +55,15 @@ def variables_of(image_or_container: Mapping[str, Any]) -> dict[str, str]:
 
 
 def proxy_secrets() -> Iterator[str]:
-    """Each login as it is written and sent. A short password is told only by its user's name."""
-    for entry in _read_entries().values():
-        for url in entry.values():
-            login = str(url).split("://")[-1].rpartition("@")[0]
-            if password := login.partition(":")[2]:
-                yield from (login, unquote(login), b64encode(unquote(login).encode()).decode())
-                for form in (password, unquote(password)):
-                    yield from secret_values({"password": form})
+    """Each login as it is written and sent. A short password or token is told by its context."""
+    for url in (str(url) for entry in _read_entries().values() for url in entry.values()):
+        login, _at, host = url.split("://")[-1].rpartition("@")
+        user, _colon, password = login.partition(":")
+        if secret := password or user:
+            written = login if password else f"{login}@{host}"
+            sent = b64encode(unquote(f"{user}:{password}").encode()).decode()
+            yield from (written, unquote(written), sent)
+            yield from secret_values({"password": [secret, unquote(secret)]})
 
 
 def _read_entries() -> dict[str, Mapping[str, object]]:

@@ -102,6 +102,10 @@ def test_certificates_are_found_from_any_folder_and_the_experiments_win(machine)
             f"Basic {base64.b64encode(b'ada:pw').decode()}",
             "Basic [redacted]",
         ),
+        ("http://long-token@proxy", "long-token", "[redacted]"),
+        ("http://long-token:@proxy", "long-token", "[redacted]"),
+        ("http://tok@proxy:1", "http://tok@proxy:1 tokens", "http://[redacted] tokens"),
+        ("http://tok@proxy", f"Basic {base64.b64encode(b'tok:').decode()}", "Basic [redacted]"),
         ("http://proxy:3128", "proxy:3128", "proxy:3128"),
     ],
 )

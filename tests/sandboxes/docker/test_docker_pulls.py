@@ -51,6 +51,25 @@ async def test_the_platform_goes_with_a_pull_a_build_and_a_create(
     assert provider.identity() == ({"platform": sent} if sent else {})
 
 
+@pytest.mark.parametrize("settings", [{}, {"compose": "compose.yaml", "service": "main"}])
+@pytest.mark.parametrize("spec", [APP, BUILT], ids=["pull", "build"])
+@pytest.mark.parametrize(
+    ("held", "variable", "is_same"),
+    [("arm64", "linux/arm64", True), ("arm64", AMD64, False), ("amd64", "linux/arm64", False)],
+)
+def test_the_variable_makes_results_stale_only_if_another_platform_would_run(
+    standin, project, monkeypatch, settings, spec, held, variable, is_same
+):
+    project.write("compose.yaml", "services: {main: {image: 'app:1'}}")
+    standin.hold("app:1", held)
+    before = DockerProvider(**settings)
+    identity, id = before.identity(), before.image_ids(spec)["app:1"]
+    monkeypatch.setenv("DOCKER_DEFAULT_PLATFORM", variable)
+    now = DockerProvider(**settings)
+
+    assert ((now.identity(), now.image_ids(spec).get("app:1", id)) == (identity, id)) == is_same
+
+
 def test_two_spellings_of_a_platform_are_one_identity():
     spellings = ("linux/arm64", "linux/arm64/v8", "aarch64", "Linux/ARM64")
 

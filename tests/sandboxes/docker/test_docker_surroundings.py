@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import os
 import uuid
 
 import pytest
 import trio
 
 import niceeval_core as ne
+from niceeval_core.builtin.local import LocalProvider
 from niceeval_core.extend import SandboxError, SandboxSpec
 from niceeval_sandbox_docker import DockerProvider
 from niceeval_sandbox_docker.proxies import configured_proxies, proxy_secrets
@@ -197,3 +199,16 @@ def test_only_a_job_may_exit(name, state, settings, fault):
     found = _fault(name, state, {name: settings}, "main")
 
     assert found is None if fault is None else fault in found
+
+
+@pytest.mark.parametrize(
+    "login", ["long-token@", "long-token:@", "tok@", "a:p%40ssword1@", ":@", ""]
+)
+def test_a_proxys_login_has_the_same_secrets_as_on_local(configure, monkeypatch, login):
+    url = f"http://{login}proxy.invalid:1"
+    configure(default={"httpProxy": url})
+    monkeypatch.setattr(
+        os, "environ", {"DOCKER_CONFIG": os.environ["DOCKER_CONFIG"], "all_proxy": url}
+    )
+
+    assert set(proxy_secrets()) == set(LocalProvider().secrets())
