@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -26,7 +27,7 @@ from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.project import Project
 from niceeval_core.project.settings import Settings
 from niceeval_core.record.locators import new_id
-from niceeval_core.text.redaction import Redactor, secret_values
+from niceeval_core.text.redaction import Redactor, looks_secret, secret_values
 from niceeval_core.usercode import arguments as valid
 from niceeval_core.usercode.arguments import checked, suggestion
 
@@ -422,6 +423,11 @@ def add_secrets(redactor: Redactor, plans: Iterable[ExperimentPlan]) -> None:
             holders += conditions.plugins
             if key := os.environ.get(str(conditions.judge.get("api_key_env"))):
                 redactor.add(key)
+            for name, value in named_in_json("", conditions.judge.get("headers")):
+                variables = re.findall(r"\$\{(\w+)\}", value) if looks_secret(name) else []
+                redactor.add(*(os.environ.get(each, "").strip() for each in variables))
+                if not variables:
+                    named.add((name, value))
             if environment := conditions.environment:
                 for each in (environment, *environment.companions.values()):
                     holders += [each.provider, each.agent]

@@ -203,3 +203,19 @@ def test_a_secret_header_is_never_stored_and_a_new_one_makes_nothing_stale(proje
     assert project.json("exp", "--dry")["reused"] == 1
     project.env["TEAM"] = "blue"
     assert project.json("exp", "--dry")["reused"] == 0
+
+
+def test_a_secret_header_is_redacted_though_the_judge_is_never_asked(project):
+    headers = {
+        "Authorization": "Bearer dummy-first-123",
+        "Cookie": "id=${B_TOKEN}",
+        "X": "the-red-team",
+    }
+    project.env["B_TOKEN"] = "dummy-second-123"
+    said = "dummy-first-123 dummy-second-123 the-red-team"
+    settings = f"agent=ne.agent(lambda prompt: {said!r}), judge={{'headers': {headers}}}"
+    project.module("experiments/main.py", f"experiment = ne.Experiment({settings})")
+    evals = "@ne.evaluation\nasync def says(t):\n    assert (await t.send('Hi')).message == ''"
+    project.module("evals/eval.py", evals)
+
+    assert "[redacted] [redacted] the-red-team" in str(project.exp(code=1).events)
