@@ -20,6 +20,9 @@ class TrialHost(Protocol):
     def capabilities(self) -> Capabilities: ...
     @property
     def sandbox(self) -> Sandbox | None: ...
+    @property
+    def installed(self) -> Collection[str]:
+        """The names of what the agent was given, such as `skill:tidy`."""
 
     async def send(
         self, request: Request, timeout: float | None

@@ -72,12 +72,16 @@ class Cost:
 
     `source` is whose figure it is: `project`, `table`, `agent`, or `mixed` for a sum of several.
     `unpriced` names a model that finished a request on which none of them could put a cost.
+    `lacks_only_usage`: there is no `usd` though the model has a price. `most_usd` is an upper
+    bound, where a cost is partial only because a long-context rate may have applied.
     """
 
     usd: float | None = None
     partial: bool = False
     source: str | None = attrs.field(default=None, eq=False)
     unpriced: str | None = attrs.field(default=None, eq=False)
+    lacks_only_usage: bool = attrs.field(default=False, eq=False)
+    most_usd: float | None = attrs.field(default=None, eq=False)
 
     def __add__(self, other: "Cost") -> "Cost":
         return total_cost((self, other))
@@ -94,11 +98,14 @@ def total_cost(costs: Iterable[Cost]) -> Cost:
     known = [cost.usd for cost in listed if cost.usd is not None]
     partial = 0 < len(known) < len(listed) or any(cost.partial for cost in listed)
     sources = {cost.source for cost in listed if cost.source}
+    bounds = [cost.most_usd if cost.partial else cost.usd for cost in listed]
     return Cost(
         usd=math.fsum(known) if known else None,
         partial=partial,
         source="mixed" if len(sources) > 1 else next(iter(sources), None),
         unpriced=next((cost.unpriced for cost in listed if cost.unpriced), None),
+        lacks_only_usage=any(cost.lacks_only_usage for cost in listed),
+        most_usd=math.fsum(filter(None, bounds)) if partial and None not in bounds else None,
     )
 
 

@@ -58,9 +58,26 @@ class PriceTable:
             cost = UNKNOWN_COST
         elif model and (rates := self._rates(usage, model)):
             cost = _at_rates(usage, rates)
+            # Nearly all of a sum's tokens may have been in one long request.
+            top = rates.source == "table" and _listed_rates(usage, model, requests=1)
+            if top and top != rates:
+                most = _at_rates(usage, top)
+                cost = attrs.evolve(cost, partial=True, most_usd=None if most.partial else most.usd)
         else:
             cost = Cost(unpriced=(model or "?") if usage.output_tokens else None)
         return _or_reported(cost, usage.cost_usd)
+
+    def less_advances(
+        self, usages: Sequence[Usage], advances: Sequence[Usage], model: str | None
+    ) -> list[Usage]:
+        """`usages`, with what the `advances` cost taken off the agent's figure for their model."""
+        left = list(usages)
+        for advance in advances if left else ():
+            at = _covering(advance.model or model or "", left, model)
+            reported, counted = left[at].cost_usd, self.estimate(advance, model)
+            if reported and counted.usd and counted.partial:
+                left[at] = attrs.evolve(left[at], cost_usd=max(0.0, reported - counted.usd))
+        return left
 
     def own_rates(self, usage: Usage, model: str) -> _Rates | None:
         for key in price_keys(model):
@@ -71,7 +88,18 @@ class PriceTable:
         return None
 
     def _rates(self, usage: Usage, model: str) -> _Rates | None:
-        return self.own_rates(usage, model) or _listed_rates(usage, model)
+        return self.own_rates(usage, model) or _listed_rates(usage, model, usage.requests)
+
+
+def _covering(name: str, usages: Sequence[Usage], model: str | None) -> int:
+    """Which usage speaks for the model `name`, which it may know by a longer or a shorter one."""
+
+    def fit(at: int) -> tuple[bool, ...]:
+        other, has_cost = usages[at].model or model or "", bool(usages[at].cost_usd)
+        is_for_all = has_cost and usages[at].total_tokens is None
+        return is_for_all, other == name, name in other or other in name, has_cost
+
+    return max(range(len(usages)), key=fit)
 
 
 def _or_reported(cost: Cost, reported_usd: float | None) -> Cost:
@@ -154,7 +182,7 @@ def _listing(model: str) -> "ModelInfo | None":
     return None
 
 
-def _listed_rates(usage: Usage, model: str) -> _Rates | None:
+def _listed_rates(usage: Usage, model: str, requests: int | None) -> _Rates | None:
     # The rates are taken out because calc_price() treats its usage as one request, and says
     # nothing of what it has no price for.
     from genai_prices.types import TieredPrices
@@ -165,13 +193,13 @@ def _listed_rates(usage: Usage, model: str) -> _Rates | None:
     listed = vars(listing.get_prices(datetime.now(UTC), context))
     fits = not context or any(each.when == context for each in listing.price_variants or ())
     prompt_tokens = attrs.evolve(usage, output_tokens=None).total_tokens or 0
+    # A long-context tier goes by the size of each request. A sum tells only their mean.
+    request_tokens = prompt_tokens / requests if requests else 0
     rate: dict[str, float] = {}
     for key, value in listed.items():
         if isinstance(value, TieredPrices):
-            # A long-context tier goes by the size of each request, which a sum does not tell.
-            reached = [tier.price for tier in value.tiers if prompt_tokens > tier.start]
-            fits &= not reached or usage.requests == 1
-            value = reached[-1] if reached and usage.requests == 1 else value.base
+            reached = [tier.price for tier in value.tiers if request_tokens > tier.start]
+            value = reached[-1] if reached else value.base
         if value is not None:
             rate[key] = float(value)
     # A free model lists no price at all. One that lists only hours or pages has none for tokens.

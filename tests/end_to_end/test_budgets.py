@@ -127,8 +127,8 @@ UNPAID = "dict(input_tokens=5, output_tokens=5)"
 CUT = "dict(input_tokens=5)"
 
 
-def define_reporting(project, usages, settings=""):
-    """An agent that says that it reports its cost, on a model with no price."""
+def define_reporting(project, usages, settings="", model="unlisted"):
+    """An agent that says that it reports its cost, by default on a model with no price."""
     define(project)
     project.module(
         "experiments/main.py",
@@ -141,7 +141,7 @@ def define_reporting(project, usages, settings=""):
             return prompt
 
         bot.reports_cost = True
-        experiment = ne.Experiment(agent=bot, model="unlisted", budget=3, {settings})
+        experiment = ne.Experiment(agent=bot, model={model!r}, budget=3, {settings})
         """,
     )
 
@@ -190,9 +190,19 @@ def test_a_judges_cost_does_not_hide_that_the_agents_is_missing(project):
     assert (ran.counts["executed"], codes(ran)) == (1, ["budget-without-price"])
 
 
-def test_an_attempt_that_was_cut_short_counts_as_a_usual_one(project):
-    define_reporting(project, f"[{CUT} if n else {PAID}]")
+@pytest.mark.parametrize("cut", [f"[{CUT}]", "[]"], ids=["some-tokens", "no-tokens"])
+def test_an_attempt_that_was_cut_short_counts_as_a_usual_one(project, cut):
+    define_reporting(project, f"({cut} if n else [{PAID}])")
 
     ran = project.exp(code=1)
 
     assert (ran.counts["executed"], codes(ran)) == (3, ["budget-partial", "budget-exhausted"])
+
+
+def test_a_priced_model_is_never_said_to_have_no_price(project):
+    dollar = "dict(input_tokens=10**6, output_tokens=0)"
+    define_reporting(project, f"([{dollar}] if n else [])", model="house")
+
+    ran = project.exp(code=1)
+
+    assert (ran.counts["executed"], codes(ran)) == (4, ["budget-partial", "budget-exhausted"])

@@ -142,3 +142,25 @@ def test_a_reported_cost_does_not_count_a_waiting_turn_again(sourced):
 
 def test_a_cost_is_partial_when_the_adapter_says_that_usage_is_missing(sourced):
     assert cost(sourced[1].by_eval["by/lossy"]) == (2, True)
+
+
+def test_a_turn_that_reached_its_time_limit_has_a_partial_cost(tmp_path):
+    project = Project(tmp_path / "project")
+    project.write("niceeval.toml", '[pricing."house"]\ninput = 1\noutput = 1\n')
+    project.module(
+        "experiments/main.py",
+        """
+        import asyncio
+
+        @ne.agent
+        async def bot(prompt, ctx):
+            ctx.add_usage(ne.Usage(input_tokens=10**6, output_tokens=0))
+            await asyncio.Event().wait()
+
+        experiment = ne.Experiment(agent=bot, model="house")
+        """,
+    )
+    body = "assert (await t.send('Hi', timeout=0.3)).status == 'stopped'"
+    project.module("evals/eval.py", f"@ne.evaluation\nasync def slow(t):\n    {body}")
+
+    assert cost(project.exp().by_eval["slow"]) == (1, True)

@@ -24,6 +24,7 @@ class FakeHost:
         self.requests = []
         self.capabilities = capabilities
         self.sandbox = None
+        self.installed = {}
         self.context = SimpleNamespace(call=self._call)
 
     async def send(self, request, timeout):

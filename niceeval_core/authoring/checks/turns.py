@@ -133,7 +133,9 @@ class TurnChecks:
         require(isinstance(name, str | Matcher), _("the skill"), name, _("a name or a matcher"))
         names = [event.name for event in self.events if isinstance(event, SkillLoaded)]
         # A plugin's skill is announced as `plugin:skill`, with hyphens for the spaces in its name.
-        spellings = [*names, *(each.rpartition(":")[2] for each in names if ":" in each)]
+        short = (each.rpartition(":")[2] for each in names if ":" in each)
+        own = {key.replace(" ", "-") for key in self._host.installed}
+        spellings = [*names, *(each for each in short if f"skill:{each}" not in own)]
         if isinstance(name, str):
             spellings = [name if it == name.replace(" ", "-") else it for it in spellings]
         match = _counted(map(as_matcher(name).match, spellings), None, self._gap("skill_loaded"))
@@ -168,8 +170,13 @@ class TurnChecks:
         require(is_number(usd) and usd >= 0, _("the limit"), usd, _("a number of 0 or more"))
         cost = total_cost(turn.cost for turn in self._exchanges)
         gap = self._gap()
-        if cost.usd is None or cost.partial:
-            gap = _("the cost is not fully known: tokens are missing, or a model has no price")
+        if cost.most_usd is None and (cost.usd is None or cost.partial):
+            gap = _("the cost is not fully known: usage is missing, or some of it has no price")
+        elif cost.most_usd is not None and round(cost.most_usd, 12) > usd:
+            gap = _(
+                "the cost may be up to ${most:.4g}, if the model's long-context rate applied; "
+                "the agent does not report the size of each request"
+            ).format(most=cost.most_usd)
         # Rounded, so that 0.1 + 0.2 is within 0.3.
         spent = None if cost.usd is None else round(cost.usd, 12)
         return self._at_most("max_cost", spent, usd, gap, options)

@@ -4,7 +4,6 @@ import abc
 import contextlib
 import functools
 import inspect
-import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -20,6 +19,7 @@ from niceeval_core.model.checks import Grade
 from niceeval_core.model.identity import Input
 from niceeval_core.model.turns import Exchange, Request
 from niceeval_core.model.usage import Cost, Usage
+from niceeval_core.planning.forecast import reports_cost
 from niceeval_core.project.project import Project
 from niceeval_core.running.context.state import AttemptState
 from niceeval_core.sandbox.handle import Sandbox
@@ -46,6 +46,7 @@ class Host(abc.ABC):
     ) -> None:
         self.context = state.ctx
         self.capabilities = state.plan.experiment.agent.capabilities
+        self.installed = state.sink.installed
         self.sandbox = JournalledSandbox(sandbox.for_eval, self._keep_act) if sandbox else None
         self.exchanges: list[Exchange] = []
         self.grader_costs: list[Cost] = []
@@ -119,21 +120,16 @@ class Host(abc.ABC):
                     self.grader_costs.append(cost := self._project.prices.estimate(usage, model))
                     span.detail = _spending(model, usage, cost)
 
-    def _cost(self, usages: Sequence[Usage], model: str | None) -> Cost:
-        """Of the turn that has just ended."""
-        cost = self._project.prices.total(usages, model)
+    def _cost(self, usages: Sequence[Usage], model: str | None, was_cut: bool = False) -> Cost:
+        """Of the turn that has just ended. If it `was_cut`, a request in flight told nothing."""
+        prices = self._project.prices
+        cost = prices.total(usages, model)
         if cost.usd is None:
-            return cost
-        if cost.source in ("agent", "mixed"):
-            cost = attrs.evolve(cost, usd=max(0.0, cost.usd - self._counted_in_advance()))
-        if any(each.code == "usage-partial" for each in self._state.sink.diagnostics):
-            return attrs.evolve(cost, partial=True)
+            is_owed = reports_cost(self._state.plan.experiment.agent)
+            return attrs.evolve(cost, lacks_only_usage=is_owed and prices.knows(model))
+        if was_cut or any(each.code == "usage-partial" for each in self._state.sink.diagnostics):
+            return attrs.evolve(cost, partial=True, most_usd=None)
         return cost
-
-    def _counted_in_advance(self) -> float:
-        """An agent that stopped to ask reports its cost at the end, for those turns too."""
-        asked = itertools.takewhile(lambda it: it.status == "waiting", reversed(self.exchanges))
-        return sum(it.cost.usd or 0.0 for it in asked if it.cost.partial and not it.usage.cost_usd)
 
 
 def _spending(model: str | None, usage: Usage, cost: Cost) -> str:

@@ -49,7 +49,13 @@ _CROWDED_SHARE = 0.25
 
 _Changes = tuple[FileChange, ...]
 _NOT_THE_AGENTS = (SandboxError, TreatmentError, ConfigError)
-_UNFINISHED = Turn(status="failed", error="cancelled")
+
+
+class _CutTurn(Turn):
+    """A turn that the agent did not get to finish."""
+
+
+_UNFINISHED: Turn = _CutTurn(status="failed", error="cancelled")
 
 
 class LiveHost(Host):
@@ -63,6 +69,8 @@ class LiveHost(Host):
         self._experiment = state.plan.experiment
         self._turns_with_changes = 0
         self._sessions: defaultdict[int, AgentSession] = defaultdict(AgentSession)
+        # By session. An agent that stopped to ask reports its cost at the end, for those turns too.
+        self._advances: defaultdict[int, list[Usage]] = defaultdict(list)
 
     async def send(
         self, request: Request, timeout: float | None
@@ -78,6 +86,9 @@ class LiveHost(Host):
             before = self._turns_with_changes
             exchange, turn, error = await self._take_turn(request, ctx, timeout)
             if error is None:
+                advances = self._advances.pop(request.session, [])
+                if exchange.status == "waiting" and not exchange.usage.cost_usd:
+                    self._advances[request.session] = [*advances, *ctx.usages]
                 return exchange, None
             returned = None if error.__cause__ else turn
             found = classify(error, "agent.run", self._experiment, can_retry=True, turn=returned)
@@ -89,6 +100,7 @@ class LiveHost(Host):
                 note = "; " + _("not sent again, since the agent may have acted")
             if note is not None:
                 error.args = (f"{error}{note}",)
+                self._advances.pop(request.session, None)
                 return exchange, error
             # Until the sleep is over the turn stays, so that a time-out keeps what it spent.
             await state.retries.sleep(found, "agent.run", tries)
@@ -197,7 +209,7 @@ class LiveHost(Host):
                 code="loop-blocked",
             )
         reason = _("the turn reached its limit of {limit}").format(limit=format_duration(timeout))
-        return Turn(status="stopped", error=reason)
+        return _CutTurn(status="stopped", error=reason)
 
     async def _changes(self, workspace: "Workspace") -> tuple[_Changes, WorkspaceNotes] | None:
         """What the turn changed in the workspace, or None if that cannot be found out."""
@@ -233,9 +245,8 @@ class LiveHost(Host):
         if turn.message and turn.message != said and turn.status != "failed":
             events.append(Message(turn.message))
         asks = turn.status == "completed" and any(type(e) is InputRequested for e in events)
-        cost = self._cost(usages, self.context.model)
-        if turn is _UNFINISHED and cost.usd is not None:
-            cost = attrs.evolve(cost, partial=True)  # the request in flight reported nothing
+        model, advances = self.context.model, self._advances[request.session]
+        owed = self._project.prices.less_advances(usages, advances, model)
         return Exchange(
             request=request,
             status="waiting" if asks else turn.status,
@@ -243,7 +254,7 @@ class LiveHost(Host):
             data=turn.data,
             events=tuple(events),
             usage=total_usage(usages),
-            cost=cost,
+            cost=self._cost(owed, model, was_cut=isinstance(turn, _CutTurn)),
             changes=changes,
             workspace=notes,
             timeout=timeout,

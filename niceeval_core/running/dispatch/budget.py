@@ -76,10 +76,11 @@ class Budget:
         # A grader's cost must not hide that the agent's is unknown.
         own = NOTHING if result.regraded else result.agent_cost or result.cost
         experiment = self._estimates.plan.experiment
-        was_promised = is_graded and result.agent_seconds and reports_cost(experiment.agent)
+        has_worked = is_graded or (result.error and result.error.code == "timeout")
+        was_promised = has_worked and result.agent_seconds and reports_cost(experiment.agent)
         is_unknown = own.usd is None and bool(result.usage.total_tokens or was_promised)
         # A turn that was cut short had no time to report its cost, so it counts as a usual one.
-        usual_usd = self._expected(slot.job) if is_unknown and result.usage.total_tokens else None
+        usual_usd = self._expected(slot.job) if is_unknown else None
         for limit in self._limits:
             limit.spent_usd += (usd or 0.0) + (usual_usd or 0.0)
             limit.promised.pop(slot, None)
@@ -89,7 +90,7 @@ class Budget:
             self._seen_usd += usd or 0.0
             self._forecast_usd += past.mean if (past := self._estimates.cost(slot.job)) else 0.0
         is_short = is_unknown or (is_graded and (usd is None or result.cost.partial))
-        if own.unpriced or (is_unknown and not usual_usd):
+        if own.unpriced or (is_unknown and not usual_usd and not own.lacks_only_usage):
             model = own.unpriced or result.usage.model or experiment.definition.model
             self._cannot_count = model or "?"
         elif is_short and not self._has_warned:

@@ -140,3 +140,19 @@ def test_a_turn_that_was_killed_has_the_partial_cost_of_its_input():
     meter.note({"id": "m", "model": SONNET, "usage": usage})
 
     assert PriceTable({}).total(meter.unsettled(), None) == Cost(usd=6, partial=True)
+
+
+@pytest.mark.parametrize(
+    ("own", "usd"), [({}, 7.5 + 1.5), ({SONNET: Price(input=1, output=0)}, 3.5)]
+)
+def test_a_turn_that_stopped_to_ask_is_counted_once(own, usd):
+    meter, prices = Meter({}), PriceTable(own)
+    meter.note({"id": "asks", "model": SONNET, "usage": {"input_tokens": 10**6}})
+    advances = meter.unsettled(is_advance=True)
+    models = {
+        "claude-unlisted": totals(10, 1.5, costBasis="list"),
+        SONNET: totals(2 * 10**6, 7.5, costBasis="list", outputTokens=10**5),
+    }
+    rest = prices.less_advances(turn(meter, models, 2 * 10**6), advances, None)
+
+    assert (prices.total(advances, None) + prices.total(rest, None)).usd == pytest.approx(usd)

@@ -101,6 +101,24 @@ async def test_limits_are_unavailable_only_while_the_known_part_is_within_them()
     assert [t.max_cost(0.3).outcome, t.max_cost(0.29).outcome] == ["unavailable", "failed"]
 
 
+async def test_max_cost_passes_on_an_upper_bound_and_else_says_why_it_cannot():
+    unsure = turn(cost=Cost(usd=1, partial=True, most_usd=2))
+    t = await after(unsure, turn(cost=Cost(usd=1)))
+
+    assert [t.max_cost(usd).outcome for usd in (3, 2.5, 1.5)] == ["passed", "unavailable", "failed"]
+    assert "up to $3, if the model's long-context rate" in t.max_cost(2.5).detail
+    assert (await after(unsure, turn())).max_cost(9).outcome == "unavailable"
+
+
+async def test_a_plugins_skill_does_not_pass_for_an_installed_one_of_its_name():
+    t, host, _ledger = make_trial(turn(ne.SkillLoaded("kit:tidy")))
+    host.installed["skill:tidy"] = {}
+    await t.send("go")
+
+    outcomes = [t.loaded_skill(name).outcome for name in ("tidy", pattern("^tidy"), "kit:tidy")]
+    assert outcomes == ["failed", "failed", "passed"]
+
+
 async def test_success_allows_an_answered_question_and_no_stopped_turn():
     assert (await after(turn(status="waiting"), turn())).succeeded()
     assert (await after(turn(status="waiting"))).succeeded().actual == "waiting"

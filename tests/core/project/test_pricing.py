@@ -97,6 +97,38 @@ def test_a_tier_goes_by_each_request_so_a_sum_that_may_hold_a_long_one_is_partia
     assert LISTED.total([long, short], "gpt-5.5") == Cost(usd=pytest.approx(3.005))
 
 
+def test_a_sum_has_the_tier_of_its_mean_and_the_top_tier_as_its_bound():
+    long = Usage(input_tokens=800_000, output_tokens=1000, requests=2)
+    short = Usage(input_tokens=20_000, cache_read_tokens=280_000, output_tokens=1000, requests=30)
+
+    assert LISTED.estimate(long, "gpt-5.5") == Cost(usd=pytest.approx(8.045))
+    cost = LISTED.estimate(short, "gpt-5.5")
+    assert (cost.usd, cost.most_usd) == pytest.approx((0.27, 0.525))
+    assert LISTED.estimate(attrs.evolve(short, output_tokens=None), "gpt-5.5").most_usd is None
+
+
+def used(model, cost_usd=None):
+    return attrs.evolve(MILLION_IN, model=model, cost_usd=cost_usd)
+
+
+@pytest.mark.parametrize(
+    ("asked_on", "usages", "usd"),
+    [
+        ("house", [used("house"), used("claude-haiku-4-5")], 2 + 1),
+        ("house", [used("unlisted", 5), used("house")], 5 + 2),
+        ("house", [used("house", 9), used("unlisted", 5)], 2 + 5),
+        ("claude-sonnet-4-6", [used("unlisted", 5), used("claude-sonnet-4-6[1m]", 6)], 5 + 3),
+        ("claude-sonnet-4-6", [used("claude-sonnet-4-6", 7)], 7 - 3),
+        ("claude-sonnet-4-6", [used("claude-sonnet-4-6", 3.3)], 3),
+        ("claude-sonnet-4-6", [used("claude-sonnet-4-6"), Usage(cost_usd=7)], 7 - 3),
+    ],
+)
+def test_an_advance_comes_off_only_what_the_agent_reported_for_its_model(asked_on, usages, usd):
+    table, advance = PriceTable({"house": flat(2)}), Usage(input_tokens=10**6, model=asked_on)
+
+    assert table.total(table.less_advances(usages, [advance], None), None).usd == usd
+
+
 def test_the_table_prices_one_hour_cache_writes_searches_and_service_tiers():
     written = {"cache_write_tokens": 2 * 10**6, "cache_write_1h_tokens": 10**6}
     assert priced("claude-sonnet-4-6", **written) == (3 + 3.75 + 6, False, "table")
