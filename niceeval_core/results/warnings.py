@@ -7,10 +7,12 @@ from typing import Any
 import attrs
 
 from niceeval_core.i18n import _, ngettext
+from niceeval_core.model.checks import GRADED
 from niceeval_core.model.durations import format_duration
 from niceeval_core.planning.drift import Drift
 from niceeval_core.record.reader import Reader
-from niceeval_core.results.runs import Run, row_of
+from niceeval_core.results.chains import is_linked, steps_of
+from niceeval_core.results.runs import Run, reader_of_attempt, row_of
 from niceeval_core.text.wording import lost_grades_words
 
 _DAY = 86_400
@@ -68,6 +70,34 @@ def run_warnings(run: Run) -> Iterator[SelectionWarning]:
     if run.info and run.info.paired_with and any(s.reason == "spared" for s in run.empty_slots):
         message = _("it ran only until its comparison with {other} was decided")
         yield _warning(run, "stopped-early", message, other=run.info.paired_with)
+    if any(before is None for _id, before in steps_of(run.attempts)):
+        message = _(
+            "the record lacks an earlier eval of a chain, as after the export of a slice, so all"
+            " its chains count as one"
+        )
+        yield _warning(run, "chain-unknown", message)
+    for remark in _always_empty(run):
+        message = _("{remark}. It never held anything: with no other path, this is a baseline")
+        yield _warning(run, "persist-empty", message, remark=remark)
+
+
+def _always_empty(run: Run) -> list[str]:
+    """The `persist-empty` messages, one for each path, that all of its chained results have."""
+    common: set[str] | None = None
+    for attempt in run.attempts:
+        if attempt.verdict not in GRADED or not is_linked(row_of(attempt)):
+            continue
+        reader, locator = reader_of_attempt(attempt), attempt.regraded_from or attempt.locator
+        # A regrading runs no agent, so only its original knows, which an export may lack.
+        if attempt.regraded_from:
+            rows = reader.history(run.experiment_id)[attempt.eval_id][attempt.attempt]
+            if all(row.locator != locator for row in rows):
+                continue
+        if evidence := reader.evidence(locator):
+            said = {each.message for each in evidence.diagnostics if each.code == "persist-empty"}
+            if not (common := said if common is None else common & said):
+                break
+    return sorted(common or ())
 
 
 def drift_warnings(run: Run, drift: Drift) -> Iterator[SelectionWarning]:

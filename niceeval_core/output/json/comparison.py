@@ -26,6 +26,7 @@ def comparison_document(
         "pValueWithoutErrored": result.p_values.without_errored,
         "exact": result.is_exact,
         "n": len(result.paired),
+        **({"units": len(result.units)} if result.is_chained else {}),
         "wins": result.wins,
         "losses": result.losses,
         "ties": result.ties,

@@ -9,7 +9,7 @@ from niceeval_core.results.causes import ErrorGroup, error_groups
 from niceeval_core.results.runs import Attempt, Run, Slot
 from niceeval_core.results.selection import Selection
 from niceeval_core.results.slices import slices_by_tag
-from niceeval_core.results.statistics.totals import Spread, summarize
+from niceeval_core.results.statistics.totals import Spread, count_units, summarize
 
 
 def overview_document(selection: Selection, *, are_stored: bool, by_tag: bool) -> Json:
@@ -44,6 +44,7 @@ def _run_document(run: Run) -> Json:
         "passRate": totals.pass_rate,
         "interval": totals.interval,
         "n": totals.evals,
+        **({"units": count} if (count := count_units(run)) else {}),
         **{verdict: totals.verdicts[verdict] for verdict in get_args(Verdict)},
         "missing": totals.missing,
         "stale": totals.stale,

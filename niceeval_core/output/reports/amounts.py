@@ -1,6 +1,6 @@
 """A metric's name, values and differences, in words."""
 
-from niceeval_core.i18n import _
+from niceeval_core.i18n import _, ngettext
 from niceeval_core.output.reports.blocks import Cell
 from niceeval_core.results.statistics.metrics import Metric
 from niceeval_core.text.wording import format_amount, from_to, points
@@ -36,3 +36,8 @@ def gap(metric: Metric, difference: float) -> str:
 
 def gaps(metric: Metric, interval: tuple[float, float] | None) -> str | None:
     return interval and from_to(*(gap(metric, end) for end in interval))
+
+
+def units(count: int) -> str:
+    words = ngettext("{count:,} independent unit", "{count:,} independent units", count)
+    return words.format(count=count)

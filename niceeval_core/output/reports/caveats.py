@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from niceeval_core.i18n import _, ngettext
-from niceeval_core.output.reports.amounts import metric_name
+from niceeval_core.output.reports.amounts import metric_name, units
 from niceeval_core.results.statistics.comparison import Comparison
 from niceeval_core.results.statistics.pairs import Arm
 from niceeval_core.results.statistics.totals import exited_early
@@ -29,6 +29,11 @@ def comparison_warnings(result: Comparison) -> Iterator[SelectionWarning]:
             len(arm.replaced),
         ).format(experiment=arm.run.experiment_id, count=len(arm.replaced))
         yield SelectionWarning(code="first-attempts", message=message)
+    if result.is_chained:
+        message = _("the evals of a chain count together, so {evals:,} evals are {units}").format(
+            evals=len(result.paired), units=units(len(result.units))
+        )
+        yield SelectionWarning(code="chained-evals", message=message)
     if result.first_sample:
         message = _(
             "a side was run again, so `better` and the gate must also hold on its first attempts;"

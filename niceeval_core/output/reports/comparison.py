@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from niceeval_core.i18n import _
-from niceeval_core.output.reports.amounts import amount, gap, metric_name
+from niceeval_core.output.reports.amounts import amount, gap, metric_name, units
 from niceeval_core.output.reports.blocks import Cell, Table, Text, Tone
 from niceeval_core.output.reports.caveats import caveats
 from niceeval_core.output.reports.figures import Value
@@ -76,9 +76,10 @@ def _answer(result: Comparison, base: str, candidate: str) -> Text:
         words = _("Inconclusive: the difference in {metric} could be chance ({tally}).")
     else:
         words = _("Inconclusive: no eval differs in {metric} ({tally}).")
-    counts = _("{tally}, {p}").format(
-        tally=tally(result.wins, result.losses, len(result.paired)), p=p_value(result.p_value)
-    )
+    counts = tally(result.wins, result.losses, len(result.paired))
+    if result.is_chained:
+        counts = _("{tally}, as {units}").format(tally=counts, units=units(len(result.units)))
+    counts = _("{tally}, {p}").format(tally=counts, p=p_value(result.p_value))
     name = metric_name(result.metric)
     return Text(words.format(base=base, candidate=candidate, metric=name, tally=counts), tone=tone)
 
@@ -101,6 +102,12 @@ def _evidence(result: Comparison) -> Iterator[str]:
         yield _("Without the errored attempts, {p}.").format(p=shown)
     if result.doubt == "errors":
         yield _("Fix their cause and run them again.")
+    elif result.is_chained and result.units_needed is not None:
+        words = _(
+            "If it is real, about {count:,} such units would show it: {more:,} more. Add chains,"
+            " not evals to a chain."
+        )
+        yield words.format(count=result.units_needed, more=result.units_needed - len(result.units))
     elif result.evals_needed is not None:
         words = _("If it is real, about {count:,} evals would show it: {more:,} more.")
         yield words.format(count=result.evals_needed, more=result.evals_needed - len(result.paired))

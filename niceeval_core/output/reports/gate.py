@@ -52,8 +52,13 @@ def _detectable(result: Comparison) -> Iterator[str]:
         yield words.format(amount=size(result.metric, result.detectable))
         if result.verdict == "worse" and abs(result.difference or 0) < result.detectable:
             yield _("A smaller one, like this, is detected only some of the time.")
-    elif len(result.paired) < FEWEST_EVALS and not is_decided:
-        words = _("With fewer than {count} evals, no change could have been detected.")
+    elif len(result.units) < FEWEST_EVALS and not is_decided:
+        if result.is_chained:
+            words = _(
+                "With fewer than {count} independent units, no change could have been detected."
+            )
+        else:
+            words = _("With fewer than {count} evals, no change could have been detected.")
         yield words.format(count=FEWEST_EVALS)
     elif not is_decided:
         yield _("With so few evals, only a change in nearly all of them could have been detected.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from niceeval_core.i18n import _, ngettext, translated
 from niceeval_core.output.reports import blocks as b
+from niceeval_core.output.reports.amounts import units
 from niceeval_core.output.reports.figures import (
     Value,
     named_runs,
@@ -18,7 +19,7 @@ from niceeval_core.output.reports.slices import by_check, by_tag
 from niceeval_core.results.causes import error_groups
 from niceeval_core.results.selection import Selection
 from niceeval_core.results.slices import only_evals
-from niceeval_core.results.statistics.totals import Spread, Totals, summarize
+from niceeval_core.results.statistics.totals import Spread, Totals, count_units, summarize
 from niceeval_core.text.wording import format_amount, one_line
 
 _BRIEF = 8
@@ -36,6 +37,10 @@ def _overview(selection: Selection) -> Iterator[b.Block]:
     totals = totals_by_name(selection)
     yield from warning_blocks(selection)
     yield from _experiments(totals)
+    for name, run in named_runs(selection).items():
+        if count := count_units(run):
+            note = _("{name}: the evals of a chain count together, so the interval is of {units}.")
+            yield b.Text(note.format(name=name, units=units(count)), tone="muted")
     bars = [
         b.Bar(name, each.pass_rate, interval=each.interval, note=f"n={each.evals:,}")
         for name, each in totals.items()

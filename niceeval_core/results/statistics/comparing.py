@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from niceeval_core.planning.pairing import random_order
+from niceeval_core.results.chains import by_unit, chains_of
 from niceeval_core.results.runs import Run
 from niceeval_core.results.samples import counted_for, first_sample_start, sample_start
 from niceeval_core.results.statistics import sign_flips
-from niceeval_core.results.statistics.comparison import Comparison, net_mean
+from niceeval_core.results.statistics.comparison import Comparison, net_mean, net_sums
 from niceeval_core.results.statistics.metrics import PASS, Metric
 from niceeval_core.results.statistics.pairs import Arm, Pairs, Views
 from niceeval_core.results.statistics.sequential import SequentialTest
@@ -21,7 +22,7 @@ def compare(base: Run, candidate: Run, metric: Metric = PASS) -> Comparison:
 
 
 def compare_pooled(cells: Sequence[tuple[Run, Run]], metric: Metric) -> Comparison:
-    """One test for several pairs of runs. The unit is still the eval, however many have it."""
+    """One test for several pairs of runs. An eval or a chain is one unit, however many have it."""
     starts = {run: sample_start(run) for cell in cells for run in cell}
     result = _tested([_pairs(*cell, metric, starts) for cell in cells], metric)
     first_starts = {
@@ -72,16 +73,20 @@ def _ran_in_pairs(one: Run, other: Run) -> bool:
 
 
 def _tested(cells: Sequence[Pairs], metric: Metric) -> Comparison:
-    if metric == PASS and len(cells) == 1 and (found := _tested_in_sequence(cells[0])):
+    arms = [arm for cell in cells for arm in (cell.base, cell.candidate)]
+    chains = chains_of(*([*arm.run.attempts, *(old for old, _new in arm.replaced)] for arm in arms))
+    may_have_stopped = metric == PASS and len(cells) == 1 and not chains
+    if may_have_stopped and (found := _tested_in_sequence(cells[0])):
         return found
     differences = _pooled(cells)
-    samples = [tuple(view.values()) for view in differences]
+    samples = [tuple(net_sums(by_unit(view, chains))) for view in differences]
     tests = {sample: sign_flips.sign_flip_test(sample) for sample in set(samples)}
     signs = {_sign(net_mean(sample)) if sample else 0 for sample in tests}
     return Comparison(
         metric=metric,
         cells=cells,
         differences=differences,
+        chains=chains,
         p_values=Views(*(tests[sample].p_value for sample in samples)),
         sign=signs.pop() if len(signs) == 1 else 0,
         is_exact=all(test.is_exact for test in tests.values()),

@@ -11,13 +11,14 @@ import attrs
 
 from niceeval_core.model.identity import Change
 from niceeval_core.model.runs import Conclusion
+from niceeval_core.results.chains import by_unit
 from niceeval_core.results.runs import Attempt
 from niceeval_core.results.statistics import sign_flips
 from niceeval_core.results.statistics.metrics import Metric
 from niceeval_core.results.statistics.pairs import Arm, Pairs, Views
 from niceeval_core.results.statistics.sequential import SequentialTest
 from niceeval_core.results.statistics.sign_flips import LEVEL
-from niceeval_core.results.statistics.totals import mean, mean_interval
+from niceeval_core.results.statistics.totals import effective_count, mean, mean_interval, weighted
 
 Doubt: TypeAlias = Literal["errors", "skips", "uneven", "earlier-sample", "several"]
 
@@ -43,7 +44,8 @@ class Comparison:
 
     `cells` has one base and candidate, or those of each cell of a grid. An eval's `differences`
     (candidate less base) are its means over the cells. A win is an eval on which the candidate is
-    better. `sign` is that of the difference if every view has it, and else 0.
+    better. `sign` is that of the difference if every view has it, and else 0. `chains` names the
+    chain of each eval that either side ran in one.
 
     `sequential` is the test of `--until-decided`, where that made the results, and `unreached`
     the evals that it did not get to. `first_sample` is the comparison of the very first tries,
@@ -57,6 +59,7 @@ class Comparison:
     p_values: Views[float]
     sign: int
     is_exact: bool
+    chains: Mapping[str, str] = attrs.field(factory=dict)
     sequential: SequentialTest | None = None
     unreached: Sequence[str] = ()
     first_sample: "Comparison | None" = None
@@ -73,6 +76,15 @@ class Comparison:
     @property
     def paired(self) -> Mapping[str, float]:
         return self.differences.plain
+
+    @functools.cached_property
+    def units(self) -> list[list[float]]:
+        """The differences of each independent unit: a chain, or an eval that is in none."""
+        return by_unit(self.paired, self.chains)
+
+    @property
+    def is_chained(self) -> bool:
+        return len(self.units) < len(self.paired)
 
     @property
     def p_value(self) -> float:
@@ -159,7 +171,8 @@ class Comparison:
     def interval(self) -> tuple[float, float] | None:
         """95%. It holds 0 exactly when the verdict is inconclusive."""
         is_a_rate = self.metric.name == "pass"
-        interval = mean_interval(list(self.paired.values()), (-1.0, 1.0) if is_a_rate else None)
+        end = math.sqrt(self._imbalance)
+        interval = mean_interval(weighted(self.units), (-end, end) if is_a_rate else None)
         if interval is None:
             return None
         low, high = (max(interval[0], -1.0), min(interval[1], 1.0)) if is_a_rate else interval
@@ -174,20 +187,32 @@ class Comparison:
         return low, high
 
     @functools.cached_property
-    def evals_needed(self) -> int | None:
+    def units_needed(self) -> int | None:
         """About how many would decide it, with those that there are."""
         if self.verdict != "inconclusive" or self.doubt in ("earlier-sample", "several"):
             return None
-        weakest = self.differences[self.p_values.index(max(self.p_values))]
-        needed = sign_flips.evals_to_decide(list(weakest.values()))
-        return needed and needed + max(0, len(self.paired) - len(weakest))
+        weakest = by_unit(self.differences[self.p_values.index(max(self.p_values))], self.chains)
+        needed = sign_flips.evals_to_decide(net_sums(weakest))
+        return needed and needed + max(0, len(self.units) - len(weakest))
+
+    @property
+    def evals_needed(self) -> int | None:
+        """The evals in `units_needed`, if further units are as large as these."""
+        if (needed := self.units_needed) is None or not self.is_chained:
+            return needed
+        return math.ceil(needed * len(self.paired) / len(self.units))
 
     @functools.cached_property
     def detectable(self) -> float | None:
         """The smallest change for the worse that these evals would show four times in five."""
         step = {"pass": 1.0, "score": abs(self.means[0] or 0.0)}.get(self.metric.name, 0.0)
-        shift = sign_flips.detectable_shift(list(self.paired.values()), step)
+        shift = sign_flips.detectable_shift(weighted(self.units), step * self._imbalance)
         return None if step and (shift or 0.0) > step else shift
+
+    @property
+    def _imbalance(self) -> float:
+        """The factor by which units of unequal sizes raise the variance."""
+        return len(self.units) / effective_count(self.units) if self.is_chained else 1.0
 
     def flips(self) -> list[Flip]:
         """Losses first, and the largest first."""
@@ -208,6 +233,10 @@ def net_mean(differences: Sequence[float]) -> float:
     """Exactly 0 where they cancel, as thirds do not quite in floats."""
     net = math.fsum(differences)
     return 0.0 if abs(net) <= 1e-12 * math.fsum(map(abs, differences)) else net / len(differences)
+
+
+def net_sums(units: Iterable[Sequence[float]]) -> list[float]:
+    return [unit[0] if len(unit) == 1 else net_mean(unit) * len(unit) for unit in units]
 
 
 def _means_of(pairs: Iterable[tuple[float, float]]) -> tuple[float, float]:

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from niceeval_core.i18n import _, ngettext
+from niceeval_core.results.chains import by_unit
 from niceeval_core.results.statistics.comparison import Comparison
 from niceeval_core.results.statistics.distributions import beta_quantile
 from niceeval_core.results.statistics.pairs import Arm
 from niceeval_core.results.statistics.sign_flips import LEVEL
-from niceeval_core.results.statistics.totals import mean, means_by_eval
+from niceeval_core.results.statistics.totals import mean, means_by_eval, weighted
 from niceeval_core.results.warnings import SelectionWarning
 from niceeval_core.text.wording import against_bar
 
@@ -57,8 +58,14 @@ class Gate:
         # A rate can lose all. For other metrics, a loss as large as any value seen is allowed for.
         sizes = (abs(each) for pair in result.values.values() for each in pair)
         worst = -1.0 if result.metric.name == "pass" else -max(sizes)
-        gains = {tuple(d * result.metric.sign for d in v.values()) for v in result.differences}
-        return max(0.0, *(-lower_bound(view, worst, level) for view in gains))
+        samples = set()
+        for view in result.differences:
+            units = by_unit(view, result.chains)
+            gains = tuple(each * result.metric.sign for each in weighted(units))
+            # The worst that a unit can do is for the longest chain to lose all.
+            samples.add((gains, worst * (max(map(len, units)) * len(units) / len(view))))
+        loss = max(0.0, *(-lower_bound(gains, least, level) for gains, least in samples))
+        return min(loss, 1.0) if result.metric.name == "pass" else loss
 
     def _to_the_verdict(self, result: Comparison) -> Iterator[tuple[str, str]]:
         if self.margin is not None:

@@ -1,4 +1,4 @@
-"""Rates and their uncertainty. The unit is the eval: its attempts are not independent."""
+"""Rates and their uncertainty. The unit is the eval or its chain: attempts are not independent."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,6 +8,7 @@ import attrs
 
 from niceeval_core.model.usage import Cost, total_cost
 from niceeval_core.results.causes import ErrorGroup, error_groups
+from niceeval_core.results.chains import by_unit, chains_of
 from niceeval_core.results.runs import Attempt, Run, row_of
 from niceeval_core.results.statistics.distributions import beta_quantile, t_quantile
 
@@ -83,6 +84,8 @@ def summarize(run: Run) -> Totals:
     rate = _estimate(tallies, 1, _any_passes)
     ks = sorted({*_USUAL_KS, max(tallies, default=(1, 0))[0]})
     scores = means_by_eval([(a.eval_id, s) for a in sample if (s := a.score) is not None])
+    chains = chains_of(run.attempts)
+    effective = effective_count(by_unit(tries, chains)) if chains else len(tries)
     spent = [*ran, *(a for a in by_verdict["skipped"] if a.result.may_have_spent)]
     cost = total_cost([attempt.full_cost for attempt in spent])
     per_pass = None if cost.usd is None or not passed else cost.usd / len(passed)
@@ -94,11 +97,11 @@ def summarize(run: Run) -> Totals:
         early_exit=early_exit,
         evals=len(tries),
         pass_rate=rate,
-        interval=None if rate is None else rate_interval(rate, len(tries)),
+        interval=None if rate is None else rate_interval(rate, effective),
         pass_at_k={k: None if early_exit else _estimate(tallies, k, _any_passes) for k in ks},
         pass_all_k={k: None if early_exit else _estimate(tallies, k, _all_pass) for k in ks},
         mean_score=mean(list(scores.values())),
-        score_interval=_score_interval(list(scores.values())),
+        score_interval=_score_interval(by_unit(scores, chains)),
         scored=len(scores),
         cost=cost,
         cost_per_pass=Cost(usd=per_pass, partial=cost.partial and per_pass is not None),
@@ -157,7 +160,34 @@ def means_by_eval(values: Sequence[tuple[str, float]]) -> dict[str, float]:
     return {eval_id: math.fsum(group) / len(group) for eval_id, group in groups.items()}
 
 
-def rate_interval(rate: float, n: int) -> tuple[float, float]:
+def count_units(run: Run) -> int | None:
+    """How many independent units its rate rests on, or None if each eval is one."""
+    if not (chains := chains_of(run.attempts)):
+        return None
+    ids = {each.eval_id for each in fair_sample(run, run.attempts) if each.verdict != "skipped"}
+    count = len({chains.get(id, id) for id in ids})
+    return count if count < len(ids) else None
+
+
+def effective_count(units: Sequence[Sequence[float]]) -> float:
+    """Kish's: how many units of one size would give as steady a mean as these."""
+    sizes = [len(unit) for unit in units]
+    return sum(sizes) ** 2 / sum(size**2 for size in sizes) if sizes else 0
+
+
+def weighted(units: Sequence[Sequence[float]], centre: float = 0.0) -> list[float]:
+    """One value for each unit, such that their mean is that of all the evals.
+
+    It is the unit's own mean, moved from `centre` in proportion to the unit's size.
+    """
+    evals = sum(map(len, units))
+    if evals == len(units):
+        return [value for (value,) in units]
+    size = evals / len(units)
+    return [centre + math.fsum(value - centre for value in unit) / size for unit in units]
+
+
+def rate_interval(rate: float, n: float) -> tuple[float, float]:
     """95%, Clopper-Pearson, as if each eval were one coin flip: a rate in 0..1 varies no more.
 
     Wilson's is narrower, but covers as little as 83% near 0 and 1.
@@ -191,9 +221,12 @@ def _student(values: Sequence[float]) -> tuple[float, float]:
     return centre - half, centre + half
 
 
-def _score_interval(scores: Sequence[float]) -> tuple[float, float] | None:
-    interval = mean_interval(scores)
-    return (max(0.0, interval[0]), interval[1]) if interval and min(scores) >= 0 else interval
+def _score_interval(units: Sequence[Sequence[float]]) -> tuple[float, float] | None:
+    typical = mean([math.fsum(unit) / len(unit) for unit in units]) or 0.0
+    interval = mean_interval(weighted(units, typical))
+    if interval and min(map(min, units)) >= 0:
+        return max(0.0, interval[0]), interval[1]
+    return interval
 
 
 def _any_passes(tries: int, passes: int, k: int) -> float:
