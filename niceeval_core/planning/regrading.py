@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import attrs
@@ -15,7 +15,7 @@ from niceeval_core.model.changes import FileState
 from niceeval_core.model.checks import GRADED
 from niceeval_core.model.identity import InputLog, is_grading_log
 from niceeval_core.model.turns import Exchange
-from niceeval_core.model.values import CUT_MARKER
+from niceeval_core.model.values import CUT_MARKER, Json
 from niceeval_core.planning.history import History
 from niceeval_core.planning.inputs import lengths_of
 from niceeval_core.planning.plan import Job
@@ -60,6 +60,7 @@ class Original:
     inputs: Sequence[InputLog]
     agent_seconds: float
     state: SavedState | None
+    installed: Mapping[str, Json]
 
 
 class Regrader:
@@ -173,6 +174,7 @@ class Regrader:
             [InputLog(id, self._entries(id)[:length]) for id, length in logs],
             sum(span.seconds for span in evidence.spans if span.phase == "agent.run"),
             evidence.state,
+            evidence.installed,
         )
 
 

@@ -362,3 +362,22 @@ def test_a_check_on_the_cut_old_content_of_a_file_is_unavailable(project):
     (regraded,) = project.exp("--regrade", code=1).finished
 
     assert regraded["error"]["code"] == "check-unavailable"
+
+
+def test_a_regraded_attempt_knows_which_skills_were_installed(project):
+    project.module(
+        "experiments/main.py",
+        """
+        @ne.agent(reports_skills=True)
+        def bot(prompt, ctx):
+            ctx.record_installed("skill:tidy", {})
+            ctx.emit(ne.SkillLoaded("kit:tidy"))
+            return "done"
+
+        experiment = ne.Experiment(agent=bot)
+        """,
+    )
+    for n, options in enumerate([(), ("--regrade",), ("--regrade",)]):
+        body = f"await t.send('Hi'); t.loaded_skill('tidy', label='{n}')"
+        project.module("evals/eval.py", f"@ne.evaluation\nasync def loads(t):\n    {body}")
+        assert project.exp(*options, code=1).verdicts == {"loads": "failed"}

@@ -35,6 +35,7 @@ class ReplayHost(Host):
         original: Original,
     ) -> None:
         super().__init__(project, state, sandbox)
+        self.installed.update({**original.installed, **self.installed})
         self._stored = list(map(self._as_of_today, original.turns))
         self._workdirs = [turn.workspace and turn.workspace.workdir for turn in original.turns]
         self._unasked = list(range(len(self._stored)))
