@@ -12,12 +12,20 @@ REDACTED = "[redacted]"
 _SHORTEST_GUESSED_SECRET = 8
 _AUTH_SCHEME = re.compile(r"(?i)(?:bearer|basic|token|bot)\s+(\S+)")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+# `--token X`, `TOKEN=X` or a header's `Name: X`, where X is not left to a variable.
+_NAMED_IN_A_COMMAND = re.compile(
+    r"""(?:(--[\w-]+) +(?!-)|([\w-]+)(?:=|: *))["']?((?:(?:Bearer|Basic) )?+[^\s"'$]+)"""
+)
 
 
 def secret_values(named: Mapping[str, object]) -> Iterator[str]:
     """The values of an environment, of headers or of nested settings that look like secrets."""
     for name, value in named_in_json("", named):
         found = _URL_PASSWORD.findall(value)
+        if name in ("command", "args"):
+            for option, other, it in _NAMED_IN_A_COMMAND.findall(value):
+                if secrecy(option or other, it) == "credential":
+                    found += secret_values({option or other: it})
         if looks_secret(name):
             found.append(value)
             # A server that rejects "Bearer X" often repeats just the X.

@@ -37,7 +37,7 @@ def secrets_in(settings: Mapping[str, Any], env: Mapping[str, str]) -> Iterator[
     """Its tokens, and those of `env` that it sends as one, whatever their variables are called."""
     before = ""
     for table, key, value in _texts(settings):
-        is_named = table in _TABLES_OF_VALUES or key in _TOKENS
+        is_named = table in _TABLES_OF_VALUES or key in (*_TOKENS, "command", "args")
         yield from secret_values({key if is_named else "": value})
         if key in _TOKEN_VARIABLES or table == "env_http_headers":
             name = "token" if key in _TOKEN_VARIABLES else key

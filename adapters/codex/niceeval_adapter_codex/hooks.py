@@ -16,8 +16,11 @@ import niceeval_core as ne
 from niceeval_core.extend import CliHome, SandboxError, TreatmentError, json_fields as fields
 
 # A note is named NUMBER.PID and holds the hook's stderr. A failure adds .CODE to its name.
+# Python and dash exit with 2 when they lack their script. Codex would take that for "go on", and a
+# Stop hook would then keep the model running.
 _WRAPPER = """note={note}.$$; mkdir -p "${{note%/*}}"
 (eval {command}) 2>"$note"; code=$?; cat "$note" >&2
+if [ $code = 2 ] && grep -Eq "^[^ ]+: (can't open file|0: cannot open)" "$note"; then code=127; fi
 if [ $code = 0 ]; then rm -f "$note"; else mv "$note" "$note.$code"; fi; exit $code"""
 _TAKE_NOTES = """cd "$1" && for note in $2; do
   [ -f "$note" ] || continue

@@ -25,8 +25,6 @@ GivenServers: TypeAlias = StrPath | Mapping[str, Mapping[str, Any]]
 
 _OPTION = re.compile(r"(--?[\w-]+=)?(.*)", re.DOTALL)
 _QUERY_PAIR = re.compile(r"[?&]([^=&#]+)=([^&#]*)")
-# A header or a variable that is handed on, as by `mcp-remote --header` or `docker run -e`.
-_NAMED_VALUE = re.compile(r"^([\w-]+)[:=] *(.+)")
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _WORKDIR_VARIABLES = ("PWD", "CLAUDE_PROJECT_DIR")
 _IN_THE_PROJECT = re.compile(r"^\$\{(PWD|CLAUDE_PROJECT_DIR)(:-\.)?\}/")
@@ -91,7 +89,8 @@ class McpServer:
                 option = before
             if not _project_file(value):
                 yield from secret_values({option: value})
-                yield from secret_values(dict(_NAMED_VALUE.findall(value)))
+                # A header or a variable that is handed on, as by `docker run -e`.
+                yield from secret_values({"args": value})
 
     def variables(self, cli_env: Mapping[str, str]) -> dict[str, str]:
         """The value of each `${NAME}` in it that the agent's `env=` or this machine has."""

@@ -156,12 +156,20 @@ def test_a_new_credential_changes_no_identity_and_another_cloud_does(agent_with)
 
 
 def test_every_token_of_a_settings_file_is_a_secret(agent_with):
+    command = "A_TOKEN=made-up-a save --quiet --api-key made-up-b --token $SOME_VARIABLE --dir ./elsewhere"
     file = {
         "env": {"ANTHROPIC_CUSTOM_HEADERS": "X-Team: tools\nX-Api-Key: made-up-header", **BEARER},
         "pluginConfigs": {"a@b": {"options": {"api_token": "made-up-option"}}},
+        "hooks": {"Stop": [{"hooks": [{"command": command}]}]},
     }
     secrets = set(agent_with({}, file=file).secrets())
-    assert secrets == {"made-up-header", "made-up-bearer-token", "made-up-option"}
+    assert secrets == {
+        "made-up-header",
+        "made-up-bearer-token",
+        "made-up-option",
+        "made-up-a",
+        "made-up-b",
+    }
 
 
 async def test_a_file_with_its_own_endpoint_and_token_does_not_get_the_operators_key(

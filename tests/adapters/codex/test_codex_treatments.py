@@ -123,6 +123,15 @@ async def test_a_hook_that_cannot_start_is_missing(ctx, tmp_path, command, inter
 
 
 @pytest.mark.slow
+async def test_a_stop_hook_that_lacks_its_script_does_not_keep_the_model_running(ctx, tmp_path):
+    file = settings_with(tmp_path, hooks("Stop", f"{sys.executable} no_such.py"))
+    async with real(ctx, Conversation("One.", "Two."), settings_file=file) as (send, model):
+        with pytest.raises(TreatmentError, match="could not start"):
+            await send("Go.")
+    assert len(model.requests) == 1
+
+
+@pytest.mark.slow
 async def test_a_dead_hook_in_a_turn_that_is_cut_short_forbids_reuse(ctx, tmp_path):
     file = settings_with(tmp_path, hooks("UserPromptSubmit", "no-such-program"))
     async with real(ctx, Conversation(shell("sleep 60")), settings_file=file) as (send, _model):
