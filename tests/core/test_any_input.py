@@ -39,7 +39,7 @@ PARSERS = {
         settings._load,
         "= [ ] { } . , ' timeout= name= [judge]\n [pricing.a]\n input= output=1\n nan inf 0x",
     ),
-    "SKILL.md": (lambda file: treatments._read_skill(str(file.parent)), "---\n name: ' \0"),
+    "SKILL.md": (lambda file: treatments._name_of_skill(str(file.parent)), "---\n name: ' \0"),
     "listing": (listing, "\0 ./ . ² 1700000000000000000\n\0 1800000000.5"),
 }
 

@@ -156,7 +156,7 @@ def test_a_new_credential_changes_no_identity_and_another_cloud_does(agent_with)
 
 
 def test_every_token_of_a_settings_file_is_a_secret(agent_with):
-    command = "A_TOKEN=made-up-a save --quiet --api-key made-up-b --token $SOME_VARIABLE --dir ./elsewhere"
+    command = "A_TOKEN=made-up-a save --q --api-key made-up-b --token $VARIABLE --to ./my-dir"
     file = {
         "env": {"ANTHROPIC_CUSTOM_HEADERS": "X-Team: tools\nX-Api-Key: made-up-header", **BEARER},
         "pluginConfigs": {"a@b": {"options": {"api_token": "made-up-option"}}},

@@ -132,7 +132,7 @@ def test_an_unsupported_task_stops_only_a_run_that_selects_it(project):
     [
         ('agent="oracle", sandbox="local"', IMAGE, {}, "image="),
         ('agent="nop", sandbox="docker", reuse_sandbox=True', IMAGE, {}, "needs a new sandbox"),
-        ('agent="codex", sandbox="docker"', IMAGE + SERVER + 'url = "http://s/"', {}, "'sse'"),
+        ('agent="codex", sandbox="docker"', IMAGE + SERVER + 'url = "http://s/"', {}, "not sse"),
         ('agent=ne.agent(lambda prompt: ""), sandbox="docker"', IMAGE, {}, "could only fail"),
         (
             'agent="oracle", sandbox="modal"',
