@@ -39,6 +39,8 @@ _LOCATE = """PATH="$2$PATH"
 found=$(command -v "$1") && [ -f "$found" ] && [ -x "$found" ] || exit 0
 case $found in /*) ;; *) found=$PWD/$found;; esac; printf %s "$found"
 """
+# Even for this a CLI may write to its home, which a chain would take for an eval's doing.
+_ASK_VERSION = """HOME=$2 TMPDIR=$2 "$1" --version; code=$?; rm -rf "$2"; exit $code"""
 _PLATFORM = """uname -s; uname -m
 if glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null); then echo "${glibc#* }"
 elif ls /lib/ld-musl-* >/dev/null 2>&1; then echo musl; else echo unknown; fi"""
@@ -223,7 +225,8 @@ class Installer:
     async def _inspect(self, sandbox: Sandbox, path: str) -> Installed:
         ask = functools.partial(run_script, sandbox.provided, doing=_("ask for a version"))
         if not self.pip:
-            said = _VERSION.search(await ask('"$1" --version 2>/dev/null || :', path))
+            home = await sandbox.scratch("version")
+            said = _VERSION.search(await ask(f"({_ASK_VERSION}) 2>/dev/null || :", path, home))
             return Installed(path=path, version=said[0] if said else None)
         return self._python_cli(path, await ask(_LIST_PACKAGES + " || :", path))
 
@@ -257,7 +260,8 @@ class Installer:
         cli = await self._inspect(sandbox, path)
         if cli.version is None:  # Again, to show why it does not start.
             doing = _("start {path}").format(path=path)
-            await run_script(sandbox.provided, '"$1" --version', path, doing=doing)
+            home = await sandbox.scratch("version")
+            await run_script(sandbox.provided, _ASK_VERSION, path, home, doing=doing)
         if cli.version != version:
             raise self._wrong_version(cli, version)
         return cli
