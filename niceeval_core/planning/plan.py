@@ -326,14 +326,21 @@ def plan_alone(
 
 
 def _chains(experiment: LoadedExperiment, evals: Sequence[Eval]) -> dict[str, list[Eval]]:
-    """With `persist=` every group is one, or a reused eval would hand the next an empty memory."""
     groups: defaultdict[str, list[Eval]] = defaultdict(list)
-    chained, persists = set(), bool(persisted_by(experiment.agent))
+    chained = set()
     for each in evals:
         if group := each.definition.group:
             groups[group.name].append(each)
-            if group.chain or persists:
+            if group.chain:
                 chained.add(group.name)
+    if (plain := sorted(groups.keys() - chained)) and persisted_by(experiment.agent):
+        cause = _("`persist=` carries files only along a chain, and the group {group!r} is none")
+        fix = _("write `ne.Group({group!r}, chain=True)`, or leave its evals out with `evals=`")
+        raise ConfigError(
+            where=experiment.where,
+            cause=cause.format(group=plain[0]),
+            fix=fix.format(group=plain[0]),
+        )
     return {name: sorted(groups[name], key=lambda each: each.id) for name in sorted(chained)}
 
 

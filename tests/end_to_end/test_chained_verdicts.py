@@ -6,8 +6,9 @@ from support.shell_agent import ADAPTER
 
 EVALS = """
 def chain(name):
+    group = ne.Group(name, chain=True)
     cases = {f"{name}{at}": at for at in range(4)}
-    return {"group": ne.Group(name), "cases": cases, "tags": lambda at: ["odd"] if at % 2 else []}
+    return {"group": group, "cases": cases, "tags": lambda at: ["odd"] if at % 2 else []}
 
 async def remembers(t, at):
     turn = await t.send("cat ~/.memo; echo note > ~/.memo" if at else "echo note > ~/.memo")
@@ -53,7 +54,7 @@ def test_a_chain_is_one_unit_also_in_a_slice_and_after_an_import(ran):
     assert "about 6 such units would show it: 4 more" in text
     assert "With fewer than 6 independent units" in text
     assert "interval is of 2 independent units" in ran.run("show").stdout
-    assert [each.get("units") for each in ran.json("show")["experiments"]] == [None, 2]
+    assert [each.get("units") for each in ran.json("show")["experiments"]] == [2, 2]
     assert ran.json(*COMPARE, "--tag", "odd")["units"] == 2
 
     before = ran.json(*COMPARE)
