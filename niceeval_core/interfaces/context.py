@@ -80,13 +80,27 @@ class Context(Protocol):
         """From trio, run an `async def` on the agents' asyncio loop, or a `def` on a thread."""
 
 
+class CarriedHome(Protocol):
+    """A home whose persisted paths are in place."""
+
+    async def note_given(self, *, may_replace: bool) -> None:
+        """Say that what has changed in it so far is not the agent's work.
+
+        Unless it `may_replace` what the agent wrote in an earlier eval, that is warned of.
+        """
+
+
 class CarriesHomes(Protocol):
     """The `ctx` of an attempt in a chain."""
 
     def carry_home(
-        self, paths: Sequence[str], sandbox: "Sandbox", home: str
-    ) -> AbstractAsyncContextManager[None]:
-        """Fill in these paths of a fresh home on the way in, and take them on the way out."""
+        self, paths: Sequence[str], sandbox: "Sandbox", home: str, temp: str, routine: Sequence[str]
+    ) -> AbstractAsyncContextManager[CarriedHome]:
+        """Fill in these paths of a fresh home on the way in, and take them on the way out.
+
+        `home` and `temp` go before the next eval. `routine` are the paths that the CLI fills
+        whatever the agent does.
+        """
 
 
 class AgentContext(Context, Protocol):

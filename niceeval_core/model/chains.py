@@ -24,12 +24,17 @@ class Link:
 
 @attrs.frozen(kw_only=True)
 class SavedFile:
-    """A file, folder or link. `digest` names its content, or a link's target, among the blobs."""
+    """A file, folder or link. `digest` names its content, or a link's target, among the blobs.
+
+    `modified_at` is in Unix seconds. `is_given`: the agent did not write this file of its home.
+    """
 
     path: str
     kind: Literal["file", "folder", "link"] = "file"
     mode: int = 0o644
     digest: Id
+    modified_at: float | None = None
+    is_given: bool = False
 
 
 @attrs.frozen(kw_only=True)

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
@@ -126,14 +127,89 @@ def test_added_removed_and_reordered_evals_make_the_later_ones_stale(chain):
     assert "3 missing slots have a stale result" in chain.project.run("show", code=None).stdout
 
 
-def test_persist_makes_any_group_a_chain_and_warns_of_an_eval_in_none(chain):
-    chain.project.module("chain.py", "GROUP = ne.Group('g')")
+def test_persist_refuses_a_group_that_is_no_chain_and_warns_of_an_eval_in_none(chain):
     chain.eval("z", "z", settings="")
-    chain.run()
+    chain.run("e", "z")
     assert chain.codes() == ["persist-unused"]
-    chain.eval("b", "a b", "true")
+    chain.project.module("chain.py", "GROUP = ne.Group('g')")
 
+    assert "ne.Group('g', chain=True)" in chain.project.run("exp", code=1).stderr
+
+
+def test_times_are_kept_in_an_unbroken_chain_and_a_resumed_one(chain):
+    times = "import os; [os.utime(it, (0, 1000.25)) for it in os.sys.argv[1:]]"
+    show = "import os; print(*(os.stat(it).st_mtime for it in os.sys.argv[1:]))"
+    paths = "made ~/.memo/old"
+    chain.eval("a", "a", f"mkdir ~/.memo; touch {paths}; {sys.executable} -c '{times}' {paths}")
+    chain.eval("b", "1000.25 1000.25 a b", f"{sys.executable} -c '{show}' {paths}")
+    assert chain.run() == "abc"
+
+    assert chain.run("e", "b", "--rerun", "all") == "b"
+
+
+def test_temporary_files_reach_no_later_eval_and_a_package_cache_stops_no_resumption(chain):
+    cache = "mkdir -p ../home/.cache/pip; echo 1 > ../home/.cache/pip/wheel"
+    scratch = "await t.sandbox.write_text(await t.sandbox.scratch('x') + '/note', '1')"
+    chain.eval("a", "a", f"echo 1 > $TMPDIR/note; {cache}", after=scratch)
+    chain.eval("b", "a b", "cat ../*/note")
+    assert chain.run() == "abc"
+
+    assert chain.run("e", "b", "--rerun", "all") == "b"
+
+
+def test_asking_a_cli_for_its_version_leaves_nothing_in_the_sandbox(chain):
+    cli = chain.project.root / "cli"
+    cli.write_text('#!/bin/sh\ntouch ~/started "$TMPDIR/started"; exec sh "$@"')
+    cli.chmod(0o755)
+    chain.experiment(agent=f"persist=['~/.memo'], executable='{cli}'")
+    chain.run("e", "a")
+
+    assert chain.dry() == ["unchanged", "new", "new"]
+
+
+def test_a_packed_repository_is_stored_from_set_up_and_not_once_the_agent_repacks_it(chain):
+    commit = "git add .; git -c user.name=a -c user.email=a@b commit -qm x"
+    set_up = f"git init -q .; echo 1 > file; {commit}; git gc -q"
+    chain.experiment(settings=f"sandbox=ne.get_sandbox('local').setup({set_up!r})")
+    chain.eval("a", "a", f"echo 2 > file; {commit}")
+    chain.run("e", "a")
+    chain.eval("c", "a b c", f"echo $KEY > key; {commit}; git rm -q key; git gc -q")
     assert chain.run() == "bc"
+
+    chain.eval("d", "a b c d")
+    chain.dry()
+    assert chain.slots[0]["restart"]["code"] == "secret"
+    assert len([each for each in chain.blobs() if each.startswith(b"PACK")]) == 1
+
+
+def test_what_the_agent_did_not_write_is_no_memory_and_a_lost_edit_is_warned_of(chain):
+    chain.project.write("skills/tidy/SKILL.md", "Be tidy.")
+    chain.project.write("shell.py", f"{ADAPTER}\n    _routine_paths = ['~/.agents/*.log']\n")
+    seed = "[ -e ~/.agents/seed ] || echo 1 > ~/.agents/seed"
+    chain.experiment(agent=f"persist=['~/.agents'], skills=['skills/tidy'], post_setup={seed!r}")
+    chain.eval("a", "", script="echo 1 > ~/.agents/a.log")
+    chain.eval("b", "1", script="cat ~/.agents/seed")
+    chain.run("e", "b")
+    assert "is empty" in chain.project.run("show", code=None).stdout
+
+    chain.eval("c", "", script="echo more >> ~/.agents/skills/tidy/SKILL.md")
+    chain.eval("d", "", script="echo 1 > ~/.agents/skills/tidy/notes")
+    chain.eval("e", "1", script="cat ~/.agents/skills/tidy/notes")
+    chain.run()
+    codes = [each["code"] for each in chain.last.diagnostics if each.get("evalId")]
+    assert codes == ["persist-replaced"]
+
+
+def test_a_rejected_call_that_names_a_persisted_path_is_warned_of(chain):
+    refuse = """ctx.emit(ne.ToolCall("1", "Write", {"path": f"{home.path}/.memo/x"}))
+            ctx.emit(ne.ToolResult("1", status="rejected"))
+            lines = []"""
+    adapter = ADAPTER.replace("lines = []", refuse)
+    chain.project.write("shell.py", f"import niceeval_core as ne{adapter}")
+
+    chain.run("e", "a")
+
+    assert chain.codes() == ["persist-rejected"]
 
 
 def test_a_baseline_has_no_memory_nor_finds_an_old_home_and_is_paired(chain):
@@ -188,6 +264,8 @@ def test_no_eval_starts_after_one_that_left_no_whole_memory(chain, ending):
     [
         ("head -c 34000000 /dev/zero > big", "too-large"),
         ("echo 1 > ../tmp/installed", "elsewhere"),
+        ("mkdir ../tmp/.cache; echo 1 > ../tmp/.cache/k", "elsewhere"),
+        ("mkdir ../tmp/build-0123456789ab", "elsewhere"),
         pytest.param(
             "sleep 600 >/dev/null 2>&1 &",
             "elsewhere",

@@ -21,6 +21,11 @@ _QUIET = {
 }
 # In dontAsk mode, any other tool that needs permission is refused.
 _ALLOWED_TOOLS = "Bash,Read,Edit,Write,NotebookEdit,WebFetch,WebSearch,Skill,Agent,Monitor,Workflow"
+_ROUTINE = (
+    *(".claude.json*", ".last-*", "backups", "cache", "debug", "file-history", "history.jsonl"),
+    *("plugins", "projects/*.jsonl", "projects/*/subagents", "projects/*/tool-results"),
+    *("session-env", "sessions", "shell-snapshots", "statsig", "tasks", "telemetry", "todos"),
+)
 # Where the CLI looks for one.
 _FIND_SHELL = """for shell in "$CLAUDE_CODE_SHELL" bash zsh; do
   PATH=$PATH:/bin:/usr/bin:/usr/local/bin:/opt/homebrew/bin command -v "$shell" && exit
@@ -40,6 +45,7 @@ class ClaudeCode(CliAgent):
         "ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_USE_BEDROCK and CLAUDE_CODE_USE_VERTEX work too"
     )
     skills_folder = ".claude/skills"
+    _routine_paths = tuple(f"~/.claude/{name}" for name in _ROUTINE)
     efforts = ("low", "medium", "high", "xhigh", "max")
     reserved_env: ClassVar = {"CLAUDE_CONFIG_DIR": "leave it out: each attempt gets a fresh home"}
     read_from_above = (

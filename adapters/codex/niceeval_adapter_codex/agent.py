@@ -34,6 +34,11 @@ _ONLY_OUR_INSTRUCTIONS = (
     f"--config=project_doc_max_bytes={2**30}",
     "--config=project_doc_fallback_filenames=[]",
 )
+_ROUTINE = (
+    *("*.sqlite*", ".*_migration", ".tmp", "cache", "config.toml", "history.jsonl", "log"),
+    *("installation_id", "models_cache.json", "plugins", "sessions", "session_index.jsonl"),
+    *("shell_snapshots", "skills/.system", "tmp"),
+)
 
 
 class Codex(CliAgent):
@@ -54,6 +59,7 @@ class Codex(CliAgent):
     url_variable = "OPENAI_BASE_URL"
     other_logins = 'For a ChatGPT plan, pass auth_file="~/.codex/auth.json"'
     instruction_files = ("AGENTS.md", "AGENTS.override.md")
+    _routine_paths = tuple(f"~/.codex/{name}" for name in _ROUTINE)
     unsupported: ClassVar[Mapping[str, str]] = {
         "max_turns": "Codex has no limit on steps: use turn_timeout= or max_tool_calls()"
     }

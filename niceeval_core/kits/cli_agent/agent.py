@@ -81,6 +81,9 @@ class CliAgent(abc.ABC):
     """A sentence on what it takes in place of an API key, for that refusal."""
     skills_folder: ClassVar[str] = ".agents/skills"
     """Under the home."""
+    _routine_paths: ClassVar[Sequence[str]] = ()
+    """What it writes whatever the agent does, such as transcripts, spelt as in `persist=`. These
+    do not count as a memory in a persisted folder above them."""
     efforts: ClassVar[Sequence[str] | None] = None
     """The values of `reasoning_effort` that it takes, if they are known."""
     unsupported: ClassVar[Mapping[str, str]] = {}
@@ -304,8 +307,8 @@ class CliAgent(abc.ABC):
             raise ExperimentFatalError(text.format(title=self.title))
         async with AsyncExitStack() as after_channels, open_channels() as channels:
             home = await self._make_home(sandbox, channels, ctx)
-            kept = persisting(self.settings.persist, sandbox, home.path, ctx)
-            await after_channels.enter_async_context(kept)
+            kept = persisting(self.settings.persist, self._routine_paths, home, ctx)
+            carried = await after_channels.enter_async_context(kept)
             instructions = await self._load_instructions(home, ctx)
 
             async def send(prompt: str, turn_ctx: AgentContext) -> str | Turn:
@@ -317,7 +320,11 @@ class CliAgent(abc.ABC):
             async with home.exit_stack:
                 await self._copy_treatments(home, ctx)
                 take_turn = await self.start(home, ctx)
+                if carried:
+                    await carried.note_given(may_replace=False)
                 await home.run_steps(self.settings.post_setup, ctx)
+                if carried and self.settings.post_setup:
+                    await carried.note_given(may_replace=True)
                 # Outside the channels' nursery, which a time-out leaves cancelled.
                 after_channels.push_async_callback(home.run_steps, self.settings.pre_teardown, ctx)
                 yield send

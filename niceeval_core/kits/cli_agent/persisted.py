@@ -1,4 +1,4 @@
-"""The paths of an agent's home that go from each eval of a group to the next."""
+"""The paths of an agent's home that go from each eval of a chain to the next."""
 
 import os
 from collections.abc import Sequence
@@ -6,11 +6,12 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import PurePosixPath
 
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.context import CarriesHomes, Context
+from niceeval_core.interfaces.context import CarriedHome, CarriesHomes, Context
+from niceeval_core.kits.cli_agent.home import CliHome
 from niceeval_core.kits.cli_agent.settings import strings_of
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.failures import ExperimentFatalError
-from niceeval_core.sandbox.handle import Sandbox, StrPath
+from niceeval_core.sandbox.handle import StrPath
 from niceeval_core.usercode.arguments import mistake
 
 
@@ -26,11 +27,11 @@ def paths_to_persist(given: Sequence[StrPath]) -> tuple[str, ...]:
 
 
 def persisting(
-    paths: Sequence[str], sandbox: Sandbox, home: str, ctx: Context
-) -> AbstractAsyncContextManager[None]:
+    paths: Sequence[str], routine: Sequence[str], home: CliHome, ctx: Context
+) -> AbstractAsyncContextManager[CarriedHome | None]:
     """Put the paths in a fresh home as the previous eval left them, and keep them afterwards."""
     if supports(ctx, CarriesHomes):
-        return ctx.carry_home(paths, sandbox, home)
+        return ctx.carry_home(paths, home.sandbox, home.path, home.temp, routine)
     if paths and ctx.group is not None:
         raise ExperimentFatalError(
             _(

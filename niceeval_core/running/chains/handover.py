@@ -1,10 +1,11 @@
 """What one attempt of a chain is given by the eval before it, and what it leaves for the next."""
 
-import fnmatch
 import math
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+import posixpath
+import re
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
@@ -21,6 +22,7 @@ from niceeval_core.model.values import Json
 from niceeval_core.planning.plan import ExperimentPlan, Job
 from niceeval_core.running.chains import files, storing
 from niceeval_core.running.chains.files import TooLargeError, Tree
+from niceeval_core.running.chains.home import Home
 from niceeval_core.running.context.state import AttemptState
 from niceeval_core.sandbox.commands import run_script
 from niceeval_core.sandbox.handle import Sandbox
@@ -39,15 +41,17 @@ _REMOVE = 'rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@"; rm -rf "$@"; }'
 class Inheritance:
     """What an attempt starts from: the `link` before it, and the persisted part of the `home`.
 
-    A `workdir` is to be put into a new sandbox. In one that goes on, `traces` are how it began and
-    `old_homes` are those of the attempt before.
+    A `workdir` is to be put into a new sandbox. In one that goes on, `traces` are how it began,
+    `set_up` has the digests of its workdir's files then, and `scratch` the folders that served
+    only the attempt before.
     """
 
     link: Link | None = None
     home: Tree = attrs.Factory(Tree)
     workdir: Tree | None = None
     traces: frozenset[str] | None = None
-    old_homes: Sequence[str] = ()
+    set_up: frozenset[str] = frozenset()
+    scratch: frozenset[str] = frozenset()
 
 
 class Handover:
@@ -62,7 +66,9 @@ class Handover:
         self.original: Original | None = None
         self._job, self._is_replay = job, plan.regrade
         self._home, self._workdir, self._traces = Tree(), Tree(), given.traces
-        self._homes: list[str] = []
+        self._set_up, self._scratch = given.set_up, set[str]()
+        self._carried: Home | None = None
+        self._attempt: AttemptState | None = None
         self._workdir_digest: str | None = None if job.conditions.environment else ""
         self._moving_workdir: str | None = None
         self.warnings: list[Diagnostic] = []
@@ -73,39 +79,52 @@ class Handover:
             self.problem = _gap("not-stored", _("the agent's persisted paths could not be read"))
 
     def for_the_next(self, link: Link | None) -> Inheritance:
-        return Inheritance(link=link, home=self._home, traces=self._traces, old_homes=self._homes)
+        return Inheritance(
+            link=link,
+            home=self._home,
+            traces=self._traces,
+            set_up=self._set_up,
+            scratch=frozenset(self._scratch),
+        )
 
     async def enter(self, sandbox: Sandbox, state: AttemptState) -> None:
         """Call it between the sandbox's set-up and the eval's `.prepare` steps."""
-        provided = sandbox.provided
+        provided, self._attempt = sandbox.provided, state
         with state.timeline.phase("sandbox.prepare", _("chain")):
+            # Or an agent could find there what a resumed chain lacks, as could a baseline.
+            if old := self.given.scratch:
+                await run_script(provided, _REMOVE, *old, doing=_("remove the agent's last home"))
             if self.given.workdir is not None:
                 await files.replace_workdir(provided, self.given.workdir)
             if self._can_be_stored and self._traces is None and not self._is_replay:
                 with state.stopwatch.paused():
                     # Never None, or the next eval would take this one's end for the beginning.
                     self._traces = await _traces(provided) or frozenset()
+                    with suppress(TooLargeError, SandboxError):
+                        tree = self.given.workdir or await _workdir_of(provided)
+                        self._set_up = frozenset(tree.contents)
 
     @asynccontextmanager
     async def carry_home(
-        self, paths: Sequence[str], sandbox: Sandbox, home: str
-    ) -> AsyncIterator[None]:
-        provided = sandbox.provided
-        # Or an agent could find there what it was not to keep, as could a baseline with no memory.
-        if old := self.given.old_homes:
-            await run_script(provided, _REMOVE, *old, doing=_("remove the agent's last home"))
-        self._homes.append(home)
-        if paths:
-            await files.put(provided, storing.with_workdir(self.given.home, sandbox.workdir), home)
+        self, paths: Sequence[str], sandbox: Sandbox, home: str, temp: str, routine: Sequence[str]
+    ) -> AsyncIterator[Any]:
+        self._scratch |= {home, temp}
+        carried = self._carried = Home(
+            provided=sandbox.provided,
+            folder=home,
+            paths=paths,
+            routine=routine,
+            warnings=self.warnings,
+        )
+        await carried.fill(storing.with_workdir(self.given.home, sandbox.workdir))
         try:
-            yield
+            yield carried
         finally:
-            if paths:
-                await self._take_home(paths, provided, home)
+            await self._take_home(carried)
 
-    async def _take_home(self, paths: Sequence[str], provided: ProvidedSandbox, home: str) -> None:
+    async def _take_home(self, home: Home) -> None:
         try:
-            found = await files.take(provided, home, [path.removeprefix("~/") for path in paths])
+            self._home = storing.without_workdir(await home.take(), home.provided.workdir)
         except (TooLargeError, SandboxError) as error:
             message = _("the agent's persisted paths cannot be carried: {why}")
             code = "too-large" if isinstance(error, TooLargeError) else "not-stored"
@@ -113,9 +132,6 @@ class Handover:
             self.warnings.append(attrs.evolve(self.problem, code="persist-failed"))
             return
         self.problem = None
-        kept = found.only([each for each in found.files if each.kind != "link"])
-        self._home = storing.without_workdir(kept, provided.workdir)
-        self.warnings += _home_warnings(paths, found)
 
     async def leave(self, sandbox: Sandbox, workspace: "Workspace", state: AttemptState) -> None:
         """Call it once the agent has gone. Whatever goes wrong costs only a later resumption."""
@@ -139,11 +155,14 @@ class Handover:
             return _gap("elsewhere", _("the sandbox could not be searched for other changes"))
         if "mounted" in now:  # It may be the user's own folder, which restoring would empty.
             return _gap("elsewhere", _("the workdir is mounted from outside the sandbox"))
-        if changed := now ^ self._traces:
-            if path := max(line.partition("|")[2] for line in changed):
+        changed = {line.partition("|")[2] for line in now ^ self._traces}
+        self._scratch |= _scratch_among(now - self._traces, self._scratch)
+        inside = tuple(f"{folder}/" for folder in self._scratch)
+        if changed := {path for path in changed if not f"{path}/".startswith(inside)}:
+            if path := max(changed):
                 return _gap("elsewhere", _("{path} changed outside the workdir").format(path=path))
             return _gap("elsewhere", _("a process was left running"))
-        self._workdir = await files.take(provided, provided.workdir, ["."])
+        self._workdir = await _workdir_of(provided)
         self._moving_workdir = provided.workdir if supports(provided, SharesHost) else None
         return None
 
@@ -169,12 +188,17 @@ class Handover:
         else:
             with trio.CancelScope(shield=True):  # The attempt is paid for, and must be stored.
                 state, contents = await trio.to_thread.run_sync(self._state, redactor)
+        said = evidence.diagnostics
+        if self._carried and self._attempt:
+            for warning in self._carried.rejections(evidence.exchanges):
+                self._attempt.sink.diagnose(warning)
+                said += (warning,)
         result = attrs.evolve(result, link=link, follows=self.given.link)
-        return result, attrs.evolve(evidence, state=state), contents
+        return result, attrs.evolve(evidence, state=state, diagnostics=said), contents
 
     def _state(self, redactor: Redactor) -> tuple[SavedState | None, Mapping[str, bytes]]:
         workdir, home = self._workdir, self._home
-        gap = self.problem or self._gap or storing.why_secret(workdir, home, redactor)
+        gap = self.problem or self._gap or storing.why_secret(workdir, home, redactor, self._set_up)
         if gap is None and self._moving_workdir:
             gap = storing.why_tied(workdir, home, self._moving_workdir)
         if gap is not None:
@@ -234,21 +258,15 @@ def _why_remote(installed: Mapping[str, Json]) -> Diagnostic | None:
     return None
 
 
-def _home_warnings(paths: Sequence[str], found: Tree) -> Iterable[Diagnostic]:
-    filled = [
-        f"~/{it.path}/" for it in found.files if it.kind == "file" and found.contents[it.digest]
-    ]
-    for path in paths:
-        pattern = path.replace("[", "[[]").replace("?", "[?]")
-        if not fnmatch.filter(filled, f"{pattern}/*"):
-            message = _(
-                "{path} is empty after an eval, so nothing is carried in it; check that the agent"
-                " writes there"
-            )
-            yield Diagnostic(code="persist-empty", message=message.format(path=path))
-    if link := next((each for each in found.files if each.kind == "link"), None):
-        message = _("only files are carried, so links such as ~/{path} are left out")
-        yield Diagnostic(code="persist-link", message=message.format(path=link.path))
+def _scratch_among(traces: frozenset[str], known: set[str]) -> set[str]:
+    """The folders that `Sandbox.scratch` made, which lie beside the `known` ones."""
+    places = set(map(posixpath.dirname, known))
+    found = (re.fullmatch(r"folder\|(.*-[0-9a-f]{12})", line) for line in traces)
+    return {it[1] for it in found if it and posixpath.dirname(it[1]) in places}
+
+
+async def _workdir_of(provided: ProvidedSandbox) -> Tree:
+    return await files.take(provided, provided.workdir, ["."])
 
 
 async def _traces(provided: ProvidedSandbox) -> frozenset[str] | None:

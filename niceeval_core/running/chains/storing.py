@@ -1,12 +1,11 @@
 """Whether the files that an eval left may go into the record, and would work in another sandbox."""
 
-import contextlib
 import hashlib
 import os
 import posixpath
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection
 
 import attrs
 
@@ -28,41 +27,59 @@ _TOKENS = [
         *(rb"eyJ[\w-]{8,}\.eyJ", rb"PRIVATE KEY-----", rb"AKIA[A-Z0-9]{16}", rb"AIza[\w-]{35}"),
     )
 ]
-# zip, bzip2, xz, zstd, 7z and git's packs.
-_SEALED = (b"PK\3\4", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"PACK\0")
+# What is not searched, wherever in a file it starts: zip, bzip2, xz, zstd, lz4, 7z, rar, git's
+# packs, tar, and gzip inside something else.
+_SEALED = (
+    *(b"PK\3\4", b"1AY&SY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\4\x22\x4d\x18", b"7z\xbc\xaf"),
+    *(b"Rar!\x1a", b"PACK\0\0\0", b"ustar\x0000", b"ustar  \0", b"\0\x1f\x8b\x08"),
+)
+# Too short to be looked for further in: gzip, compress and lzma.
+_SEALED_STARTS = (b"\x1f\x8b", b"\x1f\x9d", b"\x5d\0\0")
 
 
-def why_secret(workdir: Tree, home: Tree, redactor: Redactor) -> Diagnostic | None:
-    """Nothing is redacted, since a memory with a hole in it is not what the agent left."""
-    message = _("{path} holds a secret, or may, and so nothing was stored")
+def why_secret(
+    workdir: Tree, home: Tree, redactor: Redactor, set_up: Collection[str] = ()
+) -> Diagnostic | None:
+    """Nothing is redacted, since a memory with a hole in it is not what the agent left.
+
+    An archive that cannot be searched is stored only if its digest is one of those of `set_up`.
+    """
     for tree, prefix in ((workdir, ""), (home, "~/")):
         for each in tree.files:
-            data = tree.contents[each.digest]
-            forms = [os.fsencode(each.path), *_readable_forms(data)]
+            name, data = os.fsencode(each.path), tree.contents[each.digest]
+            unpacked, is_sealed = _unpacked(data)
+            # Without its NULs, text in UTF-16 reads as ASCII.
+            forms = {name, data, unpacked, unpacked.replace(b"\0", b"")}
             is_known = any(redactor.data(form) != form for form in forms)
             # A repository is full of made-up keys, so only the home is held to a mere likeness.
-            if is_known or (tree is home and _may_be_secret(each, data, forms)):
-                path = "…" if _has_token(forms[0]) else each.path
-                return Diagnostic(code="secret", message=message.format(path=prefix + path))
+            if is_known or (tree is home and (_is_login(each) or any(map(_has_token, forms)))):
+                message = _("{path} holds a secret, or may, and so nothing was stored")
+            elif is_sealed and each.digest not in set_up:
+                message = _("{path} is an archive that may hide a secret, so nothing was stored")
+            else:
+                continue
+            path = "…" if _has_token(name) else each.path
+            return Diagnostic(code="secret", message=message.format(path=prefix + path))
     return None
 
 
-def _may_be_secret(file: SavedFile, data: bytes, forms: list[bytes]) -> bool:
-    is_login = file.kind == "file" and _LOGIN_FILE.fullmatch(posixpath.basename(file.path))
-    return bool(is_login) or data.startswith(_SEALED) or any(map(_has_token, forms))
+def _is_login(file: SavedFile) -> bool:
+    return file.kind == "file" and bool(_LOGIN_FILE.fullmatch(posixpath.basename(file.path)))
 
 
 def _has_token(data: bytes) -> bool:
     return any(pattern.search(data) for pattern in _TOKENS)
 
 
-def _readable_forms(data: bytes) -> Iterator[bytes]:
-    """As it is, as if it were UTF-16, and unpacked if it is gzip's or one of git's objects."""
-    yield data
-    if b"\0" in data:
-        yield data.replace(b"\0", b"")
-    with contextlib.suppress(zlib.error):
-        yield zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, 4 * MOST_MIB * 2**20)
+def _unpacked(data: bytes) -> tuple[bytes, bool]:
+    """Unpacked if it is gzip's or one of git's objects, and whether something is still packed."""
+    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    try:
+        data = stream.decompress(data, 4 * MOST_MIB * 2**20)
+        has_more = bool(stream.unused_data or stream.unconsumed_tail)
+    except zlib.error:
+        has_more = False
+    return data, has_more or data.startswith(_SEALED_STARTS) or any(it in data for it in _SEALED)
 
 
 def why_tied(workdir: Tree, home: Tree, place: str) -> Diagnostic | None:

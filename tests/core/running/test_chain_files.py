@@ -1,7 +1,10 @@
 """Which paths may be persisted, and which of a chain's files may be stored and put back."""
 
+import bz2
 import gzip
 import hashlib
+import lzma
+import tarfile
 import zlib
 
 import pytest
@@ -38,7 +41,7 @@ def test_neither_order_nor_spelling_of_persisted_paths_counts():
     [
         ("notes", b"\xff\0" + KNOWN.encode()),
         ("notes", KNOWN.encode("utf-16")),
-        ("notes.gz", gzip.compress(KNOWN.encode())),
+        ("notes.gz", gzip.compress(KNOWN.encode(), mtime=0)),
         (".git/objects/ab/cd", zlib.compress(KNOWN.encode())),
         (KNOWN, b""),
         ("notes.zip", b"PK\3\4"),
@@ -50,6 +53,27 @@ def test_neither_order_nor_spelling_of_persisted_paths_counts():
 )
 def test_a_home_that_may_hold_a_secret_is_not_stored(path, data):
     assert storing.why_secret(Tree(), tree(path, data), Redactor([KNOWN])).code == "secret"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        lzma.compress(b"x"),
+        lzma.compress(b"x", lzma.FORMAT_ALONE),
+        bz2.compress(b"x"),
+        b"# v2 git bundle\n\nPACK\0\0\0\2",
+        gzip.compress(tarfile.TarInfo("x").tobuf()),
+        gzip.compress(gzip.compress(b"x")),
+        gzip.compress(b"x") + gzip.compress(b"y"),
+        zlib.compress(b"blob 4\0PK\3\4"),
+    ],
+    ids=range(8),
+)
+def test_a_workdirs_archive_that_cannot_be_searched_is_stored_only_from_set_up(data):
+    workdir, redactor = tree("file", data), Redactor([KNOWN])
+
+    assert storing.why_secret(workdir, Tree(), redactor).code == "secret"
+    assert storing.why_secret(workdir, Tree(), redactor, set_up={"d"}) is None
 
 
 def test_ordinary_notes_and_a_repositorys_made_up_keys_are_stored():
