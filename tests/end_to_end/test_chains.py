@@ -184,7 +184,7 @@ def test_a_packed_repository_is_stored_from_set_up_and_not_once_the_agent_repack
 
 def test_what_the_agent_did_not_write_is_no_memory_and_a_lost_edit_is_warned_of(chain):
     chain.project.write("skills/tidy/SKILL.md", "Be tidy.")
-    chain.project.write("shell.py", f"{ADAPTER}\n    _routine_paths = ['~/.agents/*.log']\n")
+    chain.project.write("shell.py", f"{ADAPTER}\n    routine_paths = ['~/.agents/*.log']\n")
     seed = "[ -e ~/.agents/seed ] || echo 1 > ~/.agents/seed"
     chain.experiment(agent=f"persist=['~/.agents'], skills=['skills/tidy'], post_setup={seed!r}")
     chain.eval("a", "", script="echo 1 > ~/.agents/a.log")

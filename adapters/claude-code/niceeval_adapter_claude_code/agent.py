@@ -45,7 +45,7 @@ class ClaudeCode(CliAgent):
         "ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_USE_BEDROCK and CLAUDE_CODE_USE_VERTEX work too"
     )
     skills_folder = ".claude/skills"
-    _routine_paths = tuple(f"~/.claude/{name}" for name in _ROUTINE)
+    routine_paths = tuple(f"~/.claude/{name}" for name in _ROUTINE)
     efforts = ("low", "medium", "high", "xhigh", "max")
     reserved_env: ClassVar = {"CLAUDE_CONFIG_DIR": "leave it out: each attempt gets a fresh home"}
     read_from_above = (

@@ -59,7 +59,7 @@ class Codex(CliAgent):
     url_variable = "OPENAI_BASE_URL"
     other_logins = 'For a ChatGPT plan, pass auth_file="~/.codex/auth.json"'
     instruction_files = ("AGENTS.md", "AGENTS.override.md")
-    _routine_paths = tuple(f"~/.codex/{name}" for name in _ROUTINE)
+    routine_paths = tuple(f"~/.codex/{name}" for name in _ROUTINE)
     unsupported: ClassVar[Mapping[str, str]] = {
         "max_turns": "Codex has no limit on steps: use turn_timeout= or max_tool_calls()"
     }

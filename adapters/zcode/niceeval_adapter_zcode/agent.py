@@ -17,7 +17,14 @@ from niceeval_adapter_zcode.cli import Cli, find_cli, host_version
 from niceeval_adapter_zcode.doctor import examine_cli
 from niceeval_adapter_zcode.options import Options
 from niceeval_adapter_zcode.providers import Provider
-from niceeval_adapter_zcode.servers import NoHomeError, Resident, Server, Setup, pool
+from niceeval_adapter_zcode.servers import (
+    NoHomeError,
+    Resident,
+    Server,
+    Setup,
+    pool,
+    residents_variables,
+)
 from niceeval_adapter_zcode.treatments import verify_skills
 from niceeval_core.extend import (
     Capabilities,
@@ -33,7 +40,6 @@ _OWN_HOME = "leave it out: ZCode gets a home of its own"
 _IN_ZCODE_ITSELF = (
     ", or add a provider with a key in ZCode itself. A login to an account is not used"
 )
-_LOCAL_VARIABLES = {"PATH", "LANG"}
 _MOST_INSTRUCTION_BYTES = 100 * 1024
 
 
@@ -91,7 +97,8 @@ class ZCode(CliAgent):
         self._chooser = modes.Chooser()
         self._without_stream: set[str] = set()
         self._versions: dict[str, str | None] = {}
-        self._asking_version = trio.Lock()
+        self._plain_env: Mapping[str, str] = {}
+        self._asking_once = trio.Lock()
         self._checked_model: str | None = None
         self._invocations: list[trio.Nursery] = []
         self._held: dict[str, Hashable] = {}
@@ -220,7 +227,7 @@ class ZCode(CliAgent):
     ) -> Server:
         sandbox = home.sandbox.observed_by(None)
         own_setup = attrs.evolve(setup, env=home.env)
-        if self._invocations and self._can_share(setup.cli, home):
+        if self._invocations and await self._can_share(setup.cli, home):
             place = sandbox.id if home.isolated else ""
             key = (place, setup.key)
             # With a changed config, the old server ends as soon as its turns have.
@@ -246,7 +253,7 @@ class ZCode(CliAgent):
         await own.prepare()
         return own
 
-    def _can_share(self, cli: Cli, home: CliHome) -> bool:
+    async def _can_share(self, cli: Cli, home: CliHome) -> bool:
         """Not if the attempt has a home, a PATH or variables that must reach the agent."""
         settings = self.settings
         if self._isolate or settings.post_setup or settings.pre_teardown or settings.path_prepend:
@@ -255,14 +262,15 @@ class ZCode(CliAgent):
             return False
         if home.isolated:
             return True
-        env = {key: value for key, value in cli.sandbox_env.items() if not key.startswith("__")}
-        is_plain = env.keys() <= _LOCAL_VARIABLES and env.get("PATH") == os.environ.get("PATH")
+        async with self._asking_once:
+            self._plain_env = self._plain_env or await residents_variables()
+        is_plain = cli.sandbox_env == self._plain_env
         return is_plain and not cli.path.startswith(f"{home.sandbox.workdir}/")
 
     async def _version(self, cli: Cli, sandbox: ne.Sandbox, env: Mapping[str, str]) -> str | None:
         if not cli.stamp:
             return None
-        async with self._asking_version:
+        async with self._asking_once:
             if cli.stamp not in self._versions:
                 self._versions[cli.stamp] = await cli.version(sandbox, env)
         found = self._versions[cli.stamp]

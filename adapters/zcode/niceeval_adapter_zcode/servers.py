@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import uuid
 from collections.abc import AsyncIterator, Hashable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ import trio
 
 import niceeval_core as ne
 from niceeval_adapter_zcode import timing
-from niceeval_adapter_zcode.cli import Cli
+from niceeval_adapter_zcode.cli import Cli, find_cli
 from niceeval_adapter_zcode.connection import Connection
 from niceeval_adapter_zcode.failures import ZCodeError
 from niceeval_adapter_zcode.options import workspace
@@ -178,6 +179,17 @@ def local() -> SandboxProvider:
     provider = ne.get_sandbox("local").provider
     assert provider is not None
     return provider
+
+
+async def residents_variables() -> Mapping[str, str]:
+    """What a resident's sandbox gives every command, such as this machine's PATH and proxies."""
+    name = f"zcode-{uuid.uuid4().hex}"
+    try:
+        sandbox = ne.Sandbox(await local().create(name, SandboxSpec(), {}))
+        return (await find_cli(sandbox, "sh", None)).sandbox_env
+    finally:
+        with trio.CancelScope(shield=True):
+            await local().destroy(name)
 
 
 class Pool:

@@ -81,7 +81,7 @@ class CliAgent(abc.ABC):
     """A sentence on what it takes in place of an API key, for that refusal."""
     skills_folder: ClassVar[str] = ".agents/skills"
     """Under the home."""
-    _routine_paths: ClassVar[Sequence[str]] = ()
+    routine_paths: ClassVar[Sequence[str]] = ()
     """What it writes whatever the agent does, such as transcripts, spelt as in `persist=`. These
     do not count as a memory in a persisted folder above them."""
     efforts: ClassVar[Sequence[str] | None] = None
@@ -307,7 +307,7 @@ class CliAgent(abc.ABC):
             raise ExperimentFatalError(text.format(title=self.title))
         async with AsyncExitStack() as after_channels, open_channels() as channels:
             home = await self._make_home(sandbox, channels, ctx)
-            kept = persisting(self.settings.persist, self._routine_paths, home, ctx)
+            kept = persisting(self.settings.persist, self.routine_paths, home, ctx)
             carried = await after_channels.enter_async_context(kept)
             instructions = await self._load_instructions(home, ctx)
 

@@ -5,13 +5,14 @@ import posixpath
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.abilities import persisted_by
+from niceeval_core.interfaces.context import CarriedHome
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.attempts import AttemptResult, Evidence
 from niceeval_core.model.chains import Link, SavedState
@@ -107,7 +108,7 @@ class Handover:
     @asynccontextmanager
     async def carry_home(
         self, paths: Sequence[str], sandbox: Sandbox, home: str, temp: str, routine: Sequence[str]
-    ) -> AsyncIterator[Any]:
+    ) -> AsyncIterator[CarriedHome]:
         self._scratch |= {home, temp}
         carried = self._carried = Home(
             provided=sandbox.provided,

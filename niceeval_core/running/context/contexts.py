@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.context import AgentSession
+from niceeval_core.interfaces.context import AgentSession, CarriedHome
 from niceeval_core.model.events import Event
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.turns import Request
@@ -118,7 +118,7 @@ class RunContext:
 class ChainContext(RunContext):
     """The `ctx` of an attempt in a chain, which `CarriesHomes`."""
 
-    carry_home: Callable[..., AbstractAsyncContextManager[None]]
+    carry_home: Callable[..., AbstractAsyncContextManager[CarriedHome]]
 
 
 def with_judge_of(job: Job, ctx: RunContext) -> RunContext:

@@ -165,6 +165,14 @@ async def test_calls_that_cannot_be_known_are_a_gap(zcode, cli):
     assert ctx.gaps
 
 
+async def test_this_machines_proxy_does_not_cost_each_attempt_a_server(zcode, cli, monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")
+    async with zcode.serving(Conversation("Done.")):
+        for _each in range(2):
+            assert (await zcode.once("Go.")).turn.message == "Done."
+    assert len(cli.workers()) == 1
+
+
 async def test_a_shared_server_outlives_the_experiment_that_started_it(zcode, cli):
     async with open_invocation_nursery(), zcode.serving(Conversation("Done.")):
         staying = zcode.agent
