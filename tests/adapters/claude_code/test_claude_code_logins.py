@@ -9,7 +9,8 @@ from niceeval_adapter_claude_code import ClaudeCode
 from niceeval_testkit import Call, Conversation, ScriptedModel
 from support.claude import claude_binary
 from support.claude_clouds import MINTED, endpoint
-from support.claude_runs import opened, real, stand_in
+from support.claude_runs import opened, real
+from support.docker import IMAGE
 
 KEY = {"ANTHROPIC_API_KEY": "sk-ant-api-made-up"}
 SUBSCRIPTION = {"CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-made-up"}
@@ -339,13 +340,17 @@ async def test_a_certificate_that_is_not_trusted_halts_the_experiment(agent_with
         assert await halting_reason(agent, ctx) == "tls"
 
 
-async def test_a_sandbox_with_no_bash_is_an_error_and_not_the_agents_failure(
-    ctx, tmp_path, monkeypatch
-):
-    from niceeval_adapter_claude_code import agent
-
-    without_shells = agent._FIND_SHELL.replace(" bash zsh", " no-bash no-zsh")
-    monkeypatch.setattr(agent, "_FIND_SHELL", without_shells)
-    with pytest.raises(ne.EvalFatalError, match="Add bash to the image"):
-        async with opened(stand_in(tmp_path), ctx):
-            pass
+@pytest.mark.slow
+def test_a_sandbox_with_no_bash_is_an_error_and_not_the_agents_failure(engine, project):
+    project.module("evals/eval_e.py", "@ne.evaluation\nasync def e(t): assert await t.send('Hi.')")
+    project.module(
+        "experiments/x.py",
+        f"""
+        sandbox = ne.get_sandbox("docker", image="{IMAGE}").setup("rm -f /bin/bash")
+        agent = ne.get_adapter("claude-code", executable="/bin/echo", api_key="made-up")
+        experiment = ne.Experiment(agent=agent, sandbox=sandbox)
+        """,
+    )
+    [attempt] = project.exp(code=None, env=engine.env).finished
+    assert attempt["verdict"] == "errored"
+    assert "Add bash to the image" in attempt["error"]["message"]
