@@ -83,8 +83,12 @@ async def test_queueing_for_the_engine_is_not_timed(monkeypatch):
     async def image(spec, progress):
         return {"Id": "sha256:0", "Config": {}}
 
+    async def no_warnings(image):
+        return []
+
     provider = DockerProvider()
     monkeypatch.setattr(provider, "_image", image)
+    monkeypatch.setattr(provider, "_foreign_images", no_warnings)
     while provider._creating.available_tokens:
         provider._creating.acquire_on_behalf_of_nowait(object())
 
