@@ -24,6 +24,12 @@ from niceeval_core.extend import (
     untimed,
 )
 from niceeval_sandbox_docker.compose import Compose
+from niceeval_sandbox_docker.containers import (
+    as_service,
+    program_of,
+    runs_its_own_program,
+    start_container,
+)
 from niceeval_sandbox_docker.engine import Api, Engine, EngineError, glance_at_ids, ids_of
 from niceeval_sandbox_docker.images import Build, Images, Progress
 from niceeval_sandbox_docker.platforms import (
@@ -48,8 +54,6 @@ _NAME = "niceeval.docker.name"
 _SNAPSHOTS = "niceeval-snapshot"
 _DEFAULT_WORKDIR = "/workspace"
 _LEAST_MEMORY_MB = 6
-# It waits on a stdin that stays open, where `sleep` would fall to an agent's `pkill sleep`.
-_KEEP_ALIVE = ["/bin/sh", "-c", "while :; do read -r line || sleep 3600; done"]
 _SHELL = "command -v bash >/dev/null && exec bash; exec sh"
 
 
@@ -195,13 +199,13 @@ class DockerProvider:
         user = spec.user or service.get("user") or config.get("User") or ""
         spec = attrs.evolve(spec, image=image["Id"], workdir=workdir, user=user)
         id, labels = _id_of(name), {**labels, _NAME: name}
-        program = _program(config, service, spec, self._image_defaults)
+        program = program_of(config, service, spec, self._image_defaults)
         proxies = self._proxies_for(spec, service)
-        if _runs_its_own_program(config, service, self._image_defaults):
+        if runs_its_own_program(config, service, self._image_defaults):
             program["environment"] = program.get("environment", {}) | proxies
         warnings = [*await self._foreign_images(image)]
         if self._compose:
-            main = _service(id, spec, program)
+            main = as_service(id, spec, program)
             offline = spec.network is False
             warnings += await self._compose.up(self._engine, id, image, main, labels, offline)
         else:
@@ -246,7 +250,8 @@ class DockerProvider:
             await self._creating.acquire()
         try:
             await self._engine.call(
-                lambda api: _start(api, id, spec, self._platform, labels, program), finish=True
+                lambda api: start_container(api, id, spec, self._platform, labels, program),
+                finish=True,
             )
         finally:
             self._creating.release()
@@ -422,67 +427,6 @@ def _unused_snapshots(api: Api) -> dict[str, int]:
             with contextlib.suppress(NotFound):
                 found[tag[1]] = api.history(image["Id"])[0]["Size"]
     return found
-
-
-def _runs_its_own_program(
-    image: Mapping[str, Any], written: Mapping[str, Any], image_defaults: bool
-) -> bool:
-    is_written = written.get("command") or written.get("entrypoint")
-    return bool(is_written or (image_defaults and image.get("Entrypoint")))
-
-
-def _program(
-    image: Mapping[str, Any], written: Mapping[str, Any], spec: SandboxSpec, image_defaults: bool
-) -> dict[str, Any]:
-    """What the container runs, in words that the engine and Compose share."""
-    runs_its_own = _runs_its_own_program(image, written, image_defaults)
-    if image_defaults:
-        keys = {} if written.get("command") else {"command": _KEEP_ALIVE, "stdin_open": True}
-        return keys | ({"environment": {**spec.env}} if runs_its_own else {})
-    if runs_its_own:
-        return {}
-    keys = {"entrypoint": _KEEP_ALIVE, "stdin_open": True}
-    return keys if "healthcheck" in written else keys | {"healthcheck": {"test": ["NONE"]}}
-
-
-def _start(
-    api: Api,
-    id: str,
-    spec: SandboxSpec,
-    platform: Platform | None,
-    labels: Mapping[str, str],
-    program: Mapping[str, Any],
-) -> None:
-    memory = spec.memory_mb and spec.memory_mb * 2**20
-    host = api.create_host_config(
-        init=True,
-        network_mode="none" if spec.network is False else None,
-        nano_cpus=spec.cpus and round(spec.cpus * 1e9),
-        mem_limit=memory,
-        memswap_limit=memory,
-    )
-    api.create_container(
-        spec.image,
-        name=id,
-        user=spec.user,
-        working_dir=spec.workdir,
-        labels=labels,
-        host_config=host,
-        detach=True,
-        platform=platform and str(platform),
-        use_config_proxy=False,  # a snapshot would keep them, so each command is given them
-        **program,
-    )
-    api.start(id)
-
-
-def _service(id: str, spec: SandboxSpec, program: Mapping[str, Any]) -> dict[str, Any]:
-    """What `_start` sets, in the words of a Compose file."""
-    memory = spec.memory_mb and f"{spec.memory_mb}m"
-    keys: dict[str, Any] = {"container_name": id, "init": True}
-    keys |= {"working_dir": spec.workdir}
-    keys |= {"user": spec.user, "cpus": spec.cpus, "mem_limit": memory, "memswap_limit": memory}
-    return {key: value for key, value in {**keys, **program}.items() if value}
 
 
 def _mistake(cause: str, fix: str) -> ne.ConfigError:
