@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 
 from niceeval_core.interfaces.abilities import HasSecrets
 from niceeval_core.model.abilities import supports
-from niceeval_core.text.redaction import named_in_json as named_in_json
 from niceeval_core.usercode.objects import reachable, stored_attributes
 
 

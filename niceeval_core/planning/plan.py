@@ -18,7 +18,7 @@ from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import MOST_ATTEMPTS, RunInfo, Traits
 from niceeval_core.model.values import Json
 from niceeval_core.planning.environments import Environment, placed_at, resolve_environment
-from niceeval_core.planning.named_values import named_in_json, named_settings
+from niceeval_core.planning.named_values import named_settings
 from niceeval_core.planning.refusals import RefusedEvalsError
 from niceeval_core.project import selectors
 from niceeval_core.project.evals import Eval, too_many_attempts
@@ -27,7 +27,7 @@ from niceeval_core.project.importing import blamed_on
 from niceeval_core.project.project import Project
 from niceeval_core.project.settings import Settings
 from niceeval_core.record.locators import new_id
-from niceeval_core.text.redaction import Redactor, looks_secret, secret_values
+from niceeval_core.text.redaction import Redactor, looks_secret, named_in_json, secret_values
 from niceeval_core.usercode import arguments as valid
 from niceeval_core.usercode.arguments import checked, suggestion
 

@@ -3,18 +3,14 @@
 import json
 import shlex
 import sys
-import uuid
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import trio
-
-import niceeval_core as ne
 from niceeval_adapter_claude_code import ClaudeCode
-from niceeval_core.builtin.local import LocalProvider
-from niceeval_core.extend import AgentSession, SandboxSpec
+from niceeval_core.extend import AgentSession
 from niceeval_testkit import ScriptedModel
 from support.claude import claude_binary
+from support.cli_agents import opened
 
 INIT = {"type": "system", "subtype": "init", "session_id": "s", "skills": []}
 RESULT = {"type": "result", "subtype": "success", "is_error": False, "result": "Done."}
@@ -54,20 +50,6 @@ class Recorder:
 
     def of(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
-
-
-@asynccontextmanager
-async def opened(agent, ctx, seen_as=lambda provided: provided):
-    provider, name = LocalProvider(), f"test-{uuid.uuid4().hex}"
-    try:
-        sandbox = ne.Sandbox(seen_as(await provider.create(name, SandboxSpec(), {})))
-        await agent.preflight(ctx)
-        async with agent.open(sandbox, ctx) as send:
-            ctx.sandbox = sandbox
-            yield lambda prompt: send(prompt, ctx)
-    finally:
-        with trio.CancelScope(shield=True):
-            await provider.destroy(name)
 
 
 @asynccontextmanager

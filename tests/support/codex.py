@@ -4,19 +4,16 @@ import base64
 import json
 import sys
 import time
-import uuid
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
 
 import pytest
-import trio
 
-import niceeval_core as ne
 from niceeval_adapter_codex import Codex
-from niceeval_core.builtin.local import LocalProvider
-from niceeval_core.extend import AgentSession, SandboxSpec
+from niceeval_core.extend import AgentSession
 from niceeval_testkit import Call, ScriptedModel
 from support import needs
+from support.cli_agents import opened
 
 ACCOUNT = "made-up-account"
 both_modes = pytest.mark.parametrize("interactive", [False, True], ids=["exec", "app-server"])
@@ -66,19 +63,6 @@ class Recorder:
 
     def of(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
-
-
-@asynccontextmanager
-async def opened(agent, ctx):
-    provider, name = LocalProvider(), f"test-{uuid.uuid4().hex}"
-    try:
-        ctx.sandbox = ne.Sandbox(await provider.create(name, SandboxSpec(), {}))
-        await agent.preflight(ctx)
-        async with agent.open(ctx.sandbox, ctx) as send:
-            yield lambda prompt, ctx=ctx: send(prompt, ctx)
-    finally:
-        with trio.CancelScope(shield=True):
-            await provider.destroy(name)
 
 
 @asynccontextmanager

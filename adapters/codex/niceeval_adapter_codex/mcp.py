@@ -8,7 +8,6 @@ _CODEX_KEYS = {
     "command": "command",
     "args": "args",
     "env": "env",
-    "cwd": "cwd",
     "url": "url",
     "headers": "http_headers",
     "headersHelper": "http_headers_helper",

@@ -111,13 +111,12 @@ class CliSettings:
 
     def globs(self) -> tuple[str, ...]:
         """All the files whose content can change a result."""
-        folders = [*self.skills.folders, *(it.path for it in self.plugins if not it.repository)]
         paths = [
-            *(path for folder in folders for path in paths_given(folder)),
+            *(path for it in self.plugins if not it.repository for path in paths_given(it.path)),
             *(file for server in self.filled_servers().values() for file in server.project_files()),
             *filter(None, [self.settings_file, self.instructions or None]),
         ]
-        return (*self.inputs, *map(glob.escape, paths))
+        return (*self.inputs, *self.skills.inputs, *map(glob.escape, paths))
 
     def secrets(self) -> list[str]:
         repositories = (source.repository or "" for source in (*self.plugins, *self.skills.sources))
