@@ -20,12 +20,15 @@ from niceeval_core.interfaces.abilities import (
 )
 from niceeval_core.interfaces.agent import (
     Agent as Agent,
+    CallsModel as CallsModel,
     Capabilities as Capabilities,
     ClassifiesFailures as ClassifiesFailures,
     HasFunctions as HasFunctions,
     HasLayer as HasLayer,
     HasSteps as HasSteps,
     HasVersion as HasVersion,
+    ModelAccess as ModelAccess,
+    NeedsNetwork as NeedsNetwork,
     ReportsCost as ReportsCost,
     RunsHostPrograms as RunsHostPrograms,
     Send as Send,

@@ -117,6 +117,33 @@ class ReportsCost(Protocol):
 
 
 @runtime_checkable
+class NeedsNetwork(Protocol):
+    """An agent that calls its model from the sandbox, so that `network=False` is warned of."""
+
+    @property
+    def needs_network(self) -> bool: ...
+
+
+@attrs.frozen(kw_only=True)
+class ModelAccess:
+    """Where an agent's requests to its model go, and the credential that it sends with them."""
+
+    url: str
+    key: str = attrs.field(repr=False)
+
+
+@runtime_checkable
+class CallsModel(Protocol):
+    """An agent whose requests to its model can be sent through a gateway."""
+
+    def model_access(self, model: str | None) -> ModelAccess:
+        """What it would use by itself. Raises `ConfigError` for a login that is not just a key."""
+
+    def with_model_access(self, access: ModelAccess) -> Agent:
+        """An agent to `open` instead, which uses this and gives its sandbox no other credential."""
+
+
+@runtime_checkable
 class RunsHostPrograms(Protocol):
     """An agent whose programs, in a sandbox that shares this machine, are the machine's own."""
 

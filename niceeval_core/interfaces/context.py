@@ -104,7 +104,11 @@ class CarriesHomes(Protocol):
 
 
 class AgentContext(Context, Protocol):
-    """The `ctx` of one turn of an agent. What arrives after the turn has ended is dropped."""
+    """The `ctx` of one turn of an agent.
+
+    What arrives after the turn has ended is dropped, but for the usage and spans that the last
+    turn is given before the agent is closed.
+    """
 
     @property
     def session(self) -> AgentSession: ...
@@ -135,6 +139,12 @@ class AgentContext(Context, Protocol):
         """Record an event as it happens, so that a time-out keeps it."""
 
     def add_usage(self, usage: Usage) -> None: ...
+
+    def add_span(self, span: TraceSpan) -> None:
+        """Record a stretch of this turn, such as one request, for the attempt's timeline."""
+
+    def estimate_usd(self, usage: Usage) -> float | None:
+        """What this usage costs at the project's prices, or None with none. It records nothing."""
 
     def mark_gap(self, reason: str) -> None:
         """Say that events of this turn may be missing, so that no check relies on their absence."""

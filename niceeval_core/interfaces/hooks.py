@@ -15,7 +15,9 @@ import pluggy
 if TYPE_CHECKING:
     import click
 
+    from niceeval_core.interfaces.agent import Agent
     from niceeval_core.interfaces.context import Context, TurnTrace
+    from niceeval_core.model.sandboxes import SandboxSpec
     from niceeval_core.model.values import Json
     from niceeval_core.sandbox.handle import Sandbox
 
@@ -62,6 +64,14 @@ class ExperimentHooks(Protocol):
     @hookspec
     def niceeval_identity(self) -> Json:
         """Return the settings that can change a result. Called while planning."""
+
+    @hookspec
+    def niceeval_wrap_agent(self, agent: Agent, spec: SandboxSpec | None) -> Agent | None:
+        """Return an agent to `open` in place of this one, for evals whose sandbox has `spec`.
+
+        Called while planning, with what the plugins before it returned. It does no I/O, and may
+        raise `ConfigError`. All else is still asked of the experiment's own agent.
+        """
 
     @hookspec
     def niceeval_wrap_experiment(self, ctx: Context) -> AbstractAsyncContextManager[object] | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from niceeval_core.authoring.evaluation import is_eval_file
 from niceeval_core.i18n import _, translated
 from niceeval_core.interfaces.abilities import persisted_by
-from niceeval_core.interfaces.agent import HasVersion
+from niceeval_core.interfaces.agent import HasVersion, NeedsNetwork
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.attempts import AttemptResult, Evidence, RerunFor
 from niceeval_core.model.checks import GRADED, lost_grades
@@ -71,7 +71,12 @@ class History:
                 yield Candidate(result, row)
 
     def warnings(self) -> list[Diagnostic]:
-        return [*self.identities.warnings(), *self.chains.warnings(), *self._empty_memories()]
+        return [
+            *self.identities.warnings(),
+            *_network_warnings(self.plan),
+            *self.chains.warnings(),
+            *self._empty_memories(),
+        ]
 
     def _empty_memories(self) -> Iterable[Diagnostic]:
         """Said again for reused results, which would otherwise tie the baseline in silence."""
@@ -260,3 +265,17 @@ class History:
         if not agent.capabilities.opaque or has_version:
             return None
         return self.reader.runs_since_complete(self.plan.experiment.id)
+
+
+def _network_warnings(plan: ExperimentPlan) -> Iterator[Diagnostic]:
+    """Only a warning, since the model may be served inside the sandbox or beside it."""
+    for job in plan.jobs:
+        agent, environment = job.conditions.agent, job.conditions.environment
+        is_offline = environment is not None and environment.spec.network is False
+        if is_offline and supports(agent, NeedsNetwork) and agent.needs_network:
+            message = _(
+                "{experiment}: the sandbox of {eval} has no network, so {agent} cannot reach a"
+                " model outside it; add `plugins=[Gateway()]`, from niceeval-gateway"
+            ).format(experiment=plan.experiment.id, eval=job.eval.id, agent=agent.name)
+            yield Diagnostic(code="no-network", message=message)
+            return

@@ -13,10 +13,12 @@ import attrs
 from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.i18n import N_, _
 from niceeval_core.interfaces.abilities import HasSecrets, persisted_by
+from niceeval_core.interfaces.agent import Agent
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.runs import MOST_ATTEMPTS, RunInfo, Traits
 from niceeval_core.model.values import Json
+from niceeval_core.planning.agents import agent_to_open
 from niceeval_core.planning.environments import Environment, placed_at, resolve_environment
 from niceeval_core.planning.named_values import named_settings
 from niceeval_core.planning.refusals import RefusedEvalsError
@@ -79,9 +81,13 @@ class TimeLimit:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Conditions:
-    """The settings of an eval under an experiment. The cases of a function mostly share one."""
+    """The settings of an eval under an experiment. The cases of a function mostly share one.
+
+    `agent` is the one to open: the environment's or the experiment's, inside the plugins' wrappers.
+    """
 
     timeout: TimeLimit
+    agent: Agent
     environment: Environment | None
     judge: Mapping[str, Json]
     plugins: tuple[object, ...]
@@ -284,7 +290,8 @@ def plan_experiment(
                 shared[each.definition] = conditions
             elif callable(each.definition.sandbox):
                 environment = resolve_environment(experiment, each)
-                conditions = attrs.evolve(conditions, environment=environment)
+                agent = agent_to_open(experiment, each, environment, conditions.hooks)
+                conditions = attrs.evolve(conditions, environment=environment, agent=agent)
             jobs.append(Job(each, conditions))
         except ConfigError as error:
             if error.where == experiment.where:  # Leaving evals out is not the fix for this.
@@ -393,12 +400,15 @@ def _conditions(
     )
     outer = (*experiment.definition.plugins, *(group.plugins if group else ()))
     plugins = (*outer, *own.plugins)
+    environment = resolve_environment(experiment, each)
+    hooks = _hooks(plugins, each.where if own.plugins or group else experiment.where)
     return Conditions(
         timeout=next(TimeLimit(seconds=limit, set_by=by) for limit, by in timeouts if limit),
-        environment=resolve_environment(experiment, each),
+        agent=agent_to_open(experiment, each, environment, hooks),
+        environment=environment,
         judge={**settings.judge, **experiment.definition.judge, **own.judge},
         plugins=plugins,
-        hooks=_hooks(plugins, each.where if own.plugins or group else experiment.where),
+        hooks=hooks,
         group_hooks=_hooks(outer, each.where) if group else None,
     )
 

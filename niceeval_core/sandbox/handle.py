@@ -6,8 +6,8 @@ import posixpath
 import re
 import shlex
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Protocol, TypeAlias, TypedDict, Unpack
 
@@ -93,6 +93,7 @@ class Sandbox:
         self._observer = observer
         self._note: Callable[..., None] = lambda *_act: None
         self._env: Mapping[str, str] = {}
+        self._exported: dict[str, str] = {}  # shared by all handles on this sandbox
         self._handover: Handover | None = None
 
     @property
@@ -106,12 +107,30 @@ class Sandbox:
     def observed_by(self, observer: SandboxObserver | None) -> "Sandbox":
         """Another handle on the same sandbox."""
         handle = Sandbox(self.provided, observer)
-        handle._handover = self._handover
+        handle._handover, handle._exported = self._handover, self._exported
         return handle
+
+    @contextmanager
+    def exporting(self, env: Mapping[str, str]) -> Iterator[None]:
+        """Give these variables to each command that starts in this block, from any handle.
+
+        A command's own `env` goes over them. They are no input of the result.
+        """
+        before = dict(self._exported)
+        self._exported.update(env)
+        try:
+            yield
+        finally:
+            self._exported.clear()
+            self._exported.update(before)
 
     def as_user(self, user: str | None) -> "Sandbox":
         """A handle whose commands, files and uploads are this user's. None changes nothing."""
-        return self if user is None else self._beside(AsUser(self.provided, user))
+        if user is None:
+            return self
+        handle = self._beside(AsUser(self.provided, user))
+        handle._exported = self._exported
+        return handle
 
     async def service(self, name: str) -> "Sandbox":
         """A handle on a container beside this one, such as another service of a Compose file."""
@@ -199,7 +218,7 @@ class Sandbox:
         words = _words(argv)
         if supports(self.provided, SharesHost):
             note_host_command(words)
-        return self.provided.open_process(words, cwd=folder, env=env, user=user)
+        return self.provided.open_process(words, cwd=folder, env=self._exported | env, user=user)
 
     async def read_bytes(self, path: StrPath) -> bytes:
         """Raises `FileNotFoundError` if there is no such file."""

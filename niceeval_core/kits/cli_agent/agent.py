@@ -16,7 +16,7 @@ import attrs
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.interfaces.agent import Capabilities, Send
+from niceeval_core.interfaces.agent import Capabilities, ModelAccess, Send
 from niceeval_core.interfaces.context import AgentContext, Context
 from niceeval_core.kits.cli_agent import treatments
 from niceeval_core.kits.cli_agent.failures import classify_request
@@ -75,6 +75,8 @@ class CliAgent(abc.ABC):
     key_variable: ClassVar[str]
     url_variable: ClassVar[str]
     """The operator's variables that stand in for `api_key` and `base_url`."""
+    default_url: ClassVar[str | None] = None
+    """What it calls with no `base_url`, for a gateway to call in its place."""
     needs_key: ClassVar[bool] = True
     """Whether `preflight` refuses to run without a `credential`."""
     other_logins: ClassVar[str] = ""
@@ -220,6 +222,22 @@ class CliAgent(abc.ABC):
         agent = copy.copy(self)
         agent.settings = attrs.evolve(self.settings, mcp_servers=servers, skills_dir=skills_dir)
         agent._refuse_what_it_cannot_honour()
+        return agent
+
+    @property
+    def needs_network(self) -> bool:
+        return True
+
+    def model_access(self, model: str | None) -> ModelAccess:
+        """Override it, with `with_model_access`, for a CLI that has other ways to log in."""
+        if not (url := self.settings.base_url or self.default_url):
+            cause = _("it is not known where {title} calls its model").format(title=self.title)
+            raise ConfigError(where="", cause=cause, fix=_("use base_url="))
+        return ModelAccess(url=url, key=self.settings.api_key)
+
+    def with_model_access(self, access: ModelAccess) -> Self:
+        agent = copy.copy(self)
+        agent.settings = attrs.evolve(self.settings, given_url=access.url, given_key=access.key)
         return agent
 
     def identity(self) -> dict[str, Any]:

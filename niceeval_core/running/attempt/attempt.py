@@ -162,7 +162,8 @@ class Attempt:
             from niceeval_core.running.attempt.replay import ReplayHost
 
             return ReplayHost(self._project, state, own, self._original)
-        agent = environment.agent if environment else self._experiment.agent
+        agent = self._job.conditions.agent
+        stack.callback(self._count_late_usage)  # once the agent is closed
         with state.timeline.phase("agent.setup"), reading_for(self._experiment.agent):
             opened = agent.open(own.for_agent if own else None, state.ctx)
             send = await stack.enter_async_context(
@@ -171,6 +172,10 @@ class Attempt:
             if own and environment:
                 await own.note_programs(environment)
         return LiveHost(self._project, state, own, send)
+
+    def _count_late_usage(self) -> None:
+        if isinstance(self._host, LiveHost):
+            self._host.count_late_usage()
 
     async def _evaluate(self, host: Host) -> None:
         each = self._job.eval

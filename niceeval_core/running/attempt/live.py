@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 import trio
@@ -58,6 +58,15 @@ class _CutTurn(Turn):
 _UNFINISHED: Turn = _CutTurn(status="failed", error="cancelled")
 
 
+class _EndedTurn(NamedTuple):
+    """A turn, and how many of its `ctx`'s usages are in its exchange."""
+
+    exchange: Exchange
+    ctx: TurnContext
+    trace: Trace
+    usages_counted: int
+
+
 class LiveHost(Host):
     """The host that calls the agent, and sends again where a failure is known to be harmless."""
 
@@ -71,6 +80,7 @@ class LiveHost(Host):
         self._sessions: defaultdict[int, AgentSession] = defaultdict(AgentSession)
         # By session. An agent that stopped to ask reports its cost at the end, for those turns too.
         self._advances: defaultdict[int, list[Usage]] = defaultdict(list)
+        self._last_turn: _EndedTurn | None = None
 
     async def send(
         self, request: Request, timeout: float | None
@@ -78,10 +88,11 @@ class LiveHost(Host):
         await self._note_attachments(request)
         state, session, tries = self._state, self._sessions[request.session], 0
         spent: Sequence[Usage] = ()
+        prices = self._project.prices
         while True:
             tries += 1
             ctx = TurnContext(
-                state.sink, state.plan, state.job, state.attempt, request, session, spent
+                state.sink, state.plan, state.job, state.attempt, request, session, spent, prices
             )
             before = self._turns_with_changes
             exchange, turn, error = await self._take_turn(request, ctx, timeout)
@@ -126,8 +137,7 @@ class LiveHost(Host):
                     turn, error = await self._ask(request.prompt, ctx, timeout)
             finally:
                 ctx.seconds = max(0.0, self._state.stopwatch.seconds_used - began)
-                if trace is not None:
-                    trace.position = len(timeline.spans) - 1
+                trace.position = len(timeline.spans) - 1
                 # Also on a time-out, which keeps what the agent has done so far.
                 if sandbox is not None:
                     if found := await self._changes(sandbox.workspace):
@@ -137,6 +147,8 @@ class LiveHost(Host):
                 exchange = self._exchange(request, turn, ctx, timeout, changes, notes)
                 self.inputs_seen = len(self._state.log.inputs)
                 self.exchanges.append(exchange)
+                _record_spans(ctx, trace)
+                self._last_turn = _EndedTurn(exchange, ctx, trace, len(ctx.usages))
         if error is not None:
             timeline.blame(error, "agent.run")
             if not isinstance(error, TurnFailedError):
@@ -145,10 +157,19 @@ class LiveHost(Host):
             raise self.fatal_error
         return exchange, turn, error
 
-    def _trace(self, request: Request, ctx: TurnContext) -> Trace | None:
+    def count_late_usage(self) -> None:
+        """Add to the last turn what the agent went on to spend until it was closed."""
+        if (last := self._last_turn) is None:
+            return
+        _record_spans(last.ctx, last.trace)
+        if late := last.ctx.usages[last.usages_counted :]:
+            usage = total_usage(last.ctx.usages)
+            cost = last.exchange.cost + self._cost(late, self.context.model)
+            amended = attrs.evolve(last.exchange, usage=usage, cost=cost)
+            self.exchanges = [amended if it is last.exchange else it for it in self.exchanges]
+
+    def _trace(self, request: Request, ctx: TurnContext) -> Trace:
         """Let the plugins trace this turn."""
-        if (hooks := self._state.job.conditions.hooks) is None:
-            return None
 
         def find_turn() -> int | None:
             return next((n for n, e in enumerate(self.exchanges) if e.request is request), None)
@@ -159,7 +180,8 @@ class LiveHost(Host):
             spans=self._state.timeline.spans,
             find_turn=find_turn,
         )
-        hooks.hook.niceeval_trace_turn(trace=trace, ctx=self.context)
+        if hooks := self._state.job.conditions.hooks:
+            hooks.hook.niceeval_trace_turn(trace=trace, ctx=self.context)
         ctx.otlp_endpoint, ctx.traceparent = trace.otlp_endpoint, trace.traceparent
         return trace
 
@@ -263,6 +285,12 @@ class LiveHost(Host):
             error=turn.error,
             gap=ctx.gap or (_("the turn failed") if turn.status == "failed" else None),
         )
+
+
+def _record_spans(ctx: TurnContext, trace: Trace) -> None:
+    if spans := ctx.spans:
+        ctx.spans = []
+        trace.record(spans)
 
 
 def _may_have_acted(exchange: Exchange, ctx: TurnContext) -> bool:

@@ -9,12 +9,14 @@ from typing import Any
 
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.context import AgentSession, CarriedHome
+from niceeval_core.model.attempts import TraceSpan
 from niceeval_core.model.events import Event
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.turns import Request
 from niceeval_core.model.usage import Usage
 from niceeval_core.model.values import Json
 from niceeval_core.planning.plan import ExperimentPlan, Job
+from niceeval_core.project.pricing import PriceTable
 from niceeval_core.running.context.metrics import Measurement, measurement
 from niceeval_core.text.values import name_of
 from niceeval_core.usercode.arguments import mistake
@@ -143,6 +145,7 @@ class TurnContext(RunContext):
         request: Request,
         session: AgentSession,
         spent: Sequence[Usage],
+        prices: PriceTable,
     ) -> None:
         super().__init__(sink, plan, job, attempt)
         self.session = session
@@ -153,6 +156,8 @@ class TurnContext(RunContext):
         self.traceparent: str | None = None
         self.events: list[Event] = []
         self.usages = list(spent)
+        self.spans: list[TraceSpan] = []
+        self._prices = prices
         self.measurements: list[Measurement] = []
         self._measurements = self.measurements
         self.seconds: float | None = None
@@ -169,6 +174,12 @@ class TurnContext(RunContext):
             message = _("ctx.add_usage takes an ne.Usage, not {kind}")
             raise TypeError(message.format(kind=type(usage).__name__))
         self.usages.append(usage)
+
+    def add_span(self, span: TraceSpan) -> None:
+        self.spans.append(span)
+
+    def estimate_usd(self, usage: Usage) -> float | None:
+        return self._prices.estimate(usage, self.model).usd
 
     def mark_gap(self, reason: str) -> None:
         self.gap = reason

@@ -9,7 +9,7 @@ import attrs
 import trio
 
 import niceeval_core as ne
-from niceeval_core.extend import AgentSession, AsyncioLoop, CommandResult, Event, Send
+from niceeval_core.extend import AgentSession, AsyncioLoop, CommandResult, Event, Send, TraceSpan
 from niceeval_testkit.conformance.check import require
 
 _LOOP = AsyncioLoop("niceeval-adapter-checks")
@@ -95,6 +95,12 @@ class TurnContext(Context):
 
     def add_usage(self, usage: ne.Usage) -> None:
         self.usage += usage
+
+    def add_span(self, span: TraceSpan) -> None:
+        self.log.entries.append(span)
+
+    def estimate_usd(self, usage: ne.Usage) -> float | None:
+        return None
 
     def mark_gap(self, reason: str) -> None:
         self.gap = reason

@@ -1,0 +1,1 @@
+"""Evaluate any agent that speaks the Agent Client Protocol with niceeval."""

@@ -1,0 +1,1 @@
+"""Carries an agent's model requests and web traffic out of its sandbox, and records them."""

@@ -1,0 +1,1 @@
+"""Run niceeval's sandboxes on Vercel."""
