@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 import attrs
 
 import niceeval_core as ne
-from niceeval_testkit.apis import anthropic, chat, responses
+from niceeval_testkit.apis import anthropic, chat, gemini, responses
 from niceeval_testkit.requests import Request, read_request
 from niceeval_testkit.scripts import Conversation, Player, Queue
 from niceeval_testkit.steps import HttpError, Reply, Step, default_usage
@@ -23,7 +23,12 @@ from niceeval_testkit.steps import HttpError, Reply, Step, default_usage
 if TYPE_CHECKING:
     from niceeval_testkit.server import Answer, Server
 
-_RENDERERS = {"anthropic": anthropic.render, "responses": responses.render, "chat": chat.render}
+_RENDERERS = {
+    "anthropic": anthropic.render,
+    "responses": responses.render,
+    "chat": chat.render,
+    "gemini": gemini.render,
+}
 _REQUESTS_KEPT = 1000
 
 
@@ -130,7 +135,7 @@ class ScriptedModel:
             else:
                 step = self._player.answer(request)
             if isinstance(step, Reply) and step.cut == "error" and not body.get("stream"):
-                step = HttpError(529, "Overloaded")
+                step = HttpError(503 if api == "gemini" else 529, "Overloaded")
             if isinstance(step, HttpError):
                 self._keep(serial, attrs.evolve(request, status=step.status))
                 return step

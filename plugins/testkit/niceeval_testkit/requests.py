@@ -15,8 +15,9 @@ import niceeval_core as ne
 class Request:
     """What a client asked, and the `status` and `usage` that it was answered with.
 
-    `api` is `anthropic`, `responses` or `chat`. `prompt` joins the user's messages and `text` every
-    string in the body. `position` counts the model's earlier replies. Header names are lower case.
+    `api` is `anthropic`, `responses`, `chat` or `gemini`. `prompt` joins the user's messages and
+    `text` every string in the body. `position` counts the model's earlier replies. Header names are
+    lower case. Where the path names the model, or asks for a stream, `body` has that too.
     """
 
     api: str
@@ -33,9 +34,11 @@ def read_request(
     api: str, headers: Mapping[str, str], body: Mapping[str, Any], earlier: Request | None
 ) -> Request:
     """`earlier` is the request that this one continues without repeating it."""
-    given = body.get("input" if api == "responses" else "messages")
+    given = body.get({"responses": "input", "gemini": "contents"}.get(api, "messages"))
     listed = given if isinstance(given, list) else [{"role": "user", "content": given}]
     items = [item for item in listed if isinstance(item, dict)]
+    if api == "gemini":
+        items = list(map(_as_message, items))
     prompts = [text for item in items if item.get("role") == "user" for text in _said(item)]
     texts = list(_strings(body))
     # The Responses API spreads one reply over several items.
@@ -52,6 +55,12 @@ def read_request(
         text="\n".join(texts),
         position=position,
     )
+
+
+def _as_message(content: Mapping[str, Any]) -> dict[str, Any]:
+    """One of Gemini's `contents`, whose role is the user's unless it says otherwise."""
+    role = "assistant" if content.get("role") == "model" else "user"
+    return {"role": role, "content": content.get("parts")}
 
 
 def _is_by_model(item: Mapping[str, Any]) -> bool:

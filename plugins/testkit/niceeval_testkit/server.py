@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
+from niceeval_testkit.apis import gemini
 from niceeval_testkit.apis.wire import Rendered, error_body
 from niceeval_testkit.steps import Cut, HttpError
 
@@ -23,7 +24,10 @@ _ROUTES = {
     "/invoke": "anthropic",
     "/responses": "responses",
     "/chat/completions": "chat",
+    ":generateContent": "gemini",
+    ":streamGenerateContent": "gemini",
 }
+_GEMINI_PATH = re.compile(r"/models/([^:?]+):(\w+)")
 _LARGEST_BODY = 64 * 2**20
 
 
@@ -84,11 +88,18 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             self._refuse(HttpError(400, f"the request's body cannot be read: {error}"))
             return
-        path = self.path.partition("?")[0]
+        path, _, query = self.path.partition("?")
         if on_bedrock := re.search(r"/model/(.+)/invoke$", path):
             body["model"] = unquote(on_bedrock[1])
+        if on_gemini := _GEMINI_PATH.search(path):
+            body["model"] = unquote(on_gemini[1])
+            body["stream"] = on_gemini[2] == "streamGenerateContent"
         if path.endswith("/count_tokens"):
             self._send_json(200, {"input_tokens": len(raw) // 4})
+        elif path.endswith(":countTokens"):
+            self._send_json(200, {"totalTokens": len(raw) // 4})
+        elif on_gemini and body["stream"] and "alt=sse" not in query.split("&"):
+            self._refuse(HttpError(400, "the scripted model streams only with alt=sse"))
         elif api := next((api for end, api in _ROUTES.items() if path.endswith(end)), None):
             headers = {name.lower(): value for name, value in self.headers.items()}
             self._answer(self.server.respond(api, headers, body), bool(body.get("stream")))
@@ -139,7 +150,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"0\r\n\r\n")
 
     def _refuse(self, error: HttpError) -> None:
-        self._send_json(error.status, error_body(error), error.retry_after_seconds)
+        body = gemini.error_body(error) if _GEMINI_PATH.search(self.path) else error_body(error)
+        self._send_json(error.status, body, error.retry_after_seconds)
 
     def _send_json(self, status: int, body: object, retry_after: float | None = None) -> None:
         data = json.dumps(body).encode()

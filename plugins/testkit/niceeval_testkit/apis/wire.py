@@ -1,4 +1,4 @@
-"""What the three APIs share."""
+"""What the APIs share."""
 
 import json
 from typing import Any
