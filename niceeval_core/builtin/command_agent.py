@@ -125,7 +125,7 @@ class CommandAgent:
     @contextlib.asynccontextmanager
     async def open(self, sandbox: Sandbox | None, ctx: Context) -> AsyncIterator[Send]:
         assert sandbox is not None
-        yield functools.partial(self._send, sandbox, await self._argv_in(sandbox))
+        yield functools.partial(self._send, sandbox, await self.argv_in(sandbox))
 
     async def _send(
         self, sandbox: Sandbox, argv: Sequence[str], prompt: str, ctx: AgentContext
@@ -150,7 +150,8 @@ class CommandAgent:
         )
         return Turn(reply, status="failed", error=error)
 
-    async def _argv_in(self, sandbox: Sandbox) -> list[str]:
+    async def argv_in(self, sandbox: Sandbox) -> list[str]:
+        """`argv` as this sandbox must be given it, once the project's files are there."""
         argv = list(self.argv)
         if supports(sandbox.provided, SharesHost):
             for index, word in self._files.items():

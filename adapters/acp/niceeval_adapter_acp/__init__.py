@@ -1,1 +1,6 @@
-"""Evaluate any agent that speaks the Agent Client Protocol with niceeval."""
+"""Any agent that speaks the Agent Client Protocol, as a niceeval agent."""
+
+from niceeval_adapter_acp.agent import AcpAgent, Launch
+from niceeval_adapter_acp.command import AcpCommand
+
+__all__ = ["AcpAgent", "AcpCommand", "Launch"]

@@ -1,0 +1,30 @@
+"""What the settings have come to, once an attempt's sandbox is ready."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from niceeval_adapter_acp.tools import Tools
+from niceeval_core.extend import CliHome
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class Program:
+    """One attempt's agent: how to start it, and what to ask of each of its sessions.
+
+    `choices` are the `model` and `reasoning_effort` to choose among a session's options. An agent
+    with no option for the model is let run if `model_is_watched`, as by a gateway. `version` is the
+    one that it must not contradict.
+    """
+
+    title: str
+    home: CliHome
+    argv: Sequence[str]
+    servers: Mapping[str, Mapping[str, Any]]
+    choices: Mapping[str, str]
+    interactive: bool
+    key_variable: str
+    tools: Tools
+    model_is_watched: bool = False
+    version: str | None = None

@@ -1,0 +1,161 @@
+"""From a session's updates to events, in the order in which things began. No I/O."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pydantic
+from acp import schema
+
+import niceeval_core as ne
+from niceeval_adapter_acp.tools import Call, Tools
+from niceeval_core.extend import Event, json_fields as fields
+
+_CHUNKS = ("agent_message_chunk", "agent_thought_chunk")
+
+
+class Transcript:
+    """One conversation's updates. `gap` says why events of the present turn may be missing.
+
+    A call is announced before its input is known, and an event cannot be changed. So a call waits
+    here until it is described, and what came after it waits behind it.
+    """
+
+    def __init__(self, tools: Tools) -> None:
+        self.reply = ""
+        self.gap: str | None = None
+        self.has_acted = False
+        self.is_cancelled = False
+        self._tools = tools
+        self._queue: deque[Event | Call] = deque()
+        self._calls: dict[str, Call] = {}
+        self._chunks: list[str] = []
+        self._chunk_kind = ""
+        self._message_id: str | None = None
+
+    def begin_prompt(self) -> None:
+        """What came between the turns is kept, but is no part of this turn's reply."""
+        self.end_message()
+        self.reply, self.is_cancelled = "", False
+
+    def read(self, update: Mapping[str, Any], *, is_own: bool = True) -> None:
+        """Take in one update. Of a session that is not our own, only the calls count."""
+        kind = update.get("sessionUpdate")
+        try:
+            if kind in _CHUNKS and is_own:
+                self._read_chunk(kind, schema.ContentChunk.model_validate(update))
+            elif kind in ("tool_call", "tool_call_update"):
+                change = schema.ToolCallUpdate.model_validate(update)
+                self.read_call(change, may_be_new=kind == "tool_call")
+            elif kind == "compaction_update" and update.get("status") == "completed":
+                self.add(ne.Compaction())
+            elif kind == "notice" and update.get("severity") != "info":
+                notice = schema.Notice.model_validate(update)
+                self.add(
+                    ne.ErrorReported(": ".join(filter(None, [notice.title, notice.description])))
+                )
+            elif not isinstance(kind, str):
+                self.gap = "the agent sent an update that has no kind"
+        except pydantic.ValidationError:
+            self.gap = f"the agent sent an update ({kind}) that could not be read"
+
+    def read_call(self, change: schema.ToolCallUpdate, *, may_be_new: bool) -> Call:
+        """Ids may be used again, so a call that `may_be_new` is new if its namesake is over."""
+        call = self._calls.get(change.tool_call_id)
+        if call is None or (may_be_new and call.is_over):
+            call = self._calls[change.tool_call_id] = Call(id=change.tool_call_id)
+            self.has_acted = True
+            self.add(call)
+        if call.is_over:
+            return call
+        _merge(change, call)
+        # Some agents report a command that was cut short as completed.
+        if not self.is_cancelled:
+            call.status = change.status or call.status
+        if call.is_over:
+            self._queue.extend(self._tools.results(call))
+        return call
+
+    def add(self, event: Event | Call) -> None:
+        self.end_message()
+        self._queue.append(event)
+
+    def end_message(self) -> None:
+        if not (text := self._take_text()).strip():
+            return
+        self.has_acted = True
+        if self._chunk_kind == "agent_message_chunk":
+            self.reply = text
+            self._queue.append(ne.Message(text))
+        else:
+            self._queue.append(ne.Thinking(text))
+
+    def take_last_message(self) -> str:
+        """Remove the message that is still being written, if one is. It then makes no event."""
+        text = self._take_text() if self._chunk_kind == "agent_message_chunk" else ""
+        return text if text.strip() else ""
+
+    def end_prompt(self) -> None:
+        """A refused call is over, whether or not the agent says so. Others stay pending."""
+        for call in self._calls.values():
+            if call.was_refused and not call.is_over:
+                call.status = "failed"
+                self._queue.extend(self._tools.results(call))
+
+    def events(self, *, is_last: bool = False) -> Iterator[Event]:
+        """The events that are ready, each once. When it `is_last` of a turn, all are."""
+        if is_last:
+            self.end_message()
+        while self._queue:
+            first = self._queue[0]
+            if isinstance(first, Call):
+                if not (is_last or self._tools.is_described(first)):
+                    return
+                self.gap = self._tools.doubt(first) or self.gap
+                first = self._tools.event(first)
+            self._queue.popleft()
+            yield first
+
+    def _read_chunk(self, kind: str, chunk: schema.ContentChunk) -> None:
+        block = chunk.content
+        if isinstance(block, schema.TextContentBlock):
+            text = block.text
+        elif isinstance(block, schema.ResourceContentBlock):
+            text = block.uri
+        elif isinstance(block, schema.EmbeddedResourceContentBlock):
+            text = getattr(block.resource, "text", block.resource.uri)
+        else:
+            text = f"[{block.type}]"
+        if not text:  # It only carries `_meta`.
+            return
+        if kind != self._chunk_kind or chunk.message_id not in (None, self._message_id):
+            self.end_message()
+        self._chunk_kind, self._message_id = kind, chunk.message_id or self._message_id
+        self._chunks.append(text)
+
+    def _take_text(self) -> str:
+        text, self._chunks = "".join(self._chunks), []
+        # An agent in JavaScript may cut a character in two, between chunks.
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _merge(change: schema.ToolCallUpdate, call: Call) -> None:
+    call.name, call.kind = change.name or call.name, change.kind or call.kind
+    if change.title and change.title != call.title:
+        call.titles.append(change.title)
+    call.input = change.raw_input or call.input or change.raw_input
+    if change.raw_output is not None:
+        call.output = change.raw_output
+    if change.locations:
+        call.paths = [place.path for place in change.locations]
+    if change.content is not None:
+        call.content = [
+            item.model_dump(by_alias=True, exclude_none=True) for item in change.content
+        ]
+        call.diffs = [item for item in call.content if item["type"] == "diff"] or call.diffs
+    elif change.status in ("completed", "failed") and change.raw_output is not None:
+        call.content = []  # It was progress, or the input as it was written.
+    meta = change.field_meta or {}
+    call.meta |= meta
+    if piece := fields.text(fields.mapping(meta.get("terminal_output_delta")).get("data")):
+        call.streamed.append(piece)
