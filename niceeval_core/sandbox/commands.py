@@ -267,10 +267,10 @@ class AsUser(FilesByCommand):
 
     def __init__(self, provided: ProvidedSandbox, user: str) -> None:
         self.id, self.workdir = provided.id, provided.workdir
-        self._provided = provided
+        self.provided = provided
         self._user = user
 
     def open_process(
         self, argv: Sequence[str], *, cwd: str, env: Mapping[str, str], user: str | None
     ) -> AbstractAsyncContextManager[Process]:
-        return self._provided.open_process(argv, cwd=cwd, env=env, user=user or self._user)
+        return self.provided.open_process(argv, cwd=cwd, env=env, user=user or self._user)

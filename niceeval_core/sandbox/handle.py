@@ -7,7 +7,7 @@ import re
 import shlex
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from pathlib import Path, PurePosixPath
 from typing import Protocol, TypeAlias, TypedDict, Unpack
 
@@ -219,6 +219,30 @@ class Sandbox:
         if supports(self.provided, SharesHost):
             note_host_command(words)
         return self.provided.open_process(words, cwd=folder, env=self._exported | env, user=user)
+
+    def forward(self, host_port: int) -> AbstractAsyncContextManager[int]:
+        """Give a port of the sandbox's 127.0.0.1 that leads to this one of this machine's.
+
+        It has the same number if that is free, and needs no network, but Perl in the image.
+        Leaving the block resets the connections that are still open.
+
+        Raises:
+            SandboxError: The relay could not start, or it died, which cancels the block.
+        """
+        from niceeval_core.sandbox.forwarding import open_relay
+
+        if type(host_port) is not int or not 0 < host_port < 2**16:
+            raise ConfigError(
+                where="",
+                cause=_("a port is a number from 1 to 65535, not {port!r}").format(port=host_port),
+                fix=_("give `forward` the port on which your server listens at 127.0.0.1"),
+            )
+        provided = self.provided
+        while isinstance(provided, AsUser):
+            provided = provided.provided
+        if supports(provided, SharesHost):
+            return nullcontext(host_port)
+        return open_relay(provided, host_port)
 
     async def read_bytes(self, path: StrPath) -> bytes:
         """Raises `FileNotFoundError` if there is no such file."""

@@ -9,13 +9,15 @@ import threading
 import uuid
 import weakref
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 
 import niceeval_core as ne
+from niceeval_core.extend import SandboxError, SandboxLostError
 from niceeval_testkit.apis import anthropic, chat, gemini, responses
+from niceeval_testkit.forwarding import forwarded
 from niceeval_testkit.requests import Request, read_request
 from niceeval_testkit.scripts import Conversation, Player, Queue
 from niceeval_testkit.steps import HttpError, Reply, Step, default_usage
@@ -36,6 +38,7 @@ class ScriptedModel:
     """A server that answers each model request from the first script that fits it.
 
     It serves inside `with model:`, or, given in `plugins=[model]`, while an experiment executes.
+    In `plugins`, its `url` is valid in each attempt's sandbox too.
     These may nest and overlap. Each time it starts, its queues are full again.
     `on_request` is called on the server's threads, one call at a time, before each answer.
     """
@@ -105,6 +108,22 @@ class ScriptedModel:
     @asynccontextmanager
     async def niceeval_wrap_experiment(self, ctx: ne.Context) -> AsyncIterator[None]:
         with self:
+            yield
+
+    @asynccontextmanager
+    async def niceeval_wrap_attempt(
+        self, sandbox: ne.Sandbox | None, ctx: ne.Context
+    ) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            try:
+                if sandbox is not None:
+                    await stack.enter_async_context(forwarded(self.url, sandbox))
+            except SandboxLostError:
+                raise
+            except SandboxError as error:
+                # It may serve only a judge, or an agent on this machine.
+                message = f"the sandbox cannot reach the scripted model: {error}"
+                ctx.diagnostic("scripted-model-unreachable", message)
             yield
 
     def _reserve(self) -> socket.socket:

@@ -21,6 +21,7 @@ from niceeval_core.extend import (
 )
 from niceeval_testkit.adapter_checks.attempts import Attempt, Context, Log
 from niceeval_testkit.conformance.check import ContractError, NotApplicableError, Probe, first
+from niceeval_testkit.forwarding import forwarded
 from niceeval_testkit.model import ScriptedModel
 from niceeval_testkit.scripts import Conversation, Queue
 from niceeval_testkit.steps import Call
@@ -87,7 +88,10 @@ class Bench:
         context = Context(self.log, self.model_name, len(self.sandboxes.names) - 1)
         is_given = self.gives_sandbox or self.agent.capabilities.needs_sandbox
         given = sandbox.observed_by(self.log) if is_given else None
-        async with self.agent.open(given, context) as send:
+        async with contextlib.AsyncExitStack() as stack:
+            if self.agent.capabilities.needs_sandbox:
+                await stack.enter_async_context(forwarded(self.model.url, sandbox))
+            send = await stack.enter_async_context(self.agent.open(given, context))
             yield Attempt(send, context, sandbox)
 
     @contextlib.asynccontextmanager
@@ -124,6 +128,7 @@ class AdapterCheck:
         """Return True if the promise is kept, and False if it does not apply to this agent.
 
         `make_agent(url, key)` makes the agent for a scripted model, which listens on `host`.
+        On 127.0.0.1 it is forwarded into each sandbox, which then needs no network.
         `shell(script)` is the call with which a model has this agent run a script. Sandboxes are
         `local` unless `provider` is given. `home_files` are paths, below a home folder, of
         instructions that the agent would read. `timeout` starts once the image is ready.
