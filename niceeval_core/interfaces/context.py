@@ -76,6 +76,9 @@ class Context(Protocol):
         It is graded and stored with the reason, and the next run executes it again.
         """
 
+    def estimate_usd(self, usage: Usage) -> float | None:
+        """What this usage would cost an attempt, or None if it has no price. It records nothing."""
+
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """From trio, run an `async def` on the agents' asyncio loop, or a `def` on a thread."""
 
@@ -142,9 +145,6 @@ class AgentContext(Context, Protocol):
 
     def add_span(self, span: TraceSpan) -> None:
         """Record a stretch of this turn, such as one request, for the attempt's timeline."""
-
-    def estimate_usd(self, usage: Usage) -> float | None:
-        """What this usage costs at the project's prices, or None with none. It records nothing."""
 
     def mark_gap(self, reason: str) -> None:
         """Say that events of this turn may be missing, so that no check relies on their absence."""

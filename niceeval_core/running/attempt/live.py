@@ -88,11 +88,10 @@ class LiveHost(Host):
         await self._note_attachments(request)
         state, session, tries = self._state, self._sessions[request.session], 0
         spent: Sequence[Usage] = ()
-        prices = self._project.prices
         while True:
             tries += 1
             ctx = TurnContext(
-                state.sink, state.plan, state.job, state.attempt, request, session, spent, prices
+                state.sink, state.plan, state.job, state.attempt, request, session, spent
             )
             before = self._turns_with_changes
             exchange, turn, error = await self._take_turn(request, ctx, timeout)

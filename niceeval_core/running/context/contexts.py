@@ -16,7 +16,6 @@ from niceeval_core.model.turns import Request
 from niceeval_core.model.usage import Usage
 from niceeval_core.model.values import Json
 from niceeval_core.planning.plan import ExperimentPlan, Job
-from niceeval_core.project.pricing import PriceTable
 from niceeval_core.running.context.metrics import Measurement, measurement
 from niceeval_core.text.values import name_of
 from niceeval_core.usercode.arguments import mistake
@@ -72,6 +71,7 @@ class RunContext:
         self.reasoning_effort = definition.reasoning_effort
         self._judge = job.conditions.judge if job else plan.judge
         self._flags = dict(definition.flags)
+        self._prices = plan.prices
         self._sink = sink
         self._measurements = sink.measurements
 
@@ -109,6 +109,9 @@ class RunContext:
     def forbid_reuse(self, reason: str) -> None:
         self._sink.no_reuse_reason = str(reason)
 
+    def estimate_usd(self, usage: Usage) -> float | None:
+        return self._prices.estimate(usage, self.model).usd
+
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return await call_user_code(function, *args, on_abandon=lambda: self._abandon(function))
 
@@ -145,7 +148,6 @@ class TurnContext(RunContext):
         request: Request,
         session: AgentSession,
         spent: Sequence[Usage],
-        prices: PriceTable,
     ) -> None:
         super().__init__(sink, plan, job, attempt)
         self.session = session
@@ -157,7 +159,6 @@ class TurnContext(RunContext):
         self.events: list[Event] = []
         self.usages = list(spent)
         self.spans: list[TraceSpan] = []
-        self._prices = prices
         self.measurements: list[Measurement] = []
         self._measurements = self.measurements
         self.seconds: float | None = None
@@ -177,9 +178,6 @@ class TurnContext(RunContext):
 
     def add_span(self, span: TraceSpan) -> None:
         self.spans.append(span)
-
-    def estimate_usd(self, usage: Usage) -> float | None:
-        return self._prices.estimate(usage, self.model).usd
 
     def mark_gap(self, reason: str) -> None:
         self.gap = reason

@@ -1,6 +1,6 @@
 """The way to a server: which proxy leads there, and which certificates are trusted.
 
-The HTTP adapter and the judge each have this file, since neither may require the other.
+The HTTP adapter, the judge and the gateway each have this file, since none may require another.
 """
 
 import functools

@@ -67,6 +67,9 @@ class Context:
     def forbid_reuse(self, reason: str) -> None:
         self.log.entries.append(reason)
 
+    def estimate_usd(self, usage: ne.Usage) -> float | None:
+        return None
+
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
         if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
             return await _LOOP.call(function, *args)
@@ -98,9 +101,6 @@ class TurnContext(Context):
 
     def add_span(self, span: TraceSpan) -> None:
         self.log.entries.append(span)
-
-    def estimate_usd(self, usage: ne.Usage) -> float | None:
-        return None
 
     def mark_gap(self, reason: str) -> None:
         self.gap = reason

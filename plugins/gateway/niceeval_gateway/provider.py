@@ -1,0 +1,177 @@
+"""Passing an agent's requests on to its model's provider, with the real key for the token."""
+
+import contextlib
+import hmac
+import re
+from collections.abc import AsyncIterator
+from urllib.parse import unquote, urlsplit
+
+import h11
+import httpx
+import trio
+
+import niceeval_core as ne
+from niceeval_core.extend import ModelAccess, retry_after_seconds
+from niceeval_gateway import apis, network
+from niceeval_gateway.ledger import LAST_WORDS_SECONDS, Ledger
+from niceeval_gateway.requests import BodyReader, Fault, ModelRequest, objects_in
+from niceeval_gateway.server import Client, Header, Refusal, end_to_end
+
+_CONNECT_SECONDS = 30
+_ERROR_BODY_SECONDS = 10
+_LARGEST_ERROR_BYTES = 2**20
+_SHORTEST_SECRET = 8
+_BAD_GATEWAY = 502
+# With these, a server could take a path for another than the one that was checked.
+_MISLEADING = re.compile(r"\.\.|[?#;%\\]")
+
+
+class Provider:
+    """The service behind `access`, for one attempt. Only a request that holds `token` gets there.
+
+    The token is good for replies, token counts and the list of models. The rest of the account,
+    such as its files and batches, would be neither counted nor the agent's to see.
+    """
+
+    def __init__(self, access: ModelAccess, token: str, ledger: Ledger) -> None:
+        self._url, self._key, self._token = httpx.URL(access.url), access.key, token
+        self._ledger = ledger
+        # Idle connections go before common servers drop theirs: a request that meets a closing
+        # connection cannot be told from one that crashed the server.
+        transport = network.Transport(httpx.Limits(max_connections=None, keepalive_expiry=1))
+        # The attempt's and the turn's time-outs are the only limits on a model's silence.
+        timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS)
+        self._http = httpx.AsyncClient(transport=transport, timeout=timeout)
+
+    @property
+    def path(self) -> str:
+        """The path of the base URL, which the agent's own base URL keeps."""
+        return urlsplit(str(self._url)).path
+
+    async def aclose(self) -> None:
+        with trio.move_on_after(5, shield=True):
+            await self._http.aclose()
+
+    async def handle(self, head: h11.Request, client: Client) -> None:
+        method, target = head.method.decode(), urlsplit(head.target.decode("latin-1"))
+        offered = [target.query.encode("latin-1"), *(value for _name, value in head.headers)]
+        if not any(map(self._holds_token, offered)):
+            raise Refusal(401, "the request does not hold this attempt's token")
+        if any(name == b"upgrade" and it.lower() == b"websocket" for name, it in head.headers):
+            raise Refusal(426, "it carries no WebSocket")
+        path = unquote(target.path)
+        api = apis.api_of(method, path)
+        is_inside = path.startswith(unquote(self.path).rstrip("/") + "/")
+        if not is_inside or _MISLEADING.search(path) or not (api or apis.is_free(method, path)):
+            self._ledger.note_refused(method, path)
+            raise Refusal(404, f"it does not carry {method} {path}")
+        body = await client.read_body()
+        request = httpx.Request(
+            method,
+            self._url_for(target.path, target.query),
+            headers=self._headers(head),
+            content=body,
+        )
+        if api is None:
+            await self._carry(request, client, ModelRequest(api=None))
+        else:
+            with self._ledger.recording(api, path, next(iter(objects_in(body)), {})) as record:
+                await self._carry(request, client, record)
+
+    def _holds_token(self, value: bytes) -> bool:
+        token = self._token.encode()
+        start = value.find(token[: token.index(b"-")])
+        return hmac.compare_digest(value[start : start + len(token)], token)
+
+    def _url_for(self, path: str, query: str) -> httpx.URL:
+        parts = filter(None, [query.replace(self._token, self._key), self._url.query.decode()])
+        target = "?".join(filter(None, [path, "&".join(parts)]))
+        return self._url.copy_with(raw_path=target.encode("latin-1"))
+
+    def _headers(self, head: h11.Request) -> list[Header]:
+        token, key = self._token.encode(), self._key.encode()
+        given = end_to_end(head.headers.raw_items(), b"host", b"expect", b"accept-encoding")
+        # A service that needs no key gets no header for one.
+        kept = [(name, it.replace(token, key)) for name, it in given if key or token not in it]
+        # The reply is read on its way, and a compressor would hold its events back.
+        return [*kept, (b"Accept-Encoding", b"identity")]
+
+    async def _carry(self, request: httpx.Request, client: Client, record: ModelRequest) -> None:
+        async def notice_leaving() -> None:
+            await client.wait_until_gone()
+            record.was_left = True
+            # A client may leave just before the counts come. After that it would only cost money.
+            nursery.cancel_scope.relative_deadline = LAST_WORDS_SECONDS
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(notice_leaving)
+            try:
+                await self._exchange(request, client, record)
+            except (httpx.HTTPError, ne.ConfigError) as error:
+                if not record.reply.has_ended:
+                    record.fail(self._fault_of(error))
+            nursery.cancel_scope.cancel()
+        if record.fault and client.http.our_state is h11.SEND_RESPONSE:
+            raise Refusal(_BAD_GATEWAY, record.fault.message)
+
+    async def _exchange(self, request: httpx.Request, client: Client, record: ModelRequest) -> None:
+        """All is recorded before it is passed on, since the agent may end its turn at once."""
+        async with self._sending(request) as response:
+            record.status = response.status_code
+            headers = end_to_end(response.headers.raw, b"content-length", b"content-encoding")
+            head = h11.Response(status_code=response.status_code, headers=headers)
+            if not response.is_success:
+                body = await self._error_body(response)
+                record.fail(_refused(response, body))
+                await _tell(client, head, h11.Data(data=body), h11.EndOfMessage())
+                return
+            await _tell(client, head)
+            reader = BodyReader(record)
+            async for chunk in response.aiter_bytes():
+                reader.feed(chunk)
+                await _tell(client, h11.Data(data=chunk))
+            reader.end()
+        await _tell(client, h11.EndOfMessage())
+
+    @contextlib.asynccontextmanager
+    async def _sending(self, request: httpx.Request) -> AsyncIterator[httpx.Response]:
+        response = await self._http.send(request, stream=True)
+        try:
+            yield response
+        finally:
+            with trio.move_on_after(5, shield=True):
+                await response.aclose()
+
+    async def _error_body(self, response: httpx.Response) -> bytes:
+        """The status decides, even if the body never ends. It may quote the key."""
+        body = b""
+        with trio.move_on_after(_ERROR_BODY_SECONDS), contextlib.suppress(httpx.HTTPError):
+            async for chunk in response.aiter_bytes():
+                body = (body + chunk)[:_LARGEST_ERROR_BYTES]
+        if len(self._key) < _SHORTEST_SECRET:
+            return body
+        return body.replace(self._key.encode(), self._token.encode())
+
+    def _fault_of(self, error: Exception) -> Fault:
+        if isinstance(error, ne.ConfigError):
+            return Fault(message=f"{error.cause}; {error.fix}", is_hopeless=True)
+        host, why = self._url.netloc.decode(), network.explain(error)
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+            message = f"failed to connect to {host}: {why}"
+            return Fault(message=message, is_hopeless=network.is_tls_failure(error))
+        return Fault(message=f"the connection to {host} broke: {why}")
+
+
+async def _tell(client: Client, *events: h11.Event) -> None:
+    """A client that has gone is noticed elsewhere, and the reply is still to be counted."""
+    with contextlib.suppress(trio.BrokenResourceError):
+        await client.send(*events)
+
+
+def _refused(response: httpx.Response, body: bytes) -> Fault:
+    said = "".join(map(apis.error_in, objects_in(body))) or body.decode(errors="replace").strip()
+    return Fault(
+        message=said or response.reason_phrase,
+        status=response.status_code,
+        retry_after_seconds=retry_after_seconds(response.headers),
+    )

@@ -1,0 +1,153 @@
+"""Taking a turn through the gateway, whose account of it goes before the agent's."""
+
+from typing import Any, cast
+
+import attrs
+import trio
+
+import niceeval_core as ne
+from niceeval_core.extend import (
+    Agent,
+    ClassifiesFailures,
+    CliAgent,
+    FailedRequestTurn,
+    Send,
+    supports,
+)
+from niceeval_gateway.faults import final_fault, unmended
+from niceeval_gateway.ledger import Ledger, OpenTurn
+from niceeval_gateway.requests import Fault
+from niceeval_gateway.treatments import Treatments
+
+
+class ProviderError(Exception):
+    """The model's provider was failing when the turn ran out of time."""
+
+
+class _AgentsAccount:
+    """The `ctx` that the agent gets. It holds back what the agent says that it has used."""
+
+    def __init__(self, ctx: ne.AgentContext) -> None:
+        self.usages: list[ne.Usage] = []
+        self._ctx = ctx
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._ctx, name)
+
+    def add_usage(self, usage: ne.Usage) -> None:
+        self.usages.append(usage)
+
+    def diagnostic(self, code: str, message: str) -> None:
+        if code != "usage-partial":
+            self._ctx.diagnostic(code, message)
+
+
+class Turns:
+    """The turns of one attempt."""
+
+    def __init__(self, agent: Agent, send: Send, ledger: Ledger, treatments: Treatments) -> None:
+        self._agent, self._send, self._ledger, self._treatments = agent, send, ledger, treatments
+        # An agent that stops to ask reports its cost at the end, for those turns too.
+        self._usd_before_asking: float | None = None
+
+    async def take(self, prompt: str, ctx: ne.AgentContext) -> ne.Turn:
+        ledger, account, said = self._ledger, _AgentsAccount(ctx), None
+        usd_before = ledger.spent_usd
+        with ledger.turn(ctx) as turn:
+            try:
+                with turn.scope:
+                    if not ledger.is_spent:
+                        reply = await self._send(prompt, cast(ne.AgentContext, account))
+                        said = _without_usage(reply, account)
+                await ledger.wait_for_endings()
+            except trio.Cancelled:
+                self._refuse_to_grade_a_time_out(turn)
+                raise
+            finally:
+                self._keep_reported(account, turn, usd_before)
+        return self._ending(turn, said)
+
+    def _ending(self, turn: OpenTurn, said: ne.Turn | None) -> ne.Turn:
+        """`said` is how the agent ended the turn, or None if the gateway did."""
+        ledger = self._ledger
+        if ledger.unenforceable:
+            raise ne.ExperimentFatalError(f"`max_cost` cannot be kept: {ledger.unenforceable}")
+        if said is None and not ledger.is_spent:  # its key was refused
+            faults = (each.fault for each in reversed(turn.requests))
+            return self._failed(next(filter(None, faults)), turn, said)
+        if said and (fault := final_fault(turn.requests, is_shared=turn.is_shared)):
+            return self._failed(fault, turn, said)
+        if said and said.status == "failed":
+            return said
+        self._warn_of_lesser_faults(turn)
+        self._verify_treatments(turn)
+        spent = f"the attempt has spent ${ledger.spent_usd:.4f}, which is past its max_cost"
+        return said or ne.Turn(status="stopped", error=spent)
+
+    def _failed(self, fault: Fault, turn: OpenTurn, said: ne.Turn | None) -> ne.Turn:
+        if fault.is_hopeless:
+            raise ne.ExperimentFatalError(str(fault))
+        events = said.events if said else ()
+        # The adapter knows best which of a provider's objections are to what the agent asked.
+        if said and said.status == "stopped" and fault.status in (None, 400, 413):
+            return said
+        if fault.is_full_context:
+            self._verify_treatments(turn)
+            return ne.Turn(status="stopped", error=str(fault), events=events)
+        if said and said.status == "failed" and self._is_classified(said):
+            return said
+        return FailedRequestTurn(
+            error=str(fault),
+            events=events,
+            http_status=fault.status,
+            was_retried=sum(each.fault == fault for each in turn.requests) > 1,
+            retry_after_seconds=fault.retry_after_seconds,
+        )
+
+    def _is_classified(self, said: ne.Turn) -> bool:
+        failure = ne.Failure(text=said.error or "", phase="agent.run", turn=said)
+        return supports(self._agent, ClassifiesFailures) and bool(self._agent.classify(failure))
+
+    def _refuse_to_grade_a_time_out(self, turn: OpenTurn) -> None:
+        """A turn that runs out of time is graded, unless the fault was never the agent's."""
+        fault = final_fault(turn.requests, is_shared=False)
+        if fault and not fault.is_full_context:
+            raise ProviderError(f"{fault}; time ran out, and the agent {CliAgent.GAVE_UP}")
+        self._verify_treatments(turn)
+
+    def _warn_of_lesser_faults(self, turn: OpenTurn) -> None:
+        for fault in unmended(turn.requests):
+            message = f"the agent went on without a reply that the provider failed: {fault}"
+            self._ledger.warn("provider-fault", message)
+        if faults := unmended([each for each in turn.requests if each.offers_tools]):
+            turn.ctx.forbid_reuse(f"the provider failed a request that had tools: {faults[0]}")
+
+    def _verify_treatments(self, turn: OpenTurn) -> None:
+        if turn.requests:
+            self._treatments.verify()
+
+    def _keep_reported(self, account: _AgentsAccount, turn: OpenTurn, usd_before: float) -> None:
+        reported = sum(account.usages, ne.Usage())
+        if reported.total_tokens and not self._ledger.request_count:
+            message = (
+                "the agent used a model without passing the gateway, so its tokens are its own "
+                "count, and `max_cost` did not hold"
+            )
+            self._ledger.warn("gateway-bypassed", message)
+            for usage in account.usages:
+                turn.ctx.add_usage(usage)
+        elif reported.cost_usd is not None:
+            since = self._usd_before_asking
+            counted = 0.0 if since is None else usd_before - since
+            turn.ctx.add_usage(ne.Usage(cost_usd=max(0.0, reported.cost_usd - counted)))
+            self._usd_before_asking = None
+        elif self._usd_before_asking is None:
+            self._usd_before_asking = usd_before
+
+
+def _without_usage(reply: str | ne.Turn | None, account: _AgentsAccount) -> ne.Turn:
+    if not isinstance(reply, ne.Turn):
+        return ne.Turn(reply or "")
+    if reply.usage is not None:
+        account.add_usage(reply.usage)
+    return attrs.evolve(reply, usage=None)
