@@ -1,6 +1,6 @@
 """Taking the turns of one session, over a process of its own."""
 
-import uuid
+import itertools
 from contextlib import suppress
 from typing import Any
 
@@ -44,6 +44,7 @@ class Conversation:
         self._transcript = Transcript(program.tools)
         self._session_id = ""
         self._prompts = 0
+        self._request_numbers = itertools.count(1)
         self._is_ready = False
         self._has_replayed = False
         self._was_refused = False
@@ -59,7 +60,14 @@ class Conversation:
             await self._kill()
             raise
         finally:
-            self._emit(ctx, is_last=True)
+            is_waiting = bool(self._asked)
+            last = (
+                transcript.events_before_waiting()
+                if is_waiting
+                else transcript.events(is_last=True)
+            )
+            for event in last:
+                ctx.emit(event)
             if transcript.gap:
                 ctx.mark_gap(transcript.gap)
         if turn.status == "failed" and self._prompts <= 1 and not transcript.has_acted:
@@ -78,7 +86,8 @@ class Conversation:
                 await self._prompt(prompt)
             while not (self._connection.is_answered or self._asked):
                 await self._connection.read()
-                self._emit(ctx)
+                for event in self._transcript.events():
+                    ctx.emit(event)
             return self._outcome()
         except RefusalError as error:
             turn = refused_turn(title, error)
@@ -198,10 +207,6 @@ class Conversation:
             with suppress(SandboxError):
                 await self._connection.channel.kill()
 
-    def _emit(self, ctx: ne.AgentContext, *, is_last: bool = False) -> None:
-        for event in self._transcript.events(is_last=is_last):
-            ctx.emit(event)
-
     def _on_gap(self, reason: str) -> None:
         if self._is_ready:
             self._transcript.gap = reason
@@ -237,12 +242,14 @@ class Conversation:
             await connection.respond(id, asking.cancelled())
 
     def _asking(self, method: object, params: dict[str, Any]) -> Approval | Form | None:
-        key = f"request-{uuid.uuid4().hex[:8]}"
+        key = f"request-{next(self._request_numbers)}"
         if method == "session/request_permission":
             request = schema.RequestPermissionRequest.model_validate(params)
             # It describes a call that has not run, whatever status it gives.
-            change = request.tool_call.model_copy(update={"status": None, "content": None})
+            diffs = [item for item in request.tool_call.content or () if item.type == "diff"]
+            change = request.tool_call.model_copy(update={"status": None, "content": diffs or None})
             call = self._transcript.read_call(change, may_be_new=True)
+            call.was_asked_about = True
             event = self._program.tools.event(call)
             return Approval(key=key, call=call, event=event, options=request.options)
         if method == "elicitation/create":

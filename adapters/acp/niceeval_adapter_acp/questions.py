@@ -20,7 +20,7 @@ _TRUTHS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false
 
 @attrs.frozen(kw_only=True)
 class Approval:
-    """A request for permission. `key` is its id among the attempt's requests."""
+    """A request for permission. `key` is its id among the session's requests."""
 
     key: str
     call: Call

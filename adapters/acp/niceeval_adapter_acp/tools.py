@@ -33,11 +33,12 @@ _SKILL_FILE = re.compile(r"(?:^|/)skills/(?:[^\s'\"]+/)?([^/\s'\"]+)/SKILL\.md")
 _READER = re.compile(r"\s*(?:\S*/)?(?:cat|sed|head|tail|nl|awk|less|more|bat)\s(?!-i)")
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False)
 class Call:
     """All that has been said of one tool call. Its parts come in any of its updates.
 
-    `content` holds ACP's items as JSON. `streamed` is output that came in pieces.
+    `content` holds ACP's items as JSON. `streamed` is output that came in pieces. `reported` is
+    its event, once that has been emitted.
     """
 
     id: str
@@ -52,7 +53,9 @@ class Call:
     paths: list[str] = attrs.Factory(list)
     meta: dict[str, Any] = attrs.Factory(dict)
     streamed: list[str] = attrs.Factory(list)
+    was_asked_about: bool = False
     was_refused: bool = False
+    reported: ne.ToolCall | None = None
 
     @property
     def title(self) -> str:
@@ -63,7 +66,13 @@ class Call:
         """Empty if it has none. Some agents have the name for a title, until the input is known."""
         in_meta = self.meta.get("toolName") or _inner(self.meta, "claudeCode", "toolName")
         first = self.titles[0] if self.titles and _NAME.fullmatch(self.titles[0]) else ""
+        if any(path.endswith(f"/{first}") for path in self.paths):
+            first = ""
         return self.name or fields.text(in_meta) or first
+
+    @property
+    def parent(self) -> str | None:
+        return parent_in(self.meta)
 
     @property
     def is_over(self) -> bool:
@@ -94,6 +103,7 @@ class Tools:
             common_name=common,
             command=command,
             kind="subagent" if common == "subagent" else "tool",
+            parent=call.parent,
         )
 
     def doubt(self, call: Call) -> str | None:
@@ -114,13 +124,15 @@ class Tools:
     def results(self, call: Call) -> Iterator[Event]:
         event, output = self.event(call), _output(call)
         says_so = event.common_name == "shell" and self.has_failed(fields.text(output))
+        parent = call.parent
         if call.was_refused:
-            yield ne.ToolResult(call.id, output, "rejected")
+            yield ne.ToolResult(call.id, output, "rejected", parent=parent)
         elif call.status == "failed" or says_so or (event.command and _exit_code(call)):
-            yield ne.ToolResult(call.id, output, "failed")
+            yield ne.ToolResult(call.id, output, "failed", parent=parent)
         else:
-            yield ne.ToolResult(call.id, output)
-            yield from map(ne.SkillLoaded, dict.fromkeys(self._skills_loaded(call, event)))
+            yield ne.ToolResult(call.id, output, parent=parent)
+            for skill in dict.fromkeys(self._skills_loaded(call, event)):
+                yield ne.SkillLoaded(skill, parent=parent)
 
     def common_name(self, call: Call) -> str | None:
         name = call.own_name
@@ -168,6 +180,12 @@ class Tools:
             commands = [it.partition(" >")[0] for it in re.split(r"[;&|\n]", event.command or "")]
             read = [command for command in commands if _READER.match(command)]
         return [name for text in read if "SKILL.md" in text for name in _SKILL_FILE.findall(text)]
+
+
+def parent_in(meta: Mapping[str, Any]) -> str | None:
+    """The subagent's call that an update belongs to, as Qwen Code and Claude Code mark it."""
+    marked = meta.get("parentToolCallId") or _inner(meta, "claudeCode", "parentToolUseId")
+    return fields.text(marked) or None
 
 
 def _inner(outer: object, key: str, inner_key: str) -> object:

@@ -8,7 +8,7 @@ import pydantic
 from acp import schema
 
 import niceeval_core as ne
-from niceeval_adapter_acp.tools import Call, Tools
+from niceeval_adapter_acp.tools import Call, Tools, parent_in
 from niceeval_core.extend import Event, json_fields as fields
 
 _CHUNKS = ("agent_message_chunk", "agent_thought_chunk")
@@ -29,14 +29,18 @@ class Transcript:
         self._tools = tools
         self._queue: deque[Event | Call] = deque()
         self._calls: dict[str, Call] = {}
+        self._from_earlier_prompts: set[str] = set()
+        self._parents: set[str | None] = set()
         self._chunks: list[str] = []
         self._chunk_kind = ""
         self._message_id: str | None = None
+        self._parent: str | None = None
 
     def begin_prompt(self) -> None:
         """What came between the turns is kept, but is no part of this turn's reply."""
         self.end_message()
         self.reply, self.is_cancelled = "", False
+        self._from_earlier_prompts = set(self._calls)
 
     def read(self, update: Mapping[str, Any], *, is_own: bool = True) -> None:
         """Take in one update. Of a session that is not our own, only the calls count."""
@@ -60,10 +64,12 @@ class Transcript:
             self.gap = f"the agent sent an update ({kind}) that could not be read"
 
     def read_call(self, change: schema.ToolCallUpdate, *, may_be_new: bool) -> Call:
-        """Ids may be used again, so a call that `may_be_new` is new if its namesake is over."""
-        call = self._calls.get(change.tool_call_id)
-        if call is None or (may_be_new and call.is_over):
-            call = self._calls[change.tool_call_id] = Call(id=change.tool_call_id)
+        """Ids may be used again, so a call that `may_be_new` is new if its namesake is past."""
+        id = change.tool_call_id
+        call = self._calls.get(id)
+        if call is None or (may_be_new and (call.is_over or id in self._from_earlier_prompts)):
+            call = self._calls[id] = Call(id=id)
+            self._from_earlier_prompts.discard(id)
             self.has_acted = True
             self.add(call)
         if call.is_over:
@@ -72,8 +78,10 @@ class Transcript:
         # Some agents report a command that was cut short as completed.
         if not self.is_cancelled:
             call.status = change.status or call.status
+        self._parents.add(call.parent)
         if call.is_over:
             self._queue.extend(self._tools.results(call))
+            self._doubt_at_its_end(call)
         return call
 
     def add(self, event: Event | Call) -> None:
@@ -85,14 +93,15 @@ class Transcript:
             return
         self.has_acted = True
         if self._chunk_kind == "agent_message_chunk":
-            self.reply = text
-            self._queue.append(ne.Message(text))
+            self.reply = self.reply if self._parent else text
+            self._queue.append(ne.Message(text, parent=self._parent))
         else:
-            self._queue.append(ne.Thinking(text))
+            self._queue.append(ne.Thinking(text, parent=self._parent))
 
     def take_last_message(self) -> str:
         """Remove the message that is still being written, if one is. It then makes no event."""
-        text = self._take_text() if self._chunk_kind == "agent_message_chunk" else ""
+        is_reply = self._chunk_kind == "agent_message_chunk" and not self._parent
+        text = self._take_text() if is_reply else ""
         return text if text.strip() else ""
 
     def end_prompt(self) -> None:
@@ -111,10 +120,31 @@ class Transcript:
             if isinstance(first, Call):
                 if not (is_last or self._tools.is_described(first)):
                     return
-                self.gap = self._tools.doubt(first) or self.gap
-                first = self._tools.event(first)
+                first = self._reported(first)
             self._queue.popleft()
             yield first
+
+    def events_before_waiting(self) -> list[Event]:
+        """All the events, but for calls that are only announced: the next turn describes them."""
+        announced = [it for it in self._queue if isinstance(it, Call) and _is_only_announced(it)]
+        self._queue = deque(it for it in self._queue if it not in announced)
+        events = list(self.events(is_last=True))
+        self._queue.extend(announced)
+        return events
+
+    def _reported(self, call: Call) -> ne.ToolCall:
+        call.reported = self._tools.event(call)
+        self.gap = self._tools.doubt(call) or self.gap
+        if call.reported.kind == "subagent" and not call.is_over and self.is_cancelled:
+            self._doubt_at_its_end(call)
+        return call.reported
+
+    def _doubt_at_its_end(self, call: Call) -> None:
+        now, before = self._tools.event(call), call.reported
+        if now.kind == "subagent" and not call.was_refused and call.id not in self._parents:
+            self.gap = "the agent did not report the tool calls of its subagent"
+        elif before and (before.command != now.command or (now.input and not before.input)):
+            self.gap = "the agent gave the input of a tool call after the call had been recorded"
 
     def _read_chunk(self, kind: str, chunk: schema.ContentChunk) -> None:
         block = chunk.content
@@ -128,15 +158,20 @@ class Transcript:
             text = f"[{block.type}]"
         if not text:  # It only carries `_meta`.
             return
-        if kind != self._chunk_kind or chunk.message_id not in (None, self._message_id):
+        parent, id = parent_in(chunk.field_meta or {}), chunk.message_id or self._message_id
+        if (kind, parent, id) != (self._chunk_kind, self._parent, self._message_id):
             self.end_message()
-        self._chunk_kind, self._message_id = kind, chunk.message_id or self._message_id
+        self._chunk_kind, self._parent, self._message_id = kind, parent, id
         self._chunks.append(text)
 
     def _take_text(self) -> str:
         text, self._chunks = "".join(self._chunks), []
         # An agent in JavaScript may cut a character in two, between chunks.
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _is_only_announced(call: Call) -> bool:
+    return call.status in (None, "pending") and not (call.input or call.was_asked_about)
 
 
 def _merge(change: schema.ToolCallUpdate, call: Call) -> None:
