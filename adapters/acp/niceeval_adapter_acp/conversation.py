@@ -57,6 +57,9 @@ class Conversation:
         try:
             turn = await self._try_turn(prompt, ctx)
         except BaseException:
+            # It is told first, so that it can store the conversation for a later turn.
+            with suppress(Exception), trio.CancelScope(shield=True):
+                await self._cancel()
             await self._kill()
             raise
         finally:
@@ -99,10 +102,6 @@ class Conversation:
             self._is_ready = False
             noise = self._connection.noise and f". Its last other output: {self._connection.noise}"
             turn = ne.Turn(status="failed", error=f"{title} cannot go on: {error}{noise}")
-        except trio.Cancelled:
-            with suppress(SandboxError, trio.ClosedResourceError), trio.CancelScope(shield=True):
-                await self._cancel()
-            raise
         if not self._is_ready:
             await self._kill()
         return turn

@@ -80,6 +80,8 @@ class Transcript:
             call.status = change.status or call.status
         self._parents.add(call.parent)
         if call.is_over:
+            if self._parent == call.id:
+                self.end_message()
             self._queue.extend(self._tools.results(call))
             self._doubt_at_its_end(call)
         return call

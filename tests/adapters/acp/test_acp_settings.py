@@ -67,7 +67,8 @@ def test_the_identity_covers_every_setting_and_holds_no_secret():
     identities = {json.dumps(agent.identity()) for agent in agents}
 
     assert len(identities) == len(changes)
-    assert "sk-secret-value" not in str(identities) and "sk-secret-value" in agents[2].secrets()
+    assert "sk-secret-value" not in str(identities)
+    assert "sk-secret-value" in agents[2].secrets()
     assert [agent.needs_network for agent in agents[3:5]] == [False, True]
 
 
@@ -142,7 +143,8 @@ async def test_mcp_servers_go_to_the_session_and_without_a_gateway_are_said_to_b
         await play.turn(END)
 
     db, web = play.sent("session/new")[0]["mcpServers"]
-    assert os.path.isabs(db["command"]) and os.path.samefile(db.pop("command"), shutil.which("env"))
+    assert os.path.isabs(db["command"])
+    assert os.path.samefile(db.pop("command"), shutil.which("env"))
     assert db == {"name": "db", "args": ["-0"], "env": [{"name": "A", "value": "1"}]}
     headers = [{"name": "X-Team", "value": "a"}]
     assert web == {"type": "http", "name": "web", "url": REMOTE["url"], "headers": headers}

@@ -79,7 +79,8 @@ async def test_a_crash_fails_the_turn_and_no_later_turn_starts_afresh(before, tm
         crashed = await play.turn(*before, call(**SHELL), {"exit": "out of memory"})
         later = await play.turn(say("Who are you?"), END)
 
-    assert "code 1" in crashed.turn.error and "out of memory" in crashed.turn.error
+    assert "code 1" in crashed.turn.error
+    assert "out of memory" in crashed.turn.error
     assert [each.command for each in crashed.events] == ["rm x"]
     assert "can neither load nor resume" in later.turn.error
     assert len(play.sent("session/new")) == len(play.sent("session/prompt")) == 1
@@ -162,7 +163,8 @@ async def test_a_wrong_command_fails_the_turn_with_what_it_said(command, said, t
     async with playing(tmp_path, command=command) as play:
         ctx = await play.turn(END)
 
-    assert ctx.turn.status == "failed" and said in ctx.turn.error
+    assert ctx.turn.status == "failed"
+    assert said in ctx.turn.error
 
 
 async def test_with_nobody_to_ask_calls_are_allowed_once_and_questions_declined(tmp_path):
