@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+import attrs
 import trio
 
 import niceeval_core as ne
-from niceeval_adapter_bub import failures, plugins
+from niceeval_adapter_bub import failures, gated, plugins
 from niceeval_adapter_bub.turns import Launcher, qualified
-from niceeval_core.extend import CliAgent, CliHome, Installer, Send, secret_values
+from niceeval_core.extend import CliAgent, CliHome, Installer, ModelAccess, Send, secret_values
 
 _DEFAULT_VERSION = "0.5.1"
 _MCP_PLUGIN = "bub-mcp==0.3.1"
@@ -20,7 +21,9 @@ class Bub(CliAgent):
 
     name = title = program = "bub"
     key_variable, url_variable = "OPENAI_API_KEY", "OPENAI_BASE_URL"
+    default_url = gated.URLS["openai"]
     takes_packages = True
+    proves_treatments = True
     read_from_above = (".env",)
     instruction_files = ("AGENTS.md",)
     unsupported: ClassVar[Mapping[str, str]] = {
@@ -35,6 +38,7 @@ class Bub(CliAgent):
         "BUB_MCP_CONFIG_PATH": "use mcp_servers=",
         "BUB_COMMAND_PREFIX": "leave it out: every prompt goes to the model",
     }
+    _gated_text: str | None = None
 
     @property
     def layer(self) -> ne.Layer | None:
@@ -65,6 +69,24 @@ class Bub(CliAgent):
         import yaml
 
         return secret_values(yaml.safe_load(text) or {})
+
+    def model_access(self, model: str | None) -> ModelAccess:
+        provider = qualified(model or "").partition(":")[0]
+        given = ModelAccess(url=self.settings.base_url, key=self.settings.api_key)
+        return gated.direct(provider, given, self._read_settings(), self.settings.env)
+
+    def with_model_access(self, access: ModelAccess) -> Self:
+        import yaml
+
+        agent = super().with_model_access(access)
+        env = gated.env_without_logins(self.settings.env)
+        agent.settings = attrs.evolve(agent.settings, env=env)
+        if theirs := self._read_settings():
+            agent._gated_text = yaml.safe_dump(gated.without_logins(theirs))
+        return agent
+
+    def settings_text(self) -> str | None:
+        return self._gated_text or super().settings_text()
 
     async def preflight(self, ctx: ne.Context) -> None:
         await super().preflight(ctx)
@@ -117,11 +139,16 @@ class Bub(CliAgent):
         if home.mcp_servers:
             servers = json.dumps({"mcpServers": home.mcp_servers})
             await home.sandbox.write_text(f"{home.path}/.bub/mcp.json", servers)
-        if home.settings_text is not None:
-            await home.sandbox.write_text(f"{home.path}/.bub/config.yml", home.settings_text)
+        if (text := self._gated_text or home.settings_text) is not None:
+            await home.sandbox.write_text(f"{home.path}/.bub/config.yml", text)
         # bub itself may be listed, for an extra such as `bub[trace]`.
         packages = [name for name in map(plugins.name_of, self.settings.packages) if name != "bub"]
         return Launcher(home=home, python_path=python_path, plugins=[*packages, *copied]).send
+
+    def _read_settings(self) -> dict[str, Any]:
+        import yaml
+
+        return yaml.safe_load(self.settings_text() or "") or {}
 
     def _whole_installer(self) -> Installer:
         return self._installer(() if self.settings.executable else self._dependencies())

@@ -1,18 +1,27 @@
 """The agent: its settings, its environment and its command line."""
 
+import copy
 import json
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import attrs
 
 import niceeval_core as ne
-from niceeval_adapter_claude_code import failures, google_login, instructions, logins, route
+from niceeval_adapter_claude_code import failures, gated, google_login, instructions, logins, route
 from niceeval_adapter_claude_code.parser import mapping, read_object
 from niceeval_adapter_claude_code.treatments import Treatments
 from niceeval_adapter_claude_code.turns import Launcher
-from niceeval_core.extend import CliAgent, CliHome, Diagnostic, Send, json_fields, secret_values
+from niceeval_core.extend import (
+    CliAgent,
+    CliHome,
+    Diagnostic,
+    ModelAccess,
+    Send,
+    json_fields,
+    secret_values,
+)
 
 _QUIET = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -40,6 +49,7 @@ class ClaudeCode(CliAgent):
     program = "claude"
     install_from: ClassVar = {"npm": "@anthropic-ai/claude-code-{os}-{arch}{musl}@{version}"}
     key_variable, url_variable = logins.KEY, logins.URL
+    default_url = gated.ANTHROPIC
     other_logins = (
         "With a subscription, set CLAUDE_CODE_OAUTH_TOKEN to what `claude setup-token` prints. "
         "ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_USE_BEDROCK and CLAUDE_CODE_USE_VERTEX work too"
@@ -56,7 +66,9 @@ class ClaudeCode(CliAgent):
     )
     instruction_files = instructions.FILES
     reports_cost = True
+    proves_treatments = True
     least_version = "2.1.200"
+    _gated_text: str | None = None
 
     @property
     def layer(self) -> ne.Layer | None:
@@ -77,6 +89,19 @@ class ClaudeCode(CliAgent):
 
     def credential(self) -> str | None:
         return logins.choose(self._offered()).words
+
+    def model_access(self, model: str | None) -> ModelAccess:
+        return gated.direct(self._offered()).access
+
+    def with_model_access(self, access: ModelAccess) -> Self:
+        agent, text = copy.copy(self), self.settings_text()
+        env = gated.direct(self._offered()).env_through(access, self.settings.env)
+        agent.settings = attrs.evolve(self.settings, given_key="", given_url=access.url, env=env)
+        agent._gated_text = text and gated.settings_through(text, env)
+        return agent
+
+    def settings_text(self) -> str | None:
+        return self._gated_text or super().settings_text()
 
     async def examine(self) -> list[Diagnostic]:
         offered = self._offered()
@@ -140,6 +165,7 @@ class ClaudeCode(CliAgent):
         await _require_a_shell(home)
         offered = self._offered()
         await google_login.install(offered, logins.choose(offered), home)
+        home.settings_text = self._gated_text or home.settings_text
         treatments = Treatments(home)
         await treatments.install(ctx)
         options = {

@@ -13,14 +13,14 @@ from niceeval_core.extend import secret_values
 
 KEY, URL = "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"
 GOOGLE_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
-_BEARER, _SUBSCRIPTION = "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"
-_HELPER = "apiKeyHelper"
+BEARER, SUBSCRIPTION = "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"
+HELPER, HEADERS = "apiKeyHelper", "ANTHROPIC_CUSTOM_HEADERS"
 _SUBSCRIPTION_PREFIX = "sk-ant-oat"
 _KINDS = {
     KEY: "the API key",
-    _BEARER: "the bearer token",
-    _SUBSCRIPTION: "the subscription's token",
-    _HELPER: "the command",
+    BEARER: "the bearer token",
+    SUBSCRIPTION: "the subscription's token",
+    HELPER: "the command",
 }
 
 
@@ -77,7 +77,7 @@ FOUNDRY = Cloud(
     settings=("ANTHROPIC_FOUNDRY_RESOURCE",),
 )
 _CLOUDS = (BEDROCK, VERTEX, FOUNDRY)
-ROUTE = (KEY, _BEARER, URL, *(name for cloud in _CLOUDS for name in (cloud.switch, cloud.url)))
+ROUTE = (KEY, BEARER, URL, *(name for cloud in _CLOUDS for name in (cloud.switch, cloud.url)))
 """The variables that decide where requests go, and as whom."""
 
 
@@ -134,7 +134,7 @@ def choose(offered: Offered) -> Login:
     # A key that the sandbox holds for the eval's own use would outrank a token.
     env = {KEY: "", URL: url} if url else {KEY: ""}
     # The CLI sends all of these that it has, but for a subscription's token beside another.
-    sent = [name for name in stated if name != _SUBSCRIPTION or not (given_key or stated[1:])]
+    sent = [name for name in stated if name != SUBSCRIPTION or not (given_key or stated[1:])]
     words = [f"{_KINDS[name]} in {offered.place_of(name)}" for name in sent]
     if given_key and KEY not in stated:
         login = _with_key(given_key, "api_key=", env)
@@ -147,7 +147,7 @@ def choose(offered: Offered) -> Login:
         is_ruled_out = cloud.switch in {**offered.env, **offered.file}
         if is_on(machine.get(cloud.switch, "")) and not is_ruled_out:
             return _on_cloud(cloud, offered)
-    for name in (_BEARER, _SUBSCRIPTION):
+    for name in (BEARER, SUBSCRIPTION):
         if token := machine.get(name, "").strip():
             return Login(words=f"{_KINDS[name]} in {name}", env={**env, name: token})
     return Login(words=None, env=env)
@@ -155,19 +155,20 @@ def choose(offered: Offered) -> Login:
 
 def passed_over(offered: Offered, login: Login) -> list[str]:
     """The logins in the operator's environment that the CLI will not get."""
-    names = (KEY, _BEARER, _SUBSCRIPTION, *(cloud.switch for cloud in _CLOUDS))
+    names = (KEY, BEARER, SUBSCRIPTION, *(cloud.switch for cloud in _CLOUDS))
     used = {*login.env.values(), *(offered.stated(name) for name in names)}
     return [n for n in names if is_on(it := offered.machine.get(n, "").strip()) and it not in used]
 
 
+def headers_in(variables: Mapping[str, str]) -> dict[str, str]:
+    lines = variables.get(HEADERS, "").splitlines()
+    return {name.strip(): value.strip() for name, _, value in (it.partition(":") for it in lines)}
+
+
 def secrets_in(variables: Mapping[str, str]) -> list[str]:
-    lines = variables.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines()
-    headers = {
-        name.strip(): value.strip() for name, _, value in (it.partition(":") for it in lines)
-    }
     named = {name: value for name, value in variables.items() if name != GOOGLE_FILE}
-    tokens = (variables.get(name, "").strip() for name in (KEY, _BEARER, _SUBSCRIPTION))
-    return [*secret_values(named), *secret_values(headers), *filter(None, tokens)]
+    tokens = (variables.get(name, "").strip() for name in (KEY, BEARER, SUBSCRIPTION))
+    return [*secret_values(named), *secret_values(headers_in(variables)), *filter(None, tokens)]
 
 
 def is_on(value: str) -> bool:
@@ -185,7 +186,7 @@ def host_of(url: str) -> str:
 
 def _with_key(key: str, origin: str, env: Mapping[str, str]) -> Login:
     # `claude setup-token` prints a token that looks like a key, and works only as what it is.
-    name = _SUBSCRIPTION if key.startswith(_SUBSCRIPTION_PREFIX) else KEY
+    name = SUBSCRIPTION if key.startswith(_SUBSCRIPTION_PREFIX) else KEY
     return Login(words=f"{_KINDS[name]} in {origin}", env={**env, name: key})
 
 

@@ -1,15 +1,17 @@
 """The agent: what it takes, and what makes a sandbox ready for it."""
 
+import copy
 import os
 import shlex
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
+import attrs
 import trio
 
 import niceeval_core as ne
-from niceeval_adapter_codex import certificates, config, failures, mcp
+from niceeval_adapter_codex import certificates, config, failures, gated, mcp
 from niceeval_adapter_codex.hooks import Hooks
 from niceeval_adapter_codex.inventory import take_inventory
 from niceeval_adapter_codex.logins import read_login
@@ -17,13 +19,15 @@ from niceeval_adapter_codex.plugins import install_plugins
 from niceeval_adapter_codex.providers import (
     CHATGPT,
     KEY_VARIABLE,
+    OPENAI,
+    OURS,
     Access,
     Provider,
     choose_provider,
 )
 from niceeval_adapter_codex.skills import names_by_key, verify_skills
 from niceeval_adapter_codex.turns import Launcher
-from niceeval_core.extend import CliAgent, CliHome, Send
+from niceeval_core.extend import CliAgent, CliHome, ModelAccess, Send
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Source: TypeAlias = _Path | Mapping[str, _Path]
@@ -57,6 +61,8 @@ class Codex(CliAgent):
     least_version = "0.165.0"
     key_variable = "OPENAI_API_KEY"
     url_variable = "OPENAI_BASE_URL"
+    default_url = OPENAI
+    proves_treatments = True
     other_logins = 'For a ChatGPT plan, pass auth_file="~/.codex/auth.json"'
     instruction_files = ("AGENTS.md", "AGENTS.override.md")
     routine_paths = tuple(f"~/.codex/{name}" for name in _ROUTINE)
@@ -67,6 +73,7 @@ class Codex(CliAgent):
         KEY_VARIABLE: "use api_key=",
         "CODEX_HOME": "leave it out: each attempt gets a fresh home",
     }
+    _gated_text: str | None = None
 
     def __init__(
         self,
@@ -136,6 +143,22 @@ class Codex(CliAgent):
             return f"the credential that {self.settings.settings_file} asks for"
         return self._provider(self._read_settings()).credential or super().credential()
 
+    def model_access(self, model: str | None) -> ModelAccess:
+        return self._route().access()
+
+    def with_model_access(self, access: ModelAccess) -> Self:
+        import tomli_w
+
+        agent, route = copy.copy(self), self._route().through(access)
+        # Any other provider has its address and its token in its table and in `env`.
+        key, url = (access.key, access.url) if route.name == OURS else ("", "")
+        agent.settings = attrs.evolve(self.settings, given_key=key, given_url=url, env=route.env)
+        agent._gated_text = tomli_w.dumps(route.settings(self._read_settings()))
+        return agent
+
+    def settings_text(self) -> str | None:
+        return self._gated_text or super().settings_text()
+
     def secrets(self) -> list[str]:
         found = super().secrets()
         if self._auth_file:
@@ -173,7 +196,7 @@ class Codex(CliAgent):
         import tomli_w
 
         interactive = self.settings.interactive
-        theirs = config.read_settings(home.settings_text or "")
+        theirs = config.read_settings(self._gated_text or home.settings_text or "")
         provider, hooks = self._provider(theirs), Hooks(home)
         chosen = config.configuration(theirs, provider, home, ctx, interactive=interactive)
         policy = chosen.pop("approval_policy", "untrusted")
@@ -204,6 +227,12 @@ class Codex(CliAgent):
 
     def _read_settings(self) -> dict[str, Any]:
         return config.read_settings(self.settings_text() or "")
+
+    def _route(self) -> gated.Route:
+        if self._auth_file:
+            gated.refuse_chatgpt()
+        theirs = self._read_settings()
+        return gated.Route.of(theirs, self._provider(theirs), self.settings.env)
 
     def _provider(self, theirs: Mapping[str, Any]) -> Provider:
         settings = self.settings

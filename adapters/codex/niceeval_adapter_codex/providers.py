@@ -14,10 +14,10 @@ from niceeval_core.extend import json_fields as fields
 
 KEY_VARIABLE = "CODEX_API_KEY"
 CHATGPT = "https://chatgpt.com/backend-api/codex"
-_OPENAI = "https://api.openai.com/v1"
-_OURS = "niceeval"
-_BEDROCK = ("amazon-bedrock", "amazon-bedrock-runtime")
-_ON_THIS_MACHINE = ("ollama", "lmstudio")
+OPENAI = "https://api.openai.com/v1"
+OURS = "niceeval"
+BEDROCK = ("amazon-bedrock", "amazon-bedrock-runtime")
+ON_THIS_MACHINE = ("ollama", "lmstudio")
 # In the order in which Codex tries them.
 _AWS_CREDENTIALS = (
     "AWS_BEARER_TOKEN_BEDROCK",
@@ -58,25 +58,25 @@ class Provider:
 
 def choose_provider(theirs: Mapping[str, Any], access: Access) -> Provider:
     """Raises `ValueError` if the settings file would redirect a credential, or lacks one."""
-    name = theirs.get("model_provider", _OURS)
-    if name not in (_OURS, "openai"):
+    name = theirs.get("model_provider", OURS)
+    if name not in (OURS, "openai"):
         return _their_provider(str(name), theirs, access)
     return _chatgpt(theirs, access) if access.has_login else _with_key(theirs, access)
 
 
 def _with_key(theirs: Mapping[str, Any], access: Access) -> Provider:
-    url = access.base_url or _OPENAI
-    table = _table(theirs, _OURS)
+    url = access.base_url or OPENAI
+    table = table_of(theirs, OURS)
     _require_same("openai_base_url", theirs.get("openai_base_url"), url)
     _require_same("chatgpt_base_url", theirs.get("chatgpt_base_url"), url, _backend_of(CHATGPT))
-    _require_same(f"model_providers.{_OURS}.base_url", table.get("base_url"), url)
+    _require_same(f"model_providers.{OURS}.base_url", table.get("base_url"), url)
     if not fields.text(table.get("model_catalog_url", f"{url}/")).startswith(url.rstrip("/") + "/"):
         raise ValueError("its model_catalog_url would get the key, and is not under base_url=")
     # Codex keeps some abilities, such as compaction by the server, for a provider so named.
-    title = table.get("name", _OURS if access.base_url else "OpenAI")
+    title = table.get("name", OURS if access.base_url else "OpenAI")
     ours = {"name": title, "base_url": url, "env_key": KEY_VARIABLE, "wire_api": "responses"}
     return Provider(
-        config={"model_provider": _OURS, "model_providers": {_OURS: ours}},
+        config={"model_provider": OURS, "model_providers": {OURS: ours}},
         env={KEY_VARIABLE: access.api_key},
         advice="Check OPENAI_API_KEY or api_key=",
     )
@@ -86,8 +86,8 @@ def _chatgpt(theirs: Mapping[str, Any], access: Access) -> Provider:
     url = access.base_url or CHATGPT
     _require_same("openai_base_url", theirs.get("openai_base_url"), url)
     _require_same("chatgpt_base_url", theirs.get("chatgpt_base_url"), _backend_of(url))
-    if _table(theirs, _OURS):
-        raise ValueError(f"model_providers.{_OURS} is for an API key, and auth_file= is given")
+    if table_of(theirs, OURS):
+        raise ValueError(f"model_providers.{OURS} is for an API key, and auth_file= is given")
     config = {"model_provider": "openai", "cli_auth_credentials_store": "file"}
     if access.base_url:
         config |= {"openai_base_url": url, "chatgpt_base_url": _backend_of(url)}
@@ -95,8 +95,8 @@ def _chatgpt(theirs: Mapping[str, Any], access: Access) -> Provider:
 
 
 def _their_provider(name: str, theirs: Mapping[str, Any], access: Access) -> Provider:
-    table = _table(theirs, name)
-    if not table and name not in (*_BEDROCK, *_ON_THIS_MACHINE):
+    table = table_of(theirs, name)
+    if not table and name not in (*BEDROCK, *ON_THIS_MACHINE):
         raise ValueError(f"it sets model_provider, and has no [model_providers.{name}]")
     if access.has_login:
         raise ValueError(f"its model_provider is {name}, where auth_file= is of no use")
@@ -115,7 +115,7 @@ def _their_provider(name: str, theirs: Mapping[str, Any], access: Access) -> Pro
             env={variable: access.api_key},
             advice="Check OPENAI_API_KEY or api_key=",
         )
-    credential = _aws_credential(table, access) if name in _BEDROCK else _credential(table, access)
+    credential = _aws_credential(table, access) if name in BEDROCK else _credential(table, access)
     if credential is None:
         raise ValueError(
             f"its model_provider {name} has no credential. {_how_to_give(name, table)}"
@@ -125,7 +125,7 @@ def _their_provider(name: str, theirs: Mapping[str, Any], access: Access) -> Pro
     return Provider(
         config={},
         # Or an agent could act as the cloud machine that it runs on, which nobody asked for.
-        env={"AWS_EC2_METADATA_DISABLED": "true"} if name in _BEDROCK else {},
+        env={"AWS_EC2_METADATA_DISABLED": "true"} if name in BEDROCK else {},
         credential=f"the provider {name}, with {credential}",
         advice=f"The provider {name} was given {credential}",
     )
@@ -158,7 +158,7 @@ def _aws_credential(table: Mapping[str, Any], access: Access) -> str | None:
 
 
 def _how_to_give(name: str, table: Mapping[str, Any]) -> str:
-    if name in _BEDROCK:
+    if name in BEDROCK:
         return "Pass AWS_BEARER_TOKEN_BEDROCK, or AWS_ACCESS_KEY_ID and its secret, in env="
     confirm = "api_key= together with that provider's URL as base_url="
     variable = table.get("env_key", KEY_VARIABLE)
@@ -167,7 +167,7 @@ def _how_to_give(name: str, table: Mapping[str, Any]) -> str:
     return f"Pass {variable} in env=, or {confirm}"
 
 
-def _table(theirs: Mapping[str, Any], name: str) -> dict[str, Any]:
+def table_of(theirs: Mapping[str, Any], name: str) -> dict[str, Any]:
     return fields.mapping(fields.mapping(theirs.get("model_providers")).get(name))
 
 

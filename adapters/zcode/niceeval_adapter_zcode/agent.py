@@ -1,10 +1,11 @@
 """The agent: what it takes, what it checks before a run, and which server an attempt gets."""
 
+import copy
 import functools
 import os
 from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, Self
 from urllib.parse import urlsplit
 
 import attrs
@@ -31,6 +32,7 @@ from niceeval_core.extend import (
     CliAgent,
     CliHome,
     Diagnostic,
+    ModelAccess,
     Send,
     invocation_nursery,
     secret_values,
@@ -102,6 +104,7 @@ class ZCode(CliAgent):
         self._checked_model: str | None = None
         self._invocations: list[trio.Nursery] = []
         self._held: dict[str, Hashable] = {}
+        self._gate: ModelAccess | None = None
         if problem := self._lost_to_the_pin(None):
             _refuse(problem, 'leave it out, or use mode="app-server"')
 
@@ -134,6 +137,30 @@ class ZCode(CliAgent):
         theirs = self._readable_users_providers()
         in_urls = (secret for each in theirs for secret in secret_values({"url": each.url}))
         return [*super().secrets(), *(each.key for each in theirs), *in_urls]
+
+    @property
+    def proves_treatments(self) -> bool:
+        """It proves all but the instructions. Where there is nothing else, a gateway may."""
+        settings = self.settings
+        return bool(settings.skills.sources or settings.skills_dir or settings.mcp_servers)
+
+    def model_access(self, model: str | None) -> ModelAccess:
+        provider, _model = self._choose_model(model)
+        if not provider.url:
+            _refuse(
+                f"only ZCode knows the address of its built-in provider {provider.id!r}",
+                "pass that address as base_url=, with api_key=, or run without the gateway",
+            )
+        return ModelAccess(url=provider.url, key=provider.key)
+
+    def with_model_access(self, access: ModelAccess) -> Self:
+        agent = copy.copy(self)
+        # A token is good for one attempt, so no other can share the server that has it.
+        agent._gate, agent._isolate = access, True
+        if "ZCODE_HTTP_PROXY" in (env := self.settings.env):
+            hosts = ",".join(filter(None, [env.get("ZCODE_NO_PROXY"), "127.0.0.1"]))
+            agent.settings = attrs.evolve(self.settings, env={**env, "ZCODE_NO_PROXY": hosts})
+        return agent
 
     def check_instructions(self, text: str) -> None:
         if len(text.encode()) > _MOST_INSTRUCTION_BYTES:
@@ -282,7 +309,10 @@ class ZCode(CliAgent):
         return found
 
     def _choose_model(self, reference: str | None) -> tuple[Provider, str]:
-        return providers.choose(self._providers(reference), reference)
+        provider, model = providers.choose(self._providers(reference), reference)
+        if self._gate:
+            provider = attrs.evolve(provider, url=self._gate.url, key=self._gate.key)
+        return provider, model
 
     def _providers(self, reference: str | None) -> list[Provider]:
         key, url = self.settings.api_key, self.settings.base_url
