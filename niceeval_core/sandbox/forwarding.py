@@ -59,7 +59,8 @@ async def open_relay(provided: ProvidedSandbox, host_port: int) -> AsyncIterator
                 if not errors or isinstance(errors[0], Exception):
                     await relay.finish()
             finally:
-                relay.scope.cancel()
+                if not relay.failure:  # Else it may still be finding out why.
+                    relay.scope.cancel()
     # The relay's end explains whatever the block raised after it.
     if relay.failure:
         raise relay.failure
@@ -115,8 +116,13 @@ class _Relay:
                     async with trio.open_nursery() as readers:
                         readers.start_soon(self._keep_complaints)
                         await self._read(tasks)
+                        if not self._is_leaving:
+                            # At once: the exit code may take long enough for a verdict to be given.
+                            self.failure = self._error(_("it no longer answers"))
+                            self.scope.relative_deadline = _LEAVING_SECONDS
+                            block.cancel()
                     code = await self._process.wait()
-                    if code or not self._is_leaving:
+                    if code or self.failure:
                         self.failure = self._ended(code)
                     tasks.cancel_scope.cancel()
             except* Exception as group:

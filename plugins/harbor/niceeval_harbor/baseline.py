@@ -15,6 +15,14 @@ _PROCESSES = r"""for p in /proc/[0-9]*; do
   name=${stat#*\(}; set -- ${stat##*) }
   [ "$1" = Z ] || [ $((${7:-0} & 0x200000)) != 0 ] || echo "$p:${20} ${name%)*}"
 done"""
+# The relays of `sandbox.forward`, and the provider's processes above them.
+_RELAYS = r"""for p in /proc/[0-9]*; do
+  name=; { read -r name <"$p/comm"; } 2>/dev/null
+  [ "$name" = niceeval-relay ] || continue
+  while { read -r stat <"$p/stat"; } 2>/dev/null; do
+    set -- ${stat##*) }; echo "$p:${20}"; p=/proc/$2
+  done
+done"""
 _NETWORK = "cat /etc/resolv.conf /etc/hosts 2>/dev/null | cksum"
 _TOOLS = """IFS=:; set -- $PATH; unset IFS
 ls "$@" /opt/*/bin /root/.*/bin /usr/lib/python3*/*-packages /usr/local/lib/python3*/*-packages \\
@@ -75,6 +83,13 @@ async def take_baseline(sandbox: ne.Sandbox, root: ne.Sandbox) -> None:
         tests=tests.strip(),
     )
     weakref.finalize(sandbox.provided, _baselines.pop, sandbox.id, None)
+
+
+async def admit_relays(root: ne.Sandbox) -> None:
+    """Add the relays that plugins have started since. Later, an agent could forge their name."""
+    if before := _baselines.get(root.id):
+        relays = (await _output(root, _RELAYS)).split()
+        _baselines[root.id] = attrs.evolve(before, processes=before.processes.union(relays))
 
 
 def baseline_of(sandbox: ne.Sandbox) -> Baseline:

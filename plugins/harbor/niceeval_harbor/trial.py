@@ -6,6 +6,7 @@ import statistics
 import niceeval_core as ne
 from niceeval_core.expect import satisfies
 from niceeval_harbor import containers
+from niceeval_harbor.baseline import admit_relays
 from niceeval_harbor.messages import _, mistake
 from niceeval_harbor.rewards import Rewards, combine, deciding, reaches
 from niceeval_harbor.solving import current_step
@@ -44,6 +45,7 @@ async def attempt(task: Task, t: ne.Trial) -> None:
     if unknown := ", ".join(task.config.unknown_keys()):
         message = _("{file} has settings that Harbor and niceeval ignore: {names}")
         t.diagnostic("unknown-setting", message.format(file=task.file, names=unknown))
+    await admit_relays(t.sandbox.as_user(containers.ROOT))
     graded: list[Rewards] = []
     for step in task.steps:
         if problem := await _prepare(t.sandbox, step, is_first=not graded):

@@ -17,6 +17,7 @@ from niceeval_core.extend import (
     invocation_nursery,
     supports,
 )
+from niceeval_otel.forwarding import forwarding_aside
 from niceeval_otel.receiver import Receiver
 from niceeval_otel.traces import Attempt
 
@@ -29,6 +30,7 @@ class _Route(NamedTuple):
     """The receiver's URL without a path, or why there is none."""
 
     origin: str | None = None
+    port: int = 0
     problem: str = ""
 
 
@@ -62,7 +64,7 @@ class Otel:
         async with contextlib.AsyncExitStack() as stack:
             from_here = from_sandbox = await self._listen(stack, _LOOPBACK, _LOOPBACK)
             if sandbox is not None and not supports(sandbox.provided, SharesHost):
-                from_sandbox = await self._listen_for(stack, sandbox)
+                from_sandbox = await self._reach_from(stack, sandbox, from_here, attempt)
             self._running[ctx] = attempt, from_here, from_sandbox
             try:
                 yield
@@ -89,7 +91,30 @@ class Otel:
             port = stack.enter_context(Receiver.current().listening(nursery, address, self._port))
         except OSError as error:
             return _Route(problem=f"cannot listen on {address}: {error.strerror}")
-        return _Route(f"http://{seen_as}:{port}")
+        return _Route(f"http://{seen_as}:{port}", port)
+
+    async def _reach_from(
+        self, stack: contextlib.AsyncExitStack, sandbox: ne.Sandbox, here: _Route, attempt: Attempt
+    ) -> _Route:
+        """Through a forwarded port, or else by the provider's own route."""
+
+        def lost(error: Exception) -> None:
+            attempt.warn("otel-unreachable", f"spans may be missing: {error}")
+
+        forwarded = here
+        if here.origin is not None:
+            try:
+                port = await stack.enter_async_context(forwarding_aside(sandbox, here.port, lost))
+                forwarded = _Route(f"http://{_LOOPBACK}:{port}")
+            except SandboxError as error:
+                forwarded = _Route(problem=str(error))
+        # An exporter that was set up for a fixed port may have been given the route's address.
+        if forwarded.origin is not None and not self._port:
+            return forwarded
+        routed = await self._listen_for(stack, sandbox)
+        if forwarded.origin is None and routed.origin is None:
+            return _Route(problem=f"{routed.problem}, and {forwarded.problem}")
+        return forwarded if forwarded.origin else routed
 
     async def _listen_for(self, stack: contextlib.AsyncExitStack, sandbox: ne.Sandbox) -> _Route:
         provided = sandbox.provided

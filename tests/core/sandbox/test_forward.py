@@ -238,6 +238,15 @@ async def test_a_relay_that_was_stopped_is_a_sandbox_error(sandbox, server, monk
     assert not is_alive(relay.pid)
 
 
+async def test_a_relay_that_only_closes_its_output_is_a_sandbox_error(sandbox, server, monkeypatch):
+    monkeypatch.setattr(forwarding, "_LEAVING_SECONDS", 0.01)
+    await sandbox.write_bytes("frames", READY)
+    mute = Replacing(sandbox, "sh", "-c", f"cat {sandbox.workdir}/frames; exec sleep 300 >&-")
+    with pytest.raises(SandboxError, match="no longer answers"):
+        async with Sandbox(mute).forward(port_of(server)):
+            await trio.sleep_forever()
+
+
 async def test_a_relay_that_hears_nothing_exits(sandbox, server, monkeypatch):
     monkeypatch.setattr(forwarding, "_SILENCE_SECONDS", 0.05)
     with pytest.raises(SandboxError, match="niceeval fell silent"):

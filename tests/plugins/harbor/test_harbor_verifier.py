@@ -32,7 +32,7 @@ def on_cue(script):
     return f"({wait}; {script}; touch /tmp/done) >/dev/null 2>&1 </dev/null &"
 
 
-def run(project, tasks):
+def run(project, tasks, plugins=""):
     """Each task is (what the agent does, test.sh, more of task.toml, more files)."""
     for name, (work, test, toml, files) in tasks.items():
         image = "" if "environment/Dockerfile" in files else f'docker_image = "{IMAGE}"'
@@ -45,14 +45,27 @@ def run(project, tasks):
         for path, text in (usual | files).items():
             project.write(f"evals/{name}/{path}", text)
     agent = "ne.CommandAgent(['sh'])"
-    project.module(
-        "experiments/x.py", f"experiment = ne.Experiment(agent={agent}, sandbox='docker')"
-    )
+    settings = f"agent={agent}, sandbox='docker', plugins=[{plugins}]"
+    imports = "from niceeval_testkit import Conversation, ScriptedModel\n"
+    project.module("experiments/x.py", f"{imports}experiment = ne.Experiment({settings})")
     done = project.exp("--max-concurrency", 3, code=None)
     ends = {
         id: e["error"]["code"] if e["error"] else e["verdict"] for id, e in done.by_eval.items()
     }
     return ends, done
+
+
+def test_a_relay_is_not_taken_for_a_process_of_the_agent_but_one_with_its_name_is(engine, project):
+    # Tests may replace their own files. Beside a process of the agent's, that is tampering.
+    test = f"echo >>/tests/data; pgrep niceeval-relay && echo 1 >{REWARD}.txt"
+    files = {"tests/data": "data"}
+    forged = "cp /bin/sleep niceeval-relay; ./niceeval-relay 300 >/dev/null 2>&1 </dev/null &"
+    tasks = {"honest": ("", test, "", files), "forged": (forged, test, "", files)}
+
+    ends, done = run(project, tasks, plugins="ScriptedModel(Conversation('Hi.'))")
+
+    assert ends == {"honest": "passed", "forged": "verifier-tampered"}
+    assert project.json("show", done.by_eval["honest"]["locator"])["diagnostics"] == []
 
 
 def test_a_process_that_the_agent_left_cannot_set_the_reward_and_its_server_still_answers(

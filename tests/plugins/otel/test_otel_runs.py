@@ -193,25 +193,40 @@ def test_hostile_spans_stay_text_and_are_redacted_and_a_long_trace_is_summed_up(
     assert len(short.splitlines()) < 60
 
 
-def test_a_container_reaches_the_receiver_on_its_gateway_unless_it_has_no_network(engine, project):
-    offline = """
+def test_a_container_reaches_the_receiver_if_it_has_perl_or_a_network(engine, project):
+    evals = """
     @ne.evaluation(sandbox=ne.Layer(network=False))
     async def offline(t):
+        (await t.send("offline")).succeeded()
+
+    @ne.evaluation(sandbox=ne.Layer().setup("rm /usr/bin/perl"))
+    async def routed(t):
+        (await t.send("routed")).succeeded()
+
+    @ne.evaluation(sandbox=ne.Layer(network=False).setup("rm /usr/bin/perl"))
+    async def neither(t):
         t.check((await t.send("hi")).message, equals("hi None"))
+
+    @ne.evaluation
+    async def killed(t):
+        t.check((await t.sandbox.run("pkill", "-9", "niceeval-relay")).exit_code, equals(0))
     """
-    project.module("evals/eval_it.py", TWO_TURNS.format(count=2) + offline)
+    project.module("evals/eval_it.py", evals)
     project.write("agent.sh", IN_BASH)
     sandbox = f'ne.get_sandbox("docker", image="{IMAGE}")'
     experiment(project, f'agent=ne.CommandAgent(["bash", "agent.sh"]), sandbox={sandbox}')
 
     run = Invocation(engine.niceeval(project, "exp", "--json").stdout)
 
-    assert warnings(run) == ["otel-unreachable"]
-    for case in range(2):
-        document = shown(project, run.by_eval[f"it/talk/{case}"])
-        found = [(span["turn"], span["name"]) for span in document["spans"]]
-        assert found == [(0, f"inside {case}-0"), (1, f"inside {case}-1")]
-        assert f" http://{engine.gateway}:" in document["turns"][0]["message"]
+    found = {id.removeprefix("it/"): shown(project, event) for id, event in run.by_eval.items()}
+    for name, address in {"offline": "127.0.0.1", "routed": engine.gateway}.items():
+        assert [span["name"] for span in found[name]["spans"]] == [f"inside {name}"]
+        assert f" http://{address}:" in found[name]["turns"][0]["message"]
+        assert found[name]["diagnostics"] == []
+    for name, words in {"neither": "apk add perl", "killed": "spans may be missing"}.items():
+        [warning] = found[name]["diagnostics"]
+        assert warning["code"] == "otel-unreachable"
+        assert words in warning["message"]
 
 
 def test_the_real_claude_code_is_traced_turn_by_turn_against_the_scripted_model(project):

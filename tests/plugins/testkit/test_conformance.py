@@ -158,12 +158,26 @@ def renamed_when_cancellable(create):
     return call
 
 
+def kills_every_command(open_process):
+    @contextlib.asynccontextmanager
+    async def call(*args, **options):
+        async with open_process(*args, **options) as process:
+            STARTED.append(process)
+            yield Altered(process, {"kill": lambda _kill: kill_all})
+
+    async def kill_all():
+        for process in reversed(STARTED):
+            await process.kill()
+
+    return call
+
+
 def as_text(chunk):
     return chunk.decode(errors="replace").encode()
 
 
 TIMEOUT = 60
-ABANDONED = []
+ABANDONED, STARTED = [], []
 CLOSED = types.SimpleNamespace(send_all=ignored(None), aclose=ignored(None))
 FAULTS = {
     "output_is_exact_bytes": {"receive_some": then(as_text)},
@@ -214,6 +228,9 @@ FAULTS = {
     "files_of_a_lost_sandbox_raise": {"read_bytes": instead(SandboxLostError, FileNotFoundError())},
     "destroy_removes_what_a_cancelled_create_made": {"create": renamed_when_cancellable},
     "a_destroyed_sandbox_is_not_listed": {"destroy": ignored},
+    "forward_carries_exact_bytes_and_needs_no_network": {"receive_some": then(as_text)},
+    "forward_serves_while_other_commands_come_and_go": {"open_process": kills_every_command},
+    "forward_leaves_no_relay_when_it_is_cancelled": {"open_process": never_closed},
     "prepare_keeps_the_rest_of_the_spec": {"prepare": then(lambda spec: SandboxSpec())},
     "an_unknown_snapshot_is_not_found": {"find_snapshot": then(lambda found: "any")},
     "a_snapshot_keeps_files_but_not_env_or_labels": {"snapshot": then(lambda taken: None)},
@@ -240,6 +257,7 @@ async def test_a_broken_promise_is_named(name):
         with pytest.raises(ContractError, match=f"^{name}: (?!it raised|still waiting)"):
             await CHECKS[name].run(Altered(Able(), FAULTS[name]), timeout=TIMEOUT)
     finally:
+        STARTED.clear()
         while ABANDONED:
             await ABANDONED.pop().__aexit__(None, None, None)
         if FAULTS[name].keys() & {"create", "destroy"}:

@@ -8,13 +8,14 @@ import trio
 import niceeval_core as ne
 from niceeval_core.extend import SandboxError, SandboxSpec
 from niceeval_sandbox_docker import DockerProvider
-from niceeval_testkit import Conversation, ScriptedModel
+from niceeval_testkit import ADAPTER_CHECKS, Conversation, ScriptedModel
 from niceeval_testkit.forwarding import forwarded
 from support.docker import IMAGE
+from support.processes import until
 
 ASK = """
 import json, sys, urllib.request
-body = json.dumps({"messages": [{"role": "user", "content": "Hello."}]}).encode()
+body = json.dumps({"messages": [{"role": "user", "content": sys.stdin.read()}]}).encode()
 answer = json.load(urllib.request.urlopen(sys.argv[1] + "/v1/chat/completions", body))
 print(answer["choices"][0]["message"]["content"], end="")
 """
@@ -51,7 +52,88 @@ async def test_a_port_that_is_taken_inside_gives_another(sandbox):
                     pass
 
 
-async def test_killing_the_relay_is_a_sandbox_error(sandbox):
-    with ScriptedModel(Conversation("Hi.")) as model, pytest.raises(SandboxError, match="137"):
-        async with forwarded(model.url, sandbox):
-            await sandbox.run("pkill", "-9", "niceeval-relay")
+async def test_the_adapter_kit_needs_no_network(engine):
+    [check] = [each for each in ADAPTER_CHECKS if each.name.startswith("a_long_and_awkward")]
+
+    def make(url, key):
+        return ne.CommandAgent(["python3", "-c", ASK, url])
+
+    spec = SandboxSpec(image=IMAGE, network=False)
+    assert await check.run(make, provider=DockerProvider(), spec=spec)
+
+
+def define(project, agent, evals):
+    project.module("evals/eval_it.py", evals)
+    project.module(
+        "experiments/x.py",
+        f"""
+        from niceeval_testkit import Conversation, ScriptedModel
+
+        model = ScriptedModel(Conversation("Hi."))
+        experiment = ne.Experiment(
+            agent=ne.CommandAgent({agent}),
+            sandbox=ne.get_sandbox("docker", image={IMAGE!r}, network=False),
+            plugins=[model],
+        )
+        """,
+    )
+
+
+GREETS = """
+@ne.evaluation
+async def it(t):
+    t.check((await t.send("Hello.")).message, equals("Hi."))
+"""
+
+
+@pytest.mark.slow
+def test_a_scripted_model_in_plugins_is_reached_and_its_port_makes_nothing_stale(engine, project):
+    define(project, f"['python3', '-c', {ASK!r}, model.url]", GREETS)
+
+    assert [each["verdict"] for each in project.exp().finished] == ["passed"]
+    assert project.exp().finished == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["pkill -9 niceeval-relay", "kill -9 -1"])
+def test_an_agent_that_kills_the_relay_is_not_graded(engine, project, script):
+    define(project, ["sh", "-c", f"{script}; echo no answer"], GREETS)
+
+    [ended] = project.exp(code=None).finished
+
+    assert ended["verdict"] == "errored"
+    assert ended["error"]["code"].startswith("sandbox-"), ended["error"]
+
+
+@pytest.mark.slow
+def test_an_image_without_perl_only_warns_since_it_may_not_need_the_model(engine, project):
+    without = GREETS.replace(
+        "evaluation", "evaluation(sandbox=ne.Layer().setup('rm /usr/bin/perl'))"
+    )
+    define(project, ["echo", "Hi."], without)
+
+    [ended] = project.exp().finished
+
+    [warning] = project.json("show", ended["locator"])["diagnostics"]
+    assert warning["code"] == "scripted-model-unreachable"
+    assert "apk add perl" in warning["message"]
+
+
+@pytest.mark.slow
+def test_no_relay_is_left_in_a_container_after_kill_9(engine, project, stage):
+    define(project, ["sleep", "300"], GREETS)
+    run = stage.start()
+
+    def processes():
+        running = engine.run("ps", "-q", "--filter", f"name={name}")
+        return running and engine.run("exec", name, "ps", "-eo", "stat,comm")
+
+    try:
+        name = until(lambda: project.json("sandbox", "list", "--all")["sandboxes"])[0]["name"]
+        run.wait_for(lambda: "niceeval-relay" in processes())
+        run.kill()
+        until(lambda: "niceeval-relay" not in processes())
+        assert processes()
+    finally:
+        run.kill()
+        project.run("sandbox", "prune")

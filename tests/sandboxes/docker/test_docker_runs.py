@@ -197,8 +197,7 @@ def test_the_real_claude_code_does_the_demos_tasks_in_a_container(engine, projec
     demo = CHECKOUT / "docs/examples/bugfix"
     for name in ("evals", "tasks", "skills"):
         shutil.copytree(demo / name, project.root / name)
-    script = (demo / "experiments/_script.py").read_text().rstrip().removesuffix(")")
-    project.write("experiments/_script.py", f"{script}host={engine.gateway!r})")
+    project.write("experiments/_script.py", (demo / "experiments/_script.py").read_text())
     project.write("image/Dockerfile", f"FROM {IMAGE}\nCOPY claude /usr/local/bin/\nUSER nobody")
     binary = shutil.copy(claude_binary(), project.root / "image")
     project.module(
