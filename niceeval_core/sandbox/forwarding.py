@@ -136,6 +136,7 @@ class _Relay:
         with FairLimit(trio.move_on_after(_LEAVING_SECONDS)):
             await trio.sleep_forever()
         self.failure = self._error(_("it no longer answers"))
+        self.scope.cancel()
 
     def _ended(self, code: int) -> SandboxError:
         said = tail_of(self._complaints.decode(errors="replace"))

@@ -11,7 +11,7 @@ from niceeval_sandbox_docker import DockerProvider
 from niceeval_testkit import ADAPTER_CHECKS, Conversation, ScriptedModel
 from niceeval_testkit.forwarding import forwarded
 from support.docker import IMAGE
-from support.processes import until
+from support.processes import stage, until  # noqa: F401
 
 ASK = """
 import json, sys, urllib.request
@@ -40,6 +40,7 @@ async def test_a_url_stays_valid_after_pkill_perl_and_in_a_second_block(sandbox)
             assert (await sandbox.run("pgrep", "niceeval-relay")).stdout == ""
 
 
+@pytest.mark.slow
 async def test_a_port_that_is_taken_inside_gives_another(sandbox):
     with ScriptedModel(Conversation("Hi.")) as model:
         wanted = int(model.url.rpartition(":")[2])
@@ -52,6 +53,7 @@ async def test_a_port_that_is_taken_inside_gives_another(sandbox):
                     pass
 
 
+@pytest.mark.slow
 async def test_the_adapter_kit_needs_no_network(engine):
     [check] = [each for each in ADAPTER_CHECKS if each.name.startswith("a_long_and_awkward")]
 
@@ -70,9 +72,13 @@ def define(project, agent, evals):
         from niceeval_testkit import Conversation, ScriptedModel
 
         model = ScriptedModel(Conversation("Hi."))
+
+        async def tell(sandbox, ctx):
+            await sandbox.write_text("/tmp/url", model.url)
+
         experiment = ne.Experiment(
             agent=ne.CommandAgent({agent}),
-            sandbox=ne.get_sandbox("docker", image={IMAGE!r}, network=False),
+            sandbox=ne.get_sandbox("docker", image={IMAGE!r}, network=False).setup(tell),
             plugins=[model],
         )
         """,
@@ -88,10 +94,10 @@ async def it(t):
 
 @pytest.mark.slow
 def test_a_scripted_model_in_plugins_is_reached_and_its_port_makes_nothing_stale(engine, project):
-    define(project, f"['python3', '-c', {ASK!r}, model.url]", GREETS)
+    define(project, ["sh", "-c", 'python3 -c "$0" "$(cat /tmp/url)"', ASK], GREETS)
 
     assert [each["verdict"] for each in project.exp().finished] == ["passed"]
-    assert project.exp().finished == []
+    assert project.exp().executed == []
 
 
 @pytest.mark.slow
@@ -120,7 +126,7 @@ def test_an_image_without_perl_only_warns_since_it_may_not_need_the_model(engine
 
 
 @pytest.mark.slow
-def test_no_relay_is_left_in_a_container_after_kill_9(engine, project, stage):
+def test_no_relay_is_left_in_a_container_after_kill_9(engine, project, stage):  # noqa: F811
     define(project, ["sleep", "300"], GREETS)
     run = stage.start()
 
