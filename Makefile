@@ -34,7 +34,7 @@ help:
 	@echo "make docs      build the manual as a site, in build/site/"
 	@echo "make packages  install each wheel beside the core alone, and use it"
 	@echo "make bounds    test at the lower bounds of dependencies, and on every Python"
-	@echo "make bench     measure niceeval beside its peers; ARGS=W1, workspace, reading, soak or limits picks one"
+	@echo "make bench     measure niceeval beside its peers; ARGS=W1, workspace, reading, gateway, soak or limits picks one"
 	@echo "make setup     only make .venv/"
 	@echo "make pins      move $(PINS) to the newest versions"
 
@@ -96,8 +96,8 @@ packages: $(INSTALLED)
 bounds: $(INSTALLED)
 	$(BIN)/pytest tests/end_to_end/at_the_bounds.py $(ARGS)
 
-# With no ARGS, these three. A first word that names a script picks it; other words are for run.py.
-BENCHMARKS := run workspace reading
+# With no ARGS, these four. A first word that names a script picks it; other words are for run.py.
+BENCHMARKS := run workspace reading gateway
 CHOSEN := $(if $(ARGS),$(or $(filter $(BENCHMARKS) soak limits,$(firstword $(ARGS))),run),$(BENCHMARKS))
 
 bench: $(INSTALLED)

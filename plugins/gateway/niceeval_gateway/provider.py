@@ -3,7 +3,7 @@
 import contextlib
 import hmac
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from urllib.parse import unquote, urlsplit
 
 import h11
@@ -20,6 +20,7 @@ from niceeval_gateway.server import Client, Header, Refusal, end_to_end
 _CONNECT_SECONDS = 30
 _ERROR_BODY_SECONDS = 10
 _LARGEST_ERROR_BYTES = 2**20
+_MOST_CHUNKS_WAITING = 256
 _SHORTEST_SECRET = 8
 _BAD_GATEWAY = 502
 # With these, a server could take a path for another than the one that was checked.
@@ -127,9 +128,7 @@ class Provider:
                 return
             await _tell(client, head)
             reader = BodyReader(record)
-            async for chunk in response.aiter_bytes():
-                reader.feed(chunk)
-                await _tell(client, h11.Data(data=chunk))
+            await _pass_on(response.aiter_bytes(), reader.feed, client)
             reader.end()
         await _tell(client, h11.EndOfMessage())
 
@@ -160,6 +159,35 @@ class Provider:
             message = f"failed to connect to {host}: {why}"
             return Fault(message=message, is_hopeless=network.is_tls_failure(error))
         return Fault(message=f"the connection to {host} broke: {why}")
+
+
+async def _pass_on(
+    chunks: AsyncIterator[bytes], read: Callable[[bytes], None], client: Client
+) -> None:
+    """Chunks that arrive together leave together, so a busy machine falls no further behind."""
+    waiting_in, waiting_out = trio.open_memory_channel[bytes](_MOST_CHUNKS_WAITING)
+
+    async def write() -> None:
+        async for first in waiting_out:
+            count = waiting_out.statistics().current_buffer_used
+            rest = [waiting_out.receive_nowait() for _ in range(count)]
+            await _tell(client, h11.Data(data=b"".join([first, *rest])))
+
+    broken = None
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(write)
+        with waiting_in:
+            try:
+                async for chunk in chunks:
+                    read(chunk)
+                    try:
+                        waiting_in.send_nowait(chunk)
+                    except trio.WouldBlock:
+                        await waiting_in.send(chunk)
+            except httpx.HTTPError as error:
+                broken = error  # What came before it is still passed on.
+    if broken is not None:
+        raise broken
 
 
 async def _tell(client: Client, *events: h11.Event) -> None:

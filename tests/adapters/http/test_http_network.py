@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import niceeval_core as ne
 from niceeval_adapter_http import HttpAgent, network
+from niceeval_gateway import network as gateways_network
 from niceeval_judge import closed_qa, network as judges_network
 from support.http_agents import answer, serving, take_turn
 
@@ -78,8 +79,9 @@ async def listening(nursery, handler):
     return f"127.0.0.1:{listeners[0].socket.getsockname()[1]}"
 
 
-def test_the_two_packages_have_the_same_code():
+def test_the_three_packages_have_the_same_code():
     assert Path(network.__file__).read_text() == Path(judges_network.__file__).read_text()
+    assert Path(network.__file__).read_text() == Path(gateways_network.__file__).read_text()
 
 
 async def test_an_untrusted_certificate_halts_the_experiment_and_says_why(failure_at, private):

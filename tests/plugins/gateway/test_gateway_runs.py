@@ -1,0 +1,129 @@
+"""The gateway in `niceeval exp`, with a stand-in for a CLI whose prompt is a shell script."""
+
+import sys
+
+import pytest
+
+import niceeval_core as ne
+from niceeval_testkit import Conversation, HttpError, Reply, ScriptedModel
+from support.shell_agent import ADAPTER
+
+KEY = "sk-the-real-key"
+ASK = """
+import json, os, sys, urllib.request
+
+body = {"model": "m", "messages": [], "tools": [{"name": "bash"}], "system": sys.argv[1:]}
+url, headers = os.environ["URL"] + "/v1/messages", {"x-api-key": os.environ["KEY"]}
+urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers))
+"""
+AGENT = """
+class Asking(Shell):
+    def environment(self, home, ctx):
+        return {"KEY": self.settings.api_key, "URL": self.settings.base_url}
+"""
+A_DOLLAR = Reply("Hello.", usage=ne.Usage(input_tokens=900, output_tokens=100))
+
+
+@pytest.fixture
+def define(project):
+    def write(model, script="ASK", gateway="", settings="", own="[]"):
+        ask = f"{sys.executable} -I {project.write('ask.py', ASK)}"
+        project.write("shell.py", ADAPTER + AGENT)
+        project.write("niceeval.toml", "[pricing.m]\ninput = 1000\noutput = 1000")
+        agent = f"Asking(api_key={KEY!r}, base_url={model.url!r}, {settings.replace('ASK', ask)})"
+        project.module(
+            "experiments/e.py",
+            f"""
+            from niceeval_gateway import Gateway
+            from shell import Asking
+
+            experiment = ne.Experiment(
+                agent={agent}, model="m", sandbox="local", plugins=[Gateway({gateway})]
+            )
+            """,
+        )
+        project.module(
+            "evals/eval.py",
+            f"""
+            from niceeval_gateway import Gateway
+
+            @ne.evaluation(plugins={own})
+            async def it(t):
+                turn = await t.send({script.replace("ASK", ask)!r})
+                assert "sk-the-" not in turn.message
+            """,
+        )
+
+    return write
+
+
+def only_attempt(project):
+    with ne.open_record(project.root / ".niceeval") as record:
+        (attempt,) = record.latest().attempts
+        return attempt, attempt.turns()
+
+
+def test_each_request_is_stored_and_priced_even_one_after_the_last_turn(project, define):
+    with ScriptedModel(Conversation(A_DOLLAR)) as model:
+        define(model, "ASK; env", settings="post_setup='ASK', pre_teardown='ASK'")
+        (finished,) = project.exp().finished
+        assert project.exp().executed == []
+
+    attempt, (turn,) = only_attempt(project)
+    assert (attempt.verdict, attempt.usage.requests, attempt.cost.usd) == ("passed", 3, 3.0)
+    assert not attempt.cost.partial
+    assert "KEY=" in turn.message
+    assert model.requests[0].headers["x-api-key"] == KEY
+    spans = project.json("show", finished["locator"])["spans"]
+    assert [(span["turn"], span["attributes"]["status"]) for span in spans] == [(0, 200)] * 3
+
+
+def test_a_refused_key_is_an_error_and_no_verdict_on_the_agent(project, define):
+    with ScriptedModel(Conversation(HttpError(401, "Bad key"))) as model:
+        define(model, "ASK; echo All is well.")
+        run = project.exp("--attempts", 20, "--max-concurrency", 1, code=None)
+
+    assert [each["verdict"] for each in run.finished] == ["errored"]
+    assert "HTTP 401: Bad key" in only_attempt(project)[0].error.message
+
+
+def test_the_lowest_limit_of_several_gateways_holds_and_a_new_one_makes_results_stale(
+    project, define
+):
+    with ScriptedModel(Conversation(A_DOLLAR)) as model:
+        define(model, "while ASK; do :; done", "max_cost=5", own="[Gateway(max_cost=2)]")
+        project.exp()
+        attempt, (turn,) = only_attempt(project)
+        assert (turn.status, attempt.cost.usd, len(model.requests)) == ("stopped", 2.0, 2)
+
+        define(model, "while ASK; do :; done", "max_cost=1", own="[Gateway(max_cost=2)]")
+        assert len(project.exp().executed) == 1
+
+
+@pytest.mark.parametrize(("told", "verdict"), [("'- tidy: Tidies.'", "passed"), ("", "errored")])
+def test_a_skill_that_the_model_was_never_told_of_is_missing(project, define, told, verdict):
+    project.write("tidy/SKILL.md", "---\nname: tidy\ndescription: Tidies.\n---\nTidy up.")
+    with ScriptedModel(Conversation("Hello.")) as model:
+        define(model, f"ASK {told}", settings="skills=['tidy']")
+        project.exp(code=None)
+
+    attempt, _turns = only_attempt(project)
+    assert attempt.verdict == verdict
+    assert verdict == "passed" or attempt.error.code == "treatment-missing"
+
+
+def test_a_limit_on_an_agent_that_it_cannot_see_into_is_refused_before_the_run(project):
+    project.module("evals/eval.py", "@ne.evaluation\nasync def it(t):\n    await t.send('Hi')")
+    project.module(
+        "experiments/e.py",
+        """
+        from niceeval_gateway import Gateway
+
+        experiment = ne.Experiment(agent=ne.agent(str.upper), plugins=[Gateway(max_cost=1)])
+        """,
+    )
+
+    said = project.run("exp", "--dry", code=2).stderr
+
+    assert "experiments/e.py" in said
+    assert "leave out `max_cost`" in said
