@@ -13,13 +13,14 @@ if TYPE_CHECKING:
 
 
 def agent_to_open(
-    experiment: LoadedExperiment, each: Eval, environment: Environment | None, hooks: "Hooks | None"
+    experiment: LoadedExperiment, environment: Environment | None, hooks: "Hooks | None", where: str
 ) -> Agent:
+    """`where` is the definition that is blamed if a plugin refuses."""
     agent: Any = environment.agent if environment else experiment.agent
     # Not a plain call of the hook, since each plugin wraps what the one before it returned.
     for wrapper in reversed(hooks.hook.niceeval_wrap_agent.get_hookimpls() if hooks else []):
         offered = {"agent": agent, "spec": environment and environment.spec}
-        with blamed_on(each.where):
+        with blamed_on(where):
             agent = wrapper.function(*(offered[name] for name in wrapper.argnames)) or agent
     wrapped: Agent = agent
     return wrapped

@@ -292,7 +292,7 @@ def plan_experiment(
                 shared[each.definition] = conditions
             elif callable(each.definition.sandbox):
                 environment = resolve_environment(experiment, each)
-                agent = agent_to_open(experiment, each, environment, conditions.hooks)
+                agent = agent_to_open(experiment, environment, conditions.hooks, each.where)
                 conditions = attrs.evolve(conditions, environment=environment, agent=agent)
             jobs.append(Job(each, conditions))
         except ConfigError as error:
@@ -404,10 +404,11 @@ def _conditions(
     outer = (*experiment.definition.plugins, *(group.plugins if group else ()))
     plugins = (*outer, *own.plugins)
     environment = resolve_environment(experiment, each)
-    hooks = _hooks(plugins, each.where if own.plugins or group else experiment.where)
+    plugins_at = each.where if own.plugins or group else experiment.where
+    hooks = _hooks(plugins, plugins_at)
     return Conditions(
         timeout=next(TimeLimit(seconds=limit, set_by=by) for limit, by in timeouts if limit),
-        agent=agent_to_open(experiment, each, environment, hooks),
+        agent=agent_to_open(experiment, environment, hooks, plugins_at),
         environment=environment,
         judge={**settings.judge, **experiment.definition.judge, **own.judge},
         plugins=plugins,

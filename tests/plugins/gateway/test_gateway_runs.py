@@ -123,7 +123,7 @@ def test_a_limit_on_an_agent_that_it_cannot_see_into_is_refused_before_the_run(p
         """,
     )
 
-    said = project.run("exp", "--dry", code=2).stderr
+    said = project.run("exp", "--dry", code=1).stderr
 
     assert "experiments/e.py" in said
     assert "leave out `max_cost`" in said
