@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 from niceeval_core.interfaces.agent import Agent
 from niceeval_core.planning.environments import Environment
-from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.project.importing import blamed_on
 

@@ -21,6 +21,7 @@ QUICK = {
     "modal": "sandboxes/modal/test_provider.py",
     "ray": "sandboxes/ray/test_ray_settings.py",
     "coding": "plugins/coding/test_run_tests.py",
+    "gateway": "plugins/gateway/test_gateway_requests.py",
     "harbor": "plugins/harbor/test_harbor_reading.py",
     "judge": "plugins/judge/test_judge_requests.py",
     "otel": "plugins/otel/test_otel_receiver.py",

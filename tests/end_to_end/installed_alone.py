@@ -216,6 +216,18 @@ def test_judge_grades_a_reply(install, project):
     assert project.json("show", locator)["checks"][0]["detail"] == "It greets."
 
 
+def test_gateway_counts_a_clis_tokens(install, project):
+    install("gateway", "claude-code")
+    with ScriptedModel(Conversation("Hello.")) as model:
+        settings = {"executable": claude_binary(), "base_url": model.url, "api_key": model.api_key}
+        agent = f'ne.get_adapter("claude-code", **{settings!r})'
+        imports = "from niceeval_gateway import Gateway"
+        define(project, f'agent={agent}, sandbox="local", plugins=[Gateway()]', imports)
+        locator = passes(project)
+
+    assert len(project.json("show", locator)["spans"]) == len(model.requests)
+
+
 def test_otel_stores_a_span(install, project):
     install("otel")
     command = [sys.executable, str(project.write("agent.py", TRACED))]

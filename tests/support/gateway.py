@@ -8,7 +8,7 @@ import httpx
 import trio
 
 import niceeval_core as ne
-from niceeval_core.extend import AgentSession, Capabilities, ModelAccess
+from niceeval_core.extend import AgentSession, Capabilities, ModelAccess, SandboxSpec
 from niceeval_gateway import Gateway
 from niceeval_gateway.server import Client
 from niceeval_testkit.adapter_checks import attempts
@@ -121,9 +121,10 @@ class Attempt:
 
 
 @contextlib.asynccontextmanager
-async def opened(url, act, key=KEY, **settings):
+async def opened(url, act, key=KEY, network=None, **settings):
     attempt = Attempt()
-    agent = Gateway(**settings).wrap(Caller(ModelAccess(url=url, key=key), act))
+    caller = Caller(ModelAccess(url=url, key=key), act)
+    agent = Gateway(**settings).niceeval_wrap_agent(caller, SandboxSpec(network=network))
     async with agent.open(None, attempt.ctx) as attempt.send:
         yield attempt
 

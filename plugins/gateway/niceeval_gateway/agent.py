@@ -45,7 +45,7 @@ class GatedAgent:
         agent = cast(CallsModel, self._agent)
         access = _usable_access(agent, ctx)
         treatments = Treatments(self._agent, ctx)
-        ledger = Ledger(ctx, treatments, self.max_cost)
+        ledger = Ledger(ctx, treatments, max_cost=self.max_cost, is_offline=self.is_offline)
         async with contextlib.AsyncExitStack() as stack:
             door = await stack.enter_async_context(open_door(sandbox, ctx))
             provider = Provider(access, door.token, ledger)

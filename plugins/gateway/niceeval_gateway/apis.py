@@ -83,11 +83,15 @@ def strings_in(value: object, without: str = "") -> Iterator[str]:
 
 @attrs.define
 class Reply:
-    """What a reply has said so far. It `has_ended` once the model has given its reason to stop."""
+    """What a reply has said so far. It `has_ended` once the model has given its reason to stop.
+
+    It `used_the_web` if the provider searched or fetched something for it.
+    """
 
     usage: ne.Usage | None = None
     model: str | None = None
     has_ended: bool = False
+    used_the_web: bool = False
     error: str | None = None
     _counts: dict[str, Any] = attrs.Factory(dict)
 
@@ -116,6 +120,9 @@ def _read_anthropic(reply: Reply, data: Mapping[str, Any]) -> None:
     # The last event repeats only some counts, and some services give it zeros for the others.
     reply._counts |= {key: it for key, it in new.items() if it or key not in reply._counts}
     counts = reply._counts
+    reply.used_the_web = any(
+        _inner(counts, "server_tool_use", f"web_{kind}_requests") for kind in ("search", "fetch")
+    )
     premiums = {"speed": "fast", "inference_geo": "us"}
     reply.usage = ne.Usage(
         input_tokens=count(counts.get("input_tokens")),
@@ -138,6 +145,7 @@ def _read_responses(reply: Reply, data: Mapping[str, Any]) -> None:
         reply.has_ended = True
     if counts := mapping(response.get("usage")):
         kinds = [item.get("type") for item in mappings(response.get("output"))]
+        reply.used_the_web = "web_search_call" in kinds
         usage = _openai_usage(counts, "input", "output", response.get("service_tier"))
         reply.usage = attrs.evolve(usage, web_searches=kinds.count("web_search_call") or None)
 
@@ -178,8 +186,11 @@ def _openai_usage(counts: Mapping[str, Any], given: str, made: str, tier: object
 def _read_gemini(reply: Reply, data: Mapping[str, Any]) -> None:
     reply.model = text(data.get("modelVersion")) or reply.model
     is_blocked = mapping(data.get("promptFeedback")).get("blockReason")
-    if is_blocked or any(each.get("finishReason") for each in mappings(data.get("candidates"))):
+    candidates = mappings(data.get("candidates"))
+    if is_blocked or any(each.get("finishReason") for each in candidates):
         reply.has_ended = True
+    if any(each.get("groundingMetadata") or each.get("urlContextMetadata") for each in candidates):
+        reply.used_the_web = True
     counts = mapping(data.get("usageMetadata"))
     if (prompt := count(counts.get("promptTokenCount"))) is None:
         return

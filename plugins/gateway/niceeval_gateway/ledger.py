@@ -42,12 +42,15 @@ class Ledger:
     limit cannot be kept.
     """
 
-    def __init__(self, ctx: ne.Context, treatments: Treatments, max_cost: float | None) -> None:
+    def __init__(
+        self, ctx: ne.Context, treatments: Treatments, *, max_cost: float | None, is_offline: bool
+    ) -> None:
         self.spent_usd = 0.0
         self.request_count = 0
         self.is_spent = False
         self.unenforceable: str | None = None
         self._ctx, self._treatments, self._max_cost = ctx, treatments, max_cost
+        self._is_offline = is_offline
         self._open: list[OpenTurn] = []
         self._latest: OpenTurn | None = None
         self._under_way: set[ModelRequest] = set()
@@ -154,6 +157,9 @@ class Ledger:
         self._under_way.remove(request)
         self._unreported.append(request)
         request.usage = self._usage_of(request)
+        if self._is_offline and request.reply.used_the_web:
+            message = "the sandbox has no network, but the provider used the web for the agent"
+            self.warn("provider-searched", f"{message}; turn that tool off in the agent's settings")
         if request.usage is not None:
             self.spent_usd += self._ctx.estimate_usd(request.usage) or 0.0
 

@@ -251,3 +251,12 @@ async def test_a_reply_without_counts_is_no_free_one():
         assert "include_usage" in attempt.warnings["usage-partial"]
         with pytest.raises(ne.ExperimentFatalError, match="`max_cost` cannot be kept"):
             await one_turn(url, asking("chat"), max_cost=1)
+
+
+@pytest.mark.parametrize("network", [False, None])
+async def test_a_search_by_the_provider_is_named_where_the_sandbox_has_no_network(network):
+    searching = Reply("Found it.", usage=ne.Usage(input_tokens=1, web_searches=1))
+    with ScriptedModel(Queue(searching)) as model:
+        _turn, attempt = await one_turn(model.url, asking(), network=network)
+
+    assert ("provider-searched" in attempt.warnings) == (network is False)
