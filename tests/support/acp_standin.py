@@ -1,7 +1,8 @@
 """A stand-in ACP agent, on the official SDK: a model in a loop with a shell, over Chat Completions.
 
 It reads OPENAI_BASE_URL, OPENAI_API_KEY and OPENAI_MODEL. With `--errors-as-replies` it words its
-provider's errors as an ordinary reply, as Copilot does.
+provider's errors as an ordinary reply, as Copilot does. With `--own-model` it ignores the model's
+variable, and with `--never-give-up` it waits for ever after an error.
 """
 
 import asyncio
@@ -28,7 +29,8 @@ def chunk(text):
 
 
 def ask(messages, tools):
-    body = {"model": os.environ.get("OPENAI_MODEL", "own"), "messages": messages}
+    model = "own" if "--own-model" in sys.argv else os.environ.get("OPENAI_MODEL", "own")
+    body = {"model": model, "messages": messages}
     body["tools"] = [{"type": "function", "function": {"name": name}} for name in ("sh", *tools)]
     request = urllib.request.Request(
         f"{os.environ['OPENAI_BASE_URL']}/chat/completions",
@@ -74,7 +76,8 @@ class StandIn:
 
     async def new_session(self, cwd, mcp_servers, **_):
         files = [*Path.home().glob(".agents/skills/*/SKILL.md"), *Path(cwd).glob("AGENTS.md")]
-        self.messages = [{"role": "system", "content": "".join(map(Path.read_text, files))}]
+        listed = "".join(f"- {file.parent.name}: {file.read_text()}\n" for file in files)
+        self.messages = [{"role": "system", "content": listed}]
         self.tools = [tool for server in mcp_servers for tool in tools_of(server)]
         self.id = uuid.uuid4().hex
         return schema.NewSessionResponse(session_id=self.id)
@@ -95,6 +98,8 @@ class StandIn:
         except asyncio.CancelledError:
             return schema.PromptResponse(stop_reason="cancelled")
         except acp.RequestError as error:
+            if "--never-give-up" in sys.argv:
+                await asyncio.Event().wait()
             if "--errors-as-replies" not in sys.argv:
                 raise
             await self.say(chunk(f"Error: {error}"))

@@ -16,7 +16,6 @@ from niceeval_adapter_acp.apis import APIS
 from niceeval_adapter_acp.program import Program
 from niceeval_adapter_acp.tools import Tools
 from niceeval_core.extend import (
-    Agent,
     Capabilities,
     CliAgent,
     CliHome,
@@ -24,6 +23,7 @@ from niceeval_core.extend import (
     Send,
     TreatmentError,
 )
+from niceeval_gateway import Gateway
 
 _FIND_PROGRAM = """found=$(command -v "$1") || exit
 case $found in /*) ;; */*) found=$PWD/$found;; esac; printf %s "$found"
@@ -145,8 +145,7 @@ class AcpAgent(CliAgent):
         self, sandbox: ne.Sandbox | None, ctx: ne.Context
     ) -> AbstractAsyncContextManager[Send]:
         if self.gateway and not self._is_routed and sandbox is not None:
-            wrapped: Agent = importlib.import_module("niceeval_gateway").Gateway().wrap(self)
-            return wrapped.open(sandbox, ctx)
+            return Gateway().wrap(self).open(sandbox, ctx)
         return super().open(sandbox, ctx)
 
     def environment(self, home: CliHome, ctx: ne.Context) -> dict[str, str]:
@@ -187,6 +186,7 @@ class AcpAgent(CliAgent):
             choices={
                 name: it for name, it in wanted.items() if it and name not in self.launched_with
             },
+            treatments=self._treatments(home),
             interactive=self.settings.interactive,
             key_variable=self.key_variable,
             tools=Tools(
@@ -198,17 +198,20 @@ class AcpAgent(CliAgent):
             ),
         )
 
-    def _what_is_unproved(self, home: CliHome) -> str:
-        treatments = {
+    def _treatments(self, home: CliHome) -> list[str]:
+        given = {
             "skills": home.skills,
             "MCP servers": home.mcp_servers,
             "instructions": self.settings.instructions,
         }
+        return [kind for kind, it in given.items() if it]
+
+    def _what_is_unproved(self, home: CliHome) -> str:
         text = (
             f"with gateway=False, the tokens and cost of {self.title} are unknown, its key is in "
             "the sandbox, and a provider's error that it words as a reply is graded as one"
         )
-        if given := ", ".join(name for name, it in treatments.items() if it):
+        if given := ", ".join(self._treatments(home)):
             text += f". Nothing proves that these reached the model: {given}"
         return text
 

@@ -121,7 +121,6 @@ class AcpCommand(AcpAgent):
             program,
             argv=[filled(word) for word in await self._command.argv_in(home.sandbox)],
             choices={name: it for name, it in program.choices.items() if name not in carried},
-            model_is_watched=self._is_routed,
             version=self.version,
         )
 

@@ -15,6 +15,7 @@ from niceeval_adapter_acp.failures import ended_turn, refused_turn
 from niceeval_adapter_acp.handshake import Handshake
 from niceeval_adapter_acp.program import Program
 from niceeval_adapter_acp.questions import Approval, Form
+from niceeval_adapter_acp.requests import models_requested, verify_model, verify_route
 from niceeval_adapter_acp.transcript import Transcript
 from niceeval_core.extend import SandboxError, Send, json_fields as fields
 
@@ -45,6 +46,7 @@ class Conversation:
         self._session_id = ""
         self._prompts = 0
         self._request_numbers = itertools.count(1)
+        self._unproved_model: str | None = None
         self._is_ready = False
         self._has_replayed = False
         self._was_refused = False
@@ -61,6 +63,8 @@ class Conversation:
             with suppress(Exception), trio.CancelScope(shield=True):
                 await self._cancel()
             await self._kill()
+            # A turn that runs out of time is graded too.
+            verify_model(self._program, self._unproved_model, ctx)
             raise
         finally:
             is_waiting = bool(self._asked)
@@ -77,6 +81,11 @@ class Conversation:
             # If a first prompt is sent again, the model must not see it twice.
             await self._kill()
             self._prompts = 0
+        if turn.status != "failed":
+            verify_model(self._program, self._unproved_model, ctx)
+        # An agent may carry out a slash command, or stop to ask, before it calls its model.
+        if turn.status in ("completed", "stopped") and not prompt.startswith("/"):
+            verify_route(self._program, self._unproved_model, ctx)
         return turn
 
     async def _try_turn(self, prompt: str, ctx: ne.AgentContext) -> ne.Turn:
@@ -147,7 +156,11 @@ class Conversation:
             await self._restore(handshake)
         else:
             self._session_id = await handshake.new_session()
-        await handshake.choose(self._session_id)
+        choices = dict(program.choices)
+        if models_requested(ctx) is not None and not handshake.offers_models():
+            # It may have read the model from its variable, which its requests will show.
+            self._unproved_model = choices.pop("model", None)
+        await handshake.choose(self._session_id, choices)
         await self._connection.read_backlog()
         self._is_ready = True
 
@@ -175,9 +188,10 @@ class Conversation:
     async def _answer(self, ctx: ne.AgentContext) -> None:
         if not (self._is_ready and self._asked):
             raise BreachError("the turn that asked this question has ended")
-        asked, self._asked = self._asked, []
-        for id, asking in asked:
+        while self._asked:
+            id, asking = self._asked[0]
             await self._connection.respond(id, asking.answered(ctx.responses))
+            del self._asked[0]
             self._was_refused |= isinstance(asking, Form) or asking.call.was_refused
 
     async def _cancel(self) -> bool:

@@ -84,10 +84,13 @@ class Handshake:
         self._options = resumed.config_options or ()
         return False
 
-    async def choose(self, session_id: str) -> None:
+    def offers_models(self) -> bool:
+        return self._option("model") is not None
+
+    async def choose(self, session_id: str, choices: Mapping[str, str]) -> None:
         """The model comes first, since the efforts on offer depend on it."""
         for setting, category in _CATEGORIES.items():
-            if wanted := self._program.choices.get(setting):
+            if wanted := choices.get(setting):
                 await self._choose(session_id, setting, category, wanted)
 
     async def _choose(self, session_id: str, setting: str, category: str, wanted: str) -> None:
@@ -95,8 +98,6 @@ class Handshake:
         word = "{model}" if setting == "model" else "{effort}"
         other_way = f"If an argument or a variable sets it, write {word} there, in command= or env="
         if (option := self._option(category)) is None:
-            if setting == "model" and self._program.model_is_watched:
-                return
             raise ne.ExperimentFatalError(f"{refusal}: it has no such option. {other_way}")
         offered = _offered(option)
         if (value := _value_for(wanted, offered, option.current_value)) is None:

@@ -13,9 +13,8 @@ from niceeval_core.extend import CliHome
 class Program:
     """One attempt's agent: how to start it, and what to ask of each of its sessions.
 
-    `choices` are the `model` and `reasoning_effort` to choose among a session's options. An agent
-    with no option for the model is let run if `model_is_watched`, as by a gateway. `version` is the
-    one that it must not contradict.
+    `choices` are the `model` and `reasoning_effort` to choose among a session's options. `version` is
+    the one that it must not contradict. `treatments` are the kinds of those that it was given.
     """
 
     title: str
@@ -26,5 +25,5 @@ class Program:
     interactive: bool
     key_variable: str
     tools: Tools
-    model_is_watched: bool = False
+    treatments: Sequence[str]
     version: str | None = None

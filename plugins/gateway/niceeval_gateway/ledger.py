@@ -47,6 +47,7 @@ class Ledger:
     ) -> None:
         self.spent_usd = 0.0
         self.request_count = 0
+        self.models: set[str] = set()
         self.is_spent = False
         self.unenforceable: str | None = None
         self._ctx, self._treatments, self._max_cost = ctx, treatments, max_cost
@@ -85,6 +86,7 @@ class Ledger:
         self._keep_to_the_limit(request)
         self._treatments.see(body, tools)
         self.request_count += 1
+        self.models.add(request.model or "")
         self._under_way.add(request)
         for turn in self._open:
             turn.requests.append(request)

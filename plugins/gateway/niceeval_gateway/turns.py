@@ -1,5 +1,7 @@
 """Taking a turn through the gateway, whose account of it goes before the agent's."""
 
+import math
+from collections.abc import Set
 from typing import Any, cast
 
 import attrs
@@ -25,9 +27,13 @@ class ProviderError(Exception):
 
 
 class _AgentsAccount:
-    """The `ctx` that the agent gets. It holds back what the agent says that it has used."""
+    """The `ctx` that the agent gets. It holds back what the agent says that it has used.
 
-    def __init__(self, ctx: ne.AgentContext) -> None:
+    `models_requested` are the names in the attempt's requests so far, for an adapter to check.
+    """
+
+    def __init__(self, ctx: ne.AgentContext, models_requested: Set[str]) -> None:
+        self.models_requested = models_requested
         self.usages: list[ne.Usage] = []
         self._ctx = ctx
 
@@ -51,7 +57,7 @@ class Turns:
         self._usd_before_asking: float | None = None
 
     async def take(self, prompt: str, ctx: ne.AgentContext) -> ne.Turn:
-        ledger, account, said = self._ledger, _AgentsAccount(ctx), None
+        ledger, account, said = self._ledger, _AgentsAccount(ctx, self._ledger.models), None
         usd_before = ledger.spent_usd
         with ledger.turn(ctx) as turn:
             try:
@@ -60,8 +66,11 @@ class Turns:
                         reply = await self._send(prompt, cast(ne.AgentContext, account))
                         said = _without_usage(reply, account)
                 await ledger.wait_for_endings()
-            except trio.Cancelled:
-                self._refuse_to_grade_a_time_out(turn)
+            except BaseException as raised:
+                # A read from a process is cancelled inside a nursery, which raises a group.
+                is_late = trio.current_effective_deadline() == -math.inf
+                if is_late and not isinstance(raised, Exception):
+                    self._refuse_to_grade_a_time_out(turn)
                 raise
             finally:
                 self._keep_reported(account, turn, usd_before)
