@@ -11,6 +11,7 @@ from support.packages import CORE, PLUGINS, bounds_not_met, for_testing, pinned,
 NOT_THE_CORES = [f"--ignore=tests/core/test_{name}.py" for name in ("public_names", "translations")]
 # The quickest of each plugin's tests that use its dependencies.
 QUICK = {
+    "acp": "adapters/acp/test_acp_events.py adapters/acp/test_acp_turns.py",
     "bub": "adapters/bub/test_bub_parser.py",
     "claude-code": "adapters/claude_code/test_parser.py",
     "codex": "adapters/codex/test_codex_parsers.py",
@@ -30,7 +31,11 @@ QUICK = {
 }
 # What those tests need themselves.
 EXTRA = {"e2b": ["aiohttp"], "otel": ["httpx"], "testkit": ["httpx"], "viewer": ["playwright"]}
-OTHER_PLUGINS = {"harbor": ["codex", "docker", "modal", "zcode"], "zcode": ["claude-code"]}
+OTHER_PLUGINS = {
+    "acp": ["gateway"],
+    "harbor": ["codex", "docker", "modal", "zcode"],
+    "zcode": ["claude-code"],
+}
 
 
 @pytest.fixture

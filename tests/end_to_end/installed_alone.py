@@ -11,6 +11,7 @@ import pytest
 
 from niceeval_testkit import Conversation, ScriptedModel
 from support import (
+    acp_standin,
     bub,
     coding,
     e2b_standin,
@@ -121,6 +122,17 @@ def test_adapter_drives_its_cli(name, install, project, tmp_path):
         settings = {"executable": find(tmp_path / "cli"), "base_url": model.url + path}
         agent = f"ne.get_adapter({name!r}, api_key={model.api_key!r}, **{settings!r})"
         define(project, f'agent={agent}, sandbox="local", model={model_name!r}')
+        passes(project)
+
+    assert model.requests
+
+
+def test_acp_drives_an_agent_through_the_gateway(install, project):
+    command = [str(install("gateway", "acp") / "python"), acp_standin.__file__]
+    with ScriptedModel(Conversation("Hello.")) as model:
+        settings = {"command": command, "base_url": f"{model.url}/v1", "api_key": model.api_key}
+        agent = f'ne.get_adapter("acp", **{settings!r})'
+        define(project, f'agent={agent}, sandbox="local", model="scripted"')
         passes(project)
 
     assert model.requests

@@ -13,8 +13,8 @@ from niceeval_core.extend import CliHome
 class Program:
     """One attempt's agent: how to start it, and what to ask of each of its sessions.
 
-    `choices` are the `model` and `reasoning_effort` to choose among a session's options. `version` is
-    the one that it must not contradict. `treatments` are the kinds of those that it was given.
+    `choices` are the `model` and `reasoning_effort` to pick among a session's options. `treatments`
+    are the kinds of those that it was given. `version` is one that it must not contradict.
     """
 
     title: str

@@ -22,14 +22,14 @@ SERVER = """
         print(json.dumps({"id": json.loads(line)["id"], "result": {"tools": [{"name": "find"}]}}))
 """
 HELLO = """
-    @ne.eval
+    @ne.evaluation
     async def hello(t):
         t.check((await t.send({prompt!r})).message, includes("Hello"))
 """
 
 
 def define(project, agents, more='sandbox="local"', prompt="Hi."):
-    project.module("evals/hello.py", HELLO.format(prompt=prompt))
+    project.module("evals/eval.py", HELLO.format(prompt=prompt))
     made = f'ne.Experiment(agent=ne.get_adapter("acp", **settings), {more})'
     text = f"experiments = {{name: {made} for name, settings in {agents!r}.items()}}"
     project.module("experiments/acp.py", f"from niceeval_gateway import Gateway\n{text}")
@@ -93,7 +93,8 @@ async def test_an_agent_that_passes_the_gateway_by_proves_nothing(settings, said
     assert said in turn.error
 
 
-@pytest.mark.parametrize("where", ["local", pytest.param("docker", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["local", "docker"])
 def test_a_script_of_the_project_needs_no_key_and_is_an_input(where, project, request):
     sandbox = 'sandbox="local"'
     if where == "docker":

@@ -231,7 +231,7 @@ async def test_each_field_of_a_form_is_a_question(tmp_path):
 
     assert (requests[0].prompt, requests[0].options) == ("Trip? Where?", ("Beijing", "Shanghai"))
     content = {"city": "pek", "days": 3, "fly": False, "meals": ["tea", "rice"]}
-    assert play.sent() == [{"action": "accept", "content": content}]
+    assert play.sent() == [{"action": "accept", "content": content}, {"action": "cancel"}]
 
 
 async def test_a_new_prompt_cancels_the_turn_that_was_waiting(tmp_path):
