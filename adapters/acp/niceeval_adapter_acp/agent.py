@@ -59,6 +59,7 @@ class AcpAgent(CliAgent):
     A subclass sets `name`, `title`, `program` and `api`, and overrides those of `arguments`,
     `variables` and `files` that it needs. Its requests go through a gateway unless `gateway` is
     false, since the protocol tells neither their tokens, nor their faults, nor what they offered.
+    `options` are values for each session's own options, such as its `mode`.
     """
 
     api: ClassVar[str] = "openai"
@@ -89,12 +90,21 @@ class AcpAgent(CliAgent):
         own = {name: fix for name, fix in cls.unsupported.items() if fix != lacking.get(name)}
         cls.unsupported = refused | own
 
-    def __init__(self, *, gateway: bool = True, **settings: Any) -> None:
+    def __init__(
+        self, *, gateway: bool = True, options: Mapping[str, str] | None = None, **settings: Any
+    ) -> None:
+        options = {} if options is None else options
+        if not isinstance(options, Mapping) or any(
+            not (isinstance(text, str) and text) for text in (*options, *options.values())
+        ):
+            cause, fix = "options must map names to strings", 'write options={"mode": "default"}'
+            raise ne.ConfigError(where="", cause=cause, fix=fix)
         if not isinstance(gateway, bool):
             cause = f"gateway must be True or False, not a {type(gateway).__name__}"
             fix = "for a gateway with settings, give the experiment plugins=[Gateway(...)]"
             raise ne.ConfigError(where="", cause=cause, fix=fix)
         self.gateway = gateway
+        self.options = dict(options)
         self._is_routed = False
         super().__init__(**settings)
 
@@ -126,7 +136,7 @@ class AcpAgent(CliAgent):
         return False
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {"gateway": self.gateway}
+        return super().identity() | {"gateway": self.gateway, "options": self.options}
 
     def check_mcp_server(self, name: str, config: Mapping[str, Any]) -> None:
         known = {key: value for key, value in config.items() if (key, value) != ("type", "sse")}
@@ -186,6 +196,7 @@ class AcpAgent(CliAgent):
             choices={
                 name: it for name, it in wanted.items() if it and name not in self.launched_with
             },
+            options=self.options,
             treatments=self._treatments(home),
             interactive=self.settings.interactive,
             key_variable=self.key_variable,

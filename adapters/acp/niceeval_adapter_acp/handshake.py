@@ -16,7 +16,8 @@ SIGN_IN_NEEDED = -32000
 # Long enough for `npx` or `uvx` to fetch the agent.
 GREETING_SECONDS = 120.0
 _VERSION = 1
-_CATEGORIES = {"model": "model", "reasoning_effort": "thought_level"}
+# For each setting: the category of its option, and its placeholder.
+_CHOICES = {"model": ("model", "{model}"), "reasoning_effort": ("thought_level", "{effort}")}
 _MOST_LISTED = 20
 
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)
@@ -30,6 +31,7 @@ class Handshake:
         self._connection, self._program = connection, program
         self._hello = schema.InitializeResponse(protocol_version=_VERSION)
         self._options: _Options = ()
+        self._modes: schema.SessionModeState | None = None
 
     async def greet(self, ctx: ne.Context) -> None:
         title, pinned = self._program.title, self._program.version
@@ -64,7 +66,7 @@ class Handshake:
     async def new_session(self) -> str:
         request = schema.NewSessionRequest.model_validate(self._place())
         session = await self._call("session/new", request, schema.NewSessionResponse)
-        self._options = session.config_options or ()
+        self._options, self._modes = session.config_options or (), session.modes
         return session.session_id
 
     async def restore_session(self, id: str) -> bool:
@@ -75,34 +77,48 @@ class Handshake:
         if abilities.load_session:
             load = schema.LoadSessionRequest.model_validate(given)
             loaded = await self._call("session/load", load, schema.LoadSessionResponse)
-            self._options = loaded.config_options or ()
+            self._options, self._modes = loaded.config_options or (), loaded.modes
             return True
         if not (abilities.session_capabilities and abilities.session_capabilities.resume):
             raise BreachError("it can neither load nor resume a session")
         resume = schema.ResumeSessionRequest.model_validate(given)
         resumed = await self._call("session/resume", resume, schema.ResumeSessionResponse)
-        self._options = resumed.config_options or ()
+        self._options, self._modes = resumed.config_options or (), resumed.modes
         return False
 
     def offers_models(self) -> bool:
         return self._option("model") is not None
 
     async def choose(self, session_id: str, choices: Mapping[str, str]) -> None:
-        """The model comes first, since the efforts on offer depend on it."""
-        for setting, category in _CATEGORIES.items():
+        """The model comes first, since what else is on offer depends on it."""
+        title = self._program.title
+        for setting, (category, word) in _CHOICES.items():
             if wanted := choices.get(setting):
-                await self._choose(session_id, setting, category, wanted)
+                refusal = f"{title} does not take {setting}={wanted!r}"
+                fix = f"If an argument or a variable sets it, write {word} in command= or env="
+                await self._choose(session_id, category, wanted, refusal, fix)
+        for name, wanted in self._program.options.items():
+            refusal = f"{title} does not take {wanted!r} for its option {name!r}"
+            option = self._option(name)
+            for setting, (category, _word) in _CHOICES.items():
+                # Otherwise results would be filed, and priced, under a model that did not run.
+                if option is not None and option is self._option(category):
+                    raise ne.ExperimentFatalError(f"{refusal}. Set the experiment's {setting}=")
+            if name == "mode" and option is None and self._modes:
+                await self._choose_mode(session_id, self._modes, wanted, refusal)
+            else:
+                known = ", ".join(each.id for each in self._selects()) or "none"
+                await self._choose(session_id, name, wanted, refusal, f"Its options are: {known}")
 
-    async def _choose(self, session_id: str, setting: str, category: str, wanted: str) -> None:
-        refusal = f"{self._program.title} does not take {setting}={wanted!r}"
-        word = "{model}" if setting == "model" else "{effort}"
-        other_way = f"If an argument or a variable sets it, write {word} there, in command= or env="
-        if (option := self._option(category)) is None:
-            raise ne.ExperimentFatalError(f"{refusal}: it has no such option. {other_way}")
+    async def _choose(
+        self, session_id: str, name: str, wanted: str, refusal: str, fix: str
+    ) -> None:
+        if (option := self._option(name)) is None:
+            raise ne.ExperimentFatalError(f"{refusal}: it has no such option. {fix}")
         offered = _offered(option)
         if (value := _value_for(wanted, offered, option.current_value)) is None:
             listed = ", ".join([*offered][:_MOST_LISTED])
-            raise ne.ExperimentFatalError(f"{refusal}. It offers: {listed}. {other_way}")
+            raise ne.ExperimentFatalError(f"{refusal}. It offers: {listed}. {fix}")
         if value == option.current_value:
             return
         request = schema.SetSessionConfigOptionSelectRequest(
@@ -115,12 +131,30 @@ class Handshake:
         except RefusalError as error:
             raise ne.ExperimentFatalError(f"{refusal}: {error.text}") from None
         self._options = changed.config_options
-        if (now := self._option(category)) is None or now.current_value != value:
+        if (now := self._option(name)) is None or now.current_value != value:
             raise ne.ExperimentFatalError(f"{refusal}: it was asked to, and kept its own")
 
-    def _option(self, category: str) -> schema.SessionConfigOptionSelect | None:
-        selects = [it for it in self._options if isinstance(it, schema.SessionConfigOptionSelect)]
-        return next((it for it in selects if (it.category or it.id) == category), None)
+    async def _choose_mode(
+        self, session_id: str, modes: schema.SessionModeState, wanted: str, refusal: str
+    ) -> None:
+        """For an agent that has modes, but not as an option."""
+        offered = {mode.id: mode.name for mode in modes.available_modes}
+        if (value := _value_for(wanted, offered, modes.current_mode_id)) is None:
+            raise ne.ExperimentFatalError(f"{refusal}. It offers: {', '.join(offered)}")
+        request = schema.SetSessionModeRequest(session_id=session_id, mode_id=value)
+        try:
+            await self._call("session/set_mode", request, schema.SetSessionModeResponse)
+        except RefusalError as error:
+            raise ne.ExperimentFatalError(f"{refusal}: {error.text}") from None
+
+    def _selects(self) -> list[schema.SessionConfigOptionSelect]:
+        return [it for it in self._options if isinstance(it, schema.SessionConfigOptionSelect)]
+
+    def _option(self, name: str) -> schema.SessionConfigOptionSelect | None:
+        """The option with this id, or else the first of this category."""
+        selects = self._selects()
+        named = [it for it in selects if it.id == name]
+        return next(iter(named or [it for it in selects if it.category == name]), None)
 
     def _place(self) -> dict[str, Any]:
         servers = [self._server(*each) for each in self._program.servers.items()]

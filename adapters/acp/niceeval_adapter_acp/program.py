@@ -13,8 +13,9 @@ from niceeval_core.extend import CliHome
 class Program:
     """One attempt's agent: how to start it, and what to ask of each of its sessions.
 
-    `choices` are the `model` and `reasoning_effort` to pick among a session's options. `treatments`
-    are the kinds of those that it was given. `version` is one that it must not contradict.
+    `choices` are the `model` and `reasoning_effort` to pick among a session's options, and
+    `options` are values for the others. `treatments` are the kinds of those that it was given.
+    `version` is one that it must not contradict.
     """
 
     title: str
@@ -22,6 +23,7 @@ class Program:
     argv: Sequence[str]
     servers: Mapping[str, Mapping[str, Any]]
     choices: Mapping[str, str]
+    options: Mapping[str, str]
     interactive: bool
     key_variable: str
     tools: Tools

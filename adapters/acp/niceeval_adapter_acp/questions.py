@@ -27,10 +27,14 @@ class Approval:
     event: ne.ToolCall
     options: Sequence[schema.PermissionOption]
 
+    @property
+    def is_question(self) -> bool:
+        """Some agents ask one so, with a way to allow the call for each answer."""
+        ways = sum(option.kind == "allow_once" for option in self.options)
+        return ways > 1 and self.event.common_name is None
+
     def requests(self) -> list[ne.InputRequested]:
-        # Several ways to allow one call are how some agents ask a question.
-        is_choice = sum(option.kind == "allow_once" for option in self.options) > 1
-        choices = [option.name for option in self.options] if is_choice else _CHOICES
+        choices = [option.name for option in self.options] if self.is_question else _CHOICES
         tool = self.event.common_name or self.event.name
         subject = self.event.command or self.call.title
         prompt = f"Allow {tool}: {subject}" if subject else f"Allow {tool}?"
@@ -54,7 +58,8 @@ class Approval:
         return schema.RequestPermissionResponse(outcome=outcome)
 
     def unattended(self) -> pydantic.BaseModel:
-        return self.answered({self.key: "allow"})
+        # To allow a question would be to make up a person's answer.
+        return self.answered({self.key: "deny" if self.is_question else "allow"})
 
     def cancelled(self) -> pydantic.BaseModel:
         return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))

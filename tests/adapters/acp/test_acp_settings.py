@@ -14,13 +14,14 @@ from support.acp_plays import END, hello, playing
 REMOTE = {"url": "http://127.0.0.1:1/mcp", "headers": {"X-Team": "a"}}
 
 
-def options(model="own/small", effort="low"):
+def options(model="own/small", speed="low"):
     models = [{"value": f"own/{name}", "name": name.title()} for name in ("small", "big")]
     groups = [{"group": "own", "name": "Own", "options": models}]
     efforts = [{"value": name, "name": name} for name in ("low", "high")]
     listed = [
         {"id": "m", "category": "model", "currentValue": model, "options": groups},
-        {"id": "e", "category": "thought_level", "currentValue": effort, "options": efforts},
+        {"id": "e", "category": "thought_level", "currentValue": "low", "options": efforts},
+        {"id": "s", "currentValue": speed, "options": efforts},
     ]
     selects = [{"type": "select", "name": "An option", **each} for each in listed]
     return [{"result": {"sessionId": "s", "configOptions": selects}}]
@@ -33,6 +34,7 @@ def options(model="own/small", effort="low"):
         ({"command": []}, "list of strings"),
         ({"api": "opnai"}, "openai, anthropic, gemini"),
         ({"gateway": "no"}, "True or False"),
+        ({"options": {"fast": True}}, "map names to strings"),
         ({"skill": []}, "skills"),
         ({"skills_folder": "/etc"}, "inside the agent's home"),
         ({"instruction_files": "AGENTS.md"}, "list of paths"),
@@ -61,6 +63,7 @@ def test_the_identity_covers_every_setting_and_holds_no_secret():
         {"skills_folder": ".x/skills"},
         {"instruction_files": ["X.md"]},
         {"version": "2"},
+        {"options": {"mode": "plan"}},
         {"interactive": True},
     ]
     agents = [ne.get_adapter("acp", **{"command": ["agent"], **each}) for each in changes]
@@ -112,6 +115,21 @@ async def test_the_model_and_the_effort_are_chosen_among_the_sessions_options(tm
     assert play.sent("session/set_config_option") == [chosen]
 
 
+async def test_other_options_are_set_and_a_mode_that_is_no_option_too(tmp_path):
+    (session,) = options()
+    modes = {"currentModeId": "ask", "availableModes": [{"id": "plan", "name": "Plan"}]}
+    steps = {
+        "session/new": [{"result": session["result"] | {"modes": modes}}],
+        "session/set_config_option": options(speed="high"),
+        "session/set_mode": [{"result": {}}],
+    }
+    async with playing(tmp_path, steps, options={"s": "high", "mode": "plan"}) as play:
+        await play.turn(END)
+
+    assert [each["value"] for each in play.sent("session/set_config_option")] == ["high"]
+    assert play.sent("session/set_mode") == [{"sessionId": "s", "modeId": "plan"}]
+
+
 @pytest.mark.parametrize(
     ("steps", "settings", "said"),
     [
@@ -123,6 +141,8 @@ async def test_the_model_and_the_effort_are_chosen_among_the_sessions_options(tm
             {"effort": "high"},
             "kept its own",
         ),
+        ({"session/new": options()}, {"options": {"mode": "x"}}, "Its options are: m, e, s"),
+        ({"session/new": options()}, {"options": {"m": "own/big"}}, "the experiment's model="),
         (hello(agentInfo={"name": "x", "version": "2.0"}), {"version": "1.0"}, "is version 2.0"),
     ],
 )

@@ -201,6 +201,19 @@ async def test_an_approval_waits_for_its_answer(answer, after, option, status, t
     assert (ctx.turn.status, ctx.events) == ("completed", [ne.ToolResult("c", status=status)])
 
 
+async def test_a_question_in_the_form_of_an_approval_gets_only_a_persons_answer(tmp_path):
+    options = [{"optionId": it, "name": it.title(), "kind": "allow_once"} for it in ("tea", "rice")]
+    steps = [permission(title="AskUserQuestion", options=options), END]
+    async with playing(tmp_path) as play:
+        await play.turn(*steps)
+    async with playing(tmp_path, interactive=True) as play:
+        (request,) = (await play.turn(*steps)).of(ne.InputRequested)
+        await play.turn(answers={request.id: "Rice"})
+
+    assert request.options == ("Tea", "Rice")
+    assert [answer["outcome"].get("optionId") for answer in play.sent()] == [None, "rice"]
+
+
 async def test_a_call_that_is_only_announced_is_recorded_after_the_wait(tmp_path):
     steps = [call("b", kind="execute"), permission(**SHELL), update("b", **SHELL), END]
     async with playing(tmp_path, interactive=True) as play:
