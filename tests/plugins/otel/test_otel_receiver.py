@@ -14,6 +14,7 @@ import trio
 from hypothesis import given, strategies as st
 
 import niceeval_core as ne
+from niceeval_core.extend import SandboxError
 from niceeval_otel import Otel, otlp
 
 JSON = {"content-type": "application/json"}
@@ -218,16 +219,20 @@ async def test_an_agent_that_sends_nothing_is_waited_for_three_times_only(autoju
     assert (trio.current_time(), [*ctx.warnings]) == (6, ["otel-no-spans"])
 
 
-async def test_a_taken_port_or_a_remote_sandbox_is_a_warning():
+async def test_a_taken_port_or_an_unreachable_sandbox_is_a_warning():
+    def open_process(argv, **options):
+        raise SandboxError("it starts no command")
+
     with socket.create_server(("127.0.0.1", 0)) as taken:
         async with attempt(Otel(port=taken.getsockname()[1])) as ctx:
             assert ctx.turn().otlp_endpoint is None
-    async with attempt(sandbox=SimpleNamespace(provided=object())) as remote:
+    async with attempt(sandbox=ne.Sandbox(SimpleNamespace(open_process=open_process))) as remote:
         assert remote.turn(in_sandbox=True).otlp_endpoint is None
         assert remote.turn(in_sandbox=False).otlp_endpoint is not None
 
     assert "cannot listen" in ctx.warnings["otel-unreachable"]
     assert "no route" in remote.warnings["otel-unreachable"]
+    assert "it starts no command" in remote.warnings["otel-unreachable"]
 
 
 @pytest.mark.parametrize("settings", [{"port": "80"}, {"wait": -1}, {"max_spans": True}])
