@@ -195,6 +195,10 @@ def test_harbor_reads_a_task_alone_and_runs_it_with_a_provider(engine, install, 
     add_experiments(project, "oracle")
     passes(project)
 
+    with (project.root / "evals/hello/task.toml").open("a") as settings:
+        settings.write('\n[verifier.environment]\nnetwork_mode = "allowlist"\n')
+    assert "harbor[gateway]" in project.run("exp", "--dry", code=1).stderr
+
 
 def test_coding_mines_a_task_whose_fix_passes(install, project):
     install("coding")

@@ -14,7 +14,7 @@ from niceeval_core.extend import invocation_nursery
 from niceeval_gateway.server import Client, Handler, Refusal
 
 _MOST_CONNECTIONS = 256
-_OPEN: dict[ne.Context, "Door"] = {}
+_OPEN: dict[tuple[ne.Context, str | None], "Door"] = {}
 
 
 class Door:
@@ -64,9 +64,10 @@ class Door:
 
 @contextlib.asynccontextmanager
 async def open_door(sandbox: ne.Sandbox | None, ctx: ne.Context) -> AsyncIterator[Door]:
-    """The attempt's door. The first block to ask opens it, and closes it when it ends."""
-    if ctx in _OPEN:
-        yield _OPEN[ctx]
+    """The attempt's door in this sandbox. It lasts as long as the first block that asks for it."""
+    key = ctx, sandbox.id if sandbox else None
+    if key in _OPEN:
+        yield _OPEN[key]
         return
     door, serving = Door(), trio.CancelScope()
     ctx.add_secret(door.token)
@@ -80,6 +81,6 @@ async def open_door(sandbox: ne.Sandbox | None, ctx: ne.Context) -> AsyncIterato
         door.port = listener.getsockname()[1]
         if sandbox is not None:
             door.port = await stack.enter_async_context(sandbox.forward(door.port))
-        _OPEN[ctx] = door
-        stack.callback(_OPEN.pop, ctx)
+        _OPEN[key] = door
+        stack.callback(_OPEN.pop, key)
         yield door

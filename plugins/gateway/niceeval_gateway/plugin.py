@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import niceeval_core as ne
 from niceeval_core.extend import Agent, CallsModel, SandboxSpec, supports
 from niceeval_gateway.agent import GatedAgent
+from niceeval_gateway.hosts import read_standing
 
 
 class Gateway:
@@ -25,7 +27,7 @@ class Gateway:
                 cause=f"the gateway's `max_cost` cannot be {max_cost!r}",
                 fix="give a number of US dollars above 0, or leave it out",
             )
-        self._allow = tuple(allow)
+        self._allow = read_standing(allow)
         self._max_cost = None if max_cost is None else float(max_cost)
 
     def wrap(self, agent: Agent) -> Agent:
@@ -33,16 +35,39 @@ class Gateway:
 
         A run does this by itself. It is for an adapter that always wants it, and for tests.
         """
+        if self._allow:
+            raise ne.ConfigError(
+                where="",
+                cause="a gateway that only wraps an agent cannot keep to `allow`",
+                fix="put it in the experiment's `plugins=[...]`",
+            )
         return self._gated(agent, is_offline=False)
 
     def niceeval_identity(self) -> dict[str, Any]:
-        return {"allow": sorted(self._allow), "max_cost": self._max_cost}
+        return {"allow": [*map(str, self._allow)], "max_cost": self._max_cost}
 
     def niceeval_wrap_agent(self, agent: Agent, spec: SandboxSpec | None) -> Agent | None:
+        is_offline = spec is not None and spec.network is False
+        if self._allow and not is_offline:
+            raise ne.ConfigError(
+                where="",
+                cause="the gateway's `allow` would restrict nothing: this eval has a network",
+                fix="give it a sandbox with `network=False`, or leave out `allow`",
+            )
         # An agent that calls no model, such as the oracle, may still need the allowed hosts.
         if self._max_cost is None and not supports(agent, CallsModel):
             return None
-        return self._gated(agent, is_offline=spec is not None and spec.network is False)
+        return self._gated(agent, is_offline=is_offline)
+
+    def niceeval_wrap_attempt(
+        self, sandbox: ne.Sandbox | None, ctx: ne.Context
+    ) -> AbstractAsyncContextManager[None] | None:
+        if not (self._allow and sandbox):
+            return None
+        # Imported here, with its HTTP libraries, so that `exp --dry` and `show` stay quick.
+        from niceeval_gateway.allowing import allowing
+
+        return allowing(self._allow, sandbox, ctx)
 
     def _gated(self, agent: Agent, *, is_offline: bool) -> GatedAgent:
         if isinstance(agent, GatedAgent):  # the experiment and the eval each have a gateway

@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -41,6 +41,16 @@ User = Annotated[str, BeforeValidator(lambda user: str(user) if type(user) is in
 Network = Literal["public", "no-network", "allowlist"]
 
 
+class Policy(NamedTuple):
+    """The hosts that a phase may reach, as the gateway takes them."""
+
+    mode: Network
+    hosts: tuple[str, ...] = ()
+
+
+PUBLIC, NO_NETWORK = Policy("public", ("*",)), Policy("no-network")
+
+
 class Table(pydantic.BaseModel, extra="allow"):
     def unknown_keys(self, prefix: str = "") -> Iterator[str]:
         yield from (prefix + key for key in self.model_extra or ())
@@ -60,6 +70,12 @@ class Networked(Table):
         if self.allowed_hosts and self.network_mode != "allowlist":
             raise ValueError(_('allowed_hosts needs network_mode = "allowlist"'))
         return self
+
+    @property
+    def policy(self) -> Policy | None:
+        if self.network_mode == "allowlist":
+            return Policy("allowlist", tuple(self.allowed_hosts or ()))
+        return {"public": PUBLIC, "no-network": NO_NETWORK, None: None}[self.network_mode]
 
 
 class Healthcheck(Table):
@@ -122,8 +138,8 @@ class Environment(Networked):
         return table
 
     @property
-    def network(self) -> Network:
-        return self.network_mode or ("no-network" if self.allow_internet is False else "public")
+    def baseline(self) -> Policy:
+        return self.policy or (NO_NETWORK if self.allow_internet is False else PUBLIC)
 
 
 class Agent(Networked):

@@ -11,7 +11,7 @@ import yaml
 
 import niceeval_core as ne
 from niceeval_harbor.baseline import take_baseline
-from niceeval_harbor.config import MAIN, Environment, Healthcheck, McpServer, Network
+from niceeval_harbor.config import MAIN, Environment, Healthcheck, McpServer
 from niceeval_harbor.files import Upload, read_text
 from niceeval_harbor.messages import _, mistake, unsupported
 from niceeval_harbor.variables import resolve_env, resolve_header
@@ -49,10 +49,10 @@ class Container:
 
 
 def describe_container(
-    settings: Environment, folder: Path, network: Network, where: Path, *, is_copied: bool = True
+    settings: Environment, folder: Path, where: Path, *, is_offline: bool, is_copied: bool = True
 ) -> Container:
     """`folder` holds its Dockerfile or Compose file, or with `is_copied` its first files."""
-    _refuse_hardware(settings, network, where)
+    _refuse_hardware(settings, where)
     dockerfile, compose = folder / "Dockerfile", folder / _COMPOSE
     image, is_built = settings.docker_image, dockerfile.is_file() and not settings.docker_image
     requires: dict[str, Any] = {}
@@ -80,7 +80,7 @@ def describe_container(
             env=resolve_env(settings.env, where),
             cpus=settings.cpus,
             memory_mb=settings.memory_mb,
-            network=False if network == "no-network" else None,
+            network=False if is_offline else None,
             requires=requires,
             prefers={"image_defaults": True},
             reusable=False,
@@ -122,12 +122,11 @@ async def quietly(sandbox: ne.Sandbox, script: str, *args: str) -> str:
     return (await sandbox.observed_by(None).run("sh", "-c", script, "sh", *args, check=True)).stdout
 
 
-def _refuse_hardware(settings: Environment, network: Network, where: Path) -> None:
+def _refuse_hardware(settings: Environment, where: Path) -> None:
     needs = {
         f'os = "{settings.os}"': settings.os != "linux",
         f"gpus = {settings.gpus}": settings.gpus,
         "tpu": settings.tpu,
-        'network_mode = "allowlist"': network == "allowlist",
     }
     if asked := [f"`{name}`" for name, is_needed in needs.items() if is_needed]:
         raise unsupported(where, ", ".join(asked))

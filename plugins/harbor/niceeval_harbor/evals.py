@@ -12,6 +12,7 @@ from niceeval_harbor import trial
 from niceeval_harbor.config import Config, read_config
 from niceeval_harbor.containers import describe_mcp_server
 from niceeval_harbor.messages import UNSUPPORTED
+from niceeval_harbor.network import plugins_for
 from niceeval_harbor.solving import solve
 from niceeval_harbor.task import Task, read_task
 from niceeval_harbor.variables import UNSET
@@ -28,6 +29,8 @@ def evaluation_of(folder: Path, options: dict[str, Any]) -> object:
         task = read_task(folder, config)
         keys |= {"sandbox": _layer(task), "inputs": [glob.escape(str(folder))]}
         keys |= {"timeout": seconds} if (seconds := task.seconds) else {}
+        if task.policy or any(step.verifier.policy for step in task.steps):
+            keys["plugins"] = plugins_for(task.policy)
     except ne.ConfigError as error:
         if error.code not in (UNSUPPORTED, UNSET):
             raise
@@ -56,7 +59,7 @@ def _layer(task: Task) -> ne.Layer:
     set_up = trial.SetUp(task)
 
     async def start_task(sandbox: ne.Sandbox, ctx: ne.Context) -> None:
-        await set_up.run(sandbox)
+        await set_up.run(sandbox, ctx)
 
     settings = task.config.environment
     servers = {each.name: describe_mcp_server(each, task.file) for each in settings.mcp_servers}

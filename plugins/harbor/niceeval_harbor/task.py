@@ -10,6 +10,7 @@ from niceeval_harbor import config as toml
 from niceeval_harbor.containers import Container, describe_container
 from niceeval_harbor.files import Upload, digest_beyond_content, read_instruction
 from niceeval_harbor.messages import _, mistake, unsupported
+from niceeval_harbor.network import needs_proxy
 from niceeval_harbor.variables import resolve_env
 
 # Harbor's allowance for installing an agent, and room for starting containers and copying files.
@@ -28,6 +29,7 @@ class Verifier:
     container: Container | None
     collect: Sequence[toml.Collect]
     artifacts: Sequence[toml.Artifact]
+    policy: toml.Policy | None
 
 
 @attrs.frozen(kw_only=True)
@@ -38,6 +40,7 @@ class Step:
     instruction: str
     agent_user: str | None
     agent_seconds: float | None
+    agent_policy: toml.Policy | None
     files: Upload | None
     healthcheck: toml.Healthcheck | None
     solution: Upload | None
@@ -51,10 +54,13 @@ class Step:
 
 @attrs.frozen(kw_only=True)
 class Task:
+    """Its `policy`, a step's and a verifier's are None in a container that needs no proxy."""
+
     folder: Path
     config: toml.Config
     container: Container
     steps: Sequence[Step]
+    policy: toml.Policy | None
 
     @property
     def file(self) -> Path:
@@ -85,9 +91,13 @@ def read_task(folder: Path, config: toml.Config) -> Task:
     file, settings = folder / "task.toml", config.environment
     if (folder / "trajectory.json").exists():
         raise unsupported(file, "trajectory.json")
-    container = describe_container(settings, folder / "environment", settings.network, file)
-    steps = [_read_step(folder, config, step) for step in config.steps]
-    steps = steps or [_read_step(folder, config, None)]
+    written: Sequence[toml.Step | None] = [*config.steps] or [None]
+    policies = [settings.baseline, *(_agents_policy(config, step) for step in written)]
+    policies += (_verifiers_policy(config, it) for it in written if not _is_separate(config, it))
+    has_proxy = needs_proxy(policies, file)
+    is_offline = has_proxy or settings.baseline == toml.NO_NETWORK
+    container = describe_container(settings, folder / "environment", file, is_offline=is_offline)
+    steps = [_read_step(folder, config, step, has_proxy) for step in written]
     if len({step.agent_user for step in steps}) > 1:
         raise unsupported(file, _("another `agent.user` from one step to the next"))
     for step in steps:
@@ -96,50 +106,66 @@ def read_task(folder: Path, config: toml.Config) -> Task:
             if each.service not in {toml.MAIN, *container.services}:
                 cause = _("the task has no service {name!r}").format(name=each.service)
                 raise mistake(file, cause, _("add it to environment/docker-compose.yaml"))
-    return Task(folder=folder, config=config, container=container, steps=steps)
+    policy = settings.baseline if has_proxy else None
+    return Task(folder=folder, config=config, container=container, steps=steps, policy=policy)
 
 
-def _read_step(task: Path, config: toml.Config, step: toml.Step | None) -> Step:
+def _is_separate(config: toml.Config, step: toml.Step | None) -> bool:
+    own = step.verifier if step else config.verifier
+    return (own.environment_mode or config.verifier.environment_mode) == "separate"
+
+
+def _agents_policy(config: toml.Config, step: toml.Step | None) -> toml.Policy:
+    own = step.agent if step else config.agent
+    return own.policy or config.agent.policy or config.environment.baseline
+
+
+def _verifiers_policy(config: toml.Config, step: toml.Step | None) -> toml.Policy:
+    outer, own = config.verifier, step.verifier if step else config.verifier
+    apart = (own.environment or outer.environment) if _is_separate(config, step) else None
+    return own.policy or outer.policy or (apart or config.environment).baseline
+
+
+def _read_step(task: Path, config: toml.Config, step: toml.Step | None, has_proxy: bool) -> Step:
     folder = task / "steps" / step.name if step else task
     agent = step.agent if step else config.agent
-    _refuse_a_switch("agent", agent.network_mode or config.agent.network_mode, config, task)
     least = step.min_reward if step else None
     return Step(
         name=step.name if step else "",
         instruction=read_instruction(folder / "instruction.md"),
         agent_user=agent.user or config.agent.user,
         agent_seconds=agent.timeout_sec or config.agent.timeout_sec,
+        agent_policy=_agents_policy(config, step) if has_proxy else None,
         files=Upload.of(folder / "workdir", task, filtered=False) if step else None,
         healthcheck=step.healthcheck if step else None,
         solution=Upload.of(folder / "solution", task) or Upload.of(task / "solution", task),
-        verifier=_read_verifier(task, folder, config, step),
+        verifier=_read_verifier(task, folder, config, step, has_proxy),
         min_rewards={"reward": least} if isinstance(least, float) else least or {},
     )
 
 
 def _read_verifier(
-    task: Path, folder: Path, config: toml.Config, step: toml.Step | None
+    task: Path, folder: Path, config: toml.Config, step: toml.Step | None, has_proxy: bool
 ) -> Verifier:
     outer, own, file = (
         config.verifier,
         step.verifier if step else config.verifier,
         task / "task.toml",
     )
-    network = own.network_mode or outer.network_mode
+    policy = _verifiers_policy(config, step)
     folders = dict.fromkeys((task / "tests", folder / "tests"))
     tests = [upload for each in folders if (upload := Upload.of(each, task))]
     container, is_bundled = None, False
-    if (own.environment_mode or outer.environment_mode) == "separate":
+    if _is_separate(config, step):
         settings = own.environment or outer.environment or config.environment
         candidates = [(own.environment, folder / "tests"), (outer.environment, task / "tests")]
         bundled = _image_with_tests(candidates)
         image, source = bundled or (config.environment.docker_image, task / "environment")
         is_bundled, settings = bool(bundled), settings.model_copy(update={"docker_image": image})
+        has_proxy = needs_proxy([policy], file)
         container = describe_container(
-            settings, source, network or settings.network, file, is_copied=not is_bundled
+            settings, source, file, is_offline=policy != toml.PUBLIC, is_copied=not is_bundled
         )
-    else:
-        _refuse_a_switch("verifier", network, config, task)
     if not (is_bundled or any(upload.has("test.sh") for upload in tests)):
         cause = _("the task has no verifier")
         raise mistake(
@@ -155,6 +181,7 @@ def _read_verifier(
         container=container,
         collect=[*outer.collect, *(own.collect if step else ())],
         artifacts=[*config.artifacts, *(step.artifacts if step else ())],
+        policy=policy if has_proxy else None,
     )
 
 
@@ -168,9 +195,3 @@ def _image_with_tests(
         if (folder / "Dockerfile").is_file() or (folder / "docker-compose.yaml").is_file():
             return None, folder
     return None
-
-
-def _refuse_a_switch(who: str, network: str | None, config: toml.Config, task: Path) -> None:
-    if network not in (None, config.environment.network):
-        what = _("`{name}.network_mode` to differ from the environment's").format(name=who)
-        raise unsupported(task / "task.toml", what)

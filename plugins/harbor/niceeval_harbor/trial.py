@@ -7,7 +7,9 @@ import niceeval_core as ne
 from niceeval_core.expect import satisfies
 from niceeval_harbor import containers
 from niceeval_harbor.baseline import admit_relays
+from niceeval_harbor.config import PUBLIC
 from niceeval_harbor.messages import _, mistake
+from niceeval_harbor.network import keeping
 from niceeval_harbor.rewards import Rewards, combine, deciding, reaches
 from niceeval_harbor.solving import current_step
 from niceeval_harbor.task import Step, Task
@@ -33,11 +35,14 @@ class SetUp:
             "solution_env": task.config.solution.env,
         }
 
-    async def run(self, sandbox: ne.Sandbox) -> None:
+    async def run(self, sandbox: ne.Sandbox, ctx: ne.Context) -> None:
         task = self._task
         await task.container.start(sandbox)
-        check = task.config.environment.healthcheck
-        if check and (problem := await containers.wait_until_healthy(sandbox, check)):
+        if not (check := task.config.environment.healthcheck):
+            return
+        async with keeping(task.policy, sandbox, ctx):
+            problem = await containers.wait_until_healthy(sandbox, check)
+        if problem:
             raise mistake(task.file, problem, _("correct the task's environment"), "task-not-ready")
 
 
@@ -45,25 +50,49 @@ async def attempt(task: Task, t: ne.Trial) -> None:
     if unknown := ", ".join(task.config.unknown_keys()):
         message = _("{file} has settings that Harbor and niceeval ignore: {names}")
         t.diagnostic("unknown-setting", message.format(file=task.file, names=unknown))
+    if task.policy and task.policy.hosts and (names := ", ".join(sorted(task.container.services))):
+        message = _("the gateway serves only the service `main`, so {names} had no network")
+        t.diagnostic("services-offline", message.format(names=names))
     await admit_relays(t.sandbox.as_user(containers.ROOT))
     graded: list[Rewards] = []
+    has_searched = False
     for step in task.steps:
-        if problem := await _prepare(t.sandbox, step, is_first=not graded):
+        async with keeping(task.policy, t.sandbox):
+            problem = await _prepare(t.sandbox, step, is_first=not graded)
+        if problem:
             _end_early(task, t, graded, f"{step.name}: {problem}")
             break
         token = current_step.set((task, step))
         try:
             session = t.new_session() if graded else t
-            await session.send(step.instruction, timeout=step.agent_seconds)
+            async with keeping(step.agent_policy, t.sandbox, is_agents=True):
+                turn = await session.send(step.instruction, timeout=step.agent_seconds)
         finally:
             current_step.reset(token)
-        graded.append(await verify(t, step))
+        if task.container.layer.network is False and step.agent_policy != PUBLIC:
+            calls = (call for call in turn.tool_calls if call.common_name == "web_search")
+            has_searched |= any(call.status == "completed" for call in calls)
+            has_searched |= bool(turn.usage.web_searches)
+        async with keeping(task.policy, t.sandbox):
+            graded.append(await verify(t, step))
         if step.name:
             with t.section(step.name):
                 _record(t, graded[-1], _bar(task))
         if not reaches(graded[-1], step.min_rewards):
             break
-    _conclude(task, t, combine(graded, task.config.multi_step_reward_strategy))
+    rewards = combine(graded, task.config.multi_step_reward_strategy)
+    if has_searched:
+        _doubt_a_search(task, t, rewards)
+    _conclude(task, t, rewards)
+
+
+def _doubt_a_search(task: Task, t: ne.Trial, rewards: Rewards) -> None:
+    """A model's provider does the searching, where no network policy reaches."""
+    cause = _("the agent searched the web through its model, though the task limits its network")
+    if max(deciding(rewards).values()) > 0:
+        fix = _("turn the agent's web search off, as docs/harbor.md shows")
+        raise mistake(task.file, cause, fix, "network-bypassed")
+    t.diagnostic("network-bypassed", cause)
 
 
 async def _prepare(sandbox: ne.Sandbox, step: Step, *, is_first: bool) -> str | None:

@@ -23,6 +23,7 @@ from niceeval_harbor.containers import (
 )
 from niceeval_harbor.guard import Guard, Stamps
 from niceeval_harbor.messages import _, mistake
+from niceeval_harbor.network import keeping
 from niceeval_harbor.rewards import Rewards, deciding, parse_rewards
 from niceeval_harbor.task import Step, Verifier
 from niceeval_harbor.tools import Missing, missing_tools
@@ -50,7 +51,8 @@ async def verify(t: ne.Trial, step: Step) -> Rewards:
         await _collect(t, verifier, None)
         if step.name:
             await empty_folders(t.sandbox.as_user(ROOT), VERIFIER_LOGS, "/tests")
-        return await _run_tests(t, t.sandbox, step)
+        async with keeping(verifier.policy, t.sandbox):
+            return await _run_tests(t, t.sandbox, step)
     with tempfile.TemporaryDirectory(prefix="niceeval-artifacts-") as folder:
         copies = await _collect(t, verifier, Path(folder))
         async with t.open_sandbox(step.companion) as sandbox:
@@ -63,7 +65,8 @@ async def verify(t: ne.Trial, step: Step) -> Rewards:
                     parent = posixpath.dirname(target) or "."
                     await quietly(root, 'mkdir -p "$1" && chmod 777 "$1"', parent)
                 await root.upload(copy, target)
-            return await _run_tests(t, sandbox, step)
+            async with keeping(verifier.policy, sandbox):
+                return await _run_tests(t, sandbox, step)
 
 
 async def _collect(t: ne.Trial, verifier: Verifier, into: Path | None) -> list[tuple[str, Path]]:

@@ -217,6 +217,8 @@ class DockerProvider:
         may_have_limit = bool(spec.memory_mb or self._compose)
         sandbox = DockerSandbox(self._engine, id, workdir, spec.env, may_have_limit)
         sandbox.warnings = warnings
+        if self._compose and spec.network is False:
+            sandbox.neighbours = self._compose.host_names
         if proxies:
             # A server that a plugin runs on this machine is out of a proxy's reach too.
             route = await sandbox.route_to_host() or ()

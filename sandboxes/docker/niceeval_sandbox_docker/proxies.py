@@ -3,7 +3,7 @@
 import json
 import os
 from base64 import b64encode
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -36,6 +36,12 @@ def proxies_beside(
     lists = (each.get(name) or "" for each in (proxies, given) for name in _BYPASSES)
     hosts = [*" ".join(lists).replace(",", " ").split(), *_LOOPBACK, *direct]
     return urls | dict.fromkeys(_BYPASSES, "*" if "*" in hosts else ",".join(dict.fromkeys(hosts)))
+
+
+def bypassing(given: Mapping[str, str], direct: Sequence[str]) -> dict[str, str]:
+    """A program's own lists of the hosts that need no proxy, with the `direct` ones added."""
+    lists = {name: given[name] for name in _BYPASSES if given.get(name, "*") != "*"}
+    return {name: ",".join(filter(None, [own, *direct])) for name, own in lists.items()}
 
 
 def without_proxies(

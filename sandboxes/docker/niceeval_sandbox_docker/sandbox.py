@@ -21,7 +21,7 @@ from niceeval_core.extend import (
 )
 from niceeval_sandbox_docker.engine import Api, Engine, EngineError
 from niceeval_sandbox_docker.memory import READ_COUNTERS, describe_kills, kills_at_limit
-from niceeval_sandbox_docker.proxies import proxies_beside
+from niceeval_sandbox_docker.proxies import bypassing, proxies_beside
 from niceeval_sandbox_docker.streams import Input, Output, frames, start_exec
 
 ROOT = "0:0"
@@ -40,6 +40,7 @@ class DockerSandbox:
     """A running container, as a `ProvidedSandbox`.
 
     Its commands get the variables in `proxies`. Its next incidents include `warnings`.
+    A proxy that a command is given is never asked for its `neighbours`.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class DockerSandbox:
         self.workdir = workdir
         self.engine = engine
         self.proxies: Mapping[str, str] = {}
+        self.neighbours: Sequence[str] = ()
         self.warnings: list[Diagnostic] = []
         self._env = env
         self._may_have_limit = may_have_limit
@@ -64,6 +66,7 @@ class DockerSandbox:
         self, argv: Sequence[str], *, cwd: str, env: Mapping[str, str], user: str | None
     ) -> contextlib.AbstractAsyncContextManager["DockerProcess"]:
         given = {**self._env, **env}
+        given |= bypassing(given, self.neighbours)
         return self._open(argv, cwd, given | proxies_beside(given, self.proxies), user)
 
     async def read_bytes(self, path: str) -> bytes:
