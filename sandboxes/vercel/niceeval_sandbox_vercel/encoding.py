@@ -1,0 +1,36 @@
+"""Exact bytes over Vercel's logs, which carry only text and are read by the line."""
+
+import binascii
+from collections.abc import AsyncIterable, Awaitable, Callable
+
+from niceeval_core.extend import SandboxError
+
+# A line is the characters sent so far, and one read in base64. The last line has no data. `dd` is
+# there because `base64` alone waits for a full block. The encoders outlive a `pkill sh`.
+_ENCODE = r"""
+encode() {
+    trap '' HUP INT QUIT TERM
+    PATH=/usr/bin:/bin:$PATH sent=0
+    while data=$({ { dd bs=65536 count=1 2>/dev/null || echo ! >&4; } | base64 -w0; } 4>&1); do
+        printf '%s %s\n' $((sent += ${#data})) "$data"
+        [ "$data" ] || return 0
+    done
+}
+trap : HUP INT QUIT TERM
+{ trap : HUP INT QUIT TERM; "$@" 2>&1 >&3 3>&- | encode >&2 3>&-; } 3>&1 | encode
+"""
+ENCODED = ("/bin/sh", "-c", _ENCODE, "sh")
+
+
+async def decode(lines: AsyncIterable[str], sink: Callable[[bytes], Awaitable[None]]) -> bool:
+    """Pass on the bytes of one stream of `ENCODED`, and return whether it came to its end."""
+    received, has_ended = 0, False
+    async for line in lines:
+        count, _, data = line.strip().partition(" ")
+        received += len(data)
+        # The SDK skips in silence any record that it cannot parse.
+        if count != str(received) or "!" in data:
+            raise SandboxError(f"Vercel: a command's output is damaged, at {line[:200]!r}")
+        await sink(binascii.a2b_base64(data, strict_mode=True))
+        has_ended = not data
+    return has_ended
