@@ -67,6 +67,11 @@ from niceeval_core.kits.remote_sandbox.process import (
     RemoteSandbox as RemoteSandbox,
     Throttle as Throttle,
 )
+from niceeval_core.kits.remote_sandbox.provider import (
+    RemoteProvider as RemoteProvider,
+    RemoteService as RemoteService,
+    TransientSandboxError as TransientSandboxError,
+)
 from niceeval_core.kits.remote_sandbox.wrapper import WrappedCommand as WrappedCommand
 from niceeval_core.model.abilities import supports as supports
 from niceeval_core.model.attempts import AttemptResult as AttemptResult, TraceSpan as TraceSpan

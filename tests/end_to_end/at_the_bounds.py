@@ -21,6 +21,7 @@ QUICK = {
     "e2b": "sandboxes/e2b/test_e2b_provider.py",
     "modal": "sandboxes/modal/test_provider.py",
     "ray": "sandboxes/ray/test_ray_settings.py",
+    "vercel": "sandboxes/vercel/test_vercel_provider.py",
     "coding": "plugins/coding/test_run_tests.py",
     "gateway": "plugins/gateway/test_gateway_requests.py",
     "harbor": "plugins/harbor/test_harbor_reading.py",
@@ -31,6 +32,7 @@ QUICK = {
 }
 # What those tests need themselves.
 EXTRA = {"e2b": ["aiohttp"], "otel": ["httpx"], "testkit": ["httpx"], "viewer": ["playwright"]}
+EXTRA["vercel"] = ["aiohttp"]
 OTHER_PLUGINS = {
     "acp": ["gateway"],
     "harbor": ["codex", "docker", "modal", "zcode"],

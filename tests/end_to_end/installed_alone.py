@@ -19,6 +19,7 @@ from support import (
     packages,
     projects,
     ray_namespaces,
+    vercel_standin,
     zcode,
 )
 from support.claude import claude_binary
@@ -171,6 +172,16 @@ def test_modal_runs_an_attempt(install, project, tmp_path_factory):
         passes(project)
     finally:
         service.close()
+
+
+def test_vercel_runs_an_attempt(install, project, tmp_path_factory):
+    install("vercel")
+    with vercel_standin.StandIn(tmp_path_factory.mktemp("vercel")) as service:
+        define(project, f'{ECHO}, sandbox=ne.get_sandbox("vercel", api_url="{service.url}")')
+        project.env |= service.env
+        passes(project)
+
+    assert len(service.requests["create"]) == 1
 
 
 def test_ray_runs_an_attempt(install, project):

@@ -26,6 +26,7 @@ TOKEN, TEAM, PROJECT = "standin-0123456789abcdef", "team_standin", "prj_standin"
 IMAGES = ("vercel/sandbox/universal:latest", "vercel/sandbox/node:24")
 _SETPRIV = ["/usr/bin/setpriv", "--reuid=1000", "--regid=1000", "--clear-groups"]
 _AS_DEFAULT_USER = _SETPRIV if IS_ROOT else []
+_BODY = web.RequestKey("body", dict)
 
 
 class RefusalError(Exception):
@@ -161,9 +162,9 @@ class StandIn:
     @web.middleware
     async def _guard(self, request, handler):
         name = request.match_info.handler.__name__.lstrip("_")
-        request["body"] = await request.json() if request.can_read_body else {}
-        self.requests[name].append(request["body"])
-        given = {**request["body"], **request.query}
+        request[_BODY] = await request.json() if request.can_read_body else {}
+        self.requests[name].append(request[_BODY])
+        given = {**request[_BODY], **request.query}
         try:
             if request.headers.get("Authorization") != f"Bearer {TOKEN}" or given["teamId"] != TEAM:
                 raise RefusalError(403, "forbidden", "Not authorized")
@@ -197,7 +198,7 @@ class StandIn:
             session.status = "stopped"
 
     async def _create(self, request):
-        body = {"persistent": True, "timeout": 300_000} | request["body"]
+        body = {"persistent": True, "timeout": 300_000} | request[_BODY]
         tags, vcpus = body.get("tags", {}), body.get("resources", {}).get("vcpus", 2)
         snapshot = body.get("source", {}).get("snapshotId")
         for is_wrong, message in (
@@ -247,7 +248,7 @@ class StandIn:
 
     async def _update(self, request):
         box = self._named(request)
-        box.settings |= request["body"]
+        box.settings |= request[_BODY]
         return web.json_response({"sandbox": box.record()})
 
     async def _delete(self, request):
@@ -282,7 +283,7 @@ class StandIn:
         now, id = int(time.time() * 1000), new_id("snap")
         record = {"id": id, "sourceSessionId": session.id, "region": "iad1", "status": "created"}
         record |= {"sizeBytes": 1, "createdAt": now, "updatedAt": now}
-        record["expiresAt"] = now + request["body"]["expiration"]
+        record["expiresAt"] = now + request[_BODY]["expiration"]
         image = session.container.image.copy(self.root / id)
         self.snapshots[id] = {"record": record, "image": image, "of": session.box.name}
         return web.json_response({"snapshot": record, "session": session.record()}, status=201)
@@ -293,7 +294,7 @@ class StandIn:
         raise RefusalError(404, "not_found", "Snapshot not found")
 
     async def _start(self, request):
-        session, body, pipe = self._session(request), request["body"], asyncio.subprocess.PIPE
+        session, body, pipe = self._session(request), request[_BODY], asyncio.subprocess.PIPE
         argv, env = [body["command"], *body.get("args", [])], body.get("env", {})
         if body.get("sudo"):
             env = {"HOME": "/root"} | env
@@ -307,11 +308,6 @@ class StandIn:
         )
         command = Command(session, body, process)
         session.commands[command.id] = command
-        if body.get("wait"):
-            first = command.record()
-            await command.task
-            lines = [first, *command.logs, command.record()]
-            return web.Response(text="".join(json.dumps(each) + "\n" for each in lines))
         return web.json_response(command.record())
 
     def _command(self, request):
@@ -321,7 +317,7 @@ class StandIn:
         return web.json_response(self._command(request).record())
 
     async def _stdin(self, request):
-        command, body = self._command(request), request["body"]
+        command, body = self._command(request), request[_BODY]
         stdin = command.process.stdin
         if command.code is not None:
             raise RefusalError(404, "not_found", "The command has exited")

@@ -6,7 +6,9 @@ Apart from the streams' methods, `wait` and `kill`, all that is here runs on the
 import abc
 import asyncio
 import contextlib
+import functools
 import math
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -14,6 +16,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import trio
 
 from niceeval_core.i18n import _
+from niceeval_core.kits.remote_sandbox import scripts
 from niceeval_core.kits.remote_sandbox.wrapper import MarkedOutput, WrappedCommand
 from niceeval_core.model.errors import SandboxError, SandboxLostError
 from niceeval_core.sandbox.commands import FilesByCommand, tail_of
@@ -79,6 +82,36 @@ class RemoteSandbox(FilesByCommand):
             raise
         except Exception as error:
             raise self.translate(error) from error
+
+    @staticmethod
+    def as_user(argv: Sequence[str], env: Mapping[str, str], user: str) -> list[str]:
+        """What root runs so that `user` runs `argv`. The image needs `setpriv`."""
+        return ["/bin/sh", "-c", scripts.AS_USER, "sh", user, env.get("HOME", ""), *argv]
+
+    async def make_workdir(self, path: str | None, *, home: str = "/") -> None:
+        """On the asyncio loop: set `workdir` to a folder that the sandbox's user can write to.
+
+        With no `path`, that is where commands start, unless it is `home` or the user's own.
+        """
+        if path and (owner := await self.run_script(scripts.TRY_WORKDIR, path)):
+            await self.run_script(scripts.GIVE_WORKDIR, path, owner, user="root")
+        self.workdir = path or await self.run_script(scripts.FIND_WORKDIR, home)
+
+    async def run_script(self, script: str, *args: str, user: str | None = None) -> str:
+        """On the asyncio loop: what a short `sh` script prints, or `SandboxError` if it fails."""
+        output, errors = bytearray(), bytearray()
+
+        async def keep(kept: bytearray, chunk: bytes) -> None:
+            kept.extend(chunk)
+
+        argv = ["/bin/sh", "-c", f"({script}\n) && printf '\\0'", "sh", *args]
+        started = await self.start(argv, {}, user)
+        await started.read(functools.partial(keep, output), functools.partial(keep, errors))
+        if not output.endswith(b"\0"):
+            said = tail_of(errors.decode(errors="replace"))
+            message = _("the sandbox {id} cannot be used: {output}")
+            raise SandboxError(message.format(id=self.id, output=said))
+        return os.fsdecode(bytes(output[:-1]))
 
     @contextlib.asynccontextmanager
     async def open_process(

@@ -1,7 +1,6 @@
 """The sandboxes and snapshots of an E2B account. All of it runs on the asyncio loop."""
 
 import asyncio
-import contextlib
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -16,10 +15,8 @@ from niceeval_sandbox_e2b.templates import Templates, size_of
 
 # Ours in a sandbox's metadata, beside its labels.
 _NAME, _USER, _WORKDIR = _OWN = ("niceeval_name", "niceeval_user", "niceeval_workdir")
-_POLL_SECONDS = 0.5
 
 # These belong to the process, as experiments share a plan and may end each other's sandboxes.
-_creations: dict[str, "asyncio.Task[AsyncSandbox]"] = {}
 _renewals: dict[str, "asyncio.Task[None]"] = {}
 _throttle = Throttle()
 
@@ -32,8 +29,9 @@ class Account:
         self._longest = math.ceil(max_lifetime_seconds)
         self.templates = Templates(self._api)
 
-    async def check_key(self) -> None:
+    async def check(self) -> str:
         await AsyncSandbox.list(limit=1, **self._api).next_items()
+        return "E2B accepts the key"
 
     async def wait_to_create(self, spec: SandboxSpec) -> str:
         """Return the template, once it is built and the plan allows another sandbox."""
@@ -41,28 +39,21 @@ class Account:
         await _throttle.wait(self._interval)
         return template
 
-    async def create(
-        self, name: str, template: str, spec: SandboxSpec, labels: Mapping[str, str]
-    ) -> E2BSandbox:
+    async def create(self, name: str, spec: SandboxSpec, labels: Mapping[str, str]) -> E2BSandbox:
         cpu_count, memory_mb = (None, None) if spec.snapshot else size_of(spec)
         life = math.ceil(min(spec.lifetime_seconds or math.inf, self._longest))
         own = {_NAME: name, _USER: spec.user, _WORKDIR: spec.workdir}
-        creation = _creations[name] = asyncio.create_task(
-            AsyncSandbox.create(
-                template,
-                timeout=life,
-                metadata={**labels, **{key: value for key, value in own.items() if value}},
-                allow_internet_access=spec.network,
-                cpu_count=cpu_count,
-                memory_mb=memory_mb,
-                # The SDK repeats a request that met a 502, which may have made a sandbox.
-                idempotency_key=os.urandom(16).hex(),
-                **self._api,
-            )
+        remote = await AsyncSandbox.create(
+            spec.image,
+            timeout=life,
+            metadata={**labels, **{key: value for key, value in own.items() if value}},
+            allow_internet_access=spec.network,
+            cpu_count=cpu_count,
+            memory_mb=memory_mb,
+            # The SDK repeats a request that met a 502, which may have made a sandbox.
+            idempotency_key=os.urandom(16).hex(),
+            **self._api,
         )
-        # A request cannot be taken back, so it goes on, and `destroy` sees to what comes of it.
-        remote = await asyncio.shield(creation)
-        _creations.pop(name, None)
         _renewals[remote.sandbox_id] = asyncio.create_task(self._renew(remote.sandbox_id, life))
         return await E2BSandbox.open(remote, spec.user, spec.workdir, spec.env)
 
@@ -94,42 +85,38 @@ class Account:
             if _NAME in each.metadata and labels.items() <= each.metadata.items()
         ]
 
-    async def connect(self, id: str) -> AsyncSandbox:
-        return await AsyncSandbox.connect(id, timeout=self._longest, **self._api)
+    async def exists(self, name: str) -> bool:
+        return bool(await self.list({_NAME: name}))
 
     async def attach(self, id: str) -> E2BSandbox:
         metadata = (await AsyncSandbox.get_info(id, **self._api)).metadata
-        remote = await self.connect(id)
+        remote = await AsyncSandbox.connect(id, timeout=self._longest, **self._api)
         return await E2BSandbox.open(remote, metadata.get(_USER), metadata.get(_WORKDIR), {})
 
     async def destroy(self, name: str) -> None:
-        creation = _creations.pop(name, None)
-        while True:
-            is_settled = creation is None or creation.done()
-            found = await self.list({_NAME: name})
-            if found or is_settled or creation is None:
-                break
-            await asyncio.wait([creation], timeout=_POLL_SECONDS)
-        if creation and not creation.cancel():
-            with contextlib.suppress(Exception):
-                creation.result()
-        for each in found:
+        for each in await self.list({_NAME: name}):
             _stop_renewing(each.id)
             await AsyncSandbox.kill(each.id, **self._api)
 
-    async def pause(self, id: str) -> None:
+    async def suspend(self, id: str) -> str:
         _stop_renewing(id)
         await AsyncSandbox.pause(id, **without_time_limit(self._api))
+        return id
 
-    async def find_snapshot(self, name: str) -> str | None:
+    async def resume(self, id: str) -> str:
+        await AsyncSandbox.connect(id, timeout=self._longest, **self._api)
+        return id
+
+    async def find_snapshot(self, key: str) -> str | None:
+        name = f"niceeval-{key}"
         found = await AsyncSandbox.list_snapshots(name=name, **self._api).next_items()
         named = (each for each in found if any(name in its for its in each.names))
         return next((each.snapshot_id for each in named), None)
 
-    async def snapshot(self, id: str, name: str) -> str:
+    async def snapshot(self, id: str, key: str) -> str:
         # Memory would hold the environment of commands, with its secrets.
         taken = await AsyncSandbox.create_snapshot(
-            id, name=name, mode="filesystem", **without_time_limit(self._api)
+            id, name=f"niceeval-{key}", mode="filesystem", **without_time_limit(self._api)
         )
         return taken.snapshot_id
 

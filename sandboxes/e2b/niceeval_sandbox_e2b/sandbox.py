@@ -20,16 +20,6 @@ from niceeval_sandbox_e2b.errors import describe, is_lost
 
 Sink = Callable[[bytes], Awaitable[None]]
 
-# A home is no workdir: what programs keep there would count as the agent's changes.
-_FIND_WORKDIR = """
-enter() { [ -w "$1" ] && mkdir -p "$1/workspace" && cd "$1/workspace"; }
-case $PWD in /|/home/user|"$HOME") false;; *) [ -w . ];; esac ||
-    enter "$HOME" || enter "${TMPDIR:-/tmp}" || exit
-printf '%s' "$PWD"
-"""
-_TRY_WORKDIR = 'mkdir -p "$1" 2>/dev/null && [ -w "$1" ] || printf %s "$(id -u):$(id -g)"'
-_GIVE_WORKDIR = 'mkdir -p "$1" && chown "$2" "$1"'
-
 
 class E2BSandbox(RemoteSandbox):
     def __init__(self, remote: e2b.AsyncSandbox, user: str | None, env: Mapping[str, str]) -> None:
@@ -42,26 +32,25 @@ class E2BSandbox(RemoteSandbox):
         cls, remote: e2b.AsyncSandbox, user: str | None, workdir: str | None, env: Mapping[str, str]
     ) -> "E2BSandbox":
         sandbox = cls(remote, user, env)
-
-        async def run(user: str | None, script: str, *args: str, cwd: str | None = "/") -> str:
-            argv = ["/bin/sh", "-c", script, "sh", *args]
-            try:
-                done = await remote.commands.run(
-                    argv[-1], shell=argv[:-1], user=user, cwd=cwd, timeout=0
-                )
-            except (e2b.CommandExitException, e2b.AuthenticationException) as error:
-                # envd answers an unknown user as it would a bad key.
-                raise SandboxError(f"could not make the workdir: {describe(error)}") from error
-            return done.stdout
-
-        if workdir and (owner := await run(user, _TRY_WORKDIR, workdir)):
-            await run("root", _GIVE_WORKDIR, workdir, owner)
-        try:
-            sandbox.workdir = workdir or await run(user, _FIND_WORKDIR, cwd=None)
-        except e2b.InvalidArgumentException:
-            # With no folder given, envd starts in the user's home, and some users have none.
-            sandbox.workdir = await run(user, _FIND_WORKDIR)
+        await sandbox.make_workdir(workdir, home="/home/user")
         return sandbox
+
+    async def run_script(self, script: str, *args: str, user: str | None = None) -> str:
+        # The public call, which starts in the template's folder and has the SDK's kinds of error.
+        *shell, last = "/bin/sh", "-c", script, "sh", *args
+
+        async def run(cwd: str | None) -> str:
+            commands, as_user = self._remote.commands, user or self._user
+            return (await commands.run(last, shell=shell, user=as_user, cwd=cwd, timeout=0)).stdout
+
+        try:
+            # With no folder given, envd starts in the user's home, and some users have none.
+            with contextlib.suppress(e2b.InvalidArgumentException):
+                return await run(None)
+            return await run("/")
+        except (e2b.CommandExitException, e2b.AuthenticationException) as error:
+            # envd answers an unknown user as it would a bad key.
+            raise SandboxError(f"could not make the workdir: {describe(error)}") from error
 
     async def start(self, argv: Sequence[str], env: Mapping[str, str], user: str | None) -> "_Exec":
         # The one use of the SDK's private attributes. Its public calls decode output as text, so

@@ -1,15 +1,7 @@
 """What the SDK's errors mean for an attempt."""
 
 import niceeval_core as ne
-from niceeval_core.extend import SandboxError, SandboxLostError
-
-
-class TransientError(SandboxError):
-    """Modal was busy or out of reach, so another try may work."""
-
-    def __init__(self, message: str, reason: str) -> None:
-        super().__init__(message)
-        self.failure_class = ne.FailureClass(retryable=True, reason=reason)
+from niceeval_core.extend import SandboxError, SandboxLostError, TransientSandboxError
 
 
 def lost(name: str) -> SandboxLostError:
@@ -19,8 +11,6 @@ def lost(name: str) -> SandboxLostError:
 def translate(error: Exception) -> Exception:
     from modal import exception as sdk
 
-    if isinstance(error, SandboxError | ne.ConfigError | ne.ExperimentFatalError):
-        return error
     if isinstance(error, sdk.AuthError | sdk.PermissionDeniedError):
         return ne.ExperimentFatalError(
             f"Modal's token is missing or was refused: {error}\n"
@@ -34,12 +24,12 @@ def translate(error: Exception) -> Exception:
             "Python, Modal's image builder must be 2025.06 or later (MODAL_IMAGE_BUILDER_VERSION)"
         )
     if isinstance(error, sdk.ResourceExhaustedError):
-        return TransientError(message, "rate_limit")
+        return TransientSandboxError(message, "rate_limit")
     if isinstance(error, sdk.ServiceError | sdk.InternalError | sdk.ConnectionError):
-        return TransientError(message, "network")
+        return TransientSandboxError(message, "network")
     # The SDK lets its transport's errors through once its own retries are spent.
     if isinstance(error, ConnectionError | TimeoutError) or type(error).__module__.startswith(
         "grpclib"
     ):
-        return TransientError(message, "network")
+        return TransientSandboxError(message, "network")
     return SandboxError(message)

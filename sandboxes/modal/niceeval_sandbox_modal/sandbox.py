@@ -5,14 +5,14 @@ import contextlib
 import os
 import shlex
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
+
+import modal
+from modal import exception as sdk
+from modal.container_process import ContainerProcess
 
 from niceeval_core.extend import AsyncioLoop, RemoteSandbox, SandboxError
 from niceeval_sandbox_modal import errors
-
-if TYPE_CHECKING:
-    import modal
-    from modal.container_process import ContainerProcess
 
 Sink: TypeAlias = Callable[[bytes], Awaitable[None]]
 
@@ -20,30 +20,6 @@ _MOST_ARGV_BYTES = 65_536
 # Commands die a moment before the control plane says that their sandbox has.
 _POLL_DELAYS_SECONDS = (0, 0.1, 0.4)
 
-# Modal runs every command as root. Arguments: `user[:group]`, a HOME to keep, the command.
-_AS_USER = r"""
-_ne_find() (
-    while IFS=: read -r name _ uid gid _ home _ || [ "$name" ]; do
-        case $1 in "$name" | "$uid") echo "$uid:$gid:$name:$home"; exit;; esac
-    done < /etc/passwd
-    case $1 in *[!0-9]*) echo "the image has no user $1" >&2; exit 1;; esac
-    echo "$1:0::/"
-)
-_ne_entry=$(_ne_find "${1%%:*}") || exit 126
-IFS=: read -r _ne_uid _ne_gid _ne_name _ne_home <<END
-$_ne_entry
-END
-case $1 in *:*) _ne_gid=${1#*:};; esac
-export HOME="${2:-$_ne_home}" USER="$_ne_name" LOGNAME="$_ne_name"
-shift 2
-[ "$_ne_uid:$_ne_gid" = 0:0 ] && exec "$@"
-[ "$_ne_name" ] && _ne_groups=--init-groups || _ne_groups=--clear-groups
-for _ne_tool in /usr/bin/setpriv /bin/setpriv; do
-    [ -x $_ne_tool ] && exec $_ne_tool --reuid="$_ne_uid" --regid="$_ne_gid" $_ne_groups "$@"
-done
-echo "user= needs setpriv in the image: install util-linux" >&2
-exit 126
-"""
 # The image's own folder counts, unless that is the root.
 _MAKE_WORKDIR = r"""
 folder=${1:-$(pwd)}; [ "$1" ] || [ "$folder" != / ] || folder=/workspace
@@ -53,72 +29,51 @@ mkdir -p "$folder" && printf %s "$folder"
 
 class ModalSandbox(RemoteSandbox):
     def __init__(
-        self,
-        loop: AsyncioLoop,
-        handle: "modal.Sandbox",
-        *,
-        name: str,
-        user: str | None,
-        env: Mapping[str, str],
+        self, loop: AsyncioLoop, handle: modal.Sandbox, name: str, env: Mapping[str, str]
     ) -> None:
         super().__init__(loop, id=name, workdir="/", env=env)
         self._handle = handle
-        self._user = user
+        self._user: str | None = None
 
-    async def settle(self, workdir: str | None) -> None:
+    async def settle(self, workdir: str | None, user: str | None) -> None:
         """Wait for the container, and see that its user has a folder to work in."""
-        self.workdir = await self._shell(_MAKE_WORKDIR, workdir or "")
-        if self._user is not None:
-            script = '[ -w "$1" ] || printf %s "$(id -u):$(id -g)"'
-            if owner := await self._shell(script, self.workdir, user=self._user):
-                await self._shell('chown "$1" "$2"', owner, self.workdir)
+        self.workdir = await self.run_script(_MAKE_WORKDIR, workdir or "")
+        self._user = user
+        if user is not None:
+            await self.make_workdir(self.workdir)
 
     async def start(self, argv: Sequence[str], env: Mapping[str, str], user: str | None) -> "_Exec":
-        return await self._start(argv, env, user or self._user)
+        # Modal runs every command as root.
+        if user := user or self._user:
+            argv = self.as_user(argv, env, user)
+        return await self._exec(argv if _fits(argv) else await self._through_file(argv), env)
 
     def translate(self, error: Exception) -> Exception:
         return errors.translate(error)
 
-    async def _start(
-        self, argv: Sequence[str], env: Mapping[str, str], user: str | None
-    ) -> "_Exec":
-        if user is not None:
-            argv = ["/bin/sh", "-c", _AS_USER, "sh", user, env.get("HOME", ""), *argv]
-        if not _fits(argv):
-            path = f"/.niceeval-argv-{os.urandom(8).hex()}"
-            script = os.fsencode(f"/bin/rm -f {path}; exec {shlex.join(argv)}\n")
-            await self._shell('umask 077; cat > "$1"', path, input=script)
-            argv = ["/bin/sh", path]
+    async def _exec(self, argv: Sequence[str], env: Mapping[str, str]) -> "_Exec":
         async with self.watching():
             # With a `timeout`, the SDK would end the streams early and say nothing.
             return _Exec(self, await self._handle.exec.aio(*argv, env=dict(env), text=False))
 
-    async def _shell(
-        self, script: str, *args: str, user: str | None = None, input: bytes = b""
-    ) -> str:
-        output: list[bytes] = []
-        complaint: list[bytes] = []
+    async def _through_file(self, argv: Sequence[str]) -> list[str]:
+        path, said = f"/.niceeval-argv-{os.urandom(8).hex()}", bytearray()
+        script = os.fsencode(f"/bin/rm -f {path}; exec {shlex.join(argv)}\n")
 
-        def into(chunks: list[bytes]) -> Sink:
-            async def take(chunk: bytes) -> None:
-                chunks.append(chunk)
+        async def keep(chunk: bytes) -> None:
+            said.extend(chunk)
 
-            return take
-
-        started = await self._start(["/bin/sh", "-c", script, "sh", *args], {}, user)
-        if input:
-            for at in range(0, len(input), 2**20):
-                await started.write(input[at : at + 2**20])
-            await started.close_stdin()
-        await started.read(into(output), into(complaint))
-        if started.code:
-            said = b"".join(complaint).decode(errors="replace").strip()
-            raise SandboxError(f"the Modal sandbox {self.id} cannot be used: {said}")
-        return os.fsdecode(b"".join(output))
+        writer = await self._exec(["/bin/sh", "-c", f"umask 077; cat > {path}"], {})
+        for at in range(0, len(script), 2**20):
+            await writer.write(script[at : at + 2**20])
+        await writer.close_stdin()
+        await writer.read(keep, keep)
+        if writer.code:
+            reason = said.decode(errors="replace").strip()
+            raise SandboxError(f"the Modal sandbox {self.id} cannot be used: {reason}")
+        return ["/bin/sh", path]
 
     async def check_alive(self) -> None:
-        from modal import exception as sdk
-
         for delay in _POLL_DELAYS_SECONDS:
             await asyncio.sleep(delay)
             with contextlib.suppress(sdk.ClientClosed, sdk.NotFoundError):
@@ -129,8 +84,6 @@ class ModalSandbox(RemoteSandbox):
     @contextlib.asynccontextmanager
     async def watching(self, *, is_writing: bool = False) -> AsyncIterator[None]:
         """The SDK has no one error for a sandbox that is gone, so after any of them we ask."""
-        from modal import exception as sdk
-
         try:
             yield
         except Exception as error:

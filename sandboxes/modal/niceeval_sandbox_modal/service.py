@@ -13,14 +13,22 @@ import math
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 import modal
 from modal import exception as sdk
 
-from niceeval_core.extend import SandboxInfo, SandboxSpec, context_files
+from niceeval_core.extend import (
+    AsyncioLoop,
+    SandboxError,
+    SandboxInfo,
+    SandboxSpec,
+    Throttle,
+    context_files,
+)
 from niceeval_sandbox_modal import errors
+from niceeval_sandbox_modal.sandbox import ModalSandbox
 
 DEFAULT_IMAGE = "python:3.13-slim"
 _HOUR, _DAY = 3600, 86_400
@@ -29,6 +37,9 @@ _START_SECONDS = 120
 _SNAPSHOT_SECONDS = 1800
 _LOOKUPS_AT_ONCE = 16
 _KEEP_ALIVE = ("/bin/sh", "-c", "while :; do sleep 86400; done")
+
+# Modal's limit is the workspace's, so every experiment's provider waits in one queue.
+_throttle = Throttle()
 
 
 @attrs.define(kw_only=True)
@@ -57,13 +68,16 @@ class Record:
 class Service:
     def __init__(
         self,
+        loop: AsyncioLoop,
         client: modal.Client,
-        app: modal.App,
+        app: str,
         environment: str | None,
         registry_login: str | None,
+        spacing_seconds: float,
     ) -> None:
-        self._client = client
-        self._app = app
+        self._loop, self._client, self._spacing_seconds = loop, client, spacing_seconds
+        self._app_name, self._environment = app, environment
+        self._found_app: modal.App | None = None
         self._login = None
         if registry_login:
             self._login = modal.Secret.from_name(
@@ -71,15 +85,22 @@ class Service:
             )
         self._records, self._snapshots = (
             modal.Dict.from_name(
-                f"{app.name}-{kind}",
+                f"{app}-{kind}",
                 environment_name=environment,
                 create_if_missing=True,
                 client=client,
             )
             for kind in ("sandboxes", "snapshots")
         )
-        self._creating: dict[str, asyncio.Task[modal.Sandbox]] = {}
+        self._envs: dict[str, Mapping[str, str]] = {}
         self._handles: dict[str, modal.Sandbox] = {}
+
+    async def check(self) -> str:
+        await self._client.hello.aio()  # type: ignore[no-untyped-call]
+        return "Modal accepts the token"
+
+    async def wait_for_turn(self) -> None:
+        await _throttle.wait(self._spacing_seconds)
 
     async def image(self, spec: SandboxSpec) -> str:
         """The id of a built image. Modal builds each recipe once."""
@@ -98,22 +119,32 @@ class Service:
         else:
             recipe = modal.Image.from_registry(DEFAULT_IMAGE)
         # An image's own entry point would be run in place of our keep-alive command.
-        built = await recipe.entrypoint([]).build.aio(self._app)
+        built = await recipe.entrypoint([]).build.aio(await self._app())
         return built.object_id
 
-    async def launch(self, record: Record, image: str) -> modal.Sandbox:
-        # Hanging up would not stop Modal, so the request goes on and `destroy` looks out for it.
-        task = self._creating[record.name] = asyncio.create_task(self._create(record, image))
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(task)
+    async def create(self, name: str, spec: SandboxSpec, labels: Mapping[str, str]) -> ModalSandbox:
+        assert spec.image
+        self._envs[name], record = spec.env, Record.of(name, spec, labels)
+        return await self._open(await self._launch(record, spec.image), record)
 
-    async def _create(self, record: Record, image: str) -> modal.Sandbox:
+    async def attach(self, id: str) -> ModalSandbox:
+        record = await self.record(id)
+        if record.is_suspended:
+            raise SandboxError(f"the Modal sandbox {id} is suspended: resume it first")
+        return await self._open(await self.handle(id), record)
+
+    async def _open(self, handle: modal.Sandbox, record: Record) -> ModalSandbox:
+        sandbox = ModalSandbox(self._loop, handle, record.name, self._envs.get(record.name, {}))
+        await sandbox.settle(record.workdir, record.user)
+        return sandbox
+
+    async def _launch(self, record: Record, image: str) -> modal.Sandbox:
         # Saved first, so that no sandbox exists that `list` would miss.
         await self._save(record)
         lifetime = math.ceil(record.lifetime_seconds or _HOUR) + _START_SECONDS
         self._handles[record.name] = handle = await modal.Sandbox.create.aio(
             *_KEEP_ALIVE,
-            app=self._app,
+            app=await self._app(),
             client=self._client,
             image=modal.Image.from_id(image, self._client),
             tags=_tag(record.name),
@@ -140,7 +171,7 @@ class Service:
             known = self._handles[name] = running[0]
         return known
 
-    async def labelled(self, labels: Mapping[str, str]) -> list[SandboxInfo]:
+    async def list(self, labels: Mapping[str, str]) -> Sequence[SandboxInfo]:
         records = [Record(**json.loads(text)) async for _, text in self._records.items.aio()]
         wanted = [record for record in records if labels.items() <= record.labels.items()]
         lookups = asyncio.Semaphore(_LOOKUPS_AT_ONCE)
@@ -160,42 +191,43 @@ class Service:
             if is_there
         ]
 
+    async def exists(self, name: str) -> bool:
+        return bool(await self._running(name))
+
     async def destroy(self, name: str) -> None:
-        creating = self._creating.get(name)
-        while creating and not creating.done() and not await self._running(name):
-            await asyncio.wait([creating], timeout=0.25)
+        self._envs.pop(name, None)
         await self._terminate(name)
-        if creating:
-            creating.cancel()
-            self._creating.pop(name, None)
         if text := await self._records.get.aio(name):
             for image in reversed(json.loads(text)["images"]):
                 with contextlib.suppress(sdk.NotFoundError):
                     await modal.Image.objects.delete.aio(image, client=self._client)
             await self._records.pop.aio(name, None)
 
-    async def suspend(self, name: str) -> None:
+    async def suspend(self, name: str) -> str:
         record = await self.record(name)
         if not record.is_suspended:
             record.images.append(await self._save_files(name))
             record.is_suspended = True
             await self._save(record)
         await self._terminate(name)
+        return name
 
-    async def resume(self, name: str) -> None:
+    async def resume(self, name: str) -> str:
+        await self.wait_for_turn()
         record = await self.record(name)
         if not record.is_suspended:
             await self.handle(name)
-            return
+            return name
         # It stays suspended on record until it runs, so that a failure here loses nothing.
         if not await self._running(name):
             record.lifetime_seconds = max(record.lifetime_seconds or 0, _HOUR)
             try:
-                await self.launch(record, record.images[-1])
+                await self._launch(record, record.images[-1])
             except sdk.NotFoundError as error:
                 raise errors.lost(name) from error
         record.is_suspended = False
         await self._save(record)
+        return name
 
     async def snapshot(self, name: str, key: str) -> str:
         image = await self._save_files(name)
@@ -208,9 +240,21 @@ class Service:
         if taken_at < time.time() - 27 * _DAY:
             return None
         try:
-            return (await modal.Image.from_id(image, self._client).build.aio(self._app)).object_id
+            return (
+                await modal.Image.from_id(image, self._client).build.aio(await self._app())
+            ).object_id
         except sdk.NotFoundError:
             return None
+
+    async def _app(self) -> modal.App:
+        """It is made at its first use, which `check` is not."""
+        self._found_app = self._found_app or await modal.App.lookup.aio(
+            self._app_name,
+            client=self._client,
+            environment_name=self._environment,
+            create_if_missing=True,
+        )
+        return self._found_app
 
     async def _save_files(self, name: str) -> str:
         handle = await self.handle(name)
@@ -221,9 +265,9 @@ class Service:
         record.saved_at = time.time()
         await self._records.put.aio(record.name, json.dumps(attrs.asdict(record)))
 
-    async def _running(self, name: str) -> list[modal.Sandbox]:
+    async def _running(self, name: str) -> Sequence[modal.Sandbox]:
         found = modal.Sandbox.list.aio(
-            app_id=self._app.app_id, tags=_tag(name), client=self._client
+            app_id=(await self._app()).app_id, tags=_tag(name), client=self._client
         )
         return [handle async for handle in found]
 

@@ -11,13 +11,15 @@ _ENCODE = r"""
 encode() {
     trap '' HUP INT QUIT TERM
     PATH=/usr/bin:/bin:$PATH sent=0
-    while data=$({ { dd bs=65536 count=1 2>/dev/null || echo ! >&4; } | base64 -w0; } 4>&1); do
-        printf '%s %s\n' $((sent += ${#data})) "$data"
-        [ "$data" ] || return 0
+    while :; do
+        data=$(exec 4>&1; { dd bs=65536 count=1 || echo ! >&4; } | base64 -w0 || echo !)
+        printf '%s %s\n' $((sent += ${#data})) "$data" || return
+        case $data in "" | *!*) return 0;; esac
     done
 }
+exec 5>&2 2>/dev/null
 trap : HUP INT QUIT TERM
-{ trap : HUP INT QUIT TERM; "$@" 2>&1 >&3 3>&- | encode >&2 3>&-; } 3>&1 | encode
+{ trap : HUP INT QUIT TERM; "$@" 2>&1 >&3 3>&- 5>&- | encode >&5 3>&-; } 3>&1 | encode
 """
 ENCODED = ("/bin/sh", "-c", _ENCODE, "sh")
 
@@ -28,9 +30,11 @@ async def decode(lines: AsyncIterable[str], sink: Callable[[bytes], Awaitable[No
     async for line in lines:
         count, _, data = line.strip().partition(" ")
         received += len(data)
+        if "!" in data:
+            raise SandboxError("Vercel: `dd` or `base64 -w0` failed, and the image needs both")
         # The SDK skips in silence any record that it cannot parse.
-        if count != str(received) or "!" in data:
-            raise SandboxError(f"Vercel: a command's output is damaged, at {line[:200]!r}")
+        if count != str(received):
+            raise SandboxError("Vercel: a command's output is damaged")
         await sink(binascii.a2b_base64(data, strict_mode=True))
         has_ended = not data
     return has_ended

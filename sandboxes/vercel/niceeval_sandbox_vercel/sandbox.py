@@ -21,39 +21,6 @@ Sink = Callable[[bytes], Awaitable[None]]
 
 _RETRY_DELAYS_SECONDS = (1, 4, 15, 45)
 _ENDED = ("sandbox_stopped", "sandbox_stopping", "sandbox_snapshotting")
-# Arguments: `user[:group]`, a HOME to keep, the command.
-_AS_USER = r"""
-_ne_find() (
-    while IFS=: read -r name _ uid gid _ home _ || [ "$name" ]; do
-        case $1 in "$name" | "$uid") echo "$uid:$gid:$name:$home"; exit;; esac
-    done < /etc/passwd
-    case $1 in *[!0-9]*) echo "the image has no user $1" >&2; exit 1;; esac
-    echo "$1:0::/"
-)
-_ne_entry=$(_ne_find "${1%%:*}") || exit 126
-IFS=: read -r _ne_uid _ne_gid _ne_name _ne_home <<END
-$_ne_entry
-END
-case $1 in *:*) _ne_gid=${1#*:};; esac
-export HOME="${2:-$_ne_home}" USER="$_ne_name" LOGNAME="$_ne_name"
-shift 2
-[ "$_ne_uid:$_ne_gid" = 0:0 ] && exec "$@"
-[ "$_ne_name" ] && _ne_groups=--init-groups || _ne_groups=--clear-groups
-for _ne_tool in /usr/bin/setpriv /bin/setpriv; do
-    [ -x $_ne_tool ] && exec $_ne_tool --reuid="$_ne_uid" --regid="$_ne_gid" $_ne_groups "$@"
-done
-echo "user= needs setpriv in the image: install util-linux" >&2
-exit 126
-"""
-# A home is no workdir: what programs keep there would count as the agent's changes.
-_FIND_WORKDIR = """
-enter() { [ -w "$1" ] && mkdir -p "$1/workspace" && cd "$1/workspace"; }
-case $PWD in /|/vercel|"$HOME") false;; *) [ -w . ];; esac ||
-    enter "$HOME" || enter "${TMPDIR:-/tmp}" || exit
-printf '%s' "$PWD"
-"""
-_TRY_WORKDIR = 'mkdir -p "$1" 2>/dev/null && [ -w "$1" ] || printf %s "$(id -u):$(id -g)"'
-_GIVE_WORKDIR = 'mkdir -p "$1" && chown "$2" "$1"'
 
 
 class VercelSandbox(RemoteSandbox):
@@ -67,25 +34,9 @@ class VercelSandbox(RemoteSandbox):
         self._session = box.current_session
         self._user = user
 
-    async def make_workdir(self, workdir: str | None) -> None:
-        if workdir and (owner := await self._shell(_TRY_WORKDIR, workdir)):
-            await self._shell(_GIVE_WORKDIR, workdir, owner, user="root")
-        self.workdir = workdir or await self._shell(_FIND_WORKDIR)
-
-    async def _shell(self, script: str, *args: str, user: str | None = None) -> str:
-        argv = ["/bin/sh", "-c", script, "sh", *args]
-        if user := user or self._user:
-            argv = ["/bin/sh", "-c", _AS_USER, "sh", user, "", *argv]
-        done = await self._session.run_process(
-            argv[0], argv[1:], sudo=bool(user), capture_output=True
-        )
-        if done.returncode:
-            raise SandboxError(f"the Vercel sandbox {self.id} cannot be used: {done.stderr}")
-        return done.stdout or ""
-
     async def start(self, argv: Sequence[str], env: Mapping[str, str], user: str | None) -> "_Exec":
         if user := user or self._user:
-            argv = ["/bin/sh", "-c", _AS_USER, "sh", user, env.get("HOME", ""), *argv]
+            argv = self.as_user(argv, env, user)
         command, *args = *ENCODED, *argv
         delays = iter(_RETRY_DELAYS_SECONDS)
         while True:

@@ -1,6 +1,5 @@
 """The sandboxes and snapshots of one Vercel project. All of this runs on the SDK's asyncio loop."""
 
-import asyncio
 import contextlib
 import json
 import math
@@ -10,6 +9,7 @@ from collections.abc import Iterator, Mapping
 import httpx2
 from vercel import sandbox as sdk
 
+import niceeval_core as ne
 from niceeval_core.extend import (
     AsyncioLoop,
     SandboxError,
@@ -17,7 +17,7 @@ from niceeval_core.extend import (
     SandboxLostError,
     SandboxSpec,
 )
-from niceeval_sandbox_vercel.errors import describe
+from niceeval_sandbox_vercel.errors import TOKEN_FIX, describe
 from niceeval_sandbox_vercel.sandbox import VercelSandbox
 
 _DAY = 86_400
@@ -33,7 +33,6 @@ class Service:
         self, loop: AsyncioLoop, api_url: str | None, region: str | None, longest: float
     ) -> None:
         self._loop, self._longest = loop, longest
-        self._creating: dict[str, asyncio.Task[VercelSandbox]] = {}
         # Each command holds a connection, and the SDK's own client stops at 100.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
         self._client = sdk.SandboxClient.create(
@@ -41,20 +40,19 @@ class Service:
             httpx_client_factory=lambda: httpx2.AsyncClient(timeout=60, limits=limits),
         )
 
-    async def check(self) -> None:
-        await anext(self._client.query_sandboxes(page_size=1), None)
+    async def check(self) -> str:
+        with _ignoring(404):
+            await anext(self._client.query_sandboxes(page_size=1), None)
+            return "Vercel accepts the token"
+        raise ne.ExperimentFatalError(f"Vercel has no such project\n  fix: {TOKEN_FIX}")
+
+    async def exists(self, name: str) -> bool:
+        return await self._find(name) is not None
 
     async def create(
-        self, name: str, spec: SandboxSpec, labels: Mapping[str, str], vcpus: int | None
+        self, name: str, spec: SandboxSpec, labels: Mapping[str, str]
     ) -> VercelSandbox:
-        # Hanging up would not stop Vercel, so the request goes on and `destroy` looks out for it.
-        task = self._creating[name] = asyncio.create_task(self._create(name, spec, labels, vcpus))
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(task)
-
-    async def _create(
-        self, name: str, spec: SandboxSpec, labels: Mapping[str, str], vcpus: int | None
-    ) -> VercelSandbox:
+        vcpus = int(spec.cpus or (spec.memory_mb or 0) / 2048)
         # Vercel takes five tags, so the labels share one.
         tags = {"labels": json.dumps(dict(labels)), "user": spec.user, "workdir": spec.workdir}
         try:
@@ -89,25 +87,21 @@ class Service:
         return await self._open(await self._running(id), {})
 
     async def destroy(self, name: str) -> None:
-        creating = self._creating.pop(name, None)
-        while creating and not creating.done() and not await self._find(name):
-            await asyncio.wait([creating], timeout=0.25)
-        if creating:
-            creating.cancel()
         if box := await self._find(name):
             with _ignoring(404):
                 # Only a kept sandbox owns its snapshots. Any other's is a cached set-up.
                 await box.destroy(delete_orphan_snapshots=bool(box.persistent))
 
-    async def suspend(self, id: str) -> None:
+    async def suspend(self, id: str) -> str:
         box = await self._running(id)
         await box.update(persistent=True, current_snapshot_id=await _save(box))
+        return id
 
-    async def resume(self, id: str) -> None:
+    async def resume(self, id: str) -> str:
         if (box := await self._find(id)) and box.persistent:
             with _ignoring(410):  # its snapshot has expired
                 await box.session()
-        await self._running(id)
+        return (await self._running(id)).name
 
     async def snapshot(self, id: str, key: str) -> str:
         """A snapshot has no name, so a stopped sandbox that is named after the key points to it."""
@@ -146,7 +140,7 @@ class Service:
     async def _open(self, box: sdk.Sandbox, env: Mapping[str, str]) -> VercelSandbox:
         tags = box.tags or {}
         sandbox = VercelSandbox(self._loop, box, tags.get("user"), env)
-        await sandbox.make_workdir(tags.get("workdir"))
+        await sandbox.make_workdir(tags.get("workdir"), home="/vercel")
         return sandbox
 
 
