@@ -37,11 +37,12 @@ class E2BSandbox(RemoteSandbox):
 
     async def run_script(self, script: str, *args: str, user: str | None = None) -> str:
         # The public call, which starts in the template's folder and has the SDK's kinds of error.
-        *shell, last = "/bin/sh", "-c", script, "sh", *args
+        argv, user = ["/bin/sh", "-c", script, "sh", *args], user or self._user
 
         async def run(cwd: str | None) -> str:
-            commands, as_user = self._remote.commands, user or self._user
-            return (await commands.run(last, shell=shell, user=as_user, cwd=cwd, timeout=0)).stdout
+            commands = self._remote.commands
+            done = await commands.run(argv[-1], shell=argv[:-1], user=user, cwd=cwd, timeout=0)
+            return done.stdout
 
         try:
             # With no folder given, envd starts in the user's home, and some users have none.
