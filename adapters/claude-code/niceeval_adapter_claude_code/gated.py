@@ -50,7 +50,7 @@ class Direct:
             # The CLI refuses a resource beside a URL.
             ours |= {FOUNDRY.switch: "1", _RESOURCE: ""}
         elif self.access.url.rstrip("/") == ANTHROPIC and "ENABLE_TOOL_SEARCH" not in env:
-            # At any other address, the CLI would put all its tools in every request.
+            # At any other address, an older CLI would put all its tools in every request.
             ours["ENABLE_TOOL_SEARCH"] = "true"
         return _without_login(env) | ours
 

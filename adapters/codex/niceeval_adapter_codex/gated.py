@@ -84,7 +84,7 @@ class Route:
 
     def settings(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
         """The settings file with this provider alone, since the others bring their own tokens."""
-        kept = {key: value for key, value in theirs.items() if key != "openai_base_url"}
+        kept = {key: value for key, value in theirs.items() if not key.endswith("_base_url")}
         return kept | {"model_provider": self.name, "model_providers": {self.name: self.table}}
 
     def _credentials(self) -> Iterator[tuple[dict[str, Any], str, str]]:

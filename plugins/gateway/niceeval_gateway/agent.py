@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 import attrs
 
 import niceeval_core as ne
-from niceeval_core.extend import Agent, CallsModel, ModelAccess, Send
+from niceeval_core.extend import Agent, CallsModel, CliAgent, ModelAccess, Send
+from niceeval_gateway import surroundings
 from niceeval_gateway.treatments import Treatments
 
 # For what an agent still asks after its last turn, such as a summary to remember.
@@ -57,6 +58,8 @@ class GatedAgent:
             routed = agent.with_model_access(
                 ModelAccess(url=door.origin + provider.path, key=door.token)
             )
+            if sandbox is not None and isinstance(routed, CliAgent):
+                await surroundings.prepare(routed, sandbox, ctx, key=access.key, port=door.port)
             send = await stack.enter_async_context(routed.open(sandbox, treatments.listening()))
             yield Turns(self, send, ledger, treatments).take
             await ledger.wait_for_all(_AFTERTHOUGHT_SECONDS)

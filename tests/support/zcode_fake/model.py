@@ -45,12 +45,17 @@ def _events(reader):
         pass
     if status != 200:
         raise ModelError(json.loads(reader.read())["error"]["message"], status)
-    # The scripted model sends one event in each chunk.
-    while size := int(reader.readline(), 16):
-        event = json.loads(reader.read(size + 2).partition(b"data:")[2])
+    for event in _in_chunks(reader):
         if event["type"] == "error":
             raise ModelError(event["error"]["message"], 529)
         if event["type"] == "message_stop":
             return
         yield event
     raise ModelError("The stream ended early")
+
+
+def _in_chunks(reader):
+    unread = b""
+    while size := int(reader.readline(), 16):
+        *events, unread = (unread + reader.read(size + 2)[:size]).split(b"\n\n")
+        yield from (json.loads(event.partition(b"data:")[2]) for event in events)
