@@ -22,6 +22,7 @@ from niceeval_core.extend import (
     ModelAccess,
     Send,
     TreatmentError,
+    untimed,
 )
 from niceeval_gateway import Gateway
 
@@ -162,8 +163,10 @@ class AcpAgent(CliAgent):
         return {name: it for name, it in self.variables(self.launch(home, ctx)).items() if it}
 
     async def start(self, home: CliHome, ctx: ne.Context) -> Send:
-        # The SDK's schema takes long to import: not while planning, and not on trio's thread.
-        await trio.to_thread.run_sync(importlib.import_module, "acp.schema")
+        # The SDK's schema takes long to import: not while planning, not on trio's thread, and not
+        # in the time of the attempt that happens to come first.
+        with untimed():
+            await trio.to_thread.run_sync(importlib.import_module, "acp.schema")
         from niceeval_adapter_acp.conversation import sender
 
         if not self._is_routed:
