@@ -243,6 +243,7 @@ REFUSED = {
     "codex-chatgpt": (codex(auth_file="auth.json"), "ChatGPT"),
     "codex-signed": (codex(BEDROCK, env={"AWS_ACCESS_KEY_ID": KEY}), "sign"),
     "codex-command": (codex(THEIRS + 'auth.command = "vault"'), "inside the sandbox"),
+    "codex-oauth": (codex(THEIRS + 'gateway_oauth.client_id = "a"'), "gateway_oauth"),
     "codex-ollama": (codex('model_provider = "ollama"'), "not known where"),
     "codex-catalog": (codex(THEIRS + 'model_catalog_url = "<URL>/list"'), "model_catalog_url"),
     "codex-two": (

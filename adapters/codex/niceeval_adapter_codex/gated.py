@@ -41,9 +41,9 @@ class Route:
 
     def access(self) -> ModelAccess:
         """Raises `ConfigError` for a provider that a gateway cannot take over."""
-        if self.table.get("auth"):
+        for login in sorted(self.table.keys() & {"auth", "gateway_oauth"}):
             _refuse(
-                f"the command of the provider {self.name} would fetch its token inside the sandbox",
+                f"with {login}, the provider {self.name} would fetch its token inside the sandbox",
                 f"name a variable in its env_key, and pass the token in env=, {_OR_WITHOUT}",
             )
         url = self._bedrock_url() if self.name in BEDROCK else self.table.get("base_url")
