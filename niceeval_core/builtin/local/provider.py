@@ -29,6 +29,7 @@ from niceeval_core.model.sandboxes import SandboxInfo, SandboxSpec
 from niceeval_core.model.values import Json
 from niceeval_core.sandbox.provider import Process
 from niceeval_core.text.redaction import secret_values
+from niceeval_core.usercode.causes import innermost
 
 _MANIFEST = "sandbox.json"
 _LOCALE = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
@@ -323,7 +324,10 @@ class _Pipe(trio.abc.ReceiveStream):
         await trio.lowlevel.checkpoint()
         size = max_bytes or _CHUNK_BYTES
         while self._bytes_left is None and trio.current_time() < self._deadline:
-            await self._wait()
+            try:
+                await self._wait()
+            except BaseExceptionGroup as group:  # Callers catch `Cancelled`, not a group of it.
+                raise innermost(group) from None
             with contextlib.suppress(BlockingIOError):
                 return os.read(self._open_descriptor(), size)
         if self._bytes_left is None:

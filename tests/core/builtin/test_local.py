@@ -182,3 +182,9 @@ def test_what_a_folder_cannot_honour_is_refused_by_name(name):
     LocalProvider().check_spec(SandboxSpec(network=True, env={"A": "b"}, lifetime_seconds=1))
     with pytest.raises(ConfigError, match=f"{name}="):
         LocalProvider().check_spec(SandboxSpec(**{name: False if name == "network" else "1"}))
+
+
+async def test_a_cancelled_read_raises_no_group(sandbox):
+    async with sandbox.open_process(["cat"]) as process:
+        with trio.move_on_after(0.05), pytest.raises(trio.Cancelled):
+            await process.stdout.receive_some()
