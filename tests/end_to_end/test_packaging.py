@@ -29,6 +29,7 @@ def imported_by(package):
 
 def test_every_package_declares_what_it_imports_and_needs_no_plugin():
     givers = packages_distributions() | {"niceeval_core": ["niceeval-core"]}
+    givers["niceeval_gateway"] = ["niceeval-gateway"]
     for name, package in PACKAGES.items():
         requirements = [*package.requirements, *package.optional_requirements]
         declared = {canonicalize_name(each.name) for each in requirements}
@@ -38,7 +39,13 @@ def test_every_package_declares_what_it_imports_and_needs_no_plugin():
             m for m in modules if declared.isdisjoint(map(canonicalize_name, givers.get(m, ())))
         }
         assert undeclared == set(), name
-        assert {each for each in declared if each.startswith("niceeval")} <= {"niceeval-core"}, name
+        # ACP is useless without the gateway, and Harbor has it only as an extra.
+        ours = [each.name for each in requirements if each.name.startswith("niceeval")]
+        if name in ("acp", "harbor"):
+            ours.remove("niceeval-gateway")
+            is_required = any(each.name == "niceeval-gateway" for each in package.requirements)
+            assert is_required == (name == "acp")
+        assert set(ours) <= {"niceeval-core"}, name
 
 
 def test_every_package_has_the_same_licence():
