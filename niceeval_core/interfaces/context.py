@@ -70,10 +70,11 @@ class Context(Protocol):
     def record_installed(self, name: str, details: Json) -> None:
         """Store with the attempt what was installed for it: a source, ref, version or digest."""
 
-    def forbid_reuse(self, reason: str) -> None:
+    def forbid_reuse(self, reason: str, *, unless_passed: bool = False) -> None:
         """Say that the attempt is not what its identity describes, as when a setting was dropped.
 
-        It is graded and stored with the reason, and the next run executes it again.
+        It is graded and stored with the reason, and the next run executes it again. What can only
+        have hindered the agent does so `unless_passed` with every check met.
         """
 
     def estimate_usd(self, usage: Usage) -> float | None:

@@ -198,6 +198,31 @@ def test_an_attempt_that_forbids_reuse_is_graded_and_runs_again_with_its_reason(
     assert first_run(project)["slow"] != old["slow"]
 
 
+def test_a_hindered_attempt_is_reused_only_if_it_met_every_check(project):
+    source = """
+    @ne.agent
+    async def bot(prompt, ctx):
+        ctx.forbid_reuse("a host was down", unless_passed=True)
+        return prompt
+
+    experiment = ne.Experiment(agent=bot)
+    """
+    project.module("experiments/main.py", source)
+    evals = """
+    @ne.evaluation
+    async def right(t):
+        t.check((await t.send("a")).message, includes("a"))
+
+    @ne.evaluation
+    async def wrong(t):
+        t.check((await t.send("a")).message, includes("b"))
+    """
+    project.module("evals/eval.py", evals)
+    project.exp(code=1)
+
+    assert [each["evalId"] for each in project.exp(code=1).executed] == ["wrong"]
+
+
 def test_a_reused_pass_triggers_early_exit_and_a_reused_failure_does_not(project):
     first_run(project)
     counts = project.exp("--attempts", 3, "--early-exit", code=1).counts

@@ -307,6 +307,7 @@ class Attempt:
         of_turns = (each for turn in exchanges for each in turn.metrics.items())
         metrics = added_up((*of_turns, *state.sink.measurements))
         was_graded = self._host is not None and bool(self._host.grader_costs)
+        hindrance = state.sink.hindrance if verdict != "passed" or self.has_unmet_checks else None
         result = AttemptResult(
             locator=new_locator(),
             run_id=run_id,
@@ -322,7 +323,7 @@ class Attempt:
             error=error,
             retries=state.retries.count,
             skip_reason=self._ledger.skip_reason,
-            no_reuse_reason=state.sink.no_reuse_reason,
+            no_reuse_reason=state.sink.no_reuse_reason or hindrance,
             unmet=tuple(unmet[:_MOST_UNMET_IN_A_RESULT]),
             agent_seconds=agent_seconds(exchanges) if exchanges or error else 0.0,
             agent_cost=total_cost(turn.cost for turn in exchanges) if was_graded else None,

@@ -44,6 +44,7 @@ class Sink:
         self.installed: dict[str, Json] = {}
         self.measurements: list[Measurement] = []
         self.no_reuse_reason: str | None = None
+        self.hindrance: str | None = None
         self._on_diagnostic = on_diagnostic
 
     def diagnose(self, diagnostic: Diagnostic) -> None:
@@ -106,8 +107,11 @@ class RunContext:
     def record_installed(self, name: str, details: Json) -> None:
         self._sink.installed[name] = details
 
-    def forbid_reuse(self, reason: str) -> None:
-        self._sink.no_reuse_reason = str(reason)
+    def forbid_reuse(self, reason: str, *, unless_passed: bool = False) -> None:
+        if unless_passed:
+            self._sink.hindrance = str(reason)
+        else:
+            self._sink.no_reuse_reason = str(reason)
 
     def estimate_usd(self, usage: Usage) -> float | None:
         return self._prices.estimate(usage, self.model).usd

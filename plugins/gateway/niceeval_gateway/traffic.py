@@ -32,6 +32,6 @@ class Traffic:
         if self._unreachable:
             hosts = ", ".join(f"{target} ({why})" for target, why in self._unreachable.items())
             reason = f"the gateway could not reach what is allowed: {hosts}"
-            ctx.forbid_reuse(reason)
-            message = f"{reason}; a failure may not be the agent's, so this result is not reused"
+            ctx.forbid_reuse(reason, unless_passed=True)
+            message = f"{reason}; a failure may not be the agent's, so only a pass is reused"
             ctx.diagnostic("host-unreachable", message)

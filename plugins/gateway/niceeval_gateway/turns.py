@@ -129,7 +129,8 @@ class Turns:
             message = f"the agent went on without a reply that the provider failed: {fault}"
             self._ledger.warn("provider-fault", message)
         if faults := unmended([each for each in turn.requests if each.offers_tools]):
-            turn.ctx.forbid_reuse(f"the provider failed a request that had tools: {faults[0]}")
+            reason = f"the provider failed a request that had tools: {faults[0]}"
+            turn.ctx.forbid_reuse(reason, unless_passed=True)
 
     def _verify_treatments(self, turn: OpenTurn) -> None:
         if turn.requests:

@@ -73,7 +73,7 @@ def test_localhost_is_this_machine_and_a_compose_service_is_reached_directly(eng
 
     assert (done.verdicts, len(allowed.requests)) == ({"it/fetch": "passed"}, 2)
     assert "host-unreachable" in [each["code"] for each in done.diagnostics]
-    assert "reuse 0, execute 1" in project.run("exp", "--dry").stdout
+    assert "reuse 1, execute 0" in project.run("exp", "--dry").stdout
 
 
 def test_an_allowlist_that_would_restrict_nothing_is_refused_before_the_run(project):

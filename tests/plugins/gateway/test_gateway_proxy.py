@@ -23,7 +23,7 @@ class Context:
     def __init__(self):
         self.warnings, self.secrets, self.no_reuse = {}, [], []
         self.diagnostic, self.add_secret = self.warnings.__setitem__, self.secrets.append
-        self.forbid_reuse = self.no_reuse.append
+        self.forbid_reuse = lambda reason, unless_passed: self.no_reuse.append(reason)
 
 
 @pytest.fixture(autouse=True)

@@ -64,7 +64,7 @@ class Context:
     def metric(self, name: str, value: float) -> None:
         self.log.entries.append((name, value))
 
-    def forbid_reuse(self, reason: str) -> None:
+    def forbid_reuse(self, reason: str, *, unless_passed: bool = False) -> None:
         self.log.entries.append(reason)
 
     def estimate_usd(self, usage: ne.Usage) -> float | None:
