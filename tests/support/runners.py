@@ -16,14 +16,14 @@ JAVASCRIPT = ["jest@30.5.2", "vitest@4.1.12"]
 
 
 @contextlib.contextmanager
-def _alone(name):
+def alone(name):
     TOOLS.mkdir(exist_ok=True)
     with (TOOLS / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
-def _install(what, *command):
+def install(what, *command):
     if not shutil.which(command[0]):
         needs.missing(f"{what} is not installed, nor is {command[0]}, which would fetch it")
     done = subprocess.run([*map(str, command)], capture_output=True, text=True)
@@ -34,21 +34,21 @@ def _install(what, *command):
 def node_modules():
     """A folder with Jest and Vitest."""
     folder = TOOLS / "javascript"
-    with _alone("javascript"):
+    with alone("javascript"):
         mark = folder / "+".join(JAVASCRIPT)
         if not mark.exists():
             options = ("--no-audit", "--no-fund", "--ignore-scripts", "--prefix", folder)
-            _install("Jest", "npm", "install", *options, *JAVASCRIPT)
+            install("Jest", "npm", "install", *options, *JAVASCRIPT)
             mark.touch()
     return folder / "node_modules"
 
 
 def go_folder():
     """The folder of the `go` program. `GO_CACHE` then holds what every test of Go's needs."""
-    with _alone("go"):
+    with alone("go"):
         if not (shutil.which("go") or (TOOLS / "go/bin/go").exists()):
             channel = ("--override-channels", "--channel", "conda-forge")
-            _install("Go", "micromamba", "create", "-qy", "-p", TOOLS / "go", *channel, "go-nocgo")
+            install("Go", "micromamba", "create", "-qy", "-p", TOOLS / "go", *channel, "go-nocgo")
         go = Path(shutil.which("go") or TOOLS / "go/bin/go")
         # Otherwise each of a test's sandboxes compiles the standard library, all at once.
         env = {"GOCACHE": GO_CACHE, "HOME": TOOLS / "go-home"}
@@ -64,7 +64,7 @@ def old_pytest():
 def swebench():
     """A folder to import `swebench` from. Its grader needs none of its heavy dependencies."""
     folder = TOOLS / "swebench"
-    with _alone("swebench"):
+    with alone("swebench"):
         if not all((folder / f"{it.replace('==', '-')}.dist-info").exists() for it in SWEBENCH):
             tools.uv("pip", "install", "--no-deps", "--target", folder, *SWEBENCH)
     return folder

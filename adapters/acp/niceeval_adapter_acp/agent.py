@@ -14,6 +14,7 @@ import trio
 import niceeval_core as ne
 from niceeval_adapter_acp.apis import APIS
 from niceeval_adapter_acp.program import Program
+from niceeval_adapter_acp.skills import descriptions_of
 from niceeval_adapter_acp.tools import Tools
 from niceeval_core.extend import (
     Capabilities,
@@ -75,6 +76,8 @@ class AcpAgent(CliAgent):
     last two are refused."""
     tool_names: ClassVar[Mapping[str, str | None]] = {}
     """The common name for a tool's own name or first title, where its kind does not tell it."""
+    mcp_prefix: ClassVar[str | None] = None
+    """How it names the tools of a `{server}` to the model. If that is unknown, it is guessed."""
     instruction_files: ClassVar[Sequence[str]] = ("AGENTS.md",)
     capabilities = Capabilities(needs_sandbox=True, reports_tools=True)
 
@@ -128,12 +131,20 @@ class AcpAgent(CliAgent):
         """The agent's configuration, by path in its home. What is not text is written as JSON."""
         return {}
 
+    def name_of(self, id: str, title: str, given: Mapping[str, Any]) -> str:
+        """The tool's name for a call that has none, if its id, title or input tells it."""
+        return ""
+
     def command_in(self, title: str) -> str | None:
         """The script of a shell call that has only a title, if the title is known to hold it."""
         return None
 
     def has_failed(self, output: str) -> bool:
         """Whether a shell call that is reported as completed says in its output that it failed."""
+        return False
+
+    def says_it_retries(self, chunk: str) -> bool:
+        """Whether a piece of a message is the agent's own word that the reply starts again."""
         return False
 
     def identity(self) -> dict[str, Any]:
@@ -171,6 +182,9 @@ class AcpAgent(CliAgent):
 
         if not self._is_routed:
             ctx.diagnostic("no-gateway", self._what_is_unproved(home))
+        if home.skills:
+            described: Any = await descriptions_of(home, self.skills_folder)
+            ctx.record_installed("skill-descriptions", described)
         launch = self.launch(home, ctx)
         for path, content in self.files(launch).items():
             text = content if isinstance(content, str) else json.dumps(content)
@@ -207,8 +221,10 @@ class AcpAgent(CliAgent):
                 names=self.tool_names,
                 servers=tuple(home.mcp_servers),
                 skills=tuple(home.skills),
+                name_of=self.name_of,
                 command_in=self.command_in,
                 has_failed=self.has_failed,
+                says_it_retries=self.says_it_retries,
             ),
         )
 

@@ -86,8 +86,10 @@ class Tools:
     names: Mapping[str, str | None] = attrs.Factory(dict)
     servers: Sequence[str] = ()
     skills: Sequence[str] = ()
+    name_of: Callable[[str, str, Mapping[str, Any]], str] = lambda id, title, given: ""
     command_in: Callable[[str], str | None] = lambda title: None
     has_failed: Callable[[str], bool] = lambda output: False
+    says_it_retries: Callable[[str], bool] = lambda chunk: False
 
     def event(self, call: Call) -> ne.ToolCall:
         common, given, command = self.common_name(call), call.input, None
@@ -173,7 +175,7 @@ class Tools:
         if event.common_name == "skill":
             named = fields.texts([given.get("skill"), given.get("name")])
             in_title = [word for word in re.findall(r"[\w.-]+", call.title) if word in self.skills]
-            return (named or in_title)[:1]
+            return (named or re.findall(r'^"([^"]+)":', call.title) or in_title)[:1]
         if event.common_name == "read":
             read = [*call.paths, *fields.texts(list(given.values()))]
         else:

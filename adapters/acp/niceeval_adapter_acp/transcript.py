@@ -75,6 +75,7 @@ class Transcript:
         if call.is_over:
             return call
         _merge(change, call)
+        call.name = call.name or self._tools.name_of(id, call.title, fields.mapping(call.input))
         # Some agents report a command that was cut short as completed.
         if not self.is_cancelled:
             call.status = change.status or call.status
@@ -159,6 +160,10 @@ class Transcript:
         else:
             text = f"[{block.type}]"
         if not text:  # It only carries `_meta`.
+            return
+        if self._tools.says_it_retries(text):
+            self._take_text()  # Half a reply, which the model is about to give again.
+            self.add(ne.ErrorReported(text))
             return
         parent, id = parent_in(chunk.field_meta or {}), chunk.message_id or self._message_id
         if (kind, parent, id) != (self._chunk_kind, self._parent, self._message_id):

@@ -40,7 +40,8 @@ found=$(command -v "$1") && [ -f "$found" ] && [ -x "$found" ] || exit 0
 case $found in /*) ;; *) found=$PWD/$found;; esac; printf %s "$found"
 """
 # Even for this a CLI may write to its home, which a chain would take for an eval's doing.
-_ASK_VERSION = """HOME=$2 TMPDIR=$2 "$1" --version; code=$?; rm -rf "$2"; exit $code"""
+_ASK_VERSION = """PATH="$3$PATH" HOME=$2 TMPDIR=$2 "$1" --version; code=$?
+rm -rf "$2"; exit $code"""
 _PLATFORM = """uname -s; uname -m
 if glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null); then echo "${glibc#* }"
 elif ls /lib/ld-musl-* >/dev/null 2>&1; then echo musl; else echo unknown; fi"""
@@ -111,7 +112,8 @@ class Installer:
     taken from `path_prepend` or PATH if it is `version`, or if none is pinned. Otherwise `version`
     or `default_version` is fetched once, on the host, so the sandbox needs no network and no node.
 
-    `npm` names a package that holds a native program at the glob `program`. `pip` names one that
+    `npm` names a package that holds the program at the glob `program`. A script for the sandbox's
+    own node may need more: name each after a space, as `NAME@VERSION`. `pip` names a package that
     gets an environment of its own with `plugins` (requirements, or paths from the project root),
     on the sandbox's own Python, which must be `python` or newer.
     """
@@ -137,6 +139,10 @@ class Installer:
     @property
     def __name__(self) -> str:
         return f"install_{self.command}"
+
+    @property
+    def _before_path(self) -> str:
+        return "".join(f"{folder}:" for folder in self.path_prepend)
 
     async def __call__(self, sandbox: Sandbox, ctx: Context) -> None:
         """As a set-up step. It runs before the user's, which may yet bring what is missing."""
@@ -206,9 +212,8 @@ class Installer:
         if self.plugins and not self.executable:
             return None
         name = self.executable or self.command
-        before = "".join(f"{folder}:" for folder in self.path_prepend)
         doing = _("look for {path}").format(path=name)
-        path = await run_script(sandbox.provided, _LOCATE, name, before, doing=doing)
+        path = await run_script(sandbox.provided, _LOCATE, name, self._before_path, doing=doing)
         cli = await self._inspect(sandbox, path) if path else None
         if cli and self.version in (None, cli.version):
             if lacking := [each for each in self.plugins if _name_of(each) not in cli.packages]:
@@ -226,7 +231,8 @@ class Installer:
         ask = functools.partial(run_script, sandbox.provided, doing=_("ask for a version"))
         if not self.pip:
             home = await sandbox.scratch("version")
-            said = _VERSION.search(await ask(f"({_ASK_VERSION}) 2>/dev/null || :", path, home))
+            script = f"({_ASK_VERSION}) 2>/dev/null || :"
+            said = _VERSION.search(await ask(script, path, home, self._before_path))
             return Installed(path=path, version=said[0] if said else None)
         return self._python_cli(path, await ask(_LIST_PACKAGES + " || :", path))
 
@@ -261,19 +267,21 @@ class Installer:
         if cli.version is None:  # Again, to show why it does not start.
             doing = _("start {path}").format(path=path)
             home = await sandbox.scratch("version")
-            await run_script(sandbox.provided, _ASK_VERSION, path, home, doing=doing)
+            arguments = (path, home, self._before_path)
+            await run_script(sandbox.provided, _ASK_VERSION, *arguments, doing=doing)
         if cli.version != version:
             raise self._wrong_version(cli, version)
         return cli
 
     async def _from_npm(self, sandbox: Sandbox, ctx: Context, version: str) -> str:
         system, machine, libc = await _platform(sandbox)
-        package = (self.npm or "").format(
+        named = (self.npm or "").format(
             version=version,
             os=system,
             arch=_ARCHITECTURES.get(machine, machine),
             musl="-musl" if libc == "musl" else "",
         )
+        package, *libraries = named.split(" ")
         pattern = f"package/{self.program or self.command}"
 
         async def build(folder: Path) -> None:
@@ -282,8 +290,13 @@ class Installer:
             if not any(folder.glob(pattern)):
                 message = _("{package} holds no {path}")
                 raise SandboxError(message.format(package=package, path=pattern))
+            for library in libraries:
+                place = folder / "node_modules" / library.rpartition("@")[0]
+                place.parent.mkdir(parents=True, exist_ok=True)
+                await downloads.fetch_npm(library, folder / "node_modules")
+                (folder / "node_modules/package").rename(place)
 
-        folder = await _place(sandbox, self._key(version, package), build)
+        folder = await _place(sandbox, self._key(version, named), build)
         script = 'cd "$1" && for each in $2; do printf %s "$1/$each"; break; done'
         doing = _("look for {path}").format(path=pattern)
         return await run_script(sandbox.provided, script, folder, pattern, doing=doing)

@@ -59,6 +59,7 @@ class Turns:
     async def take(self, prompt: str, ctx: ne.AgentContext) -> ne.Turn:
         ledger, account, said = self._ledger, _AgentsAccount(ctx, self._ledger.models), None
         usd_before = ledger.spent_usd
+        self._treatments.note_prompt(prompt)
         with ledger.turn(ctx) as turn:
             try:
                 with turn.scope:

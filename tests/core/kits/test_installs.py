@@ -129,6 +129,18 @@ def test_the_program_on_path_is_used_unless_another_version_is_pinned(project, r
     assert used(project, f'{NPM}, version="2.0.0"')[1] == "tool 2.0.0"
 
 
+def test_a_script_gets_its_libraries_and_is_asked_its_version_with_path_prepend(project, registry):
+    interpreter = project.write("bin/own-node", '#!/bin/sh\nexec sh "$@"\n')
+    interpreter.chmod(0o755)
+    library = '"${0%/*}/../../node_modules/library/bin/tool"'
+    registry.add_npm("library", "4.0.0", "echo 3.0.0")
+    registry.add_npm("tool", "3.0.0", f'[ "$1" ] && exec own-node {library}; exec {library}')
+    npm = 'command="tool", npm="tool@{version} library@4.0.0", program="bin/tool", version="3.0.0"'
+
+    assert used(project, f'{npm}, path_prepend=["{interpreter.parent}"]')[1] == "3.0.0"
+    assert registry.downloads == ["tool-3.0.0.tgz", "library-4.0.0.tgz"]
+
+
 def test_a_group_shares_its_sandbox_though_the_agent_makes_its_layer_anew(project, registry):
     evals = """
         group = ne.Group("both")

@@ -1,0 +1,47 @@
+"""The conformance kit, on the real programs, in containers that have no network."""
+
+import json
+
+import pytest
+
+import niceeval_core as ne
+from niceeval_core.extend import SandboxSpec
+from niceeval_testkit import ADAPTER_CHECKS
+from support import ready_agents
+
+# Left alone, these wait for minutes on a rate limit.
+FEW_RETRIES = {
+    "gemini": {"general": {"maxAttempts": 2}},
+    "qwen": {"model": {"generationConfig": {"maxRetries": 1, "retryInitialDelayMs": 1}}},
+}
+
+
+@pytest.fixture(params=ready_agents.NAMES)
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def image(engine, name):
+    return ready_agents.image_with(engine, name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", ADAPTER_CHECKS, ids=lambda check: check.name)
+async def test_a_ready_agent_conforms(name, image, check, tmp_path):
+    settings = {"env": {"KIMI_LOOP_MAX_ATTEMPTS_PER_STEP": "2"}} if name == "kimi" else {}
+    if name in FEW_RETRIES:
+        settings["settings_file"] = tmp_path / "settings.json"
+        settings["settings_file"].write_text(json.dumps(FEW_RETRIES[name]))
+
+    def make(url, key, skills=()):
+        url = url if name == "gemini" else f"{url}/v1"
+        return ne.get_adapter(name, base_url=url, api_key=key, skills=skills, **settings)
+
+    assert await check.run(
+        make,
+        shell=lambda script: ready_agents.shell(name, script),
+        provider=ne.get_sandbox("docker").provider,
+        spec=SandboxSpec(image=image, network=False),
+        timeout=240,
+    )
