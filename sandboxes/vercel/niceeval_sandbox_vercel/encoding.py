@@ -29,6 +29,9 @@ async def decode(lines: AsyncIterable[str], sink: Callable[[bytes], Awaitable[No
     received, has_ended = 0, False
     async for line in lines:
         count, _, data = line.strip().partition(" ")
+        if not received and not count.isdigit():
+            await sink(line.encode())  # sudo or the shell itself, complaining as it starts
+            continue
         received += len(data)
         if "!" in data:
             raise SandboxError("Vercel: `dd` or `base64 -w0` failed, and the image needs both")

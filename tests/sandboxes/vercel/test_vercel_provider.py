@@ -235,6 +235,12 @@ async def test_a_command_that_signals_the_shells_around_it_is_no_outage(provider
         assert (await process.wait(), output) == outcome
 
 
+async def test_a_warning_from_the_start_of_the_shell_is_no_damage(provider):
+    box = await provider.create("a", SandboxSpec(env={"LD_PRELOAD": "/missing.so"}), {})
+
+    assert await run(box, "echo hello") == (0, "hello")
+
+
 async def test_an_image_without_base64_is_named_as_the_cause(provider, service):
     if not IS_ROOT:
         needs.missing("the stand-in has other users only when it runs as root")
@@ -249,20 +255,20 @@ async def test_an_image_without_base64_is_named_as_the_cause(provider, service):
 @pytest.mark.slow
 async def test_more_commands_are_open_than_the_sdk_has_connections(provider):
     box = await provider.create("a", SandboxSpec(), {})
-    opened, go = [], trio.Event()
+    opened, all_open = [], trio.Event()
 
     async def hold():
         async with shell(box, "read line") as process:
             opened.append(process)
-            await go.wait()
+            if len(opened) == 105:
+                all_open.set()
+            await all_open.wait()
             await process.stdin.send_all(b"\n")
             assert await process.wait() == 0
 
     async with trio.open_nursery() as nursery:
         for _ in range(105):
             nursery.start_soon(hold)
-        await until(lambda: len(opened) == 105)
-        go.set()
 
 
 async def test_the_workdir_is_no_home_and_other_users_are_reached_through_root(provider):
