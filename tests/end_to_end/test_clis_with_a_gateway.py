@@ -145,7 +145,9 @@ def test_a_providers_fault_ends_alike(project, adapter, fault):
 
     assert ending(gated) == ending(direct)
     assert gated.counts["errored"] == 1
-    assert len(requests(project, "gated")) == len(requests(project, "direct"))
+    asked = {len(requests(project, name)) for name in ("direct", "gated")}
+    # A CLI whose key is refused is killed, which may be before its one retry or after it.
+    assert asked <= {2, 3} if "401" in fault else len(asked) == 1
 
 
 @pytest.mark.slow
