@@ -9,10 +9,10 @@ from niceeval_core.extend import SandboxSpec
 from niceeval_testkit import ADAPTER_CHECKS
 from support import ready_agents
 
-# Left alone, these wait for minutes on a rate limit.
-FEW_RETRIES = {
-    "gemini": {"general": {"maxAttempts": 2}},
-    "qwen": {"model": {"generationConfig": {"maxRetries": 1, "retryInitialDelayMs": 1}}},
+# Left alone, these wait for minutes on a rate limit, and Gemini stops the kit's repetitive reply.
+SETTINGS = {
+    "gemini": {"general": {"maxAttempts": 2}, "model": {"disableLoopDetection": True}},
+    "qwen": {"model": {"generationConfig": {"maxRetries": 0}}},
 }
 
 
@@ -30,9 +30,9 @@ def image(engine, name):
 @pytest.mark.parametrize("check", ADAPTER_CHECKS, ids=lambda check: check.name)
 async def test_a_ready_agent_conforms(name, image, check, tmp_path):
     settings = {"env": {"KIMI_LOOP_MAX_ATTEMPTS_PER_STEP": "2"}} if name == "kimi" else {}
-    if name in FEW_RETRIES:
+    if name in SETTINGS:
         settings["settings_file"] = tmp_path / "settings.json"
-        settings["settings_file"].write_text(json.dumps(FEW_RETRIES[name]))
+        settings["settings_file"].write_text(json.dumps(SETTINGS[name]))
 
     def make(url, key, skills=()):
         url = url if name == "gemini" else f"{url}/v1"
