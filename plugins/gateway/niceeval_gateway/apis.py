@@ -70,6 +70,11 @@ def opening_of(body: Mapping[str, Any]) -> str:
     return text(messages) or "".join(strings_in(next(from_user, None), without="cache_control"))
 
 
+def length_of(body: Mapping[str, Any]) -> int:
+    """The number of messages, which a request that is only tried again has the same."""
+    return len(mappings(body.get("messages") or body.get("contents") or body.get("input")))
+
+
 def strings_in(value: object, without: str = "") -> Iterator[str]:
     pending = [value]
     while pending:
@@ -85,7 +90,8 @@ def strings_in(value: object, without: str = "") -> Iterator[str]:
 class Reply:
     """What a reply has said so far. It `has_ended` once the model has given its reason to stop.
 
-    It `used_the_web` if the provider searched or fetched something for it.
+    It `used_the_web` if the provider searched or fetched something for it. `streamed` are the
+    pieces of its message.
     """
 
     usage: ne.Usage | None = None
@@ -93,6 +99,7 @@ class Reply:
     has_ended: bool = False
     used_the_web: bool = False
     error: str | None = None
+    streamed: list[str] = attrs.Factory(list)
     _counts: dict[str, Any] = attrs.Factory(dict)
 
     def read(self, api: Api, data: Mapping[str, Any]) -> None:
@@ -100,6 +107,19 @@ class Reply:
         if data.get("error") or data.get("type") == "error":
             self.error = error_in(data)
         _READERS[api](self, data)
+        self.streamed += filter(None, map(text, _pieces_in(api, data)))
+
+
+def _pieces_in(api: Api, data: Mapping[str, Any]) -> list[object]:
+    if api == "anthropic":
+        return [mapping(data.get("delta")).get("text")]
+    if api == "responses":
+        return [data.get("delta")] if data.get("type") == "response.output_text.delta" else []
+    if api == "chat":
+        return [mapping(each.get("delta")).get("content") for each in mappings(data.get("choices"))]
+    contents = [mapping(each.get("content")) for each in mappings(data.get("candidates"))]
+    parts = [part for content in contents for part in mappings(content.get("parts"))]
+    return [part.get("text") for part in parts if not part.get("thought")]
 
 
 def error_in(data: Mapping[str, Any]) -> str:

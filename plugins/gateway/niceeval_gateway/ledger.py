@@ -82,6 +82,7 @@ class Ledger:
             model=apis.model_in(path, body),
             offers_tools=bool(tools),
             conversation=hash(apis.opening_of(body)),
+            length=apis.length_of(body),
         )
         self._keep_to_the_limit(request)
         self._treatments.see(body, tools)

@@ -55,6 +55,7 @@ class ModelRequest:
     model: str | None = None
     offers_tools: bool = False
     conversation: int = 0
+    length: int = 0
     started: float = attrs.field(factory=trio.current_time)
     status: int | None = None
     reply: apis.Reply = attrs.Factory(apis.Reply)

@@ -16,7 +16,7 @@ from niceeval_core.extend import (
     Send,
     supports,
 )
-from niceeval_gateway.faults import final_fault, unmended
+from niceeval_gateway.faults import final_fault, unmended, without_false_starts
 from niceeval_gateway.ledger import Ledger, OpenTurn
 from niceeval_gateway.requests import Fault
 from niceeval_gateway.treatments import Treatments
@@ -91,8 +91,10 @@ class Turns:
             return said
         self._warn_of_lesser_faults(turn)
         self._verify_treatments(turn)
+        if said:
+            return attrs.evolve(said, message=without_false_starts(said.message, turn.requests))
         spent = f"the attempt has spent ${ledger.spent_usd:.4f}, which is past its max_cost"
-        return said or ne.Turn(status="stopped", error=spent)
+        return ne.Turn(status="stopped", error=spent)
 
     def _failed(self, fault: Fault, turn: OpenTurn, said: ne.Turn | None) -> ne.Turn:
         if fault.is_hopeless:

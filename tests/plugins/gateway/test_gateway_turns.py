@@ -55,6 +55,19 @@ async def test_a_fault_that_the_agent_got_over_is_none():
     assert "provider-fault" not in attempt.warnings
 
 
+@pytest.mark.parametrize("api", REQUESTS)
+@pytest.mark.parametrize(("said", "kept"), [("HelWhole.", "Whole."), ("Oh. Whole.", "Oh. Whole.")])
+async def test_half_a_reply_that_was_asked_for_again_is_no_part_of_the_message(api, said, kept):
+    async def act(caller, ctx):
+        await asking(api, times=2)(caller, ctx)
+        return said
+
+    with ScriptedModel(Queue(Reply("Hello.", cut="eof"), "Whole.")) as model:
+        turn, _attempt = await one_turn(model.url, act)
+
+    assert (turn.status, turn.message) == ("completed", kept)
+
+
 async def test_a_failed_title_only_warns_and_a_good_one_hides_no_fault():
     async def act(caller, ctx):
         await caller.ask()
