@@ -70,7 +70,8 @@ class ExperimentHooks(Protocol):
         """Return an agent to `open` in place of this one, for evals whose sandbox has `spec`.
 
         Called while planning, with what the plugins before it returned. It does no I/O, and may
-        raise `ConfigError`. All else is still asked of the experiment's own agent.
+        raise `ConfigError`. If it has a `preflight`, that is called in place of the agent's.
+        All else is still asked of the experiment's own agent.
         """
 
     @hookspec

@@ -12,7 +12,7 @@ import attrs
 
 from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.i18n import N_, _
-from niceeval_core.interfaces.abilities import HasSecrets, persisted_by
+from niceeval_core.interfaces.abilities import HasPreflight, HasSecrets, persisted_by
 from niceeval_core.interfaces.agent import Agent
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
@@ -136,6 +136,13 @@ class ExperimentPlan:
     @property
     def total(self) -> int:
         return len(self.jobs) * self.attempts
+
+    @property
+    def agent_to_check(self) -> Agent:
+        """Whose `preflight` to call: a plugin's wrapper that has one, or else the agent itself."""
+        own = self.experiment.agent
+        wrappers = (it for job in self.jobs if type(it := job.conditions.agent) is not type(own))
+        return next((each for each in wrappers if supports(each, HasPreflight)), own)
 
     def locked_as(self, job: Job) -> str:
         """The eval whose lock covers the job. A chain is locked whole, by its first."""

@@ -214,9 +214,9 @@ class Checkup:
 
 
 async def _ready(project: Project, plan: ExperimentPlan) -> Any:
+    if supports(checked := plan.agent_to_check, HasPreflight):
+        await checked.preflight(RunContext(Sink(project.redactor.add), plan))
     agent = plan.experiment.agent
-    if supports(agent, HasPreflight):
-        await agent.preflight(RunContext(Sink(project.redactor.add), plan))
     return await agent.examine() if supports(agent, Examinable) else ()
 
 

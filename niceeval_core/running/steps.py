@@ -47,7 +47,7 @@ def preflight_steps(plan: ExperimentPlan, owns: Owns) -> Steps:
     for variable in filter(None, {job.conditions.judge.get("api_key_env") for job in plan.jobs}):
         yield SetUp("experiment.setup", f"${variable}", functools.partial(_require_key, variable))
     if not plan.regrade:
-        yield from _preflight(plan.experiment.agent.name, plan.experiment.agent)
+        yield from _preflight(plan.experiment.agent.name, plan.agent_to_check)
     environments = filter(None, {job.conditions.environment for job in plan.jobs})
     for each in {
         (it.provider_name, repr(it.provider_settings)): it for it in environments

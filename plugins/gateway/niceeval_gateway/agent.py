@@ -8,7 +8,15 @@ from urllib.parse import urlsplit
 import attrs
 
 import niceeval_core as ne
-from niceeval_core.extend import Agent, CallsModel, CliAgent, ModelAccess, Send
+from niceeval_core.extend import (
+    Agent,
+    CallsModel,
+    CliAgent,
+    HasPreflight,
+    ModelAccess,
+    Send,
+    supports,
+)
 from niceeval_gateway import surroundings
 from niceeval_gateway.treatments import Treatments
 
@@ -34,6 +42,12 @@ class GatedAgent:
     def limited_to(self, max_cost: float | None) -> "GatedAgent":
         lowest = min(filter(None, [max_cost, self.max_cost]), default=None)
         return attrs.evolve(self, max_cost=lowest)
+
+    async def preflight(self, ctx: ne.Context) -> None:
+        """Also refuses a login that the gateway cannot stand in for."""
+        if supports(self._agent, HasPreflight):
+            await self._agent.preflight(ctx)
+        _usable_access(cast(CallsModel, self._agent), ctx)
 
     @contextlib.asynccontextmanager
     async def open(self, sandbox: ne.Sandbox | None, ctx: ne.Context) -> AsyncIterator[Send]:

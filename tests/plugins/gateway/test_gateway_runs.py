@@ -1,6 +1,7 @@
 """The gateway in `niceeval exp`, with a stand-in for a CLI whose prompt is a shell script."""
 
 import sys
+import types
 
 import pytest
 
@@ -127,3 +128,13 @@ def test_a_limit_on_an_agent_that_it_cannot_see_into_is_refused_before_the_run(p
 
     assert "experiments/e.py" in said
     assert "leave out `max_cost`" in said
+
+
+def test_a_login_that_it_cannot_stand_in_for_is_found_before_any_sandbox(project, define):
+    define(types.SimpleNamespace(url=""))
+
+    run = project.exp(code=None)
+
+    assert run.finished == []
+    assert "use base_url=" in run.diagnostics[0]["message"]
+    assert "use base_url=" in project.run("doctor", code=1).stdout
