@@ -77,6 +77,11 @@ class _Exec:
         finally:
             for task in readers:
                 task.cancel()
+            # Left to the garbage collector, an open log would break whichever connection next
+            # got its file descriptor.
+            await asyncio.wait(readers)
+            for stream, _sink in streams:
+                await stream.aclose()
         # Logs may also just stop. Only where the command killed our shell is that its own doing.
         if (await self._session.refresh()).status != sdk.SandboxStatus.RUNNING:
             raise SandboxLostError("the Vercel sandbox stopped under a command")
