@@ -22,7 +22,7 @@ SHELLS = {
     "kimi": "Bash",
     "qwen": "run_shell_command",
 }
-NAMES = list(SHELLS) if os.environ.get("ACP_ALL") else ["copilot", "qwen"]
+NAMES = list(SHELLS) if os.environ.get("ACP_ALL") else ["copilot", "opencode"]
 # As XDG_CACHE_HOME, so that each program is fetched once.
 CACHE = runners.TOOLS / "acp-cache"
 _PACKAGES = ("nodejs>=22.19,<23", "ripgrep")

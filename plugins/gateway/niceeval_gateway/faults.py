@@ -1,5 +1,6 @@
 """Whether the provider is to blame for how a turn ended. The agent's own word is not taken."""
 
+import itertools
 from collections.abc import Sequence
 
 from niceeval_gateway.requests import Fault, ModelRequest
@@ -23,20 +24,21 @@ def unmended(requests: Sequence[ModelRequest]) -> list[Fault]:
     return [fault for fault in latest.values() if fault and not fault.is_full_context]
 
 
-def without_false_starts(message: str, requests: Sequence[ModelRequest]) -> str:
-    """An agent's last message, less the halves of replies that broke off and were asked for again.
+def without_false_starts(message: str, requests: Sequence[ModelRequest]) -> str | None:
+    """An agent's last message, less the halves of replies that broke off and were given again.
 
-    An agent that streams what it gets cannot take those back. If it had the model go on from one,
-    its request is longer, and the half stays.
+    An agent that streams what it gets cannot take those back. None if it showed the model a half,
+    and the next reply may either go on from it or start anew.
     """
     main = [each for each in requests if each.offers_tools] or requests
-    if not main:
+    if not main or not message.endswith(whole := "".join(main[-1].reply.streamed)):
         return message
     *earlier, last = main
-    place = (last.conversation, last.length)
-    tries = [each for each in earlier if each.fault and (each.conversation, each.length) == place]
+    own = [each for each in reversed(earlier) if each.conversation == last.conversation]
+    tries = [*itertools.takewhile(lambda each: each.fault, own)][::-1]
     halves = "".join(piece for each in tries for piece in each.reply.streamed)
-    whole = "".join(last.reply.streamed)
-    if halves and whole and message.endswith(whole) and halves.startswith(message[: -len(whole)]):
-        return whole
-    return message
+    before = message.removesuffix(whole)
+    if not (whole and before and halves.startswith(before)):
+        return message
+    is_anew = tries[0].length == last.length or whole.startswith(before)
+    return whole if is_anew else None

@@ -92,9 +92,17 @@ class Turns:
         self._warn_of_lesser_faults(turn)
         self._verify_treatments(turn)
         if said:
-            return attrs.evolve(said, message=without_false_starts(said.message, turn.requests))
+            return self._mended(said, turn)
         spent = f"the attempt has spent ${ledger.spent_usd:.4f}, which is past its max_cost"
         return ne.Turn(status="stopped", error=spent)
+
+    def _mended(self, said: ne.Turn, turn: OpenTurn) -> ne.Turn:
+        if (message := without_false_starts(said.message, turn.requests)) is not None:
+            return attrs.evolve(said, message=message)
+        doubt = "the provider broke off the last reply, and the agent joined its half to the next"
+        self._ledger.warn("provider-fault", doubt)
+        turn.ctx.forbid_reuse(doubt)
+        return said
 
     def _failed(self, fault: Fault, turn: OpenTurn, said: ne.Turn | None) -> ne.Turn:
         if fault.is_hopeless:

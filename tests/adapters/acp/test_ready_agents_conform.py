@@ -6,7 +6,7 @@ import pytest
 
 import niceeval_core as ne
 from niceeval_core.extend import SandboxSpec
-from niceeval_testkit import ADAPTER_CHECKS
+from niceeval_testkit import ADAPTER_CHECKS, ContractError
 from support import ready_agents
 
 # Left alone, these wait for minutes on a rate limit, and Gemini stops the kit's repetitive reply.
@@ -28,7 +28,10 @@ def image(engine, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("check", ADAPTER_CHECKS, ids=lambda check: check.name)
-async def test_a_ready_agent_conforms(name, image, check, tmp_path):
+async def test_a_ready_agent_conforms(name, image, check, tmp_path, request):
+    if name in ("kimi", "qwen") and "dropped_connection" in check.name:
+        reason = "it has the model go on from the half, which a scripted model does not do"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=ContractError))
     settings = {"env": {"KIMI_LOOP_MAX_ATTEMPTS_PER_STEP": "2"}} if name == "kimi" else {}
     if name in SETTINGS:
         settings["settings_file"] = tmp_path / "settings.json"

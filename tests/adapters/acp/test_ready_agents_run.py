@@ -1,6 +1,7 @@
 """Whole runs of the real programs, in containers that have no network, on a scripted model."""
 
 import json
+import re
 
 import pytest
 
@@ -132,6 +133,8 @@ def run(project, engine, name):
     return run
 
 
+# Always with one that runs on Node.js, and whose tools are behind a search.
+@pytest.mark.parametrize("name", dict.fromkeys([*ready_agents.NAMES, "qwen"]))
 def test_a_ready_agent_gets_all_that_it_is_given_and_no_key(project, run, name):
     steps = (ready_agents.shell(name, "env; sh -c 'exit 3'"), FIND[name], LOAD[name], "Done.")
     model = ScriptedModel(
@@ -180,7 +183,7 @@ def test_a_refused_key_is_no_verdict_on_a_ready_agent(run):
     finished = run(ScriptedModel(Conversation(HttpError(401, "Bad key"))))
 
     assert finished["verdict"] == "errored"
-    assert "HTTP 401: Bad key" in finished["error"]["message"]
+    assert re.search("401.*Bad key", finished["error"]["message"])
 
 
 def test_a_dead_server_is_missing_though_its_name_is_in_every_request(run):

@@ -68,6 +68,19 @@ async def test_half_a_reply_that_was_asked_for_again_is_no_part_of_the_message(a
     assert (turn.status, turn.message) == ("completed", kept)
 
 
+async def test_half_a_reply_that_the_model_was_shown_stays_and_warns():
+    async def act(caller, ctx):
+        await caller.ask(messages=OTHER_TASK)
+        await caller.ask(messages=[*OTHER_TASK, {"role": "assistant", "content": "Hel"}])
+        return "Hello."
+
+    with ScriptedModel(Queue(Reply("Hello.", cut="eof"), "lo.")) as model:
+        turn, attempt = await one_turn(model.url, act)
+
+    assert turn.message == "Hello."
+    assert "joined its half" in attempt.warnings["provider-fault"]
+
+
 async def test_a_failed_title_only_warns_and_a_good_one_hides_no_fault():
     async def act(caller, ctx):
         await caller.ask()
