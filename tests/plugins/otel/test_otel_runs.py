@@ -209,7 +209,8 @@ def test_a_container_reaches_the_receiver_if_it_has_perl_or_a_network(engine, pr
 
     @ne.evaluation
     async def killed(t):
-        t.check((await t.sandbox.run("pkill", "-9", "niceeval-relay")).exit_code, equals(0))
+        relay = (await t.sandbox.run("pgrep", "-x", "niceeval-relay")).stdout.strip()
+        t.check(await t.sandbox.shell(f"kill -9 {relay}"), succeeded())
     """
     project.module("evals/eval_it.py", evals)
     project.write("agent.sh", IN_BASH)

@@ -31,11 +31,11 @@ async def sandbox(engine):
             await provider.destroy(name)
 
 
-async def test_a_url_stays_valid_after_pkill_perl_and_in_a_second_block(sandbox):
+async def test_a_url_is_valid_in_a_second_block_and_the_relay_is_not_named_perl(sandbox):
     with ScriptedModel(Conversation("Hi.")) as model:
         for _ in range(2):
             async with forwarded(model.url, sandbox):
-                await sandbox.run("pkill", "perl")
+                assert (await sandbox.run("pgrep", "perl")).stdout == ""
                 assert (await sandbox.run("python3", "-c", ASK, model.url)).stdout == "Hi."
             assert (await sandbox.run("pgrep", "niceeval-relay")).stdout == ""
 
@@ -101,9 +101,10 @@ def test_a_scripted_model_in_plugins_is_reached_and_its_port_makes_nothing_stale
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", ["pkill -9 niceeval-relay", "kill -9 -1"])
-def test_an_agent_that_kills_the_relay_is_not_graded(engine, project, script):
-    define(project, ["sh", "-c", f"{script}; echo no answer"], GREETS)
+@pytest.mark.parametrize("ids", ["$relay", "$relay $(ps -o ppid= $relay)"])
+def test_an_agent_that_kills_the_relay_is_not_graded(engine, project, ids):
+    script = f"relay=$(pgrep -x niceeval-relay); kill -9 {ids}; echo no answer"
+    define(project, ["sh", "-c", script], GREETS)
 
     [ended] = project.exp(code=None).finished
 
