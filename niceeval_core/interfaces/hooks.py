@@ -95,5 +95,11 @@ class ExperimentHooks(Protocol):
         """Surrounds the agent and the eval, after the sandbox's `prepare` steps."""
 
     @hookspec
+    def niceeval_wrap_copy(
+        self, sandbox: Sandbox, ctx: Context
+    ) -> AbstractAsyncContextManager[object] | None:
+        """Surrounds the use of each sandbox that `t.open_copy` makes, after its `prepare` steps."""
+
+    @hookspec
     def niceeval_trace_turn(self, trace: TurnTrace, ctx: Context) -> None:
         """Called before each try of a turn, with the `ctx` that `niceeval_wrap_attempt` had."""

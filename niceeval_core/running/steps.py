@@ -109,6 +109,10 @@ def attempt_steps(job: Job) -> Steps:
     return _plugins(job.conditions.hooks, "attempt", "attempt.setup", "attempt.teardown")
 
 
+def copy_steps(job: Job) -> Steps:
+    return _plugins(job.conditions.hooks, "copy", "sandbox.prepare", "sandbox.teardown")
+
+
 def describe_steps(plan: ExperimentPlan, job: Job, owns: Owns) -> list[Line]:
     """The phase and title of each step of one attempt, in the order in which they are taken."""
     way_in: list[Line] = []

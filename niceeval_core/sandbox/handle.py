@@ -93,7 +93,7 @@ class Sandbox:
         self._observer = observer
         self._note: Callable[..., None] = lambda *_act: None
         self._env: Mapping[str, str] = {}
-        self._exported: dict[str, str] = {}  # shared by all handles on this sandbox
+        self._exported: dict[object, Mapping[str, str]] = {}  # by block, shared by all handles
         self._handover: Handover | None = None
 
     @property
@@ -116,13 +116,12 @@ class Sandbox:
 
         A command's own `env` goes over them. They are no input of the result.
         """
-        before = dict(self._exported)
-        self._exported.update(env)
+        # The blocks of two tasks may end in any order.
+        self._exported[block := object()] = dict(env)
         try:
             yield
         finally:
-            self._exported.clear()
-            self._exported.update(before)
+            del self._exported[block]
 
     def as_user(self, user: str | None) -> "Sandbox":
         """A handle whose commands, files and uploads are this user's. None changes nothing."""
@@ -218,7 +217,8 @@ class Sandbox:
         words = _words(argv)
         if supports(self.provided, SharesHost):
             note_host_command(words)
-        return self.provided.open_process(words, cwd=folder, env=self._exported | env, user=user)
+        exported = {name: it for each in self._exported.values() for name, it in each.items()}
+        return self.provided.open_process(words, cwd=folder, env=exported | env, user=user)
 
     def forward(self, host_port: int) -> AbstractAsyncContextManager[int]:
         """Give a port of the sandbox's 127.0.0.1 that leads to this one of this machine's.

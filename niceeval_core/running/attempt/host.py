@@ -22,6 +22,7 @@ from niceeval_core.model.usage import Cost, Usage
 from niceeval_core.planning.forecast import reports_cost
 from niceeval_core.project.project import Project
 from niceeval_core.running.context.state import AttemptState
+from niceeval_core.running.steps import copy_steps
 from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.sandbox.journal import Act, JournalledSandbox
 from niceeval_core.text.wording import money
@@ -85,7 +86,8 @@ class Host(abc.ABC):
 
         assert self._sandbox is not None
         original, user = self._sandbox.for_agent, self._sandbox.agent_user
-        async with self._sandbox.open_another() as copy:
+        async with self._sandbox.open_another() as copy, contextlib.AsyncExitStack() as stack:
+            await self._state.steps.take(copy_steps(self._state.job), stack, copy, self.context)
             copying = Copying(original=original, copy=copy, agent_user=user, without=without)
             await copying.repeat(self._acts[:], self.exchanges[:])
             yield copy

@@ -18,7 +18,9 @@ class Gateway:
     with `network=False`, the hosts in `allow` can be reached through the gateway, and no others.
     """
 
-    def __init__(self, *, allow: Iterable[str] = (), max_cost: float | None = None) -> None:
+    def __init__(
+        self, *, allow: Iterable[str] | None = None, max_cost: float | None = None
+    ) -> None:
         if max_cost is not None and not (
             type(max_cost) in (int, float) and 0 < max_cost < math.inf
         ):
@@ -27,7 +29,8 @@ class Gateway:
                 cause=f"the gateway's `max_cost` cannot be {max_cost!r}",
                 fix="give a number of US dollars above 0, or leave it out",
             )
-        self._allow = read_standing(allow)
+        self._allow = read_standing(() if allow is None else allow)
+        self._restricts = allow is not None  # An empty list asks for no host at all.
         self._max_cost = None if max_cost is None else float(max_cost)
 
     def wrap(self, agent: Agent) -> Agent:
@@ -35,7 +38,7 @@ class Gateway:
 
         A run does this by itself. It is for an adapter that always wants it, and for tests.
         """
-        if self._allow:
+        if self._restricts:
             raise ne.ConfigError(
                 where="",
                 cause="a gateway that only wraps an agent cannot keep to `allow`",
@@ -48,7 +51,7 @@ class Gateway:
 
     def niceeval_wrap_agent(self, agent: Agent, spec: SandboxSpec | None) -> Agent | None:
         is_offline = spec is not None and spec.network is False
-        if self._allow and not is_offline:
+        if self._restricts and not is_offline:
             raise ne.ConfigError(
                 where="",
                 cause="the gateway's `allow` would restrict nothing: this eval has a network",
@@ -68,6 +71,9 @@ class Gateway:
         from niceeval_gateway.allowing import allowing
 
         return allowing(self._allow, sandbox, ctx)
+
+    # Hidden tests run in a copy, and need the hosts that the agent's own run of them had.
+    niceeval_wrap_copy = niceeval_wrap_attempt
 
     def _gated(self, agent: Agent, *, is_offline: bool) -> GatedAgent:
         if isinstance(agent, GatedAgent):  # the experiment and the eval each have a gateway

@@ -361,3 +361,12 @@ async def test_exported_variables_reach_every_handle_for_as_long_as_the_block(sa
         assert await seen(sandbox) == "outer,kept"
     assert await seen(earlier) == ","
     assert acts[0] == acts[1]
+
+
+async def test_exporting_blocks_that_overlap_each_take_back_only_their_own(sandbox):
+    with contextlib.ExitStack() as first, contextlib.ExitStack() as second:
+        first.enter_context(sandbox.exporting({"A": "a"}))
+        second.enter_context(sandbox.exporting({"B": "b"}))
+        first.close()
+        assert (await sandbox.shell('printf %s "$A,$B"')).stdout == ",b"
+    assert (await sandbox.shell('printf %s "$A,$B"')).stdout == ","

@@ -76,8 +76,29 @@ def test_localhost_is_this_machine_and_a_compose_service_is_reached_directly(eng
     assert "reuse 1, execute 0" in project.run("exp", "--dry").stdout
 
 
-def test_an_allowlist_that_would_restrict_nothing_is_refused_before_the_run(project):
-    write(project, ["docs.test"], "", "", sandbox='"local"')
+IN_A_COPY = """
+@ne.evaluation
+async def fetch(t):
+    await t.sandbox.shell({script!r} + " >/tmp/before")
+    await t.send("true")
+    async with t.open_copy() as copy:
+        seen = await copy.shell({script!r} + "; cat /tmp/before")
+    t.check(seen.stdout.split(), equals(["200", "200", "403"] * 2))
+"""
+
+
+@pytest.mark.slow
+def test_a_copy_of_the_sandbox_has_the_same_hosts(engine, project):
+    with site() as named, site("127.0.0.1") as own:
+        write(project, ["docs.test", f"127.0.0.1:{own.port}"], "", "")
+        hosts = f"docs.test:{named.port} 127.0.0.1:{own.port} other.test:{named.port}"
+        project.module("evals/eval_it.py", IN_A_COPY.format(script=f"{FETCH}fetch {hosts}"))
+        assert project.exp().verdicts == {"it/fetch": "passed"}
+
+
+@pytest.mark.parametrize("allow", [["docs.test"], []])
+def test_an_allowlist_that_would_restrict_nothing_is_refused_before_the_run(project, allow):
+    write(project, allow, "", "", sandbox='"local"')
     said = project.run("exp", "--dry", code=1).stderr
     assert "`allow` would restrict nothing" in said
     assert "network=False" in said
