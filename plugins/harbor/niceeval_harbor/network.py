@@ -40,7 +40,7 @@ class Policies:
         self._baseline = baseline
 
     def niceeval_identity(self) -> None:
-        """The policies are in task.toml, which is an input."""
+        """The policies are in task.toml, an input, and the agent's also in `SetUp`'s identity."""
 
     @contextlib.asynccontextmanager
     async def niceeval_wrap_attempt(
@@ -56,6 +56,11 @@ def plugins_for(baseline: Policy | None) -> list[object]:
     from niceeval_gateway import Gateway
 
     return [*([Gateway()] if baseline else []), Policies(baseline)]
+
+
+def doubt_a_failure(reason: str) -> None:
+    """Have the attempt run again, unless it passes. Only for a task that needs the gateway."""
+    _attempts_ctx.get().forbid_reuse(reason, unless_passed=True)
 
 
 def keeping(

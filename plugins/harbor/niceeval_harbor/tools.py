@@ -28,6 +28,11 @@ _OF_ANYONE = [
     r"Unable to locate package (\S+)",
     r"(?:Could not resolve host:|unable to resolve host address|failure resolving) \W?([\w.-]+\w)",
 ]
+# What a program says that goes round the proxy, in a container that has no other way out.
+_NO_WAY_OUT = re.compile(
+    r"Temporary failure (?:in name resolution|resolving)|Could not resolve host|EAI_AGAIN"
+    r"|UnknownHostException|[Uu]nknown host |[Nn]etwork is unreachable|ENETUNREACH"
+)
 _TESTS_RAN = re.compile(
     r"(?m)\b[1-9]\d* (?:failed|failing|passed)\b|^Ran [1-9]\d* tests?\b|^(?:--- )?FAIL|^not ok\b"
     r"|AssertionError"
@@ -42,10 +47,15 @@ _MOST_NAMES = 10
 
 @attrs.frozen(kw_only=True)
 class Missing:
-    """The tools that the task's environment `lacks`, and those of which that is `unsure`."""
+    """The tools that the task's environment `lacks`, and those of which that is `unsure`.
+
+    `no_way_out` is a line in which a program says that it has no network.
+    """
 
     lacks: list[str]
     unsure: list[str]
+    no_way_out: str | None
+    have_tests_run: bool
 
 
 async def missing_tools(root: ne.Sandbox, output: str, before: Baseline, task: Path) -> Missing:
@@ -53,7 +63,8 @@ async def missing_tools(root: ne.Sandbox, output: str, before: Baseline, task: P
     own = _names(_OF_THE_VERIFIER, output)
     names = list(dict.fromkeys([*own, *_names(_OF_ANYONE, output)]))[:_MOST_NAMES]
     lacks: list[str] = []
-    if own and not _TESTS_RAN.search(output) and await before.has_same_network(root):
+    have_tests_run = bool(_TESTS_RAN.search(output))
+    if own and not have_tests_run and await before.has_same_network(root):
         asked, work = _asked_of_the_agent(task), f"{root.workdir.rstrip('/')}/"
         for name in (await quietly(root, _NAMED_IN_TESTS, *own)).split():
             short = name.rpartition("/")[2]
@@ -61,7 +72,13 @@ async def missing_tools(root: ne.Sandbox, output: str, before: Baseline, task: P
             is_asked = re.search(rf"(?i)(?<![\w-]){re.escape(short)}(?![\w-])", asked)
             if not (is_work or is_asked or short in before.tools):
                 lacks.append(name)
-    return Missing(lacks=lacks, unsure=[name for name in names if name not in lacks])
+    offline = (line.strip()[:200] for line in output.splitlines() if _NO_WAY_OUT.search(line))
+    return Missing(
+        lacks=lacks,
+        unsure=[name for name in names if name not in lacks],
+        no_way_out=next(offline, None),
+        have_tests_run=have_tests_run,
+    )
 
 
 def _names(patterns: list[str], output: str) -> list[str]:

@@ -29,7 +29,10 @@ class SetUp:
         """What else shapes the agent's work. The tests do not, so they can be regraded."""
         task = self._task
         checks = [task.config.environment.healthcheck, *(step.healthcheck for step in task.steps)]
+        policies = [task.policy, *(step.agent_policy for step in task.steps)]
+        hosts = [sorted(policy.hosts) for policy in policies if policy]
         return {
+            **({"hosts": hosts} if hosts else {}),
             "health": [check and check.command for check in checks],
             "seconds": [step.agent_seconds for step in task.steps],
             "solution_env": task.config.solution.env,

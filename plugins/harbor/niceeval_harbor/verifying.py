@@ -12,7 +12,7 @@ import attrs
 import niceeval_core as ne
 from niceeval_core.extend import CommandResult, SandboxError, SandboxLostError
 from niceeval_harbor.baseline import Baseline, baseline_of
-from niceeval_harbor.config import MAIN, Artifact
+from niceeval_harbor.config import MAIN, PUBLIC, Artifact
 from niceeval_harbor.containers import (
     ARTIFACTS,
     ROOT,
@@ -23,7 +23,7 @@ from niceeval_harbor.containers import (
 )
 from niceeval_harbor.guard import Guard, Stamps
 from niceeval_harbor.messages import _, mistake
-from niceeval_harbor.network import keeping
+from niceeval_harbor.network import doubt_a_failure, keeping
 from niceeval_harbor.rewards import Rewards, deciding, parse_rewards
 from niceeval_harbor.task import Step, Verifier
 from niceeval_harbor.tools import Missing, missing_tools
@@ -160,7 +160,11 @@ async def _run_tests(t: ne.Trial, sandbox: ne.Sandbox, step: Step) -> Rewards:
             cause = _("a part of the verifier could not reach /logs/verifier: {line}")
             raise mistake("test.sh", cause.format(line=line), _apart(), "verifier-shut-out")
         missing = await missing_tools(root, result.stdout, before, verifier.task)
-        _report(t, missing, is_zero=max(deciding(rewards).values()) <= 0)
+        is_zero = max(deciding(rewards).values()) <= 0
+        if missing.no_way_out and verifier.policy and verifier.policy.hosts:
+            is_to_blame = verifier.policy == PUBLIC and is_zero and not missing.have_tests_run
+            _report_no_way_out(t, missing.no_way_out, is_to_blame=is_to_blame)
+        _report(t, missing, is_zero=is_zero)
     return rewards
 
 
@@ -222,6 +226,17 @@ def _report(t: ne.Trial, missing: Missing, *, is_zero: bool) -> None:
     if names := ", ".join([*missing.lacks, *missing.unsure]):
         message = _("the tests did not find {names}; unless that is the agent's job, mend the task")
         t.diagnostic("verifier-tool-missing", message.format(names=names))
+
+
+def _report_no_way_out(t: ne.Trial, line: str, *, is_to_blame: bool) -> None:
+    """Harbor filters packets, so there a program that ignores the proxy has its hosts too."""
+    cause = _("a program of the tests did not use the gateway's proxy, and had no network: {line}")
+    cause = cause.format(line=line)
+    if is_to_blame:
+        fix = _("give it the proxy in $HTTPS_PROXY, or put what it downloads into the task's image")
+        raise mistake("test.sh", cause, fix, "verifier-offline")
+    doubt_a_failure(cause)
+    t.diagnostic("verifier-offline", cause)
 
 
 def _shut_out(output: str) -> str | None:

@@ -7,6 +7,7 @@ import pytest
 import niceeval_core as ne
 from niceeval_harbor.config import read_config
 from niceeval_harbor.task import read_task
+from niceeval_harbor.trial import SetUp
 from support.docker import IMAGE
 from support.sites import FETCH, STAND_IN, site
 
@@ -73,6 +74,16 @@ def test_without_the_gateway_only_a_task_that_needs_it_is_refused(project, monke
     with pytest.raises(ne.ConfigError, match=r"pip install .*harbor\[gateway\]") as raised:
         load(project, only("a.test"))
     assert raised.value.code == "task-unsupported"
+
+
+def test_the_agents_hosts_shape_its_work_and_the_verifiers_can_be_regraded(project):
+    def identity(environment, agent, verifier):
+        toml = f"{only(environment)}[agent]\n{only(agent)}[verifier]\n{only(verifier)}"
+        return SetUp(load(project, toml)).niceeval_identity()
+
+    assert identity("e", "a", "v") == identity("e", "a", "other")
+    assert identity("e", "other", "v") != identity("e", "a", "v") != identity("other", "a", "v")
+    assert "hosts" not in SetUp(load(project, OFF)).niceeval_identity()
 
 
 def test_a_bad_host_is_named_with_its_task(project):
@@ -158,6 +169,23 @@ def test_the_oracle_and_a_separate_verifier_each_have_their_own_hosts(engine, pr
 
     assert done.verdicts == {"it": "passed"}, done.finished
     assert project.exp().executed == []
+
+
+@pytest.mark.slow
+def test_a_verifier_that_goes_round_the_proxy_does_not_fail_the_agent_in_silence(engine, project):
+    direct = """python3 -c 'import socket; socket.create_connection(("packages.test", 80))'"""
+    script = f"#!/bin/sh\necho 0 >/logs/verifier/reward.txt; {direct}"
+    limited = f"{ENVIRONMENT}[agent]\n{only('a.test')}"
+    write_task(project, "unrun", limited, {"tests/test.sh": script})
+    write_task(project, "run", limited, {"tests/test.sh": f"{script}; echo 1 failed"})
+    write_task(project, "meant", f"{limited}[verifier]\n{OFF}", {"tests/test.sh": script})
+    add_experiment(project, "ne.CommandAgent(['sh'])")
+    done = project.exp(code=None)
+
+    assert done.verdicts == {"unrun": "errored", "run": "failed", "meant": "failed"}
+    assert done.by_eval["unrun"]["error"]["code"] == "verifier-offline"
+    assert [(it["evalId"], it["code"]) for it in done.diagnostics] == [("run", "verifier-offline")]
+    assert "reuse 1, execute 2" in project.run("exp", "--dry").stdout
 
 
 SEARCHER = """
