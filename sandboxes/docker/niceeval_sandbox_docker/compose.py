@@ -23,6 +23,11 @@ from niceeval_sandbox_docker.proxies import configured_proxies, proxies_beside, 
 from niceeval_sandbox_docker.readiness import wait_for_services
 
 _BUILD_KEYS = {"context", "dockerfile", "args", "target"}
+# An internal network still leads to the engine's host, unless its bridge has no address.
+_CLOSED_NETWORK = {
+    "internal": True,
+    "driver_opts": {"com.docker.network.bridge.inhibit_ipv4": "true"},
+}
 _PROGRAMS = (["docker", "compose"], ["docker-compose"])
 _RESOLVE = ("--file=-", "config", "--format=json")
 _RESOLVE_SECONDS = 20
@@ -99,6 +104,12 @@ class Compose:
             if isinstance(build := each.get("build"), dict) and (odd := build.keys() - _BUILD_KEYS):
                 cause = f"builds {name} with `{min(odd)}`, which is not supported"
                 raise self._mistake(cause, "build that image yourself, and name it with `image:`")
+        networks = self._written.get("networks") if spec.network is False else None
+        for name, each in networks.items() if isinstance(networks, dict) else ():
+            keys = each if isinstance(each, dict) else {}
+            if keys.get("external") or keys.get("driver", "bridge") != "bridge":
+                cause = f"has the network {name!r}, which may lead outside, against network=False"
+                raise self._mistake(cause, "remove its `external` or its `driver`")
         if not (spec.image or spec.dockerfile or spec.snapshot or self._names_its_image):
             raise self._mistake(f"gives {main} no image", "add `image:` or `build:` to it")
 
@@ -264,7 +275,11 @@ class Compose:
         own |= {**main, "environment": own["environment"] | main.get("environment", {})}
         for service in services.values():
             service |= {"labels": labels, "pull_policy": "never"}
-        networks = {name: {"internal": True} for name in self._resolved.get("networks", ())}
+        # Under a name that the file gives, Compose would take an existing network as it is.
+        networks = {
+            name: {**_CLOSED_NETWORK, "name": f"{project}_{name}"}
+            for name in self._resolved.get("networks", ())
+        }
         overlay = {"services": services, "networks": networks if offline else {}}
         text = json.dumps(overlay).replace("$", "$$").encode()
         # Cut short, it could leave a request with the engine that makes a container later.

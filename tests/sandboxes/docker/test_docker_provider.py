@@ -222,6 +222,24 @@ async def test_a_compose_service_reaches_the_others_and_any_provider_removes_all
     engine.run("rmi", snapshot)
 
 
+async def test_an_offline_compose_project_has_no_way_to_the_engines_host(engine, folder):
+    existing = unique()
+    text = f"services: {{a: {{image: '{IMAGE}'}}}}\nnetworks: {{default: {{name: {existing}}}}}"
+    folder.write("compose.yaml", text)
+    provider = DockerProvider(compose="compose.yaml")
+    spec = await provider.prepare(SandboxSpec(network=False), print)
+    engine.run("network", "create", existing)
+    try:
+        async with sandbox(provider, **attrs.asdict(spec)) as box:
+            used = engine.run("inspect", "-f", "{{.HostConfig.NetworkMode}}", box.id)
+            [network] = json.loads(engine.run("network", "inspect", used))
+    finally:
+        engine.run("network", "rm", existing)
+
+    assert network["Internal"]
+    assert network["Options"]["com.docker.network.bridge.inhibit_ipv4"] == "true"
+
+
 def test_the_inputs_of_a_compose_file_are_all_that_it_takes_from_the_project(folder):
     service = "{build: ../app, env_file: vars, volumes: ['./seed:/seed', 'data:/data']}"
     folder.write("env/compose.yaml", f"services: {{work: {service}}}")
@@ -244,6 +262,8 @@ def test_the_inputs_of_a_compose_file_are_all_that_it_takes_from_the_project(fol
         ("services: {a: {}}\ninclude: [other.yaml]", None, "other Compose files"),
         ("services: {a: {}, b: {container_name: b}}", "a", "would collide"),
         ("services: {a: {network_mode: host}}", None, "against network=False"),
+        ("services: {a: {}}\nnetworks: {n: {external: true}}", None, "may lead outside"),
+        ("services: {a: {}}\nnetworks: {n: {driver: macvlan}}", None, "may lead outside"),
         ("services: {a: {build: {ssh: [default]}}}", None, "`ssh`"),
     ],
 )
