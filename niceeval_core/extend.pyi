@@ -69,7 +69,6 @@ from niceeval_core.kits.remote_sandbox.process import (
 )
 from niceeval_core.kits.remote_sandbox.provider import (
     RemoteProvider as RemoteProvider,
-    RemoteService as RemoteService,
     TransientSandboxError as TransientSandboxError,
 )
 from niceeval_core.kits.remote_sandbox.wrapper import WrappedCommand as WrappedCommand

@@ -3,6 +3,10 @@
 Its routes and shapes are those that the SDK sends and parses, and its limits are those of Vercel's
 documents. Logs are text, in which invalid bytes are lost. A session is a container made of Linux
 namespaces, which never has a network: a network policy is only recorded.
+
+It assumes what the SDK does not show: that `sudo` keeps a command's environment, that a signal's
+exit code is 128 plus its number, that logs are whole and may idle for ever, and that deleting a
+sandbox spares the snapshot that it was made from. Input waits for a slow reader without a 504.
 """
 
 import asyncio
@@ -131,6 +135,16 @@ class StandIn:
     def expire(self, name):
         """End a sandbox's session, as its time limit does."""
         asyncio.run_coroutine_threadsafe(self._end(self.boxes[name].session), self._loop).result()
+
+    def close_logs(self, name):
+        """Close the pipes that a sandbox's commands write to, as if their collector had died."""
+
+        async def close():
+            for command in self.boxes[name].session.commands.values():
+                for number in (1, 2):
+                    command.process._transport.get_pipe_transport(number).close()
+
+        asyncio.run_coroutine_threadsafe(close(), self._loop).result()
 
     async def _serve(self):
         app = web.Application(client_max_size=10**6, middlewares=[self._guard])

@@ -39,5 +39,5 @@ async def decode(lines: AsyncIterable[str], sink: Callable[[bytes], Awaitable[No
         if count != str(received):
             raise SandboxError("Vercel: a command's output is damaged")
         await sink(binascii.a2b_base64(data, strict_mode=True))
-        has_ended = not data
+        has_ended = line.endswith(" \n")
     return has_ended

@@ -1,6 +1,6 @@
 """What the SDK's errors mean for an attempt."""
 
-from httpx2 import TransportError
+from httpx2 import LocalProtocolError, TransportError
 from vercel.sandbox import SandboxApiError, SandboxCredentialsError
 
 import niceeval_core as ne
@@ -21,6 +21,9 @@ def translate(error: Exception) -> Exception:
     message, status = describe(error), getattr(error, "status_code", 0)
     if isinstance(error, SandboxCredentialsError):
         return ne.ExperimentFatalError(f"Vercel has no credentials\n  fix: {TOKEN_FIX}")
+    if isinstance(error, LocalProtocolError) and "Bearer" in message:  # it quotes the token
+        cause = "Vercel's token holds a space or a line break"
+        return ne.ExperimentFatalError(f"{cause}\n  fix: {TOKEN_FIX}")
     if status in (401, 403):
         return ne.ExperimentFatalError(f"{message}\n  fix: {TOKEN_FIX}")
     if status == 402:

@@ -40,7 +40,8 @@ class VercelProvider(RemoteProvider["Service"]):
         self._longest = max_lifetime_seconds or math.inf
 
     def identity(self) -> dict[str, str]:
-        return {"region": self._region} if self._region else {}
+        region = self._region or os.environ.get("VERCEL_REGION")  # as the SDK chooses
+        return {"region": region} if region else {}
 
     def secrets(self) -> Iterable[str]:
         tokens = (os.environ.get(name, "") for name in ("VERCEL_TOKEN", "VERCEL_OIDC_TOKEN"))

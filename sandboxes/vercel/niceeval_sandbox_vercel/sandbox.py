@@ -19,6 +19,7 @@ from niceeval_sandbox_vercel.errors import describe
 
 Sink = Callable[[bytes], Awaitable[None]]
 
+_KILLED = 137
 _RETRY_DELAYS_SECONDS = (1, 4, 15, 45)
 _ENDED = ("sandbox_stopped", "sandbox_stopping", "sandbox_snapshotting")
 
@@ -82,10 +83,10 @@ class _Exec:
             await asyncio.wait(readers)
             for stream, _sink in streams:
                 await stream.aclose()
-        # Logs may also just stop. Only where the command killed our shell is that its own doing.
         if (await self._session.refresh()).status != sdk.SandboxStatus.RUNNING:
             raise SandboxLostError("the Vercel sandbox stopped under a command")
-        if not (await self._process.refresh()).returncode:
+        # A command can kill the shells around it. Any other end, such as SIGPIPE, is Vercel's.
+        if (await self._process.refresh()).returncode != _KILLED:
             raise SandboxError("Vercel: a command's output stopped short")
 
     async def write(self, data: bytes) -> None:

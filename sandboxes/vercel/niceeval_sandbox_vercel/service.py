@@ -21,6 +21,7 @@ from niceeval_sandbox_vercel.errors import TOKEN_FIX, describe
 from niceeval_sandbox_vercel.sandbox import VercelSandbox
 
 _DAY = 86_400
+_POINTER = "niceeval-cache-"
 _OURS = sdk.TagFilter(key="niceeval", value="sandbox")
 _CREATE_FIX = (
     "an image must be in Vercel's own registry. The Hobby plan allows a life of 45 minutes: "
@@ -93,6 +94,9 @@ class Service:
                 await box.destroy(delete_orphan_snapshots=bool(box.persistent))
 
     async def suspend(self, id: str) -> str:
+        box = await self._find(id)
+        if box and box.persistent and box.status == sdk.SandboxStatus.STOPPED:
+            return id  # it is kept already
         box = await self._running(id)
         await box.update(persistent=True, current_snapshot_id=await _save(box))
         return id
@@ -106,10 +110,10 @@ class Service:
     async def snapshot(self, id: str, key: str) -> str:
         """A snapshot has no name, so a stopped sandbox that is named after the key points to it."""
         taken = await _save(await self._running(id))
-        await self.destroy(f"niceeval-cache-{key}")
+        await self.destroy(_POINTER + key)
         with _ignoring(409):  # another process was quicker
             pointer = await self._client.create_sandbox(
-                name=f"niceeval-cache-{key}",
+                name=_POINTER + key,
                 source=sdk.SnapshotSource(snapshot_id=taken),
                 persistent=False,
                 tags={"snapshot": taken},
@@ -118,7 +122,7 @@ class Service:
         return taken
 
     async def find_snapshot(self, key: str) -> str | None:
-        if (pointer := await self._find(f"niceeval-cache-{key}")) and pointer.tags:
+        if (pointer := await self._find(_POINTER + key)) and pointer.tags:
             with _ignoring(404):
                 found = await self._client.get_snapshot(snapshot_id=pointer.tags["snapshot"])
                 # It must not expire in the middle of a run.

@@ -8,6 +8,7 @@ import trio
 import niceeval_core as ne
 from niceeval_core.extend import SandboxError, SandboxLostError, SandboxSpec
 from niceeval_sandbox_vercel import VercelProvider
+from niceeval_sandbox_vercel.encoding import decode
 from support import needs
 from support.modal_containers import IS_ROOT
 from support.vercel_standin import IMAGES, TOKEN
@@ -68,8 +69,11 @@ def test_what_vercel_cannot_honour_is_refused(spec):
         VercelProvider().check_spec(SandboxSpec(**spec))
 
 
-def test_only_the_region_is_in_the_identity():
+def test_only_the_region_is_in_the_identity(monkeypatch):
+    monkeypatch.delenv("VERCEL_REGION", raising=False)
     assert VercelProvider(api_url="http://127.0.0.1", max_lifetime_seconds=9).identity() == {}
+    monkeypatch.setenv("VERCEL_REGION", "sfo1")
+    assert VercelProvider().identity() == {"region": "sfo1"}
     assert VercelProvider(region="cdg1").identity() == {"region": "cdg1"}
 
 
@@ -123,6 +127,7 @@ async def test_the_token_is_a_secret_and_env_goes_only_with_commands(provider, s
         ("VERCEL_TOKEN", "", "no credentials"),
         ("VERCEL_TEAM_ID", "", "no credentials"),
         ("VERCEL_TOKEN", "wrong", "Not authorized"),
+        ("VERCEL_TOKEN", f"{TOKEN}\n", "line break"),
         ("VERCEL_PROJECT_ID", "prj_other", "no such project"),
     ],
 )
@@ -134,6 +139,7 @@ async def test_missing_or_wrong_credentials_are_fatal(provider, monkeypatch, nam
     [finding] = await provider.examine()
     assert (finding.level, finding.code) == ("error", "vercel-token")
     assert "fix: set VERCEL_TOKEN" in finding.message
+    assert TOKEN not in finding.message
 
 
 async def test_the_doctor_makes_nothing_and_an_outage_does_not_stop_a_run(provider, service):
@@ -207,6 +213,36 @@ async def test_output_that_vercel_drops_is_an_error_and_no_exit_code(provider, s
     service.tamper = tamper
     with pytest.raises(SandboxError, match=r"damaged|stopped short"):
         await run(box, "head -c 500000 /dev/zero")
+
+
+async def test_a_log_that_vercel_stops_collecting_is_an_error_and_no_exit_code(provider, service):
+    box = await provider.create("a", SandboxSpec(), {})
+
+    async with shell(box, "read go; seq 100000") as process:
+        service.close_logs("a")
+        await process.stdin.aclose()
+        with pytest.raises(SandboxError, match="stopped short"):
+            await process.wait()
+
+
+async def test_a_line_that_is_cut_in_its_count_is_not_the_last_line():
+    async def lines():
+        yield "4 YWJj\n"
+        yield "4"  # of "44 ..."
+
+    async def ignore(chunk):
+        pass
+
+    assert not await decode(lines(), ignore)
+
+
+async def test_input_that_vercel_gives_up_on_is_an_error_and_no_closed_pipe(provider, service):
+    box = await provider.create("a", SandboxSpec(), {})
+
+    async with shell(box, "cat") as process:
+        service.refuse["stdin"] = [504, 504]
+        with pytest.raises(SandboxError, match="refused by the stand-in"):
+            await process.stdin.send_all(b"lost")
 
 
 async def test_logs_that_are_cut_off_go_on_where_they_were(provider, service):
@@ -319,6 +355,16 @@ async def test_a_snapshot_that_is_gone_or_about_to_go_is_not_found(provider, ser
 
     await provider.create("b", SandboxSpec(), {})
     assert await provider.snapshot("b", KEY) == await provider.find_snapshot(KEY)
+
+
+async def test_suspending_is_harmless_if_it_is_kept_and_an_error_if_it_is_lost(provider, service):
+    for name in "ab":
+        await provider.create(name, SandboxSpec(), {})
+    service.expire("b")
+
+    assert await provider.suspend(await provider.suspend("a")) == "a"
+    with pytest.raises(SandboxLostError):
+        await provider.suspend("b")
 
 
 async def test_a_kept_sandbox_whose_snapshot_has_expired_is_lost(provider, service):
