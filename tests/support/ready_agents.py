@@ -53,7 +53,7 @@ def node_folder():
 def node_image(engine):
     """The test image, with Node.js."""
     folder = node_folder()
-    image = _tagged("node", engine.run("images", "-q", IMAGE), _DOCKERFILE)
+    image = _tagged("node", engine.run("images", "-q", IMAGE), _DOCKERFILE, _PACKAGES)
     with runners.alone("node-image"), tempfile.NamedTemporaryFile("w") as file:
         if not engine.run("images", "-q", image):
             print(_DOCKERFILE, file=file, flush=True)
