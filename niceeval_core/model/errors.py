@@ -32,6 +32,10 @@ class SandboxError(Exception):
     code = "sandbox-error"
 
 
+class RelayError(SandboxError):
+    """A forwarded port has stopped working, at a time that may not be known."""
+
+
 class SandboxLostError(SandboxError):
     """The sandbox is gone. A command in flight may or may not have run."""
 

@@ -17,7 +17,7 @@ import attrs
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.model.errors import SandboxError
+from niceeval_core.model.errors import RelayError, SandboxError
 from niceeval_core.sandbox.commands import tail_of
 from niceeval_core.sandbox.provider import Process, ProvidedSandbox
 from niceeval_core.usercode.causes import innermost
@@ -152,7 +152,7 @@ class _Relay:
 
     def _error(self, cause: str) -> SandboxError:
         message = _("the relay from the sandbox to port {port} of this machine failed: {cause}")
-        return SandboxError(message.format(port=self._host_port, cause=cause))
+        return RelayError(message.format(port=self._host_port, cause=cause))
 
     def _require(self, is_valid: bool) -> None:
         if not is_valid:

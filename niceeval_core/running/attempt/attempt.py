@@ -16,6 +16,7 @@ from niceeval_core.fingerprint.recording import AttemptReader
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded, RerunFor
 from niceeval_core.model.checks import GRADED, Verdict, is_ungraded, lost_grades, total_score
+from niceeval_core.model.errors import RelayError
 from niceeval_core.model.failures import ErrorInfo, Scope
 from niceeval_core.model.identity import GRADING, InputLog
 from niceeval_core.model.turns import agent_seconds
@@ -129,6 +130,10 @@ class Attempt:
                         self._stopwatch.stop()
                     if self.has_unmet_checks:
                         await self._rule_out_the_machine(self._host, limit)
+                # A provider may tell of a relay's death only when the relay is asked to exit.
+                if (failure := self.state.sink.relay_failure) and self.has_unmet_checks:
+                    self.state.ctx.forbid_reuse(failure)
+                    raise RelayError(failure)
         except BaseException as raised:
             if isinstance(innermost(raised), trio.Cancelled | GeneratorExit):
                 raise

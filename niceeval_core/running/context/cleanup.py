@@ -45,9 +45,15 @@ class Cleanups:
 
     @asynccontextmanager
     async def guard(
-        self, manager: AbstractAsyncContextManager[T], warn: Callable[[str], None]
+        self,
+        manager: AbstractAsyncContextManager[T],
+        warn: Callable[[str], None],
+        keep: Callable[[BaseException], None],
     ) -> AsyncIterator[T]:
-        """Enter someone else's context manager, and treat leaving it as `allow` does."""
+        """Enter someone else's context manager, and treat leaving it as `allow` does.
+
+        `keep` is also given what leaving it raised.
+        """
         # One scope from the start: the manager may hold a nursery, and scopes must nest.
         scope = trio.CancelScope()
         raised: BaseException | None = None
@@ -67,6 +73,7 @@ class Cleanups:
                 raise
             if raised is None or innermost(error) is not innermost(raised):
                 warn(summary(error))
+                keep(innermost(error))
         finally:
             self._end(scope, warn)
         if _is_cancellation(raised):

@@ -45,6 +45,7 @@ class Sink:
         self.measurements: list[Measurement] = []
         self.no_reuse_reason: str | None = None
         self.hindrance: str | None = None
+        self.relay_failure: str | None = None
         self._on_diagnostic = on_diagnostic
 
     def diagnose(self, diagnostic: Diagnostic) -> None:

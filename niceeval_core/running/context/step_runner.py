@@ -13,6 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 import attrs
 
 from niceeval_core.i18n import _
+from niceeval_core.model.errors import RelayError
 from niceeval_core.model.failures import Diagnostic, Phase
 from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_core.running.context.contexts import RunContext, Sink
@@ -96,7 +97,11 @@ class StepRunner:
         """Someone else's context manager, whose exit is such a block."""
         if isinstance(manager, nullcontext):  # as a function agent's is: nothing to clean up
             return manager
-        return self._cleanups.guard(manager, functools.partial(self.warn, what))
+        return self._cleanups.guard(manager, functools.partial(self.warn, what), self._keep)
+
+    def _keep(self, error: BaseException) -> None:
+        if isinstance(error, RelayError):
+            self._sink.relay_failure = str(error)
 
     def warn(self, what: str, problem: str, code: str = "teardown-failed") -> None:
         message = _("{what} failed: {problem}").format(what=what, problem=problem)

@@ -110,7 +110,7 @@ async def test_an_attempt_that_is_cancelled_between_turns_still_tears_down(ctx, 
     agent = stand_in(tmp_path, INIT, RESULT, then="cat > /dev/null", **settings)
     warnings = []
     with trio.CancelScope() as attempt:
-        async with Cleanups().guard(opened(agent, ctx), warnings.append) as send:
+        async with Cleanups().guard(opened(agent, ctx), warnings.append, warnings.append) as send:
             await send("Go.")
             attempt.cancel()
             await trio.sleep_forever()
