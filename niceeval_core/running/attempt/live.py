@@ -195,6 +195,9 @@ class LiveHost(Host):
             else:
                 turn = await self._ask_within(timeout, prompt, ctx)
         except (Exception, SystemExit) as raised:
+            # An agent may answer the turn's limit with an error, but Ctrl-C is no failed turn.
+            if raised.__context__ and isinstance(innermost(raised.__context__), trio.Cancelled):
+                await trio.lowlevel.checkpoint_if_cancelled()
             failed = Turn(status="failed", error=summary(raised))
             if isinstance(cause := innermost(raised), _NOT_THE_AGENTS):
                 return failed, cause

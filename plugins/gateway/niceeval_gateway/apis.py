@@ -27,8 +27,11 @@ _PATHS: dict[Api, re.Pattern[str]] = {
 }
 _COUNTS_TOKENS = re.compile(r"(/count_tokens|/responses/input_tokens|:countTokens)$")
 _LISTS_MODELS = re.compile(r"/models(/[^/]+)*$")
+_HOLDERS_OF_WORDS = ("content", "output", "choices", "candidates")
 # Reasons for which a model ended its own reply. To the agent they are no failure of the service.
 _OWN_ENDINGS = ("response.completed", "response.incomplete")
+# With these, OpenRouter, Z.ai and DeepSeek end a reply that they could not finish.
+_BROKEN_ENDINGS = ("error", "network_error", "insufficient_system_resource")
 
 
 def api_of(method: str, path: str) -> Api | None:
@@ -110,6 +113,13 @@ class Reply:
         self.streamed += filter(None, map(text, _pieces_in(api, data)))
 
 
+def is_whole_reply(data: Mapping[str, Any]) -> bool:
+    """Whether a body that is not streamed has the model's words, and is no other JSON."""
+    if data.get("status") in ("queued", "in_progress", "cancelled", "failed"):
+        return False
+    return any(isinstance(data.get(key), list) for key in _HOLDERS_OF_WORDS)
+
+
 def _pieces_in(api: Api, data: Mapping[str, Any]) -> list[object]:
     if api == "anthropic":
         return [mapping(data.get("delta")).get("text")]
@@ -173,8 +183,11 @@ def _read_responses(reply: Reply, data: Mapping[str, Any]) -> None:
 def _read_chat(reply: Reply, data: Mapping[str, Any]) -> None:
     reply.model = text(data.get("model")) or reply.model
     choices = mappings(data.get("choices"))
-    if any(choice.get("finish_reason") for choice in choices):
-        reply.has_ended = True
+    for choice in choices:
+        if (reason := choice.get("finish_reason")) in _BROKEN_ENDINGS:
+            reply.error = reply.error or error_in(choice) or reason
+        elif reason:
+            reply.has_ended = True
     # Moonshot puts the counts in the choice.
     for holder in (*choices, data):
         if counts := mapping(holder.get("usage")):

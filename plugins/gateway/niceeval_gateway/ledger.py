@@ -33,13 +33,15 @@ class OpenTurn:
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
     requests: list[ModelRequest] = attrs.Factory(list)
     is_shared: bool = False
+    has_usage: bool = False
 
 
 class Ledger:
     """Counts each request once, for the oldest turn that is open when it ends, or else the next.
 
     `is_spent` once `max_cost` has kept a request from the model. `unenforceable` says why that
-    limit cannot be kept.
+    limit cannot be kept. `refusal` is the last that the gateway gave of its own accord, and
+    `defect` an exception in its own code. It `is_priced` while all that was used has a price.
     """
 
     def __init__(
@@ -50,6 +52,10 @@ class Ledger:
         self.models: set[str] = set()
         self.is_spent = False
         self.unenforceable: str | None = None
+        self.refusal: Refusal | None = None
+        self.defect: Exception | None = None
+        self.is_priced = True
+        self.latest_usage: ne.Usage | None = None
         self._ctx, self._treatments, self._max_cost = ctx, treatments, max_cost
         self._is_offline = is_offline
         self._open: list[OpenTurn] = []
@@ -99,10 +105,9 @@ class Ledger:
                 self._report_to(self._open[0])
             self._end_turns_if_refused(request)
 
-    def note_refused(self, method: str, path: str) -> None:
-        if method not in ("GET", "HEAD"):
-            message = f"the gateway did not carry {method} {path}, which it could not have counted"
-            self.warn("request-refused", message)
+    def note_defect(self, error: Exception) -> None:
+        self.defect = self.defect or error
+        self._end_turns()
 
     def warn(self, code: str, message: str) -> None:
         """Once an attempt for each code."""
@@ -128,6 +133,9 @@ class Ledger:
             self._count(request)
         if self._latest is not None:
             self._report_to(self._latest)
+            if "usage-partial" in self._warned:
+                # The turn has been priced by now. An unknown amount makes that cost partial.
+                self._latest.ctx.add_usage(ne.Usage())
 
     def _keep_to_the_limit(self, request: ModelRequest) -> None:
         if self._max_cost is None:
@@ -135,11 +143,17 @@ class Ledger:
         if self._ctx.estimate_usd(self._named(_ONE_TOKEN, request.model)) is None:
             model = request.model or self._ctx.model
             self.unenforceable = f"the model {model!r} has no price; add it under [pricing]"
-        self.is_spent = self.spent_usd >= self._max_cost
+        # An agent may go on from a reply before the provider has closed it.
+        so_far = filter(None, map(self._usage_of, self._under_way))
+        owed = sum(self._ctx.estimate_usd(usage) or 0.0 for usage in so_far)
+        self.is_spent = self.spent_usd + owed >= self._max_cost
         if self.is_spent or self.unenforceable:
-            for turn in self._open:
-                turn.scope.cancel()
+            self._end_turns()
             raise Refusal(400, self.unenforceable or "the attempt has spent its max_cost")
+
+    def _end_turns(self) -> None:
+        for turn in self._open:
+            turn.scope.cancel()
 
     def _end_turns_if_refused(self, request: ModelRequest) -> None:
         if not request.offers_tools:  # a key may be refused for a lesser model alone
@@ -160,23 +174,26 @@ class Ledger:
         self._under_way.remove(request)
         self._unreported.append(request)
         request.usage = self._usage_of(request)
+        if request.status == 200 or (request.status is None and request.fault is None):
+            self._note_what_is_missing(request)
         if self._is_offline and request.reply.used_the_web:
             message = "the sandbox has no network, but the provider used the web for the agent"
             self.warn("provider-searched", f"{message}; turn that tool off in the agent's settings")
         if request.usage is not None:
-            self.spent_usd += self._ctx.estimate_usd(request.usage) or 0.0
+            usd, self.latest_usage = self._ctx.estimate_usd(request.usage), request.usage
+            self.spent_usd += usd or 0.0
+            self.is_priced = self.is_priced and usd is not None
 
     def _report_to(self, turn: OpenTurn) -> None:
         unreported, self._unreported = self._unreported, []
         for request in unreported:
             if request.usage is not None:
                 turn.ctx.add_usage(request.usage)
+                turn.has_usage = True
             turn.ctx.add_span(request.span(since=turn.started))
 
     def _usage_of(self, request: ModelRequest) -> ne.Usage | None:
         reply = request.reply
-        if request.status == 200 or (request.status is None and request.fault is None):
-            self._note_what_is_missing(request)
         if reply.usage is None:
             return None
         usage = self._named(attrs.evolve(reply.usage, requests=1), request.model)

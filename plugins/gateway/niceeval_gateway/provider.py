@@ -54,7 +54,24 @@ class Provider:
             await self._http.aclose()
 
     async def handle(self, head: h11.Request, client: Client) -> None:
-        method, target = head.method.decode(), urlsplit(head.target.decode("latin-1"))
+        try:
+            await self._handle(head, client)
+        except Refusal as refusal:
+            if head.method == b"POST":
+                self._ledger.refusal = refusal
+            raise
+        except (h11.RemoteProtocolError, trio.BrokenResourceError):  # the client's doing
+            raise
+        except Exception as error:
+            # The agent sees only a closed connection, and would be graded on what it made of that.
+            self._ledger.note_defect(error)
+            raise
+
+    async def _handle(self, head: h11.Request, client: Client) -> None:
+        try:
+            method, target = head.method.decode(), urlsplit(head.target.decode("latin-1"))
+        except ValueError:
+            raise Refusal(400, "the request's target is not a URL") from None
         offered = [target.query.encode("latin-1"), *(value for _name, value in head.headers)]
         if not any(map(self._holds_token, offered)):
             raise Refusal(401, "the request does not hold this attempt's token")
@@ -64,7 +81,9 @@ class Provider:
         api = apis.api_of(method, path)
         is_inside = path.startswith(unquote(self.path).rstrip("/") + "/")
         if not is_inside or _MISLEADING.search(path) or not (api or apis.is_free(method, path)):
-            self._ledger.note_refused(method, path)
+            if method not in ("GET", "HEAD"):
+                message = f"the gateway did not carry {method} {path}, which it could not count"
+                self._ledger.warn("request-refused", message)
             raise Refusal(404, f"it does not carry {method} {path}")
         body = await client.read_body()
         request = httpx.Request(
@@ -120,6 +139,7 @@ class Provider:
         async with self._sending(request) as response:
             record.status = response.status_code
             headers = end_to_end(response.headers.raw, b"content-length", b"content-encoding")
+            headers = [(name, self._without_key(value)) for name, value in headers]
             head = h11.Response(status_code=response.status_code, headers=headers)
             if not response.is_success:
                 body = await self._error_body(response)
@@ -142,14 +162,18 @@ class Provider:
                 await response.aclose()
 
     async def _error_body(self, response: httpx.Response) -> bytes:
-        """The status decides, even if the body never ends. It may quote the key."""
+        """The status decides, even if the body never ends."""
         body = b""
         with trio.move_on_after(_ERROR_BODY_SECONDS), contextlib.suppress(httpx.HTTPError):
             async for chunk in response.aiter_bytes():
                 body = (body + chunk)[:_LARGEST_ERROR_BYTES]
+        return self._without_key(body)
+
+    def _without_key(self, said: bytes) -> bytes:
+        """An error may quote the key, and a redirect repeats the query that holds it."""
         if len(self._key) < _SHORTEST_SECRET:
-            return body
-        return body.replace(self._key.encode(), self._token.encode())
+            return said
+        return said.replace(self._key.encode(), self._token.encode())
 
     def _fault_of(self, error: Exception) -> Fault:
         if isinstance(error, ne.ConfigError):

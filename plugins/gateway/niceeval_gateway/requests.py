@@ -15,9 +15,11 @@ from niceeval_gateway import apis
 from niceeval_gateway.server import LARGEST_BODY_BYTES
 
 _LONGEST_ERROR = 1000
+_LONGEST_EXCERPT = 200
 _TOO_LONG = re.compile(
-    r"(?i)prompt is too long|context[ _](length|window)|maximum prompt length|token limit"
-    r"|input token count.{0,40}exceeds|range of input length"
+    r"(?i)(prompt|input) (is )?too long|context[ _](length|window|size|limit)|model token limit"
+    r"|maximum (prompt|model) length|(prompt|input) token count.{0,40}exceeds|range of input length"
+    r"|input tokens exceed the configured limit|reduce the length of the messages"
 )
 
 
@@ -25,30 +27,37 @@ _TOO_LONG = re.compile(
 class Fault:
     """How the provider failed a request. `status` is None unless it answered with an error's.
 
-    If it `is_hopeless`, no later request could do better.
+    If it `is_hopeless`, no later request could do better. It `is_in_reply` if the provider said so
+    after a good status.
     """
 
     message: str
     status: int | None = None
     retry_after_seconds: float | None = None
     is_hopeless: bool = False
+    is_in_reply: bool = False
 
     def __str__(self) -> str:
         message = self.message[:_LONGEST_ERROR]
         return f"HTTP {self.status}: {message}" if self.status else message
 
     @property
+    def may_be_objection(self) -> bool:
+        """Whether it could be about what the agent asked, as no outage is."""
+        return self.is_in_reply or self.status in (400, 413)
+
+    @property
     def is_full_context(self) -> bool:
         """That is a limit which the agent reached, and no fault of the service."""
-        return self.status in (None, 400, 413) and _TOO_LONG.search(self.message) is not None
+        return self.may_be_objection and _TOO_LONG.search(self.message) is not None
 
 
 @attrs.define(kw_only=True, eq=False)
 class ModelRequest:
     """A request that is under way until it is `done`. `conversation` is equal for those of one.
 
-    It `was_left` if the agent hung up before the end of the reply. With no `api`, it asks for
-    something else than a reply, such as the list of models.
+    It `was_left` if the agent hung up before the end of the reply, and the provider was last
+    `heard_at` that time. With no `api`, it asks for something else, such as the list of models.
     """
 
     api: apis.Api | None
@@ -57,6 +66,7 @@ class ModelRequest:
     conversation: int = 0
     length: int = 0
     started: float = attrs.field(factory=trio.current_time)
+    heard_at: float = attrs.field(factory=trio.current_time)
     status: int | None = None
     reply: apis.Reply = attrs.Factory(apis.Reply)
     fault: Fault | None = None
@@ -69,6 +79,14 @@ class ModelRequest:
     def is_ending(self) -> bool:
         """Whether the agent may be done with it, though its counts may be yet to come."""
         return self.was_left or self.fault is not None or self.reply.has_ended
+
+    @property
+    def silent_seconds(self) -> float:
+        """How long the provider has kept it waiting, if the reply has neither ended nor failed."""
+        if self.reply.has_ended or self.fault:
+            return 0.0
+        until = self.started + self.seconds if self.done.is_set() else trio.current_time()
+        return until - self.heard_at
 
     def fail(self, fault: Fault) -> None:
         """The first fault counts, and none that the agent was no longer there for."""
@@ -106,10 +124,13 @@ class BodyReader:
         self._request, self._reply = request, request.reply
         self._unread = bytearray()
         self._data: list[bytes] = []
+        self._start = b""
 
     def feed(self, chunk: bytes) -> None:
+        self._request.heard_at = trio.current_time()
         if self._is_stream is None and (start := chunk.lstrip(b"\xef\xbb\xbf \t\r\n")):
             self._is_stream, chunk = not start.startswith((b"{", b"[")), start
+        self._start += chunk[: _LONGEST_EXCERPT - len(self._start)]
         if len(self._unread) > LARGEST_BODY_BYTES:
             self._unread.clear()  # It still passes, and counts as a reply without its usage.
         self._unread += chunk
@@ -121,10 +142,17 @@ class BodyReader:
     def end(self) -> None:
         if self._is_stream:
             self.feed(b"\n\n")
-        elif self._read_json(bytes(self._unread)):
-            self._reply.has_ended = True
+            is_foreign = not self._start.startswith((b"data:", b"event:", b"id:", b"retry:", b":"))
+        else:
+            objects = self._read_json(bytes(self._unread))
+            if self._reply.usage or any(map(apis.is_whole_reply, objects)):
+                self._reply.has_ended = True
+            is_foreign = bool(objects)
         if not self._reply.has_ended:
-            self._request.fail(Fault(message="the model's reply was cut off"))
+            start = " ".join(self._start.decode(errors="replace").split())
+            foreign = f"the provider's answer is not a model's finished reply: {start}"
+            message = foreign if is_foreign else "the model's reply was cut off"
+            self._request.fail(Fault(message=message))
 
     def _read_line(self, line: bytes) -> None:
         if line.startswith(b"data:"):
@@ -138,14 +166,15 @@ class BodyReader:
             else:
                 self._read_json(data)
 
-    def _read_json(self, data: bytes) -> bool:
+    def _read_json(self, data: bytes) -> list[Mapping[str, Any]]:
         objects = objects_in(data)
         for each in objects:
             if self._request.api is not None:
                 self._reply.read(self._request.api, each)
         if (error := self._reply.error) is not None:
-            self._request.fail(Fault(message=f"the model's reply ended with an error: {error}"))
-        return bool(objects)
+            message = f"the model's reply ended with an error: {error}"
+            self._request.fail(Fault(message=message, is_in_reply=True))
+        return objects
 
 
 def objects_in(data: bytes) -> list[Mapping[str, Any]]:

@@ -16,10 +16,18 @@ from niceeval_core.extend import (
     Send,
     supports,
 )
-from niceeval_gateway.faults import final_fault, unmended, without_false_starts
+from niceeval_gateway import faults
 from niceeval_gateway.ledger import Ledger, OpenTurn
 from niceeval_gateway.requests import Fault
 from niceeval_gateway.treatments import Treatments
+
+# A system prompt and one question, as for a title. A request with more carries a conversation.
+_MESSAGES_OF_AN_ASIDE = 2
+_NOTHING = ne.Usage(input_tokens=0, output_tokens=0, requests=0)
+
+
+class GatewayError(Exception):
+    """The gateway's own code failed, or it carried none of the agent's requests."""
 
 
 class ProviderError(Exception):
@@ -39,6 +47,10 @@ class _AgentsAccount:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._ctx, name)
+
+    @property
+    def has_tokens(self) -> bool:
+        return any(usage.total_tokens for usage in self.usages)
 
     def add_usage(self, usage: ne.Usage) -> None:
         self.usages.append(usage)
@@ -63,7 +75,7 @@ class Turns:
         with ledger.turn(ctx) as turn:
             try:
                 with turn.scope:
-                    if not ledger.is_spent:
+                    if not (ledger.is_spent or ledger.defect):
                         reply = await self._send(prompt, cast(ne.AgentContext, account))
                         said = _without_usage(reply, account)
                 await ledger.wait_for_endings()
@@ -75,6 +87,12 @@ class Turns:
                 raise
             finally:
                 self._keep_reported(account, turn, usd_before)
+        if ledger.defect:
+            raise GatewayError(f"the gateway itself failed: {ledger.defect!r}") from ledger.defect
+        if ledger.refusal and not (
+            ledger.request_count or account.has_tokens or ledger.unenforceable
+        ):
+            raise GatewayError(f"no request got past the gateway to the model: {ledger.refusal}")
         return self._ending(turn, said)
 
     def _ending(self, turn: OpenTurn, said: ne.Turn | None) -> ne.Turn:
@@ -83,9 +101,15 @@ class Turns:
         if ledger.unenforceable:
             raise ne.ExperimentFatalError(f"`max_cost` cannot be kept: {ledger.unenforceable}")
         if said is None and not ledger.is_spent:  # its key was refused
-            faults = (each.fault for each in reversed(turn.requests))
-            return self._failed(next(filter(None, faults)), turn, said)
-        if said and (fault := final_fault(turn.requests, is_shared=turn.is_shared)):
+            found = (each.fault for each in reversed(turn.requests) if each.offers_tools)
+            return self._failed(next(filter(None, found)), turn, said)
+        if said and (fault := faults.final_fault(turn.requests, is_shared=turn.is_shared)):
+            return self._failed(fault, turn, said)
+        if (
+            said
+            and said.status == "completed"
+            and (fault := faults.silence_given_up_on(turn.requests))
+        ):
             return self._failed(fault, turn, said)
         if said and said.status == "failed":
             return said
@@ -97,7 +121,7 @@ class Turns:
         return ne.Turn(status="stopped", error=spent)
 
     def _mended(self, said: ne.Turn, turn: OpenTurn) -> ne.Turn:
-        if (message := without_false_starts(said.message, turn.requests)) is not None:
+        if (message := faults.without_false_starts(said.message, turn.requests)) is not None:
             return attrs.evolve(said, message=message)
         doubt = "the provider broke off the last reply, and the agent joined its half to the next"
         self._ledger.warn("provider-fault", doubt)
@@ -109,7 +133,7 @@ class Turns:
             raise ne.ExperimentFatalError(str(fault))
         events = said.events if said else ()
         # The adapter knows best which of a provider's objections are to what the agent asked.
-        if said and said.status == "stopped" and fault.status in (None, 400, 413):
+        if said and said.status == "stopped" and fault.may_be_objection:
             return said
         if fault.is_full_context:
             self._verify_treatments(turn)
@@ -130,17 +154,29 @@ class Turns:
 
     def _refuse_to_grade_a_time_out(self, turn: OpenTurn) -> None:
         """A turn that runs out of time is graded, unless the fault was never the agent's."""
-        fault = final_fault(turn.requests, is_shared=False)
+        fault = faults.fault_at_time_out(turn.requests)
         if fault and not fault.is_full_context:
+            # If the limit was the eval's own cancel scope, this error does not reach it.
+            turn.ctx.forbid_reuse(f"time ran out during an outage: {fault}", unless_passed=True)
             raise ProviderError(f"{fault}; time ran out, and the agent {CliAgent.GAVE_UP}")
+        if faults.took_most_of(trio.current_time() - turn.started, turn.requests):
+            reason = (
+                "the turn ran out of time, and the provider failed or was silent for most of it"
+            )
+            self._ledger.warn("provider-fault", reason)
+            turn.ctx.forbid_reuse(reason, unless_passed=True)
+        self._warn_of_lesser_faults(turn)
         self._verify_treatments(turn)
 
     def _warn_of_lesser_faults(self, turn: OpenTurn) -> None:
-        for fault in unmended(turn.requests):
+        for fault in faults.unmended(turn.requests):
             message = f"the agent went on without a reply that the provider failed: {fault}"
             self._ledger.warn("provider-fault", message)
-        if faults := unmended([each for each in turn.requests if each.offers_tools]):
-            reason = f"the provider failed a request that had tools: {faults[0]}"
+        needed = [
+            it for it in turn.requests if it.offers_tools or it.length > _MESSAGES_OF_AN_ASIDE
+        ]
+        for fault in faults.unmended(needed)[:1]:
+            reason = f"the provider failed a request that was part of the work: {fault}"
             turn.ctx.forbid_reuse(reason, unless_passed=True)
 
     def _verify_treatments(self, turn: OpenTurn) -> None:
@@ -148,15 +184,21 @@ class Turns:
             self._treatments.verify()
 
     def _keep_reported(self, account: _AgentsAccount, turn: OpenTurn, usd_before: float) -> None:
-        reported = sum(account.usages, ne.Usage())
-        if reported.total_tokens and not self._ledger.request_count:
+        ledger, reported = self._ledger, sum(account.usages, ne.Usage())
+        is_elsewhere = turn.is_shared or not (turn.requests or account.has_tokens)
+        if is_elsewhere and not turn.has_usage and (latest := ledger.latest_usage):
+            # With no usage at all, its cost would be unknown, and the attempt's partial.
+            turn.ctx.add_usage(attrs.evolve(_NOTHING, model=latest.model))
+        if account.has_tokens and not ledger.request_count:
             message = (
                 "the agent used a model without passing the gateway, so its tokens are its own "
                 "count, and `max_cost` did not hold"
             )
-            self._ledger.warn("gateway-bypassed", message)
+            ledger.warn("gateway-bypassed", message)
             for usage in account.usages:
                 turn.ctx.add_usage(usage)
+        elif turn.is_shared and ledger.is_priced:
+            pass  # The agent's figure is for tokens that another turn may have been given.
         elif reported.cost_usd is not None:
             since = self._usd_before_asking
             counted = 0.0 if since is None else usd_before - since

@@ -144,6 +144,7 @@ async def test_a_token_opens_only_its_own_attempts_door_and_only_while_that_last
 )
 async def test_the_token_is_good_for_the_model_and_not_for_the_account(method, path, status):
     async def act(caller, ctx):
+        await caller.ask()
         url = caller.access.url.removesuffix("/team") + path
         response = await fetch(httpx.Request(method, url, headers={"x-api-key": caller.access.key}))
         return str(response.status_code)
@@ -152,8 +153,8 @@ async def test_the_token_is_good_for_the_model_and_not_for_the_account(method, p
     async with serving(answering(seen)) as url:
         turn, attempt = await one_turn(f"{url}/team", act)
 
-    assert (int(turn.message), len(seen)) == (status, status == 200)
-    assert attempt.usage == ne.Usage()
+    assert (int(turn.message), len(seen[1:])) == (status, status == 200)
+    assert attempt.usage.requests == 1
     assert ("request-refused" in attempt.warnings) == (status == 404 and method != "GET")
 
 

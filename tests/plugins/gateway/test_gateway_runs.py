@@ -1,12 +1,13 @@
 """The gateway in `niceeval exp`, with a stand-in for a CLI whose prompt is a shell script."""
 
 import sys
+import textwrap
 import types
 
 import pytest
 
 import niceeval_core as ne
-from niceeval_testkit import Conversation, HttpError, Reply, ScriptedModel
+from niceeval_testkit import Conversation, HttpError, Queue, Reply, ScriptedModel
 from support.shell_agent import ADAPTER
 
 KEY = "sk-the-real-key"
@@ -79,6 +80,17 @@ def test_each_request_is_stored_and_priced_even_one_after_the_last_turn(project,
     assert [(span["turn"], span["attributes"]["status"]) for span in spans] == [(0, 200)] * 3
 
 
+def test_a_reply_that_is_cut_short_after_the_last_turn_makes_the_cost_partial(project, define):
+    with ScriptedModel(Queue(A_DOLLAR, Reply("Hello.", cut="eof"))) as model:
+        define(model, settings="pre_teardown='ASK'")
+        # This API gives no counts until the end.
+        streaming = ASK.replace("/messages", "/responses")
+        project.write("ask.py", streaming.replace('"messages"', '"stream": True, "input"'))
+        project.exp()
+
+    assert only_attempt(project)[0].cost.partial
+
+
 def test_a_refused_key_is_an_error_and_no_verdict_on_the_agent(project, define):
     with ScriptedModel(Conversation(HttpError(401, "Bad key"))) as model:
         define(model, "ASK; echo All is well.")
@@ -138,3 +150,62 @@ def test_a_login_that_it_cannot_stand_in_for_is_found_before_any_sandbox(project
     assert run.finished == []
     assert "use base_url=" in run.diagnostics[0]["message"]
     assert "use base_url=" in project.run("doctor", code=1).stdout
+
+
+def write_eval(project, body):
+    ask = f"{sys.executable} -I {project.root / 'ask.py'}"
+    head = "import os, trio\n\n@ne.evaluation\nasync def it(t):\n"
+    project.module(
+        "evals/eval.py", head + textwrap.indent(textwrap.dedent(body), "    ").replace("ASK", ask)
+    )
+
+
+def test_the_turns_after_the_limit_leave_the_cost_whole(project, define):
+    with ScriptedModel(Conversation(A_DOLLAR)) as model:
+        define(model, gateway="max_cost=1")
+        write_eval(project, "for _ in range(3):\n    await t.send('ASK')\nt.max_cost(1)")
+
+        assert project.exp(code=None).counts["passed"] == 1
+
+
+def test_turns_that_overlap_are_paid_for_once(project, define):
+    with ScriptedModel(Conversation(A_DOLLAR)) as model:
+        define(model)
+        reporting = """
+    async def start(self, home, ctx):
+        send = await super().start(home, ctx)
+
+        async def report(prompt, ctx):
+            return ne.Turn(await send(prompt, ctx), usage=ne.Usage(cost_usd=1.0))
+
+        return report
+"""
+        project.write("shell.py", f"import niceeval_core as ne\n{ADAPTER}{AGENT}{reporting}")
+        script = "ASK; touch $$.asked; until [ $(ls *.asked | wc -l) = 2 ]; do sleep 0.02; done"
+        write_eval(
+            project,
+            f"""
+            async with trio.open_nursery() as nursery:
+                for _ in range(2):
+                    nursery.start_soon(t.new_session().send, {script!r})
+            t.max_cost(2)
+            """,
+        )
+        project.exp(code=None)
+
+    attempt, _turns = only_attempt(project)
+    assert (attempt.cost.usd, attempt.cost.partial) == (2.0, False)
+
+
+def test_ctrl_c_during_an_outage_leaves_no_verdict(project, define):
+    with ScriptedModel(Conversation(HttpError(529))) as model:
+        define(model)
+        write_eval(
+            project,
+            """
+            turn = await t.send(f"ASK; kill -INT {os.getpid()}; sleep 60", check=False)
+            assert turn.message == "Done."
+            """,
+        )
+
+        assert project.exp(code=130).finished == []

@@ -286,3 +286,25 @@ async def test_a_search_by_the_provider_is_named_where_the_sandbox_has_no_networ
         _turn, attempt = await one_turn(model.url, asking(), network=network)
 
     assert ("provider-searched" in attempt.warnings) == (network is False)
+
+
+async def test_the_limit_counts_a_reply_that_the_provider_has_not_closed_yet():
+    async def answer(head, body, client):
+        seen.append(head)
+        last = b'data: {"type": "response.completed", "usage": {"output_tokens": 1000}}\n\n'
+        await client.send(h11.Response(status_code=200, headers=[]), h11.Data(data=last))
+        await client.wait_until_gone()
+
+    async def act(caller, ctx):
+        async with httpx.AsyncClient(trust_env=False, verify=False) as client:
+            for _ in range(5):
+                response = await client.send(caller.request("responses"), stream=True)
+                streams.append(chunks := response.aiter_raw())
+                await anext(chunks)
+        return ""
+
+    seen, streams = [], []
+    async with serving(answer) as url:
+        turn, attempt = await one_turn(url, act, max_cost=1.5)
+
+    assert (turn.status, len(seen), attempt.usage.output_tokens) == ("stopped", 2, 2000)
