@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 import trio
 
-from niceeval_gateway import hosts
+from niceeval_gateway import hosts, tokens
 from niceeval_gateway.hosts import Address, Entry, Target
 
 
@@ -35,7 +35,7 @@ class Access:
         self._uses: set[_Use] = set()
 
     def new_token(self) -> str:
-        self._tokens.append(secrets.token_hex(20))
+        self._tokens.append(tokens.new_token())
         return self._tokens[-1]
 
     def find_token(self, offered: bytes) -> str | None:

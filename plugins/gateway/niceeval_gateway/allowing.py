@@ -1,7 +1,8 @@
 """Giving a sandbox its proxy: the operator's hosts for an attempt, and a phase's for a while."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+import re
+from collections.abc import AsyncIterator, Iterable, Sequence
 from weakref import WeakKeyDictionary
 
 import trio
@@ -14,6 +15,8 @@ from niceeval_gateway.proxy import CONNECT_SECONDS, Proxy
 
 _OWN_ADDRESS = "127.0.0.1"
 _OWN_NAMES = (LOCALHOST, _OWN_ADDRESS, "::1", "0.0.0.0")
+_READ_NAMES = 'echo "$(uname -n)"; head -c 8192 /etc/hosts'
+_PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _PROXIES: WeakKeyDictionary[Door, Proxy] = WeakKeyDictionary()
 
 
@@ -22,11 +25,9 @@ async def in_phase(
     entries: Sequence[Entry], sandbox: ne.Sandbox, ctx: ne.Context, *, is_agents: bool
 ) -> AsyncIterator[None]:
     async with _open_proxy(sandbox, ctx) as (door, proxy):
-        with (
-            proxy.access.phase(entries, is_agents=is_agents) as token,
-            _exporting(sandbox, ctx, door, token, proxy.access.standing),
-        ):
-            yield
+        with proxy.access.phase(entries, is_agents=is_agents) as token:
+            async with _exporting(sandbox, door, token, proxy.access.standing):
+                yield
 
 
 @contextlib.asynccontextmanager
@@ -39,7 +40,7 @@ async def allowing(
         for port in _forwarded(entries) - _forwarded(access.standing):
             await stack.enter_async_context(_forwarding(port, sandbox, proxy))
         access.standing += entries
-        with _exporting(sandbox, ctx, door, access.new_token(), access.standing):
+        async with _exporting(sandbox, door, access.new_token(), access.standing):
             yield
 
 
@@ -87,15 +88,24 @@ async def _forwarding(port: int, sandbox: ne.Sandbox, proxy: Proxy) -> AsyncIter
         await check_that_it_listens()
 
 
-@contextlib.contextmanager
-def _exporting(
-    sandbox: ne.Sandbox, ctx: ne.Context, door: Door, token: str, standing: Sequence[Entry]
-) -> Iterator[None]:
-    ctx.add_secret(token)
+async def _own_names(sandbox: ne.Sandbox) -> list[str]:
+    """What leads to the sandbox itself just now, such as a site that was added to /etc/hosts."""
+    read = await sandbox.observed_by(None).run("sh", "-c", _READ_NAMES)
+    host_name, _, table = read.stdout.partition("\n")
+    rows = (line.partition("#")[0].split() for line in table.splitlines())
+    found = [name for row in rows if row and row[0].startswith("127.") for name in row[1:]]
+    names = filter(_PLAIN_NAME.fullmatch, [host_name, *found])
+    return [*dict.fromkeys([*_OWN_NAMES, *names])]
+
+
+@contextlib.asynccontextmanager
+async def _exporting(
+    sandbox: ne.Sandbox, door: Door, token: str, standing: Sequence[Entry]
+) -> AsyncIterator[None]:
     url = f"http://niceeval:{token}@{_OWN_ADDRESS}:{door.port}"
     # What the operator means by these names is this machine, so the proxy must be asked for them.
     ours = {str(Entry(it.hosts)) for it in standing if not _forwarded([it])}
-    direct = ",".join(name for name in _OWN_NAMES if name not in ours)
+    direct = ",".join(name for name in await _own_names(sandbox) if name not in ours)
     variables = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
     variables |= {name.upper(): value for name, value in variables.items()}
     with sandbox.exporting({**variables, "NODE_USE_ENV_PROXY": "1"}):

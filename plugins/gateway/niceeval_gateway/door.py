@@ -1,7 +1,6 @@
 """An attempt's way out of its sandbox: one port, and one token that opens it."""
 
 import contextlib
-import secrets
 import socket
 from collections.abc import AsyncIterator
 from urllib.parse import urlsplit
@@ -11,6 +10,7 @@ import trio
 
 import niceeval_core as ne
 from niceeval_core.extend import invocation_nursery
+from niceeval_gateway import tokens
 from niceeval_gateway.server import Client, Handler, Refusal
 
 _MOST_CONNECTIONS = 256
@@ -24,7 +24,7 @@ class Door:
     """
 
     def __init__(self) -> None:
-        self.token = f"niceeval-{secrets.token_hex(24)}"
+        self.token = tokens.new_token()
         self.port = 0
         self.to_model: Handler | None = None
         self.to_proxy: Handler | None = None
@@ -70,7 +70,7 @@ async def open_door(sandbox: ne.Sandbox | None, ctx: ne.Context) -> AsyncIterato
         yield _OPEN[key]
         return
     door, serving = Door(), trio.CancelScope()
-    ctx.add_secret(door.token)
+    ctx.add_secret(tokens.SHARED_HALF)
     async with contextlib.AsyncExitStack() as stack:
         # Not a nursery of the attempt's, which its time-out would cancel before the clean-up.
         nursery = await stack.enter_async_context(invocation_nursery())

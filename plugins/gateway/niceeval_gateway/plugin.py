@@ -18,9 +18,7 @@ class Gateway:
     with `network=False`, the hosts in `allow` can be reached through the gateway, and no others.
     """
 
-    def __init__(
-        self, *, allow: Iterable[str] | None = None, max_cost: float | None = None
-    ) -> None:
+    def __init__(self, *, allow: Iterable[str] = (), max_cost: float | None = None) -> None:
         if max_cost is not None and not (
             type(max_cost) in (int, float) and 0 < max_cost < math.inf
         ):
@@ -29,8 +27,8 @@ class Gateway:
                 cause=f"the gateway's `max_cost` cannot be {max_cost!r}",
                 fix="give a number of US dollars above 0, or leave it out",
             )
-        self._allow = read_standing(() if allow is None else allow)
-        self._restricts = allow is not None  # An empty list asks for no host at all.
+        self._allow = read_standing(allow)
+        self._restricts = allow != ()  # An empty list asks for no host at all.
         self._max_cost = None if max_cost is None else float(max_cost)
 
     def wrap(self, agent: Agent) -> Agent:

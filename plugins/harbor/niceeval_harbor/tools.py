@@ -72,7 +72,9 @@ async def missing_tools(root: ne.Sandbox, output: str, before: Baseline, task: P
             is_asked = re.search(rf"(?i)(?<![\w-]){re.escape(short)}(?![\w-])", asked)
             if not (is_work or is_asked or short in before.tools):
                 lacks.append(name)
-    offline = (line.strip()[:200] for line in output.splitlines() if _NO_WAY_OUT.search(line))
+    # sudo only remarks that the container's own name is unknown, and goes on.
+    lines = (line for line in output.splitlines() if not line.startswith("sudo:"))
+    offline = (line.strip()[:200] for line in lines if _NO_WAY_OUT.search(line))
     return Missing(
         lacks=lacks,
         unsure=[name for name in names if name not in lacks],

@@ -18,6 +18,10 @@ from niceeval_harbor.verifying import verify
 # A mean of rewards, or a verifier's own sum, may fall short by rounding alone.
 _ROUNDING = 1e-9
 
+# With no network, Docker leaves the container's own name out, and sudo and Java look for it.
+_NAME_THE_HOST = """name=$(uname -n)
+grep -qwF -e "$name" /etc/hosts || echo "127.0.0.1 $name" >>/etc/hosts || :"""
+
 
 class SetUp:
     """It comes before the agent, whose MCP servers the health check may wait for."""
@@ -40,6 +44,8 @@ class SetUp:
 
     async def run(self, sandbox: ne.Sandbox, ctx: ne.Context) -> None:
         task = self._task
+        if task.policy:
+            await containers.quietly(sandbox.as_user(containers.ROOT), _NAME_THE_HOST)
         await task.container.start(sandbox)
         if not (check := task.config.environment.healthcheck):
             return

@@ -153,10 +153,17 @@ async def test_each_request_of_one_connection_is_checked(ctx, web):
 async def test_it_needs_a_token_of_its_own_attempt(ctx, web, internet):
     async with attempt(ctx, "docs.test") as sandbox, attempt(Context(), "docs.test") as other:
         user = await User.of(sandbox)
-        assert user.token in ctx.secrets
+        assert any(secret in user.token for secret in ctx.secrets)
         for user.token in ("", "é", (await User.of(other)).token):
             assert await user.status(f"docs.test:{web.port}") == 407
     assert internet.lookups == []
+
+
+async def test_the_secrets_to_redact_do_not_grow_with_attempts_and_phases(ctx):
+    for _ in range(2):
+        async with attempt(ctx, "a.test") as sandbox, Phase(allow=[]).open(sandbox, ctx):
+            pass
+    assert len(set(ctx.secrets)) == 1
 
 
 async def test_this_machine_is_out_of_reach_unless_its_address_is_named(ctx, internet):

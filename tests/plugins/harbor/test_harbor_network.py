@@ -188,6 +188,20 @@ def test_a_verifier_that_goes_round_the_proxy_does_not_fail_the_agent_in_silence
     assert "reuse 1, execute 2" in project.run("exp", "--dry").stdout
 
 
+@pytest.mark.slow
+def test_the_tests_reach_the_agents_server_by_the_containers_own_names(engine, project):
+    serve = "python3 -m http.server 8001 >/dev/null 2>&1 </dev/null &"
+    wait = "until bash -c ': </dev/tcp/127.0.0.1/8001'; do sleep 0.05; done"
+    found = "$(echo $(fetch shop.test:8001 $(uname -n):8001))"
+    files = {
+        "instruction.md": f"echo 127.0.0.1 shop.test >>/etc/hosts; {serve}\n{wait}",
+        "tests/test.sh": f'#!/bin/bash\n{FETCH}\ntest "{found}" = "200 200" && {REWARD}',
+    }
+    write_task(project, "it", f"{ENVIRONMENT}[agent]\n{only('a.test')}", files)
+    add_experiment(project, "ne.CommandAgent(['sh'])")
+    assert project.exp().verdicts == {"it": "passed"}
+
+
 SEARCHER = """
 class Searcher:
     name, capabilities = "searcher", ne.extend.Capabilities(needs_sandbox=True)
