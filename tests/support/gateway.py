@@ -107,9 +107,9 @@ class Attempt:
         self.ctx = Context(attempts.Log(), MODEL, 0)
         self.turns, self.send = [], None
 
-    async def take(self):
+    async def take(self, prompt="Hi."):
         self.turns.append(ctx := TurnContext(self.ctx))
-        return await self.send("Hi.", ctx)
+        return await self.send(prompt, ctx)
 
     @property
     def usage(self):

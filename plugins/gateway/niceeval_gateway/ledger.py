@@ -29,6 +29,7 @@ class OpenTurn:
     """
 
     ctx: ne.AgentContext
+    prompt: str
     started: float = attrs.field(factory=trio.current_time)
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
     requests: list[ModelRequest] = attrs.Factory(list)
@@ -37,7 +38,7 @@ class OpenTurn:
 
 
 class Ledger:
-    """Counts each request once, for the oldest turn that is open when it ends, or else the next.
+    """Counts each request once, for the turn that is open when it ends, or else the next.
 
     `is_spent` once `max_cost` has kept a request from the model. `unenforceable` says why that
     limit cannot be kept. `refusal` is the last that the gateway gave of its own accord, and
@@ -65,8 +66,8 @@ class Ledger:
         self._warned: set[str] = set()
 
     @contextlib.contextmanager
-    def turn(self, ctx: ne.AgentContext) -> Iterator[OpenTurn]:
-        self._open.append(turn := OpenTurn(ctx))
+    def turn(self, prompt: str, ctx: ne.AgentContext) -> Iterator[OpenTurn]:
+        self._open.append(turn := OpenTurn(ctx, prompt))
         self._latest = turn
         for each in self._open:
             each.is_shared = each.is_shared or len(self._open) > 1
@@ -97,12 +98,13 @@ class Ledger:
         self._under_way.add(request)
         for turn in self._open:
             turn.requests.append(request)
+        asker = self._asker_of(body)
         try:
             yield request
         finally:
             self._count(request)
             if self._open:
-                self._report_to(self._open[0])
+                self._report_to(asker if asker and asker in self._open else self._open[0])
             self._end_turns_if_refused(request)
 
     def note_defect(self, error: Exception) -> None:
@@ -136,6 +138,14 @@ class Ledger:
             if "usage-partial" in self._warned:
                 # The turn has been priced by now. An unknown amount makes that cost partial.
                 self._latest.ctx.add_usage(ne.Usage())
+
+    def _asker_of(self, body: Mapping[str, Any]) -> OpenTurn | None:
+        """Of turns that overlap, the one whose prompt a request holds. One may hold another."""
+        if len(self._open) < 2:
+            return None
+        text = "\n".join(apis.strings_in(dict(body)))
+        quoted = (turn for turn in self._open if turn.prompt.strip() in text)
+        return max(quoted, key=lambda turn: len(turn.prompt), default=None)
 
     def _keep_to_the_limit(self, request: ModelRequest) -> None:
         if self._max_cost is None:

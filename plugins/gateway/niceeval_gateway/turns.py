@@ -72,7 +72,7 @@ class Turns:
         ledger, account, said = self._ledger, _AgentsAccount(ctx, self._ledger.models), None
         usd_before = ledger.spent_usd
         self._treatments.note_prompt(prompt)
-        with ledger.turn(ctx) as turn:
+        with ledger.turn(prompt, ctx) as turn:
             try:
                 with turn.scope:
                     if not (ledger.is_spent or ledger.defect):

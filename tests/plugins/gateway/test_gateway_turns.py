@@ -308,3 +308,23 @@ async def test_the_limit_counts_a_reply_that_the_provider_has_not_closed_yet():
         turn, attempt = await one_turn(url, act, max_cost=1.5)
 
     assert (turn.status, len(seen), attempt.usage.output_tokens) == ("stopped", 2, 2000)
+
+
+async def test_turns_that_overlap_each_get_the_requests_that_hold_their_prompt():
+    has_begun, is_done = trio.Event(), trio.Event()
+
+    async def act(caller, ctx):
+        if has_begun.is_set():
+            await caller.ask(messages=OTHER_TASK)
+            is_done.set()
+        has_begun.set()
+        await is_done.wait()
+        return ""
+
+    with ScriptedModel(Conversation(COSTS_A_DOLLAR)) as model:
+        async with opened(model.url, act) as attempt, trio.open_nursery() as nursery:
+            nursery.start_soon(attempt.take, "Look")
+            await has_begun.wait()
+            await attempt.take("Look around.")
+
+    assert [turn.usage.total_tokens for turn in attempt.turns] == [0, 1000]
