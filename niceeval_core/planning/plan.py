@@ -26,7 +26,6 @@ from niceeval_core.project import selectors
 from niceeval_core.project.evals import Eval, too_many_attempts
 from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.project.importing import blamed_on
-from niceeval_core.project.pricing import PriceTable
 from niceeval_core.project.project import Project
 from niceeval_core.project.settings import Settings
 from niceeval_core.record.locators import new_id
@@ -127,7 +126,6 @@ class ExperimentPlan:
     timeout_option: float | None
     max_concurrency: int
     judge: Mapping[str, Json]
-    prices: PriceTable
     hooks: "Hooks | None"
     chains: Mapping[str | None, Sequence[Job]]
     brought_in: Collection[Job] = ()
@@ -324,7 +322,6 @@ def plan_experiment(
         timeout_option=options.timeout,
         max_concurrency=min(limits, default=settings.max_concurrency or DEFAULT_CONCURRENCY),
         judge={**settings.judge, **definition.judge},
-        prices=PriceTable(settings.pricing),
         hooks=_hooks(definition.plugins, experiment.where),
         chains={name: [job_of[each] for each in members] for name, members in chains.items()},
     )

@@ -215,7 +215,7 @@ class Checkup:
 
 async def _ready(project: Project, plan: ExperimentPlan) -> Any:
     if supports(checked := plan.agent_to_check, HasPreflight):
-        await checked.preflight(RunContext(Sink(project.redactor.add), plan))
+        await checked.preflight(RunContext(Sink(project.redactor.add, project.prices), plan))
     agent = plan.experiment.agent
     return await agent.examine() if supports(agent, Examinable) else ()
 

@@ -54,7 +54,8 @@ async def execute(
     """
     interruption = interruption or trio.CancelScope()
     subscriptions = [*map(Subscription, reporters), *_experiments_reporters(plan)]
-    broadcast, cleanups, id = Broadcast(subscriptions, project.redactor), Cleanups(), new_id()
+    broadcast = Broadcast(subscriptions, project.redactor, project.prices)
+    cleanups, id = Cleanups(), new_id()
     budget = None if plan.budget_usd is None else SpendingLimit(plan.budget_usd, "--budget")
     try:
         async with open_writer(record) as writer, AsyncExitStack() as stack:

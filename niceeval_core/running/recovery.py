@@ -122,7 +122,11 @@ class Recovery:
         teardown = plan.experiment.definition.teardown
         problems: list[str] = []
         if teardown is not None:
-            sink = Sink(self.project.redactor.add, lambda it: self.say(it, plan.experiment.id))
+            sink = Sink(
+                self.project.redactor.add,
+                self.project.prices,
+                lambda it: self.say(it, plan.experiment.id),
+            )
             ctx = RunContext(sink, plan)
             with watching_for_stalls(), self.cleanups.allow(problems.append):
                 await ctx.call(teardown, ctx)

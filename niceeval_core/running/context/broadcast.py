@@ -14,6 +14,7 @@ from niceeval_core.interfaces.reporter import MayBeRequired, Report, Reporter, W
 from niceeval_core.model import run_events as events
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.failures import Diagnostic, Phase
+from niceeval_core.project.pricing import PriceTable
 from niceeval_core.running.context.cleanup import CLEANUP_SECONDS
 from niceeval_core.running.context.contexts import Sink
 from niceeval_core.running.context.failures import summary
@@ -77,7 +78,10 @@ class _Feed:
 class Broadcast:
     """Sends the run's events to every reporter. One that fails is dropped, with a warning."""
 
-    def __init__(self, subscriptions: Sequence[Subscription], redactor: Redactor) -> None:
+    def __init__(
+        self, subscriptions: Sequence[Subscription], redactor: Redactor, prices: PriceTable
+    ) -> None:
+        self._prices = prices
         self._feeds = [_Feed(subscription) for subscription in subscriptions]
         self._redactor = redactor
         self._said: set[str] = set()
@@ -119,8 +123,10 @@ class Broadcast:
             on_trio(self.diagnose, diagnostic, experiment_id, eval_id)
 
         if show is not None and self.wants_progress:
-            return Sink(self._redactor.add, diagnose, functools.partial(on_trio, show))
-        return Sink(self._redactor.add, diagnose)
+            return Sink(
+                self._redactor.add, self._prices, diagnose, functools.partial(on_trio, show)
+            )
+        return Sink(self._redactor.add, self._prices, diagnose)
 
     def progress(self, experiment_id: str, slot: Slot, phase: Phase, detail: str) -> None:
         """A reporter that is behind misses this."""

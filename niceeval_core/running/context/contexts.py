@@ -16,6 +16,7 @@ from niceeval_core.model.turns import Request
 from niceeval_core.model.usage import Usage
 from niceeval_core.model.values import Json
 from niceeval_core.planning.plan import ExperimentPlan, Job
+from niceeval_core.project.pricing import PriceTable
 from niceeval_core.running.context.metrics import Measurement, measurement
 from niceeval_core.text.values import name_of
 from niceeval_core.usercode.arguments import mistake
@@ -35,10 +36,12 @@ class Sink:
     def __init__(
         self,
         add_secret: Callable[[str], None],
+        prices: PriceTable,
         on_diagnostic: Callable[[Diagnostic], None] = _ignore,
         progress: Callable[[str], None] = _ignore,
     ) -> None:
         self.add_secret = add_secret
+        self.prices = prices
         self.progress = progress
         self.diagnostics: list[Diagnostic] = []
         self.installed: dict[str, Json] = {}
@@ -73,7 +76,6 @@ class RunContext:
         self.reasoning_effort = definition.reasoning_effort
         self._judge = job.conditions.judge if job else plan.judge
         self._flags = dict(definition.flags)
-        self._prices = plan.prices
         self._sink = sink
         self._measurements = sink.measurements
 
@@ -115,7 +117,7 @@ class RunContext:
             self._sink.no_reuse_reason = str(reason)
 
     def estimate_usd(self, usage: Usage) -> float | None:
-        return self._prices.estimate(usage, self.model).usd
+        return self._sink.prices.estimate(usage, self.model).usd
 
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return await call_user_code(function, *args, on_abandon=lambda: self._abandon(function))
