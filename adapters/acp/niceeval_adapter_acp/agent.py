@@ -221,6 +221,7 @@ class AcpAgent(CliAgent):
                 names=self.tool_names,
                 servers=tuple(home.mcp_servers),
                 skills=tuple(home.skills),
+                mcp_prefix=self.mcp_prefix,
                 name_of=self.name_of,
                 command_in=self.command_in,
                 has_failed=self.has_failed,

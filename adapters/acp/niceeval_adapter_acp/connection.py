@@ -101,7 +101,7 @@ class Connection:
         if line is None:
             raise EndedError
         message = self._parsed(line.decode(errors="replace"))
-        if "method" in message:
+        if message.get("method") is not None:
             await self._on_message(message)
         # An error has no id if the agent could not read the request.
         elif message and not self.is_answered and message.get("id") in (self._last_id, None):

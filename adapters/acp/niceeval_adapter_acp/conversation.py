@@ -100,6 +100,10 @@ class Conversation:
                 await self._connection.read()
                 for event in self._transcript.events():
                     ctx.emit(event)
+            if self._connection.is_answered:
+                # An agent's answer can overtake its last updates, and there may be no next turn.
+                with suppress(EndedError):
+                    await self._connection.read_backlog()
             return self._outcome()
         except RefusalError as error:
             turn = refused_turn(title, error)
@@ -190,9 +194,13 @@ class Conversation:
             raise BreachError("the turn that asked this question has ended")
         while self._asked:
             id, asking = self._asked[0]
-            await self._connection.respond(id, asking.answered(ctx.responses))
+            answer = asking.answered(ctx.responses)
+            await self._connection.respond(id, answer)
             del self._asked[0]
-            self._was_refused |= isinstance(asking, Form) or asking.call.was_refused
+            if isinstance(asking, Approval):
+                self._was_refused |= asking.call.was_refused
+            else:
+                self._was_refused |= isinstance(answer, schema.DeclineElicitationResponse)
 
     async def _cancel(self) -> bool:
         """Ask the agent to end its turn, if one is open. False if it has not done so."""
@@ -226,9 +234,8 @@ class Conversation:
 
     async def _on_message(self, message: dict[str, Any]) -> None:
         method, params = message["method"], fields.mapping(message.get("params"))
-        if "id" in message:
-            await self._on_request(message["id"], method, params)
-        elif method == "session/update":
+        # Some libraries give a notification an id, which may be null.
+        if method == "session/update":
             update = fields.mapping(params.get("update"))
             if self._is_ready:
                 is_own = params.get("sessionId", self._session_id) == self._session_id
@@ -236,6 +243,8 @@ class Conversation:
             # Until then it is a greeting, or the replay of turns that are recorded already.
             elif update.get("sessionUpdate") in ("user_message_chunk", "agent_message_chunk"):
                 self._has_replayed = True
+        elif "id" in message:
+            await self._on_request(message["id"], method, params)
 
     async def _on_request(self, id: object, method: object, params: dict[str, Any]) -> None:
         connection = self._connection
@@ -258,11 +267,7 @@ class Conversation:
         key = f"request-{next(self._request_numbers)}"
         if method == "session/request_permission":
             request = schema.RequestPermissionRequest.model_validate(params)
-            # It describes a call that has not run, whatever status it gives.
-            diffs = [item for item in request.tool_call.content or () if item.type == "diff"]
-            change = request.tool_call.model_copy(update={"status": None, "content": diffs or None})
-            call = self._transcript.read_call(change, may_be_new=True)
-            call.was_asked_about = True
+            call = self._transcript.read_request(request.tool_call)
             event = self._program.tools.event(call)
             return Approval(key=key, call=call, event=event, options=request.options)
         if method == "elicitation/create":

@@ -32,6 +32,7 @@ class Handshake:
         self._hello = schema.InitializeResponse(protocol_version=_VERSION)
         self._options: _Options = ()
         self._modes: schema.SessionModeState | None = None
+        self._chosen: dict[str, str] = {}
 
     async def greet(self, ctx: ne.Context) -> None:
         title, pinned = self._program.title, self._program.version
@@ -109,6 +110,12 @@ class Handshake:
             else:
                 known = ", ".join(each.id for each in self._selects()) or "none"
                 await self._choose(session_id, name, wanted, refusal, f"Its options are: {known}")
+        for name, value in self._chosen.items():
+            if (now := self._option(name)) is None or now.current_value != value:
+                raise ne.ExperimentFatalError(
+                    f"{title} dropped {value!r} for its option {name!r} when another was set. "
+                    "Choose a model, an effort and options= that go together"
+                )
 
     async def _choose(
         self, session_id: str, name: str, wanted: str, refusal: str, fix: str
@@ -119,6 +126,7 @@ class Handshake:
         if (value := _value_for(wanted, offered, option.current_value)) is None:
             listed = ", ".join([*offered][:_MOST_LISTED])
             raise ne.ExperimentFatalError(f"{refusal}. It offers: {listed}. {fix}")
+        self._chosen[option.id] = value
         if value == option.current_value:
             return
         request = schema.SetSessionConfigOptionSelectRequest(

@@ -27,7 +27,15 @@ _BY_NAME = {
     **dict.fromkeys(("skill", "activateskill"), "skill"),
     "todowrite": None,
 }
-_NAME = re.compile(r"[\w.:/-]+")
+# ACP lets a call have no kind. These names then stand for one.
+_BY_NAME_ALONE = {
+    **dict.fromkeys(("bash", "sh", "shell", "runshellcommand", "execcommand"), "shell"),
+    **dict.fromkeys(("read", "readfile"), "read"),
+    **dict.fromkeys(("edit", "editfile", "applypatch"), "edit"),
+    **dict.fromkeys(("grep", "glob"), "search"),
+    "webfetch": "web_fetch",
+}
+_NAME = re.compile(r"[\w.:/-]*\w")
 _SHELL = re.compile(r"(?:.*/)?(?:ba|z|da)?sh")
 _SKILL_FILE = re.compile(r"(?:^|/)skills/(?:[^\s'\"]+/)?([^/\s'\"]+)/SKILL\.md")
 _READER = re.compile(r"\s*(?:\S*/)?(?:cat|sed|head|tail|nl|awk|less|more|bat)\s(?!-i)")
@@ -71,6 +79,10 @@ class Call:
         return self.name or fields.text(in_meta) or first
 
     @property
+    def plain_name(self) -> str:
+        return self.own_name.lower().replace("_", "")
+
+    @property
     def parent(self) -> str | None:
         return parent_in(self.meta)
 
@@ -86,6 +98,7 @@ class Tools:
     names: Mapping[str, str | None] = attrs.Factory(dict)
     servers: Sequence[str] = ()
     skills: Sequence[str] = ()
+    mcp_prefix: str | None = None
     name_of: Callable[[str, str, Mapping[str, Any]], str] = lambda id, title, given: ""
     command_in: Callable[[str], str | None] = lambda title: None
     has_failed: Callable[[str], bool] = lambda output: False
@@ -97,7 +110,7 @@ class Tools:
             command = self._script(call) or call.title or None
             given = {**fields.mapping(given), "command": command}
         elif not given and (paths := call.paths or [diff["path"] for diff in call.diffs]):
-            given = {"path": paths[0]}
+            given = {"path": paths[0], **({"paths": paths} if len(paths) > 1 else {})}
         return ne.ToolCall(
             call.id,
             call.own_name or common or call.title or call.kind or "other",
@@ -113,9 +126,13 @@ class Tools:
         common = self.common_name(call)
         if common == "shell" and not self._script(call):
             return "the agent did not report the command of a shell call"
-        is_known = call.own_name or call.kind in ("think", "switch_mode")
-        if common is None and not is_known and not self.names.keys() & call.titles:
+        is_listed = self.names.keys() & {call.own_name, *call.titles}
+        if common or is_listed or call.kind in ("think", "switch_mode"):
+            return None
+        if not call.own_name:
             return "the agent gave a tool call neither a name nor a kind"
+        if _script_in(call.input):
+            return "the agent did not say whether a call that has a command ran it in a shell"
         return None
 
     def is_described(self, call: Call) -> bool:
@@ -137,15 +154,15 @@ class Tools:
                 yield ne.SkillLoaded(skill, parent=parent)
 
     def common_name(self, call: Call) -> str | None:
-        name = call.own_name
-        for known in (name, *call.titles[:1]):
+        for known in (call.own_name, *call.titles[:1]):
             if known in self.names:
                 return self.names[known]
         if tool := self._of_a_server(call):
             return tool
-        if call.kind != "execute" and (plain := name.lower().replace("_", "")) in _BY_NAME:
-            return _BY_NAME[plain]
-        common, given = _BY_KIND.get(call.kind or ""), fields.mapping(call.input)
+        if call.kind != "execute" and call.plain_name in _BY_NAME:
+            return _BY_NAME[call.plain_name]
+        common = _BY_KIND.get(call.kind or "") or _BY_NAME_ALONE.get(call.plain_name)
+        given = fields.mapping(call.input)
         if common == "edit" and call.diffs and not any(it.get("oldText") for it in call.diffs):
             return "write"
         if common == "web_fetch" and "query" in given and "url" not in given:
@@ -155,15 +172,23 @@ class Tools:
     def _of_a_server(self, call: Call) -> str | None:
         """`SERVER.TOOL`. ACP does not say how such a call is named, and no two agents agree."""
         # A shell call's title is its script, and a read's may be a path: either can start so.
-        has_own_kind = call.kind in _BY_KIND
-        for server in sorted(self.servers, key=len, reverse=True):
-            name = re.escape(server)
+        may_be_own = call.kind in _BY_KIND and (call.paths or _script_in(call.input))
+        is_usual = call.plain_name in _BY_NAME | _BY_NAME_ALONE
+        # An agent may write `my-db` as `my_db`, unless that is another server.
+        spellings = {it.replace("-", "_"): it for it in self.servers}
+        spellings |= {it: it for it in self.servers}
+        for spelling in sorted(spellings, key=len, reverse=True):
+            server, name = spellings[spelling], re.escape(spelling)
             marked = rf"mcp(?:__|[_.]){name}(?:__|[_.])([\w.-]+)|([\w.-]+) \({name} MCP Server\).*"
             for text in (call.own_name, *call.titles[:1]):
                 if found := re.fullmatch(marked, text, re.DOTALL):
                     return f"{server}.{found[1] or found[2]}"
             found = re.fullmatch(rf"{name}(?:__|[_./-])([\w-]+)", call.own_name)
-            if found and not (has_own_kind and (call.paths or _script_in(call.input))):
+            # `read_file` is of a server named `read` only where the agent is known to name it so.
+            is_named_so = self.mcp_prefix and call.own_name.startswith(
+                self.mcp_prefix.format(server=spelling)
+            )
+            if found and not may_be_own and (is_named_so or not is_usual):
                 return f"{server}.{found[1]}"
         return None
 
@@ -198,6 +223,8 @@ def _script_in(given: object) -> str:
     """What the model wrote, without the `bash -lc` around it."""
     named = fields.mapping(given)
     command = named.get("command") or named.get("cmd") or named.get("script")
+    if isinstance(command, str) and (arguments := fields.texts(named.get("args"))):
+        command = [command, *arguments]
     match fields.texts(command):
         case [shell, "-c" | "-lc", script] if _SHELL.fullmatch(shell):
             return script

@@ -50,7 +50,10 @@ class Transcript:
                 self._read_chunk(kind, schema.ContentChunk.model_validate(update))
             elif kind in ("tool_call", "tool_call_update"):
                 change = schema.ToolCallUpdate.model_validate(update)
-                self.read_call(change, may_be_new=kind == "tool_call")
+                namesake = self._open_call(change.tool_call_id)
+                if kind == "tool_call" and namesake and _differ(namesake.input, change.raw_input):
+                    del self._calls[namesake.id]
+                self._read_call(change, may_be_new=kind == "tool_call")
             elif kind == "compaction_update" and update.get("status") == "completed":
                 self.add(ne.Compaction())
             elif kind == "notice" and update.get("severity") != "info":
@@ -63,19 +66,36 @@ class Transcript:
         except pydantic.ValidationError:
             self.gap = f"the agent sent an update ({kind}) that could not be read"
 
-    def read_call(self, change: schema.ToolCallUpdate, *, may_be_new: bool) -> Call:
+    def read_request(self, asked: schema.ToolCallUpdate) -> Call:
+        """The call that a request for permission is about. It has not run, whatever its status."""
+        diffs = [item for item in asked.content or () if item.type == "diff"]
+        change = asked.model_copy(update={"status": None, "content": diffs or None})
+        known = self._open_call(asked.tool_call_id)
+        # Its input is worded for a person, and may lack what the model wrote.
+        if known and isinstance(known.input, dict) and isinstance(asked.raw_input, dict):
+            change.raw_input = known.input | asked.raw_input
+        call = self._read_call(change, may_be_new=True)
+        call.was_asked_about = True
+        return call
+
+    def _open_call(self, id: str) -> Call | None:
+        call = self._calls.get(id)
+        return None if call is None or call.is_over or id in self._from_earlier_prompts else call
+
+    def _read_call(self, change: schema.ToolCallUpdate, *, may_be_new: bool) -> Call:
         """Ids may be used again, so a call that `may_be_new` is new if its namesake is past."""
         id = change.tool_call_id
-        call = self._calls.get(id)
-        if call is None or (may_be_new and (call.is_over or id in self._from_earlier_prompts)):
+        call = self._open_call(id) if may_be_new else self._calls.get(id)
+        if call is None:
             call = self._calls[id] = Call(id=id)
             self._from_earlier_prompts.discard(id)
             self.has_acted = True
             self.add(call)
-        if call.is_over:
-            return call
         _merge(change, call)
         call.name = call.name or self._tools.name_of(id, call.title, fields.mapping(call.input))
+        self._doubt_what_was_reported(call)
+        if call.is_over:
+            return call
         # Some agents report a command that was cut short as completed.
         if not self.is_cancelled:
             call.status = change.status or call.status
@@ -143,11 +163,16 @@ class Transcript:
         return call.reported
 
     def _doubt_at_its_end(self, call: Call) -> None:
-        now, before = self._tools.event(call), call.reported
-        if now.kind == "subagent" and not call.was_refused and call.id not in self._parents:
+        is_subagent = self._tools.common_name(call) == "subagent"
+        if is_subagent and not call.was_refused and call.id not in self._parents:
             self.gap = "the agent did not report the tool calls of its subagent"
-        elif before and (before.command != now.command or (now.input and not before.input)):
-            self.gap = "the agent gave the input of a tool call after the call had been recorded"
+
+    def _doubt_what_was_reported(self, call: Call) -> None:
+        if before := call.reported:
+            now = self._tools.event(call)
+            is_other = (before.common_name, before.command) != (now.common_name, now.command)
+            if is_other or (now.input and not before.input):
+                self.gap = "the agent described a tool call after the call had been recorded"
 
     def _read_chunk(self, kind: str, chunk: schema.ContentChunk) -> None:
         block = chunk.content
@@ -179,6 +204,18 @@ class Transcript:
 
 def _is_only_announced(call: Call) -> bool:
     return call.status in (None, "pending") and not (call.input or call.was_asked_about)
+
+
+def _differ(before: object, now: object) -> bool:
+    """Whether two inputs cannot be one call's, even one that is announced as it is written."""
+    if not (before and now):
+        return False
+    if isinstance(before, dict) and isinstance(now, dict):
+        shared = before.keys() & now.keys()
+        return not shared or any(_differ(before[key], now[key]) for key in shared)
+    if isinstance(before, str) and isinstance(now, str):
+        return not now.startswith(before)
+    return before != now
 
 
 def _merge(change: schema.ToolCallUpdate, call: Call) -> None:

@@ -5,6 +5,7 @@ enough: `git` and `review` are words that occur anywhere.
 """
 
 import html
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -109,5 +110,9 @@ def _letters_of(text: str) -> str:
 def offers_instructions(instructions: str, told: str) -> bool:
     """All of them, so that a file which the agent cut short does not count."""
     pieces = _REWRITTEN.split(instructions.replace("\r\n", "\n"))
+    if not "".join(pieces).strip():
+        # Any request would do. An agent names a file that it imports, or leaves the line as it is.
+        pieces = [found[1:] for found in _REWRITTEN.findall(instructions) if found.startswith("@")]
+        pieces = [posixpath.basename(path) for path in pieces]
     whole = " ".join(told.split())
     return all(" ".join(piece.split()) in whole for piece in pieces)

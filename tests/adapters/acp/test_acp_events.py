@@ -53,6 +53,35 @@ def test_a_command_is_found_wherever_it_comes(updates):
     assert (events, gap) == ([shell, ne.ToolResult("c", "a.py")], None)
 
 
+@pytest.mark.parametrize(
+    ("inputs", "commands"),
+    [
+        ([{"command": "rm x"}, LS], ["rm x", "ls"]),
+        ([{}, {"command": "l"}, LS, LS], ["ls"]),
+        ([{"command": "rm", "args": ["-r", "a b"]}], ["rm -r 'a b'"]),
+    ],
+)
+def test_no_command_is_lost_to_an_open_call_of_the_same_id_or_to_its_form(inputs, commands):
+    events, gap = read(*(call(kind="execute", rawInput=given) for given in inputs))
+
+    assert ([each.command for each in events], gap) == (commands, None)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "common"), [("{server}_", "web.search"), ("mcp__{server}__", "web_search")]
+)
+def test_a_usual_name_is_a_servers_only_if_the_agent_names_its_tools_so(prefix, common):
+    (event,), _ = read(call(title="web_search"), servers=["web"], mcp_prefix=prefix)
+
+    assert event.common_name == common
+
+
+def test_a_call_with_no_input_has_all_its_paths():
+    (event,), _ = read(call(kind="read", locations=[{"path": "/a"}, {"path": "/b"}]))
+
+    assert event.input == {"path": "/a", "paths": ["/a", "/b"]}
+
+
 def test_a_title_stands_for_a_command_but_proves_no_absence_unless_it_is_known_to_be_one():
     updates = [call(title="rm x (Tidy)", kind="execute", status="completed")]
 
@@ -79,11 +108,14 @@ def test_a_title_stands_for_a_command_but_proves_no_absence_unless_it_is_known_t
         ({"title": "my-db-find", "kind": "search"}, "my-db-find", "my-db.find"),
         ({"title": "find (my-db MCP Server)"}, "my-db.find", "my-db.find"),
         ({"title": "my-up", "kind": "execute", "rawInput": {"command": "my-up"}}, "my-up", "shell"),
+        ({"title": "mcp__my_db__find"}, "mcp__my_db__find", "my-db.find"),
+        ({"title": "read_file", "kind": "read"}, "read_file", "read"),
+        ({"title": "Bash", "rawInput": LS}, "Bash", "shell"),
         ({"title": "report_intent", "kind": "a-later-kind"}, "report_intent", None),
     ],
 )
 def test_calls_get_their_common_names(fields, name, common):
-    (event,), gap = read(call(**fields), servers=["my", "my-db"], names={"peek": "read"})
+    (event,), gap = read(call(**fields), servers=["my", "my-db", "read"], names={"peek": "read"})
 
     assert (event.name, event.common_name, gap) == (name, common, None)
 
@@ -156,6 +188,11 @@ def test_a_subagent_whose_calls_are_not_reported_leaves_a_gap():
         [{"sessionUpdate": "agent_message_chunk", "content": "not a block"}],
         [{"toolCallId": "c"}],
         [call(title="Doing something")],
+        [call(title="Running...")],
+        [call(title="do_it", rawInput=LS)],
+        [call(title="peek", status="completed"), update(rawInput={"path": "a"})],
+        [call(title="peek", status="completed"), update(kind="edit")],
+        [call(kind="execute", status="in_progress", rawInput=LS), update(rawInput={"cmd": "rm"})],
         [
             call(kind="execute", status="in_progress", rawInput=LS),
             update(status="completed", rawInput={"command": "ls; rm x"}),

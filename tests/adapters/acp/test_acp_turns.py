@@ -1,5 +1,7 @@
 """Turns with an agent that behaves, and with one that does not."""
 
+import json
+
 import pytest
 import trio
 
@@ -55,14 +57,64 @@ async def test_a_cut_message_is_a_gap_and_a_cut_answer_is_a_failure(tmp_path):
 
 async def test_what_comes_between_turns_is_kept_but_is_not_the_next_reply(tmp_path):
     mark = trio.Path(tmp_path / "mark")
-    late = [update(status="completed"), say("Late."), {"shell": f"touch {mark}"}]
+    wait = {"shell": f"until [ -e {tmp_path}/go ]; do sleep 0.01; done"}
+    late = [wait, update(status="completed"), say("Late."), {"shell": f"touch {mark}"}]
     async with playing(tmp_path) as play:
         await play.turn(call(**SHELL), END, *late)
+        await trio.Path(tmp_path / "go").touch()
         while not await mark.exists():
             await trio.sleep(0.01)
         ctx = await play.turn(say("Second."), END)
 
     assert (ctx.reply, ctx.events) == ("Second.", [ne.ToolResult("c"), ne.Message("Late.")])
+
+
+async def test_updates_count_though_they_have_null_fields_or_follow_the_answer(tmp_path):
+    def notification(change):
+        return {"method": "session/update", "params": {"update": change}, "id": None}
+
+    # The prompt is the third request.
+    messages = [{"id": 3, "method": None, **END}, *map(notification, [call(**SHELL), say("Gone.")])]
+    lines = "".join(json.dumps({"jsonrpc": "2.0", **each}) + "\n" for each in messages)
+    async with playing(tmp_path) as play:
+        ctx = await play.turn({"print": lines})
+
+    assert (ctx.reply, [each.command for each in ctx.events]) == ("Gone.", ["rm x"])
+
+
+async def test_a_request_for_permission_takes_nothing_from_a_calls_input(tmp_path):
+    steps = [call(kind="edit", rawInput={"path": "a"}), permission(rawInput={"diff": "+"}), END]
+    async with playing(tmp_path) as play:
+        ctx = await play.turn(*steps)
+
+    assert [each.input for each in ctx.events] == [{"path": "a", "diff": "+"}]
+
+
+@pytest.mark.parametrize(("answer", "status"), [("allow", "failed"), ("deny", "completed")])
+async def test_only_a_declined_form_explains_a_cancelled_turn(answer, status, tmp_path):
+    async with playing(tmp_path, interactive=True) as play:
+        (request,) = (await play.turn(form(), CANCELLED)).events
+        ctx = await play.turn(answers={request.id: answer})
+
+    assert ctx.turn.status == status
+
+
+async def test_an_option_may_not_undo_the_model(tmp_path):
+    def options(**current):
+        values = [{"value": it, "name": it} for it in ("a", "b")]
+        return [
+            {"id": id, "name": id, "type": "select", "currentValue": it, "options": values}
+            for id, it in current.items()
+        ]
+
+    before, after = options(model="a", mode="a"), options(model="b", mode="b")
+    steps = {
+        "session/new": [{"result": {"sessionId": "s", "configOptions": before}}],
+        "session/set_config_option": [{"result": {"configOptions": after}}],
+    }
+    async with playing(tmp_path, steps, model="a", options={"mode": "b"}) as play:
+        with pytest.raises(ne.ExperimentFatalError, match="dropped 'a' for its option 'model'"):
+            await play.turn(END)
 
 
 async def test_an_id_of_a_call_left_pending_may_be_used_again(tmp_path):

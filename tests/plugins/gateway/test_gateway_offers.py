@@ -74,6 +74,11 @@ def test_instructions_may_be_rewritten_but_not_cut_short():
     assert not offers_instructions(given, "Be brief.\nSee @style.md first.")
 
 
+def test_instructions_that_only_import_are_not_proved_by_any_request():
+    assert offers_instructions("@docs/rules.md\n", "Contents of /w/docs/rules.md: Be brief.")
+    assert not offers_instructions("@docs/rules.md\n", "You are an agent.")
+
+
 LISTED = f'- review: {SAYS}\n- "mcp__git__log": "Log"'
 
 
