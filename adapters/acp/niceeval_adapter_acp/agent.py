@@ -147,6 +147,10 @@ class AcpAgent(CliAgent):
         """Whether a piece of a message is the agent's own word that the reply starts again."""
         return False
 
+    def is_own_note(self, chunk: str) -> bool:
+        """Whether a piece of a message is the program's word to its user, and not the model's."""
+        return False
+
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"gateway": self.gateway, "options": self.options}
 
@@ -226,6 +230,7 @@ class AcpAgent(CliAgent):
                 command_in=self.command_in,
                 has_failed=self.has_failed,
                 says_it_retries=self.says_it_retries,
+                is_own_note=self.is_own_note,
             ),
         )
 

@@ -276,6 +276,10 @@ class Copilot(PinnedAgent):
     def says_it_retries(self, chunk: str) -> bool:
         return re.fullmatch(r"Info: .* Retrying\.\.\.", chunk) is not None
 
+    def is_own_note(self, chunk: str) -> bool:
+        # It names each file that it creates, just before the model's next words.
+        return re.fullmatch(r"Info: (/.+|Operation cancelled by user)", chunk) is not None
+
     def has_failed(self, output: str) -> bool:
         return re.search(r"<shellId: \S+ completed with exit code -?[1-9]\d*>$", output) is not None
 

@@ -103,6 +103,7 @@ class Tools:
     command_in: Callable[[str], str | None] = lambda title: None
     has_failed: Callable[[str], bool] = lambda output: False
     says_it_retries: Callable[[str], bool] = lambda chunk: False
+    is_own_note: Callable[[str], bool] = lambda chunk: False
 
     def event(self, call: Call) -> ne.ToolCall:
         common, given, command = self.common_name(call), call.input, None

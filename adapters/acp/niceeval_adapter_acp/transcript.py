@@ -186,6 +186,8 @@ class Transcript:
             text = f"[{block.type}]"
         if not text:  # It only carries `_meta`.
             return
+        if self._tools.is_own_note(text):
+            return
         if self._tools.says_it_retries(text):
             self._take_text()  # Half a reply, which the model is about to give again.
             self.add(ne.ErrorReported(text))
