@@ -243,7 +243,9 @@ class TurnChecks:
                 match = named.match(call)
                 yield match if match.score is None else Match(match.score)
             if wanted is not None:
-                yield _about("input", wanted, call.input)
+                given = _about("input", wanted, call.input)
+                is_unseen = call.input is None and not given.score
+                yield Match(None, _("the agent did not report its input")) if is_unseen else given
             if call.status == "pending" and (status or result is not None):
                 pending = Match(status == "pending" and result is None, _("it has no result"))
                 yield _unless(gap, pending)

@@ -30,6 +30,8 @@ CHECKS = [
     (lambda t: t.called_tool("read", count=3), "failed", "unavailable"),
     (lambda t: t.called_tool("write"), "failed", "unavailable"),
     (lambda t: t.not_called_tool("write"), "passed", "unavailable"),
+    (lambda t: t.not_called_tool("shell", input={"cwd": "/"}), "unavailable", "unavailable"),
+    (lambda t: t.not_called_tool("read", input={"path": "c.py"}), "passed", "unavailable"),
     (lambda t: t.not_called_tool("shell"), "failed", "failed"),
     (lambda t: t.tool_order("read", command("pytest"), "read"), "passed", "passed"),
     (lambda t: t.tool_order("shell", "read", "read"), "failed", "unavailable"),
