@@ -28,10 +28,7 @@ def image(engine, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("check", ADAPTER_CHECKS, ids=lambda check: check.name)
-async def test_a_ready_agent_conforms(name, image, check, tmp_path, request):
-    if name in ("kimi", "qwen") and "dropped_connection" in check.name:
-        reason = "it has the model go on from the half, which a scripted model does not do"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=ContractError))
+async def test_a_ready_agent_conforms(name, image, check, tmp_path):
     settings = {"env": {"KIMI_LOOP_MAX_ATTEMPTS_PER_STEP": "2"}} if name == "kimi" else {}
     if name in SETTINGS:
         settings["settings_file"] = tmp_path / "settings.json"
@@ -41,10 +38,16 @@ async def test_a_ready_agent_conforms(name, image, check, tmp_path, request):
         url = url if name == "gemini" else f"{url}/v1"
         return ne.get_adapter(name, base_url=url, api_key=key, skills=skills, **settings)
 
-    assert await check.run(
+    run = check.run(
         make,
         shell=lambda script: ready_agents.shell(name, script),
         provider=ne.get_sandbox("docker").provider,
         spec=SandboxSpec(image=image, network=False),
         timeout=240,
     )
+    if name in ("kimi", "qwen") and "dropped_connection" in check.name:
+        # A known failure: they have the model go on from the half, and a scripted one starts anew.
+        with pytest.raises(ContractError, match=r"got \('completed', 'dropped-\w+whole-"):
+            await run
+    else:
+        assert await run
