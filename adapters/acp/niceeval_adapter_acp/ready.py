@@ -152,7 +152,9 @@ class Qwen(PinnedAgent):
     name = program = "qwen"
     title = "Qwen Code"
     install_from: ClassVar = {
-        "npm": "@qwen-code/qwen-code@{version}",
+        # Without its optional terminal library, it often loses the output of a quick command.
+        "npm": "@qwen-code/qwen-code@{version} @lydell/node-pty@1.2.0-beta.10 "
+        "@lydell/node-pty-{os}-{arch}@1.2.0-beta.10",
         "program": "cli-entry.js",
         "default_version": "0.24.4",
     }
