@@ -16,12 +16,12 @@ from niceeval_gateway import apis, network
 from niceeval_gateway.ledger import LAST_WORDS_SECONDS, Ledger
 from niceeval_gateway.requests import BodyReader, Fault, ModelRequest, objects_in
 from niceeval_gateway.server import Client, Header, Refusal, end_to_end
+from niceeval_gateway.tokens import SHORTEST_KEY
 
 _CONNECT_SECONDS = 30
 _ERROR_BODY_SECONDS = 10
 _LARGEST_ERROR_BYTES = 2**20
 _MOST_CHUNKS_WAITING = 256
-_SHORTEST_SECRET = 8
 _BAD_GATEWAY = 502
 # With these, a server could take a path for another than the one that was checked.
 _MISLEADING = re.compile(r"\.\.|[?#;%\\]")
@@ -171,7 +171,7 @@ class Provider:
 
     def _without_key(self, said: bytes) -> bytes:
         """An error may quote the key, and a redirect repeats the query that holds it."""
-        if len(self._key) < _SHORTEST_SECRET:
+        if len(self._key) < SHORTEST_KEY:
             return said
         return said.replace(self._key.encode(), self._token.encode())
 

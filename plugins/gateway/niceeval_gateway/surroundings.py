@@ -7,11 +7,11 @@ import attrs
 
 import niceeval_core as ne
 from niceeval_core.extend import CliAgent
+from niceeval_gateway.tokens import SHORTEST_KEY
 
 _LOOPBACK = "127.0.0.1"
 _BYPASSES = ("no_proxy", "NO_PROXY")
 _PROXIES = ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY")
-_SHORTEST_SECRET = 8
 
 
 async def prepare(
@@ -23,7 +23,7 @@ async def prepare(
     env = routed.settings.env
     if bypass := _bypass({**theirs, **env}, port):
         routed.settings = attrs.evolve(routed.settings, env={**env, **bypass})
-    if len(key) >= _SHORTEST_SECRET and (places := _places_of(key, routed, theirs)):
+    if len(key) >= SHORTEST_KEY and (places := _places_of(key, routed, theirs)):
         # Only a warning, since the task or a server may need the same key for work of its own.
         ctx.diagnostic(
             "key-in-sandbox",

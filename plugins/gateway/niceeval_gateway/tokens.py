@@ -2,6 +2,8 @@
 
 import secrets
 
+SHORTEST_KEY = 8
+"""A shorter key is a placeholder, and looking for it would find ordinary text."""
 SHARED_HALF = secrets.token_hex(12)
 """The part of every token that is redacted. The rest opens nothing without it.
 

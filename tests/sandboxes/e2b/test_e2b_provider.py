@@ -11,17 +11,12 @@ from niceeval_core.extend import SandboxError, SandboxLostError, SandboxSpec
 from niceeval_sandbox_e2b import E2BProvider
 from support.e2b_standin import KEY
 from support.queueing import waits_untimed
+from support.waiting import until
 
 
 async def exit_code(box, script, user=None):
     async with box.open_process(["sh", "-c", script], cwd=box.workdir, env={}, user=user) as run:
         return await run.wait()
-
-
-async def until(condition):
-    with trio.fail_after(30):
-        while not condition():
-            await trio.sleep(0.01)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from support import needs
 from support.modal_containers import IS_ROOT
 from support.modal_standin import PRIVATE_IMAGE, REGISTRY_LOGIN
 from support.queueing import waits_untimed
+from support.waiting import until
 
 KEY = "0123456789abcdef" * 2
 
@@ -22,12 +23,6 @@ async def output(sandbox, *argv, user=None):
         data = b"".join([chunk async for chunk in process.stdout])
         assert await process.wait() == 0
     return data.decode().strip()
-
-
-async def until(condition):
-    with trio.fail_after(30):
-        while not condition():
-            await trio.sleep(0.01)
 
 
 def test_making_and_checking_a_provider_does_not_import_the_sdk():

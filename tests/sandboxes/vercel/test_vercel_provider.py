@@ -12,6 +12,7 @@ from niceeval_sandbox_vercel.encoding import decode
 from support import needs
 from support.modal_containers import IS_ROOT
 from support.vercel_standin import IMAGES, TOKEN
+from support.waiting import until
 
 KEY = "0123456789abcdef" * 2
 
@@ -24,12 +25,6 @@ async def run(box, script, user=None):
     async with shell(box, script, user) as process:
         output = b"".join([chunk async for chunk in process.stdout])
         return await process.wait(), output.decode().strip()
-
-
-async def until(condition):
-    with trio.fail_after(30):
-        while not condition():
-            await trio.sleep(0.01)
 
 
 def test_making_and_checking_a_provider_does_not_import_the_sdk():
