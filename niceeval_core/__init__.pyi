@@ -27,6 +27,7 @@ from niceeval_core.model.failures import (
     Failure as Failure,
     FailureClass as FailureClass,
 )
+from niceeval_core.model.transcript import Transcript as Transcript
 from niceeval_core.model.turns import Turn as Turn
 from niceeval_core.model.usage import Usage as Usage
 from niceeval_core.registry.drivers import (

@@ -1,3 +1,6 @@
+from niceeval_core.cli.common import json_option as json_option
+from niceeval_core.cli.compare_options import comparison_options as comparison_options
+from niceeval_core.cli.head_to_head import HeadToHead as HeadToHead
 from niceeval_core.cli.selecting import (
     Chosen as Chosen,
     selection_options as selection_options,
@@ -46,6 +49,7 @@ from niceeval_core.interfaces.grader import (
     Grader as Grader,
     HasLabel as HasLabel,
     HasPromptModule as HasPromptModule,
+    QuotesMaterial as QuotesMaterial,
 )
 from niceeval_core.interfaces.hooks import (
     ExperimentHooks as ExperimentHooks,
@@ -55,6 +59,10 @@ from niceeval_core.interfaces.reporter import (
     MayBeRequired as MayBeRequired,
     Reporter as Reporter,
     WantsProgress as WantsProgress,
+)
+from niceeval_core.interfaces.user import (
+    IdentifiesUser as IdentifiesUser,
+    UserContext as UserContext,
 )
 from niceeval_core.kits.cli_agent import json_fields as json_fields
 from niceeval_core.kits.cli_agent.agent import CliAgent as CliAgent
@@ -107,6 +115,15 @@ from niceeval_core.model.sandboxes import (
     SandboxSpec as SandboxSpec,
 )
 from niceeval_core.output.terminal.attempt import span_tree as span_tree
+from niceeval_core.results.statistics.corrections import (
+    Correction as Correction,
+    EvalPair as EvalPair,
+)
+from niceeval_core.results.statistics.sign_flips import sign_flip_test as sign_flip_test
+from niceeval_core.results.statistics.totals import (
+    counted_attempts as counted_attempts,
+    rate_interval as rate_interval,
+)
 from niceeval_core.sandbox.commands import communicate as communicate, read_lines as read_lines
 from niceeval_core.sandbox.handle import attach_files as attach_files
 from niceeval_core.sandbox.programs import version_on_host as version_on_host

@@ -86,6 +86,9 @@ class Ledger:
 
     def add(self, label: str, score: float | None, options: CheckRules, **evidence: Any) -> Check:
         """Record what `make_check` makes. With `stop`, a check that is not met ends the eval."""
+        if is_user_writing.get():
+            cause = _("it made a check, which `--regrade` would leave out")
+            raise mistake(cause, _("check `t.turns` or `t.state` after `converse`"))
         check = make_check(label, score, options, **evidence)
         self.checks.append(check)
         if options.stop and not check:
@@ -102,6 +105,7 @@ class Ledger:
 
 
 current_ledger: ContextVar[Ledger | None] = ContextVar("current_ledger", default=None)
+is_user_writing: ContextVar[bool] = ContextVar("is_user_writing", default=False)
 # Not on the ledger, since the tasks of one eval can be in different sections at once.
 _section: ContextVar[str | None] = ContextVar("current_section", default=None)
 

@@ -2,24 +2,32 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, Self
 
 import attrs
 
 from niceeval_core.authoring.checks.turns import TurnChecks
 from niceeval_core.authoring.host import TrialHost
-from niceeval_core.authoring.ledger import STOP, EvalEnded, Ledger, recording_in
+from niceeval_core.authoring.ledger import (
+    STOP,
+    EvalEnded,
+    Ledger,
+    is_user_writing,
+    recording_in,
+    setting,
+)
 from niceeval_core.authoring.matchers.base import Matcher, call_label, call_text, keywords
 from niceeval_core.authoring.matchers.text import HoldsText, includes, unknown_in_cut_text
 from niceeval_core.authoring.matchers.values import as_matcher
 from niceeval_core.authoring.schemas import Schema, load_schema
 from niceeval_core.i18n import _
 from niceeval_core.model.events import Answer, InputRequested, ToolCall
+from niceeval_core.model.transcript import Transcript
 from niceeval_core.model.turns import Exchange, Request, TurnStatus
 from niceeval_core.model.values import CutText
 from niceeval_core.text.values import brief, literal, whole
-from niceeval_core.usercode.arguments import is_number, mistake, require
+from niceeval_core.usercode.arguments import is_count, is_number, mistake, require
 
 # These are for the agent, so they are never translated: results must not depend on the locale.
 _ASK_FOR_JSON = "Reply with only a JSON value that fits this JSON Schema:\n{schema}"
@@ -69,15 +77,16 @@ class TurnResult(TurnChecks, HoldsText):
 class Session(TurnChecks):
     """One conversation. Its turns follow each other; those of different sessions may overlap."""
 
-    __slots__ = ("_busy", "_every_exchange", "_last", "_number", "_owed_schema")
+    __slots__ = ("_busy", "_last", "_number", "_owed_schema", "_seen_by", "_turns")
 
     def __init__(
-        self, host: TrialHost, ledger: Ledger, number: int, every_exchange: list[Exchange]
+        self, host: TrialHost, ledger: Ledger, number: int = 0, trial: "Session | None" = None
     ) -> None:
-        # Session 0 is `t`, whose checks see the turns of every session.
-        super().__init__(host, ledger, every_exchange if number == 0 else [])
+        super().__init__(host, ledger, [])
         self._number = number
-        self._every_exchange = every_exchange
+        # Session 0 is `t`, which sees the turns of every session.
+        self._seen_by = () if trial is None else (trial,)
+        self._turns: list[TurnResult] = []
         self._last: Exchange | None = None
         self._owed_schema: Schema | None = None
         self._busy = False
@@ -86,6 +95,11 @@ class Session(TurnChecks):
     def reply(self) -> str:
         """The message of this session's latest turn."""
         return "" if self._last is None else self._last.message
+
+    @property
+    def turns(self) -> list[TurnResult]:
+        """What each `send` and `respond` has returned so far."""
+        return list(self._turns)
 
     async def send(
         self,
@@ -102,7 +116,7 @@ class Session(TurnChecks):
         require(isinstance(text, str), _("the prompt"), text, _("a string"))
         loaded = None if schema is None else load_schema(schema)
         request = self._request(text, loaded, files=_existing(files))
-        return await self._converse(request, loaded, timeout, check)
+        return await self._ask_agent(request, loaded, timeout, check)
 
     async def respond(
         self, *answers: str | Answer, timeout: float | None = None, check: bool = True
@@ -126,7 +140,7 @@ class Session(TurnChecks):
             self._end_on_requests("respond", expected, requests, self._last_gap())
         responses.update(zip(unanswered, in_order, strict=True))
         request = self._request("", self._owed_schema, responses=responses)
-        return await self._converse(request, self._owed_schema, timeout, check)
+        return await self._ask_agent(request, self._owed_schema, timeout, check)
 
     async def respond_all(
         self, answer: str, *, timeout: float | None = None, check: bool = True
@@ -134,6 +148,32 @@ class Session(TurnChecks):
         """Give the same answer to every open request."""
         answers = (request.answer(answer) for request in self._open_requests())
         return await self.respond(*answers, timeout=timeout, check=check)
+
+    async def converse(self, user: Callable[..., Any], max_turns: int = 10) -> Transcript:
+        """Let a simulated user talk with the agent, and return this session's transcript.
+
+        `user(transcript, ctx)` gives the next message, or None to end. If the agent has asked for
+        input, the message answers that.
+        """
+        require(callable(user), _("the user"), user, _("a function of (transcript, ctx)"))
+        wanted = _("a whole number of 1 or more")
+        require(is_count(max_turns) and max_turns > 0, "max_turns", max_turns, wanted)
+        next_message = self._host.meet_user(user, self._number)
+        for _turn in range(max_turns):
+            with recording_in(None), setting(is_user_writing, True):
+                message = await next_message(self._own_transcript())
+            if message is None:
+                break
+            answers = [_as_answer(message, request) for request in self._open_requests()]
+            await (self.respond(*answers) if answers else self.send(message))
+        else:
+            note = _("a conversation reached max_turns={limit}, and is graded as it stood")
+            self._host.context.diagnostic("max-turns", note.format(limit=max_turns))
+        return self._own_transcript()
+
+    def _own_transcript(self) -> Transcript:
+        own = (turn for turn in self._exchanges if turn.request.session == self._number)
+        return Transcript(own, reports_tools=self._host.capabilities.reports_tools)
 
     def input_request(
         self,
@@ -193,7 +233,7 @@ class Session(TurnChecks):
             prompt += "\n\n" + _ASK_FOR_JSON.format(schema=schema.text)
         return Request(session=self._number, prompt=prompt, **rest)
 
-    async def _converse(
+    async def _ask_agent(
         self, request: Request, schema: Schema | None, timeout: float | None, check: bool
     ) -> TurnResult:
         if timeout is not None:
@@ -206,9 +246,13 @@ class Session(TurnChecks):
         self._busy, self._owed_schema = True, None
         try:
             turn = await self._take_turn(request, timeout, check)
-            return turn if schema is None else await self._fill_data(turn, schema, timeout, check)
+            if schema is not None:
+                turn = await self._fill_data(turn, schema, timeout, check)
         finally:
             self._busy = False
+        for session in (self, *self._seen_by):
+            session._turns.append(turn)
+        return turn
 
     async def _take_turn(self, request: Request, timeout: float | None, check: bool) -> TurnResult:
         try:
@@ -226,9 +270,8 @@ class Session(TurnChecks):
 
     def _keep(self, exchange: Exchange) -> None:
         self._last = exchange
-        self._every_exchange.append(exchange)
-        if self._exchanges is not self._every_exchange:
-            self._exchanges.append(exchange)
+        for session in (self, *self._seen_by):
+            session._exchanges.append(exchange)
 
     async def _fill_data(
         self, turn: TurnResult, schema: Schema, timeout: float | None, check: bool
@@ -273,3 +316,9 @@ def _existing(files: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
             )
         paths.append(os.fspath(path))
     return tuple(paths)
+
+
+def _as_answer(message: str, request: InputRequested) -> Answer:
+    """A model writes "Allow." for the option `allow`, and agents take all else for a refusal."""
+    word = message.strip(" \n.!*`\"'").casefold()
+    return request.answer(next((it for it in request.options if it.casefold() == word), message))

@@ -20,14 +20,17 @@ from niceeval_core.authoring.ledger import (
 from niceeval_core.authoring.matchers.base import Matcher, ends_attempt
 from niceeval_core.authoring.matchers.logic import Match, measured
 from niceeval_core.authoring.matchers.text import unknown_in_cut_text
-from niceeval_core.authoring.sessions import Session
+from niceeval_core.authoring.sessions import Session, TurnResult
 from niceeval_core.i18n import _
+from niceeval_core.interfaces.agent import Capabilities
 from niceeval_core.interfaces.classifier import HasFailureClass
-from niceeval_core.interfaces.grader import HasLabel
+from niceeval_core.interfaces.grader import HasLabel, QuotesMaterial
 from niceeval_core.model.abilities import supports
+from niceeval_core.model.attempts import Grading
 from niceeval_core.model.changes import FileChange
 from niceeval_core.model.checks import Check
 from niceeval_core.model.errors import ConfigError, SandboxError
+from niceeval_core.model.transcript import Transcript
 from niceeval_core.model.values import CutText, Json, cut_marker
 from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.text.diffs import diff_lines
@@ -41,8 +44,21 @@ class Trial(Session, WorkspaceChecks):
     __slots__ = ("_sessions",)
 
     def __init__(self, host: TrialHost, ledger: Ledger) -> None:
-        super().__init__(host, ledger, 0, [])
+        super().__init__(host, ledger)
         self._sessions = 0
+
+    @property
+    def eval_id(self) -> str:
+        return self._host.context.eval_id or ""
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """What the eval shares with a function agent, as its `ctx.state`. New for each attempt."""
+        return self._host.context.state
+
+    @state.setter
+    def state(self, _value: object) -> None:
+        raise mistake(_("`t.state` cannot be replaced"), _('fill it, as in t.state["db"] = db'))
 
     @property
     def flags(self) -> Mapping[str, Json]:
@@ -55,6 +71,16 @@ class Trial(Session, WorkspaceChecks):
     @property
     def reasoning_effort(self) -> str | None:
         return self._host.context.reasoning_effort
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """What the agent reports, so that an eval need not pay for a turn that it cannot grade."""
+        return self._host.capabilities
+
+    @property
+    def installed(self) -> list[str]:
+        """The names of what was installed for this attempt, such as `skill:tidy`."""
+        return list(self._host.installed)
 
     @property
     def attempt(self) -> int:
@@ -117,7 +143,7 @@ class Trial(Session, WorkspaceChecks):
     def new_session(self) -> Session:
         """Start another conversation with the same agent, in the same sandbox."""
         self._sessions += 1
-        return Session(self._host, self._ledger, self._sessions, self._every_exchange)
+        return Session(self._host, self._ledger, self._sessions, self)
 
     def check(self, value: object, matcher: Matcher, **options: Unpack[CheckOptions]) -> Check:
         """Record whether the value meets the matcher."""
@@ -171,7 +197,7 @@ class Trial(Session, WorkspaceChecks):
             return check
 
         try:
-            check = settle(await self._ask_grader(subject, grader))
+            check = settle(await self._ask_grader(place, subject, grader))
         except Exception as error:
             explains_itself = supports(error, HasFailureClass) or isinstance(error, ConfigError)
             message = str(error) if explains_itself else ""
@@ -182,12 +208,16 @@ class Trial(Session, WorkspaceChecks):
             raise EvalEnded
         return check
 
-    async def _ask_grader(self, subject: object, grader: Callable[..., Any]) -> Match:
-        parts = subject.values() if isinstance(subject, Mapping) else (subject,)
-        if any(isinstance(part, CutText) for part in parts):
+    async def _ask_grader(self, place: int, subject: object, grader: Callable[..., Any]) -> Match:
+        if _is_cut(subject):
             return unknown_in_cut_text()
         with recording_in(None):
-            grade = await self._host.judge(subject, grader)
+            if supports(grader, QuotesMaterial):
+                question, text = grader.quote(subject)
+            else:
+                question, text = self._ledger.checks[place].label, _text_of(subject)
+            grading = Grading(check=place, question=question, subject=text)
+            grade = await self._host.judge(subject, grader, grading)
         match = measured(grade.score)
         return match._replace(detail=match.detail or grade.explanation or None)
 
@@ -228,3 +258,16 @@ class Trial(Session, WorkspaceChecks):
 
     def __repr__(self) -> str:
         return "<trial>"
+
+
+def _is_cut(subject: object) -> bool:
+    parts: Iterable[object] = (subject,)
+    if isinstance(subject, Mapping | list | tuple):
+        parts = subject.values() if isinstance(subject, Mapping) else subject
+    return any(isinstance(it.text if isinstance(it, Transcript) else it, CutText) for it in parts)
+
+
+def _text_of(subject: object) -> str:
+    if isinstance(subject, TurnResult | Session):
+        return subject.message if isinstance(subject, TurnResult) else subject.reply
+    return subject if isinstance(subject, str) else whole(subject)

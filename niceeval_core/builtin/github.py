@@ -5,7 +5,13 @@ import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
-from niceeval_core.builtin.terminal.summary import Findings, count_titles, rulings, slot_name
+from niceeval_core.builtin.terminal.summary import (
+    Findings,
+    count_titles,
+    rulings,
+    shares_spent,
+    slot_name,
+)
 from niceeval_core.i18n import _, for_people
 from niceeval_core.interfaces.reporter import Report
 from niceeval_core.model.errors import ConfigError
@@ -71,6 +77,7 @@ def _blocks(findings: Findings, receipt: Receipt) -> Iterator[str]:
     yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
     if len(receipt.runs) > _MOST_ROWS:
         yield and_more(len(receipt.runs) - _MOST_ROWS)
+    yield from shares_spent(receipt)
     if lines := [words for words, _style in rulings(receipt)][:_MOST_ROWS]:
         yield _fenced(lines)
     if unstarted := findings.why_unstarted(receipt):

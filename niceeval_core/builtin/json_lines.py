@@ -6,6 +6,7 @@ from typing import TextIO
 
 from niceeval_core.interfaces.reporter import Report
 from niceeval_core.model import run_events as events
+from niceeval_core.model.usage import total_shares
 from niceeval_core.model.values import Json, json_text
 from niceeval_core.output.json import documents
 
@@ -55,11 +56,13 @@ def _document(event: events.RunEvent) -> dict[str, Json] | None:
                 "runs": [documents.run_document(run) for run in event.runs],
             }
         case events.Receipt():
+            shares = total_shares(run.shares for run in event.runs)
             return {
                 "invocationId": event.invocation_id,
                 "runIds": [run.run_id for run in event.runs],
                 "completion": event.completion,
                 **documents.cost_document(event.cost),
+                **documents.shares_document(shares, "judge", "user", "judge_check"),
                 "durationMs": documents.milliseconds(event.duration_seconds),
                 "keptSandboxes": [sandbox.name for sandbox in event.kept],
                 "counts": documents.document(event.counts),

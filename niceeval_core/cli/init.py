@@ -1,44 +1,30 @@
 """`niceeval init`: start a project. It never overwrites what a person wrote."""
 
-import functools
 import re
 from pathlib import Path
 
 import click
 
 from niceeval_core.cli.common import Call, place_options
+from niceeval_core.cli.extensible import Extensible
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.registry.hooks import installed_hooks, plugin_commands
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _BEGIN, _END = b"<!-- BEGIN niceeval -->", b"<!-- END niceeval -->"
 _EXAMPLE = {"evals/eval_weather.py": "eval.py.txt", "experiments/example.py": "experiment.py.txt"}
 
 
-class _Init(click.Command):
-    """The command, with the options of the commands that plugins give to `niceeval_init`."""
-
-    @functools.cached_property
-    def starters(self) -> list[click.Command]:
-        return list(plugin_commands(installed_hooks().hook.niceeval_init).values())
-
-    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        return [*(each for it in self.starters for each in it.params), *super().get_params(ctx)]
-
-
-@click.command("init", cls=_Init)
+@click.command("init", cls=Extensible)
 @click.option("--example", is_flag=True, help=_("Add an eval and an experiment that need no key."))
 @place_options
 @click.pass_obj
 def command(call: Call, /, example: bool, **of_plugins: object) -> None:
     texts: dict[str, str] = {}
     next_arguments = "exp" if example else None
-    for starter in command.starters:
-        own = {each.name: of_plugins[each.name] for each in starter.params if each.name}
-        if started := click.get_current_context().invoke(starter, **own):
-            texts |= started[0]
-            next_arguments = started[1]
+    for _name, started in command.ask_plugins(of_plugins):
+        texts |= started[0]
+        next_arguments = started[1]
     pyproject = Path("pyproject.toml")
     has_settings = pyproject.is_file() and b"[tool.niceeval" in pyproject.read_bytes()
     files = {} if has_settings else {"niceeval.toml": "niceeval.toml.txt"}
@@ -48,7 +34,8 @@ def command(call: Call, /, example: bool, **of_plugins: object) -> None:
         done = [_make_folder(Path(name)) for name in ("evals", "experiments")]
         done += [_create(Path(name), (_TEMPLATES / it).read_bytes()) for name, it in files.items()]
         done += [_create(Path(name), text.encode()) for name, text in texts.items()]
-        done.append(_write_guide())
+        if not Path("SKILL.md").exists():  # There it would become a part of the skill.
+            done.append(_write_guide())
     except OSError as error:
         raise ConfigError(
             where=error.filename or ".",
@@ -57,9 +44,10 @@ def command(call: Call, /, example: bool, **of_plugins: object) -> None:
         ) from error
     call.screen.table((), ([(word, "dim"), name] for word, name in done))
     if next_arguments:
-        call.screen.write(
-            "", _("Next: {command}").format(command=f"{call.command} {next_arguments}")
-        )
+        first, *later = (f"{call.command} {line}" for line in next_arguments.splitlines())
+        call.screen.write("", _("Next: {command}").format(command=first))
+        for each in later:
+            call.screen.write(_("Then: {command}").format(command=each))
     else:
         call.screen.write("", _("Next: write an eval and an experiment, or add `--example`."))
 

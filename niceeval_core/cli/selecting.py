@@ -11,6 +11,7 @@ from niceeval_core.cli.common import Call, place_options, tag_option
 from niceeval_core.i18n import _
 
 if TYPE_CHECKING:
+    from niceeval_core.output.reports.blocks import Block
     from niceeval_core.output.reports.report import Report
     from niceeval_core.record.reader import Reader
     from niceeval_core.results.selection import Selection
@@ -53,6 +54,15 @@ class Chosen:
         from niceeval_core.output.reports.loading import load_report
 
         return load_report(name, self._call.project)
+
+    def answer(self, blocks: "Sequence[Block]", document: object) -> None:
+        """Print the blocks; or the document, if the command has `json_option` and that is given."""
+        from niceeval_core.output.terminal.blocks import print_blocks
+
+        if self._call.wants_json:
+            self._call.print_json(document)
+        else:
+            print_blocks(self._call.screen, blocks)
 
     def _reader(self) -> "Reader":
         from niceeval_core.results.selection import open_reader

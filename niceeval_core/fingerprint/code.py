@@ -58,7 +58,10 @@ class Fingerprints:
     ) -> dict[str, Json]:
         """`eval.code`, `eval.NAME` for each closure value, and each imported module by its path."""
         if (outline := self.modules.outline(path)) is None:  # a plugin collected it
-            return self._parts("eval", definition.function, reach) | {path: self.module(path)}
+            parts = self._parts("eval", definition.function, reach)
+            # One that holds all that it took from the file is not stale when a sibling changes.
+            is_whole = getattr(definition.function, "niceeval_self_contained", False)
+            return parts if is_whole else parts | {path: self.module(path)}
         names, shared = self._shared(path)
         own = self._with_dependencies(path, outline.reach(names.get(definition, ())))
         around = Code(

@@ -55,6 +55,10 @@ class Context(Protocol):
     def judge(self) -> Mapping[str, Json]:
         """The judge's settings: the project's, then the experiment's, then the eval's."""
 
+    @property
+    def state(self) -> dict[str, Any]:
+        """The eval's `t.state`, which is new for each attempt. Shared work has none, and raises."""
+
     def progress(self, text: str) -> None:
         """Say what is happening now. It is shown live and is not stored."""
 

@@ -25,7 +25,10 @@ hookspec = pluggy.HookspecMarker("niceeval")
 
 
 class InstalledHooks(Protocol):
-    """The hooks of a module in the entry point group `niceeval.plugins`. Each is optional."""
+    """The hooks of a module in the entry point group `niceeval.plugins`. Each is optional.
+
+    If the module has `ChecksJudge`'s member, `doctor` tries with it a judge that no eval names.
+    """
 
     @hookspec
     def niceeval_commands(self) -> Iterable[click.Command] | None:
@@ -36,7 +39,18 @@ class InstalledHooks(Protocol):
         """Add options to `niceeval init`: those of the commands that are returned.
 
         Each callback is called before anything is written. It returns None if it was not asked
-        for; or else the text of the files to create, by path, and the arguments to run next.
+        for; or else the text of the files to create, by path, and the arguments to run next,
+        a line for each command.
+        """
+
+    @hookspec
+    def niceeval_compare(self) -> Iterable[click.Command] | None:
+        """Add options to `niceeval compare`: those of the commands that are returned.
+
+        Each callback returns None if it was not asked for; or else `correct(pairs, metric)`, which
+        makes a `Correction` of some `EvalPair`s. That is called for each candidate, and for each
+        way of counting attempts that gives other pairs. Its JSON key is the command's name.
+        A `compare` with only its own flags loads no plugin.
         """
 
     @hookspec
@@ -45,6 +59,9 @@ class InstalledHooks(Protocol):
 
         Called during discovery for every file that the core does not import. Their ids start
         with the path of the file's folder, and end with the function's name unless it is empty.
+
+        An edit to the file makes them all stale. A function that holds all that it took from the
+        file can set `niceeval_self_contained = True`, and then only what it holds counts.
         """
 
     @hookspec

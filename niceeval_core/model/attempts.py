@@ -9,8 +9,17 @@ from niceeval_core.model.chains import Link, SavedState
 from niceeval_core.model.checks import Check, Verdict
 from niceeval_core.model.failures import Diagnostic, ErrorInfo, Phase
 from niceeval_core.model.sandboxes import CommandResult
-from niceeval_core.model.turns import Exchange
-from niceeval_core.model.usage import UNKNOWN_COST, UNKNOWN_USAGE, Cost, Usage
+from niceeval_core.model.turns import Exchange, UserTurn
+from niceeval_core.model.usage import (
+    UNKNOWN_COST,
+    UNKNOWN_USAGE,
+    Cost,
+    Share,
+    Shares,
+    Spender,
+    Usage,
+    total_cost,
+)
 from niceeval_core.model.values import Id
 
 Membership: TypeAlias = Literal[
@@ -25,6 +34,7 @@ class Regraded:
 
     original: Id
     agent_cost: Cost = UNKNOWN_COST
+    user_cost: Cost | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -36,7 +46,8 @@ class AttemptResult:
     needs no evidence. `no_reuse_reason` is what was given to `ctx.forbid_reuse`. One that is
     `regraded` has its original's duration, and only its graders' cost.
 
-    `agent_seconds` is the time of its turns, and `agent_cost` their cost if graders added to
+    `usage` is the agent's alone, and `cost` includes the judge's and the simulated user's.
+    `agent_seconds` is the time of its turns, and `agent_cost` their cost if those two added to
     `cost`. `has_lost_grade`: a check for points was unavailable, so it has no score. `rerun_for`
     says why a slot that had a result was executed, where that matters to a comparison.
 
@@ -67,19 +78,33 @@ class AttemptResult:
     rerun_for: RerunFor | None = None
     link: Link | None = None
     follows: Link | None = None
+    judge_usage: Usage | None = None
+    judge_cost: Cost | None = None
+    user_usage: Usage | None = None
+    user_cost: Cost | None = None
 
     @property
     def full_cost(self) -> Cost:
         """What its result took: for a regraded attempt, with the turns that it replayed."""
         if self.regraded is None:
             return self.cost
-        agent_cost = self.regraded.agent_cost
-        return agent_cost + self.cost if self.cost.usd != 0 else agent_cost
+        own = self.cost if self.cost.usd != 0 else None
+        return total_cost(filter(None, (self.regraded.agent_cost, self.regraded.user_cost, own)))
 
     @property
     def may_have_spent(self) -> bool:
         """If not, its unknown cost leaves a total whole."""
         return self.verdict != "skipped" or self.cost.usd is not None or self.usage != UNKNOWN_USAGE
+
+
+def shares_of(result: AttemptResult) -> Shares:
+    """What the judge and the simulated user added to its `cost`."""
+    shares: dict[Spender, Share] = {}
+    if result.judge_usage and result.judge_cost:
+        shares["judge"] = Share(result.judge_usage, result.judge_cost)
+    if result.user_usage and result.user_cost:
+        shares["user"] = Share(result.user_usage, result.user_cost)
+    return shares
 
 
 @attrs.frozen(kw_only=True)
@@ -112,6 +137,19 @@ class Span:
 
 
 @attrs.frozen(kw_only=True)
+class Grading:
+    """What a grader was asked, and about which text. `check` is its place among the checks.
+
+    `spent` is of all its tries, and None if it reported no usage.
+    """
+
+    check: int
+    question: str
+    subject: str
+    spent: Share | None = None
+
+
+@attrs.frozen(kw_only=True)
 class Evidence:
     """All that was kept of an attempt beside its result.
 
@@ -130,6 +168,8 @@ class Evidence:
     sources: Mapping[Id, bytes] = attrs.field(factory=dict)
     has_stand_ins: bool = False
     state: SavedState | None = None
+    gradings: tuple[Grading, ...] = ()
+    user_turns: tuple[UserTurn, ...] = ()
 
 
 def timed_turns(evidence: Evidence) -> list[Exchange]:

@@ -55,6 +55,13 @@ class TurnFailedError(Exception):
     failure_class: "FailureClass | None" = None
 
 
+class UserFailedError(Exception):
+    """A simulated user gave no message. It is never the agent's fault."""
+
+    code = "user-failed"
+    failure_class: "FailureClass | None" = None
+
+
 class TreatmentError(Exception):
     """A skill, MCP server or plugin that the experiment gave did not reach the agent."""
 

@@ -23,6 +23,7 @@ Phase: TypeAlias = Literal[
     "agent.run",
     "workspace.diff",
     "judge",
+    "user",
     "agent.teardown",
     "attempt.teardown",
     "sandbox.teardown",

@@ -7,7 +7,7 @@ import attrs
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.failures import Diagnostic, Phase
 from niceeval_core.model.runs import Completion, Counts, Decision, Forecast, RunInfo
-from niceeval_core.model.usage import Cost
+from niceeval_core.model.usage import Cost, Shares
 
 
 @attrs.frozen(kw_only=True)
@@ -122,7 +122,7 @@ class PassBar:
 
 @attrs.frozen(kw_only=True)
 class RunSummary:
-    """How one run ended, and what it spent.
+    """How one run ended, and what it spent. `shares` are the parts of `cost` beside the agent's.
 
     `all_passed`: every eval passed, was skipped or is `forgiven`. An eval's failures are forgiven
     if it passed under early exit, or is under one of the `bars` and that was met.
@@ -136,6 +136,7 @@ class RunSummary:
     all_passed: bool
     bars: tuple[PassBar, ...] = ()
     forgiven: frozenset[str] = attrs.field(default=frozenset(), repr=False)
+    shares: Shares = attrs.field(factory=dict, hash=False)
 
 
 @attrs.frozen

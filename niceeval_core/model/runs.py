@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
+from niceeval_core.model.usage import Share
 from niceeval_core.model.values import Id
 
 Completion: TypeAlias = Literal["complete", "incomplete", "interrupted"]
@@ -29,6 +30,7 @@ class RunInfo:
 
     `timeout_seconds` is its `--timeout`, if it had one. `paired_with` is the other experiment
     of `--until-decided`. An export sets `counted_attempts` where the later ones count in no rate.
+    `judge_check` is added once the judge has been tried. It is in no attempt's cost.
 
     Some fields are for a run from elsewhere. `producer` is the other harness that made it.
     `other_eval_ids` were known for its experiment there. `is_synthetic`: it named no experiment.
@@ -57,6 +59,7 @@ class RunInfo:
     traits: tuple[Traits, ...] = attrs.field(default=(), repr=False)
     paired_with: Id | None = None
     counted_attempts: int | None = None
+    judge_check: Share | None = None
 
 
 @attrs.frozen(kw_only=True)

@@ -7,7 +7,7 @@ import attrs
 
 from niceeval_core.model.changes import FileChange, WorkspaceNotes, net_changes
 from niceeval_core.model.events import Event
-from niceeval_core.model.usage import UNKNOWN_COST, UNKNOWN_USAGE, Cost, Usage
+from niceeval_core.model.usage import UNKNOWN_COST, UNKNOWN_USAGE, Cost, Share, Usage
 
 TurnStatus: TypeAlias = Literal["completed", "waiting", "stopped", "failed"]
 
@@ -49,13 +49,44 @@ class Request:
 
 
 @attrs.frozen(kw_only=True)
+class StateChange:
+    """What a turn did to `t.state`: a digest of it `before`, and the containers that it `changed`.
+
+    `obstacle` names what kept the state from being compared, such as an object that is no data.
+    """
+
+    before: str = ""
+    changed: Any = ()
+    obstacle: str | None = None
+
+    @property
+    def may_have_changed(self) -> bool:
+        return bool(self.changed or self.obstacle)
+
+
+@attrs.frozen(kw_only=True)
+class UserTurn:
+    """One answer of a simulated user: its `message`, or None where it ended the conversation.
+
+    `user` is a digest of all that it went by, or None if it changed its own values in answering.
+    """
+
+    session: int = 0
+    user: str | None = None
+    message: str | None = None
+    spent: Share | None = None
+    state: StateChange | None = None
+    metrics: Mapping[str, float | None] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
 class Exchange:
     """A request and all that came of it.
 
     `gap` says why events may be missing, such as a cut stream; absence then proves nothing.
     `changes` is None where the workspace was not, or could not be, compared.
     `timeout` is what the eval gave to `send`. `seconds` is the agent's own time, and `metrics`
-    are what it gave to `ctx.metric`.
+    are what it gave to `ctx.metric`. `state` is None where `t.state` was not used.
     """
 
     request: Request
@@ -72,6 +103,7 @@ class Exchange:
     workspace: WorkspaceNotes | None = None
     seconds: float | None = None
     metrics: Mapping[str, float | None] = attrs.field(factory=dict)
+    state: StateChange | None = None
 
 
 def agent_seconds(turns: Iterable[Exchange]) -> float | None:

@@ -1,8 +1,8 @@
 """Tokens and money. Unknown is None, never 0."""
 
 import math
-from collections.abc import Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
 
@@ -107,6 +107,35 @@ def total_cost(costs: Iterable[Cost]) -> Cost:
         lacks_only_usage=any(cost.lacks_only_usage for cost in listed),
         most_usd=math.fsum(filter(None, bounds)) if partial and None not in bounds else None,
     )
+
+
+@attrs.frozen
+class Share:
+    """The part of a cost that went to someone other than the agent, and the usage behind it."""
+
+    usage: Usage
+    cost: Cost
+
+    def __add__(self, other: "Share") -> "Share":
+        return Share(self.usage + other.usage, self.cost + other.cost)
+
+
+Spender: TypeAlias = Literal["judge", "user", "judge_check"]
+"""The judge's grades, the simulated user, and the judge's check before the run."""
+Shares: TypeAlias = Mapping[Spender, Share]
+
+
+def total_share(shares: Sequence[Share]) -> Share | None:
+    """None if there was no request."""
+    return sum(shares[1:], shares[0]) if shares else None
+
+
+def total_shares(many: Iterable[Shares]) -> Shares:
+    totals: dict[Spender, Share] = {}
+    for shares in many:
+        for spender, share in shares.items():
+            totals[spender] = totals[spender] + share if spender in totals else share
+    return totals
 
 
 @attrs.frozen(kw_only=True)

@@ -14,7 +14,7 @@ from niceeval_core.model.chains import SavedState
 from niceeval_core.model.changes import FileState
 from niceeval_core.model.checks import GRADED
 from niceeval_core.model.identity import InputLog, is_grading_log
-from niceeval_core.model.turns import Exchange
+from niceeval_core.model.turns import Exchange, UserTurn
 from niceeval_core.model.values import CUT_MARKER, Json
 from niceeval_core.planning.history import History
 from niceeval_core.planning.inputs import lengths_of
@@ -34,6 +34,9 @@ RefusalCode: TypeAlias = Literal[
     "ignored-changes",
     "prompt-differs",
     "workspace-differs",
+    "state-not-stored",
+    "state-differs",
+    "user-differs",
     "predecessor",
 ]
 _LOSS = re.compile(f"{CUT_MARKER}|{re.escape(REDACTED)}")
@@ -61,6 +64,7 @@ class Original:
     agent_seconds: float
     state: SavedState | None
     installed: Mapping[str, Json]
+    user_turns: Sequence[UserTurn]
 
 
 class Regrader:
@@ -175,6 +179,7 @@ class Regrader:
             sum(span.seconds for span in evidence.spans if span.phase == "agent.run"),
             evidence.state,
             evidence.installed,
+            evidence.user_turns,
         )
 
 
@@ -190,10 +195,15 @@ def why_not_replayable(evidence: Evidence) -> Refusal | None:
         return Refusal("no-turns", _("the stored attempt never called the agent"))
     if any(turn.status == "failed" for turn in turns):
         return Refusal("turn-failed", _("a stored turn failed or was cut short"))
-    if evidence.has_stand_ins or any(_has_loss(attrs.evolve(t, changes=None)) for t in turns):
+    said = (*(attrs.evolve(turn, changes=None) for turn in turns), *evidence.user_turns)
+    if evidence.has_stand_ins or _has_loss(said):
         return Refusal(
             "evidence-cut", _("part of a turn was cut, redacted or not JSON when stored")
         )
+    states = [turn.state for turn in turns] + [turn.state for turn in evidence.user_turns]
+    if obstacle := next((each.obstacle for each in states if each and each.obstacle), None):
+        message = _("`t.state` held {obstacle}, and only plain data is stored")
+        return Refusal("state-not-stored", message.format(obstacle=obstacle))
     for turn in turns:
         if turn.workspace is None:
             continue

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
-from niceeval_core.model.usage import UNKNOWN_COST, Cost, Price, Usage, total_cost, total_usage
+from niceeval_core.model.usage import (
+    UNKNOWN_COST,
+    Cost,
+    Price,
+    Share,
+    Usage,
+    total_cost,
+    total_usage,
+)
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -66,6 +74,10 @@ class PriceTable:
         else:
             cost = Cost(unpriced=(model or "?") if usage.output_tokens else None)
         return _or_reported(cost, usage.cost_usd)
+
+    def share(self, usage: Usage, model: str | None) -> Share:
+        """The usage, which then names its model, and its cost."""
+        return Share(attrs.evolve(usage, model=usage.model or model), self.estimate(usage, model))
 
     def less_advances(
         self, usages: Sequence[Usage], advances: Sequence[Usage], model: str | None

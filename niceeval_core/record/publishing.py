@@ -154,6 +154,11 @@ class Publisher:
         await self._writer.run(write)
         return attrs.evolve(self._decoder.value(document, RunInfo), eval_ids=info.eval_ids)
 
+    async def update_run(self, info: RunInfo) -> None:
+        document = self._encoder.document(attrs.evolve(info, eval_ids=()))
+        statement, values = "UPDATE runs SET info=? WHERE id=?", (dump(document), info.id)
+        await self._writer.run(lambda connection: connection.execute(statement, values).rowcount)
+
     async def add_members(self, run_id: str, members: Sequence[Member]) -> None:
         if members:
             await self._writer.run(insert_members, run_id, members)

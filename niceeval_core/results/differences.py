@@ -20,10 +20,15 @@ class Difference(NamedTuple):
 
 
 class Differences:
-    """Compares the stamps of attempts in one record. Each pair of stamps is read once."""
+    """Compares the stamps of attempts in one record. Each pair of stamps is read once.
 
-    def __init__(self, reader: Reader) -> None:
+    With `ignores_grades`, a judge that only graded is no part of the test.
+    """
+
+    def __init__(self, reader: Reader, *, ignores_grades: bool = False) -> None:
         self._reader = reader
+        # A simulated user takes its model from the judge's settings too.
+        self._judged_phases = ("user",) if ignores_grades else ("judge", "user")
         self._of_identities = functools.cache(self._compare_identities)
         self._of_inputs = functools.lru_cache(maxsize=1024)(self._compare_inputs)
         self._of_logs = functools.lru_cache(maxsize=1024)(self._compare_logs)
@@ -99,7 +104,7 @@ class Differences:
         evidence = self._reader.evidence(row.locator)
         if evidence is None or not evidence.spans:
             return True  # for all that is known
-        return any(span.phase == "judge" for span in evidence.spans)
+        return any(span.phase in self._judged_phases for span in evidence.spans)
 
 
 def _changed_entries(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from niceeval_core.model.attempts import AttemptResult, shares_of
 from niceeval_core.model.durations import timestamp
 from niceeval_core.model.runs import RunInfo, Traits
 from niceeval_core.model.values import json_text
@@ -55,9 +56,19 @@ def flat_rows(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
                 "reported_cost_usd": result.usage.cost_usd,
                 "cache_write_1h_tokens": result.usage.cache_write_1h_tokens,
                 "web_searches": result.usage.web_searches,
+                **dict(_beside_the_agent(result)),
                 **described[id(by_eval.get(attempt.eval_id, _NO_TRAITS))],
                 **{f"metrics.{name}": attempt.metrics.get(name) for name in metrics},
             }
+
+
+def _beside_the_agent(result: AttemptResult) -> Iterator[tuple[str, Any]]:
+    shares, replayed = shares_of(result), result.regraded and result.regraded.user_cost
+    for spender in ("judge", "user"):
+        share = shares.get(spender)
+        yield f"{spender}_cost_usd", share and share.cost.usd
+        yield from ((f"{spender}_{name}", share and getattr(share.usage, name)) for name in _TOKENS)
+    yield "replayed_user_cost_usd", replayed and replayed.usd
 
 
 def _conditions(infos: Sequence[RunInfo | None]) -> list[dict[str, Any]]:

@@ -12,14 +12,23 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from niceeval_core.model.attempts import AttemptResult, Evidence, Membership, Span, timed_turns
+from niceeval_core.model.attempts import (
+    AttemptResult,
+    Evidence,
+    Grading,
+    Membership,
+    Span,
+    shares_of,
+    timed_turns,
+)
 from niceeval_core.model.changes import FileChange
 from niceeval_core.model.checks import Check, Verdict
 from niceeval_core.model.events import Event
 from niceeval_core.model.failures import ErrorInfo
 from niceeval_core.model.runs import RunInfo, Traits
+from niceeval_core.model.transcript import Transcript
 from niceeval_core.model.turns import Exchange, agent_seconds, changes_in
-from niceeval_core.model.usage import UNKNOWN_COST, Cost, Usage, total_cost
+from niceeval_core.model.usage import UNKNOWN_COST, Cost, Shares, Usage, total_cost
 from niceeval_core.record.reader import Reader, Row, StoredRun
 from niceeval_core.results.tries import (
     Tries,
@@ -98,6 +107,23 @@ class Attempt:
         return self.result.usage
 
     @property
+    def judge_usage(self) -> Usage | None:
+        """None, like the next three, if it made no such request. Both costs are in `cost`."""
+        return self.result.judge_usage
+
+    @property
+    def judge_cost(self) -> Cost | None:
+        return self.result.judge_cost
+
+    @property
+    def user_usage(self) -> Usage | None:
+        return self.result.user_usage
+
+    @property
+    def user_cost(self) -> Cost | None:
+        return self.result.user_cost
+
+    @property
     def error(self) -> ErrorInfo | None:
         return self.result.error
 
@@ -121,6 +147,13 @@ class Attempt:
 
     def turns(self) -> Sequence[Exchange] | None:
         return (self._evidence or _NO_EVIDENCE).exchanges or None
+
+    def transcript(self) -> Transcript | None:
+        return Transcript(turns) if (turns := self.turns()) else None
+
+    def gradings(self) -> Sequence[Grading] | None:
+        """What each `t.judge` asked and showed. Results of format 1 did not keep that."""
+        return (self._evidence or _NO_EVIDENCE).gradings or None
 
     def events(self) -> Sequence[Event] | None:
         return [event for turn in self.turns() or () for event in turn.events] or None
@@ -242,7 +275,7 @@ def agent_seconds_of(attempt: Attempt) -> float | None:
 
 
 def agent_cost_of(attempt: Attempt) -> Cost:
-    """The cost of its turns, without its graders'. It is not known at a report's own prices."""
+    """The cost of its turns, without the judge's or the user's. Unknown at a report's prices."""
     result = attempt.result
     if attempt._repriced:
         return UNKNOWN_COST
@@ -252,6 +285,12 @@ def agent_cost_of(attempt: Attempt) -> Cost:
         return result.agent_cost or attempt.cost
     evidence = attempt._reader.evidence(attempt.locator) or _NO_EVIDENCE
     return total_cost(turn.cost for turn in evidence.exchanges)
+
+
+def shares_in(attempt: Attempt) -> Shares:
+    """The judge's and the simulated user's. Details that have neither are not decoded."""
+    has_any = attempt._row.has(b'"judgeCost":') or attempt._row.has(b'"userCost":')
+    return shares_of(attempt.result) if has_any else {}
 
 
 def tries_of(attempt: Attempt) -> Sequence[Try]:

@@ -1,4 +1,4 @@
-"""What `niceeval doctor` finds in a project and its record. It spends and writes nothing."""
+"""What `niceeval doctor` finds in a project and its record. It writes nothing."""
 
 import os
 import re
@@ -14,9 +14,11 @@ import trio
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.abilities import Examinable, HasPreflight
 from niceeval_core.interfaces.classifier import HasFailureClass
+from niceeval_core.interfaces.grader import ChecksJudge
 from niceeval_core.interfaces.hooks import InstalledHooks
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.usage import Share, total_share
 from niceeval_core.planning.forecast import reports_cost
 from niceeval_core.planning.plan import ExperimentPlan, evals_of, plan_alone
 from niceeval_core.project.evals import Eval
@@ -27,7 +29,10 @@ from niceeval_core.record.coordination import leases, leftovers, sandboxes, tear
 from niceeval_core.registry import entry_points
 from niceeval_core.registry.hooks import Hooks
 from niceeval_core.running.context.contexts import RunContext, Sink
+from niceeval_core.running.doctor_judges import Answer, ask_judge, judges_to_try, weigh
+from niceeval_core.running.judges import Judge, checks_judge
 from niceeval_core.text.values import error_text
+from niceeval_core.text.wording import share_words
 from niceeval_core.usercode.background import open_invocation_nursery
 
 PATIENCE_SECONDS = 15.0
@@ -51,6 +56,7 @@ class Checkup:
     def __init__(self, command: str) -> None:
         self.findings: list[Finding] = []
         self._command = command
+        self._checkers: list[ChecksJudge] = []
 
     def well(self, subject: str, code: str, message: str) -> None:
         self.findings.append(Finding(subject, code, message, level="info"))
@@ -76,6 +82,7 @@ class Checkup:
                     plugin = entry_points.load(kind, name)
                     if kind == "plugin":
                         Hooks(InstalledHooks).add(plugin, repr(name))
+                        self._checkers += filter(checks_judge, [plugin])
                     loaded.append(name)
             if loaded:
                 self.well("plugins", "plugins-loaded", f"{kind} {', '.join(loaded)}")
@@ -111,7 +118,10 @@ class Checkup:
 
     async def _experiments(self, project: Project, plans: Sequence[ExperimentPlan]) -> None:
         # All at once, so that many silent services cost one wait.
+        spent: list[Share] = []
         async with open_invocation_nursery(), trio.open_nursery() as nursery:
+            for judges in judges_to_try(plans, project.importer.owns, self._checkers):
+                nursery.start_soon(self._judge, project, judges, spent)
             for plan in plans:
                 id, agent, layer = plan.experiment.id, plan.experiment.agent, plan.experiment.layer
                 self._money_and_keys(project, plan)
@@ -125,25 +135,23 @@ class Checkup:
         self.findings.sort(
             key=lambda it: (order[it.subject], it.code) if it.subject in order else ()
         )
+        if total := total_share(spent):
+            message = _("spent on trying the judges: {spent}")
+            self.well("doctor", "doctor-spent", message.format(spent=share_words(total)))
 
     async def _ask(
         self, subject: str, kind: str, name: str, question: Callable[..., Awaitable[Any]], *of: Any
     ) -> None:
-        who = f"{kind} {name}"
-        try:
-            with trio.move_on_after(PATIENCE_SECONDS) as patience:
-                said = [(it.code, it.level, *_with_fix(it.message)) for it in await question(*of)]
-        except (Exception, SystemExit) as error:
-            is_explained = isinstance(error, ConfigError) or supports(error, HasFailureClass)
-            text = str(error) if is_explained else error_text(error)
-            message, fix = _with_fix(text)
-            fix = fix or (None if is_explained else _("check its settings against its README"))
-            said = [(f"{kind}-unusable", "error", message, fix)]
-        if patience.cancelled_caught:
-            message = _("no answer in {seconds:g} s").format(seconds=PATIENCE_SECONDS)
-            said = [(f"{kind}-silent", "error", message, _("check that its service is reachable"))]
-        for code, level, message, fix in said or [(f"{kind}-ready", "info", _("ready"), None)]:
-            self.problem(subject, code, f"{who}: {message}", fix, level)
+        for code, level, message, fix in await _answers(kind, question, *of):
+            self.problem(subject, code, f"{kind} {name}: {message}", fix, level)
+
+    async def _judge(self, project: Project, judges: Sequence[Judge], spent: list[Share]) -> None:
+        """One request, and findings for each experiment that has this judge."""
+        answers = await _answers("judge", ask_judge, project, judges[0], spent)
+        for judge in judges:
+            who = " ".join(filter(None, ("judge", judge.settings.get("model"))))
+            for code, level, message, fix in (weigh(judge, each) for each in answers):
+                self.problem(judge.plan.experiment.id, code, f"{who}: {message}", fix, level)
 
     def _money_and_keys(self, project: Project, plan: ExperimentPlan) -> None:
         id, definition = plan.experiment.id, plan.experiment.definition
@@ -211,6 +219,22 @@ class Checkup:
             self.problem("record", "record-space", message, _("free some space"), level)
         else:
             self.well("record", "record-space", message)
+
+
+async def _answers(kind: str, question: Callable[..., Awaitable[Any]], *of: Any) -> list[Answer]:
+    try:
+        with trio.move_on_after(PATIENCE_SECONDS) as patience:
+            said = [(it.code, it.level, *_with_fix(it.message)) for it in await question(*of)]
+    except (Exception, SystemExit) as error:
+        is_explained = isinstance(error, ConfigError) or supports(error, HasFailureClass)
+        text = str(error) if is_explained else error_text(error)
+        message, fix = _with_fix(text)
+        fix = fix or (None if is_explained else _("check its settings against its README"))
+        said = [(f"{kind}-unusable", "error", message, fix)]
+    if patience.cancelled_caught:
+        message = _("no answer in {seconds:g} s").format(seconds=PATIENCE_SECONDS)
+        said = [(f"{kind}-silent", "error", message, _("check that its service is reachable"))]
+    return said or [(f"{kind}-ready", "info", _("ready"), None)]
 
 
 async def _ready(project: Project, plan: ExperimentPlan) -> Any:

@@ -6,67 +6,43 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
-import attrs
 import trio
 
-from niceeval_core.i18n import _
 from niceeval_core.model import run_events as events
 from niceeval_core.model.attempts import AttemptResult
-from niceeval_core.model.failures import Diagnostic, ErrorInfo
+from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.runs import Completion, RunInfo
 from niceeval_core.planning.drift import Drift
 from niceeval_core.planning.forecast import Estimates
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Job
-from niceeval_core.planning.regrading import Original, held_up
+from niceeval_core.planning.regrading import held_up
 from niceeval_core.planning.reuse import Candidate
-from niceeval_core.project.project import Project
-from niceeval_core.record.coordination.locks import Claim, Locks
+from niceeval_core.record.coordination.locks import Claim
 from niceeval_core.record.database import RecordError
-from niceeval_core.record.publishing import Member, Publisher
-from niceeval_core.record.writer import Writer
-from niceeval_core.running import machine
+from niceeval_core.record.publishing import Member
+from niceeval_core.running import steps
 from niceeval_core.running.attempt.attempt import Attempt
-from niceeval_core.running.context.broadcast import Broadcast
-from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_core.running.context.contexts import RunContext
 from niceeval_core.running.context.failures import summary
 from niceeval_core.running.context.step_runner import StepRunner
 from niceeval_core.running.context.timeline import Timeline
 from niceeval_core.running.dispatch.budget import Budget, SpendingLimit
-from niceeval_core.running.dispatch.builds import Builds
 from niceeval_core.running.dispatch.halting import HaltingRules
-from niceeval_core.running.dispatch.lockstep import Lockstep
 from niceeval_core.running.dispatch.regrade_slots import Regrades
-from niceeval_core.running.dispatch.scheduler import Deferral, Permit, Scheduler
+from niceeval_core.running.dispatch.scheduler import Deferral, Permit
 from niceeval_core.running.dispatch.slots import Slot, SlotQueue, StartOrder
 from niceeval_core.running.dispatch.tally import Tally
+from niceeval_core.running.executor import Executor
 from niceeval_core.running.groups import Groups, in_running_order
 from niceeval_core.running.lifecycle import Lifecycle
+from niceeval_core.running.shared import Invocation
 from niceeval_core.text.wording import lost_grades_words
 from niceeval_core.usercode.reads import reading_for, untracked_reads
 
 if TYPE_CHECKING:
     from niceeval_core.running.chains.handover import Handover
     from niceeval_core.running.sandboxes.supply import Supply
-
-
-@attrs.frozen(kw_only=True, eq=False)
-class Invocation:
-    """What the experiments of one invocation share. Each hands its parts only what they use."""
-
-    id: str
-    project: Project
-    writer: Writer
-    publisher: Publisher
-    locks: Locks
-    broadcast: Broadcast
-    scheduler: Scheduler
-    cleanups: Cleanups
-    builds: Builds
-    budget: SpendingLimit | None
-    lockstep: Lockstep | None
-    kept: list[events.KeptSandbox] = attrs.field(factory=list)
 
 
 class ExperimentRun:
@@ -87,15 +63,16 @@ class ExperimentRun:
         self._carried_in_chains: dict[tuple[Job, int], AttemptResult] = {}
         self._ended_rounds: set[tuple[str | None, int]] = set()
         self._start_order = StartOrder()
-        self._interrupted: list[Member] = []
         self._lost_grades = 0
-        self._setup_error: ErrorInfo | None = None
         self.estimates = Estimates(history)
         own_usd = plan.experiment.definition.budget
         own_limit = None if own_usd is None else SpendingLimit(own_usd, plan.experiment.where)
         limits = [limit for limit in (own_limit, invocation.budget) if limit is not None]
         self._budget = Budget(limits, self.estimates, self._say) if limits else None
         self._halting = HaltingRules(self._say, self._budget)
+        self._executor = Executor(
+            invocation, history, self._info, self._sink, self._tally, self._budget
+        )
         self.carried: Sequence[AttemptResult] = ()
         self._regrades: Regrades | None = Regrades(history, self._say) if plan.regrade else None
 
@@ -156,7 +133,7 @@ class ExperimentRun:
         if interrupted:
             completion = "interrupted"
         try:
-            await self._invocation.publisher.add_members(self._info.id, self._interrupted)
+            await self._invocation.publisher.add_members(self._info.id, self._executor.interrupted)
             await self._invocation.publisher.complete_log(self._history.stamps.rewritten())
             self._invocation.writer.check_places()
             await self._invocation.publisher.finish_run(self._info.id, completion)
@@ -193,10 +170,11 @@ class ExperimentRun:
                 if not self._regrades.screen(filter(self._is_wanted, self._slots(self._plan.jobs))):
                     return False
         owns = self._invocation.project.importer.owns
-        if reason := await lifecycle.preflight(owns):
+        judge_checks = steps.judge_steps(self._plan, owns, self._executor.check_judge)
+        if reason := await lifecycle.preflight(judge_checks):
             self._halting.halt(reason)
             return False
-        self._setup_error = await lifecycle.set_up(owns)
+        self._executor.setup_error = await lifecycle.set_up(judge_checks)
         return True
 
     async def _serve(self) -> None:
@@ -211,7 +189,8 @@ class ExperimentRun:
             on_drop=self._drop,
         )
         async with trio.open_nursery() as nursery:
-            groups, supply = Groups(plan, self._sink, self._runner, nursery), self._supply(nursery)
+            groups = Groups(plan, self._sink, self._runner, nursery)
+            supply = self._invocation.supply(plan, self._sink, nursery)
             fill = functools.partial(self._fill, groups, supply)
             try:
                 scheduler = self._invocation.scheduler
@@ -220,27 +199,6 @@ class ExperimentRun:
                 if supply is not None:
                     await supply.close()
                 await groups.close_all()
-
-    def _supply(self, nursery: trio.Nursery) -> "Supply | None":
-        if not any(job.conditions.environment for job in self._plan.jobs):
-            return None
-        # Imported here so that a run with no sandbox starts sooner.
-        from niceeval_core.running.sandboxes.images import Images
-        from niceeval_core.running.sandboxes.provisioning import Provisioner
-        from niceeval_core.running.sandboxes.supply import Supply
-
-        shared, warn_once = self._invocation, self._broadcast.diagnose_once
-        provisioner = Provisioner(shared.writer, shared.id, shared.project.redactor, shared.kept)
-        return Supply(
-            plan=self._plan,
-            provisioner=provisioner,
-            images=Images(shared.project, shared.writer, shared.builds, provisioner, warn_once),
-            nursery=nursery,
-            # What a shared sandbox's set-up reads is an input of every eval, as the agent's are.
-            shared_reads=self._plan.experiment.agent,
-            sink=self._sink,
-            warn_once=warn_once,
-        )
 
     def _slots(self, jobs: Sequence[Job]) -> Iterator[Slot]:
         return (Slot(job, attempt) for attempt in range(self._plan.attempts) for job in jobs)
@@ -405,14 +363,16 @@ class ExperimentRun:
         )
         if first_try is not None:
             # `compare` counts it, so it needs today's grade too. It fills no slot.
-            earlier = await self._run(groups, supply, slot, permit, first_try)
-            self._tally.spend(earlier.cost)
+            earlier = await self._executor.run(groups, supply, slot, permit, first_try)
             if earlier.is_graded:
-                await self._store(slot, earlier)
-        attempt = await self._run(groups, supply, slot, permit, original, handover)
+                self._tally.spend(earlier.cost, earlier.shares)
+                await self._executor.store(slot, earlier)
+            else:
+                self._executor.write_off(earlier)
+        attempt = await self._executor.run(groups, supply, slot, permit, original, handover)
         if self._regrades and attempt.refusal:
             self._regrades.leave(slot, attempt.refusal)
-            self._tally.spend(attempt.cost)
+            self._executor.write_off(attempt)
             started = (job.eval.id, slot.attempt)
             broadcast.emit(
                 events.SlotsDropped(experiment_id=self._experiment_id, count=1, started=started)
@@ -420,62 +380,12 @@ class ExperimentRun:
             return None
         return await self._publish(slot, attempt)
 
-    async def _run(
-        self,
-        groups: Groups,
-        supply: "Supply | None",
-        slot: Slot,
-        permit: Permit,
-        original: Original | None,
-        handover: "Handover | None" = None,
-    ) -> Attempt:
-        shared = self._invocation
-        attempt = Attempt(
-            shared.project,
-            self._plan,
-            slot,
-            permit,
-            self._broadcast,
-            shared.cleanups,
-            original,
-            handover,
-        )
-        attempt.error = self._setup_error
-        try:
-            if attempt.error is None:
-                await attempt.run(groups, supply)
-        except BaseException:
-            self._interrupted.append(Member(slot.job.eval.id, slot.attempt, "interrupted"))
-            self._tally.spend(attempt.cost)
-            raise
-        finally:
-            self._sink.diagnostics += attempt.state.sink.failed_cleanups()
-        return attempt
-
-    async def _store(self, slot: Slot, attempt: Attempt) -> AttemptResult:
-        broadcast, job = self._broadcast, slot.job
-        if attempt.has_unmet_checks and self._invocation.writer.missing_place():
-            machine.doubt(attempt.state.ctx, _("its files were moved, and a check was not met"))
-        rerun_for = self._history.rerun_for(job, slot.attempt)
-        result, evidence = attempt.outcome(self._info.id, rerun_for)
-        if machine.ran_out_of_files(result.error):
-            self._invocation.scheduler.run_one_fewer()
-            broadcast.diagnose_once(machine.too_few_files())
-        stamp = self._history.stamps.of(job, attempt.inputs(), result.started_at)
-        if self._budget is not None:
-            self._budget.spend(slot, result)
-        files = None
-        if handover := attempt.handover:
-            redactor = self._invocation.project.redactor
-            result, evidence, files = await handover.linked(result, evidence, stamp, redactor)
-        return await self._invocation.publisher.publish(result, evidence, stamp, files)
-
     async def _publish(self, slot: Slot, attempt: Attempt) -> AttemptResult:
         """The result is in the record before any reporter hears of it."""
-        broadcast, result = self._broadcast, await self._store(slot, attempt)
+        broadcast, result = self._broadcast, await self._executor.store(slot, attempt)
         broadcast.emit(events.AttemptFinished(result=result))
         self._tally.add(result)
-        if self._setup_error is None:
+        if self._executor.setup_error is None:
             self._halting.observe(result, attempt.scope)
         else:
             self._abandon_lockstep()

@@ -33,7 +33,8 @@ from niceeval_core.running.dispatch.budget import SpendingLimit
 from niceeval_core.running.dispatch.builds import Builds
 from niceeval_core.running.dispatch.lockstep import Lockstep, Referee
 from niceeval_core.running.dispatch.scheduler import Scheduler
-from niceeval_core.running.experiment import ExperimentRun, Invocation
+from niceeval_core.running.experiment import ExperimentRun
+from niceeval_core.running.shared import Invocation
 from niceeval_core.usercode.background import open_invocation_nursery
 from niceeval_core.usercode.causes import innermost
 from niceeval_core.usercode.reads import untracked_reads

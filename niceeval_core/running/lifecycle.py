@@ -1,6 +1,6 @@
 """What surrounds all the attempts of an experiment: its lease, preflight, set-up and teardown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 
 import attrs
@@ -16,7 +16,13 @@ from niceeval_core.record.writer import Writer
 from niceeval_core.running import steps
 from niceeval_core.running.context.contexts import RunContext, Sink
 from niceeval_core.running.context.failures import describe_error, summary
-from niceeval_core.running.context.step_runner import LifecycleStep, StepRunner, TearDown, Wrap
+from niceeval_core.running.context.step_runner import (
+    LifecycleStep,
+    SetUp,
+    StepRunner,
+    TearDown,
+    Wrap,
+)
 from niceeval_core.usercode.background import invocation_nursery
 from niceeval_core.usercode.causes import innermost
 
@@ -61,19 +67,19 @@ class Lifecycle:
             return Diagnostic(code=error.code, message=str(error), level="error")
         return None
 
-    async def preflight(self, owns: steps.Owns) -> str | None:
+    async def preflight(self, judge_checks: Sequence[SetUp]) -> str | None:
         """Returns why no attempt could work, if that is so."""
         try:
-            for step in steps.preflight_steps(self._plan, owns):
+            for step in steps.preflight_steps(self._plan, judge_checks):
                 await self._take(step)
         except (Exception, SystemExit) as error:
             return summary(error)
         return None
 
-    async def set_up(self, owns: steps.Owns) -> ErrorInfo | None:
+    async def set_up(self, judge_checks: Sequence[SetUp]) -> ErrorInfo | None:
         """Returns the error that every attempt gets, if set-up failed."""
         try:
-            for step in steps.experiment_steps(self._plan, owns):
+            for step in steps.experiment_steps(self._plan, judge_checks):
                 if isinstance(step, TearDown):
                     # It is owed in the record first, so that a kill cannot lose it.
                     await self._writer.run(teardowns.owe, self._plan.experiment.id, self._owner)

@@ -4,11 +4,10 @@ Each function lists one level from the outside in, so its clean-up happens in re
 """
 
 import functools
-import inspect
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeGuard
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
@@ -17,19 +16,18 @@ from niceeval_core.authoring.layers import Step
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.abilities import HasPreflight
 from niceeval_core.interfaces.agent import SpansInvocation
-from niceeval_core.interfaces.grader import ChecksJudge
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import ExperimentFatalError, Phase
 from niceeval_core.planning.environments import Environment
 from niceeval_core.planning.plan import ExperimentPlan, Job
-from niceeval_core.running.context.contexts import RunContext, with_judge_of
+from niceeval_core.running.context.contexts import RunContext
 from niceeval_core.running.context.step_runner import LifecycleStep, SetUp, TearDown, Wrap
+from niceeval_core.running.judges import Judge, may_start_a_judge, needed_judges
 from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.sandbox.provider import PreparesImages, SharesHost
 from niceeval_core.text.values import name_of
-from niceeval_core.usercode.objects import objects_named_by
 from niceeval_core.usercode.reads import note_host_command
 from niceeval_core.usercode.stalls import FairLimit
 
@@ -39,10 +37,11 @@ if TYPE_CHECKING:
 Steps = Iterator[LifecycleStep]
 Owns = Callable[[str], bool]
 """Whether a source file is the project's own."""
+CheckJudge = Callable[[Judge, RunContext], Awaitable[None]]
 Line = tuple[Phase, str]
 
 
-def preflight_steps(plan: ExperimentPlan, owns: Owns) -> Steps:
+def preflight_steps(plan: ExperimentPlan, judge_checks: Sequence[SetUp]) -> Steps:
     """The checks that come before anything is set up. If one fails, no attempt could work."""
     for variable in filter(None, {job.conditions.judge.get("api_key_env") for job in plan.jobs}):
         yield SetUp("experiment.setup", f"${variable}", functools.partial(_require_key, variable))
@@ -53,11 +52,11 @@ def preflight_steps(plan: ExperimentPlan, owns: Owns) -> Steps:
         (it.provider_name, repr(it.provider_settings)): it for it in environments
     }.values():
         yield from _preflight(each.provider_name, each.provider)
-    if not _may_start_a_judge(plan):
-        yield from _judge_checks(plan, owns)
+    if not may_start_a_judge(plan):
+        yield from judge_checks
 
 
-def experiment_steps(plan: ExperimentPlan, owns: Owns) -> Steps:
+def experiment_steps(plan: ExperimentPlan, judge_checks: Sequence[SetUp]) -> Steps:
     agent, setup = plan.experiment.agent, plan.experiment.definition.setup
     yield from _plugins(plan.hooks, "experiment", "experiment.setup", "experiment.teardown")
     if teardown := experiment_teardown(plan):
@@ -73,8 +72,15 @@ def experiment_steps(plan: ExperimentPlan, owns: Owns) -> Steps:
             [f"{agent.name}.open_invocation()"],
             lambda _sandbox, _ctx: [agent.open_invocation()],
         )
-    if _may_start_a_judge(plan):
-        yield from _judge_checks(plan, owns)
+    if may_start_a_judge(plan):
+        yield from judge_checks
+
+
+def judge_steps(plan: ExperimentPlan, owns: Owns, check: CheckJudge) -> list[SetUp]:
+    def step(judge: Judge) -> SetUp:
+        return SetUp("experiment.setup", "check_judge()", lambda _sandbox, ctx: check(judge, ctx))
+
+    return [step(judge) for judge in needed_judges(plan, owns)]
 
 
 def experiment_teardown(plan: ExperimentPlan) -> TearDown | None:
@@ -131,8 +137,9 @@ def describe_steps(plan: ExperimentPlan, job: Job, owns: Owns) -> list[Line]:
     if key := plan.experiment.definition.shared_state:
         way_in.append(("experiment.setup", f"lease {key}"))
         way_out.append(("experiment.teardown", f"release {key}"))
-    add(preflight_steps(plan, owns))
-    add(experiment_steps(plan, owns))
+    judge_checks = judge_steps(plan, owns, lambda _judge, _ctx: trio.lowlevel.checkpoint())
+    add(preflight_steps(plan, judge_checks))
+    add(experiment_steps(plan, judge_checks))
     add(group_steps(job))
     if environment := job.conditions.environment:
         way_in += _creation(environment)
@@ -159,31 +166,6 @@ def _preflight(name: str, plugin: object) -> Steps:
         yield SetUp(
             "experiment.setup", f"{name}.preflight()", lambda _sandbox, ctx: plugin.preflight(ctx)
         )
-
-
-def _may_start_a_judge(plan: ExperimentPlan) -> bool:
-    """Whether set-up might start the judge's server, so that it can be tried only afterwards."""
-    return bool(plan.hooks or plan.experiment.definition.setup)
-
-
-def _judge_checks(plan: ExperimentPlan, owns: Owns) -> Steps:
-    """Try each judge that the evals' code names, once for each distinct set of settings."""
-    tried = []
-    for job in {job.eval.definition: job for job in plan.jobs}.values():
-        for grader in objects_named_by([job.eval.definition.function, job.eval.case], owns):
-            if _checks_judge(grader) and (grader.check_judge, job.conditions.judge) not in tried:
-                tried.append((grader.check_judge, job.conditions.judge))
-                action = functools.partial(_try_judge, grader, job)
-                yield SetUp("experiment.setup", "check_judge()", action)
-
-
-def _checks_judge(value: object) -> TypeGuard[ChecksJudge]:
-    # Not `supports`: this may be any object of the user's, whose `__getattr__` must not run.
-    return not isinstance(value, type) and bool(inspect.getattr_static(value, "check_judge", None))
-
-
-async def _try_judge(grader: ChecksJudge, job: Job, _sandbox: None, ctx: RunContext) -> None:
-    await grader.check_judge(with_judge_of(job, ctx))
 
 
 async def _require_key(variable: str, _sandbox: None, _ctx: RunContext) -> None:

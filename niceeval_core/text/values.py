@@ -14,6 +14,7 @@ import attrs
 
 from niceeval_core.i18n import _
 from niceeval_core.model.sandboxes import CommandResult
+from niceeval_core.model.transcript import Transcript
 from niceeval_core.model.values import CutText
 
 _SHORT_CHARACTERS = 200
@@ -45,6 +46,8 @@ def whole(value: object) -> str:
     """Text as it is, unless that would hide its ends; anything else as a literal."""
     if type(value) is str or type(value) is CutText:
         return str(value) if value and ("\n" in value or value == value.strip()) else repr(value)
+    if isinstance(value, Transcript):
+        return str(value)
     if isinstance(value, CommandResult):
         ending = _("timed out") if value.timed_out else _("exit code {code}")
         return f"{ending.format(code=value.exit_code)}: {shlex.join(value.argv)}"

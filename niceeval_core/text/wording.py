@@ -15,7 +15,7 @@ from niceeval_core.model.failures import ErrorInfo
 from niceeval_core.model.identity import Change
 from niceeval_core.model.rounding import rounded, significant
 from niceeval_core.model.runs import Forecast
-from niceeval_core.model.usage import Cost
+from niceeval_core.model.usage import Cost, Share
 
 # Controls could move the cursor, and the marks of direction could reorder what a person reads.
 _UNPRINTABLE = re.compile(
@@ -109,6 +109,12 @@ def money(cost: Cost) -> str:
     else:
         amount = f"${rounded(cost.usd, 4) if cost.usd >= 0.001 else significant(cost.usd, 2):f}"
     return _("{amount} (partial)").format(amount=amount) if cost.partial else amount
+
+
+def share_words(share: Share) -> str:
+    tokens = share.usage.total_tokens
+    cost = _("cost unknown") if share.cost.usd is None else money(share.cost)
+    return cost if tokens is None else ", ".join((_("{count:,} tokens").format(count=tokens), cost))
 
 
 def format_amount(value: float, unit: str = "number") -> str:

@@ -118,6 +118,7 @@ def test_a_missing_price_is_an_error_only_under_a_budget(project):
 
     assert found["free", "price-missing"]["level"] == "warning"
     assert found["capped", "price-missing"]["level"] == "error"
+    assert "holds no usable key" in found["capped", "definition-error"]["message"]  # none is sent
     assert '[pricing."unlisted"]' in found["capped", "price-missing"]["fix"]
 
 

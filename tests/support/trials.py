@@ -33,7 +33,7 @@ class FakeHost:
         await trio.lowlevel.checkpoint()
         return exchange, TurnFailedError(exchange.error) if exchange.status == "failed" else None
 
-    async def judge(self, subject, grader):
+    async def judge(self, subject, grader, grading):
         return await grader(subject, self.context)
 
     async def _call(self, function, *args):

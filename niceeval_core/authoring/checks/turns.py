@@ -1,9 +1,8 @@
 """The checks that a turn, a session and `t` share. Missing evidence never proves absence."""
 
 import typing
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import attrs
 
@@ -20,23 +19,16 @@ from niceeval_core.authoring.matchers.logic import MET, NOT_MET, Match, all_of
 from niceeval_core.authoring.matchers.values import as_matcher, has
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import Check
-from niceeval_core.model.events import EVENT_CLASSES, Event, SkillLoaded, ToolCall, ToolResult
+from niceeval_core.model.events import EVENT_CLASSES, Event, SkillLoaded, ToolResult
+from niceeval_core.model.tool_uses import CallStatus, ToolUse, pair_calls
+from niceeval_core.model.transcript import Transcript
 from niceeval_core.model.turns import Exchange
 from niceeval_core.model.usage import Usage, total_cost, total_usage
 from niceeval_core.text.values import literal
 from niceeval_core.usercode.arguments import is_count, is_number, require
 
-CallStatus: TypeAlias = Literal["completed", "failed", "rejected", "pending"]
 EventKind: TypeAlias = str | type[Event] | Matcher
 _Test: TypeAlias = Callable[[Any], Match]
-
-
-@attrs.frozen
-class ToolUse(ToolCall):
-    """A call together with its result. With no result, it is `pending`."""
-
-    status: CallStatus = attrs.field(default="pending", kw_only=True)
-    output: Any = attrs.field(default=None, kw_only=True)
 
 
 class TurnChecks:
@@ -55,7 +47,12 @@ class TurnChecks:
 
     @property
     def tool_calls(self) -> list[ToolUse]:
-        return _pair_calls(self._exchanges)
+        return pair_calls(self._exchanges)
+
+    @property
+    def transcript(self) -> Transcript:
+        """The user's messages, the replies and the tool calls so far. A judge reads it as text."""
+        return Transcript(self._exchanges, reports_tools=self._host.capabilities.reports_tools)
 
     @property
     def usage(self) -> Usage:
@@ -286,37 +283,6 @@ class TurnChecks:
         match = _counted(map(test, events), count, self._gap(wanted))
         shown = (kind, *keywords(**fields), *shown)
         return self._record(name, shown, match, options, lambda: _listing(events))
-
-
-def _pair_calls(exchanges: Iterable[Exchange]) -> list[ToolUse]:
-    """Each call with its result.
-
-    A result may come in a later turn of its session, unless that turn uses the id again.
-    """
-    calls: list[ToolCall] = []
-    results: dict[int, ToolResult] = {}
-    unanswered: dict[tuple[int, str], deque[int]] = {}
-    for exchange in exchanges:
-        first = len(calls)
-        for event in exchange.events:
-            if not isinstance(event, ToolCall | ToolResult):
-                continue
-            queue = unanswered.setdefault((exchange.request.session, event.id), deque())
-            if isinstance(event, ToolCall):
-                if queue and queue[0] < first:
-                    queue.clear()
-                queue.append(len(calls))
-                calls.append(event)
-            elif queue:
-                results[queue.popleft()] = event
-    return [_tool_use(call, results.get(index)) for index, call in enumerate(calls)]
-
-
-def _tool_use(call: ToolCall, result: ToolResult | None) -> ToolUse:
-    fields = {field.name: getattr(call, field.name) for field in attrs.fields(ToolCall)}
-    if result is None:
-        return ToolUse(**fields)
-    return ToolUse(**fields, status=result.status, output=result.output)
 
 
 def _unless(gap: str | None, match: Match) -> Match:

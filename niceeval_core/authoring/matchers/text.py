@@ -9,6 +9,7 @@ from niceeval_core.authoring.matchers.logic import MET, NOT_MET, Match, any_of, 
 from niceeval_core.i18n import _
 from niceeval_core.model.events import ToolCall
 from niceeval_core.model.sandboxes import CommandResult
+from niceeval_core.model.transcript import Transcript
 from niceeval_core.model.values import CUT_MARKER, CutText
 from niceeval_core.text.values import fields_of, literal
 from niceeval_core.usercode.arguments import is_count, mistake, require
@@ -34,7 +35,9 @@ def kept_parts(text: str) -> list[str]:
 
 
 def search_text(value: object, finds: Callable[[str], object]) -> Match:
-    """Look in text, or in the names of a tool call."""
+    """Look in text, in a transcript, or in the names of a tool call."""
+    if isinstance(value, Transcript):
+        value = value.text
     if isinstance(value, CutText):
         return MET if finds(value) else unknown_in_cut_text()
     if isinstance(value, str):
@@ -86,7 +89,8 @@ def _looking_for(item: Any, ignore_case: bool) -> Callable[[Any], Match]:
             return MET if item in value else NOT_MET
         if isinstance(value, bytes):
             return Match(item in value) if isinstance(item, bytes) else misfit(value, "str")
-        if isinstance(value, str) or not isinstance(value, Collection):
+        is_text = isinstance(value, Transcript) and isinstance(item, str)
+        if is_text or isinstance(value, str) or not isinstance(value, Collection):
             return search_text(value, finds)
         if isinstance(item, Matcher):
             return any_of(map(item.match, value))

@@ -240,6 +240,7 @@ def _doing(row: Running, now: float) -> Text:
         "agent.run": _("agent working"),
         "workspace.diff": _("reading changes"),
         "judge": _("judging"),
+        "user": _("user writing"),
     }.get(row.phase, _("cleaning up"))
     retried = " " + _("(retry {retry})").format(retry=row.retry.retry) if row.retry else ""
     detail = one_line(translated(row.detail))

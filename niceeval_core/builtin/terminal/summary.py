@@ -9,6 +9,7 @@ from niceeval_core.i18n import _, ngettext, translated
 from niceeval_core.model import run_events as events
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.durations import format_duration
+from niceeval_core.model.usage import Spender, total_shares
 from niceeval_core.output.terminal.screen import STYLES, Screen
 from niceeval_core.text.wording import (
     against_bar,
@@ -16,6 +17,7 @@ from niceeval_core.text.wording import (
     money,
     one_line,
     printable,
+    share_words,
     verdict_word,
     what_went_wrong,
 )
@@ -144,6 +146,19 @@ def rulings(receipt: events.Receipt) -> Iterator[tuple[str, str]]:
             yield _("Stopping early flatters the size of the effect, but not the verdict."), "dim"
 
 
+def shares_spent(receipt: events.Receipt) -> Iterator[str]:
+    """A sentence for each part of what was spent that is not the agent's."""
+    shares = total_shares(run.shares for run in receipt.runs)
+    sentences: dict[Spender, str] = {
+        "judge": _("Of that, the judge: {spent}"),
+        "judge_check": _("Of that, the judge's check before the run: {spent}"),
+        "user": _("Of that, the simulated user: {spent}"),
+    }
+    for spender, words in sentences.items():
+        if share := shares.get(spender):
+            yield words.format(spent=share_words(share))
+
+
 def count_titles(receipt: events.Receipt) -> dict[str, str]:
     """The fields of `Counts` that deserve a column, and their titles."""
     titles = {verdict: verdict_word(verdict) for verdict in ("passed", "failed", "errored")}
@@ -169,6 +184,8 @@ def print_summary(
         screen.write("", and_more(findings.left_out))
     screen.write("")
     _print_counts(screen, receipt)
+    for words in shares_spent(receipt):
+        screen.write(screen.styled(words, "dim"))
     if unstarted := findings.why_unstarted(receipt):
         screen.write("", *unstarted)
     word, sentence = findings.last_word(receipt)

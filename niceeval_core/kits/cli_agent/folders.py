@@ -14,6 +14,8 @@ from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.usercode.reads import untracked_reads
 
 _ANSWER_KEY = "evals"
+# Where a skill's own folder is the project, these hold its keys, and the answers again.
+_OF_A_PROJECT = (".niceeval", ".env", ".venv", "experiments", "niceeval.toml")
 # What marks the top of a skill or a plugin. A plugin needs no manifest.
 _MARKS = (
     *("SKILL.md", ".claude-plugin/plugin.json", ".codex-plugin/plugin.json"),
@@ -80,11 +82,12 @@ def _survey(top: Path) -> _Contents:
     found = _Contents()
 
     def visit(folder: Path, uploaded_with: Path) -> None:
-        is_skill_or_plugin = any(any(folder.glob(mark)) for mark in _MARKS)
-        if is_skill_or_plugin:
-            found.answer_keys.append(folder / _ANSWER_KEY)
+        hidden = [_ANSWER_KEY] if any(any(folder.glob(mark)) for mark in _MARKS) else []
+        if folder.samefile(".") or (folder / ".niceeval").is_dir():
+            hidden += _OF_A_PROJECT
+        found.answer_keys += (folder / name for name in hidden)
         for path in _children(folder):
-            if is_skill_or_plugin and path.name == _ANSWER_KEY:
+            if path.name in hidden:
                 continue
             if leads_out := path.is_symlink() and _leads_out(path, uploaded_with):
                 found.links_out.append(path)

@@ -135,6 +135,10 @@ class Skills:
     def identity(self) -> list[str]:
         return sorted(map(str, self.sources))
 
+    def read_names(self) -> list[str]:
+        """The name that each of `folders` is installed under. This blocks."""
+        return list(map(_name_of_skill, self.folders))
+
     async def check(self) -> None:
         """For `preflight`. Raises `ConfigError` unless every folder is a usable skill."""
         places: dict[str, str] = {}

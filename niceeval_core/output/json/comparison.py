@@ -43,13 +43,14 @@ def comparison_document(
                 "outcome": "win" if flip.is_win else "loss",
                 "base": {"value": flip.base, "locator": flip.base_attempt.locator},
                 "candidate": {"value": flip.candidate, "locator": flip.candidate_attempt.locator},
-                "reason": reason_of(flip.worse_attempt.result) or None,
+                "reason": flip.reason or reason_of(flip.worse_attempt.result) or None,
             }
             for flip in result.flips()
         ],
         "changed": [change.part for change in result.changes],
         "warnings": _warnings((*warnings, *comparison_warnings(result))),
         "gate": gate and _gate_document(gate, result, warnings),
+        **({result.plugin: result.remarks.details} if result.plugin else {}),
     }
 
 

@@ -1,11 +1,11 @@
 """The JSON of a result and its parts. A key here is kept for ever."""
 
-from niceeval_core.model.attempts import AttemptResult, Evidence
+from niceeval_core.model.attempts import AttemptResult, Evidence, shares_of
 from niceeval_core.model.runs import Forecast, RunInfo
 from niceeval_core.model.turns import changes_in
-from niceeval_core.model.usage import Cost, Usage
+from niceeval_core.model.usage import Cost, Shares, Spender, Usage
 from niceeval_core.model.values import Json
-from niceeval_core.record.codec import Encoder
+from niceeval_core.record.codec import Encoder, camel_case
 from niceeval_core.text.diffs import diff_lines
 from niceeval_core.text.redaction import Redactor
 
@@ -19,7 +19,7 @@ def milliseconds(seconds: float) -> int:
 
 
 def result_document(result: AttemptResult) -> dict[str, Json]:
-    seconds = result.agent_seconds
+    seconds, replayed = result.agent_seconds, result.regraded and result.regraded.user_cost
     return {
         "locator": result.locator,
         "runId": result.run_id,
@@ -38,11 +38,24 @@ def result_document(result: AttemptResult) -> dict[str, Json]:
         "fullCostUSD": result.full_cost.usd,
         "agentTimeMs": None if seconds is None else milliseconds(seconds),
         "metrics": result.metrics,
+        **shares_document(shares_of(result), "judge", "user"),
+        "replayedUserCostUSD": replayed and replayed.usd,
     }
 
 
 def cost_document(cost: Cost) -> dict[str, Json]:
     return {"estimatedCostUSD": cost.usd, "costIsPartial": cost.partial, "costSource": cost.source}
+
+
+def shares_document(shares: Shares, *spenders: Spender) -> dict[str, Json]:
+    """Such as `judgeUsage` and `judgeCostUSD`. The first is null only if there was no request."""
+    found: dict[str, Json] = {}
+    for spender in spenders:
+        name, share = camel_case(spender), shares.get(spender)
+        found[f"{name}Usage"] = share and usage_document(share.usage) | {"model": share.usage.model}
+        found[f"{name}CostUSD"] = share and share.cost.usd
+        found[f"{name}CostIsPartial"] = bool(share and share.cost.partial)
+    return found
 
 
 def usage_document(usage: Usage) -> dict[str, Json]:

@@ -3,10 +3,11 @@
 from typing import get_args
 
 from niceeval_core.model.checks import Verdict
+from niceeval_core.model.usage import total_shares
 from niceeval_core.model.values import Json
 from niceeval_core.output.json import documents
 from niceeval_core.results.causes import ErrorGroup, error_groups
-from niceeval_core.results.runs import Attempt, Run, Slot
+from niceeval_core.results.runs import Attempt, Run, Slot, shares_in
 from niceeval_core.results.selection import Selection
 from niceeval_core.results.slices import slices_by_tag
 from niceeval_core.results.statistics.totals import Spread, count_units, summarize
@@ -39,6 +40,8 @@ def overview_document(selection: Selection, *, are_stored: bool, by_tag: bool) -
 def _run_document(run: Run) -> Json:
     totals = summarize(run)
     seconds = totals.mean_duration_seconds
+    shares = total_shares(map(shares_in, run.attempts))
+    check = run.info and run.info.judge_check
     return {
         "experimentId": run.experiment_id,
         "passRate": totals.pass_rate,
@@ -56,6 +59,7 @@ def _run_document(run: Run) -> Json:
         "scoreInterval": totals.score_interval,
         "scored": totals.scored,
         **documents.cost_document(totals.cost),
+        **documents.shares_document(shares, "judge", "user"),
         "costPerPassUSD": totals.cost_per_pass.usd,
         "meanDurationMs": None if seconds is None else documents.milliseconds(seconds),
         "flaky": totals.flaky,
@@ -67,7 +71,11 @@ def _run_document(run: Run) -> Json:
         },
         "errors": list(map(_cause_document, totals.errors)),
         "run": run.info
-        and {**documents.run_document(run.info), "completion": run.completion or "incomplete"},
+        and {
+            **documents.run_document(run.info),
+            "completion": run.completion or "incomplete",
+            **documents.shares_document({"judge_check": check} if check else {}, "judge_check"),
+        },
     }
 
 
@@ -104,4 +112,5 @@ def _row_document(run: Run, slot: Slot, are_stored: bool) -> Json:
         "regradedFrom": attempt and attempt.regraded_from,
         "fullCostUSD": attempt and attempt.full_cost.usd,
         "metrics": attempt and attempt.metrics,
+        **documents.shares_document(shares_in(attempt) if attempt else {}, "judge", "user"),
     }

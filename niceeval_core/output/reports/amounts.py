@@ -2,6 +2,7 @@
 
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.output.reports.blocks import Cell
+from niceeval_core.results.statistics.comparison import Comparison
 from niceeval_core.results.statistics.metrics import Metric
 from niceeval_core.text.wording import format_amount, from_to, points
 
@@ -14,7 +15,14 @@ def metric_name(metric: Metric) -> str:
         "duration": _("time"),
         "agent-cost": _("agent cost"),
         "agent-time": _("agent time"),
+        "preference": _("preference"),
     }.get(metric.name, metric.name)
+
+
+def tested_name(result: Comparison) -> str:
+    """The name of what the verdict is about."""
+    name = metric_name(result.metric)
+    return _("corrected {metric}").format(metric=name) if result.corrections else name
 
 
 def amount(metric: Metric, value: float | None) -> Cell | None:

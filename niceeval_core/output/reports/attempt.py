@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 
+import attrs
+
 from niceeval_core.i18n import _, translated
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.runs import RunInfo
+from niceeval_core.model.usage import UNKNOWN_USAGE
 from niceeval_core.output.reports import blocks as b
-from niceeval_core.output.reports.figures import warning_blocks
+from niceeval_core.output.reports.figures import Value, warning_blocks
 from niceeval_core.output.reports.report import Page, Report
-from niceeval_core.results.runs import Attempt
+from niceeval_core.results.runs import Attempt, agent_cost_of
 from niceeval_core.results.selection import Selection
-from niceeval_core.text.wording import error_details, labelled
+from niceeval_core.text.wording import error_details, labelled, money
 
 _MOST_LINES = 40
 
@@ -24,6 +28,25 @@ def _only(selection: Selection) -> Attempt:
     return attempts[0]
 
 
+def _spending(one: Attempt, run: RunInfo | None) -> Iterator[b.Block]:
+    """Who its cost went to, if not all to the agent."""
+    result, replayed = one.result, one.result.regraded
+    own = attrs.evolve(one.usage, model=one.usage.model or (run.model if run else None))
+    parts = [
+        (_("agent (replayed)") if replayed else _("agent"), own, agent_cost_of(one)),
+        (_("judge"), result.judge_usage, result.judge_cost),
+        (_("simulated user"), result.user_usage, result.user_cost),
+        (_("simulated user (replayed)"), None, replayed.user_cost if replayed else None),
+    ]
+    rows: list[list[Value]] = []
+    for who, usage, cost in parts:
+        if cost:
+            used = usage or UNKNOWN_USAGE
+            rows.append([who, used.model, used.total_tokens, b.Cell(money(cost), value=cost.usd)])
+    if len(rows) > 1:
+        yield b.Table([_("spent on"), _("model"), _("tokens"), _("est. cost")], rows)
+
+
 def _summary(selection: Selection) -> Iterator[b.Block]:
     one = _only(selection)
     if original := one.regraded_from:
@@ -35,6 +58,7 @@ def _summary(selection: Selection) -> Iterator[b.Block]:
         yield b.Text(f"{_('skipped')}: {one.result.skip_reason}", tone="muted")
     if one.checks():
         yield b.Checks(one, in_source=False)
+    yield from _spending(one, selection.runs[0].info)
     if one.metrics:
         yield b.Table([_("metric"), _("value")], [list(each) for each in one.metrics.items()])
     if changes := one.changes():

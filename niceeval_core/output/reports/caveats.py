@@ -14,6 +14,11 @@ _MOST_NAMES = 5
 
 def comparison_warnings(result: Comparison) -> Iterator[SelectionWarning]:
     """Those that no other key of the JSON tells, so that it has them too."""
+    for code, message in result.remarks.warnings.items():
+        yield SelectionWarning(code=code, message=message)
+    if result.corrections:
+        message = _("wins, losses and each eval's values are as graded, with no correction")
+        yield SelectionWarning(code="corrected", message=message)
     if count := len(result.changed):
         parts = sorted({part for cell in result.cells for part in cell.test_changes})
         message = ngettext(

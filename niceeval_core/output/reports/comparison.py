@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from niceeval_core.i18n import _
-from niceeval_core.output.reports.amounts import amount, gap, metric_name, units
+from niceeval_core.i18n import _, ngettext
+from niceeval_core.output.reports.amounts import amount, gap, tested_name, units
 from niceeval_core.output.reports.blocks import Cell, Table, Text, Tone
 from niceeval_core.output.reports.caveats import caveats
 from niceeval_core.output.reports.figures import Value
@@ -24,8 +24,10 @@ def comparison_blocks(
 ) -> Iterator[Text | Table]:
     """The answer comes first. `names` are the sides', where they are not single experiments."""
     yield _answer(result, *(names or _names(result)))
-    if result.paired:
+    if result.difference is not None:
         yield Text(" ".join(_evidence(result)))
+    if result.remarks.notes:
+        yield Text(" ".join(result.remarks.notes))
     yield _sides(result, names)
     if len(result.cells) > 1:
         yield _cells(result)
@@ -54,6 +56,8 @@ def _names(result: Comparison) -> tuple[str, str]:
 
 def _answer(result: Comparison, base: str, candidate: str) -> Text:
     tone: Tone = "warning"
+    if reason := result.remarks.obstacle:
+        return Text(_("Inconclusive: {reason}.").format(reason=reason), tone=tone)
     if result.changed and not result.paired:
         words = _("Inconclusive: {base} and {candidate} did not take the same test.")
     elif not result.paired:
@@ -72,15 +76,18 @@ def _answer(result: Comparison, base: str, candidate: str) -> Text:
         words = _("Inconclusive: with as many attempts on each side, it could be chance ({tally}).")
     elif result.doubt == "earlier-sample":
         words = _("Inconclusive: {candidate} is ahead only since a side was run again ({tally}).")
-    elif result.wins or result.losses:
+    elif result.wins or result.losses or result.corrections or result.objections:
         words = _("Inconclusive: the difference in {metric} could be chance ({tally}).")
     else:
         words = _("Inconclusive: no eval differs in {metric} ({tally}).")
     counts = tally(result.wins, result.losses, len(result.paired))
+    if result.corrections:
+        evals = len(result.paired)
+        counts = ngettext("{count:,} eval", "{count:,} evals", evals).format(count=evals)
     if result.is_chained:
         counts = _("{tally}, as {units}").format(tally=counts, units=units(len(result.units)))
     counts = _("{tally}, {p}").format(tally=counts, p=p_value(result.p_value))
-    name = metric_name(result.metric)
+    name = tested_name(result)
     return Text(words.format(base=base, candidate=candidate, metric=name, tally=counts), tone=tone)
 
 
@@ -127,7 +134,7 @@ def _sides(result: Comparison, names: Sequence[str]) -> Table:
             f"{r.experiment_id} {r.id}" if is_one_experiment else r.experiment_id for r in runs
         ]
     return Table(
-        ["", _("experiment"), metric_name(result.metric), "n", _("errored"), _("missing")],
+        ["", _("experiment"), tested_name(result), "n", _("errored"), _("missing")],
         [
             row(_("base"), names[0], result.bases, result.means[0]),
             row(_("candidate"), names[1], result.candidates, result.means[1]),
@@ -162,22 +169,20 @@ def _flips(result: Comparison) -> Iterator[Text | Table]:
                 link(flip.base_attempt),
                 amount(result.metric, flip.candidate),
                 link(flip.candidate_attempt),
-                _why(flip.worse_attempt),
+                one_line(flip.reason or headline(flip.worse_attempt.result), 100),
             ]
             for flip in own[:_MOST_FLIPS]
         ]
         if rows:
-            columns = [_("eval"), _("base"), "", _("candidate"), "", _("unmet check or error")]
-            is_about_checks = result.metric.name in ("pass", "score")
-            width = 6 if is_about_checks and any(row[-1] for row in rows) else 5
-            yield Table(columns[:width], [row[:width] for row in rows], title=title)
+            why = _("reason") if result.metric.is_head_to_head else _("unmet check or error")
+            columns = [_("eval"), _("base"), "", _("candidate"), "", why]
+            has_reasons = result.metric.is_a_rate or result.metric.name == "score"
+            width = 6 if has_reasons and any(row[-1] for row in rows) else 5
+            shown = _("{title}, as graded").format(title=title) if result.corrections else title
+            yield Table(columns[:width], [row[:width] for row in rows], title=shown)
         if len(own) > len(rows):
             more = _("… and {count:,} more; compare --json has them all")
             yield Text(more.format(count=len(own) - len(rows)), tone="muted")
-
-
-def _why(attempt: Attempt) -> str:
-    return one_line(headline(attempt.result), 100)
 
 
 def _changes(result: Comparison) -> Iterator[Text | Table]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from niceeval_core.i18n import _
 from niceeval_core.model.runs import FEWEST_EVALS
-from niceeval_core.output.reports.amounts import metric_name, size
+from niceeval_core.output.reports.amounts import size, tested_name
 from niceeval_core.output.reports.blocks import Text, Tone
 from niceeval_core.results.statistics.comparison import Comparison
 from niceeval_core.results.statistics.gate import Gate
@@ -23,7 +23,7 @@ def gate_block(gate: Gate, result: Comparison, objections: Mapping[str, str], na
         ruling = _(
             "Gate passed, but only for want of evidence: {metric} went from {before} to {after}."
             " `--require no-worse` asks for evidence instead."
-        ).format(metric=metric_name(result.metric), before=old, after=new)
+        ).format(metric=tested_name(result), before=old, after=new)
     else:
         ruling = _("Gate passed.")
     limits = _detectable(result) if gate.margin is None else _against_margin(gate, result)
@@ -43,6 +43,8 @@ def _against_margin(gate: Gate, result: Comparison) -> Iterator[str]:
 
 
 def _detectable(result: Comparison) -> Iterator[str]:
+    if result.corrections:
+        return
     is_decided = result.verdict != "inconclusive"
     if result.detectable is not None:
         if result.metric.sign < 0:

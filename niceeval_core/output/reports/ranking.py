@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from niceeval_core.i18n import _
-from niceeval_core.output.reports.amounts import amount, gap, gaps, metric_name
+from niceeval_core.output.reports.amounts import amount, gap, gaps, tested_name
 from niceeval_core.output.reports.blocks import Cell, Table, Text, Tone
 from niceeval_core.output.reports.caveats import caveats
 from niceeval_core.output.reports.figures import Value
@@ -19,8 +19,8 @@ def ranking_blocks(ranking: Ranking, selection: Selection) -> Iterator[Text | Ta
     """The answer comes first."""
     results = ranking.comparisons
     first = next(iter(results.values()))
-    yield _answer(ranking, metric_name(first.metric))
-    columns = ["", _("candidate"), _("base"), metric_name(first.metric), _("difference")]
+    yield _answer(ranking, tested_name(first))
+    columns = ["", _("candidate"), _("base"), tested_name(first), _("difference")]
     columns += [_("95% interval"), "n", _("corrected p"), _("verdict")]
     yield Table(columns, [_row(place, *each) for place, each in enumerate(results.items(), 1)])
     note = _(
@@ -28,6 +28,10 @@ def ranking_blocks(ranking: Ranking, selection: Selection) -> Iterator[Text | Ta
         " lead of the best is flattered by picking it."
     )
     yield Text(note.format(count=len(results)), tone="muted")
+    for name, result in results.items():
+        obstacles = [f"{result.remarks.obstacle}."] if result.remarks.obstacle else []
+        if notes := [*obstacles, *result.remarks.notes]:
+            yield Text(" ".join([f"{name}:", *notes]))
     own = (f"{name}: {each}" for name, result in results.items() for each in caveats(result))
     for caveat in dict.fromkeys([*own, *(each.message for each in selection.warnings)]):
         yield Text(caveat, tone="warning")

@@ -64,7 +64,10 @@ def _saving(previews: Sequence[Preview]) -> tuple[int, Cost, float]:
     """How many attempts could be regraded, and what they cost and took when they ran."""
     originals = [each.regrade for each in previews if isinstance(each.regrade, AttemptResult)]
     cost = total_cost(
-        each.regraded.agent_cost if each.regraded else each.cost for each in originals
+        total_cost(filter(None, (it.agent_cost, it.user_cost)))
+        if (it := each.regraded)
+        else each.cost
+        for each in originals
     )
     return len(originals), cost, sum(each.duration_seconds for each in originals)
 

@@ -53,6 +53,8 @@ def to_files(
     files = {
         "events": events,
         "turns": turns,
+        "gradings": document.get("gradings"),
+        "user": document.get("userTurns"),
         "diff": _diff(evidence) | {"turns": changes} if was_compared else None,
         "sources": [
             {"path": path, "content": text} for path, text in document.get("sources", {}).items()
@@ -60,7 +62,7 @@ def to_files(
         "trace": document.get("spans"),
         "o11y": {key: document[key] for key in _O11Y if document.get(key)},
     }
-    wanted = {*kinds, "turns"} if "events" in kinds else kinds
+    wanted = {*kinds, "turns", "gradings", "user"} if "events" in kinds else kinds
     written = {name: each for name, each in files.items() if each and name in wanted}
     return document.get("checks", []), written
 
@@ -93,6 +95,8 @@ def from_files(
     document = {
         "checks": [_check(each) for each in checks],
         "exchanges": turns,
+        "userTurns": load("user") or (),
+        "gradings": load("gradings") or (),
         "sources": {each["path"]: each["content"] for each in load("sources") or ()},
         "spans": [span for span in load("trace") or () if "phase" in span],
         **{key: o11y[key] for key in _O11Y if key in o11y},

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
@@ -24,7 +24,7 @@ def compare(base: Run, candidate: Run, metric: Metric = PASS) -> Comparison:
 def compare_pooled(cells: Sequence[tuple[Run, Run]], metric: Metric) -> Comparison:
     """One test for several pairs of runs. An eval or a chain is one unit, however many have it."""
     starts = {run: sample_start(run) for cell in cells for run in cell}
-    result = _tested([_pairs(*cell, metric, starts) for cell in cells], metric)
+    result = tested([_pairs(*cell, metric, starts) for cell in cells], metric)
     first_starts = {
         run: first
         for cell in cells
@@ -38,7 +38,7 @@ def compare_pooled(cells: Sequence[tuple[Run, Run]], metric: Metric) -> Comparis
     earliest = [
         _pairs(*cell, metric, starts | first_starts, trusts_old_grades=True) for cell in cells
     ]
-    return attrs.evolve(result, first_sample=_tested(earliest, metric))
+    return attrs.evolve(result, first_sample=tested(earliest, metric))
 
 
 def _counts_other_tries(run: Run, one_start: float, other_start: float) -> bool:
@@ -61,7 +61,7 @@ def _pairs(
         may_be_spared = not (run.info and run.info.paired_with) or _ran_in_pairs(base, candidate)
         return Arm.of(run, metric, starts[run], may_be_spared=may_be_spared)
 
-    return Pairs.of(arm(base), arm(candidate), trusts_old_grades=trusts_old_grades)
+    return Pairs.of(arm(base), arm(candidate), metric, trusts_old_grades=trusts_old_grades)
 
 
 def _ran_in_pairs(one: Run, other: Run) -> bool:
@@ -72,7 +72,7 @@ def _ran_in_pairs(one: Run, other: Run) -> bool:
     return is_one_invocation and one.info.paired_with == other.experiment_id
 
 
-def _tested(cells: Sequence[Pairs], metric: Metric) -> Comparison:
+def tested(cells: Sequence[Pairs], metric: Metric) -> Comparison:
     arms = [arm for cell in cells for arm in (cell.base, cell.candidate)]
     chains = chains_of(*([*arm.run.attempts, *(old for old, _new in arm.replaced)] for arm in arms))
     may_have_stopped = metric == PASS and len(cells) == 1 and not chains
@@ -81,14 +81,13 @@ def _tested(cells: Sequence[Pairs], metric: Metric) -> Comparison:
     differences = _pooled(cells)
     samples = [tuple(net_sums(by_unit(view, chains))) for view in differences]
     tests = {sample: sign_flips.sign_flip_test(sample) for sample in set(samples)}
-    signs = {_sign(net_mean(sample)) if sample else 0 for sample in tests}
     return Comparison(
         metric=metric,
         cells=cells,
         differences=differences,
         chains=chains,
         p_values=Views(*(tests[sample].p_value for sample in samples)),
-        sign=signs.pop() if len(signs) == 1 else 0,
+        sign=common_sign(net_mean(sample) if sample else 0 for sample in tests),
         is_exact=all(test.is_exact for test in tests.values()),
     )
 
@@ -138,5 +137,7 @@ def _pooled(cells: Sequence[Pairs], only: set[str] | None = None) -> Views[Mappi
     return Views(*map(of_view, range(len(Views._fields))))
 
 
-def _sign(value: float) -> int:
-    return (value > 0) - (value < 0)
+def common_sign(values: Iterable[float]) -> int:
+    """0 unless they all have the same."""
+    signs = {(value > 0) - (value < 0) for value in values}
+    return signs.pop() if len(signs) == 1 else 0

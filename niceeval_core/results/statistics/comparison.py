@@ -14,6 +14,7 @@ from niceeval_core.model.runs import Conclusion
 from niceeval_core.results.chains import by_unit
 from niceeval_core.results.runs import Attempt
 from niceeval_core.results.statistics import sign_flips
+from niceeval_core.results.statistics.corrections import Correction
 from niceeval_core.results.statistics.metrics import Metric
 from niceeval_core.results.statistics.pairs import Arm, Pairs, Views
 from niceeval_core.results.statistics.sequential import SequentialTest
@@ -32,6 +33,7 @@ class Flip(NamedTuple):
     candidate: float
     base_attempt: Attempt
     candidate_attempt: Attempt
+    reason: str | None = None
 
     @property
     def worse_attempt(self) -> Attempt:
@@ -51,6 +53,9 @@ class Comparison:
     the evals that it did not get to. `first_sample` is the comparison of the very first tries,
     where a side has since been run again in full. `corrected_p_value` allows for the other
     candidates that were tried.
+
+    `plugin` names what gave the values or the `corrections`, and any `objections` that fail a gate.
+    Its `remarks` are the plain view's correction, or else have no figure of their own.
     """
 
     metric: Metric
@@ -64,6 +69,10 @@ class Comparison:
     unreached: Sequence[str] = ()
     first_sample: "Comparison | None" = None
     corrected_p_value: float | None = None
+    plugin: str | None = None
+    corrections: Views[Correction] | None = None
+    remarks: Correction = attrs.field(factory=Correction)
+    objections: Mapping[str, str] = attrs.field(factory=dict)
 
     @property
     def bases(self) -> list[Arm]:
@@ -85,6 +94,13 @@ class Comparison:
     @property
     def is_chained(self) -> bool:
         return len(self.units) < len(self.paired)
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether `--until-decided` spared some of its evals."""
+        runs = [arm.run for arm in (*self.bases, *self.candidates)]
+        was_spared = any(run.info and run.info.paired_with and run.empty_slots for run in runs)
+        return was_spared or bool(self.unreached)
 
     @property
     def p_value(self) -> float:
@@ -132,10 +148,14 @@ class Comparison:
     @functools.cached_property
     def means(self) -> tuple[float, float] | tuple[None, None]:
         """The base's and the candidate's, over the paired evals."""
+        if self.corrections:
+            return self.remarks.means or (None, None)
         return _means_of(list(self.values.values())) if self.values else (None, None)
 
     @functools.cached_property
     def difference(self) -> float | None:
+        if self.corrections:
+            return self.remarks.difference
         return net_mean(list(self.paired.values())) if self.paired else None
 
     @functools.cached_property
@@ -170,9 +190,12 @@ class Comparison:
     @functools.cached_property
     def interval(self) -> tuple[float, float] | None:
         """95%. It holds 0 exactly when the verdict is inconclusive."""
-        is_a_rate = self.metric.name == "pass"
-        end = math.sqrt(self._imbalance)
-        interval = mean_interval(weighted(self.units), (-end, end) if is_a_rate else None)
+        is_a_rate = self.metric.is_a_rate
+        if self.corrections or self.remarks.obstacle:
+            interval = self.remarks.interval(1 - LEVEL)
+        else:
+            end = math.sqrt(self._imbalance)
+            interval = mean_interval(weighted(self.units), (-end, end) if is_a_rate else None)
         if interval is None:
             return None
         low, high = (max(interval[0], -1.0), min(interval[1], 1.0)) if is_a_rate else interval
@@ -189,7 +212,8 @@ class Comparison:
     @functools.cached_property
     def units_needed(self) -> int | None:
         """About how many would decide it, with those that there are."""
-        if self.verdict != "inconclusive" or self.doubt in ("earlier-sample", "several"):
+        is_moot = self.corrections or self.remarks.obstacle or self.verdict != "inconclusive"
+        if is_moot or self.doubt in ("earlier-sample", "several"):
             return None
         weakest = by_unit(self.differences[self.p_values.index(max(self.p_values))], self.chains)
         needed = sign_flips.evals_to_decide(net_sums(weakest))
@@ -205,7 +229,10 @@ class Comparison:
     @functools.cached_property
     def detectable(self) -> float | None:
         """The smallest change for the worse that these evals would show four times in five."""
-        step = {"pass": 1.0, "score": abs(self.means[0] or 0.0)}.get(self.metric.name, 0.0)
+        if self.corrections:
+            return None
+        is_a_score = self.metric.name == "score"
+        step = 1.0 if self.metric.is_a_rate else abs(self.means[0] or 0.0) if is_a_score else 0.0
         shift = sign_flips.detectable_shift(weighted(self.units), step * self._imbalance)
         return None if step and (shift or 0.0) > step else shift
 
@@ -224,8 +251,8 @@ class Comparison:
                 cell = max((m for m in moves if m[0]), key=lambda m: (m[0] or 0) * change)[1]
                 of_base, of_candidate = (min, max) if change > 0 else (max, min)
                 old = of_base(cell.base.measured(id), key=lambda each: each[0])[1]
-                new = of_candidate(cell.candidate.measured(id), key=lambda each: each[0])[1]
-                flips.append(Flip(id, change * self.metric.sign > 0, *self.values[id], old, new))
+                new = of_candidate(cell.candidate.measured(id), key=lambda each: each[0])[1:]
+                flips.append(Flip(id, change * self.metric.sign > 0, *self.values[id], old, *new))
         return sorted(flips, key=lambda flip: (flip.is_win, -abs(flip.candidate - flip.base)))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from niceeval_core.i18n import _, ngettext
+from niceeval_core.model.errors import ConfigError
 from niceeval_core.results.chains import by_unit
 from niceeval_core.results.statistics.comparison import Comparison
 from niceeval_core.results.statistics.distributions import beta_quantile
@@ -37,9 +38,12 @@ class Gate:
         found = dict(self._to_the_verdict(result))
         if result.first_sample and not found:
             words = _("{reason} on the first attempts, which were run again")
+            if result.corrections:
+                words = _("{reason} on the uncorrected first attempts, which were run again")
             earlier = self._to_the_verdict(result.first_sample)
             found = {code: words.format(reason=reason) for code, reason in earlier}
         found |= self._to_the_results(result)
+        found |= result.objections
         codes = {warning.code for warning in warnings}
         if "grid-incomplete" in codes:
             found.setdefault("missing-results", _("the grid is incomplete"))
@@ -49,15 +53,19 @@ class Gate:
 
     def largest_loss(self, result: Comparison) -> float | None:
         """How much worse the candidate may be, at 95% on one side and in every view."""
-        if not all(result.differences):
+        if not all(result.differences) or result.remarks.obstacle:
             return None
         if result.verdict == "better":
             return 0.0
         # Stopping where the sides looked alike favours the candidate, so it gets half the risk.
-        level = LEVEL / self.candidates / (2 if _was_cut_short(result) else 1)
+        level = LEVEL / self.candidates / (2 if result.was_cut_short else 1)
+        if result.corrections:
+            intervals = [each.interval(1 - 2 * level) for each in result.corrections]
+            losses = [-end * result.metric.sign for ends in intervals for end in ends or ()]
+            return max(0.0, *losses) if all(intervals) else None
         # A rate can lose all. For other metrics, a loss as large as any value seen is allowed for.
         sizes = (abs(each) for pair in result.values.values() for each in pair)
-        worst = -1.0 if result.metric.name == "pass" else -max(sizes)
+        worst = -1.0 if result.metric.is_a_rate else -max(sizes)
         samples = set()
         for view in result.differences:
             units = by_unit(view, result.chains)
@@ -65,7 +73,7 @@ class Gate:
             # The worst that a unit can do is for the longest chain to lose all.
             samples.add((gains, worst * (max(map(len, units)) * len(units) / len(view))))
         loss = max(0.0, *(-lower_bound(gains, least, level) for gains, least in samples))
-        return min(loss, 1.0) if result.metric.name == "pass" else loss
+        return min(loss, 1.0) if result.metric.is_a_rate else loss
 
     def _to_the_verdict(self, result: Comparison) -> Iterator[tuple[str, str]]:
         if self.margin is not None:
@@ -78,7 +86,7 @@ class Gate:
         if self.min_pass_rate is None:
             return
         for arm in result.candidates:
-            rate = _pass_rate(arm)
+            rate = _corrected_pass_rate(result, arm) if result.corrections else _pass_rate(arm)
             if rate is not None and rate < self.min_pass_rate - 1e-12:
                 words = _("the pass rate of {experiment} is {rate}")
                 shown = against_bar(rate, self.min_pass_rate, "percent")
@@ -137,10 +145,15 @@ def lower_bound(values: Sequence[float], worst: float, level: float) -> float:
     return low + (high - low) * beta_quantile(level, centre * size, (1 - centre) * size)
 
 
-def _was_cut_short(result: Comparison) -> bool:
-    runs = [arm.run for arm in (*result.bases, *result.candidates)]
-    was_spared = any(run.info and run.info.paired_with and run.empty_slots for run in runs)
-    return was_spared or bool(result.unreached)
+def _corrected_pass_rate(result: Comparison, arm: Arm) -> float | None:
+    is_whole = all(id in result.paired or arm.value(id) is None for id in arm.readings)
+    if result.metric.name != "pass" or not is_whole:
+        raise ConfigError(
+            where="--min-pass-rate",
+            cause=_("the pass rate is corrected only under --metric pass, with every eval paired"),
+            fix=_("leave this flag out, or compare pass rates on the same evals"),
+        )
+    return result.means[1]
 
 
 def _pass_rate(arm: Arm) -> float | None:

@@ -21,14 +21,22 @@ _UNITS = {
 
 @attrs.frozen
 class Metric:
-    """A number that attempts have. Less time and less money are always better."""
+    """A number that attempts have. Less time and less money are always better.
+
+    One that `is_head_to_head` is each side's share of the wins, as a plugin decided them.
+    """
 
     name: str = "pass"
     lower_is_better: bool = False
+    is_head_to_head: bool = False
 
     @property
     def unit(self) -> str:
-        return _UNITS.get(self.name, "number")
+        return "percent" if self.is_head_to_head else _UNITS.get(self.name, "number")
+
+    @property
+    def is_a_rate(self) -> bool:
+        return self.unit == "percent"
 
     @property
     def sign(self) -> int:

@@ -39,11 +39,16 @@ class Views(NamedTuple, Generic[T]):
 
 
 class Reading(NamedTuple):
-    """One attempt's verdict and value. A skipped one has a value only as a pass or not: 0."""
+    """One attempt's verdict and value. A skipped one has a value only as a pass or not: 0.
+
+    `reason` is a plugin's, for a value that it gave.
+    """
 
     verdict: Verdict
     value: float | None
     is_in_a_whole_round: bool = True
+    attempt: Attempt | None = None
+    reason: str | None = None
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -70,7 +75,7 @@ class Arm:
         for each in fair_sample(run, counted):
             value = None if each.verdict == "skipped" and metric.name != "pass" else metric.of(each)
             attempts[each.eval_id].append(each)
-            readings[each.eval_id].append(Reading(each.verdict, value, each.attempt < rounds))
+            readings[each.eval_id].append(Reading(each.verdict, value, each.attempt < rounds, each))
         return cls(
             run=run,
             attempts=dict(attempts),
@@ -93,9 +98,9 @@ class Arm:
     def value(self, eval_id: str) -> float | None:
         return _mean(_known(self.readings.get(eval_id, ())))
 
-    def measured(self, eval_id: str) -> list[tuple[float, Attempt]]:
-        both = zip(self.readings[eval_id], self.attempts[eval_id], strict=True)
-        return [(r.value, a) for r, a in both if r.value is not None and r.verdict != "skipped"]
+    def measured(self, eval_id: str) -> list[tuple[float, Attempt, str | None]]:
+        known = _known(self.readings[eval_id])
+        return [(each.value or 0.0, each.attempt, each.reason) for each in known if each.attempt]
 
     def unknown(self) -> list[str]:
         """The eval of each attempt that passed or failed, and yet has no value."""
@@ -112,6 +117,7 @@ class Pairs:
     """A base and a candidate, and the `differences` of each eval that is one test on both sides.
 
     The `changed` evals are not, for the parts in `test_changes`. `changes` has all that differ.
+    Where a plugin gave the values, `as_graded` has the attempts' own.
     """
 
     base: Arm
@@ -120,11 +126,13 @@ class Pairs:
     changed: Sequence[str]
     changes: Sequence[Change]
     test_changes: Collection[str]
+    as_graded: "Pairs | None" = None
 
     @classmethod
-    def of(cls, base: Arm, candidate: Arm, *, trusts_old_grades: bool) -> "Pairs":
+    def of(cls, base: Arm, candidate: Arm, metric: Metric, *, trusts_old_grades: bool) -> "Pairs":
         old, new = (arm.stamped(trusts_old_grades=trusts_old_grades) for arm in (base, candidate))
-        stamps = Differences(reader_of_attempt(base.run.attempts[0])) if old else None
+        reader = reader_of_attempt(base.run.attempts[0]) if old else None
+        stamps = reader and Differences(reader, ignores_grades=metric.is_head_to_head)
         differences, changed, test_changes = {}, [], set()
         changes: dict[str, Change] = {}
         for id in (id for id in base.readings if id in candidate.readings):
@@ -146,6 +154,8 @@ class Pairs:
 
     def evaded(self) -> int:
         """How many results of the base the candidate has no answer to, though it is not missing."""
+        if self.as_graded:
+            return self.as_graded.evaded() + len(self.candidate.unknown())
         valued = {id for id in self.base.readings if self.base.value(id) is not None}
         dropped = valued - {slot.eval_id for slot in self.candidate.run.slots}
         unknown = [id for id in self.candidate.unknown() if id in valued]
@@ -160,24 +170,30 @@ class Pairs:
 
 def differences_of(old: Sequence[Reading], new: Sequence[Reading]) -> Views[float | None]:
     """One eval's mean for the candidate less that for the base. None where a side has no value."""
-    before, after = _known(old), _known(new)
-    plain = _gap(before, after)
-    if len(old) == len(new) == len(before) == len(after) and all(map(_is_usual, (*old, *new))):
+    if len(old) == len(new) and all(map(_is_usual, (*old, *new))):
+        plain = _gap(old, new)
         return Views(plain, plain, plain, plain)
+    return Views(*(_gap(*sides) for sides in views_of(old, new)))
+
+
+def views_of(old: Sequence[Reading], new: Sequence[Reading]) -> Views[list[list[Reading]]]:
+    """The base's and the candidate's readings that count in each view."""
+    before, after = _known(old), _known(new)
     whole = [[each for each in side if each.is_in_a_whole_round] for side in (before, after)]
     count = min(map(len, whole))
-    graded = ([each for each in side if each.verdict != "errored"] for side in (before, after))
-    valued = ([each for each in side if each.value is not None] for side in (old, new))
+    graded = [[each for each in side if each.verdict != "errored"] for side in (before, after)]
+    valued = [[each for each in side if each.value is not None] for side in (old, new)]
+    is_skipped_by_all = not (before or after or any(each.value for each in (*old, *new)))
     return Views(
-        plain=plain,
-        even=_gap(*(side[:count] for side in whole)),
-        without_errored=_gap(*graded),
-        with_skipped=_gap(*valued) if before or after else None,
+        plain=[before, after],
+        even=[side[:count] for side in whole],
+        without_errored=graded,
+        with_skipped=[[], []] if is_skipped_by_all else valued,
     )
 
 
 def _is_usual(reading: Reading) -> bool:
-    return reading.is_in_a_whole_round and reading.verdict != "errored"
+    return reading.is_in_a_whole_round and reading.verdict in GRADED and reading.value is not None
 
 
 def _known(readings: Sequence[Reading]) -> list[Reading]:

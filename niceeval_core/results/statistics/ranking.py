@@ -1,7 +1,7 @@
 """Several candidates against one base: corrected for trying several, and ranked."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
@@ -21,16 +21,20 @@ class Ranking:
 
     base: str
     comparisons: Mapping[str, Comparison]
-    winner: str | None
-    runner_up: str | None
-    lead: Comparison | None
+    winner: str | None = None
+    runner_up: str | None = None
+    lead: Comparison | None = None
 
 
-def rank(sides: Mapping[str, Sequence[Run]], metric: Metric) -> Ranking:
+def rank(
+    sides: Mapping[str, Sequence[Run]],
+    metric: Metric,
+    revise: Callable[[Comparison], Comparison] = lambda result: result,
+) -> Ranking:
     """The first side is the base. Each has one run, or one for each cell of a grid."""
 
     def compared(old: str, new: str) -> Comparison:
-        return compare_pooled(list(zip(sides[old], sides[new], strict=True)), metric)
+        return revise(compare_pooled(list(zip(sides[old], sides[new], strict=True)), metric))
 
     base, *candidates = sides
     results = corrected({name: compared(base, name) for name in candidates})

@@ -10,6 +10,7 @@ from niceeval_core.model.usage import Cost, total_cost
 from niceeval_core.results.causes import ErrorGroup, error_groups
 from niceeval_core.results.chains import by_unit, chains_of
 from niceeval_core.results.runs import Attempt, Run, row_of
+from niceeval_core.results.samples import counted_for, sample_start
 from niceeval_core.results.statistics.distributions import beta_quantile, t_quantile
 
 _USUAL_KS = (1, 2, 3, 5, 10)
@@ -137,6 +138,12 @@ def fair_sample(run: Run, attempts: Sequence[Attempt]) -> list[Attempt]:
         if attempt.eval_id not in first or first[attempt.eval_id].verdict == "skipped":
             first[attempt.eval_id] = attempt
     return list(first.values())
+
+
+def counted_attempts(run: Run) -> list[Attempt]:
+    """The attempts that `compare` counts: of a rerolled slot, its first graded try."""
+    since = sample_start(run)
+    return fair_sample(run, [counted_for(attempt, since) for attempt in run.attempts])
 
 
 def _spread(values: Sequence[tuple[str, float]]) -> Spread | None:

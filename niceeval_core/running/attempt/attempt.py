@@ -1,4 +1,4 @@
-"""One attempt, from its sandbox to its result."""
+"""Running one attempt, from its sandbox to its last check."""
 
 import functools
 import time
@@ -6,24 +6,19 @@ import traceback
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
-import attrs
 import trio
 
 from niceeval_core.authoring.ledger import EvalEnded, Ledger, recording_in
-from niceeval_core.authoring.reference_agents import Nop, Oracle, current_solution
+from niceeval_core.authoring.reference_agents import Oracle, current_solution
 from niceeval_core.authoring.trial import Trial
 from niceeval_core.fingerprint.recording import AttemptReader
 from niceeval_core.i18n import _
-from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded, RerunFor
-from niceeval_core.model.checks import GRADED, Verdict, is_ungraded, lost_grades, total_score
+from niceeval_core.model.checks import GRADED
 from niceeval_core.model.errors import RelayError
 from niceeval_core.model.failures import ErrorInfo, Scope
-from niceeval_core.model.identity import GRADING, InputLog
-from niceeval_core.model.turns import agent_seconds
-from niceeval_core.model.usage import NOTHING, UNKNOWN_COST, Cost, total_cost, total_usage
+from niceeval_core.model.usage import NOTHING, Cost, Shares, total_cost
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.project.project import Project
-from niceeval_core.record.locators import new_locator
 from niceeval_core.running import machine
 from niceeval_core.running.attempt.host import Host
 from niceeval_core.running.attempt.live import LiveHost
@@ -32,7 +27,6 @@ from niceeval_core.running.context.broadcast import Broadcast
 from niceeval_core.running.context.cleanup import Cleanups
 from niceeval_core.running.context.contexts import ChainContext, RunContext
 from niceeval_core.running.context.failures import classify, describe_error, timed_out
-from niceeval_core.running.context.metrics import added_up
 from niceeval_core.running.context.retry import Retries
 from niceeval_core.running.context.state import AttemptState, SandboxLog
 from niceeval_core.running.context.step_runner import StepRunner
@@ -51,14 +45,12 @@ if TYPE_CHECKING:
     from niceeval_core.running.chains.handover import Handover
     from niceeval_core.running.sandboxes.supply import Supply
 
-_MOST_UNMET_IN_A_RESULT = 5
-
 # Enough to set off a timer in the agent's own code.
 _LONG_BLOCK_SECONDS = 1.0
 
 
 class Attempt:
-    """One try at one eval: it opens the sandbox and the agent, runs the eval and builds the result.
+    """One try at one eval: it opens the sandbox and the agent, and runs the eval.
 
     Its clock starts when it is made, so make it only once it may run. `scope` is how much of the
     run its `error` dooms. With an `original` it is a regrading, which replays that one's turns.
@@ -78,16 +70,16 @@ class Attempt:
     ) -> None:
         self.error: ErrorInfo | None = None
         self.scope: Scope = "attempt"
-        self._project = project
+        self.project = project
         self._experiment = experiment = plan.experiment
         self._job = job = slot.job
-        self._original, self.handover = original, handover
+        self.original, self.handover = original, handover
         definition = job.eval.definition
         with untracked_reads():
-            self._reader = AttemptReader(definition, project.fingerprints.own_code(definition))
-        self._ledger = Ledger()
-        self._host: Host | None = None
-        self._started_at = time.time()
+            self.reader = AttemptReader(definition, project.fingerprints.own_code(definition))
+        self.ledger = Ledger()
+        self.host: Host | None = None
+        self.started_at = time.time()
         self._stopwatch = Stopwatch(job.conditions.timeout.seconds)
         on_progress = functools.partial(broadcast.progress, experiment.id, slot)
         timeline = Timeline(on_progress if broadcast.wants_progress else None)
@@ -115,21 +107,21 @@ class Attempt:
     async def run(self, groups: Groups, supply: "Supply | None") -> None:
         """Only an interruption raises. Whatever else goes wrong is the attempt's `error`."""
         # Each slot is a task with a context of its own, so these need no undoing.
-        current_reader.set(self._reader)
+        current_reader.set(self.reader)
         pause_clock.set(self._stopwatch.paused)
         clock = self._stopwatch.scope
         try:
             with FairLimit(clock) as limit:
                 async with AsyncExitStack() as stack:
                     try:
-                        self._host = await self._set_up(stack, groups, supply)
-                        await self._evaluate(self._host)
+                        self.host = await self._set_up(stack, groups, supply)
+                        await self._evaluate(self.host)
                         # The work is paid for, so from here an interruption must not lose it.
                         clock.shield = True
                     finally:
                         self._stopwatch.stop()
                     if self.has_unmet_checks:
-                        await self._rule_out_the_machine(self._host, limit)
+                        await self._rule_out_the_machine(self.host, limit)
                 # A provider may tell of a relay's death only when the relay is asked to exit.
                 if (failure := self.state.sink.relay_failure) and self.has_unmet_checks:
                     self.state.ctx.forbid_reuse(failure)
@@ -158,15 +150,15 @@ class Attempt:
             restore = self.handover.enter if self.handover else None
             opening = supply.use(state, environment, self._wants_sandbox_kept, restore)
             sandbox = await stack.enter_async_context(opening)
-            own = AttemptSandbox(sandbox, environment, supply, state, self._project)
+            own = AttemptSandbox(sandbox, environment, supply, state, self.project)
             stack.callback(own.workspace.close)
             if self.handover:
                 stack.push_async_callback(self.handover.leave, sandbox, own.workspace, state)
         await state.steps.take(attempt_steps(self._job), stack, sandbox, state.ctx)
-        if self._original is not None:
+        if self.original is not None:
             from niceeval_core.running.attempt.replay import ReplayHost
 
-            return ReplayHost(self._project, state, own, self._original)
+            return ReplayHost(self.project, state, own, self.original)
         agent = self._job.conditions.agent
         stack.callback(self._count_late_usage)  # once the agent is closed
         with state.timeline.phase("agent.setup"), reading_for(self._experiment.agent):
@@ -176,11 +168,11 @@ class Attempt:
             )
             if own and environment:
                 await own.note_programs(environment)
-        return LiveHost(self._project, state, own, send)
+        return LiveHost(self.project, state, own, send)
 
     def _count_late_usage(self) -> None:
-        if isinstance(self._host, LiveHost):
-            self._host.count_late_usage()
+        if isinstance(self.host, LiveHost):
+            self.host.count_late_usage()
 
     async def _evaluate(self, host: Host) -> None:
         each = self._job.eval
@@ -188,16 +180,15 @@ class Attempt:
         if isinstance(self._experiment.agent, Oracle):
             current_solution.set(each.definition.solution_for(each.fresh_case()))
         try:
-            with recording_in(self._ledger), self.state.timeline.phase("eval.run"):
-                await each.definition.function(Trial(host, self._ledger), *case)
+            with recording_in(self.ledger), self.state.timeline.phase("eval.run"):
+                await each.definition.function(Trial(host, self.ledger), *case)
         except BaseException as raised:
             error = innermost(raised)
             if isinstance(error, AssertionError) and self._is_the_projects(error):
-                self._ledger.record_assertion(error)
+                self.ledger.record_assertion(error)
             elif not isinstance(error, EvalEnded):
                 raise
-        if host.fatal_error is not None:
-            raise host.fatal_error
+        host.finish()
 
     @property
     def has_unmet_checks(self) -> bool:
@@ -205,7 +196,7 @@ class Attempt:
         return any(
             it.outcome == "failed"
             or (it.points is not None and (it.earned != it.points or it.expected is None))
-            for it in self._ledger.checks
+            for it in self.ledger.checks
             if not it.optional
         )
 
@@ -221,17 +212,17 @@ class Attempt:
             machine.doubt(ctx, _("a program complained of a full disk, and a check was not met"))
         outputs = list(machine.tool_output(self.state.log.commands, host.exchanges))
         outputs += (exchange.message for exchange in host.exchanges)
-        outputs += (check.actual or "" for check in self._ledger.checks if not check)
+        outputs += (check.actual or "" for check in self.ledger.checks if not check)
         sandbox = host.sandbox.provided if host.sandbox else None
         with untracked_reads():
-            shortage = await machine.find_shortage(outputs, self._project.root, sandbox)
+            shortage = await machine.find_shortage(outputs, self.project.root, sandbox)
         if shortage is not None:
             ctx.forbid_reuse(shortage.cause)  # or `--regrade` would grade its turns again
             raise shortage
 
     def _is_the_projects(self, error: BaseException) -> bool:
         *_outer, (frame, _line) = traceback.walk_tb(error.__traceback__)
-        return self._project.importer.owns(frame.f_code.co_filename)
+        return self.project.importer.owns(frame.f_code.co_filename)
 
     @property
     def _has_timed_out(self) -> bool:
@@ -250,117 +241,27 @@ class Attempt:
         is_cancelled = raised is not None and isinstance(innermost(raised), trio.Cancelled)
         if wanted is None or (is_cancelled and not self._has_timed_out):
             return False
-        verdict, _error = conclude(self._ledger, self._error_from(raised))
+        verdict, _error = conclude(self.ledger, self._error_from(raised))
         return wanted == "all" or verdict in ("failed", "errored")
 
     @property
     def is_graded(self) -> bool:
-        return not self.refusal and conclude(self._ledger, self.error)[0] in GRADED
+        return not self.refusal and conclude(self.ledger, self.error)[0] in GRADED
 
     @property
     def refusal(self) -> "Refusal | None":
         """Why a regrading could not be finished. It then has no outcome."""
-        return self._host.refusal if self._host else None
+        return self.host.refusal if self.host else None
 
     @property
     def cost(self) -> Cost:
-        host = self._host
-        if self._original is not None:
-            return total_cost(host.grader_costs if host and host.grader_costs else [NOTHING])
-        if host is None:
-            return UNKNOWN_COST
-        return total_cost([*(exchange.cost for exchange in host.exchanges), *host.grader_costs])
+        beside = [each.cost for each in self.shares.values()]
+        if self.original is not None:
+            return total_cost(beside or [NOTHING])
+        turns = self.host.exchanges if self.host else ()
+        return total_cost([*(turn.cost for turn in turns), *beside])
 
-    def inputs(self) -> list[InputLog]:
-        """What this attempt alone depends on."""
-        own, logs = self.state.log.inputs, []
-        if own or self._reader.inputs:
-            # What came after the last turn, and a grader's own prompt, the agent cannot have seen.
-            last = self._host.inputs_seen if self._host else len(own)
-            seen = dict.fromkeys(each for each in own[:last] if each.kind != "installed")
-            rest = dict.fromkeys(each for each in own if each not in seen) | self._reader.inputs
-            logs += [InputLog.of(list(seen)), InputLog.of(list(rest), GRADING)]
-        logs += self.handover.inputs() if self.handover else ()
-        return [*logs, *(self._original.inputs if self._original else ())]
-
-    def _warn_if_broken(self, verdict: Verdict) -> None:
-        agent, each = self._experiment.agent, self._job.eval
-        is_judged = each.definition.solution is not None and verdict in GRADED
-        if is_judged and isinstance(agent, Nop) and verdict != agent.expected:
-            message = _("the task {name} is broken: {why}")
-            self.state.ctx.diagnostic(
-                "broken-task", message.format(name=each.id, why=agent.why_broken())
-            )
-
-    def outcome(self, run_id: str, rerun_for: RerunFor | None) -> tuple[AttemptResult, Evidence]:
-        """What is to be stored. Call it once: it lets go of the attempt's output."""
-        state, checks = self.state, tuple(self._ledger.checks)
-        exchanges = tuple(self._host.exchanges) if self._host else ()
-        unmet = [check for check in checks if check.outcome != "passed" and check.decides]
-        verdict, error = conclude(self._ledger, self.error)
-        if error and not unmet and is_ungraded(checks):
-            unmet = list(checks)
-        if lost := [] if error else lost_grades(checks):
-            message = _(
-                "the check `{label}` is unavailable, so the attempt has no score: {reason};"
-                " `niceeval exp --regrade` grades it again"
-            ).format(label=lost[0].label, reason=lost[0].detail)
-            state.ctx.diagnostic("grade-lost", message)
-        self._warn_if_broken(verdict)
-        for warning in self.handover.warnings if self.handover and verdict in GRADED else ():
-            state.sink.diagnose(warning)
-        of_turns = (each for turn in exchanges for each in turn.metrics.items())
-        metrics = added_up((*of_turns, *state.sink.measurements))
-        was_graded = self._host is not None and bool(self._host.grader_costs)
-        hindrance = state.sink.hindrance if verdict != "passed" or self.has_unmet_checks else None
-        result = AttemptResult(
-            locator=new_locator(),
-            run_id=run_id,
-            experiment_id=self._experiment.id,
-            eval_id=self._job.eval.id,
-            attempt=state.attempt,
-            verdict=verdict,
-            started_at=self._started_at,
-            duration_seconds=self._stopwatch.seconds_used,
-            score=None if error else total_score(checks),
-            usage=total_usage(exchange.usage for exchange in exchanges),
-            cost=self.cost,
-            error=error,
-            retries=state.retries.count,
-            skip_reason=self._ledger.skip_reason,
-            no_reuse_reason=state.sink.no_reuse_reason or hindrance,
-            unmet=tuple(unmet[:_MOST_UNMET_IN_A_RESULT]),
-            agent_seconds=agent_seconds(exchanges) if exchanges or error else 0.0,
-            agent_cost=total_cost(turn.cost for turn in exchanges) if was_graded else None,
-            metrics={name: total for name, total in metrics.items() if total is not None},
-            has_lost_grade=bool(lost),
-            rerun_for=rerun_for,
-        )
-        if self._original is not None:
-            result = _as_regraded(result, self._original)
-        sources = self._project.importer.sources
-        paths = {self._job.eval.path, *(check.source.path for check in checks if check.source)}
-        evidence = Evidence(
-            checks=checks,
-            exchanges=exchanges,
-            commands=tuple(state.log.commands),
-            spans=tuple(state.timeline.spans),
-            diagnostics=tuple(state.sink.diagnostics),
-            installed=state.sink.installed,
-            sources={path: sources[path] for path in paths if path in sources},
-        )
-        state.timeline.forget_errors()
-        state.log.commands.clear()
-        return result, evidence
-
-
-def _as_regraded(result: AttemptResult, original: "Original") -> AttemptResult:
-    paid = total_cost(turn.cost for turn in original.turns)
-    regraded = original.result.regraded or Regraded(
-        original=original.result.locator, agent_cost=paid
-    )
-    seconds = original.result.duration_seconds
-    if original.result.error and original.result.error.code == "timeout":
-        # The grading that hung is left out, or it would never fit today's time-out.
-        seconds = original.agent_seconds + result.duration_seconds
-    return attrs.evolve(result, regraded=regraded, duration_seconds=seconds)
+    @property
+    def shares(self) -> Shares:
+        """What the judge and the simulated user added to `cost`."""
+        return self.host.shares if self.host else {}

@@ -3,7 +3,6 @@
 import abc
 import contextlib
 import functools
-import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -13,19 +12,21 @@ import attrs
 
 from niceeval_core.i18n import _
 from niceeval_core.interfaces.classifier import HasUsage
-from niceeval_core.interfaces.grader import HasPromptModule
 from niceeval_core.model.abilities import supports
+from niceeval_core.model.attempts import Grading
 from niceeval_core.model.checks import Grade
-from niceeval_core.model.identity import Input
-from niceeval_core.model.turns import Exchange, Request
-from niceeval_core.model.usage import Cost, Usage
+from niceeval_core.model.transcript import Transcript
+from niceeval_core.model.turns import Exchange, Request, UserTurn
+from niceeval_core.model.usage import Cost, Share, Shares, Spender, Usage, total_share, total_shares
 from niceeval_core.planning.forecast import reports_cost
 from niceeval_core.project.project import Project
+from niceeval_core.running.attempt.asking import ask, prompts_of
+from niceeval_core.running.attempt.state_changes import StateWatcher
 from niceeval_core.running.context.state import AttemptState
 from niceeval_core.running.steps import copy_steps
 from niceeval_core.sandbox.handle import Sandbox
 from niceeval_core.sandbox.journal import Act, JournalledSandbox
-from niceeval_core.text.wording import money
+from niceeval_core.text.wording import share_words
 from niceeval_core.usercode.arguments import mistake
 from niceeval_core.usercode.causes import innermost
 from niceeval_core.usercode.reads import untracked_reads
@@ -33,10 +34,11 @@ from niceeval_core.usercode.reads import untracked_reads
 if TYPE_CHECKING:
     from niceeval_core.planning.regrading import Refusal
     from niceeval_core.running.attempt.sandbox import AttemptSandbox
+    from niceeval_core.running.attempt.user import SimulatedUser
 
 
 class Host(abc.ABC):
-    """Serves one eval's `t`: it takes its turns, runs its graders and keeps what they cost.
+    """Serves one eval's `t`: it takes its turns, asks its users and graders, and keeps the costs.
 
     A `fatal_error` decides the attempt even if the eval catches it. `inputs_seen` is how many of
     the attempt's inputs there were when the latest turn ended. Only a replay has a `refusal`.
@@ -50,7 +52,11 @@ class Host(abc.ABC):
         self.installed = state.sink.installed
         self.sandbox = JournalledSandbox(sandbox.for_eval, self._keep_act) if sandbox else None
         self.exchanges: list[Exchange] = []
-        self.grader_costs: list[Cost] = []
+        self.gradings: list[Grading] = []
+        self.shares: Shares = {}
+        self.users: list[SimulatedUser] = []
+        self.user_turns: list[UserTurn] = []
+        self.watcher = StateWatcher(state.ctx.state)
         self.fatal_error: Exception | None = None
         self.refusal: Refusal | None = None
         self.inputs_seen = len(state.log.inputs)
@@ -66,6 +72,45 @@ class Host(abc.ABC):
     async def send(
         self, request: Request, timeout: float | None
     ) -> tuple[Exchange, Exception | None]: ...
+
+    def finish(self) -> None:
+        """Called when the eval has ended. Raises if its checks must not decide the attempt."""
+        if self.fatal_error is not None:
+            raise self.fatal_error
+        if self.watcher.is_shared:
+            cause = _("`t.state` holds an object that another attempt has changed")
+            self.context.forbid_reuse(cause)  # or `--regrade` would replay that one's changes
+            raise mistake(cause, _("give each attempt its own, as with copy.deepcopy"))
+
+    def _spend(self, spender: Spender, share: Share) -> str:
+        """Count it, and return what the timeline says of it."""
+        self.shares = total_shares([self.shares, {spender: share}])
+        return ", ".join(filter(None, (share.usage.model, share_words(share))))
+
+    def meet_user(
+        self, function: Callable[..., Any], session: int
+    ) -> Callable[[Transcript], Awaitable[str | None]]:
+        # Imported here so that a run with no conversation starts sooner.
+        from niceeval_core.running.attempt.user import SimulatedUser
+
+        spend = functools.partial(self._spend, "user")
+        user = SimulatedUser(session, function, self._project, self._state, self.watcher, spend)
+        self.users.append(user)
+
+        async def next_message(transcript: Transcript) -> str | None:
+            try:
+                self.user_turns.append(turn := await self._hear(user, transcript))
+            except Exception as error:
+                # An eval that catches it must not go on to grade half a conversation.
+                self.fatal_error = error
+                self._state.timeline.blame(error, "user")
+                raise
+            return turn.message
+
+        return next_message
+
+    async def _hear(self, user: "SimulatedUser", transcript: Transcript) -> UserTurn:
+        return await user.ask(transcript)
 
     async def _note_attachments(self, request: Request) -> None:
         for file in request.files:
@@ -92,15 +137,14 @@ class Host(abc.ABC):
             await copying.repeat(self._acts[:], self.exchanges[:])
             yield copy
 
-    async def judge(self, subject: Any, grader: Callable[..., Any]) -> Grade:
-        if inspect.iscoroutinefunction(type(grader).__call__):
-            ask = functools.partial(grader, subject, self.context)
-        else:
-            ask = functools.partial(self.context.call, grader, subject, self.context)
-        if supports(grader, HasPromptModule) and (module := grader.prompt_module):
-            digest = self._project.fingerprints.installed(module)
-            self._state.log.inputs.append(Input("installed", module, (), digest))
-        grade = await self._state.retries.run(functools.partial(self._try_grader, ask), "judge")
+    async def judge(self, subject: Any, grader: Callable[..., Any], grading: Grading) -> Grade:
+        self._state.log.inputs.extend(prompts_of(grader, self._project.fingerprints))
+        spent: list[Share] = []
+        try:
+            one_try = functools.partial(self._try_grader, grader, subject, spent)
+            grade = await self._state.retries.run(one_try, "judge")
+        finally:
+            self.gradings.append(attrs.evolve(grading, spent=total_share(spent)))
         if isinstance(grade, int | float):
             return Grade(float(grade))
         if not isinstance(grade, Grade):
@@ -108,19 +152,21 @@ class Host(abc.ABC):
             raise TypeError(message.format(kind=type(grade).__name__))
         return grade
 
-    async def _try_grader(self, ask: Callable[[], Awaitable[object]]) -> object:
+    async def _try_grader(
+        self, grader: Callable[..., Any], subject: object, spent: list[Share]
+    ) -> object:
         outcome: object = None
         with self._state.timeline.phase("judge") as span:
             try:
-                return (outcome := await ask())
+                return (outcome := await ask(grader, subject, self.context))
             except Exception as error:
                 outcome = innermost(error)  # a reply with no grade was paid for too
                 raise
             finally:
                 if supports(outcome, HasUsage) and isinstance(usage := outcome.usage, Usage):
-                    model = usage.model or self._state.job.conditions.judge.get("model")
-                    self.grader_costs.append(cost := self._project.prices.estimate(usage, model))
-                    span.detail = _spending(model, usage, cost)
+                    model = self._state.job.conditions.judge.get("model")
+                    spent.append(self._project.prices.share(usage, model))
+                    span.detail = self._spend("judge", spent[-1])
 
     def _cost(self, usages: Sequence[Usage], model: str | None, was_cut: bool = False) -> Cost:
         """Of the turn that has just ended. If it `was_cut`, a request in flight told nothing."""
@@ -132,9 +178,3 @@ class Host(abc.ABC):
         if was_cut or any(each.code == "usage-partial" for each in self._state.sink.diagnostics):
             return attrs.evolve(cost, partial=True, most_usd=None)
         return cost
-
-
-def _spending(model: str | None, usage: Usage, cost: Cost) -> str:
-    tokens = usage.total_tokens
-    count = None if tokens is None else _("{count} tokens").format(count=f"{tokens:,}")
-    return ", ".join(filter(None, (model, count, None if cost.usd is None else money(cost))))

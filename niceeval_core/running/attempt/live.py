@@ -129,6 +129,7 @@ class LiveHost(Host):
                     await sandbox.workspace.mark()
                 prepared_by = sandbox.prepared_by
             trace = self._trace(request, ctx)
+            state_change = self.watcher.watch()
             # By the attempt's own clock, which leaves out the waiting that is not the agent's.
             began = self._state.stopwatch.seconds_used
             try:
@@ -144,6 +145,8 @@ class LiveHost(Host):
                     if changes != ():  # or they are not known
                         self._turns_with_changes += 1
                 exchange = self._exchange(request, turn, ctx, timeout, changes, notes)
+                if change := state_change():
+                    exchange = attrs.evolve(exchange, state=change)
                 self.inputs_seen = len(self._state.log.inputs)
                 self.exchanges.append(exchange)
                 _record_spans(ctx, trace)
@@ -301,6 +304,7 @@ def _may_have_acted(exchange: Exchange, ctx: TurnContext) -> bool:
         any(not isinstance(event, ErrorReported | ContextInjected) for event in exchange.events)
         or bool(exchange.message and exchange.error)
         or ctx.gap is not None
+        or (exchange.state is not None and exchange.state.may_have_changed)
     )
 
 

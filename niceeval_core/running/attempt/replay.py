@@ -7,17 +7,20 @@ import attrs
 import trio
 
 from niceeval_core.i18n import _
-from niceeval_core.model.turns import Exchange, Request
+from niceeval_core.model.transcript import Transcript
+from niceeval_core.model.turns import Exchange, Request, StateChange, UserTurn
 from niceeval_core.planning.regrading import Original, Refusal, RefusalCode
 from niceeval_core.project.project import Project
 from niceeval_core.record.storable import storable
 from niceeval_core.running.attempt.host import Host
+from niceeval_core.running.attempt.state_changes import redo
 from niceeval_core.running.context.state import AttemptState
 from niceeval_core.sandbox.workspace.reapply import apply_changes
 from niceeval_core.text.redaction import Redactor
 
 if TYPE_CHECKING:
     from niceeval_core.running.attempt.sandbox import AttemptSandbox
+    from niceeval_core.running.attempt.user import SimulatedUser
 
 
 class _RefusedError(Exception):
@@ -39,6 +42,7 @@ class ReplayHost(Host):
         self._stored = list(map(self._as_of_today, original.turns))
         self._workdirs = [turn.workspace and turn.workspace.workdir for turn in original.turns]
         self._unasked = list(range(len(self._stored)))
+        self._unheard = list(original.user_turns)
         self._lock = trio.Lock()
 
     async def send(
@@ -52,9 +56,43 @@ class ReplayHost(Host):
             # Turns that overlapped were stored as they ended, and so were their changes.
             while len(self.exchanges) <= position:
                 await self._restore(turn := self._stored[len(self.exchanges)])
+                self._redo(turn.state)
                 self.exchanges.append(turn)
         self.inputs_seen = len(self._state.log.inputs)
         return self._stored[position], None
+
+    async def _hear(self, user: "SimulatedUser", transcript: Transcript) -> UserTurn:
+        stored = next((each for each in self._unheard if each.session == user.session), None)
+        if stored is None:
+            self._refuse("prompt-differs", _("the eval now takes a turn that it did not"))
+        self._unheard.remove(stored)
+        described, said = user.identity.describe(), stored.message
+        for has_read_judge in (False, True):
+            if stored.user == user.identity.of_turn(described, transcript, said, has_read_judge):
+                self._redo(stored.state)
+                return stored
+        # One that costs nothing, such as a script, can show that it still says the same.
+        today = await user.ask(transcript) if stored.spent is None else None
+        if today is None and stored.user is None:
+            why = _("the simulated user changes its own values; have it keep them in `ctx.state`")
+            self._refuse("user-differs", why)
+        if today is None or today.message != said:
+            self._refuse("user-differs", _("the simulated user, or its model, has changed"))
+        return today
+
+    def finish(self) -> None:
+        super().finish()
+        for position in self._unasked:
+            turn = self._stored[position]
+            has_acted = turn.changes or (turn.state and turn.state.changed)
+            if has_acted and position < len(self.exchanges):
+                message = _("turn {number} is no longer taken, and a later one saw its changes")
+                self._refuse("prompt-differs", message.format(number=position + 1))
+
+    def _redo(self, change: StateChange | None) -> None:
+        if not redo(self.context.state, change):
+            message = _("`t.state` before turn {number} is not what the agent was given")
+            self._refuse("state-differs", message.format(number=len(self.exchanges) + 1))
 
     def _as_of_today(self, turn: Exchange) -> Exchange:
         """A `local` workdir is never the same twice, and a model may have got a price since."""

@@ -46,6 +46,7 @@ class Sink:
         self.diagnostics: list[Diagnostic] = []
         self.installed: dict[str, Json] = {}
         self.measurements: list[Measurement] = []
+        self.state: dict[str, Any] = {}
         self.no_reuse_reason: str | None = None
         self.hindrance: str | None = None
         self.relay_failure: str | None = None
@@ -88,6 +89,13 @@ class RunContext:
     def judge(self) -> Mapping[str, Json]:
         # A copy each time, so that no grader can change the judge of the next.
         return dict(self._judge)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        if self.attempt is None:
+            cause = _("`ctx.state` belongs to an attempt, and this code serves several")
+            raise mistake(cause, _("fill `t.state` in the eval"))
+        return self._sink.state
 
     def progress(self, text: str) -> None:
         self._sink.progress(str(text))
@@ -140,7 +148,29 @@ def with_judge_of(job: Job, ctx: RunContext) -> RunContext:
     return narrowed
 
 
-class TurnContext(RunContext):
+class MeteredContext(RunContext):
+    """The `ctx` of a simulated user, which gathers its usage and metrics. An agent's has more."""
+
+    def __init__(self, sink: Sink, plan: ExperimentPlan, job: Job, attempt: int) -> None:
+        super().__init__(sink, plan, job, attempt)
+        self.usages: list[Usage] = []
+        self.measurements: list[Measurement] = []
+        self._measurements = self.measurements
+        self.has_read_judge = False
+
+    @property
+    def judge(self) -> Mapping[str, Json]:
+        self.has_read_judge = True
+        return super().judge
+
+    def add_usage(self, usage: Usage) -> None:
+        if not isinstance(usage, Usage):
+            message = _("ctx.add_usage takes an ne.Usage, not {kind}")
+            raise TypeError(message.format(kind=type(usage).__name__))
+        self.usages.append(usage)
+
+
+class TurnContext(MeteredContext):
     """The `ctx` of one turn, which also gathers the events, usage and metrics of the agent.
 
     `spent` is the usage of this turn's earlier tries, which failed.
@@ -164,10 +194,8 @@ class TurnContext(RunContext):
         self.otlp_endpoint: str | None = None
         self.traceparent: str | None = None
         self.events: list[Event] = []
-        self.usages = list(spent)
+        self.usages += spent
         self.spans: list[TraceSpan] = []
-        self.measurements: list[Measurement] = []
-        self._measurements = self.measurements
         self.seconds: float | None = None
         self.gap: str | None = None
 
@@ -176,12 +204,6 @@ class TurnContext(RunContext):
             message = _("ctx.emit takes an event such as ne.ToolCall, not {kind}")
             raise TypeError(message.format(kind=type(event).__name__))
         self.events.append(event)
-
-    def add_usage(self, usage: Usage) -> None:
-        if not isinstance(usage, Usage):
-            message = _("ctx.add_usage takes an ne.Usage, not {kind}")
-            raise TypeError(message.format(kind=type(usage).__name__))
-        self.usages.append(usage)
 
     def add_span(self, span: TraceSpan) -> None:
         self.spans.append(span)

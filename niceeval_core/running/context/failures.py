@@ -22,6 +22,7 @@ from niceeval_core.model.errors import (
     SandboxError,
     TreatmentError,
     TurnFailedError,
+    UserFailedError,
 )
 from niceeval_core.model.failures import (
     ErrorInfo,
@@ -59,7 +60,7 @@ class ClassifiedError(Exception):
 
 
 _SELF_EXPLAINING = (
-    *(SandboxError, CommandFailedError, TurnFailedError, TreatmentError),
+    *(SandboxError, CommandFailedError, TurnFailedError, TreatmentError, UserFailedError),
     *(EvalFatalError, ExperimentFatalError, ClassifiedError),
 )
 _SIGNS_OF_ASYNCIO = (
@@ -114,7 +115,7 @@ def _users_frames(error: BaseException) -> str | None:
         frames = [
             f for f in traceback.extract_tb(link.__traceback__) if f.filename != hooks.__file__
         ]
-        if isinstance(link, TurnFailedError | ClassifiedError) and link.__cause__:
+        if isinstance(link, TurnFailedError | UserFailedError | ClassifiedError) and link.__cause__:
             continue
         kept = [frame for frame in frames[:-1] if not is_library(frame.filename)]
         if frames and not (isinstance(link, _SELF_EXPLAINING) and is_library(frames[-1].filename)):

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 import attrs
 
 from niceeval_core.i18n import _
-from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.attempts import AttemptResult, shares_of
 from niceeval_core.model.checks import GRADED
 from niceeval_core.model.failures import Diagnostic
-from niceeval_core.model.usage import NOTHING, Cost
+from niceeval_core.model.usage import NOTHING, Cost, Shares
 from niceeval_core.planning.forecast import Estimates, reports_cost
 from niceeval_core.planning.plan import Job
 from niceeval_core.running.dispatch.slots import Slot
@@ -92,18 +92,35 @@ class Budget:
         is_short = is_unknown or (is_graded and (usd is None or result.cost.partial))
         if own.unpriced or (is_unknown and not usual_usd and not own.lacks_only_usage):
             model = own.unpriced or result.usage.model or experiment.definition.model
-            self._cannot_count = model or "?"
-        elif is_short and not self._has_warned:
+            self._cannot_count = _(
+                "the budget cannot be kept, as the model {model!r} has no price and the agent "
+                "reported no cost; set the experiment's `model`, or add it under [pricing]"
+            ).format(model=model or "?")
+            is_short = False
+        self._look_for_gaps(shares_of(result), is_short)
+
+    def spend_aside(self, cost: Cost, shares: Shares) -> None:
+        """Count spending that says nothing of what the next attempt will cost."""
+        for limit in self._limits:
+            limit.spent_usd += cost.usd or 0.0
+        self._look_for_gaps(shares)
+
+    def _look_for_gaps(self, shares: Shares, is_short: bool = False) -> None:
+        user = shares.get("user")
+        if user and (user.cost.unpriced or (user.cost.usd is None and user.usage.total_tokens)):
+            self._cannot_count = self._cannot_count or _(
+                "the budget cannot be kept, as the model {model!r} has no price and the simulated "
+                "user reported no cost; add it under [pricing]"
+            ).format(model=user.cost.unpriced or user.usage.model or "?")
+        is_short = is_short or any(it.cost.usd is None or it.cost.partial for it in shares.values())
+        # Also beside a halt, which is told only if it leaves something unstarted.
+        if is_short and not self._has_warned:
             self._has_warned = True
             message = _("some spending has no reported usage or no price, and the budget misses it")
             self._warn(Diagnostic(code="budget-partial", message=message))
 
     def why_spent(self) -> Diagnostic | None:
-        if self._cannot_count is not None:
-            message = _(
-                "the budget cannot be kept, as the model {model!r} has no price and the agent "
-                "reported no cost; set the experiment's `model`, or add it under [pricing]"
-            ).format(model=self._cannot_count)
+        if (message := self._cannot_count) is not None:
             return Diagnostic(code="budget-without-price", message=message, level="error")
         for limit in self._limits:
             if limit.left_usd <= 0:

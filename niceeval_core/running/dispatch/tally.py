@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 
-from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.attempts import AttemptResult, shares_of
 from niceeval_core.model.run_events import PassBar, RunSummary
 from niceeval_core.model.runs import Completion, Counts
-from niceeval_core.model.usage import NOTHING, Cost
+from niceeval_core.model.usage import NOTHING, Cost, Shares, total_shares
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.running.dispatch.lockstep import Lockstep
 
@@ -19,6 +19,7 @@ class Tally:
         self._verdicts: Counter[str] = Counter()
         self._carried = 0
         self._cost: Cost | None = None
+        self.shares: Shares = {}
         self._passes: Counter[str] = Counter()
         self._misses: Counter[str] = Counter()
         self._skips: Counter[str] = Counter()
@@ -28,14 +29,16 @@ class Tally:
         if carried:
             self._carried += 1
         elif result.may_have_spent:
-            self.spend(result.cost)
+            self.spend(result.cost, shares_of(result))
         by_eval = {"passed": self._passes, "skipped": self._skips}.get(result.verdict, self._misses)
         by_eval[result.eval_id] += 1
         if self._lockstep is not None:
             self._lockstep.add(result)
 
-    def spend(self, cost: Cost) -> None:
+    def spend(self, cost: Cost, shares: Shares) -> None:
         self._cost = cost if self._cost is None else self._cost + cost
+        if shares:
+            self.shares = total_shares((self.shares, shares))
 
     def exits_early(self, eval_id: str) -> bool:
         """Whether the eval needs no more attempts: it passed, or the comparison is decided."""
@@ -88,6 +91,7 @@ class Tally:
             all_passed=self._misses.keys() <= forgiven,
             bars=tuple(bars),
             forgiven=frozenset(forgiven),
+            shares=self.shares,
         )
 
     def _evals_by_bar(self) -> dict[tuple[object, str, float], list[str]]:

@@ -48,6 +48,7 @@ class Context:
         self.log, self.model, self.attempt = log, model, attempt
         self.flags: dict[str, Any] = {}
         self.judge: dict[str, Any] = {}
+        self.state: dict[str, Any] = {}
 
     def progress(self, text: str) -> None:
         self.log.entries.append(text)
@@ -84,6 +85,7 @@ class TurnContext(Context):
 
     def __init__(self, outer: Context, session: AgentSession) -> None:
         super().__init__(outer.log, outer.model, outer.attempt)
+        self.state = outer.state
         self.session = session
         self.responses: Mapping[str, str] = {}
         self.events: list[Event] = []
