@@ -6,7 +6,7 @@ Otherwise the first test that needs one makes it, and the others that need it wa
 import functools
 import sys
 
-from support import bub, harbor, needs, ready_agents, runners, tools
+from support import bub, harbor, needs, ppi, ready_agents, runners, tools
 from support.packages import CORE, on_python, pinned
 from support.projects import CHECKOUT
 
@@ -28,7 +28,7 @@ def with_frameworks():
 
 if __name__ == "__main__":
     others = [functools.partial(on_python, version) for version in OTHER_PYTHONS]
-    programs = (bub.executable, harbor.harbor_python, ready_agents.node_folder)
+    programs = (bub.executable, harbor.harbor_python, ppi.folder, ready_agents.node_folder)
     for make in (*programs, with_frameworks, *others, *runners.ALL):
         with needs.outside_a_test():
             make()

@@ -1,5 +1,6 @@
 """Requests and replies of Chat Completions and of Anthropic's Messages."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import niceeval_core as ne
@@ -36,15 +37,19 @@ def headers(endpoint: Endpoint, *, as_bearer: bool) -> dict[str, str]:
     return own | endpoint.headers
 
 
-def request(endpoint: Endpoint, prompt: Prompt, most_tokens: int) -> dict[str, Any]:
-    user = {"role": "user", "content": prompt.material}
+def request(
+    endpoint: Endpoint, prompt: Prompt, most_tokens: int, earlier: Sequence[tuple[str, str]] = ()
+) -> dict[str, Any]:
+    """`earlier` has the role and the text of each message that comes before the prompt's."""
+    said = (*earlier, ("user", prompt.material))
+    messages = [{"role": role, "content": text} for role, text in said]
     body: dict[str, Any] = {"model": endpoint.model}
     if endpoint.is_anthropic:
-        body |= {"system": prompt.instructions, "messages": [user], "max_tokens": most_tokens}
+        body |= {"system": prompt.instructions, "messages": messages, "max_tokens": most_tokens}
         if prompt.schema:
             body["output_config"] = {"format": {"type": "json_schema", "schema": prompt.schema}}
         return body
-    body["messages"] = [{"role": "system", "content": prompt.instructions}, user]
+    body["messages"] = [{"role": "system", "content": prompt.instructions}, *messages]
     body |= {"max_completion_tokens": most_tokens, "temperature": 0}
     if prompt.schema:
         format = {"name": "grade", "strict": True, "schema": prompt.schema}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import httpx
@@ -10,7 +11,7 @@ import trio
 import niceeval_core as ne
 from niceeval_core.extend import translator
 from niceeval_judge import apis
-from niceeval_judge.endpoint import Endpoint
+from niceeval_judge.endpoint import Endpoint, read_endpoint
 from niceeval_judge.failures import JudgeError, excerpt, is_filtered, meaning_of
 from niceeval_judge.network import Transport, explain, is_tls_failure
 from niceeval_judge.prompts import Prompt
@@ -36,34 +37,92 @@ _refused_fields: dict[tuple[str, str], frozenset[str]] = {}
 _wants_bearer: set[str] = set()
 
 
-async def check(endpoint: Endpoint) -> None:
-    """Raise if no grade can be expected. A judge that is only busy passes."""
+class UnusableJudgeError(ne.ConfigError):
+    """No grade can be expected. The core counts `usage`, which finding that out took."""
+
+    usage: Sequence[ne.Usage] = ()
+
+
+async def check(
+    endpoint: Endpoint, warn: Callable[[str, str], None] | None = None
+) -> list[ne.Usage]:
+    """Try the judge, and return the usage of each request that may have been billed.
+
+    A judge that is only busy passes, and `warn` is given a code and a message.
+    """
+    used: list[ne.Usage] = []
+    question = Prompt("Reply with OK.", "Are you there?")
     for is_last in (False, True):
         try:
-            await ask(endpoint, Prompt("Reply with OK.", "Are you there?"), _CHECK_TOKENS)
-            return
+            return [*used, (await ask(endpoint, question, _CHECK_TOKENS)).usage]
         except JudgeError as error:
             meaning = error.failure_class
-            if meaning.reason in ("rate_limit", "overloaded") or _RAN_OUT in str(error):
-                return
+            if _RAN_OUT in error.server_said:
+                return [*used, error.usage or ne.Usage(model=endpoint.model)]
+            if error.usage:
+                used.append(error.usage)
+            if meaning.reason in ("rate_limit", "overloaded"):
+                if warn:
+                    cause = _("the judge is busy: {why}").format(why=error)
+                    fix = _(
+                        "  fix: if that lasts, lower max_concurrency, "
+                        "or raise the account's rate limit"
+                    )
+                    warn("judge-busy", f"{cause}\n{fix}")
+                break
             if is_last or not meaning.retryable:
-                raise ne.ConfigError(where="[judge]", cause=str(error), fix=_fix(meaning)) from None
+                code, fix = _diagnosis(error)
+                unusable = UnusableJudgeError(where="[judge]", cause=str(error), fix=fix, code=code)
+                unusable.usage = used
+                raise unusable from None
         await trio.sleep(0.5)
+    return used
 
 
-def _fix(meaning: ne.FailureClass) -> str:
-    if meaning.reason in ("authentication", "permission", "quota"):
-        return _("check the key and its account; api_key_env names the variable that holds it")
-    if meaning.reason == "tls":
-        return _("check the server's certificate, and whether base_url should begin with https")
-    return _("check model and base_url, and that the server is running")
+async def check_if_meant(ctx: ne.Context) -> list[ne.Usage]:
+    """Try a judge that only settings name. They may be for a user's own grader, and its key."""
+    settings = ctx.judge
+    endpoint = read_endpoint(settings, ctx)
+    vendors_key = "ANTHROPIC_API_KEY" if endpoint.is_anthropic else "OPENAI_API_KEY"
+    has_own_key = endpoint.headers or (settings.get("api_key_env") or vendors_key) != vendors_key
+    if has_own_key and not settings.get("base_url"):
+        cause = _("not tried, as its key may not be meant for {url}").format(url=endpoint.place)
+        fix = _("  fix: say where the judge is, with base_url")
+        ctx.diagnostic("judge-not-tried", f"{cause}\n{fix}")
+        return []
+    return await check(endpoint, ctx.diagnostic)
 
 
-async def ask(endpoint: Endpoint, prompt: Prompt, most_tokens: int = _MOST_TOKENS) -> apis.Reply:
+def _diagnosis(error: JudgeError) -> tuple[str, str]:
+    """The code and the fix."""
+    reason = error.failure_class.reason
+    # Some servers refuse a key or a model with a plain 400, and only their words tell which.
+    said = error.server_said.lower() if reason == "bad_request" else ""
+    if reason in ("authentication", "permission", "quota") or re.search("api.?key", said):
+        fix = _("check the key and its account; api_key_env names the variable that holds it")
+        return "judge-key-refused", fix
+    if reason == "not_found" or "model" in said:
+        fix = _("set model to a name that this server has, and check the path in base_url")
+        return "judge-model-unknown", fix
+    if reason == "no_connection":
+        return "judge-unreachable", _("start the server, or check base_url and any proxy")
+    if reason == "tls":
+        fix = _("check the server's certificate, and whether base_url should begin with https")
+        return "judge-failed", fix
+    return "judge-failed", _("check model and base_url, and that the server is running")
+
+
+async def ask(
+    endpoint: Endpoint,
+    prompt: Prompt,
+    most_tokens: int = _MOST_TOKENS,
+    *,
+    earlier: Sequence[tuple[str, str]] = (),
+) -> apis.Reply:
     which = (endpoint.url, endpoint.model)
     left_out = _refused_fields.get(which, frozenset())
     while True:
-        body = apis.request(endpoint, prompt, most_tokens)
+        body = apis.request(endpoint, prompt, most_tokens, earlier)
         body = {name: value for name, value in body.items() if name not in left_out}
         if "max_completion_tokens" in left_out and "max_tokens" not in left_out:
             body["max_tokens"] = most_tokens
@@ -110,12 +169,12 @@ def _no_reply(endpoint: Endpoint, response: httpx.Response) -> JudgeError:
         meaning = meaning_of(int(code) if _STATUS.fullmatch(code) else implied, text)
     else:
         meaning = meaning_of(status, response.text)
-    said = str(details.get("message") or response.text)
+    said = excerpt(str(details.get("message") or response.text))
     message = _("{url} answered HTTP {status} for the model {model!r}: {body}").format(
-        url=endpoint.place, status=status, model=endpoint.model, body=excerpt(said)
+        url=endpoint.place, status=status, model=endpoint.model, body=said
     )
     usage = apis.read_usage(endpoint, answer) if response.is_success else None
-    return JudgeError(message, meaning, usage=usage, headers=response.headers)
+    return JudgeError(message, meaning, usage=usage, headers=response.headers, server_said=said)
 
 
 async def _post_with_key(endpoint: Endpoint, body: dict[str, Any]) -> httpx.Response:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from typing import Any, Protocol
 from urllib.parse import SplitResult, urlsplit
 
 import attrs
@@ -15,6 +16,12 @@ _DEFAULT_SECONDS = 180
 _VENDORS = {"api.openai.com": "OPENAI", "api.anthropic.com": "ANTHROPIC"}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+class KeepsSecrets(Protocol):
+    """What keeps a value out of the output: a `ctx` in a run, and a `HeadToHead` outside one."""
+
+    def add_secret(self, value: str) -> None: ...
 
 
 @attrs.frozen(kw_only=True)
@@ -30,8 +37,8 @@ class Endpoint:
     timeout_seconds: float
 
 
-def read_endpoint(ctx: ne.Context) -> Endpoint:
-    settings = ctx.judge
+def read_endpoint(settings: Mapping[str, Any], keeper: KeepsSecrets) -> Endpoint:
+    """`keeper` is given the key, and each header's value that is a secret."""
     model, timeout = settings.get("model"), settings.get("timeout") or _DEFAULT_SECONDS
     if not isinstance(model, str) or not model.strip():
         raise _mistake(_("no model is set"), _('put model = "NAME" under [judge] in niceeval.toml'))
@@ -47,7 +54,7 @@ def read_endpoint(ctx: ne.Context) -> Endpoint:
             path = path.removesuffix("/v1") + "/v1/messages"
         else:
             path = (path or "/v1") + "/chat/completions"
-    headers = _headers(settings.get("headers") or {}, ctx)
+    headers = _headers(settings.get("headers") or {}, keeper)
     variable = settings.get("api_key_env")
     if variable and (name := "x-api-key" if is_anthropic else "authorization") in headers:
         cause = _("api_key_env and the header {name} are both given").format(name=name)
@@ -60,7 +67,7 @@ def read_endpoint(ctx: ne.Context) -> Endpoint:
         place=f"{url.scheme}://{host}{path}",
         is_anthropic=is_anthropic,
         model=model,
-        key=_key(str(variable), ctx) if variable else "",
+        key=_key(str(variable), keeper) if variable else "",
         headers=headers,
         timeout_seconds=timeout,
     )
@@ -85,39 +92,43 @@ def _split(base_url: str) -> SplitResult:
     raise _mistake(_("base_url is not a URL"), _('write it like "https://HOST/v1"'))
 
 
-def _key(variable: str, ctx: ne.Context) -> str:
+def _key(variable: str, keeper: KeepsSecrets) -> str:
     key = os.environ.get(variable, "").strip()
-    ctx.add_secret(key)
+    keeper.add_secret(key)
     if not (key and key.isascii() and key.isprintable()):
         cause = _("{variable} holds no usable key").format(variable=variable)
         raise _mistake(cause, _("set it in the environment or in .env, as one line of ASCII"))
     return key
 
 
-def _headers(given: object, ctx: ne.Context) -> dict[str, str]:
+def _headers(given: object, keeper: KeepsSecrets) -> dict[str, str]:
     if not isinstance(given, Mapping):
         raise _mistake(_("headers is not a table"), _("give it names and values"))
     headers = {}
     for name, written in given.items():
         if not _HEADER_NAME.fullmatch(name):
             raise _mistake(_("a header's name is not valid"), _("use letters, digits and hyphens"))
-        value = _filled_in(name, written, ctx).strip() if isinstance(written, str) else None
+        value = _filled_in(name, written, keeper).strip() if isinstance(written, str) else None
         if value is None or not (value.isascii() and value.isprintable()):
             cause = _("the header {name} is not one line of ASCII text").format(name=name)
             raise _mistake(cause, _("check where its value comes from"))
         for secret in secret_values({name: value}):
-            ctx.add_secret(secret)
+            keeper.add_secret(secret)
         headers[name.lower()] = value
     return headers
 
 
-def _filled_in(header: str, text: str, ctx: ne.Context) -> str:
-    is_secret = any(secret_values({header: "a-long-enough-value"}))
+def _filled_in(header: str, text: str, keeper: KeepsSecrets) -> str:
     # A result's identity holds only the text, so another value would be served the old results.
-    if _VARIABLE.search(text) and not is_secret:
+    if _VARIABLE.search(text) and not names_a_secret(header):
         cause = _("the header {name} is no secret, so it takes no variable").format(name=header)
         raise _mistake(cause, _("write its value out, or read it with os.environ in `judge=`"))
-    return _VARIABLE.sub(lambda found: _key(found[1], ctx), text)
+    return _VARIABLE.sub(lambda found: _key(found[1], keeper), text)
+
+
+def names_a_secret(name: str) -> bool:
+    """By the name alone, since its value may only name the variable that holds the secret."""
+    return any(secret_values({name: "a-long-enough-value"}))
 
 
 def _mistake(cause: str, fix: str) -> ne.ConfigError:

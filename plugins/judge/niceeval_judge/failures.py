@@ -14,6 +14,7 @@ class JudgeError(Exception):
     """A judge gave no grade. The core counts `usage`, and reads Retry-After from `headers`.
 
     It always has a class: the default classifier would take a quoted "rate limit" for a real one.
+    `server_said` is the server's part of the message. The rest may be translated.
     """
 
     def __init__(
@@ -23,11 +24,13 @@ class JudgeError(Exception):
         *,
         usage: ne.Usage | None = None,
         headers: Mapping[str, str] | None = None,
+        server_said: str = "",
     ) -> None:
         super().__init__(message)
         self.failure_class = failure_class
         self.usage = usage
         self.headers = headers
+        self.server_said = server_said
 
 
 def is_filtered(status: int, body: str) -> bool:

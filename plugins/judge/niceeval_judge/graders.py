@@ -1,6 +1,6 @@
 """The four graders."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, TypeVar
 
 import attrs
@@ -9,6 +9,7 @@ import niceeval_core as ne
 from niceeval_core.extend import Grader, translator
 from niceeval_judge import prompts
 from niceeval_judge.answers import grade_in, read_answer
+from niceeval_judge.apis import Reply
 from niceeval_judge.endpoint import read_endpoint
 from niceeval_judge.failures import JudgeError, excerpt
 from niceeval_judge.truncation import least_tokens, was_cut
@@ -18,10 +19,10 @@ _Factory = TypeVar("_Factory", bound=Callable[..., Grader])
 _LONGEST_LABEL = 60
 
 
-async def _check_judge(ctx: ne.Context) -> None:
+async def _check_judge(ctx: ne.Context) -> list[ne.Usage]:
     from niceeval_judge import client
 
-    await client.check(read_endpoint(ctx))
+    return await client.check(read_endpoint(ctx.judge, ctx), ctx.diagnostic)
 
 
 @attrs.frozen
@@ -33,24 +34,36 @@ class ModelGrader:
     prompt_module = prompts.__name__
     check_judge = staticmethod(_check_judge)
 
+    def quote(self, subject: Any) -> tuple[str, str]:
+        question = self.given
+        if self.scale is not prompts.CLOSED_QA:
+            question = f"{self.scale.task}\n\n{self.scale.given.title()}: {self.given}"
+        return question, prompts.as_text(subject)
+
     async def __call__(self, subject: Any, ctx: ne.Context, /) -> ne.Grade:
         # Imported here, so that commands that only plan do not load httpx.
         from niceeval_judge import client
 
         prompt = prompts.write_prompt(self.scale, self.given, subject)
-        reply = await client.ask(read_endpoint(ctx), prompt)
-        if was_cut(prompt.material, reply.tokens_read):
-            message = _(
-                "the judge's server read {read:,} tokens of a prompt that has at least {least:,}, "
-                "so it seems to have cut the subject; give the model a larger context window"
-            ).format(read=reply.tokens_read, least=least_tokens(prompt.material))
-            raise JudgeError(message, usage=reply.usage)
-        answer = read_answer(reply.text, prompt.material)
-        grade = self.scale.grades.get(grade_in(answer))
-        if reply.problem or grade is None:
-            problem = reply.problem or _("the judge's reply has no grade")
-            raise JudgeError(f"{problem}: {excerpt(reply.text)!r}", usage=reply.usage)
-        return ne.Grade(grade[0], str(answer.get("explanation") or ""), reply.usage)
+        reply = await client.ask(read_endpoint(ctx.judge, ctx), prompt)
+        answer = checked_answer(reply, prompt, self.scale.grades)
+        score, _meaning = self.scale.grades[grade_in(answer)]
+        return ne.Grade(score, str(answer.get("explanation") or ""), reply.usage)
+
+
+def checked_answer(reply: Reply, prompt: prompts.Prompt, grades: Container[str]) -> dict[str, Any]:
+    """The judge's object, if it read the whole prompt and gave one of these grades."""
+    if was_cut(prompt.material, reply.tokens_read):
+        message = _(
+            "the judge's server read {read:,} tokens of a prompt that has at least {least:,}, "
+            "so it seems to have cut the subject; give the model a larger context window"
+        ).format(read=reply.tokens_read, least=least_tokens(prompt.material))
+        raise JudgeError(message, usage=reply.usage)
+    answer = read_answer(reply.text, prompt.material)
+    if reply.problem or grade_in(answer) not in grades:
+        problem = reply.problem or _("the judge's reply has no grade")
+        raise JudgeError(f"{problem}: {excerpt(reply.text)!r}", usage=reply.usage)
+    return answer
 
 
 def _grader(name: str, scale: prompts.Scale, given: str) -> Grader:

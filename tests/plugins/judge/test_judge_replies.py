@@ -241,7 +241,7 @@ def test_a_key_among_the_headers_takes_the_place_of_the_vendors(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "dummy-vendor")
     ctx = context("https://api.openai.com", headers={"Authorization": "Bearer ${JUDGE_KEY}"})
 
-    assert read_endpoint(ctx).key == ""
+    assert read_endpoint(ctx.judge, ctx).key == ""
 
 
 @pytest.mark.parametrize(
@@ -257,7 +257,8 @@ def test_a_key_among_the_headers_takes_the_place_of_the_vendors(monkeypatch):
     ],
 )
 def test_a_wrong_header_is_refused_without_showing_its_value(headers, words):
+    ctx = context("http://localhost", headers=headers, api_key_env="JUDGE_KEY")
     with pytest.raises(ne.ConfigError, match=words) as raised:
-        read_endpoint(context("http://localhost", headers=headers, api_key_env="JUDGE_KEY"))
+        read_endpoint(ctx.judge, ctx)
 
     assert "hunter2" not in str(raised.value)

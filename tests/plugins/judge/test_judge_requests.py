@@ -24,8 +24,13 @@ def says(grade):
     return json.dumps({"explanation": "because", "grade": grade})
 
 
+def endpoint_of(ctx):
+    return read_endpoint(ctx.judge, ctx)
+
+
 def context(**settings):
-    return SimpleNamespace(judge={"model": "house", **settings}, add_secret=lambda value: None)
+    judge = {"model": "house", **settings}
+    return SimpleNamespace(judge=judge, add_secret=lambda value: None, diagnostic=lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
@@ -147,7 +152,7 @@ async def test_a_vendors_key_goes_to_no_other_server(serve):
     ],
 )
 def test_the_settings_choose_the_api_and_the_key(settings, url, is_anthropic, key):
-    found = read_endpoint(context(**settings))
+    found = endpoint_of(context(**settings))
     assert (found.url, found.is_anthropic, found.key) == (url, is_anthropic, key)
 
 
@@ -166,7 +171,7 @@ def test_a_bad_setting_is_named(monkeypatch, settings, env, words):
     for name, value in env.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(ne.ConfigError, match=words):
-        read_endpoint(context(**settings))
+        endpoint_of(context(**settings))
 
 
 @pytest.mark.parametrize("given", ["", " ", None, 3])

@@ -13,7 +13,8 @@ from niceeval_testkit import Conversation, HttpError, Queue, Reply, ScriptedMode
 
 KEY = "dummy-judge-key-123"
 YES = json.dumps({"explanation": "It greets.", "grade": "yes"})
-PRE_CHECK = Conversation("OK", prompt="Are you there?")
+FREE = ne.Usage(input_tokens=0, output_tokens=0)
+PRE_CHECK = Conversation(Reply("OK", usage=FREE), prompt="Are you there?")
 TWO_DOLLARS = ne.Usage(input_tokens=10**6, output_tokens=10**6)
 EVAL = """
 from niceeval_judge import closed_qa

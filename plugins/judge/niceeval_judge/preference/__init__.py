@@ -1,0 +1,1 @@
+"""`niceeval judge prefer`: the judge says which of two stored replies is better."""

@@ -1,0 +1,1 @@
+"""The suites that skills carry in their `evals/` folder, as evals."""
