@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 import niceeval_core as ne
+from niceeval_coding import skill_suites
 from niceeval_coding.messages import _, mistake
 from niceeval_coding.tasks.layout import tasks_under
 
@@ -29,6 +30,45 @@ experiments = {{
     for name, {setting} in {{"without": {without}, "with": {given}}}.items()
 }}
 '''
+_SUITES_TEMPLATE = '''"""An A/B test: the two sides differ only in the agent's `skills`."""
+
+import niceeval_core as ne
+
+# They are installed together. The suite of a skill that is not listed does not run.
+SKILLS = [
+{skills}
+]
+
+
+def is_ours(each):
+    return each.metadata.get("skillFolder") in (None, *SKILLS)
+
+
+experiments = {{
+    name: ne.Experiment(
+        agent=ne.get_adapter({agent}, skills=skills{version}),
+        model={model},
+        sandbox={sandbox},
+        evals=lambda each: is_ours(each) and "skill-trigger" not in each.tags,
+        attempts=1,
+    )
+    for name, skills in {sides}.items()
+}}
+'''
+_TRIGGERS_TEMPLATE = """
+# Without the skills nothing can trigger, so the trigger queries are no part of the comparison.
+experiments["triggers"] = ne.Experiment(
+    agent=ne.get_adapter({agent}, skills=SKILLS{version}{limit}),
+    model={model},
+    sandbox={sandbox},
+    evals=lambda each: is_ours(each) and "skill-trigger" in each.tags,
+    attempts=3,
+)
+"""
+# Enough to look around and then pick a skill, and too few to do the task.
+_TURNS_OF_A_QUERY = 3
+# Docker has no default, and a suite names none. A task that brings its own keeps that.
+_IMAGE_OF_A_SUITE = "python:3.12"
 
 
 @click.command()
@@ -44,36 +84,73 @@ def start_ab_test(
             raise click.UsageError(_("--agent, --model and --sandbox go with --ab"))
         return None
     agent, sandbox = agent or "claude-code", sandbox or _sandbox_of_the_tasks()
-    setting, without, given = _treatment(Path(ab))
+    path = Path(ab).parent if Path(ab).name == "SKILL.md" else Path(ab)
+    suites = skill_suites.survey(path)
+    setting, without, given = ("skills", [], suites.folders) if suites else _treatment(path)
     # Each says now, and not at the first run, if it is missing or cannot honour this.
-    ne.get_adapter(agent, **{setting: given})
+    adapter = ne.get_adapter(agent, **{setting: given})
     ne.get_sandbox(sandbox)
     needs_version = agent == "claude-code" and not (sandbox == "local" and shutil.which("claude"))
-    text = _TEMPLATE.format(
-        agent=_literal(agent),
-        setting=setting,
-        version=f", version={_literal(_claude_codes_version())}" if needs_version else "",
-        model=_literal(model),
-        sandbox=_literal(sandbox),
-        without=_literal(without),
-        given=_literal(given),
+    shared = {
+        "agent": _literal(agent),
+        "version": f", version={_literal(_claude_codes_version())}" if needs_version else "",
+        "model": _literal(model),
+        "sandbox": _literal(sandbox),
+    }
+    if suites is None:
+        sides = {"without": _literal(without), "given": _literal(given)}
+        text = _TEMPLATE.format(setting=setting, **sides, **shared)
+        return _unless_taken({_FILE: text}), _NEXT
+    if sandbox == "docker":
+        shared["sandbox"] = f'ne.get_sandbox("docker", image={_literal(_IMAGE_OF_A_SUITE)})'
+    runs_queries = bool(suites.queries) and adapter.capabilities.reports_skills
+    if not (suites.tasks or runs_queries):
+        cause = _("it has only trigger queries, and {agent} does not report every skill it loads")
+        raise mistake(path, cause.format(agent=agent), _("name another with --agent"))
+    has_other_evals = skill_suites.has_other_evals()
+    text = _SUITES_TEMPLATE.format(
+        skills="\n".join(f"    {_literal(folder)}," for folder in suites.folders),
+        sides='{"without": [], "with": SKILLS}' if suites.tasks or has_other_evals else "{}",
+        **shared,
     )
-    # Were it kept in silence, the run would test something else than was asked for.
-    if os.path.exists(_FILE) and Path(_FILE).read_bytes() != text.encode():
-        raise mistake(_FILE, _("it holds another A/B test"), _("edit it, or move it aside"))
-    return {_FILE: text}, _NEXT
+    commands = ["exp ab --allow-failures"]
+    if has_other_evals:  # They may have no score.
+        commands.append("compare ab/without ab/with")
+    if suites.tasks:
+        commands.append("compare ab/without ab/with --metric score")
+    if runs_queries:
+        text += _TRIGGERS_TEMPLATE.format(limit=_turn_limit(agent), **shared)
+        commands.append("judge triggers")
+    files = _unless_taken({_FILE: text, **skill_suites.eval_file(path)})
+    skill_suites.tell(suites, agent=agent, runs_queries=runs_queries)
+    return files, "\n".join(commands)
+
+
+def _unless_taken(files: dict[str, str]) -> dict[str, str]:
+    # Were one kept in silence, the run would test something else than was asked for.
+    for name, text in files.items():
+        if os.path.exists(name) and Path(name).read_bytes() != text.encode():
+            raise mistake(name, _("it holds another A/B test"), _("edit it, or move it aside"))
+    return files
+
+
+def _turn_limit(agent: str) -> str:
+    try:
+        ne.get_adapter(agent, max_turns=_TURNS_OF_A_QUERY)
+    except ne.ConfigError:
+        return ""
+    return f", max_turns={_TURNS_OF_A_QUERY}"
 
 
 def _treatment(path: Path) -> tuple[str, object, object]:
     """The adapter's setting, and its value on each side."""
-    if path.name == "SKILL.md":
-        path = path.parent
     if (path / "SKILL.md").is_file():
         return "skills", [], [os.path.relpath(path)]
     if path.is_file():
         return "instructions", False, os.path.relpath(path)
     cause = _("it is neither a folder with a SKILL.md nor a file of instructions")
-    raise mistake(path, cause, _("give the path of one, from this folder"))
+    fix = _("give the path of one from this folder, or of a folder of skills that have evals")
+    raise mistake(path, cause, fix)
 
 
 def _sandbox_of_the_tasks() -> str:
