@@ -1,8 +1,11 @@
 """The built-in report `comparison`: the first run is the base, and the second the candidate."""
 
+import posixpath
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from niceeval_core.i18n import _, ngettext
+from niceeval_core.model.identity import Change
 from niceeval_core.output.reports.amounts import amount, gap, tested_name, units
 from niceeval_core.output.reports.blocks import Cell, Table, Text, Tone
 from niceeval_core.output.reports.caveats import caveats
@@ -16,6 +19,7 @@ from niceeval_core.results.statistics.pairs import Arm
 from niceeval_core.text.wording import headline, one_line, p_value, tally
 
 _MOST_FLIPS = 20
+_MOST_FILES_OF_A_FOLDER = 10
 _Row = list[Value]
 
 
@@ -190,10 +194,26 @@ def _changes(result: Comparison) -> Iterator[Text | Table]:
         [change.part, *_from_first_difference(change.before or "-", change.after or "-")]
         if change.before or change.after
         else [change.part, "", _("differs")]
-        for change in result.changes
+        for change in _by_folder(result.changes)
     ]
     if rows:
         yield Table([_("part"), _("base"), _("candidate")], rows, title=_("What differs"))
+
+
+def _by_folder(changes: Sequence[Change]) -> Iterator[Change]:
+    """Many files of a folder that differ alike become one, or they would bury what else differs."""
+    groups: dict[tuple[str | None, ...], list[Change]] = defaultdict(list)
+    for change in changes:
+        top, slash, _rest = change.part.partition("/")
+        groups[top + slash, change.before, change.after].append(change)
+    for group in groups.values():
+        if len(group) <= _MOST_FILES_OF_A_FOLDER:
+            yield from group
+            continue
+        shared = posixpath.commonprefix([change.part for change in group])
+        folder = shared[: shared.rfind("/") + 1]
+        part = _("{folder} ({count:,} files)").format(folder=folder, count=len(group))
+        yield Change(part, group[0].before, group[0].after)
 
 
 def _from_first_difference(*sides: str) -> list[str]:
