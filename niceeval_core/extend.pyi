@@ -19,6 +19,7 @@ from niceeval_core.interfaces.abilities import (
     HasPreflight as HasPreflight,
     HasSecrets as HasSecrets,
     Persists as Persists,
+    SelfContained as SelfContained,
     YieldsEvals as YieldsEvals,
 )
 from niceeval_core.interfaces.agent import (

@@ -19,6 +19,8 @@ from niceeval_core.fingerprint.reachability import digest_of
 from niceeval_core.fingerprint.statements import Statement
 from niceeval_core.fingerprint.syntax import Function, digest
 from niceeval_core.fingerprint.values import Code, ValueWalk, portable
+from niceeval_core.interfaces.abilities import SelfContained
+from niceeval_core.model.abilities import supports
 from niceeval_core.model.values import Json
 from niceeval_core.usercode.objects import SCALARS, nested_code
 
@@ -58,10 +60,11 @@ class Fingerprints:
     ) -> dict[str, Json]:
         """`eval.code`, `eval.NAME` for each closure value, and each imported module by its path."""
         if (outline := self.modules.outline(path)) is None:  # a plugin collected it
-            parts = self._parts("eval", definition.function, reach)
-            # One that holds all that it took from the file is not stale when a sibling changes.
-            is_whole = getattr(definition.function, "niceeval_self_contained", False)
-            return parts if is_whole else parts | {path: self.module(path)}
+            function = definition.function
+            parts = self._parts("eval", function, reach)
+            if supports(function, SelfContained) and function.niceeval_self_contained:
+                return parts
+            return parts | {path: self.module(path)}
         names, shared = self._shared(path)
         own = self._with_dependencies(path, outline.reach(names.get(definition, ())))
         around = Code(

@@ -84,3 +84,12 @@ class YieldsEvals(Protocol):
         Give one that cannot run `refusal=ne.ConfigError(...)`, which stops only a run that
         selects it.
         """
+
+
+@runtime_checkable
+class SelfContained(Protocol):
+    """The function of an eval that a plugin collected from a file of several."""
+
+    @property
+    def niceeval_self_contained(self) -> bool:
+        """True if it holds all that it took from the file. Then only what it holds counts."""

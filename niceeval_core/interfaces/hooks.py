@@ -54,14 +54,20 @@ class InstalledHooks(Protocol):
         """
 
     @hookspec
+    def niceeval_collect_start(self) -> None:
+        """Forget what was cached about the project, which one process may discover many times.
+
+        Called once in each discovery, before its first `niceeval_collect`.
+        """
+
+    @hookspec
     def niceeval_collect(self, path: Path) -> Iterable[Any] | None:
         """Return the `@ne.evaluation` objects that a file under `evals/` stands for.
 
         Called during discovery for every file that the core does not import. Their ids start
         with the path of the file's folder, and end with the function's name unless it is empty.
 
-        An edit to the file makes them all stale. A function that holds all that it took from the
-        file can set `niceeval_self_contained = True`, and then only what it holds counts.
+        An edit to the file makes them all stale, but for those that are `SelfContained`.
         """
 
     @hookspec

@@ -105,7 +105,7 @@ def files_under(folder: Path) -> Iterator[Path]:
 def _definitions(importer: Importer) -> Iterator[tuple[str, str, Evaluation]]:
     """Each definition with its file and the id that it has before any case key."""
     top, owned = importer.root / "evals", None
-    hooks = functools.cache(_installed_hooks)
+    hooks = functools.cache(_start_collecting)
     for folder, in_folder in groupby(files_under(top), lambda file: file.parent):
         if owned and folder.is_relative_to(owned):
             continue
@@ -128,11 +128,13 @@ def _definitions(importer: Importer) -> Iterator[tuple[str, str, Evaluation]]:
                     yield path, "/".join((*prefix, *stem, name)), definition
 
 
-def _installed_hooks() -> Any:
+def _start_collecting() -> Any:
     # Imported here, since a project with only eval files needs neither pluggy nor the plugins.
     from niceeval_core.registry.hooks import installed_hooks
 
-    return installed_hooks()
+    hooks = installed_hooks()
+    hooks.hook.niceeval_collect_start()
+    return hooks
 
 
 def _defined_in(namespace: Mapping[str, Any], path: str) -> Iterator[tuple[str, Evaluation]]:

@@ -30,6 +30,10 @@ def niceeval_compare() -> "list[click.Command]":
     return [labels_option]
 
 
+def niceeval_collect_start() -> None:
+    layout.collects_suites_in_this_discovery.cache_clear()
+
+
 def niceeval_collect(path: Path) -> list[object] | None:
     if (skill := layout.skill_collected_at(path)) is None:
         return None

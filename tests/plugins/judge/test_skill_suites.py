@@ -1,11 +1,15 @@
 """Skill suites from the command line, with a stand-in for the agent and a scripted judge."""
 
 import re
+from pathlib import Path
 
 import pytest
 from scipy.stats import binomtest
 
 import niceeval_core as ne
+from niceeval_core.project.evals import discover_evals
+from niceeval_core.project.importing import Importer
+from niceeval_judge.skills import layout
 from support.skill_suites import name_the_judge, scripted_judge, write_sides, write_skill
 
 FIRST = {"id": 1, "prompt": "Sort the list", "expectations": ["Is sorted", "Is polite"]}
@@ -206,3 +210,40 @@ def test_a_suite_run_in_chinese_is_stored_asked_and_reused_in_english(project, j
     assert "a point for each expectation" in stored
     assert not re.search("[\u4e00-\u9fff]", stored + "".join(it.text for it in judge.requests))
     assert project.json("exp", "ab", "tidy/1", "--dry")["reused"] == 2
+
+
+def test_a_discovery_looks_for_other_evals_once_and_the_next_looks_again(project, monkeypatch):
+    for name in "abc":
+        write_skill(project, f"evals/{name}", [FIRST], name=name)
+    monkeypatch.chdir(project.root)
+    other_evals, searched = layout._other_evals, []
+    monkeypatch.setattr(
+        layout, "_other_evals", lambda top: searched.append(top) or other_evals(top)
+    )
+
+    def discover():
+        importer = Importer(project.root)
+        with importer.installed():
+            return [each.id for each in discover_evals(importer)]
+
+    assert discover() == ["a/1", "b/1", "c/1"]
+    assert searched.count(Path("evals")) == 1
+    project.module("evals/eval_own.py", "@ne.evaluation\nasync def mine(t): ...")
+    assert discover() == ["own/mine"]
+
+
+def test_a_skills_many_files_share_a_row_and_hide_no_other_difference(project, judge):
+    write_skill(project, "skills/tidy", [FIRST])
+    for number in range(11):
+        project.write(f"skills/tidy/references/{number}.md", "More of the skill.")
+    write_sides(project, "skills/tidy")
+    load_from(project, "skills/tidy")
+    project.exp("--allow-failures")
+
+    table = project.run("compare", "ab/without", "ab/with").stdout.split("What differs")[1]
+    parts = project.json("compare", "ab/without", "ab/with")["changed"]
+
+    assert re.search(r"(?m)^skills/tidy/ \(12 files\) +- +present", table)
+    assert "references" not in table
+    assert "skills/tidy/references/10.md" in parts
+    assert [part for part in parts if "/" not in part and part in table] == ["agent.skills"]

@@ -1,5 +1,6 @@
 """Where skills and their suites are. Every command loads this module, so it imports little."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -48,11 +49,12 @@ def is_given_to_agents(file: Path) -> bool:
 def skill_collected_at(file: Path) -> Path | None:
     """The skill whose suite a file under the project's evals/ stands for, if it stands for one."""
     if file.name == MANIFEST:
-        return file.parent if suite_files(file.parent) and _collects_suites() else None
-    skill = file.parent.parent
-    if file.suffix == ".json" and (skill / MANIFEST).is_file() and skill.samefile("."):
-        return skill if suite_files(skill)[:1] == [file] and _collects_suites() else None
-    return None
+        skill, has_suite = file.parent, bool(suite_files(file.parent))
+    else:
+        skill = file.parent.parent
+        is_own = file.suffix == ".json" and (skill / MANIFEST).is_file() and skill.samefile(".")
+        has_suite = is_own and suite_files(skill)[:1] == [file]
+    return skill if has_suite and collects_suites_in_this_discovery() else None
 
 
 def owns_folder(file: Path) -> bool:
@@ -77,6 +79,10 @@ def _collects_suites() -> bool:
             return True
         has_others = True
     return not has_others
+
+
+# The answer takes a walk of all of evals/, which is too much to repeat for each skill.
+collects_suites_in_this_discovery = functools.cache(_collects_suites)
 
 
 def _other_evals(top: Path) -> Iterator[Path]:
