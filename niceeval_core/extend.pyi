@@ -152,6 +152,8 @@ from niceeval_core.text.wording import (
     format_amount as format_amount,
     headline as headline,
     money as money,
+    one_line as one_line,
+    p_value as p_value,
     printable as printable,
     verdict_word as verdict_word,
 )

@@ -30,6 +30,7 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str, width: int = 120) -> str:
+    """Printable text on one line, cut with an ellipsis to at most `width` characters."""
     flat = printable(" ".join(text[: width * 8].split()))
     return flat if len(flat) <= width else flat[: width - 1] + "…"
 
@@ -90,6 +91,7 @@ def tally(wins: int, losses: int, evals: int) -> str:
 
 
 def p_value(value: float) -> str:
+    """As a comparison words it, such as `p = 0.0156` or `p < 0.001`."""
     if value < 0.001:
         return "p < 0.001"
     # It must not be rounded up to the level that it is below.

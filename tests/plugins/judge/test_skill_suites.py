@@ -9,7 +9,8 @@ from scipy.stats import binomtest
 import niceeval_core as ne
 from niceeval_core.project.evals import discover_evals
 from niceeval_core.project.importing import Importer
-from niceeval_judge.skills import layout
+from niceeval_judge.skills import layout, report
+from niceeval_judge.skills.triggers import Rate
 from support.skill_suites import name_the_judge, scripted_judge, write_sides, write_skill
 
 FIRST = {"id": 1, "prompt": "Sort the list", "expectations": ["Is sorted", "Is polite"]}
@@ -247,3 +248,7 @@ def test_a_skills_many_files_share_a_row_and_hide_no_other_difference(project, j
     assert "references" not in table
     assert "skills/tidy/references/10.md" in parts
     assert [part for part in parts if "/" not in part and part in table] == ["agent.skills"]
+
+
+def test_a_recall_with_one_miss_is_not_rounded_up_to_all():
+    assert report._shown(Rate(0.996, (0.978, 0.9999), 250)) == "99.6% (98%-99.99%), n=250"

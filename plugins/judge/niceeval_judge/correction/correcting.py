@@ -10,10 +10,10 @@ from niceeval_core.extend import Correction, EvalPair, sign_flip_test, translato
 from niceeval_judge.correction import enough, randomness, wording
 from niceeval_judge.correction.estimate import Estimate, Eval, Outcome, estimate
 from niceeval_judge.correction.sample import LabelsFile, Sample, read_sample
+from niceeval_judge.labels.agreement import LEVEL
 
 _ = translator(__name__).gettext
 
-_LEVEL = 0.05
 # Labels are not taken for a random sample if one would look so less often than this.
 _UNLIKELY = 0.001
 
@@ -50,7 +50,7 @@ def correct(file: LabelsFile, pairs: Sequence[EvalPair], metric: str) -> Correct
     p_value = _p_value(ways, ends)
     notes = [own, wording.effect(scale, found) if found.labelled else wording.nothing_judged()]
     more = None
-    if p_value >= _LEVEL and found.unlabelled and not sample.forks:
+    if p_value >= LEVEL and found.unlabelled and not sample.forks:
         more = enough.labels_to_decide(found)
         notes.append(wording.to_decide(scale, found, more))
 

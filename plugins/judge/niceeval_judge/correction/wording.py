@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from statistics import fmean
 
-from niceeval_core.extend import format_amount, translator
+from niceeval_core.extend import format_amount, p_value, translator
 from niceeval_judge.correction.enough import (
     FEWEST_UNITS,
     labels_lacking,
@@ -21,10 +21,9 @@ _ = translator(__name__).gettext
 ngettext = translator(__name__).ngettext
 
 
-def judge_alone(scale: Scale, difference: float, p_value: float) -> str:
+def judge_alone(scale: Scale, difference: float, p: float) -> str:
     words = _("By the judge alone, the difference is {difference} ({p}).")
-    shown = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3g}"
-    return words.format(difference=_change(scale, difference / scale.span), p=shown)
+    return words.format(difference=_change(scale, difference / scale.span), p=p_value(p))
 
 
 def effect(scale: Scale, found: Estimate) -> str:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import attrs
 
-from niceeval_core.extend import translator
+from niceeval_core.extend import one_line, translator
 from niceeval_core.reports import Attempt
 from niceeval_judge.labels.ids import Key, RowId
 from niceeval_judge.labels.judged import Judged, judged_in, lacks_gradings, own_words, work_of
@@ -178,5 +178,4 @@ def _change(*wordings: str) -> str:
 
 def brief(question: str, width: int = 100) -> str:
     """A question on one line."""
-    flat = " ".join(own_words(question).split())
-    return flat if len(flat) <= width else flat[: width - 1] + "…"
+    return one_line(own_words(question), width)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from niceeval_core.extend import translator
+from niceeval_core.extend import one_line, p_value, translator
 from niceeval_core.reports import Block, Figure, Table, Text
-from niceeval_judge.labels.agreement import MISTAKES, Agreement, Contrast, Rate
+from niceeval_judge.labels.agreement import MISTAKES, Agreement, Rate
 from niceeval_judge.labels.findings import FEWEST_OF_A_KIND, Findings, Pair
 from niceeval_judge.labels.matching import Note, brief
 
@@ -92,13 +92,15 @@ def _bias(found: Findings) -> Iterator[Block]:
             message = _(
                 "Biased: the judge fails more of {more}'s good work than of {less}'s ({p})."
             )
-        yield Text(message.format(more=each.more, less=each.less, p=_p(each)), tone="bad")
+        yield Text(
+            message.format(more=each.more, less=each.less, p=p_value(each.p_value)), tone="bad"
+        )
     if not found.contrasts:
         yield Text(_("Bias cannot be tested: no two experiments both have good, or bad, work."))
     elif not biased:
         closest = min(found.contrasts, key=lambda each: each.p_value)
         message = _("The differences are within chance ({p}), which does not rule out a bias.")
-        yield Text(message.format(p=_p(closest)))
+        yield Text(message.format(p=p_value(closest.p_value)))
     if not biased and (thin := _with_few_bad_examples(found.sides)):
         message = _(
             "Too few bad examples to tell whether it favours a side: under {least} from {names}."
@@ -127,8 +129,7 @@ def _disagreement(pair: Pair, title: str | None) -> Iterator[Block]:
 
 
 def _remark(who: str, grade: str, words: str) -> str:
-    flat = " ".join(words.split())
-    flat = flat if len(flat) <= _LONGEST_REMARK else flat[: _LONGEST_REMARK - 1] + "…"
+    flat = one_line(words, _LONGEST_REMARK)
     return f"  {who}: {grade}" + (f". {flat}" if flat else "")
 
 
@@ -139,10 +140,6 @@ def _yes_or_no(score: float) -> str:
 def _the_rest(count: int) -> Iterator[Block]:
     if count > 0:
         yield Text(_("and {count} more; --json has all").format(count=count), tone="muted")
-
-
-def _p(contrast: Contrast) -> str:
-    return "p < 0.001" if contrast.p_value < 0.001 else f"p = {contrast.p_value:.3f}"
 
 
 def _percent(share: float | None) -> str:

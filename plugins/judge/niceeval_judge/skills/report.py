@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import niceeval_core as ne
-from niceeval_core.extend import Chosen, translator
+from niceeval_core.extend import Chosen, format_amount, one_line, translator
 from niceeval_core.reports import Block, Table, Text
 from niceeval_judge.skills.triggers import Rate, Triggers, triggers_of
 
@@ -68,7 +68,7 @@ def _blocks(found: Sequence[Triggers]) -> Iterator[Block]:
             _("missed") if outcome.should_trigger else _("unwanted"),
             f"{outcome.triggered}/{outcome.attempts}",
             each.skill,
-            _brief(outcome.query),
+            one_line(outcome.query, _LONGEST_QUERY),
             outcome.locator,
         ]
         for each in found
@@ -85,13 +85,8 @@ def _blocks(found: Sequence[Triggers]) -> Iterator[Block]:
 def _shown(rate: Rate) -> str:
     if rate.value is None or rate.interval is None:
         return _("unavailable")
-    low, high = rate.interval
-    return f"{rate.value:.0%} ({low:.0%}-{high:.0%}), n={round(rate.n, 1):g}"
-
-
-def _brief(query: str) -> str:
-    line = " ".join(query.split())
-    return line if len(line) <= _LONGEST_QUERY else line[: _LONGEST_QUERY - 1] + "…"
+    value, low, high = (format_amount(it, "percent") for it in (rate.value, *rate.interval))
+    return f"{value} ({low}-{high}), n={round(rate.n, 1):g}"
 
 
 def _document(found: Triggers) -> dict[str, Any]:
