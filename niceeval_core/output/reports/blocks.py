@@ -114,12 +114,17 @@ class Figure(Block):
 
 @attrs.frozen
 class Cell:
-    """A cell of a `Table`. Its column sorts by `value`, and `locator` links to an attempt."""
+    """A cell of a `Table`. Its column sorts by `value`, and `locator` links to an attempt.
+
+    `compares` links to the comparison of a base and a candidate: each a run's id or an
+    experiment's, or both locators.
+    """
 
     text: str = attrs.field(converter=str)
     value: float | None = attrs.field(default=None, kw_only=True, converter=_finite)
     tone: Tone = attrs.field(default="plain", kw_only=True, validator=_one_of(Tone))
     locator: str | None = attrs.field(default=None, kw_only=True)
+    compares: tuple[str, str] | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen
@@ -157,7 +162,10 @@ class BarChart(Block):
 
 @attrs.frozen
 class Point:
-    """A point of a `Scatter`. Those of one `series` share a colour. `interval` is along y."""
+    """A point of a `Scatter`. Those of one `series` share a colour. `interval` is along y.
+
+    `compares` is as for a `Cell`.
+    """
 
     x: float
     y: float
@@ -166,6 +174,7 @@ class Point:
     interval: tuple[float, float] | None = attrs.field(
         default=None, kw_only=True, converter=_interval
     )
+    compares: tuple[str, str] | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen

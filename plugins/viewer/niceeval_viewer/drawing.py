@@ -6,39 +6,14 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import attrs
 import jinja2
 from markupsafe import Markup
 
 from niceeval_core import extend, reports
 from niceeval_core.reports import BarChart, Block, Figure, Scatter
-from niceeval_viewer import charts, code, conversation, lists, timeline
-
-
-def attempt_path(locator: str) -> str:
-    """A report may give any text as a locator, and none must lead out of the folder."""
-    letters = "".join(filter(str.isalnum, locator.encode("ascii", "ignore").decode()))
-    return f"attempts/{letters.upper()[:20] or 'none'}.html"
-
-
-@attrs.frozen
-class Links:
-    """Makes links relative to one page, and notes where they lead."""
-
-    root: str
-    linked: set[str]
-
-    def to(self, path: str) -> str:
-        self.linked.add(path)
-        return self.root + path
-
-    def attempt(self, locator: str) -> str:
-        return self.to(attempt_path(locator))
-
-    def part(self, path: str, index: int, number: int) -> str:
-        if number == 1:
-            return f"{self.to(path)}#b{index}"
-        return self.to(f"{path.removesuffix('.html')}.{index}.{number}.html")
+from niceeval_viewer import assets
+from niceeval_viewer.blocks import charts, code, conversation, diffs, lists, timeline
+from niceeval_viewer.names import short_names
 
 
 def draw(template: str, **values: Any) -> bytes:
@@ -86,8 +61,11 @@ def _templates() -> jinja2.Environment:
         charts=charts,
         code=code,
         conversation=conversation,
+        diffs=diffs,
         lists=lists,
         timeline=timeline,
+        assets=assets,
+        short_names=short_names,
         kind=_kind,
         rows=_rows,
         shell_join=shlex.join,

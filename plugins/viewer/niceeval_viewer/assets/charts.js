@@ -166,3 +166,5 @@ async function drawCharts() {
   Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
   document.querySelectorAll("canvas").forEach(drawChart);
 }
+
+addEventListener("drawn", drawCharts);

@@ -71,3 +71,27 @@ function setUpList(list, position) {
   filter();
   if (chosen.sort) order();
 }
+
+function stepThroughRows(step) {
+  const rows = [...document.querySelectorAll("tbody tr:not([hidden]):has(a)")];
+  rows[rows.indexOf(document.activeElement.closest("tr")) + step]?.querySelector("a").focus();
+}
+
+addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.matches("input, select")) {
+    if (event.key === "Enter" && !event.isComposing && event.target.matches("input")) {
+      event.preventDefault();
+      event.target.closest(".list").querySelector("tbody tr:not([hidden]) a")?.focus();
+    }
+  } else if (event.key === "/") {
+    const near = event.target.closest(".list")?.querySelector("input");
+    const input = near ?? document.querySelector(".list input");
+    if (input) event.preventDefault();
+    input?.focus();
+  } else if (event.key === "j" || event.key === "k") {
+    stepThroughRows(event.key === "j" ? 1 : -1);
+  }
+});
+
+addEventListener("drawn", () => document.querySelectorAll(".list").forEach(setUpList));

@@ -6,7 +6,7 @@ import attrs
 
 from niceeval_core.extend import span_tree, translator
 from niceeval_core.reports import Timeline
-from niceeval_viewer.charts import Axis
+from niceeval_viewer.blocks.charts import Axis
 
 _ = translator(__name__).gettext
 

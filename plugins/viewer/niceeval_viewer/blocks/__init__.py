@@ -1,0 +1,1 @@
+"""What the templates need worked out in order to draw each kind of block."""

@@ -1,0 +1,1 @@
+"""The kinds of page that a site has. Each module answers for its own paths."""

@@ -1,0 +1,40 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from support.needs import missing
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        missing("Chromium is not installed: apt-get install chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a site. A console error, or a request that leaves the site, fails the test."""
+    troubles = []
+
+    def visit(root, path="index.html", **options):
+        page = browser.new_page(**options)
+        page.on("request", lambda sent: sent.url.startswith(root) or troubles.append(sent.url))
+        page.on("console", lambda said: said.type != "error" or troubles.append(said.text))
+        page.on("pageerror", troubles.append)
+        page.goto(root + path)
+        return page
+
+    yield visit
+    for context in browser.contexts:
+        context.close()
+    assert troubles == []
+
+
+@pytest.fixture
+def on_disk(exported):
+    return exported.as_uri() + "/"

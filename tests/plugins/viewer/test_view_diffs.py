@@ -1,0 +1,44 @@
+import html
+import re
+
+
+def test_diffs_of_windows_binary_deleted_and_huge_files(project):
+    project.module(
+        "evals/eval_files.py",
+        r"""
+        @ne.evaluation()
+        async def files(t):
+            for name in ("windows.py", "converted.py", "gone.py"):
+                await t.sandbox.write_bytes(name, b"a = 1\r\nb = 2\r\n")
+            await t.send(str(t.sandbox.workdir))
+            t.succeeded()
+        """,
+    )
+    project.module(
+        "experiments/edits.py",
+        r"""
+        from pathlib import Path
+
+        def edit(folder):
+            Path(folder, "windows.py").write_bytes(b"a = 1\r\nb = 3\r\n")
+            Path(folder, "converted.py").write_bytes(b"a = 1\nb = 2\r\n")
+            Path(folder, "gone.py").unlink()
+            Path(folder, "image.bin").write_bytes(bytes(9))
+            Path(folder, "huge.txt").write_text("line\n" * 3500)
+            return "x" * 200_007
+
+        experiment = ne.Experiment(agent=ne.agent(edit), sandbox="local")
+        """,
+    )
+    project.exp()
+    project.run("view", "--out", "site")
+    [page] = [file.read_text() for file in project.root.glob("site/attempts/*")]
+
+    texts = [html.unescape(re.sub("<[^>]+>", "", d)) for d in page.split('card code diff"')[1:]]
+    converted, gone, huge, image, windows = (" ".join(text.split()) for text in texts)
+    assert r"1−a = 1\r 1+a = 1 " in converted
+    assert "deleted +0 −2" in gone
+    assert "Lines left out: 501." in huge
+    assert "0 -> 9 bytes" in image
+    assert "11a = 1 2−b = 2 2+b = 3 " in windows
+    assert "… 7 characters are left out …" in page
