@@ -13,11 +13,10 @@ from niceeval_core.model import events
 from niceeval_core.model.attempts import AttemptResult, Evidence, Span, TraceSpan
 from niceeval_core.model.checks import Check
 from niceeval_core.model.durations import format_duration
-from niceeval_core.model.turns import changes_in
 from niceeval_core.model.usage import Cost
 from niceeval_core.output.reports.blocks import Checks, Conversation, EvidenceBlock, Timeline
+from niceeval_core.output.terminal.diffs import print_diff
 from niceeval_core.output.terminal.screen import STYLES, Screen
-from niceeval_core.text.diffs import diff_lines
 from niceeval_core.text.wording import (
     check_details,
     excerpt,
@@ -65,7 +64,7 @@ def print_evidence(screen: Screen, block: EvidenceBlock) -> None:
     elif isinstance(block, Timeline):
         _print_timing(screen, evidence, full=block.full)
     else:
-        _print_diff(screen, evidence)
+        print_diff(screen, evidence)
 
 
 def _print_checks(screen: Screen, evidence: Evidence) -> None:
@@ -251,15 +250,3 @@ def _bar(spans: Iterable[Span | TraceSpan], end: float) -> str:
         )
         bar[first:last] = "█" * (last - first)
     return "".join(bar)
-
-
-def _print_diff(screen: Screen, evidence: Evidence) -> None:
-    changes = changes_in(evidence.exchanges)
-    if any(turn.changes is None for turn in evidence.exchanges):
-        screen.write("", _("The workspace was not compared: there was no sandbox, or it was lost."))
-    elif not changes:
-        screen.write("", _("The agent changed no file."))
-    styles = {"+": "green", "-": "red", "@": "cyan"}
-    for change in changes:
-        lines = (printable(line).replace("\n", "\\n") for line in diff_lines(change))
-        screen.write("", *(screen.styled(line, styles.get(line[:1])) for line in lines))
