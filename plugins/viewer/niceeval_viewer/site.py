@@ -17,6 +17,7 @@ from niceeval_viewer.pages.attempt import AttemptPages
 from niceeval_viewer.pages.comparison import ComparisonPages
 from niceeval_viewer.pages.content import Content, Pages
 from niceeval_viewer.pages.report import ReportPages
+from niceeval_viewer.pages.side_by_side import SideBySidePages, pieces_for
 
 _ = translator(__name__).gettext
 
@@ -46,6 +47,7 @@ class Site:
             ReportPages(selection, report),
             ComparisonPages(selection, report),
             AttemptPages(selection, report),
+            SideBySidePages(selection, report),
         ]
         self._tabs = {path: title for kind in self._kinds for path, title in kind.tabs().items()}
         self._content = functools.lru_cache(maxsize=8)(self._build)
@@ -78,6 +80,7 @@ class Site:
             path, linked = waiting.pop(), set[str]()
             try:
                 yield path, self.read(path, linked)
+                linked.update(pieces_for(path))
             except NoSuchPageError:
                 yield path, self.problem(_("There is no such page"), "", root="../")
             waiting += linked - known
