@@ -9,6 +9,7 @@ from niceeval_core.model.usage import Share
 from niceeval_core.model.values import Id
 
 Completion: TypeAlias = Literal["complete", "incomplete", "interrupted"]
+RunState: TypeAlias = Completion | Literal["going", "killed", "unfinished"]
 Conclusion: TypeAlias = Literal["better", "worse", "inconclusive"]
 MOST_ATTEMPTS = 1_000_000
 FEWEST_EVALS = 6  # No fewer can decide anything: even five wins of five have p = 0.0625.

@@ -23,9 +23,10 @@ from niceeval_core.model.checks import Verdict
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.identity import Identity, Input
-from niceeval_core.model.runs import Completion, RunInfo, SkippedRun
+from niceeval_core.model.runs import Completion, RunInfo, RunState, SkippedRun
 from niceeval_core.record.codec import Decoder
 from niceeval_core.record.coordination.locks import held_by_others
+from niceeval_core.record.coordination.owners import state_of_unfinished
 from niceeval_core.record.database import explained, open_for_reading, open_for_writing
 from niceeval_core.record.locators import parse_locator
 from niceeval_core.record.publishing import RESULT_COLUMNS, RESULT_KEYS, Member
@@ -131,6 +132,8 @@ class StoredRun:
     info: RunInfo
     completion: Completion | None
     finished_at: float | None
+    state: RunState
+    running_evals: tuple[str, ...] = ()
 
 
 class Reader:
@@ -194,12 +197,32 @@ class Reader:
             try:
                 described = self._decoder.value(json.loads(info), RunInfo)
                 described = attrs.evolve(described, eval_ids=tuple(json.loads(eval_ids)))
-                return StoredRun(info=described, completion=completion, finished_at=finished_at)
+                if completion is None:
+                    return self._unfinished(described)
+                return StoredRun(
+                    info=described, completion=completion, finished_at=finished_at, state=completion
+                )
             except SIGNS_OF_DAMAGE as error:
                 self.warn("damaged-run", id, error)
                 if all(each.where != id for each in self.skipped):
                     self.skipped.append(SkippedRun(where=id, reason="malformed", detail=str(error)))
         return None
+
+    def _unfinished(self, info: RunInfo) -> StoredRun:
+        with explained(self.folder):
+            state = state_of_unfinished(self._connection, info.invocation_id)
+            locks = held_by_others(self._connection) if state == "going" else []
+        # Asked again, since a run that has ended meanwhile has no live owner either.
+        ended = self.query("SELECT completion, finished_at FROM runs WHERE id=?", info.id)
+        completion, finished_at = ended[0] if ended else (None, None)
+        running = [eval_id for id, eval_id in locks if id == info.experiment_id]
+        return StoredRun(
+            info=info,
+            completion=completion,
+            finished_at=finished_at,
+            state=completion or state,
+            running_evals=() if completion else tuple(running),
+        )
 
     def members(self, run_id: str) -> list[Member]:
         statement = "SELECT eval_id, attempt, outcome, locator FROM members WHERE run_id=?"

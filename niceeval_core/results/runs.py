@@ -197,6 +197,10 @@ class Run:
 
     `info` is None for an experiment that has never run. `completion` is None while a run goes
     on, and for ever if it was killed. The slots are read on first use.
+
+    `state` is the completion; or else `going`, `killed`, or `unfinished` where the record cannot
+    tell, as in an export. While it is going, `running_evals` has an eval's id for each attempt of
+    the experiment that is in flight. A chain goes by its first eval.
     """
 
     def __init__(
@@ -212,6 +216,8 @@ class Run:
         self.id = stored.info.id if stored else None
         self.completion = stored.completion if stored else None
         self.finished_at = stored.finished_at if stored else None
+        self.state = stored.state if stored else None
+        self.running_evals: Sequence[str] = stored.running_evals if stored else ()
         self._stored = stored
         self._read_slots = read_slots
         self._is_named = is_named

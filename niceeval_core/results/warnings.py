@@ -40,11 +40,10 @@ def run_warnings(run: Run) -> Iterator[SelectionWarning]:
         yield _warning(run, "stale-results", f"{message}; {advice}", count=count)
     if run.id is not None and run.completion != "complete":
         message = {
-            None: _(
-                "the run {run} of {experiment} is incomplete: it was killed, or is still going"
-            ),
+            "going": _("the run {run} of {experiment} is incomplete: it is still going"),
+            "killed": _("the run {run} of {experiment} is incomplete: it was killed"),
             "interrupted": _("the run {run} of {experiment} was interrupted"),
-        }.get(run.completion, _("the run {run} of {experiment} is incomplete"))
+        }.get(run.state or "", _("the run {run} of {experiment} is incomplete"))
         yield _warning(run, "run-incomplete", message)
     if locators := [attempt.locator for attempt in run.attempts if attempt.is_rerolled]:
         message = ngettext(

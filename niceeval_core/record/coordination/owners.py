@@ -11,6 +11,7 @@ from pathlib import Path
 
 import attrs
 
+from niceeval_core.model.runs import RunState
 from niceeval_core.record.coordination import copies
 
 BEAT_SECONDS = 10.0
@@ -81,6 +82,14 @@ def live_owners(connection: sqlite3.Connection) -> set[str]:
     )
     rows = [] if copies.is_fresh_copy(connection) else connection.execute(statement).fetchall()
     return {owner for owner, *signs in rows if _is_alive(*signs)}
+
+
+def state_of_unfinished(connection: sqlite3.Connection, owner: str) -> RunState:
+    """Of a run that has no completion. Only in the record that it ran in can it be told killed."""
+    if owner in live_owners(connection):
+        return "going"
+    is_listed = connection.execute("SELECT 1 FROM owners WHERE id=?", (owner,)).fetchone()
+    return "killed" if is_listed and not copies.is_fresh_copy(connection) else "unfinished"
 
 
 def _is_alive(process: str, beat_at: float, offset: float | None) -> bool:

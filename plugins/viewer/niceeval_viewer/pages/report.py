@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from niceeval_core.reports import Report, Selection
 from niceeval_viewer.links import slug
 from niceeval_viewer.pages.content import Content, sections_of
+from niceeval_viewer.pages.progress import progress_of
 
 
 class ReportPages:
@@ -20,7 +21,7 @@ class ReportPages:
             template="pages/report.html",
             title=page.title,
             sections=sections_of(self._report, [page], self._selection),
-            values={"selection": self._selection},
+            values={"selection": self._selection, "progress": progress_of(self._selection)},
         )
 
     def tabs(self) -> Mapping[str, str]:
