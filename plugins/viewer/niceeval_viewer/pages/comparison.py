@@ -1,6 +1,7 @@
 """The pages that compare two experiments, or two runs."""
 
 import itertools
+import re
 from collections.abc import Iterable, Mapping
 
 import attrs
@@ -8,13 +9,14 @@ import attrs
 from niceeval_core import reports
 from niceeval_core.extend import translator
 from niceeval_core.reports import Report, Selection
-from niceeval_viewer.links import comparison_path
+from niceeval_viewer.links import comparison_path, slug
 from niceeval_viewer.names import named_runs
 from niceeval_viewer.pages.content import Content, sections_of
 
 _ = translator(__name__).gettext
 
 _NEIGHBOURS_COMPARED = 5
+_PATH = re.compile(r"compare/([a-z0-9-]+)_([a-z0-9-]+)\.html")
 
 
 class ComparisonPages:
@@ -28,10 +30,14 @@ class ComparisonPages:
         }
 
     def content(self, path: str) -> Content | None:
-        if path not in self._pairs:
+        if not (match := _PATH.fullmatch(path)):
             return None
-        base, candidate = self._pairs[path]
-        runs = [self._runs[base], self._runs[candidate]]
+        known = {run.id: run for run in self._selection.record.runs if run.id} | self._runs
+        names = {slug(name): name for name in known}
+        if not names.keys() >= set(match.groups()):
+            return None
+        base, candidate = (names[each] for each in match.groups())
+        runs = [known[base], known[candidate]]
         selection = attrs.evolve(self._selection.filter(runs.__contains__), runs=runs)
         return Content(
             template="pages/comparison.html",
@@ -44,7 +50,7 @@ class ComparisonPages:
                 "pair_path": comparison_path,
                 "pairs": self._pairs,
             },
-            tab=next(iter(self._pairs)),
+            tab=next(iter(self._pairs), None),
         )
 
     def tabs(self) -> Mapping[str, str]:
