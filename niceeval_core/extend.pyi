@@ -146,6 +146,7 @@ from niceeval_core.sandbox.provider import (
 )
 from niceeval_core.sandbox.transfer import context_files as context_files
 from niceeval_core.text.diffs import diff_lines as diff_lines
+from niceeval_core.text.file_diffs import FileDiff as FileDiff, file_diffs as file_diffs
 from niceeval_core.text.files import decode_text as decode_text
 from niceeval_core.text.redaction import secret_values as secret_values
 from niceeval_core.text.wording import (

@@ -1,71 +1,96 @@
 """What the agent changed in its workspace, as numbered and highlighted lines."""
 
-import itertools
+import posixpath
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import attrs
 from markupsafe import Markup, escape
 
-from niceeval_core.extend import diff_lines
+from niceeval_core.extend import FileDiff, file_diffs, printable
 from niceeval_core.reports import Attempt
 from niceeval_viewer.blocks.code import highlighted
 
-_MOST_LINES_A_FILE, _MOST_LINES_A_DIFF = 3000, 20_000
+_MOST_LINES_A_FILE, _MOST_LINES_A_GENERATED_FILE, _MOST_LINES_A_DIFF = 3000, 200, 20_000
+_LONGEST_LINE = 2000
 _HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
 
 
 @attrs.frozen
 class DiffLine:
+    """`left_out` counts the characters that were cut from its end."""
+
     kind: str
     old: int | None
     new: int | None
     html: Markup
+    left_out: int = 0
 
 
 @attrs.frozen
-class FileDiff:
-    """`notes` tell of a mode, a link or binary content. `left_out` counts lines."""
+class ShownDiff:
+    """A file's diff, and as many of its lines as there is room for."""
 
-    path: str
-    status: str
-    notes: list[str]
+    diff: FileDiff
     lines: list[DiffLine]
-    added: int
-    removed: int
-    left_out: int
+
+    @property
+    def left_out(self) -> int:
+        return len(self.diff.lines) - len(self.lines)
 
 
-def diffs(attempt: Attempt) -> Iterator[FileDiff]:
-    room = _MOST_LINES_A_DIFF
-    for change in attempt.changes() or ():
-        _old_name, _new_name, *lines = diff_lines(change)
-        notes = list(itertools.takewhile(lambda line: not _HUNK.match(line), lines))
-        hunks = lines[len(notes) :]
-        shown = hunks[: min(room, _MOST_LINES_A_FILE)]
-        room -= len(shown)
-        texts = [(shown and side and side.text) or "" for side in (change.before, change.after)]
-        # Line ends are shown only where they differ, since they may then be the change.
-        end = "\r\n" if all(text.count("\r\n") == text.count("\n") for text in texts) else "\n"
-        old, new = (highlighted(change.path, text.split(end)) for text in texts)
-        added, removed = (sum(line[0] == sign for line in hunks) for sign in "+-")
-        numbered = list(_numbered(shown, old, new))
-        left_out = len(hunks) - len(shown)
-        yield FileDiff(change.path, change.status, notes, numbered, added, removed, left_out)
+def diffs(attempt: Attempt) -> list[ShownDiff]:
+    files = file_diffs(attempt.changes() or ())
+    room = room_by_path(files)
+    return [ShownDiff(file, list(_numbered(file, room[file.path]))) for file in files]
 
 
-def _numbered(hunks: list[str], old: list[Markup], new: list[Markup]) -> Iterator[DiffLine]:
+def room_by_path(files: Sequence[FileDiff]) -> dict[str, int]:
+    """How many lines each file may show. Small changes are served first, generated files last.
+
+    Not all generated files are known by name. So the files of one sort queue behind each other,
+    and a thousand small ones cannot crowd out a change of another sort.
+    """
+    queues = Counter[tuple[str, ...]]()
+    turns = []
+    for file in sorted(files, key=_wanted):
+        top_folder = posixpath.dirname(file.path).partition("/")[0]
+        sort = (top_folder, posixpath.splitext(file.path)[1], file.status)
+        queues[sort] += _wanted(file)
+        turns.append((file.is_generated, queues[sort], file.path, _wanted(file)))
+    room, left = {}, _MOST_LINES_A_DIFF
+    for _is_generated, _turn, path, wanted in sorted(turns):
+        room[path] = min(wanted, left)
+        left -= room[path]
+    return room
+
+
+def _wanted(file: FileDiff) -> int:
+    most = _MOST_LINES_A_GENERATED_FILE if file.is_generated else _MOST_LINES_A_FILE
+    return min(len(file.lines), most)
+
+
+def _numbered(file: FileDiff, count: int) -> Iterator[DiffLine]:
+    if not count:
+        return
+    old, new = _html_lines(file.old_path, file.old), _html_lines(file.path, file.new)
     before = after = 0
-    for line in hunks:
+    for line in file.lines[:count]:
+        cut = max(0, len(line) - 1 - _LONGEST_LINE)
         if line[0] == "-":
-            yield DiffLine("removed", before, None, old[before - 1])
+            yield DiffLine("removed", before, None, old[before - 1], cut)
         elif line[0] == "+":
-            yield DiffLine("added", None, after, new[after - 1])
+            yield DiffLine("added", None, after, new[after - 1], cut)
         elif line[0] == " ":
-            yield DiffLine("same", before, after, new[after - 1])
+            yield DiffLine("same", before, after, new[after - 1], cut)
         else:
-            yield DiffLine("hunk", None, None, escape(line))
+            yield DiffLine("hunk", None, None, escape(printable(line)))
             if hunk := _HUNK.match(line):
                 before, after = int(hunk[1]), int(hunk[2])
         before += line[0] in "- "
         after += line[0] in "+ "
+
+
+def _html_lines(path: str, text: str) -> list[Markup]:
+    return highlighted(path, [line[:_LONGEST_LINE] for line in text.split("\n")]) if text else []

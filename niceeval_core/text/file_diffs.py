@@ -1,0 +1,169 @@
+"""Workspace changes as people read them: with renames, in any encoding, generated files last.
+
+Evals see `diff_lines`, which must stay as it is, since stored grades rest on it.
+"""
+
+import difflib
+import io
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import attrs
+
+from niceeval_core.i18n import _
+from niceeval_core.model.changes import FileChange, FileState
+from niceeval_core.text.encodings import read_sides
+from niceeval_core.text.renames import renames
+
+_GENERATED = re.compile(
+    r"(^|/)(dist|vendor|node_modules|_*generated_*|__snapshots__)/"
+    r"|([.-]lock(\.json|\.yaml|file)?|shrinkwrap\.json|go\.sum|\.min\.(js|css)|\.(js|css)\.map"
+    r"|_pb2\.pyi?|\.pb\.go)$"
+)
+# About 12 MB of memory, and about a second.
+_MOST_PAIRS_OF_LINES, _MOST_LINES_TIMES_EDITS = 10**8, 5 * 10**9
+
+
+@attrs.frozen(kw_only=True)
+class FileDiff:
+    """One file's change, for display.
+
+    `lines` are the hunks of a unified diff of the texts `old` and `new`. Where there are none,
+    `status` or `notes` say what changed: a name, a mode, an encoding or binary content.
+    """
+
+    path: str
+    old_path: str
+    status: Literal["added", "modified", "deleted", "renamed"]
+    notes: Sequence[str]
+    old: str = attrs.field(default="", repr=False)
+    new: str = attrs.field(default="", repr=False)
+    lines: Sequence[str] = attrs.field(default=(), repr=False)
+
+    @property
+    def added(self) -> int:
+        return sum(line[0] == "+" for line in self.lines)
+
+    @property
+    def removed(self) -> int:
+        return sum(line[0] == "-" for line in self.lines)
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether its path is that of a lock file, a bundle or the like."""
+        return bool(_GENERATED.search(self.path))
+
+
+def file_diffs(changes: Sequence[FileChange]) -> list[FileDiff]:
+    """The changes by path, generated files last. A deleted and an added file may be one rename."""
+    old_paths = renames(changes)
+    moved = set(old_paths.values())
+    before = {change.path: change.before for change in changes}
+    diffs = []
+    for change in changes:
+        if change.path not in moved:
+            old_path = old_paths.get(change.path, change.path)
+            diffs.append(_file_diff(attrs.evolve(change, before=before[old_path]), old_path))
+    return sorted(diffs, key=lambda diff: (diff.is_generated, diff.path))
+
+
+def _file_diff(change: FileChange, old_path: str) -> FileDiff:
+    before, after = change.before, change.after
+    diff = FileDiff(
+        path=change.path,
+        old_path=old_path,
+        status=change.status if old_path == change.path else "renamed",
+        notes=list(_notes_on_kind(before, after)),
+    )
+    old, new = (side.content if side else b"" for side in (before, after))
+    sizes = {"before": before.size if before else 0, "after": after.size if after else 0}
+    if old is None or new is None:
+        note = _("too large to keep, or unreadable: {before:,} -> {after:,} bytes")
+        return _noted(diff, note.format(**sizes))
+    if old == new:
+        return _noted(diff, _("same content") if old else _("empty file"))
+    if (texts := read_sides(old, new)) is None:
+        return _noted(diff, _("binary: {before:,} -> {after:,} bytes").format(**sizes))
+    if texts.note:
+        diff = _noted(diff, texts.note)
+    if texts.old == texts.new:
+        return _noted(diff, _("same text: only its encoding changed"))
+    return _with_lines(diff, texts.old, texts.new)
+
+
+def _noted(diff: FileDiff, note: str) -> FileDiff:
+    return attrs.evolve(diff, notes=[*diff.notes, note])
+
+
+def _notes_on_kind(before: FileState | None, after: FileState | None) -> Iterator[str]:
+    if before and after and (before.kind, before.mode) != (after.kind, after.mode):
+        kinds = {"file": _("file"), "link": _("symbolic link")}
+        yield f"{kinds[before.kind]} {before.mode:o} -> {kinds[after.kind]} {after.mode:o}"
+    elif (state := after or before) and state.kind == "link":
+        yield _("symbolic link")
+
+
+def _with_lines(diff: FileDiff, old: str, new: str) -> FileDiff:
+    # Line ends are shown only where they differ, since they may then be the change.
+    if all(text.count("\r\n") == text.count("\n") for text in (old, new)):
+        old, new = (text.replace("\r\n", "\n") for text in (old, new))
+    # Unlike `str.splitlines`, this ends a line at a newline only.
+    before, after = (io.StringIO(text, newline="\n").readlines() for text in (old, new))
+    if (edits := _edits(before, after)) is None:
+        edits = [("replace", 0, len(before), 0, len(after))]
+        diff = _noted(diff, _("too many lines differ to match them up, so all count as replaced"))
+    return attrs.evolve(diff, old=old, new=new, lines=list(_hunks(before, after, edits)))
+
+
+def _edits(old: list[str], new: list[str]) -> list[Any] | None:
+    """As difflib's opcodes. difflib itself takes quadratic time on, say, a file that was sorted."""
+    from rapidfuzz.distance import Indel, Levenshtein
+
+    # The first finds the shortest diff, but its memory grows with the pairs of lines.
+    if len(old) * len(new) <= _MOST_PAIRS_OF_LINES:
+        return Indel.opcodes(old, new).as_list()
+    most = _MOST_LINES_TIMES_EDITS // min(len(old), len(new))
+    if (count := Levenshtein.distance(old, new, score_cutoff=most)) <= most:
+        return Levenshtein.opcodes(old, new, score_hint=count).as_list()
+    return None
+
+
+class _KnownEdits(difflib.SequenceMatcher[str]):
+    """Has difflib group into hunks the edits that it did not find itself."""
+
+    def __init__(self, edits: list[Any]) -> None:
+        super().__init__()
+        self._edits = edits
+
+    def get_opcodes(self) -> list[Any]:
+        return self._edits
+
+
+def _hunks(old: list[str], new: list[str], edits: list[Any]) -> Iterator[str]:
+    for hunk in _KnownEdits(edits).get_grouped_opcodes():
+        first, last = hunk[0], hunk[-1]
+        yield f"@@ -{_range(first[1], last[2])} +{_range(first[3], last[4])} @@"
+        added: list[str] = []
+        for tag, old_start, old_end, new_start, new_end in hunk:
+            if tag == "equal":
+                yield from _signed("+", added)
+                yield from _signed(" ", old[old_start:old_end])
+                added = []
+            else:
+                yield from _signed("-", old[old_start:old_end])
+                added += new[new_start:new_end]
+        yield from _signed("+", added)
+
+
+def _range(start: int, end: int) -> str:
+    if end - start == 1:
+        return str(end)
+    return f"{min(start + 1, end)},{end - start}"
+
+
+def _signed(sign: str, lines: list[str]) -> Iterator[str]:
+    for line in lines:
+        yield sign + line.removesuffix("\n")
+        if not line.endswith("\n"):
+            yield "\\ " + _("No newline at end of file")
