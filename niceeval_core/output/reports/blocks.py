@@ -6,90 +6,73 @@ drawn when it is made, so that the error has the author's line. NaN and infiniti
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypeAlias, get_args
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 import attrs
 from attrs.converters import optional
 
 from niceeval_core.i18n import _
-from niceeval_core.results.runs import Attempt, EmptySlot, Slot
+from niceeval_core.model.usage import Cost
+from niceeval_core.output.reports import fields
+from niceeval_core.results.runs import Attempt, Slot
 
 Tone: TypeAlias = Literal["plain", "good", "bad", "warning", "muted"]
 Unit: TypeAlias = Literal["number", "percent", "usd", "seconds", "time"]
 """`percent` values lie in 0..1, and `time` values are Unix seconds."""
 
 
-def _finite(value: float | None) -> float | None:
-    if value is None or not math.isfinite(value):
-        return None
-    return int(value) if isinstance(value, numbers.Integral) else float(value)
-
-
-def _interval(ends: Sequence[float] | None) -> tuple[float, float] | None:
-    low, high = (None, None) if ends is None else map(_finite, ends)
-    return None if low is None or high is None else (min(low, high), max(low, high))
-
-
-def _listed(items: Iterable[Any], *kinds: type) -> list[Any]:
-    listed = list(items)
-    for kind in set(map(type, listed)):
-        if not issubclass(kind, kinds):
-            wanted = ", ".join(each.__name__ for each in kinds)
-            message = _("expected {wanted}, not {kind}")
-            raise TypeError(message.format(wanted=wanted, kind=kind.__name__))
-    return listed
-
-
-def _names(names: Iterable[str]) -> Sequence[str]:
-    return list(map(str, names))
-
-
-def _rows(
-    rows: "Iterable[Iterable[Cell | str | float | None]]",
-) -> "Sequence[Sequence[Cell | str | float | None]]":
-    def tidy(cell: Any) -> Any:
-        if isinstance(cell, Cell | None):
-            return cell
-        is_number = isinstance(cell, numbers.Real) and not isinstance(cell, bool)
-        return _finite(cell) if is_number else str(cell)
-
-    return [list(map(tidy, row)) for row in rows]
-
-
 def _bars(bars: "Iterable[Bar]") -> "Sequence[Bar]":
-    return _listed(bars, Bar)
+    return fields.listed(bars, Bar)
 
 
 def _points(points: "Iterable[Point]") -> "Sequence[Point]":
-    return [p for p in _listed(points, Point) if None not in (_finite(p.x), _finite(p.y))]
+    return [p for p in fields.listed(points, Point) if not (math.isnan(p.x) or math.isnan(p.y))]
 
 
-def _slots(slots: Iterable[Slot]) -> Sequence[Slot]:
-    return _listed(slots, Attempt, EmptySlot)
+def _rows(rows: Iterable[Any]) -> "Sequence[Sequence[Cell | str | float | None]]":
+    # A data frame would give the names of its columns.
+    if isinstance(rows, str) or hasattr(rows, "columns") or not isinstance(rows, Iterable):
+        raise fields.unexpected(_("a list of rows"), rows)
+    return list(rows)
 
 
-def _slots_by_name(
-    columns: Mapping[str, Iterable[Slot]],
-) -> Mapping[str, Sequence[Slot]]:
-    return {str(name): _slots(slots) for name, slots in columns.items()}
+def _cells_by_column(rows: Sequence[Any], columns: Sequence[str]) -> Iterator[Iterable[Any]]:
+    """A dict's cells are found by the columns' names, and a lone value is a row of one cell."""
+    keys = {str(key): key for row in rows if isinstance(row, Mapping) for key in row}
+    if keys and (absent := [name for name in columns if name not in keys]):
+        message = _("no row has the key {name!r}; use one of: {names}")
+        raise ValueError(message.format(name=absent[0], names=", ".join(keys)))
+    for row in rows:
+        if isinstance(row, Mapping):
+            yield [row.get(keys.get(name)) for name in columns]
+        else:
+            yield row if fields.is_series(row) else [row]
 
 
-def _one_of(choices: object) -> Any:
-    def check(_block: object, field: Any, value: object) -> None:
-        if value not in get_args(choices):
-            message = _("{name} cannot be {value!r}; use one of: {names}")
-            names = ", ".join(get_args(choices))
-            raise ValueError(message.format(name=field.name, value=value, names=names))
-
-    return check
+def _cell(given: Any) -> "Cell | str | float | None":
+    if isinstance(given, Cell | None):
+        return given
+    if isinstance(given, str | bool):
+        return str(given)
+    if isinstance(given, numbers.Real) or fields.is_unknown(given):
+        return fields.finite(given)
+    if isinstance(given, Attempt):
+        return Cell(given.locator, locator=given)
+    if isinstance(given, Cost):
+        return Cell(given, value=given.usd)
+    if isinstance(given, Block):
+        raise fields.unexpected("Cell", given)
+    # Another kind of number, such as a Decimal, keeps its own digits.
+    number = fields.as_float(given)
+    return fields.text(given) if number is None else Cell(given, value=number)
 
 
 @attrs.frozen(kw_only=True)
 class Block:
     """A part of a page. The terminal leaves out one that is `web_only`."""
 
-    title: str | None = attrs.field(default=None, converter=optional(str))
+    title: str | None = attrs.field(default=None, converter=optional(fields.text))
     web_only: bool = False
 
 
@@ -97,8 +80,8 @@ class Block:
 class Text(Block):
     """A paragraph. `verbatim` keeps its lines and spaces, as for a traceback."""
 
-    text: str = attrs.field(converter=str)
-    tone: Tone = attrs.field(default="plain", kw_only=True, validator=_one_of(Tone))
+    text: str = attrs.field(converter=fields.text)
+    tone: Tone = attrs.field(default="plain", kw_only=True, validator=fields.one_of(Tone))
     verbatim: bool = attrs.field(default=False, kw_only=True)
 
 
@@ -106,10 +89,10 @@ class Text(Block):
 class Figure(Block):
     """One headline value. Figures that follow each other stand side by side."""
 
-    label: str = attrs.field(converter=str)
-    value: str = attrs.field(converter=str)
-    note: str | None = attrs.field(default=None, kw_only=True, converter=optional(str))
-    tone: Tone = attrs.field(default="plain", kw_only=True, validator=_one_of(Tone))
+    label: str = attrs.field(converter=fields.text)
+    value: str = attrs.field(converter=fields.headline)
+    note: str | None = attrs.field(default=None, kw_only=True, converter=optional(fields.text))
+    tone: Tone = attrs.field(default="plain", kw_only=True, validator=fields.one_of(Tone))
 
 
 @attrs.frozen
@@ -120,21 +103,35 @@ class Cell:
     experiment's, or both locators.
     """
 
-    text: str = attrs.field(converter=str)
-    value: float | None = attrs.field(default=None, kw_only=True, converter=_finite)
-    tone: Tone = attrs.field(default="plain", kw_only=True, validator=_one_of(Tone))
-    locator: str | None = attrs.field(default=None, kw_only=True)
-    compares: tuple[str, str] | None = attrs.field(default=None, kw_only=True)
+    text: str = attrs.field(converter=fields.text)
+    value: float | None = attrs.field(default=None, kw_only=True)
+    tone: Tone = attrs.field(default="plain", kw_only=True, validator=fields.one_of(Tone))
+    locator: str | None = attrs.field(default=None, kw_only=True, converter=fields.locator)
+    compares: tuple[str, str] | None = attrs.field(
+        default=None, kw_only=True, converter=fields.sides
+    )
+
+    def __attrs_post_init__(self) -> None:
+        if self.value is None:
+            return
+        object.__setattr__(self, "value", fields.finite(self.value))
+        if self.value is None:
+            object.__setattr__(self, "text", fields.headline(self.text))
 
 
 @attrs.frozen
 class Table(Block):
-    """Rows under titled columns. Numbers are set to the right, and None is unknown."""
+    """Rows under titled columns. Numbers are set to the right, and None is unknown.
 
-    columns: Sequence[str] = attrs.field(converter=_names)
+    A row is a list of cells, or a dict of them by the names of the columns.
+    """
+
+    columns: Sequence[str] = attrs.field(converter=fields.names)
     rows: Sequence[Sequence[Cell | str | float | None]] = attrs.field(converter=_rows)
 
     def __attrs_post_init__(self) -> None:
+        rows = [list(map(_cell, row)) for row in _cells_by_column(self.rows, self.columns)]
+        object.__setattr__(self, "rows", rows)
         for length in set(map(len, self.rows)) - {len(self.columns)}:
             message = _("a row has {cells} cells, and the table has {columns} columns")
             raise ValueError(message.format(cells=length, columns=len(self.columns)))
@@ -144,12 +141,12 @@ class Table(Block):
 class Bar:
     """One bar of a `BarChart`."""
 
-    label: str = attrs.field(converter=str)
-    value: float | None = attrs.field(converter=_finite)
+    label: str = attrs.field(converter=fields.text)
+    value: float | None = attrs.field(converter=fields.finite)
     interval: tuple[float, float] | None = attrs.field(
-        default=None, kw_only=True, converter=_interval
+        default=None, kw_only=True, converter=fields.interval
     )
-    note: str | None = attrs.field(default=None, kw_only=True, converter=optional(str))
+    note: str | None = attrs.field(default=None, kw_only=True, converter=optional(fields.text))
 
 
 @attrs.frozen
@@ -157,7 +154,7 @@ class BarChart(Block):
     """Bars on one scale. Values may be negative."""
 
     bars: Sequence[Bar] = attrs.field(converter=_bars)
-    unit: Unit = attrs.field(default="number", kw_only=True, validator=_one_of(Unit))
+    unit: Unit = attrs.field(default="number", kw_only=True, validator=fields.one_of(Unit))
 
 
 @attrs.frozen
@@ -167,14 +164,16 @@ class Point:
     `compares` is as for a `Cell`.
     """
 
-    x: float
-    y: float
-    label: str = attrs.field(default="", converter=str)
-    series: str = attrs.field(default="", kw_only=True, converter=str)
+    x: float = attrs.field(converter=fields.coordinate)
+    y: float = attrs.field(converter=fields.coordinate)
+    label: str = attrs.field(default="", converter=fields.label)
+    series: str = attrs.field(default="", kw_only=True, converter=fields.label)
     interval: tuple[float, float] | None = attrs.field(
-        default=None, kw_only=True, converter=_interval
+        default=None, kw_only=True, converter=fields.interval
     )
-    compares: tuple[str, str] | None = attrs.field(default=None, kw_only=True)
+    compares: tuple[str, str] | None = attrs.field(
+        default=None, kw_only=True, converter=fields.sides
+    )
 
 
 @attrs.frozen
@@ -182,10 +181,10 @@ class Scatter(Block):
     """A plot of the points that are known. `connected` joins each series in the order of x."""
 
     points: Sequence[Point] = attrs.field(converter=_points)
-    x_label: str = attrs.field(default="", kw_only=True, converter=str)
-    y_label: str = attrs.field(default="", kw_only=True, converter=str)
-    x_unit: Unit = attrs.field(default="number", kw_only=True, validator=_one_of(Unit))
-    y_unit: Unit = attrs.field(default="number", kw_only=True, validator=_one_of(Unit))
+    x_label: str = attrs.field(default="", kw_only=True, converter=fields.label)
+    y_label: str = attrs.field(default="", kw_only=True, converter=fields.label)
+    x_unit: Unit = attrs.field(default="number", kw_only=True, validator=fields.one_of(Unit))
+    y_unit: Unit = attrs.field(default="number", kw_only=True, validator=fields.one_of(Unit))
     connected: bool = attrs.field(default=False, kw_only=True)
 
 
@@ -193,21 +192,23 @@ class Scatter(Block):
 class Matrix(Block):
     """Evals down the side, and a column for each name, with a mark for each of its slots."""
 
-    columns: Mapping[str, Sequence[Slot]] = attrs.field(converter=_slots_by_name)
+    columns: Mapping[str, Sequence[Slot]] = attrs.field(converter=fields.slots_by_name)
 
 
 @attrs.frozen
 class AttemptList(Block):
     """A list of slots: each one's verdict, eval, time, cost, locator, and why it did not pass."""
 
-    attempts: Sequence[Slot] = attrs.field(converter=_slots)
+    attempts: Sequence[Slot] = attrs.field(converter=fields.slots)
 
 
 @attrs.frozen
 class EvidenceBlock(Block):
     """A block that shows a part of one attempt's evidence."""
 
-    attempt: Attempt = attrs.field(validator=lambda _block, _field, one: _listed([one], Attempt))
+    attempt: Attempt = attrs.field(
+        validator=lambda _block, _field, one: fields.listed([one], Attempt)
+    )
 
 
 @attrs.frozen

@@ -27,6 +27,10 @@ def scripts() -> list[str]:
 
 
 def theme(colours: Mapping[str, str]) -> bytes:
-    """`Report` accepts only known names and plain colours, so nothing here needs escaping."""
-    rules = "".join(f"  --{name}: {colour};\n" for name, colour in colours.items())
-    return f":root {{\n{rules}}}\n".encode()
+    """The style sheet of a report's theme. Raises ConfigError for a colour that is unknown."""
+    if not colours:
+        return b""
+    # Late, since the library of colours is slow to load and most reports have no theme.
+    from niceeval_viewer.theme import style_sheet
+
+    return style_sheet(colours, files()["assets/page.css"].read_text("utf-8")).encode()

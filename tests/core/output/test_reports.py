@@ -254,3 +254,29 @@ def test_a_users_page_takes_the_place_of_a_built_in_one_of_its_name():
     report = r.Report(pages=[checks, *r.standard.pages])
 
     assert [page.build for page in report.pages if page.name == "checks"] == [checks]
+
+
+def test_a_page_imports_the_same_modules_as_its_file(ran):
+    ran.write("shared/early.py", "SEEN = []")
+    ran.write("shared/late.py", "from shared.early import SEEN")
+    ran.write(
+        "importing.py",
+        """
+        from niceeval_core.reports import *
+        from shared import early
+
+        early.SEEN.append("by the file")
+
+        def page(selection):
+            from shared import late
+
+            yield Text(late.SEEN[0])
+            yield Table(["verdict", "eval_id"], selection.rows())
+
+        report = Report(pages=[page])
+        """,
+    )
+    shown = " ".join(ran.run("show", "--report", "importing.py").stdout.split())
+
+    assert shown.startswith("by the file verdict eval_id ")
+    assert "failed ask/flaky" in shown
