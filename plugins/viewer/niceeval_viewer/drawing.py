@@ -22,6 +22,8 @@ def draw(template: str, **values: Any) -> bytes:
 
 def _kind(block: Block) -> str:
     """A report may subclass a block."""
+    if isinstance(block, lists.Listing):
+        return "Listing"
     return next(c.__name__ for c in type(block).__mro__ if c.__name__ in reports.__all__)
 
 

@@ -1,5 +1,6 @@
 """Writing the site to a folder."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,8 @@ _ = translator(__name__).gettext
 _MARKER = ".niceeval-site"
 _UNFINISHED = ".niceeval-site-unfinished"
 _OURS = ("assets", "attempts", "compare", "pages", REVISION, "index.html")
+# The later parts of the first page's long lists, and their rows.
+_BESIDE_THE_INDEX = re.compile(r"index\.([0-9]+\.[0-9]+\.html|[a-z0-9-]+\.rows\.js)")
 
 
 def export(site: Site, folder: Path) -> Path:
@@ -24,7 +27,8 @@ def export(site: Site, folder: Path) -> Path:
             for path, content in site.files():
                 (unfinished / path).parent.mkdir(parents=True, exist_ok=True)
                 (unfinished / path).write_bytes(content)
-            for name in _OURS:
+            there = {file.name for each in (folder, unfinished) for file in each.iterdir()}
+            for name in (*filter(_BESIDE_THE_INDEX.fullmatch, there), *_OURS):
                 _remove(folder / name)
                 if (unfinished / name).exists():
                     (unfinished / name).rename(folder / name)

@@ -7,12 +7,12 @@ import re
 import attrs
 
 SIDE_BY_SIDE = "compare/attempts.html"
+_NO_LETTER = re.compile(r"[^0-9A-Za-z]")
 
 
 def attempt_name(locator: str) -> str:
     """A report may give any text as a locator, and none must lead out of the folder."""
-    letters = "".join(filter(str.isalnum, locator.encode("ascii", "ignore").decode()))
-    return letters.upper()[:20] or "none"
+    return _NO_LETTER.sub("", locator).upper()[:20] or "none"
 
 
 def attempt_path(locator: str) -> str:
@@ -22,6 +22,11 @@ def attempt_path(locator: str) -> str:
 def comparison_path(base: str, candidate: str) -> str:
     """Each side is an experiment's id or a run's."""
     return f"compare/{slug(base)}_{slug(candidate)}.html"
+
+
+def rows_path(path: str, name: str) -> str:
+    """Beside its page, so that the links in it lead to the same places."""
+    return f"{path.removesuffix('.html')}.{slug(name or 'all')}.rows.js"
 
 
 @functools.lru_cache(maxsize=1024)
@@ -57,6 +62,10 @@ class Links:
         """Of two locators. An export then has both attempts."""
         self.linked.update(map(attempt_path, (left, right)))
         return f"{self.to(SIDE_BY_SIDE)}?left={attempt_name(left)}&right={attempt_name(right)}"
+
+    def rows(self, path: str, name: str) -> str:
+        """The script that has all the rows of a page's list."""
+        return self.to(rows_path(path, name))
 
     def part(self, path: str, index: int, number: int) -> str:
         if number == 1:

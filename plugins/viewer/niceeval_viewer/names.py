@@ -20,6 +20,11 @@ def named_runs(runs: Sequence[Run]) -> dict[str, Run]:
     }
 
 
+def short_run_names(runs: Sequence[Run]) -> dict[str, str]:
+    """By their names in full. It has only those that are shortened."""
+    return {name: short for name, short in short_names(named_runs(runs)).items() if short != name}
+
+
 def short_names(names: Iterable[str]) -> dict[str, str]:
     """Each name with "…" for the long stretches that all of them share. They stay distinct.
 

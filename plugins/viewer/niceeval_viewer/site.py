@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import re
 from collections.abc import Iterator, Sequence
 
@@ -10,12 +11,12 @@ import attrs
 from niceeval_core.extend import Chosen, translator
 from niceeval_core.reports import Report, Selection
 from niceeval_viewer import assets
-from niceeval_viewer.blocks import lists
+from niceeval_viewer.blocks.lists import Listing
 from niceeval_viewer.drawing import draw
-from niceeval_viewer.links import Links
+from niceeval_viewer.links import Links, rows_path
 from niceeval_viewer.pages.attempt import AttemptPages
 from niceeval_viewer.pages.comparison import ComparisonPages
-from niceeval_viewer.pages.content import Content, Pages
+from niceeval_viewer.pages.content import Content, Pages, with_lists_named_apart
 from niceeval_viewer.pages.report import ReportPages
 from niceeval_viewer.pages.side_by_side import SideBySidePages, pieces_for
 
@@ -23,6 +24,7 @@ _ = translator(__name__).gettext
 
 REVISION = "revision.txt"
 _CONTINUED = re.compile(r"(.+)\.(0|[1-9][0-9]{0,5})\.([1-9][0-9]{0,8})\.html")
+_ROWS = re.compile(r"(.+)\.[a-z0-9-]+\.rows\.js")
 
 
 class NoSuchPageError(Exception):
@@ -69,6 +71,8 @@ class Site:
         if continued := _CONTINUED.fullmatch(path):
             page, index, number = continued.groups()
             return self._continued(f"{page}.html", int(index), int(number), links)
+        if rows := _ROWS.fullmatch(path):
+            return self._rows(f"{rows[1]}.html", path, links)
         return self._draw(self._content(path), path, links)
 
     def files(self) -> Iterator[tuple[str, bytes]]:
@@ -93,18 +97,26 @@ class Site:
     def _build(self, path: str) -> Content:
         for kind in self._kinds:
             if content := kind.content(path):
-                return content
+                return with_lists_named_apart(content)
         raise NoSuchPageError
 
     def _continued(self, path: str, index: int, number: int, links: Links) -> bytes:
         """A later part of one long block."""
         content = self._content(path)
-        blocks = [block for section in content.sections for block in section.blocks]
-        if index >= len(blocks) or not 1 < number <= lists.count_parts(blocks[index]):
+        block = next(iter(content.blocks[index:]), None)
+        if not (isinstance(block, Listing) and 1 < number <= block.parts):
             raise NoSuchPageError
-        part = {"block": blocks[index], "index": index, "number": number}
+        part = {"block": block, "index": index, "number": number}
         content = attrs.evolve(content, template="pages/continued.html", values=part)
         return self._draw(content, path, links)
+
+    def _rows(self, page: str, path: str, links: Links) -> bytes:
+        """All the rows of one long list, as a script: a page on disk may not fetch a file."""
+        for block in self._content(page).blocks:
+            if isinstance(block, Listing) and rows_path(page, block.name) == path:
+                # A browser reads JSON faster than it reads the same values as code.
+                return f"takeRows({json.dumps(block.data(links))});\n".encode()
+        raise NoSuchPageError
 
     def _draw(self, content: Content, path: str, links: Links) -> bytes:
         return draw(

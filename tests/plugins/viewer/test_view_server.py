@@ -106,7 +106,7 @@ def test_a_long_list_comes_in_parts_with_the_failures_first(project):
     assert "Rows 1 to 200 of 450" in first
     assert "pages/attempts.0.3.html" in first
     assert "Rows 401 to 450 of 450" in last
-    assert [page.count('data-states="failed"') for page in (first, last)] == [45, 0]
+    assert [page.count('class="mark failed"') for page in (first, last)] == [45, 0]
 
 
 def test_a_busy_port_is_named(sample):

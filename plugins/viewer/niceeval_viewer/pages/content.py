@@ -1,5 +1,6 @@
 """What a page holds before it is drawn, and what every kind of page must answer."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -28,6 +29,10 @@ class Content:
     values: Mapping[str, Any] = attrs.field(factory=dict)
     tab: str | None = None
 
+    @property
+    def blocks(self) -> list[Block]:
+        return [block for section in self.sections for block in section.blocks]
+
 
 class Pages(Protocol):
     """The pages of one kind."""
@@ -50,7 +55,18 @@ def sections_of(report: Report, pages: Iterable[Page], selection: Selection) -> 
     """These pages' blocks at the report's prices. A page that has no block is left out."""
     sections, first = [], 0
     for page in pages:
-        if blocks := [lists.prepared(block) for block in report.blocks(page, selection)]:
+        blocks = [lists.prepared(each, selection.runs) for each in report.blocks(page, selection)]
+        if blocks:
             sections.append(Section(page, blocks, first))
             first += len(blocks)
     return sections
+
+
+def with_lists_named_apart(content: Content) -> Content:
+    """Each list's name stands for it in the page's address, so no two may have the same."""
+    named = iter(lists.named_apart(content.blocks))
+    sections = [
+        attrs.evolve(section, blocks=list(itertools.islice(named, len(section.blocks))))
+        for section in content.sections
+    ]
+    return attrs.evolve(content, sections=sections)

@@ -1,11 +1,20 @@
 """The pages of the report that `view` was given."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from niceeval_core.reports import Report, Selection
+import attrs
+
+from niceeval_core.extend import translator
+from niceeval_core.reports import Block, Report, Selection, standard
+from niceeval_viewer.blocks.lists import AllAttempts
 from niceeval_viewer.links import slug
+from niceeval_viewer.names import short_run_names
 from niceeval_viewer.pages.content import Content, sections_of
 from niceeval_viewer.pages.progress import progress_of
+
+_ = translator(__name__).gettext
+
+_LIST_FOR_EACH_RUN = next(page.build for page in standard.pages if page.name == "attempts")
 
 
 class ReportPages:
@@ -17,11 +26,18 @@ class ReportPages:
     def content(self, path: str) -> Content | None:
         if (page := self._pages.get(path)) is None:
             return None
+        if page.build is _LIST_FOR_EACH_RUN:
+            page = attrs.evolve(page, build=_one_list)
         return Content(
             template="pages/report.html",
             title=page.title,
             sections=sections_of(self._report, [page], self._selection),
-            values={"selection": self._selection, "progress": progress_of(self._selection)},
+            values={
+                "selection": self._selection,
+                "progress": progress_of(self._selection),
+                "shortened": short_run_names(self._selection.runs),
+                "why_empty": _why_empty(self._selection),
+            },
         )
 
     def tabs(self) -> Mapping[str, str]:
@@ -29,3 +45,21 @@ class ReportPages:
 
     def exported(self) -> Iterable[str]:
         return self._pages
+
+
+def _one_list(selection: Selection) -> Iterator[Block]:
+    """The page of attempts. A terminal has a list for each run, since it cannot filter."""
+    warnings_alone = attrs.evolve(selection, runs=[])
+    yield from _LIST_FOR_EACH_RUN(warnings_alone)
+    yield AllAttempts(selection.runs)
+
+
+def _why_empty(selection: Selection) -> str | None:
+    runs = selection.runs
+    if any(run.attempts or run.state == "going" for run in runs):
+        return None
+    if any(slot.reason == "stale" for run in runs for slot in run.empty_slots):
+        return _("No result holds for the project as it is now. `niceeval exp` runs it again.")
+    if any(run.id for run in runs):
+        return _("None of the stored results is of these evals. `niceeval exp` runs them.")
+    return _("There are no results yet. `niceeval exp` runs the experiments.")

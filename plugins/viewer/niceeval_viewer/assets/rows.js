@@ -1,0 +1,108 @@
+// All the rows of a list, as `Listing.data` gives them: which match, in what order, and their cells.
+"use strict";
+
+const inWordOrder = new Intl.Collator(undefined, { numeric: true }).compare;
+
+class Rows {
+  constructor({ count, columns, facets }) {
+    this.count = count;
+    this.columns = new Map(Object.entries(columns));
+    this.facets = new Map(Object.entries(facets));
+  }
+
+  // The numbers of the rows in which some cell has each word of the text.
+  having(text) {
+    let found = [...Array(this.count).keys()];
+    for (const word of text.toLowerCase().split(/\s+/).filter(Boolean)) {
+      const hits = [...this.columns.values()].map(({ cells, rows }) => {
+        const has = cells.map((cell) => cellHas(cell, word));
+        return (row) => has[rows[row]];
+      });
+      found = found.filter((row) => hits.some((hit) => hit(row)));
+    }
+    return found;
+  }
+
+  // Those of some rows that have, in each facet, any of the values chosen for it.
+  within(found, chosen) {
+    for (const [name, values] of chosen) {
+      if (!values.length) continue;
+      const { sets = [], rows = [] } = this.facets.get(name) ?? {};
+      const fits = sets.map((set) => set.some((value) => values.includes(value)));
+      found = found.filter((row) => fits[rows[row]]);
+    }
+    return found;
+  }
+
+  // For each value of a facet, how many of some rows have it.
+  counts(found, name) {
+    const { sets = [], rows = [], words = [] } = this.facets.get(name) ?? {};
+    const bySet = sets.map(() => 0);
+    for (const row of found) bySet[rows[row]] += 1;
+    const counts = new Map(words.map(([value]) => [value, 0]));
+    sets.forEach((set, at) => set.forEach((it) => counts.set(it, counts.get(it) + bySet[at])));
+    return counts;
+  }
+
+  sorted(found, name, direction) {
+    if (!this.columns.has(name)) return found;
+    const { cells, rows } = this.columns.get(name);
+    const hasNumbers = cells.some(([, , , value]) => value !== null);
+    const keys = cells.map(([pieces, , words, value]) =>
+      hasNumbers ? value : words || pieces[0]?.[0] || null,
+    );
+    const compare = hasNumbers ? (a, b) => a - b : inWordOrder;
+    // What is unknown comes last, whichever way the rest goes.
+    const known = found.filter((row) => keys[rows[row]] !== null);
+    known.sort((a, b) => direction * compare(keys[rows[a]], keys[rows[b]]));
+    return known.concat(found.filter((row) => keys[rows[row]] === null));
+  }
+
+  draw(row, names) {
+    const line = document.createElement("tr");
+    for (const name of names) {
+      const column = this.columns.get(name);
+      const [pieces, style] = column?.cells[column.rows[row]] ?? [[], ""];
+      Object.assign(line.insertCell(), { className: style }).append(...pieces.map(drawPiece));
+    }
+    return line;
+  }
+}
+
+// A number matches only as a whole, and a locator only from its "@".
+function cellHas([pieces, , words], word) {
+  if (words.toLowerCase().includes(word)) return true;
+  if (word.length > 1 && word.startsWith("@")) {
+    const path = `attempts/${word.slice(1).toUpperCase()}`;
+    return pieces.some(([, , href]) => href.includes(path));
+  }
+  return !words && pieces.length === 1 && pieces[0][0].toLowerCase() === word;
+}
+
+function drawPiece([text, style, href, label]) {
+  const piece = document.createElement(href ? "a" : "span");
+  if (style) piece.className = style;
+  if (href) piece.setAttribute("href", href);
+  if (label) piece.title = label;
+  if (label && !text) piece.ariaLabel = label;
+  if (label && !text && !href) piece.role = "img";
+  piece.textContent = text;
+  return piece;
+}
+
+// A page on disk may not fetch a file, but it may run a script, which calls `takeRows`.
+function loadRows(src) {
+  return new Promise((resolve, reject) => {
+    const script = Object.assign(document.createElement("script"), { src });
+    script.onload = script.onerror = () => {
+      script.remove();
+      if (script.rows) resolve(script.rows);
+      else reject(new Error(`${src} gave no rows`));
+    };
+    document.head.append(script);
+  });
+}
+
+function takeRows(json) {
+  document.currentScript.rows = new Rows(JSON.parse(json));
+}

@@ -1,0 +1,118 @@
+"""The facets of a list of attempts: verdict, experiment, tag, failed check and cause."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from niceeval_core import Check
+from niceeval_core.extend import one_line, printable, translated, translator
+from niceeval_core.reports import Attempt, Run
+from niceeval_core.results.causes import error_groups
+from niceeval_viewer.blocks.lists.listing import Facet
+from niceeval_viewer.blocks.lists.slots import Slot, state_word
+
+_ = translator(__name__).gettext
+
+# A result with this many unmet checks may have more, which only its evidence holds.
+_UNMET_IN_A_RESULT = 3
+_MOST_LABELS_OF_A_LINE = 10
+_LONGEST_VALUE = 200
+_CALL = re.compile(r"[\w~.]+\(")
+
+_Values = Iterator[tuple[str, ...]]
+
+
+class Row(NamedTuple):
+    """A slot in a list of attempts. `experiment` is its run's name, or empty if that is unknown."""
+
+    experiment: str
+    slot: Slot
+    state: str
+
+
+def verdicts(rows: Sequence[Row]) -> Facet:
+    def values() -> _Values:
+        return ((row.state,) for row in rows)
+
+    return Facet(name="verdict", title=_("verdict"), values=values, word=state_word)
+
+
+def experiments(rows: Sequence[Row], short_names: Mapping[str, str]) -> Facet:
+    def values() -> _Values:
+        return ((row.experiment,) if row.experiment else () for row in rows)
+
+    def word(name: str) -> str:
+        return printable(short_names.get(name, name))
+
+    return Facet(name="experiment", title=_("experiment"), values=values, word=word)
+
+
+def tags(rows: Sequence[Row], runs: Sequence[Run]) -> Facet:
+    """As for `--tag`, an eval has a tag if any of the runs says so."""
+
+    def values() -> _Values:
+        by_eval: defaultdict[str, set[str]] = defaultdict(set)
+        for traits in (each for run in runs if run.info for each in run.info.traits):
+            for eval_id in traits.eval_ids if traits.tags else ():
+                by_eval[eval_id].update(traits.tags)
+        return (tuple(sorted(by_eval.get(row.slot.eval_id, ()))) for row in rows)
+
+    return Facet(name="tag", title=_("tag"), values=values)
+
+
+def failed_checks(rows: Sequence[Row]) -> Facet:
+    def values() -> _Values:
+        failed = [_failed_in(row) for row in rows]
+        names = _names([check for checks in failed for check in checks])
+        for checks in failed:
+            yield tuple(dict.fromkeys([names[check.source, check.label] for check in checks]))
+
+    return Facet(name="check", title=_("failed check"), values=values, word=_in_words)
+
+
+def _failed_in(row: Row) -> Sequence[Check]:
+    if row.state == "passed" or not isinstance(row.slot, Attempt):
+        return ()
+    checks: Sequence[Check] = row.slot.result.unmet
+    if len(checks) >= _UNMET_IN_A_RESULT:
+        # Of a copy, since an attempt keeps the evidence that it has read.
+        checks = attrs.evolve(row.slot).checks() or checks
+    return [check for check in checks if check.decides and check.outcome == "failed"]
+
+
+def _names(checks: Sequence[Check]) -> dict[tuple[object, str], str]:
+    """By source and label. A label that follows the case, as `equals('4')` does, is one check."""
+    labels: defaultdict[object, set[str]] = defaultdict(set)
+    for check in checks:
+        labels[check.source].add(check.label)
+    names = {}
+    for source, own in labels.items():
+        for label in own:
+            call = len(own) > _MOST_LABELS_OF_A_LINE and _CALL.match(label)
+            names[source, label] = f"{call[0]}…)" if call else label[:_LONGEST_VALUE]
+    return names
+
+
+def causes(rows: Sequence[Row]) -> Facet:
+    """Those of the page of errors."""
+
+    def values() -> _Values:
+        attempts = (row.slot for row in rows if isinstance(row.slot, Attempt))
+        by_attempt: dict[Slot, tuple[str]] = {}
+        for group in error_groups(attempts):
+            cause = f"{group.code}: {group.message[:_LONGEST_VALUE]}"
+            by_attempt |= dict.fromkeys(group.attempts, (cause,))
+        return (by_attempt.get(row.slot, ()) for row in rows)
+
+    def word(cause: str) -> str:
+        code, _colon, message = cause.partition(": ")
+        return f"{printable(code)}: {_in_words(message)}"
+
+    return Facet(name="cause", title=_("cause"), values=values, word=word)
+
+
+def _in_words(stored: str) -> str:
+    return one_line(translated(stored), _LONGEST_VALUE)
