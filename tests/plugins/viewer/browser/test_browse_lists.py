@@ -235,6 +235,7 @@ def test_twelve_long_ids_stay_apart_under_fixed_headings(visit, many_arms, width
     assert page.evaluate("document.documentElement.scrollWidth") == width
 
     page.locator(".matrix tbody tr:last-child td:last-child a").scroll_into_view_if_needed()
+    page.locator(".list:has(.matrix)").evaluate("card => card.scrollIntoView({block: 'end'})")
 
     expect(headings.last).to_be_in_viewport()
     expect(page.locator(".matrix tbody tr:last-child td").first).to_be_in_viewport()
