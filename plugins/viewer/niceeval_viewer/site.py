@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import re
 from collections.abc import Iterator, Sequence
 
@@ -111,11 +110,10 @@ class Site:
         return self._draw(content, path, links)
 
     def _rows(self, page: str, path: str, links: Links) -> bytes:
-        """All the rows of one long list, as a script: a page on disk may not fetch a file."""
+        """All the rows of one long list."""
         for block in self._content(page).blocks:
             if isinstance(block, Listing) and rows_path(page, block.name) == path:
-                # A browser reads JSON faster than it reads the same values as code.
-                return f"takeRows({json.dumps(block.data(links))});\n".encode()
+                return block.script(links)
         raise NoSuchPageError
 
     def _draw(self, content: Content, path: str, links: Links) -> bytes:

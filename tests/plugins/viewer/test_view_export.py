@@ -2,6 +2,8 @@ import html
 import re
 import shutil
 
+from support.viewer import write_echoes
+
 
 def test_every_attempt_has_a_page_and_every_link_stays_inside_the_folder(sample, exported):
     locators = {row["locator"] for row in sample.json("show")["rows"]}
@@ -22,7 +24,7 @@ def test_exporting_again_drops_old_pages_and_keeps_other_files(sample, exported,
 
     assert done.stdout == f"Wrote the site: {site / 'index.html'}\n"
     assert len(list(site.glob("attempts/*"))) == 14
-    assert not (site / "compare").exists()
+    assert not list(site.glob("compare/*baseline*"))
     assert (site / "CNAME").read_text() == "mine"
 
 
@@ -51,3 +53,17 @@ def test_a_failing_report_leaves_the_earlier_site_whole(sample, exported, tmp_pa
 
     assert "ZeroDivisionError" in refused.stderr
     assert contents(site) == contents(exported)
+
+
+def test_the_first_pages_long_list_is_exported_whole_and_goes_when_it_shrinks(project):
+    write_echoes(project, 201).exp("--allow-failures")
+    project.run("view", "--out", "site")
+    site = project.root / "site"
+    (site / "index.mine.html").write_text("mine")
+    later = re.search(r'href="(index\.\d+\.2\.html)"', (site / "index.html").read_text())[1]
+    assert "echo/says/n200" in (site / later).read_text()
+    assert "echo/says/n200" in (site / "index.evals.rows.js").read_text()
+
+    write_echoes(project, 2).run("view", "--out", "site")
+
+    assert {file.name for file in site.glob("index*")} == {"index.html", "index.mine.html"}

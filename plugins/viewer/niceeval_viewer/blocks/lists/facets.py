@@ -58,28 +58,30 @@ def tags(rows: Sequence[Row], runs: Sequence[Run]) -> Facet:
         for traits in (each for run in runs if run.info for each in run.info.traits):
             for eval_id in traits.eval_ids if traits.tags else ():
                 by_eval[eval_id].update(traits.tags)
-        return (tuple(sorted(by_eval.get(row.slot.eval_id, ()))) for row in rows)
+        in_order = {eval_id: tuple(sorted(own)) for eval_id, own in by_eval.items()}
+        return (in_order.get(row.slot.eval_id, ()) for row in rows)
 
     return Facet(name="tag", title=_("tag"), values=values)
 
 
 def failed_checks(rows: Sequence[Row]) -> Facet:
     def values() -> _Values:
-        failed = [_failed_in(row) for row in rows]
-        names = _names([check for checks in failed for check in checks])
-        for checks in failed:
-            yield tuple(dict.fromkeys([names[check.source, check.label] for check in checks]))
+        failed = {attempt: _failed_in(attempt) for attempt in _unpassed(rows)}
+        names = _names([check for checks in failed.values() for check in checks])
+        by_slot: dict[Slot, tuple[str, ...]] = {
+            slot: tuple(dict.fromkeys(names[check.source, check.label] for check in checks))
+            for slot, checks in failed.items()
+        }
+        return (by_slot.get(row.slot, ()) for row in rows)
 
     return Facet(name="check", title=_("failed check"), values=values, word=_in_words)
 
 
-def _failed_in(row: Row) -> Sequence[Check]:
-    if row.state == "passed" or not isinstance(row.slot, Attempt):
-        return ()
-    checks: Sequence[Check] = row.slot.result.unmet
+def _failed_in(attempt: Attempt) -> Sequence[Check]:
+    checks: Sequence[Check] = attempt.result.unmet
     if len(checks) >= _UNMET_IN_A_RESULT:
         # Of a copy, since an attempt keeps the evidence that it has read.
-        checks = attrs.evolve(row.slot).checks() or checks
+        checks = attrs.evolve(attempt).checks() or checks
     return [check for check in checks if check.decides and check.outcome == "failed"]
 
 
@@ -100,9 +102,8 @@ def causes(rows: Sequence[Row]) -> Facet:
     """Those of the page of errors."""
 
     def values() -> _Values:
-        attempts = (row.slot for row in rows if isinstance(row.slot, Attempt))
         by_attempt: dict[Slot, tuple[str]] = {}
-        for group in error_groups(attempts):
+        for group in error_groups(_unpassed(rows)):
             cause = f"{group.code}: {group.message[:_LONGEST_VALUE]}"
             by_attempt |= dict.fromkeys(group.attempts, (cause,))
         return (by_attempt.get(row.slot, ()) for row in rows)
@@ -112,6 +113,10 @@ def causes(rows: Sequence[Row]) -> Facet:
         return f"{printable(code)}: {_in_words(message)}"
 
     return Facet(name="cause", title=_("cause"), values=values, word=word)
+
+
+def _unpassed(rows: Sequence[Row]) -> list[Attempt]:
+    return [row.slot for row in rows if row.state != "passed" and isinstance(row.slot, Attempt)]
 
 
 def _in_words(stored: str) -> str:

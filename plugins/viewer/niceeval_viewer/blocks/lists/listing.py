@@ -122,6 +122,12 @@ class Listing(Block):
         document = {"count": len(self.rows), "columns": columns, "facets": facets}
         return json.dumps(document, separators=(",", ":"), check_circular=False)
 
+    def script(self, links: Links) -> bytes:
+        """`data` as a script, since a page on disk may not fetch a file."""
+        # In a string, because a browser reads JSON faster than the same values as code.
+        quoted = self.data(links).replace("\\", "\\\\").replace("'", "\\'")
+        return f"takeRows('{quoted}');\n".encode()
+
 
 def _indexed(values: Iterable[Hashable]) -> tuple[list[Any], list[int]]:
     places: dict[Hashable, int] = {}
