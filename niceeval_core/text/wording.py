@@ -130,7 +130,7 @@ def format_amount(value: float, unit: str = "number") -> str:
         case "seconds":
             return sign + format_duration(size)
         case "time" if 0 <= value < 1e11:
-            return time.strftime("%Y-%m-%d %H:%M", time.localtime(value))
+            return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(value))
     is_plain = value == 0 or 1e-9 <= size < 1e15
     return f"{significant(value, 4):,f}" if is_plain else f"{value:.4g}"
 

@@ -1,50 +1,127 @@
-"""The page that shows each experiment's pass rate, run by run."""
+"""The page that shows each experiment's pass rate, run by run.
 
-from collections import defaultdict
-from collections.abc import Iterator
+Rates of different evals say nothing about each other. So a partial run has no rate here, and a line
+joins only runs that took the same tests.
+"""
 
-from niceeval_core.i18n import _
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from niceeval_core.i18n import _, ngettext
 from niceeval_core.output.reports import blocks as b
-from niceeval_core.output.reports.figures import Value, table_of_figures
+from niceeval_core.output.reports.figures import Value, table_of_figures, warning_blocks
+from niceeval_core.results.runs import is_named
 from niceeval_core.results.selection import Selection
-from niceeval_core.results.slices import only_evals
-from niceeval_core.results.statistics.totals import Totals, summarize
-from niceeval_core.text.wording import format_amount
+from niceeval_core.results.trend import Step, steps_of
+from niceeval_core.text.wording import format_amount, one_line
 
 _MOST_RUNS = 30
+_WARNINGS = ("stale-results", "exploratory-slice")
 
 
 def history(selection: Selection) -> Iterator[b.Block]:
+    told = [each for each in selection.warnings if each.code in _WARNINGS]
+    yield from warning_blocks(attrs.evolve(selection, warnings=told))
     selected = {run.experiment_id for run in selection.runs}
-    is_a_slice = any(each.code == "exploratory-slice" for each in selection.warnings)
-    sliced = {slot.eval_id for run in selection.runs if is_a_slice for slot in run.slots}
-    past = [
-        (run.info, summarize(only_evals(run, sliced) if is_a_slice else run))
-        for experiment in selection.record.experiments
-        if experiment.id in selected
-        for run in experiment.runs[:_MOST_RUNS]
-        if run.info
-    ]
-    points = [
-        b.Point(run.started_at, t.pass_rate, run.id, series=run.experiment_id, interval=t.interval)
-        for run, t in past
-        if t.pass_rate is not None
-    ]
-    if points:
-        yield b.Scatter(
-            points,
-            title=_("Pass rate, run by run"),
-            x_unit="time",
-            y_unit="percent",
-            connected=True,
-            web_only=len(points) == len({point.series for point in points}),
+    experiments = [each for each in selection.record.experiments if each.id in selected]
+    for experiment in experiments:
+        wanted = _selected_evals(selection, experiment.id)
+        steps = steps_of(experiment.runs, wanted, _MOST_RUNS)
+        yield from _chart(experiment.id, steps)
+        yield _table(experiment.id, steps)
+        if len(steps) < len(experiment.runs):
+            note = _("These are the newest {shown} of its {count:,} runs.")
+            yield b.Text(note.format(shown=len(steps), count=len(experiment.runs)), tone="muted")
+        had = {id for step in steps for id in step.info.eval_ids}
+        if wanted is not None and (count := len(had - wanted)):
+            note = _("Evals left out of every run, as they are not selected today: {count:,}.")
+            yield b.Text(note.format(count=count), tone="muted")
+    if experiments:
+        note = _(
+            "A partial run has no rate. A line joins only runs of the same evals, graded the same"
+            " way. A run is compared with the last one before it that has the most of its evals."
         )
-    rows: defaultdict[str, list[tuple[dict[str, Value], Totals]]] = defaultdict(list)
-    for run, totals in past:
-        started = b.Cell(format_amount(run.started_at, "time"), value=run.started_at)
-        rows[run.experiment_id].append(({_("run"): run.id, _("started"): started}, totals))
-    for name, own in rows.items():
-        # A report's own prices do not reach past runs, so their costs could contradict it.
-        yield table_of_figures(own, costs=False, title=name)
-    note = _("Up to {count} runs each, as they were: they may have selected different evals.")
-    yield b.Text(note.format(count=_MOST_RUNS), tone="muted")
+        yield b.Text(note, tone="muted")
+
+
+def _selected_evals(selection: Selection, experiment_id: str) -> set[str] | None:
+    """Those of the project or the slice. None if the selection is only of some stored runs."""
+    runs = [run for run in selection.runs if run.experiment_id == experiment_id]
+    codes = {w.code for w in selection.warnings if w.experiment_id in (None, experiment_id)}
+    is_unsure = "partial-coverage" in codes or any(map(is_named, runs))
+    if is_unsure and "exploratory-slice" not in codes:
+        return None
+    return {slot.eval_id for run in runs for slot in run.slots}
+
+
+def _chart(name: str, steps: Sequence[Step]) -> Iterator[b.Block]:
+    points = [
+        b.Point(
+            step.info.started_at,
+            step.totals.pass_rate,
+            _label(step),
+            series=_("evals, version {number} (n={count:,})").format(
+                number=step.version, count=len(step.evals)
+            ),
+            interval=step.totals.interval,
+            compares=step.compares,
+        )
+        for step in steps
+        if step.totals.pass_rate is not None
+    ]
+    if len(points) > 1:
+        title = f"{name}: {_('Pass rate, run by run')}"
+        yield b.Scatter(points, title=title, x_unit="time", y_unit="percent", connected=True)
+
+
+def _table(name: str, steps: Sequence[Step]) -> b.Table:
+    def first(step: Step) -> dict[str, Value]:
+        at = step.info.started_at
+        return {_("started"): b.Cell(format_amount(at, "time"), value=at, compares=step.compares)}
+
+    newest_first = steps[::-1]
+    # A report's own prices do not reach past runs, so their costs could contradict it.
+    figures = table_of_figures([(first(step), step.totals) for step in newest_first], costs=False)
+    rows: list[list[Value]] = [
+        [*row, b.Cell(_change(step), compares=step.compares), _remarks(step), step.info.id]
+        for row, step in zip(figures.rows, newest_first, strict=True)
+    ]
+    columns = [*figures.columns, _("since the run before"), _("note"), _("run")]
+    return b.Table(columns, rows, title=name)
+
+
+def _label(step: Step) -> str:
+    errored = step.totals.verdicts["errored"]
+    errors = _("errored: {count:,}").format(count=errored) if errored else ""
+    return " · ".join(filter(None, [step.info.id, _change(step), errors, _remarks(step)]))
+
+
+def _change(step: Step) -> str:
+    if step.pairs is None:
+        return ""
+    moves = [each.plain for each in step.pairs.differences.values() if each.plain is not None]
+    up, down = sum(move > 0 for move in moves), sum(move < 0 for move in moves)
+    if up or down:
+        words = _("{up:,} up, {down:,} down of {count:,}")
+    else:
+        words = _("no change in {count:,}") if moves else _("no eval to compare")
+    return words.format(up=up, down=down, count=len(moves))
+
+
+def _remarks(step: Step) -> str:
+    states = {"going": _("still going"), "killed": _("killed"), "interrupted": _("interrupted")}
+    remarks = [word for state, word in states.items() if state == step.arm.run.state]
+    if step.is_partial:
+        words = ngettext("partial: {count:,} eval", "partial: {count:,} evals", len(step.evals))
+        remarks.append(words.format(count=len(step.evals)))
+    counts = {
+        _("evals added: {count:,}"): step.added,
+        _("evals changed: {count:,}"): len(step.pairs.changed) if step.pairs else 0,
+        _("accepted: {count:,}"): step.accepted,
+        _("later tries not counted: {count:,}"): len(step.arm.replaced),
+    }
+    remarks += [words.format(count=count) for words, count in counts.items() if count]
+    if step.pairs and (parts := sorted(change.part for change in step.pairs.changes)):
+        remarks.append(_("differs in {parts}").format(parts=one_line(", ".join(parts), 60)))
+    return "; ".join(remarks)

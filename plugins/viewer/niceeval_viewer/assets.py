@@ -22,7 +22,7 @@ def sheets() -> list[str]:
 def scripts() -> list[str]:
     """Those that wait for the page. `page.js` is last, since it tells the others to start."""
     early, last = "assets/scheme.js", "assets/page.js"
-    waiting = (path for path in files() if path.endswith(".js") and ".min." not in path)
+    waiting = (path for path in files() if path.endswith(".js"))
     return [*(path for path in waiting if path not in (early, last)), last]
 
 
