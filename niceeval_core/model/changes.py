@@ -71,6 +71,8 @@ def net_changes(changes: Iterable[FileChange]) -> list[FileChange]:
 
 
 def _undone(change: FileChange) -> bool:
-    return change.before == change.after and (
-        change.after is None or change.after.content is not None
-    )
+    """Not if the content is absent or was cut, since the change may be in what is missing."""
+    after = change.after
+    if change.before != after:
+        return False
+    return after is None or (after.content is not None and len(after.content) >= after.size)

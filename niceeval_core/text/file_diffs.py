@@ -14,6 +14,7 @@ import attrs
 from niceeval_core.i18n import _
 from niceeval_core.model.changes import FileChange, FileState
 from niceeval_core.text.encodings import read_sides
+from niceeval_core.text.redaction import REDACTED
 from niceeval_core.text.renames import renames
 
 _GENERATED = re.compile(
@@ -21,6 +22,8 @@ _GENERATED = re.compile(
     r"|([.-]lock(\.json|\.yaml|file)?|shrinkwrap\.json|go\.sum|\.min\.(js|css)|\.(js|css)\.map"
     r"|_pb2\.pyi?|\.pb\.go)$"
 )
+_CUT = re.compile(rb"\n\[\.\.\. [\d,]+ bytes cut \.\.\.\]\n")
+_ONE_SIDE_GOES_ON = (["equal", "insert"], ["equal", "delete"])
 # About 12 MB of memory, and about a second.
 _MOST_PAIRS_OF_LINES, _MOST_LINES_TIMES_EDITS = 10**8, 5 * 10**9
 
@@ -31,12 +34,14 @@ class FileDiff:
 
     `lines` are the hunks of a unified diff of the texts `old` and `new`. Where there are none,
     `status` or `notes` say what changed: a name, a mode, an encoding or binary content.
+    If it `is_cut`, the record lacks part of the file, and the lines are only those of its start.
     """
 
     path: str
     old_path: str
     status: Literal["added", "modified", "deleted", "renamed"]
     notes: Sequence[str]
+    is_cut: bool = False
     old: str = attrs.field(default="", repr=False)
     new: str = attrs.field(default="", repr=False)
     lines: Sequence[str] = attrs.field(default=(), repr=False)
@@ -81,15 +86,35 @@ def _file_diff(change: FileChange, old_path: str) -> FileDiff:
     if old is None or new is None:
         note = _("too large to keep, or unreadable: {before:,} -> {after:,} bytes")
         return _noted(diff, note.format(**sizes))
+    if cuts := [at for side in (before, after) if (at := _cut_at(side)) is not None]:
+        old, new = old[: min(cuts)], new[: min(cuts)]
+        note = _("cut when stored, so only its start is compared: {before:,} -> {after:,} bytes")
+        diff = attrs.evolve(_noted(diff, note.format(**sizes)), is_cut=True)
     if old == new:
-        return _noted(diff, _("same content") if old else _("empty file"))
+        return _noted(diff, _sameness(old, diff.is_cut))
     if (texts := read_sides(old, new)) is None:
         return _noted(diff, _("binary: {before:,} -> {after:,} bytes").format(**sizes))
     if texts.note:
         diff = _noted(diff, texts.note)
     if texts.old == texts.new:
         return _noted(diff, _("same text: only its encoding changed"))
-    return _with_lines(diff, texts.old, texts.new)
+    are_both_cut = diff.is_cut and len(old) == len(new)
+    return _with_lines(diff, texts.old, texts.new, are_both_cut=are_both_cut)
+
+
+def _cut_at(state: FileState | None) -> int | None:
+    """Where the record left out the middle of a large file."""
+    if state is None or state.content is None or len(state.content) >= state.size:
+        return None
+    return found.start() if (found := _CUT.search(state.content)) else None
+
+
+def _sameness(content: bytes, is_cut: bool) -> str:
+    if is_cut:
+        return _("its start is the same")
+    if REDACTED.encode() in content:
+        return _("same content, but for redacted secrets, which may differ")
+    return _("same content") if content else _("empty file")
 
 
 def _noted(diff: FileDiff, note: str) -> FileDiff:
@@ -104,15 +129,20 @@ def _notes_on_kind(before: FileState | None, after: FileState | None) -> Iterato
         yield _("symbolic link")
 
 
-def _with_lines(diff: FileDiff, old: str, new: str) -> FileDiff:
+def _with_lines(diff: FileDiff, old: str, new: str, *, are_both_cut: bool) -> FileDiff:
     # Line ends are shown only where they differ, since they may then be the change.
     if all(text.count("\r\n") == text.count("\n") for text in (old, new)):
         old, new = (text.replace("\r\n", "\n") for text in (old, new))
     # Unlike `str.splitlines`, this ends a line at a newline only.
     before, after = (io.StringIO(text, newline="\n").readlines() for text in (old, new))
+    if diff.is_cut:
+        before, after = ([line for line in side if line[-1] == "\n"] for side in (before, after))
     if (edits := _edits(before, after)) is None:
         edits = [("replace", 0, len(before), 0, len(after))]
         diff = _noted(diff, _("too many lines differ to match them up, so all count as replaced"))
+    if are_both_cut and [edit[0] for edit in edits[-2:]] in _ONE_SIDE_GOES_ON:
+        # The cuts fall at different lines, which is no change of the agent's.
+        edits.pop()
     return attrs.evolve(diff, old=old, new=new, lines=list(_hunks(before, after, edits)))
 
 

@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given, strategies
 
 from niceeval_core.extend import diff_lines, file_diffs
-from niceeval_core.model.changes import FileChange, FileState
+from niceeval_core.model.changes import FileChange, FileState, net_changes
+from niceeval_core.record.storable import storable_bytes
 from niceeval_core.text import renames
+from niceeval_core.text.redaction import Redactor
 
 CODE = "".join(f"def step_{n}(cart):\n    return cart[{n}]\n" for n in range(20))
 
@@ -117,6 +119,7 @@ def test_a_change_of_encoding_alone_is_named(old, new, names):
         (b"text\n", bytes(range(256)), "binary: 5 -> 256 bytes"),
         (b"a\n", FileState(size=10**8, content=None), "unreadable: 2 -> 100,000,000 bytes"),
         (None, b"", "empty file"),
+        (*(FileState(size=size, content=b"[redacted]") for size in (20, 30)), "may differ"),
         (b"a\n", FileState(size=2, content=b"a\n", mode=0o755), "file 644 -> file 755"),
     ],
 )
@@ -125,6 +128,34 @@ def test_a_change_without_lines_says_what_it_is(before, after, note):
 
     assert not diff.lines
     assert diff.notes[0].endswith(note)
+
+
+LARGE = "".join(f"第 {n} 行\n" for n in range(100_000))
+
+
+def stored(text):
+    content = text.encode()
+    return FileState(size=len(content), content=storable_bytes(content, Redactor([])))
+
+
+@pytest.mark.parametrize(
+    "first", ["a\n", "ab\n", "abc\n", "a line that is longer than two others\n"]
+)
+def test_a_cut_file_shows_the_change_in_its_start_and_none_at_the_cut(first):
+    diff = diff_of(stored(LARGE), stored(first + LARGE))
+
+    assert (diff.is_cut, edits(diff)) == (True, [f"+{first.strip()}"])
+    [note] = diff.notes
+    assert note.startswith("cut when stored")
+
+
+def test_a_change_in_the_part_that_was_cut_is_not_taken_for_none():
+    before, after = stored(LARGE), stored(LARGE.replace("50000", "fifty"))
+
+    [diff] = file_diffs(net_changes(changes({"a": before}, {"a": after})))
+
+    assert before == after
+    assert (diff.status, diff.is_cut, diff.notes[1]) == ("modified", True, "its start is the same")
 
 
 TEXTS = strategies.lists(
