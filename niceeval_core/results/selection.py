@@ -116,8 +116,12 @@ class Record:
         return attrs.evolve(chosen, warnings=warnings)
 
     def select(self, runs: str | Sequence[str], experiments: str | Sequence[str] = ()) -> Selection:
-        """The runs with these ids, or with ids that start so, in the order given."""
-        chosen = self._match(runs, self._reader.run_ids(), _("it has no run {selector!r}"))
+        """The runs with these ids, or with ids that start so, in the order given.
+
+        Those of one prefix come oldest first, so that a comparison has the older as its base.
+        """
+        oldest_first = self._reader.run_ids()[::-1]
+        chosen = self._match(runs, oldest_first, _("it has no run {selector!r}"))
         return self._selection(self._runs(chosen, are_named=True), experiments)
 
     def find(self, locator: str) -> Selection:

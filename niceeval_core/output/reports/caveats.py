@@ -4,12 +4,21 @@ from collections.abc import Iterator, Sequence
 
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.output.reports.amounts import metric_name, units
+from niceeval_core.results.runs import is_named
 from niceeval_core.results.statistics.comparison import Comparison
 from niceeval_core.results.statistics.pairs import Arm
 from niceeval_core.results.statistics.totals import exited_early
 from niceeval_core.results.warnings import SelectionWarning
 
 _MOST_NAMES = 5
+
+
+def side_name(result: Comparison, arm: Arm) -> str:
+    """Its experiment's id; with its run's, where both sides are of one experiment."""
+    run = arm.run
+    is_one_experiment = result.bases[0].run.experiment_id == result.candidates[0].run.experiment_id
+    is_a_run = is_one_experiment and is_named(run)
+    return f"{run.experiment_id} {run.id}" if is_a_run else run.experiment_id
 
 
 def comparison_warnings(result: Comparison) -> Iterator[SelectionWarning]:
@@ -32,7 +41,7 @@ def comparison_warnings(result: Comparison) -> Iterator[SelectionWarning]:
             "{experiment}: {count:,} slot was run again, so its first graded attempt counts",
             "{experiment}: {count:,} slots were run again, so their first graded attempts count",
             len(arm.replaced),
-        ).format(experiment=arm.run.experiment_id, count=len(arm.replaced))
+        ).format(experiment=side_name(result, arm), count=len(arm.replaced))
         yield SelectionWarning(code="first-attempts", message=message)
     if result.is_chained:
         message = _("the evals of a chain count together, so {evals:,} evals are {units}").format(
@@ -71,7 +80,7 @@ def caveats(result: Comparison) -> Iterator[str]:
                 "{experiment}: {count:,} result is missing; `niceeval exp` runs what is missing",
                 "{experiment}: {count:,} results are missing; `niceeval exp` runs what is missing",
                 count,
-            ).format(experiment=arm.run.experiment_id, count=count)
+            ).format(experiment=side_name(result, arm), count=count)
         if count := len(arm.unknown()):
             words = ngettext(
                 "{experiment}: {count:,} attempt is left out: {metric} unknown or partial",
@@ -79,10 +88,10 @@ def caveats(result: Comparison) -> Iterator[str]:
                 count,
             )
             name = metric_name(result.metric)
-            yield words.format(experiment=arm.run.experiment_id, count=count, metric=name)
+            yield words.format(experiment=side_name(result, arm), count=count, metric=name)
         if exited_early(arm.run):
             words = _("{experiment} stops at an eval's first pass, so only first attempts count")
-            yield words.format(experiment=arm.run.experiment_id)
+            yield words.format(experiment=side_name(result, arm))
 
 
 def _locators(arms: Sequence[Arm]) -> set[str]:

@@ -8,7 +8,7 @@ from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.identity import Change
 from niceeval_core.output.reports.amounts import amount, gap, tested_name, units
 from niceeval_core.output.reports.blocks import Cell, Table, Text, Tone
-from niceeval_core.output.reports.caveats import caveats
+from niceeval_core.output.reports.caveats import caveats, side_name
 from niceeval_core.output.reports.figures import Value
 from niceeval_core.output.reports.report import Page, Report
 from niceeval_core.results.runs import Attempt
@@ -27,16 +27,24 @@ def comparison_blocks(
     result: Comparison, selection: Selection, names: Sequence[str] = ()
 ) -> Iterator[Text | Table]:
     """The answer comes first. `names` are the sides', where they are not single experiments."""
-    yield _answer(result, *(names or _names(result)))
-    if result.difference is not None:
-        yield Text(" ".join(_evidence(result)))
-    if result.remarks.notes:
-        yield Text(" ".join(result.remarks.notes))
+    yield from answer_blocks(result, names)
     yield _sides(result, names)
     if len(result.cells) > 1:
         yield _cells(result)
     yield from _flips(result)
     yield from _changes(result)
+    yield from caveat_blocks(result, selection)
+
+
+def answer_blocks(result: Comparison, names: Sequence[str]) -> Iterator[Text]:
+    yield _answer(result, *(names or _names(result)))
+    if result.difference is not None:
+        yield Text(" ".join(_evidence(result)))
+    if result.remarks.notes:
+        yield Text(" ".join(result.remarks.notes))
+
+
+def caveat_blocks(result: Comparison, selection: Selection) -> Iterator[Text]:
     # That the sides stopped early is said already, if it was for this very comparison.
     warnings = (
         w for w in selection.warnings if not (result.sequential and w.code == "stopped-early")
@@ -131,12 +139,7 @@ def _sides(result: Comparison, names: Sequence[str]) -> Table:
         missing = sum(arm.missing for arm in arms)
         return [side, name, amount(result.metric, value), len(result.paired), errored, missing]
 
-    runs = result.bases[0].run, result.candidates[0].run
-    if not names:
-        is_one_experiment = runs[0].experiment_id == runs[1].experiment_id
-        names = [
-            f"{r.experiment_id} {r.id}" if is_one_experiment else r.experiment_id for r in runs
-        ]
+    names = names or [side_name(result, arms[0]) for arms in (result.bases, result.candidates)]
     return Table(
         ["", _("experiment"), tested_name(result), "n", _("errored"), _("missing")],
         [
@@ -194,13 +197,13 @@ def _changes(result: Comparison) -> Iterator[Text | Table]:
         [change.part, *_from_first_difference(change.before or "-", change.after or "-")]
         if change.before or change.after
         else [change.part, "", _("differs")]
-        for change in _by_folder(result.changes)
+        for change in by_folder(result.changes)
     ]
     if rows:
         yield Table([_("part"), _("base"), _("candidate")], rows, title=_("What differs"))
 
 
-def _by_folder(changes: Sequence[Change]) -> Iterator[Change]:
+def by_folder(changes: Sequence[Change]) -> Iterator[Change]:
     """Many files of a folder that differ alike become one, or they would bury what else differs."""
     groups: dict[tuple[str | None, ...], list[Change]] = defaultdict(list)
     for change in changes:

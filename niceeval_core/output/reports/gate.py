@@ -26,7 +26,7 @@ def gate_block(gate: Gate, result: Comparison, objections: Mapping[str, str], na
         ).format(metric=tested_name(result), before=old, after=new)
     else:
         ruling = _("Gate passed.")
-    limits = _detectable(result) if gate.margin is None else _against_margin(gate, result)
+    limits = detectable_words(result) if gate.margin is None else _against_margin(gate, result)
     return Text(" ".join([*([f"{name}:"] if name else []), ruling, *limits]), tone=tone)
 
 
@@ -42,7 +42,7 @@ def _against_margin(gate: Gate, result: Comparison) -> Iterator[str]:
     yield words.format(loss=size(result.metric, loss), margin=size(result.metric, gate.margin))
 
 
-def _detectable(result: Comparison) -> Iterator[str]:
+def detectable_words(result: Comparison) -> Iterator[str]:
     if result.corrections:
         return
     is_decided = result.verdict != "inconclusive"

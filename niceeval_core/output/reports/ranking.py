@@ -22,7 +22,11 @@ def ranking_blocks(ranking: Ranking, selection: Selection) -> Iterator[Text | Ta
     yield _answer(ranking, tested_name(first))
     columns = ["", _("candidate"), _("base"), tested_name(first), _("difference")]
     columns += [_("95% interval"), "n", _("corrected p"), _("verdict")]
-    yield Table(columns, [_row(place, *each) for place, each in enumerate(results.items(), 1)])
+    rows: list[list[Value]] = [
+        [place, name, *figures_of(result)]
+        for place, (name, result) in enumerate(results.items(), 1)
+    ]
+    yield Table(columns, rows)
     note = _(
         "Each p allows for trying {count} candidates (Holm's method); the intervals do not. The"
         " lead of the best is flattered by picking it."
@@ -52,12 +56,11 @@ def _answer(ranking: Ranking, metric: str) -> Text:
     return Text(words.format(metric=metric, **names), tone="good")
 
 
-def _row(place: int, name: str, result: Comparison) -> list[Value]:
+def figures_of(result: Comparison) -> list[Value]:
+    """The base's and the candidate's means, the difference, its interval, n, p and the verdict."""
     words = {"better": _("better"), "worse": _("worse"), "inconclusive": _("inconclusive")}
     metric, difference = result.metric, result.difference
     return [
-        place,
-        name,
         *(amount(metric, each) for each in result.means),
         None if difference is None else Cell(gap(metric, difference), value=difference),
         gaps(metric, result.interval),

@@ -9,6 +9,7 @@ import attrs
 
 from niceeval_core.model.checks import GRADED, Verdict
 from niceeval_core.model.identity import Change
+from niceeval_core.model.usage import UNKNOWN_COST
 from niceeval_core.results.differences import Differences
 from niceeval_core.results.runs import (
     Attempt,
@@ -16,6 +17,7 @@ from niceeval_core.results.runs import (
     reader_of_attempt,
     row_of,
     whole_rounds,
+    with_cost,
 )
 from niceeval_core.results.samples import counted_for
 from niceeval_core.results.statistics.metrics import Metric
@@ -68,7 +70,7 @@ class Arm:
     @classmethod
     def of(cls, run: Run, metric: Metric, since: float, *, may_be_spared: bool) -> "Arm":
         """Tries from before `since` are left out."""
-        counted = [counted_for(attempt, since) for attempt in run.attempts]
+        counted = [_counted(attempt, since, metric) for attempt in run.attempts]
         missing = sum(not (may_be_spared and s.reason == "spared") for s in run.empty_slots)
         rounds = whole_rounds(counted) if missing else math.inf
         attempts, readings = defaultdict(list), defaultdict(list)
@@ -190,6 +192,13 @@ def views_of(old: Sequence[Reading], new: Sequence[Reading]) -> Views[list[list[
         without_errored=graded,
         with_skipped=[[], []] if is_skipped_by_all else valued,
     )
+
+
+def _counted(attempt: Attempt, since: float, metric: Metric) -> Attempt:
+    """A report's own prices do not reach an earlier try, and two price lists must not be mixed."""
+    counted = counted_for(attempt, since)
+    is_mixed = counted is not attempt and metric.unit == "usd" and attempt.cost.source == "report"
+    return with_cost(counted, UNKNOWN_COST) if is_mixed else counted
 
 
 def _is_usual(reading: Reading) -> bool:

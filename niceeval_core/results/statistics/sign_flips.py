@@ -4,6 +4,7 @@ If two arms are alike, each eval's difference was as likely to have the other si
 """
 
 import bisect
+import functools
 import itertools
 import math
 import random
@@ -31,6 +32,13 @@ def sign_flip_test(differences: Sequence[float]) -> Significance:
     moved = [difference for difference in differences if difference]
     if not moved:
         return Significance(1.0, True)
+    sign = math.copysign(1, moved[0])
+    return _significance(tuple([sign * each for each in moved]))
+
+
+# Swapping the sides changes every sign and no p-value, and a site has each pair both ways round.
+@functools.lru_cache(maxsize=64)
+def _significance(moved: Sequence[float]) -> Significance:
     exact = _count(moved)
     return Significance(_draw(moved), False) if exact is None else Significance(exact, True)
 

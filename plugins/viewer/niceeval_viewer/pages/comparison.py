@@ -1,60 +1,204 @@
 """The pages that compare two experiments, or two runs."""
 
+import functools
 import itertools
 import re
-from collections.abc import Iterable, Mapping
-
-import attrs
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from niceeval_core import reports
 from niceeval_core.extend import translator
-from niceeval_core.reports import Report, Selection
-from niceeval_viewer.links import comparison_path, slug
-from niceeval_viewer.names import named_runs
-from niceeval_viewer.pages.content import Content, sections_of
+from niceeval_core.reports import Block, Compared, Page, Report, Selection
+from niceeval_viewer.links import slug
+from niceeval_viewer.names import short_names
+from niceeval_viewer.pages.comparison_evals import flip_tables, unpaired_tables
+from niceeval_viewer.pages.comparison_figures import (
+    Figures,
+    changes_of,
+    figures_of,
+    without_direction,
+)
+from niceeval_viewer.pages.comparison_pickers import Pickers
+from niceeval_viewer.pages.comparison_sides import Side, Sides, own_metrics, tags_of
+from niceeval_viewer.pages.comparison_views import (
+    BUILT_IN_METRICS,
+    MOST_SLICES_HELD,
+    ON_REQUEST,
+    PATH,
+    Held,
+    Pair,
+    View,
+)
+from niceeval_viewer.pages.content import Content, Section, sections_of
 
 _ = translator(__name__).gettext
-
-_NEIGHBOURS_COMPARED = 5
-_PATH = re.compile(r"compare/([a-z0-9-]+)_([a-z0-9-]+)\.html")
 
 
 class ComparisonPages:
     def __init__(self, selection: Selection, report: Report) -> None:
         self._selection, self._report = selection, report
-        self._runs = named_runs([run for run in selection.runs if run.attempts])
-        self._pairs = {
-            comparison_path(base, candidate): (base, candidate)
-            for (i, base), (j, candidate) in itertools.permutations(enumerate(self._runs), 2)
-            if 0 in (i, j) or abs(i - j) <= _NEIGHBOURS_COMPARED
-        }
+        self._sides = Sides(selection, report)
+        self._held = Held(self._sides)
+        # The pages of one pair share their metrics, and those of one base their ranking.
+        self._compared = functools.lru_cache(maxsize=32)(self._compare)
+        self._ranking = functools.lru_cache(maxsize=64)(self._rank)
 
     def content(self, path: str) -> Content | None:
-        if not (match := _PATH.fullmatch(path)):
+        if path == ON_REQUEST:
+            return self._on_request()
+        if not (match := PATH.fullmatch(path)) or not (view := self._view(match)):
             return None
-        known = {run.id: run for run in self._selection.record.runs if run.id} | self._runs
-        names = {slug(name): name for name in known}
-        if not names.keys() >= set(match.groups()):
+        if self._sides.tags and not self._tags(view):
+            details = _("Neither side has an eval tagged {tags}.")
+            values = {"details": details.format(tags=", ".join(self._sides.tags))}
+            return Content(template="pages/problem.html", title=_("Compare"), values=values)
+        return self._page(view)
+
+    def tabs(self) -> Mapping[str, str]:
+        return {self._first_path: _("Compare")} if self._first_path else {}
+
+    def exported(self) -> Iterable[str]:
+        return [View(pair).path for pair in self._held.pairs]
+
+    @functools.cached_property
+    def _first_path(self) -> str | None:
+        """The selection's first two sides; or else its only one, against the run before."""
+        selected = self._sides.selected
+        if len(selected) > 1:
+            return View(Pair(*selected[:2])).path
+        return View(self._held.pairs[0]).path if self._held.pairs else None
+
+    def _view(self, match: re.Match[str]) -> View | None:
+        base, candidate = map(self._sides.find, match.group("base", "candidate"))
+        if base is None or candidate is None:
             return None
-        base, candidate = (names[each] for each in match.groups())
-        runs = [known[base], known[candidate]]
-        selection = attrs.evolve(self._selection.filter(runs.__contains__), runs=runs)
+        view = View(Pair(base, candidate))
+        if match["metric"] is None:
+            return view
+        runs = self._sides.selection_of(base, candidate).runs
+        metrics = {slug(name): name for name in (*own_metrics(*runs), *BUILT_IN_METRICS)}
+        tags = {None: None} | {slug(tag): tag for tag in self._slice_tags(view.pair)}
+        if match["metric"] not in metrics or match["tag"] not in tags:
+            return None
+        if match["lower"] and match["metric"] in BUILT_IN_METRICS:
+            return None
+        return View(view.pair, metrics[match["metric"]], bool(match["lower"]), tags[match["tag"]])
+
+    def _slice_tags(self, pair: Pair) -> set[str]:
+        """Within `view --tag`, only those tags: `compare` cannot cut one slice by another."""
+        tags = tags_of(pair.base.run, pair.candidate.run)
+        return tags.intersection(self._sides.tags) if self._sides.tags else tags
+
+    def _tags(self, view: View) -> Sequence[str]:
+        if view.tag is not None:
+            return [view.tag]
+        return sorted(self._slice_tags(view.pair)) if self._sides.tags else []
+
+    def _compare(self, view: View) -> Compared:
+        return Compared(
+            self._sides.selection_of(*view.pair),
+            view.metric,
+            lower_is_better=view.lower_is_better,
+            tags=self._tags(view),
+        )
+
+    def _page(self, view: View) -> Content:
+        compared = self._compared(view)
+        document = compared.document()
+        tables = [*flip_tables(compared, document), *unpaired_tables(compared, document)]
+        ranking = self._ranking_for(view)
         return Content(
             template="pages/comparison.html",
             title=_("Compare"),
-            sections=sections_of(self._report, reports.comparison.pages, selection),
+            sections=self._sections(evals=tables, ranking=ranking),
             values={
-                "runs": self._runs,
-                "base": base,
-                "candidate": candidate,
-                "pair_path": comparison_path,
-                "pairs": self._pairs,
+                "view": view,
+                "held": self._held,
+                "pickers": Pickers(self._sides, view),
+                "answer": list(compared.answer(self._names(view.pair))),
+                "caveats": list(compared.caveats()),
+                "document": document,
+                "label": compared.label,
+                "built_in": BUILT_IN_METRICS,
+                "metrics": list(self._metrics(view)),
+                "changes": list(changes_of(compared)),
+                "slices": list(self._slices(view)),
+                "most_slices_held": MOST_SLICES_HELD,
+                "command": self._command(view, view.pair),
+                "ranking_command": ranking and self._command(view, self._rivals(view.pair.base)),
+                "has_own_prices": bool(self._report.pricing),
             },
-            tab=next(iter(self._pairs), None),
+            tab=self._first_path,
         )
 
-    def tabs(self) -> Mapping[str, str]:
-        return {next(iter(self._pairs)): _("Compare")} if self._pairs else {}
+    def _sections(self, **blocks: Sequence[Block]) -> list[Section]:
+        def page(name: str) -> Page:
+            return Page(name, "", lambda _selection: blocks[name])
 
-    def exported(self) -> Iterable[str]:
-        return self._pairs
+        # The blocks are at the report's prices already.
+        return sections_of(reports.comparison, map(page, blocks), self._selection)
+
+    def _names(self, pair: Pair) -> Sequence[str]:
+        """None for the sides of one experiment, which the answer calls base and candidate."""
+        ids = [side.run.experiment_id for side in pair]
+        return list(map(self._sides.short_name, ids)) if ids[0] != ids[1] else []
+
+    def _metrics(self, view: View) -> Iterator[Figures]:
+        """Each metric that both sides have, on the same evals as this page."""
+
+        def figures(metric: str, *, lower_is_better: bool = False) -> Figures | None:
+            other = View(view.pair, metric, lower_is_better, view.tag)
+            compared = self._compared(other)
+            return figures_of(compared, other, compared.label)
+
+        yield from filter(None, map(figures, BUILT_IN_METRICS))
+        for name in own_metrics(*self._compared(view).runs):
+            if_higher, if_lower = figures(name), figures(name, lower_is_better=True)
+            if if_higher and if_lower and name not in BUILT_IN_METRICS:
+                yield without_direction(if_higher, if_lower)
+
+    def _slices(self, view: View) -> Iterator[Figures]:
+        tags = self._slice_tags(view.pair)
+        for tag, compared in self._compared(view.but(tag=None)).slices():
+            if tag in tags and (figures := figures_of(compared, view.but(tag=tag), tag)):
+                yield figures
+
+    def _rivals(self, base: Side) -> list[Side]:
+        return [base, *(side for side in self._sides.selected if side != base)]
+
+    def _ranking_for(self, view: View) -> Sequence[Block]:
+        selected = self._sides.selected
+        if len(selected) < 3 or view != View(view.pair) or not set(view.pair) <= set(selected):
+            return []
+        return self._ranking(view.pair.base)
+
+    def _rank(self, base: Side) -> Sequence[Block]:
+        """Its answer, its table and its note. The warnings are on each candidate's own page."""
+        sides = self._rivals(base)
+        selection = self._sides.selection_of(*sides)
+        tags = sorted(tags_of(*selection.runs).intersection(self._sides.tags))
+        names = short_names(side.name for side in sides)
+        blocks = Compared(selection, tags=tags).ranking(list(names.values()))
+        return list(itertools.islice(blocks, 3))
+
+    def _command(self, view: View, sides: Iterable[Side]) -> str:
+        words = ["niceeval", "compare", *(side.argument for side in sides)]
+        words += ["--metric", view.metric] if view.metric != "pass" else []
+        words += ["--lower-is-better"] if view.lower_is_better else []
+        return shlex.join([*words, *(word for tag in self._tags(view) for word in ("--tag", tag))])
+
+    def _on_request(self) -> Content:
+        """What its script needs to turn the address of any view into a command."""
+        sides = self._sides.by_slug
+        runs = [side.run for side in sides.values()]
+        names = {
+            "side": {key: side.argument for key, side in sides.items()},
+            "metric": {slug(name): name for name in (*BUILT_IN_METRICS, *own_metrics(*runs))},
+            "tag": {slug(tag): tag for tag in sorted(tags_of(*runs))},
+        }
+        return Content(
+            template="pages/comparison_on_request.html",
+            title=_("Compare"),
+            values={"names": names, "tags": self._sides.tags},
+            tab=self._first_path,
+        )

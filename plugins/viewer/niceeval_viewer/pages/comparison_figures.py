@@ -1,0 +1,91 @@
+"""What a comparison's page shows in brief: each metric, each slice, and what differs."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from niceeval_core.extend import translator
+from niceeval_core.reports import Cell, Compared
+from niceeval_viewer.pages.comparison_views import View
+
+_ = translator(__name__).gettext
+
+_WORDS = re.compile(r"\w+|.", re.DOTALL)
+
+
+@attrs.frozen(kw_only=True)
+class Figures:
+    """One comparison in a line, and the `view` that has it in full."""
+
+    view: View
+    label: str
+    base: Cell
+    candidate: Cell
+    difference: Cell
+    interval: str | None
+    evals: int
+    p: Cell
+    verdict: Cell
+
+    @property
+    def share(self) -> str | None:
+        """The difference as a share of the base, where that is not itself a rate."""
+        base, difference = self.base.value or 0, self.difference.value or 0
+        if self.view.metric == "pass" or base <= 0 or abs(difference) < base / 200:
+            return None
+        return f"{difference / base:+,.0%}"
+
+
+def figures_of(compared: Compared, view: View, label: str) -> Figures | None:
+    """None if no eval has a value on both sides."""
+    base, candidate, difference, interval, evals, p, verdict = compared.figures()
+    if not evals:
+        return None
+    values = {"base": base, "candidate": candidate, "difference": difference, "p": p}
+    values |= {"interval": interval, "evals": evals, "verdict": verdict}
+    return Figures(view=view, label=label, **values)  # type: ignore[arg-type]
+
+
+def without_direction(if_higher: Figures, if_lower: Figures) -> Figures:
+    """For the evals' own metrics, of which only the reader knows which way is better."""
+    if if_higher.verdict.tone == "good":
+        return attrs.evolve(if_higher, verdict=Cell(_("higher")))
+    if if_lower.verdict.tone == "good":
+        return attrs.evolve(if_higher, verdict=Cell(_("lower")))
+    return attrs.evolve(if_higher, verdict=Cell(_("inconclusive"), tone="muted"))
+
+
+class Marked(NamedTuple):
+    """A value in three parts, of which the `middle` is not in the other side's."""
+
+    start: str
+    middle: str
+    end: str
+
+
+def changes_of(compared: Compared) -> Iterator[tuple[str, Marked | None, Marked | None]]:
+    """Each part of the identity that differs, with both its values in full."""
+    for part, before, after in compared.changes():
+        old, new = _readable(before, after)
+        yield part, _marked(old, new), _marked(new, old)
+
+
+def _readable(*values: str | None) -> Sequence[str | None]:
+    """A text of several lines is shown as such, and not as JSON with its escapes."""
+    texts = [value for value in values if value is not None]
+    if all(text.startswith('"') for text in texts) and any("\\n" in text for text in texts):
+        return [value and json.loads(value) for value in values]
+    return values
+
+
+def _marked(value: str | None, other: str | None) -> Marked | None:
+    if value is None:
+        return None
+    words, others = _WORDS.findall(value), _WORDS.findall(other or "")
+    start = len(os.path.commonprefix([words, others]))
+    end = len(words) - len(os.path.commonprefix([words[start:][::-1], others[start:][::-1]]))
+    return Marked(*("".join(each) for each in (words[:start], words[start:end], words[end:])))
