@@ -191,9 +191,11 @@ class ComparisonPages:
         """What its script needs to turn the address of any view into a command."""
         sides = self._sides.by_slug
         runs = [side.run for side in sides.values()]
+        # Finding those of past runs too would read every attempt in the record.
+        metrics = own_metrics(*self._selection.runs)
         names = {
             "side": {key: side.argument for key, side in sides.items()},
-            "metric": {slug(name): name for name in (*BUILT_IN_METRICS, *own_metrics(*runs))},
+            "metric": {slug(name): name for name in (*BUILT_IN_METRICS, *metrics)},
             "tag": {slug(tag): tag for tag in sorted(tags_of(*runs))},
         }
         return Content(

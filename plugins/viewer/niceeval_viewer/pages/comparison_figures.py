@@ -1,7 +1,6 @@
 """What a comparison's page shows in brief: each metric, each slice, and what differs."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from niceeval_viewer.pages.comparison_views import View
 
 _ = translator(__name__).gettext
 
-_WORDS = re.compile(r"\w+|.", re.DOTALL)
+_WORDS = re.compile(r"\d+\.\d+|\w+|.", re.DOTALL)
 
 
 @attrs.frozen(kw_only=True)
@@ -86,6 +85,12 @@ def _marked(value: str | None, other: str | None) -> Marked | None:
     if value is None:
         return None
     words, others = _WORDS.findall(value), _WORDS.findall(other or "")
-    start = len(os.path.commonprefix([words, others]))
-    end = len(words) - len(os.path.commonprefix([words[start:][::-1], others[start:][::-1]]))
+    start = _count_alike(words, others)
+    end = len(words) - _count_alike(words[start:][::-1], others[start:][::-1])
     return Marked(*("".join(each) for each in (words[:start], words[start:end], words[end:])))
+
+
+def _count_alike(words: Sequence[str], others: Sequence[str]) -> int:
+    """How many words both start with."""
+    unlike = (at for at, pair in enumerate(zip(words, others, strict=False)) if pair[0] != pair[1])
+    return next(unlike, min(len(words), len(others)))

@@ -7,9 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
+from niceeval_core.extend import translator
 from niceeval_core.reports import Block, Compared, Page, Report, Run, Selection
 from niceeval_viewer.links import slug
 from niceeval_viewer.names import named_runs, short_names
+
+_ = translator(__name__).gettext
 
 _A_SLICE = "exploratory-slice"
 
@@ -85,10 +88,14 @@ class Sides:
     def selection_of(self, *sides: Side) -> Selection:
         """These sides in this order, with their warnings, at the report's prices."""
         parts = [self._results(side) for side in sides]
+        if len(sides) == 2 and sides[0].run.experiment_id == sides[1].run.experiment_id:
+            parts = [_said_of(_("base"), parts[0]), _said_of(_("candidate"), parts[1])]
         warnings = [each for part in parts for each in part.warnings if each.code != _A_SLICE]
         # Asked for twice, a run is still two sides.
-        runs = [copy.copy(part.runs[0]) if sides[at] in sides[:at] else part.runs[0]
-                for at, part in enumerate(parts)]
+        runs = [
+            copy.copy(part.runs[0]) if sides[at] in sides[:at] else part.runs[0]
+            for at, part in enumerate(parts)
+        ]
         return attrs.evolve(self._selection, runs=runs, warnings=warnings)
 
     def _read(self, side: Side) -> Selection:
@@ -106,6 +113,15 @@ class Sides:
 
         self._report.blocks(Page("prices", "", keep), selection)
         return handed[0]
+
+
+def _said_of(role: str, selection: Selection) -> Selection:
+    """A warning names only its experiment, which does not tell two of its runs apart."""
+    warnings = [
+        attrs.evolve(each, message=f"({role}) {each.message}") if each.experiment_id else each
+        for each in selection.warnings
+    ]
+    return attrs.evolve(selection, warnings=warnings)
 
 
 def tags_of(*runs: Run) -> set[str]:
