@@ -153,8 +153,10 @@ class ComparisonPages:
 
         yield from filter(None, map(figures, BUILT_IN_METRICS))
         for name in own_metrics(*self._compared(view).runs):
-            if_higher, if_lower = figures(name), figures(name, lower_is_better=True)
-            if if_higher and if_lower and name not in BUILT_IN_METRICS:
+            if name not in BUILT_IN_METRICS and (if_higher := figures(name)):
+                # `worse` one way is not always `better` the other: that asks more after a rerun.
+                is_lower = if_higher.verdict.tone == "bad"
+                if_lower = figures(name, lower_is_better=True) if is_lower else None
                 yield without_direction(if_higher, if_lower)
 
     def _slices(self, view: View) -> Iterator[Figures]:

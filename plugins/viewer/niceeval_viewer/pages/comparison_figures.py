@@ -49,11 +49,11 @@ def figures_of(compared: Compared, view: View, label: str) -> Figures | None:
     return Figures(view=view, label=label, **values)  # type: ignore[arg-type]
 
 
-def without_direction(if_higher: Figures, if_lower: Figures) -> Figures:
+def without_direction(if_higher: Figures, if_lower: Figures | None) -> Figures:
     """For the evals' own metrics, of which only the reader knows which way is better."""
     if if_higher.verdict.tone == "good":
         return attrs.evolve(if_higher, verdict=Cell(_("higher")))
-    if if_lower.verdict.tone == "good":
+    if if_lower and if_lower.verdict.tone == "good":
         return attrs.evolve(if_higher, verdict=Cell(_("lower")))
     return attrs.evolve(if_higher, verdict=Cell(_("inconclusive"), tone="muted"))
 

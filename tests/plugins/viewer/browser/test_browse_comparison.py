@@ -27,7 +27,7 @@ EXPERIMENTS = """
 
 
     def arm(wrong=0, tokens=10_000, last="Be careful."):
-        flags = {{"wrong": wrong, "tokens": tokens, "prompt": "Add up.\\\\n" * 9 + last}}
+        flags = {{"wrong": wrong, "tokens": tokens, "prompt": "Add up.\\n" * 9 + last}}
         return ne.Experiment(agent=stand_in, model="claude-sonnet-4-6", flags=flags)
 
 
