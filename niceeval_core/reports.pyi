@@ -1,3 +1,4 @@
+from niceeval_core.output.compared import Compared as Compared
 from niceeval_core.output.reports.attempt import attempt as attempt
 from niceeval_core.output.reports.blocks import (
     AttemptList as AttemptList,
@@ -16,7 +17,6 @@ from niceeval_core.output.reports.blocks import (
     Text as Text,
     Timeline as Timeline,
 )
-from niceeval_core.output.compared import Compared as Compared
 from niceeval_core.output.reports.comparison import comparison as comparison
 from niceeval_core.output.reports.report import Page as Page, Report as Report
 from niceeval_core.output.reports.standard import (

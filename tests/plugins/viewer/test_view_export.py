@@ -10,7 +10,7 @@ def test_every_attempt_has_a_page_and_every_link_stays_inside_the_folder(sample,
     assert {f"@{page.stem}" for page in exported.glob("attempts/*")} == locators
 
     for page in exported.rglob("*.html"):
-        for link in re.findall(r'<\w+ [^<>]*\b(?:href|src)="([^"#]+)', page.read_text()):
+        for link in re.findall(r'<\w+ [^<>]*\b(?:href|src)="([^"#?]+)', page.read_text()):
             target = (page.parent / html.unescape(link)).resolve()
             assert target.is_file(), (page, link)
             assert target.is_relative_to(exported)
