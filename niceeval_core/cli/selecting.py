@@ -11,9 +11,12 @@ from niceeval_core.cli.common import Call, place_options, tag_option
 from niceeval_core.i18n import _
 
 if TYPE_CHECKING:
+    from niceeval_core.model.runs import Decision
     from niceeval_core.output.reports.blocks import Block
     from niceeval_core.output.reports.report import Report
+    from niceeval_core.project.project import Project
     from niceeval_core.record.reader import Reader
+    from niceeval_core.results.runs import Run
     from niceeval_core.results.selection import Selection
 
 _TAGS = "niceeval.tags"
@@ -26,6 +29,7 @@ class Chosen:
         self, call: Call, runs: Sequence[str], experiments: Sequence[str], tags: Sequence[str] = ()
     ) -> None:
         self._call, self._runs, self._experiments, self._tags = call, runs, experiments, tags
+        self._budgets: dict[str, float | None] = {}
 
     @contextlib.contextmanager
     def open(self) -> Iterator["Selection"]:
@@ -38,22 +42,31 @@ class Chosen:
             if self._runs:
                 selection = Record(reader).select(self._runs, self._experiments)
             else:
-                call = self._call
-                selection = default_selection(
-                    reader, self._experiments, call.project, call.redactor
-                )
-            yield with_tags(selection, self._tags)
+                redactor = self._call.redactor
+                selection = default_selection(reader, self._experiments, self._project, redactor)
+            selection = with_tags(selection, self._tags)
+            for run in selection.runs:
+                run.budget_usd = self._budgets.get(run.experiment_id)
+            yield selection
 
     def revision(self) -> str:
-        """Cheap to ask, and different whenever the record has changed."""
-        with self._reader() as reader:
-            return reader.revision()
+        """Cheap to ask, and different whenever the record has changed or a run has died."""
+        from niceeval_core.record.revisions import revision_of
+
+        return revision_of(self._call.record_folder())
 
     def report(self, name: str | None) -> "Report":
         """The one with this name, or else that of the project's settings, or else `standard`."""
         from niceeval_core.output.reports.loading import load_report
 
         return load_report(name, self._call.project)
+
+    @staticmethod
+    def decision(base: "Run", candidate: "Run") -> "Decision":
+        """Where `--until-decided` stands, for the two runs that it made. They may be going."""
+        from niceeval_core.results.referee import decision_between
+
+        return decision_between(base, candidate)
 
     def answer(self, blocks: "Sequence[Block]", document: object) -> None:
         """Print the blocks; or the document, if the command has `json_option` and that is given."""
@@ -63,6 +76,12 @@ class Chosen:
             self._call.print_json(document)
         else:
             print_blocks(self._call.screen, blocks)
+
+    @contextlib.contextmanager
+    def _project(self) -> Iterator["Project"]:
+        with self._call.project() as project:
+            self._budgets = project.budgets
+            yield project
 
     def _reader(self) -> "Reader":
         from niceeval_core.results.selection import open_reader

@@ -38,13 +38,17 @@ class Project:
         self.fingerprints = Fingerprints(self.importer)
         # Of programs and images, by whoever was asked for them.
         self.versions: dict[object, Mapping[str, str]] = {}
+        # Of the experiments that have been loaded, by id.
+        self.budgets: dict[str, float | None] = {}
 
     @functools.cached_property
     def evals(self) -> list[Eval]:
         return discover_evals(self.importer)
 
     def experiments(self, selectors: Sequence[str] = ()) -> list[LoadedExperiment]:
-        return discover_experiments(self.importer, selectors)
+        found = discover_experiments(self.importer, selectors)
+        self.budgets.update((each.id, each.definition.budget) for each in found)
+        return found
 
 
 def find_root(start: Path) -> Path | None:

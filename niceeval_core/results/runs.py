@@ -200,7 +200,8 @@ class Run:
 
     `state` is the completion; or else `going`, `killed`, or `unfinished` where the record cannot
     tell, as in an export. While it is going, `running_evals` has an eval's id for each attempt of
-    the experiment that is in flight. A chain goes by its first eval.
+    the experiment that is in flight. A chain goes by its first eval. The record keeps no budget, so
+    `budget_usd` is today's experiment's, and is set only in a command's current results.
     """
 
     def __init__(
@@ -218,6 +219,7 @@ class Run:
         self.finished_at = stored.finished_at if stored else None
         self.state = stored.state if stored else None
         self.running_evals: Sequence[str] = stored.running_evals if stored else ()
+        self.budget_usd: float | None = None
         self._stored = stored
         self._read_slots = read_slots
         self._is_named = is_named

@@ -40,7 +40,10 @@ def run_warnings(run: Run) -> Iterator[SelectionWarning]:
         yield _warning(run, "stale-results", f"{message}; {advice}", count=count)
     if run.id is not None and run.completion != "complete":
         message = {
-            "going": _("the run {run} of {experiment} is incomplete: it is still going"),
+            "going": _(
+                "the run {run} of {experiment} is incomplete: it was still going when these"
+                " results were read"
+            ),
             "killed": _("the run {run} of {experiment} is incomplete: it was killed"),
             "interrupted": _("the run {run} of {experiment} was interrupted"),
         }.get(run.state or "", _("the run {run} of {experiment} is incomplete"))

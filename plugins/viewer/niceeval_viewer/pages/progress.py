@@ -1,22 +1,154 @@
-"""How far the runs that have not finished have come."""
+"""How far the runs have come that are going or that stopped short, and what they have spent."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import attrs
 
-from niceeval_core.reports import Run, Selection
+from niceeval_core.extend import Chosen, format_amount, money, p_value, translator
+from niceeval_core.reports import Attempt, EmptySlot, Run, Selection
+
+_ = translator(__name__).gettext
+
+_MOST_NAMED = 24
 
 
 @attrs.frozen(kw_only=True)
 class Progress:
-    """One run that is going, or that stopped short."""
+    """One run as the record has it, whatever has become stale since. `spent` is in words."""
 
-    run: Run
-    done: int
+    experiment_id: str
+    state: str
+    verdicts: Counter[str]
     total: int
+    reused: int
+    spent: str | None
+    budget: str | None
+    running: Counter[str]
+    last_heard: str
+
+    @property
+    def done(self) -> int:
+        return self.verdicts.total()
+
+    @property
+    def named_running(self) -> list[tuple[str, int]]:
+        return sorted(self.running.items())[:_MOST_NAMED]
+
+    @property
+    def bar(self) -> Iterator[tuple[str, float, float]]:
+        """Each part's kind, and its start and width in per cent."""
+        parts = {name: self.verdicts[name] for name in ("passed", "failed", "errored", "skipped")}
+        parts["running"] = min(self.running.total(), self.total - self.done)
+        start = 0.0
+        for name, count in parts.items():
+            if count:
+                width = 100 * count / self.total
+                yield name, round(start, 3), round(width, 3)
+                start += width
 
 
-def progress_of(selection: Selection) -> list[Progress]:
-    return [
-        Progress(run=run, done=len(run.attempts), total=len(run.slots))
-        for run in selection.runs
-        if run.state == "going"
-    ]
+@attrs.frozen(kw_only=True)
+class Standing:
+    """Where a pair of `--until-decided` stands, in words."""
+
+    tone: str
+    headline: str
+    tally: str
+
+
+@attrs.frozen
+class Panel:
+    runs: Sequence[Progress]
+    standings: Sequence[Standing]
+
+
+def progress_of(selection: Selection) -> Panel:
+    stored = selection.record.runs
+    shown = _unfinished(selection, stored)
+    budgets = {run.experiment_id: run.budget_usd for run in selection.runs}
+    return Panel(
+        [_progress(run, budgets[run.experiment_id]) for run in shown],
+        [_standing(*pair) for pair in _pairs(shown, stored)],
+    )
+
+
+def _unfinished(selection: Selection, stored: Sequence[Run]) -> list[Run]:
+    """The selected runs that are not complete, and any that is still going behind a newer one."""
+    selected = {run.id for run in selection.runs}
+    newest = {run.experiment_id: run.id for run in reversed(stored)}
+    places = {run.experiment_id: place for place, run in enumerate(selection.runs)}
+
+    def is_shown(run: Run) -> bool:
+        if run.id in selected:
+            return run.state != "complete"
+        return run.state == "going" and newest[run.experiment_id] in selected
+
+    return sorted(filter(is_shown, stored), key=lambda run: places[run.experiment_id])
+
+
+def _progress(run: Run, budget_usd: float | None) -> Progress:
+    assert run.info is not None
+    assert run.state is not None
+    own = [each for each in run.attempts if each.membership in ("executed", "regraded")]
+    spared = sum(isinstance(slot, EmptySlot) and slot.reason == "spared" for slot in run.slots)
+    ends = (each.started_at + each.duration_seconds for each in own)
+    last_heard = run.finished_at or max(ends, default=run.info.started_at)
+    return Progress(
+        experiment_id=run.experiment_id,
+        state=run.state,
+        verdicts=Counter(each.verdict for each in run.attempts),
+        total=len(run.slots) - spared,
+        reused=len(run.attempts) - len(own),
+        spent=_spent(run, own),
+        budget=None if budget_usd is None else format_amount(budget_usd, "usd"),
+        running=Counter(run.running_evals),
+        last_heard=time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(last_heard)),
+    )
+
+
+def _spent(run: Run, own: Sequence[Attempt]) -> str | None:
+    """None while nothing has been paid for."""
+    costs = [each.cost for each in own]
+    if run.info and run.info.judge_check:
+        costs.append(run.info.judge_check.cost)
+    return money(sum(costs[1:], costs[0])) if costs else None
+
+
+def _pairs(shown: Sequence[Run], stored: Sequence[Run]) -> list[tuple[Run, Run]]:
+    """Each base with its candidate. The base's run is the one that started first."""
+    wanted = {run.info.invocation_id for run in shown if run.info and run.info.paired_with}
+    by_invocation: dict[str, list[Run]] = {}
+    for run in reversed(stored):
+        if run.info and run.info.invocation_id in wanted:
+            by_invocation.setdefault(run.info.invocation_id, []).append(run)
+    return [(runs[0], runs[1]) for runs in by_invocation.values() if len(runs) == 2]
+
+
+def _standing(base: Run, candidate: Run) -> Standing:
+    decision = Chosen.decision(base, candidate)
+    if decision.verdict == "better":
+        tone, words = "good", _("Better: {candidate} beats {base}, beyond chance ({p})")
+    elif decision.verdict == "worse":
+        tone, words = "bad", _("Worse: {candidate} loses to {base}, beyond chance ({p})")
+    elif decision.depends_on_errors:
+        tone, words = "warning", _("Inconclusive: the answer depends on attempts that errored")
+    elif decision.state == "open":
+        tone, words = "", _("Undecided so far: {candidate} against {base}")
+    else:
+        tone = ""
+        words = _("Inconclusive: these evals are unlikely to tell {candidate} from {base}")
+    tally = _("{wins:,} won and {losses:,} lost, after {evals:,} of {total:,} evals")
+    return Standing(
+        tone=tone,
+        headline=words.format(
+            base=decision.base, candidate=decision.candidate, p=p_value(decision.p_value)
+        ),
+        tally=tally.format(
+            wins=decision.wins,
+            losses=decision.losses,
+            evals=decision.evals,
+            total=decision.total_evals,
+        ),
+    )
