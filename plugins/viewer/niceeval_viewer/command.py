@@ -51,7 +51,8 @@ def view(
     import sys
 
     from niceeval_viewer.export import export
-    from niceeval_viewer.server import LiveSite, Server, open_browser
+    from niceeval_viewer.live.current import LiveSite
+    from niceeval_viewer.server import Server, open_browser
     from niceeval_viewer.site import open_site
 
     if out is not None:
@@ -62,7 +63,7 @@ def view(
             open_browser(index.as_uri()).join(timeout=5)
         return
 
-    with LiveSite(chosen, chosen.report(report)) as live, Server(live, host, port) as server:
+    with LiveSite(chosen, report) as live, Server(live, host, port) as server:
         try:
             if not server.is_private:
                 warning = _("warning: anyone who can reach this address can read the results")

@@ -1,6 +1,5 @@
-"""Serving the site while the record changes."""
+"""Serving the site over HTTP."""
 
-import contextlib
 import errno
 import ipaddress
 import os
@@ -8,16 +7,16 @@ import socket
 import socketserver
 import sys
 import threading
+import uuid
 import webbrowser
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any, Self
+from typing import Any
 from urllib.parse import urlsplit
 
 from niceeval_core import ConfigError
-from niceeval_core.extend import Chosen, translator
-from niceeval_core.reports import Report
-from niceeval_viewer.site import REVISION, NoSuchPageError, Site, open_site
+from niceeval_core.extend import translator
+from niceeval_viewer.live.current import LiveSite
 
 _ = translator(__name__).gettext
 
@@ -30,46 +29,6 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _TYPES[".svg"] = "image/svg+xml"
 
 
-class LiveSite:
-    """The site of the record as it is now. Any thread may read it."""
-
-    def __init__(self, chosen: Chosen, report: Report) -> None:
-        self._chosen, self._report = chosen, report
-        self._lock = threading.Lock()
-        self._opened = contextlib.ExitStack()
-        self._site: Site = self._opened.enter_context(open_site(chosen, report))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        # Ctrl-C does not wait for a page, and must not close the record under it.
-        if self._lock.acquire(blocking=False):
-            self._opened.close()
-
-    def read(self, path: str) -> tuple[HTTPStatus, bytes]:
-        try:
-            if path == REVISION:
-                return HTTPStatus.OK, self._chosen.revision().encode()
-            if path.startswith("assets/"):
-                return HTTPStatus.OK, self._site.read(path)
-            with self._lock:
-                if path.endswith(".html") and self._chosen.revision() != self._site.revision:
-                    self._select_again()
-                return HTTPStatus.OK, self._site.read(path)
-        except NoSuchPageError:
-            return HTTPStatus.NOT_FOUND, self._site.problem(_("There is no such page"), "")
-        except ConfigError as error:
-            page = self._site.problem(_("This page could not be built"), str(error))
-            return HTTPStatus.INTERNAL_SERVER_ERROR, page
-
-    def _select_again(self) -> None:
-        fresh = contextlib.ExitStack()
-        self._site = fresh.enter_context(open_site(self._chosen, self._report))
-        self._opened.close()
-        self._opened = fresh
-
-
 class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
@@ -77,6 +36,7 @@ class Server(socketserver.ThreadingTCPServer):
 
     def __init__(self, site: LiveSite, host: str, port: int | None) -> None:
         self.site, self._host = site, host.strip("[]").lower()
+        self.id = uuid.uuid4().hex
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             try:
@@ -135,7 +95,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path = self.path.partition("?")[0].removeprefix("/") or "index.html"
         if self.server.answers_to(self.headers.get("Host", "")):
-            status, body = self.server.site.read(path)
+            # Browsers send this header when the reader reloads, and not when they follow a link.
+            status, body = self.server.site.read(path, is_reload="Cache-Control" in self.headers)
             suffix = os.path.splitext(path)[1] if status == HTTPStatus.OK else ".html"
         else:
             refusal = _("This host name is not served. `niceeval view --host NAME` allows one.")
@@ -149,7 +110,8 @@ class _Handler(BaseHTTPRequestHandler):
             "X-Content-Type-Options": "nosniff",
             "Cache-Control": "no-store",
             # Pages are the same bytes in an export; this tells them that asking again is of use.
-            "Niceeval-Live": "1",
+            # Revisions of two servers cannot be compared, so it also tells them of a restart.
+            "Niceeval-Live": self.server.id,
         }.items():
             self.send_header(name, value)
         self.end_headers()
