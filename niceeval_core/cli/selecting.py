@@ -9,6 +9,7 @@ import click
 
 from niceeval_core.cli.common import Call, place_options, tag_option
 from niceeval_core.i18n import _
+from niceeval_core.model.errors import ConfigError
 
 if TYPE_CHECKING:
     from niceeval_core.model.runs import Decision
@@ -38,7 +39,7 @@ class Chosen:
         from niceeval_core.results.selection import Record
         from niceeval_core.results.slices import with_tags
 
-        with self._reader() as reader:
+        with self._redacting(), self._reader() as reader:
             if self._runs:
                 selection = Record(reader).select(self._runs, self._experiments)
             else:
@@ -59,7 +60,8 @@ class Chosen:
         """The one with this name, or else that of the project's settings, or else `standard`."""
         from niceeval_core.output.reports.loading import load_report
 
-        return load_report(name, self._call.project)
+        with self._redacting():
+            return load_report(name, self._call.project)
 
     @staticmethod
     def decision(base: "Run", candidate: "Run") -> "Decision":
@@ -76,6 +78,15 @@ class Chosen:
             self._call.print_json(document)
         else:
             print_blocks(self._call.screen, blocks)
+
+    @contextlib.contextmanager
+    def _redacting(self) -> Iterator[None]:
+        """A plugin may show the error somewhere other than on this process's own output."""
+        try:
+            yield
+        except ConfigError as error:
+            error.cause = self._call.redactor.text(error.cause)
+            raise
 
     @contextlib.contextmanager
     def _project(self) -> Iterator["Project"]:

@@ -129,6 +129,17 @@ def test_an_edit_shows_and_so_does_its_undoing(edited, address, path, old, new, 
     assert "[2 hold, in 1]" in get(address)[1]
 
 
+def test_the_page_of_an_error_has_no_secret(edited, address):
+    with (
+        changed(edited.root / ".env", "STYLE", "MY_API_KEY=sk-made-up-0123456789\nSTYLE"),
+        changed(edited.root / "report.py", "import os", "raise ValueError(open('.env').read())"),
+    ):
+        page = get(address)[1]
+
+    assert "ValueError: MY_API_KEY=" in page
+    assert "sk-made-up" not in page
+
+
 def test_nothing_is_selected_again_while_nothing_that_it_used_changes(edited, address):
     edited.write("notes/today.txt", "")
     first = get(address)

@@ -17,7 +17,9 @@ def panel(project, tmp_path):
 
 def test_a_spent_budget_halts_a_run_and_a_complete_one_has_no_panel(project, tmp_path):
     write_held(project, held=(), budget=0.5).exp("p/new", "--max-concurrency", 1, code=None)
-    assert "Halted p/new 2 of 6 done · spent: $0.5000" in panel(project, tmp_path)
+    assert "Halted p/new 2 of 6 done · spent on finished attempts: $0.5000" in panel(
+        project, tmp_path
+    )
 
     write_held(project, held=()).exp("p/new")
     assert panel(project, tmp_path) is None
@@ -50,3 +52,8 @@ def test_the_decision_stands_as_the_terminal_has_it(project, tmp_path):
         process.communicate()
 
     assert panel(project, tmp_path).count("Interrupted") == 2
+
+    project.write("experiments/p.py", project.read("experiments/p.py").replace('"no"', '"nay"'))
+    after_an_edit = panel(project, tmp_path)
+    assert "now stale" in after_an_edit
+    assert "Undecided" not in after_an_edit

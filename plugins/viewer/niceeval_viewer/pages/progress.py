@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import attrs
 
 from niceeval_core.extend import Chosen, format_amount, money, p_value, translator
-from niceeval_core.reports import Attempt, EmptySlot, Run, Selection
+from niceeval_core.reports import Attempt, Run, Selection
 
 _ = translator(__name__).gettext
 
@@ -16,37 +16,25 @@ _MOST_NAMED = 24
 
 @attrs.frozen(kw_only=True)
 class Progress:
-    """One run as the record has it, whatever has become stale since. `spent` is in words."""
+    """One run as the record has it. `reused` and `stale` are among those that are `done`."""
 
     experiment_id: str
     state: str
-    verdicts: Counter[str]
     total: int
+    done: int
     reused: int
+    stale: int
+    running: Counter[str]
     spent: str | None
     budget: str | None
-    running: Counter[str]
     last_heard: str
-
-    @property
-    def done(self) -> int:
-        return self.verdicts.total()
 
     @property
     def named_running(self) -> list[tuple[str, int]]:
         return sorted(self.running.items())[:_MOST_NAMED]
 
-    @property
-    def bar(self) -> Iterator[tuple[str, float, float]]:
-        """Each part's kind, and its start and width in per cent."""
-        parts = {name: self.verdicts[name] for name in ("passed", "failed", "errored", "skipped")}
-        parts["running"] = min(self.running.total(), self.total - self.done)
-        start = 0.0
-        for name, count in parts.items():
-            if count:
-                width = 100 * count / self.total
-                yield name, round(start, 3), round(width, 3)
-                start += width
+    def per_cent(self, count: int) -> float:
+        return round(100 * count / max(self.total, 1), 3)
 
 
 @attrs.frozen(kw_only=True)
@@ -62,16 +50,22 @@ class Standing:
 class Panel:
     runs: Sequence[Progress]
     standings: Sequence[Standing]
+    spent: str | None
 
 
 def progress_of(selection: Selection) -> Panel:
     stored = selection.record.runs
     shown = _unfinished(selection, stored)
-    budgets = {run.experiment_id: run.budget_usd for run in selection.runs}
-    return Panel(
-        [_progress(run, budgets[run.experiment_id]) for run in shown],
-        [_standing(*pair) for pair in _pairs(shown, stored)],
-    )
+    selected = {run.experiment_id: run for run in selection.runs}
+    runs = [_progress(run, selected[run.experiment_id]) for run in shown]
+    # A decision from results that no longer hold is no answer about today's experiments.
+    outdated = {run.experiment_id for run in runs if run.stale}
+    pairs = [
+        pair
+        for pair in _pairs(shown, stored)
+        if outdated.isdisjoint(run.experiment_id for run in pair)
+    ]
+    return Panel(runs, [_standing(*pair) for pair in pairs], _spent(shown))
 
 
 def _unfinished(selection: Selection, stored: Sequence[Run]) -> list[Run]:
@@ -88,31 +82,38 @@ def _unfinished(selection: Selection, stored: Sequence[Run]) -> list[Run]:
     return sorted(filter(is_shown, stored), key=lambda run: places[run.experiment_id])
 
 
-def _progress(run: Run, budget_usd: float | None) -> Progress:
+def _progress(run: Run, selected: Run) -> Progress:
+    """`selected` is the selection's run of the same experiment, which knows today's project."""
     assert run.info is not None
     assert run.state is not None
-    own = [each for each in run.attempts if each.membership in ("executed", "regraded")]
-    spared = sum(isinstance(slot, EmptySlot) and slot.reason == "spared" for slot in run.slots)
+    own = _paid_for(run)
+    spared = sum(slot.reason == "spared" for slot in run.empty_slots)
+    stale = {(s.eval_id, s.attempt) for s in selected.empty_slots if s.reason == "stale"}
+    budget_usd = selected.budget_usd
     ends = (each.started_at + each.duration_seconds for each in own)
     last_heard = run.finished_at or max(ends, default=run.info.started_at)
     return Progress(
         experiment_id=run.experiment_id,
         state=run.state,
-        verdicts=Counter(each.verdict for each in run.attempts),
         total=len(run.slots) - spared,
         reused=len(run.attempts) - len(own),
-        spent=_spent(run, own),
+        done=len(run.attempts),
+        stale=sum((each.eval_id, each.attempt) in stale for each in run.attempts),
+        spent=_spent([run]),
         budget=None if budget_usd is None else format_amount(budget_usd, "usd"),
         running=Counter(run.running_evals),
         last_heard=time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(last_heard)),
     )
 
 
-def _spent(run: Run, own: Sequence[Attempt]) -> str | None:
-    """None while nothing has been paid for."""
-    costs = [each.cost for each in own]
-    if run.info and run.info.judge_check:
-        costs.append(run.info.judge_check.cost)
+def _paid_for(run: Run) -> list[Attempt]:
+    return [each for each in run.attempts if each.membership in ("executed", "regraded")]
+
+
+def _spent(runs: Sequence[Run]) -> str | None:
+    """None until something has finished. What is in flight, or was cut off, is in no record."""
+    costs = [each.cost for run in runs for each in _paid_for(run)]
+    costs += [run.info.judge_check.cost for run in runs if run.info and run.info.judge_check]
     return money(sum(costs[1:], costs[0])) if costs else None
 
 

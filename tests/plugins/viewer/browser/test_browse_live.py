@@ -66,7 +66,8 @@ def test_a_run_looks_live_only_while_it_is_served_and_going(visit, project, tmp_
         page = visit(address)
         panel = page.locator("#progress")
         expect(panel).to_contain_text(
-            "4 of 6 done · 1 reused · spent: $0.7500 · the experiment's budget: $5.00"
+            "4 of 6 done · 1 reused · spent on finished attempts: $0.7500"
+            " · the experiment's budget: $5.00"
         )
         expect(panel.locator(".tag")).to_have_text(["held/says/n4", "held/says/n5"])
         expect(panel.locator(".run-state")).to_have_text("Running", use_inner_text=True)
