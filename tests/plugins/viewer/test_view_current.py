@@ -4,6 +4,7 @@ import contextlib
 import html
 import http.client
 import shutil
+import sqlite3
 import sys
 from urllib.parse import urlsplit
 
@@ -155,6 +156,21 @@ def test_a_reload_asks_again_what_only_a_program_can_tell(edited, address):
 
         assert get(address) == first
         assert get(address, **{"Cache-Control": "max-age=0"}) != first
+
+
+def test_a_database_is_followed_while_another_program_has_it_open(edited, address):
+    reads = "__import__('sqlite3').connect('styles.db').execute('SELECT * FROM t').fetchone()[0]"
+    with (
+        contextlib.closing(sqlite3.connect(edited.root / "styles.db")) as database,
+        changed(edited.root / "experiments/bot.py", 'os.environ["STYLE"]', reads),
+    ):
+        database.executescript("PRAGMA journal_mode=WAL; CREATE TABLE t AS SELECT 'plain' AS x")
+        first = get(address)
+        assert get(address) == first
+
+        database.executescript("UPDATE t SET x='fancy'")
+
+        assert get(address) != first
 
 
 def test_code_that_never_returns_holds_up_pages_only_until_it_is_mended(edited, address):

@@ -45,8 +45,9 @@ def _signature_of(use: Use) -> tuple[int, ...]:
         status = _plain_stat(use.path)
     except (OSError, ValueError):
         return ()
-    if use.path.endswith("-wal") and not status.st_size:
-        return ()  # SQLite's empty log comes and goes with those who only read.
+    if use.path.endswith("-wal"):
+        # Even those who only read a database make an empty log, and move a log's ctime.
+        return (status.st_size, status.st_mtime_ns) if status.st_size else ()
     if use.is_listed or stat.S_ISREG(status.st_mode):
         # An edit can keep a file's size and mtime, but not its ctime.
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
