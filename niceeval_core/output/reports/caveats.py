@@ -8,7 +8,7 @@ from niceeval_core.results.runs import is_named
 from niceeval_core.results.statistics.comparison import Comparison
 from niceeval_core.results.statistics.pairs import Arm
 from niceeval_core.results.statistics.totals import exited_early
-from niceeval_core.results.warnings import SelectionWarning
+from niceeval_core.results.warnings import SelectionWarning, run_warnings
 
 _MOST_NAMES = 5
 
@@ -19,6 +19,15 @@ def side_name(result: Comparison, arm: Arm) -> str:
     is_one_experiment = result.bases[0].run.experiment_id == result.candidates[0].run.experiment_id
     is_a_run = is_one_experiment and is_named(run)
     return f"{run.experiment_id} {run.id}" if is_a_run else run.experiment_id
+
+
+def told_of_each_side(result: Comparison, warning: SelectionWarning) -> list[str]:
+    """A warning's message, in which two runs of one experiment are named apart."""
+    id, sides = warning.experiment_id or "", (result.bases[0], result.candidates[0])
+    if not warning.message.startswith(id) or any(arm.run.experiment_id != id for arm in sides):
+        return [warning.message]
+    names = [side_name(result, arm) for arm in sides if warning in run_warnings(arm.run)]
+    return [name + warning.message.removeprefix(id) for name in names or [id]]
 
 
 def comparison_warnings(result: Comparison) -> Iterator[SelectionWarning]:

@@ -8,7 +8,7 @@ from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.identity import Change
 from niceeval_core.output.reports.amounts import amount, gap, tested_name, units
 from niceeval_core.output.reports.blocks import Cell, Table, Text, Tone
-from niceeval_core.output.reports.caveats import caveats, side_name
+from niceeval_core.output.reports.caveats import caveats, side_name, told_of_each_side
 from niceeval_core.output.reports.figures import Value
 from niceeval_core.output.reports.report import Page, Report
 from niceeval_core.results.runs import Attempt
@@ -49,7 +49,8 @@ def caveat_blocks(result: Comparison, selection: Selection) -> Iterator[Text]:
     warnings = (
         w for w in selection.warnings if not (result.sequential and w.code == "stopped-early")
     )
-    for caveat in dict.fromkeys([*caveats(result), *(each.message for each in warnings)]):
+    messages = (message for each in warnings for message in told_of_each_side(result, each))
+    for caveat in dict.fromkeys([*caveats(result), *messages]):
         yield Text(caveat, tone="warning")
 
 

@@ -1,6 +1,7 @@
 """A grid of two models and three prompts, and the questions that are asked of it."""
 
 import csv
+import re
 import shutil
 
 import pytest
@@ -233,3 +234,13 @@ def test_a_mistake_is_explained(grid, arguments, message):
     given = arguments.replace("PAIR", " ".join(PAIR)).split()
 
     assert message in grid.run("compare", *given, code=1).stderr
+
+
+def test_warnings_name_two_runs_of_one_experiment_apart(copy):
+    old = copy.json("compare", "g/small-old", "g/small-old")["base"]["runId"]
+    copy.exp("g/small-old", "--rerun", "all", "--allow-failures")
+    new = copy.json("compare", "g/small-old", "g/small-old")["base"]["runId"]
+
+    said = words(copy, "compare", old, new)
+
+    assert re.findall(r"g/small-old ?(\S*): \d+ slots were run again after", said) == [new]

@@ -121,7 +121,7 @@ class ComparisonPages:
                 "label": compared.label,
                 "built_in": BUILT_IN_METRICS,
                 "metrics": list(self._metrics(view)),
-                "changes": list(changes_of(compared)),
+                "changes": list(changes_of(compared, list(map(self._sides.flags_of, view.pair)))),
                 "slices": list(self._slices(view)),
                 "most_slices_held": MOST_SLICES_HELD,
                 "command": self._command(view, view.pair),

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -66,11 +66,23 @@ class Marked(NamedTuple):
     end: str
 
 
-def changes_of(compared: Compared) -> Iterator[tuple[str, Marked | None, Marked | None]]:
-    """Each part of the identity that differs, with both its values in full."""
+def changes_of(
+    compared: Compared, flags: Sequence[Mapping[str, Any]]
+) -> Iterator[tuple[str, Marked | None, Marked | None]]:
+    """Each part of the identity that differs, with both its values. `flags` are the two sides'."""
     for part, before, after in compared.changes():
-        old, new = _readable(before, after)
+        values = (before, after) if before or after else _long_flag(part, flags)
+        old, new = _readable(*values)
         yield part, _marked(old, new), _marked(new, old)
+
+
+def _long_flag(part: str, flags: Sequence[Mapping[str, Any]]) -> Sequence[str | None]:
+    """An identity keeps only the digest of a long value, but a run keeps its flags whole."""
+    name = part.removeprefix("flags.")
+    if name == part or not all(name in each for each in flags):
+        return None, None
+    before, after = (json.dumps(each[name], ensure_ascii=False) for each in flags)
+    return (before, after) if before != after else (None, None)
 
 
 def _readable(*values: str | None) -> Sequence[str | None]:

@@ -4,15 +4,13 @@ import copy
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 
-from niceeval_core.extend import translator
 from niceeval_core.reports import Block, Compared, Page, Report, Run, Selection
 from niceeval_viewer.links import slug
 from niceeval_viewer.names import named_runs, short_names
-
-_ = translator(__name__).gettext
 
 _A_SLICE = "exploratory-slice"
 
@@ -78,6 +76,12 @@ class Sides:
         others = (Side(run.id, run, run.id) for run in runs if run.id)
         return next((side for side in others if slug(side.name) == name_slug), None)
 
+    def flags_of(self, side: Side) -> Mapping[str, Any]:
+        """Those under which its results were made. An experiment's newest run may have others."""
+        made_by = {attempt.run_id for attempt in side.run.attempts[:1]}
+        runs = (each.run for each in self.histories.get(side.run.experiment_id, [side]))
+        return next((run.info.flags for run in runs if run.info and run.id in made_by), {})
+
     def short_name(self, experiment_id: str) -> str:
         return self._short_names.get(experiment_id, experiment_id)
 
@@ -88,8 +92,6 @@ class Sides:
     def selection_of(self, *sides: Side) -> Selection:
         """These sides in this order, with their warnings, at the report's prices."""
         parts = [self._results(side) for side in sides]
-        if len(sides) == 2 and sides[0].run.experiment_id == sides[1].run.experiment_id:
-            parts = [_said_of(_("base"), parts[0]), _said_of(_("candidate"), parts[1])]
         warnings = [each for part in parts for each in part.warnings if each.code != _A_SLICE]
         # Asked for twice, a run is still two sides.
         runs = [
@@ -113,15 +115,6 @@ class Sides:
 
         self._report.blocks(Page("prices", "", keep), selection)
         return handed[0]
-
-
-def _said_of(role: str, selection: Selection) -> Selection:
-    """A warning names only its experiment, which does not tell two of its runs apart."""
-    warnings = [
-        attrs.evolve(each, message=f"({role}) {each.message}") if each.experiment_id else each
-        for each in selection.warnings
-    ]
-    return attrs.evolve(selection, warnings=warnings)
 
 
 def tags_of(*runs: Run) -> set[str]:

@@ -20,8 +20,8 @@ PATH = re.compile(
 
 _MOST_SIDES_ALL_PAIRED = 16
 _NEIGHBOURS_PAIRED = 5
-_MOST_FURTHER_PAIRS = 40
-_MOST_PAIRS_IN_DETAIL = 24
+_MOST_FURTHER_PAIRS = 30
+_MOST_PAIRS_IN_DETAIL = 12
 # On cost or time nearly every eval differs, so such a page has a row for each.
 _EVALS_IN_DETAIL = 6_000
 MOST_SLICES_HELD = 20

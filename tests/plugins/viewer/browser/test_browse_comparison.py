@@ -27,7 +27,7 @@ EXPERIMENTS = """
 
 
     def arm(wrong=0, tokens=10_000, last="Be careful."):
-        flags = {{"wrong": wrong, "tokens": tokens, "prompt": "Add up.\\n" * 9 + last}}
+        flags = {{"wrong": wrong, "tokens": tokens, "prompt": "Add up.\\n" * 90 + last}}
         return ne.Experiment(agent=stand_in, model="claude-sonnet-4-6", flags=flags)
 
 
@@ -75,7 +75,7 @@ def assert_is_the_answer_of_its_command(page, project):
     shown = page.locator("#answer, #evidence p:not(.muted)").all_inner_texts()
     assert printed.startswith(" ".join(shown))
     for caveat in page.locator("#caveats li").all_inner_texts():
-        assert re.sub(r"^\(\w+\) ", "", caveat) in printed
+        assert caveat in printed
     return command
 
 
@@ -106,7 +106,7 @@ def test_two_runs_show_every_loss_and_all_that_changed(visit, drop):
         ]
     )
     prompt = page.locator(".identity-change", has_text="flags.prompt")
-    assert prompt.locator("pre").last.inner_text() == "Add up.\n" * 9 + "Be quick."
+    assert prompt.locator("pre").last.inner_text() == "Add up.\n" * 90 + "Be quick."
     expect(prompt.locator("mark")).to_have_text(["careful", "quick"])
     assert_is_the_answer_of_its_command(page, drop.project)
     link = rows(page, "Losses").last.get_by_role("link", name="side by side")
@@ -119,6 +119,7 @@ def test_the_reader_says_which_way_a_metric_of_the_evals_is_better(visit, drop):
 
     card(page, "letters").get_by_role("link", name="if lower is better").click()
     expect(page.locator("#answer")).to_contain_text("Better")
+    page.get_by_text("A verdict in 2 of 2").click()
     page.locator("#slices").get_by_role("link", name="odd").click()
 
     expect(page.locator("#answer")).to_contain_text("14 wins and 0 losses in 16 evals")
