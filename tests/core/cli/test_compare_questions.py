@@ -244,3 +244,22 @@ def test_warnings_name_two_runs_of_one_experiment_apart(copy):
     said = words(copy, "compare", old, new)
 
     assert re.findall(r"g/small-old ?(\S*): \d+ slots were run again after", said) == [new]
+
+
+def test_a_reports_prices_are_not_mixed_with_those_of_earlier_tries(copy):
+    copy.exp("g/small-old", "--rerun", "failed", "--allow-failures")
+    copy.write(
+        "priced.py",
+        """
+        from niceeval_core.reports import Compared, Report
+
+        report = Report(
+            pages={"cost": lambda selection: Compared(selection, "cost").caveats()},
+            pricing={"small": {"input": 100, "output": 100}},
+        )
+        """,
+    )
+
+    said = words(copy, "show", "--report", "priced.py", *(f"--experiment={id}" for id in PAIR))
+
+    assert "g/small-old: 8 attempts are left out: cost unknown or partial" in said
