@@ -1,5 +1,6 @@
 """`niceeval show`: a report of the results, or one attempt."""
 
+import contextlib
 from typing import Any
 
 import attrs
@@ -11,11 +12,12 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.output.json.documents import attempt_document
 from niceeval_core.output.json.selection import overview_document
-from niceeval_core.output.reports.attempt import attempt as builtin
+from niceeval_core.output.reports.attempt import attempt as builtin, standing_warnings
 from niceeval_core.output.reports.blocks import Conversation, Timeline
 from niceeval_core.output.reports.report import Page, Report
 from niceeval_core.output.terminal.attempt import print_title
 from niceeval_core.output.terminal.blocks import print_blocks
+from niceeval_core.results.current import default_selection
 from niceeval_core.results.selection import Record, Selection, open_reader
 from niceeval_core.results.warnings import damage_warnings
 
@@ -110,7 +112,14 @@ def _show_attempt(
             evidence = attrs.evolve(evidence, diagnostics=(*evidence.diagnostics, *reader.warnings))
             call.print_json(attempt_document(attempt.result, evidence))
         else:
-            selection = attrs.evolve(selection, warnings=damage_warnings(reader))
+            warnings = damage_warnings(reader)
+            if page is None and not any(views.values()):
+                # An attempt is worth seeing even if the project no longer has its experiment.
+                with contextlib.suppress(ConfigError):
+                    own = [attempt.experiment_id]
+                    current = default_selection(reader, own, call.project, call.redactor)
+                    warnings += standing_warnings(attempt, current)
+            selection = attrs.evolve(selection, warnings=warnings)
             _print_attempt(call, report, page, selection, views)
 
 

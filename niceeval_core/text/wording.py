@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from rich.cells import cell_len
 
-from niceeval_core.i18n import _, ngettext, translated
+from niceeval_core.i18n import N_, _, ngettext, translated
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.checks import Check
 from niceeval_core.model.durations import format_duration
@@ -16,12 +16,21 @@ from niceeval_core.model.identity import Change
 from niceeval_core.model.rounding import rounded, significant
 from niceeval_core.model.runs import Forecast
 from niceeval_core.model.usage import Cost, Share
+from niceeval_core.model.values import CUT_MARKER
 
 # Controls could move the cursor, and the marks of direction could reorder what a person reads.
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
 _LONGEST_LINE = 300
+# For the catalogue: `_(phase)` is a phase's id in English, and words in another language.
+PHASES = (
+    *(N_("experiment.setup"), N_("attempt.setup"), N_("agent.setup")),
+    *(N_("sandbox.create"), N_("sandbox.setup"), N_("sandbox.prepare")),
+    *(N_("eval.run"), N_("agent.run"), N_("workspace.diff"), N_("judge"), N_("user")),
+    *(N_("agent.teardown"), N_("attempt.teardown"), N_("sandbox.teardown")),
+    N_("experiment.teardown"),
+)
 
 
 def printable(text: str) -> str:
@@ -42,13 +51,22 @@ def excerpt(text: str, most_lines: int | None) -> list[str]:
         return [printable(line) for line in lines]
     if len(lines) > most_lines + 1:
         tail = most_lines // 2
-        left_out = _("… {count:,} more lines …").format(count=len(lines) - most_lines)
+        left_out = _left_out(lines[most_lines - tail : len(lines) - tail])
         lines = [*lines[: most_lines - tail], left_out, *lines[len(lines) - tail :]]
     half = _LONGEST_LINE // 2
     return [
         printable(line if len(line) <= _LONGEST_LINE else f"{line[:half]} … {line[-half:]}")
         for line in lines
     ]
+
+
+def _left_out(lines: list[str]) -> str:
+    """Where the record has cut some of them, their number is unknown, but their length is not."""
+    text = "\n".join(["", *lines, ""])
+    if not (markers := re.findall(CUT_MARKER, text)):
+        return _("… {count:,} more lines …").format(count=len(lines))
+    cut = sum(int(re.sub(r"\D", "", marker) or 0) - len(marker) for marker in markers)
+    return _("… {count:,} characters are left out …").format(count=len(text) + cut)
 
 
 def labelled(label: str, text: str, most_lines: int | None) -> Iterator[str]:
@@ -204,7 +222,7 @@ def check_details(check: Check, most_lines: int | None) -> Iterator[str]:
 
 
 def error_details(error: ErrorInfo, most_lines: int | None) -> Iterator[str]:
-    label = f"{printable(error.code)} ({error.phase}):"
+    label = f"{printable(error.code)} ({_(error.phase)}):"
     yield from labelled(label, translated(error.message), most_lines)
     if error.traceback:
         yield from excerpt(error.traceback, most_lines)

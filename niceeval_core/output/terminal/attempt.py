@@ -114,15 +114,24 @@ def _print_execution(screen: Screen, evidence: Evidence, *, expand: bool) -> Non
             indent + screen.styled(one_line(title), style), *(f"{indent}  {line}" for line in lines)
         )
 
+    statuses = {"completed": _("completed"), "waiting": _("waiting"), "stopped": _("stopped")}
+    tools: dict[tuple[int, str], str] = {}
     for number, turn in enumerate(evidence.exchanges, 1):
+        session, status = turn.request.session, statuses.get(turn.status, _("failed"))
         title = _("Turn {number}, session {session}: {status}")
-        title = title.format(number=number, session=turn.request.session + 1, status=turn.status)
+        title = title.format(number=number, session=session + 1, status=status)
         screen.write("", screen.styled(title, "bold"))
         item(_("user"), "cyan", turn.request.prompt or "\n".join(turn.request.responses.values()))
         for event in turn.events:
-            item(*_event_item(event), indent="      " if getattr(event, "parent", None) else "  ")
+            title, style, text = _event_item(event)
+            if isinstance(event, events.ToolCall):
+                tools[session, event.id] = event.name
+            elif isinstance(event, events.ToolResult) and (session, event.id) in tools:
+                # Its call may be far above, or in an earlier turn.
+                title += f" ({tools[session, event.id]})"
+            item(title, style, text, indent="      " if getattr(event, "parent", None) else "  ")
         if turn.error:
-            item(turn.status, "red", translated(turn.error))
+            item(status, "red", translated(turn.error))
     if evidence.commands:
         screen.write("", screen.styled(_("Commands of the eval and its steps"), "bold"))
     for command in evidence.commands:
@@ -138,10 +147,11 @@ def _event_item(event: events.Event) -> tuple[str, str | None, str]:
         case events.Thinking():
             return _("thinking"), "dim", event.text
         case events.ToolCall():
-            return f"→ {event.name}", "yellow", event.command or _as_text(event.input)
+            return f"→ {event.name}", "yellow", event.command or _as_text(_path_first(event.input))
         case events.ToolResult():
             style = "green" if event.status == "completed" else "red"
-            return f"← {event.status}", style, _as_text(event.output)
+            words = {"completed": _("completed"), "failed": _("failed"), "rejected": _("rejected")}
+            return f"← {words[event.status]}", style, _as_text(event.output)
         case events.SkillLoaded():
             return _("skill {name} loaded").format(name=event.name), "yellow", ""
         case events.InputRequested():
@@ -152,6 +162,13 @@ def _event_item(event: events.Event) -> tuple[str, str | None, str]:
             return _("compaction"), "dim", event.reason or ""
         case events.ErrorReported():
             return _("error"), "red", event.message
+
+
+def _path_first(arguments: object) -> object:
+    """A long line is shown without its middle, where the name of an edited file may be."""
+    if not isinstance(arguments, dict):
+        return arguments
+    return dict(sorted(arguments.items(), key=lambda pair: "path" not in pair[0].lower()))
 
 
 def _as_text(value: object) -> str:
@@ -170,7 +187,8 @@ def _print_timing(screen: Screen, evidence: Evidence, *, full: bool) -> None:
 
 def _each_span(spans: list[Span], end: float) -> Iterator[list[str]]:
     for span in spans:
-        name, detail = "  " * span.depth + span.phase, span.detail or _turn_name(span)
+        name = "  " * span.depth + _(span.phase)
+        detail = translated(_(span.detail)) if span.detail else _turn_name(span)
         yield [name, format_duration(span.seconds), _bar([span], end), one_line(detail, 50)]
         for depth, traced in span_tree(span.trace):
             row = _traced_row(span, span.depth + 1 + depth, [traced], end)
@@ -183,7 +201,7 @@ def _by_phase(spans: list[Span], end: float) -> Iterator[list[str]]:
     for span in spans:
         groups[span.depth, span.phase].append(span)
     for (depth, phase), group in groups.items():
-        name = "  " * depth + phase + (f" ×{len(group)}" if len(group) > 1 else "")
+        name = "  " * depth + _(phase) + (f" ×{len(group)}" if len(group) > 1 else "")
         yield [name, format_duration(sum(span.seconds for span in group)), _bar(group, end)]
         for span in group:
             if span.trace:

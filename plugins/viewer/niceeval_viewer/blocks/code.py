@@ -15,6 +15,7 @@ from pygments.util import ClassNotFound
 from niceeval_core import Check
 from niceeval_core.extend import printable
 from niceeval_core.reports import Attempt
+from niceeval_viewer.blocks import findings as findings
 
 # Some lexers take time that is quadratic in the length of a line.
 _MOST_HIGHLIGHTED, _LONGEST_HIGHLIGHTED_LINE = 200_000, 1000

@@ -78,16 +78,22 @@ def tests_in_check(check: Check) -> list[Test]:
     """Those that the coding plugin recorded in it."""
     if check and check.label in _MET_TESTS:
         return [Test(name, "passed") for name in _names_in(check.actual or "")]
-    if check.outcome != "failed" or check.expected != _UNMET_TEST:
+    if (output := output_in_check(check)) is None:
         return []
     # A name may have a colon too, so the summary is found first: it is the output's last line.
-    output = "" if check.actual == "''" else check.actual or ""
     summary = " ".join(output.rpartition("\n")[2].removeprefix("E ").split())[:_LONGEST_SUMMARY]
     if found := _OWN_SUMMARY.fullmatch(check.label):
         return [Test(found[1], "failed", found[2], output)]
     if summary and check.label.endswith(f": {summary}"):
         return [Test(check.label.removesuffix(f": {summary}"), "failed", summary, output)]
     return []
+
+
+def output_in_check(check: Check) -> str | None:
+    """The output that the coding plugin failed this check with. None for any other check."""
+    if check.outcome != "failed" or check.expected != _UNMET_TEST:
+        return None
+    return "" if check.actual == "''" else check.actual or ""
 
 
 def _names_in(listed: str) -> list[str]:
@@ -104,7 +110,7 @@ def is_graded_by_coding(checks: Sequence[Check]) -> bool:
 
 
 def test_commands(attempt: Attempt) -> list[CommandResult]:
-    """The commands that unmet checks name, and the last one that ran tests, in their order.
+    """The commands that unmet checks name, Harbor's verifiers, and the last that ran tests.
 
     Any other may have run before the agent did, when the tests were meant to fail. The coding
     plugin's output is never read: it also runs the unchanged code, and tests that must fail.
@@ -113,15 +119,24 @@ def test_commands(attempt: Attempt) -> list[CommandResult]:
         return []
     commands = evidence.commands
     chosen = [command_in_check(check, commands) for check in evidence.checks if not check]
-    if not is_graded_by_coding(evidence.checks):
+    if verifiers := list(filter(is_verifier, commands)):
+        chosen += verifiers
+    elif not is_graded_by_coding(evidence.checks):
         chosen.append(next(filter(_ran_tests, reversed(commands)), None))
     identities = set(map(id, chosen))
     return [command for command in commands if id(command) in identities]
 
 
+def is_verifier(command: CommandResult) -> bool:
+    """Whether it is a Harbor task's `test.sh`, which exits with 0 also when its tests fail."""
+    return any("/test-stdout.txt 2>&1" in word for word in command.argv)
+
+
 def command_in_check(check: Check, commands: Sequence[CommandResult]) -> CommandResult | None:
     """The command whose result was given to this check: the last that it could be."""
     ending, _colon, line = (check.actual or "").partition(": ")
+    if not line:
+        return None
     for command in reversed(commands):
         own_ending = "timed out" if command.timed_out else f"exit code {command.exit_code}"
         if ending == own_ending and line == shlex.join(command.argv):

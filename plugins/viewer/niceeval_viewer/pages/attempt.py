@@ -1,14 +1,16 @@
 """The page of each attempt."""
 
-import functools
 import re
 from collections.abc import Iterable, Mapping
 
+import attrs
+
 from niceeval_core import ConfigError, reports
+from niceeval_core.extend import file_diffs
 from niceeval_core.reports import Attempt, Report, Selection, Timeline
 from niceeval_viewer.links import attempt_path
-from niceeval_viewer.names import named_runs
-from niceeval_viewer.pages.content import Content, sections_of
+from niceeval_viewer.pages.content import Content, Section, sections_of
+from niceeval_viewer.pages.standing import Standings
 
 _PATH = re.compile(r"attempts/([0-9A-Z]{13})\.html")
 
@@ -16,6 +18,7 @@ _PATH = re.compile(r"attempts/([0-9A-Z]{13})\.html")
 class AttemptPages:
     def __init__(self, selection: Selection, report: Report) -> None:
         self._selection, self._report = selection, report
+        self._standings = Standings(selection)
 
     def content(self, path: str) -> Content | None:
         if not (found := _PATH.fullmatch(path)):
@@ -32,11 +35,13 @@ class AttemptPages:
         return Content(
             template="pages/attempt.html",
             title=f"{attempt.eval_id} #{attempt.attempt}",
-            sections=sections,
+            sections=_without_the_table_of_files(sections, attempt),
             values={
                 "attempt": attempt,
                 "run": selection.runs[0],
-                "siblings": self._by_eval.get(attempt.eval_id, {}),
+                "files": file_diffs(attempt.changes() or ()),
+                "remarks": list(self._standings.remarks(attempt)),
+                "siblings": self._standings.siblings(attempt),
             },
         )
 
@@ -46,10 +51,11 @@ class AttemptPages:
     def exported(self) -> Iterable[str]:
         return (attempt_path(each.locator) for each in self._selection.attempts)
 
-    @functools.cached_property
-    def _by_eval(self) -> dict[str, dict[str, list[Attempt]]]:
-        found: dict[str, dict[str, list[Attempt]]] = {}
-        for name, run in named_runs(self._selection.runs).items():
-            for attempt in run.attempts:
-                found.setdefault(attempt.eval_id, {}).setdefault(name, []).append(attempt)
-        return found
+
+def _without_the_table_of_files(sections: list[Section], attempt: Attempt) -> list[Section]:
+    """The summary ends in one if a file changed. The page has its own, with links."""
+    if not attempt.changes():
+        return sections
+    summary, *others = sections
+    numbered = [attrs.evolve(each, first=each.first - 1) for each in others]
+    return [attrs.evolve(summary, blocks=summary.blocks[:-1]), *numbered]
