@@ -1,6 +1,11 @@
 import html
 import re
 
+import pytest
+
+from niceeval_core.extend import FileDiff
+from niceeval_viewer.blocks.diffs import room_by_path
+
 
 def test_diffs_of_windows_binary_deleted_and_huge_files(project):
     project.module(
@@ -42,3 +47,19 @@ def test_diffs_of_windows_binary_deleted_and_huge_files(project):
     assert "0 -> 9 bytes" in image
     assert "11a = 1 2−b = 2 2+b = 3 " in windows
     assert "… 7 characters are left out …" in page
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "lines"),
+    [("a/{}.lock", 200, 3000), ("a/big{}.py", 10, 5000), ("a/{}/small.py", 9000, 3)],
+)
+@pytest.mark.parametrize("fix", ["0.py", "a/fix.py", "z/fix.py"])
+def test_other_files_leave_room_for_the_fix(name, count, lines, fix):
+    def diff(path, status, lines):
+        return FileDiff(path=path, old_path=path, status=status, notes=(), lines=["+"] * lines)
+
+    bulk = [diff(name.format(number), "added", lines) for number in range(count)]
+
+    room = room_by_path([*bulk, diff(fix, "modified", 40)])
+
+    assert (room[fix], sum(room.values())) == (40, 20_000)

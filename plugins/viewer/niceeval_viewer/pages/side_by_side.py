@@ -4,35 +4,96 @@ A page for each pair would make an export quadratic. So there is one page, which
 from one piece for each attempt. A piece is a script, since a page on disk can load nothing else.
 """
 
+import hashlib
+import json
 import re
 from collections.abc import Iterable, Mapping
 
+from markupsafe import Markup
+
+from niceeval_core import ConfigError
 from niceeval_core.extend import translator
-from niceeval_core.reports import Report, Selection
+from niceeval_core.reports import Attempt, Conversation, Page, Report, Selection
+from niceeval_viewer.blocks import tests
 from niceeval_viewer.links import SIDE_BY_SIDE
 from niceeval_viewer.pages.content import Content
+from niceeval_viewer.pages.standing import Standings
 
 _ = translator(__name__).gettext
 
 _ATTEMPT = re.compile(r"attempts/([0-9A-Z]{13})\.html")
+# Beside the page, so that the links in a piece lead to the same places.
+_PIECE = re.compile(r"compare/([0-9A-Z]{13})\.js")
+_CONVERSATION = Page("conversation", "", lambda one: [Conversation(one.attempts[0])])
 
 
 def pieces_for(path: str) -> list[str]:
     """The piece that an export must have if it has this page."""
-    return []
+    return [f"compare/{found[1]}.js"] if (found := _ATTEMPT.fullmatch(path)) else []
 
 
 class SideBySidePages:
     def __init__(self, selection: Selection, report: Report) -> None:
         self._selection, self._report = selection, report
+        self._standings = Standings(selection)
 
     def content(self, path: str) -> Content | None:
         if path == SIDE_BY_SIDE:
             return Content(template="pages/side_by_side.html", title=_("Two attempts"))
-        return None
+        if not (found := _PIECE.fullmatch(path)):
+            return None
+        try:
+            return self._piece(self._selection.record.find(f"@{found[1]}"))
+        except ConfigError as error:
+            if error.code in ("locator-not-found", "malformed-locator"):
+                return None
+            raise
 
     def tabs(self) -> Mapping[str, str]:
         return {}
 
     def exported(self) -> Iterable[str]:
         return [SIDE_BY_SIDE]
+
+    def _piece(self, one: Selection) -> Content:
+        # A block's attempt has the report's own prices.
+        [block] = self._report.blocks(_CONVERSATION, one)
+        assert isinstance(block, Conversation)
+        attempt = block.attempt
+        return Content(
+            template="pages/side_by_side_piece.html",
+            title=attempt.locator,
+            values={
+                "attempt": attempt,
+                "conversation_block": block,
+                "run": one.runs[0],
+                "remarks": list(self._standings.remarks(attempt)),
+                # A check that stands for a failing test is among the tests.
+                "checks": [
+                    it for it in attempt.checks() or () if it or not tests.tests_in_check(it)
+                ],
+                "tests": tests.tests_of(attempt),
+                "outcomes": _outcomes_of_files(attempt),
+                "digest": _digest,
+                "as_script": _as_script,
+            },
+        )
+
+
+def _outcomes_of_files(attempt: Attempt) -> dict[str, str]:
+    """A digest of each change, by path. Where some content is missing, it matches no other's."""
+    outcomes = {}
+    for change in attempt.changes() or ():
+        sides = [side for side in (change.before, change.after) if side]
+        is_whole = all(it.content is not None and len(it.content) == it.size for it in sides)
+        contents = [hashlib.sha256(side.content or b"").digest() for side in sides]
+        outcomes[change.path] = _digest((change, contents)) if is_whole else attempt.locator
+    return outcomes
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def _as_script(html: Markup) -> Markup:
+    return Markup(f"takeAttemptPiece({json.dumps(html.strip(), ensure_ascii=False)});\n")
