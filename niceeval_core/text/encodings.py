@@ -10,7 +10,7 @@ _PLAIN_LINE = re.compile(rb"^[^\0\n\x80-\xff]*(\n|\Z)", re.MULTILINE)
 
 
 class Texts(NamedTuple):
-    """`note` names the encodings unless they are plain UTF-8, and says which are guessed."""
+    """`note` names the encodings unless they are plain UTF-8, and says if they are guessed."""
 
     old: str
     new: str
@@ -60,7 +60,7 @@ def _note(encodings: list[str]) -> str | None:
     if set(encodings) <= {"ASCII", "UTF-8"}:
         return None
     names = " -> ".join(dict.fromkeys(encodings))
-    if guessed := [name for name in dict.fromkeys(encodings) if _is_guess(name)]:
-        note = _("encoding: {names} ({guessed} is a guess, so letters beyond ASCII may be wrong)")
-        return note.format(names=names, guessed=", ".join(guessed))
+    if any(map(_is_guess, encodings)):
+        note = _("encoding: {names} (a guess, so letters beyond ASCII may be wrong)")
+        return note.format(names=names)
     return _("encoding: {names}").format(names=names)

@@ -52,7 +52,7 @@ function pairsOfRows(sides, part) {
       pairs.get(key)[at] = row;
     }
   });
-  return [...pairs.values()];
+  return [...pairs.values()].filter((pair) => pair.some((row) => row && !("empty" in row.dataset)));
 }
 
 const pairIsWhole = ([left, right]) => Boolean(left && right);
@@ -72,12 +72,12 @@ function drawSideCell(side, part, row) {
   return cell;
 }
 
-// `remark` may give words to put above a pair, as a row's own label is.
+// `remark` may give words to put above a pair, after its label.
 function drawPairs(sides, part, pairs, { into = part, remark = () => "" } = {}) {
   const holder = document.querySelector(`[data-rows="${into}"]`);
   for (const pair of pairs) {
     const row = sideElement("div", "side-pair");
-    const label = dataOfPair(pair).label ?? remark(pair);
+    const label = [dataOfPair(pair).label, remark(pair)].filter(Boolean).join(" · ");
     if (label) row.append(sideElement("span", "pair-label", label));
     row.append(...sides.map((side, at) => drawSideCell(side, part, pair[at])));
     holder.append(row);
@@ -108,11 +108,9 @@ function drawFindings(sides, part) {
 function drawSides(sides) {
   const [left, right] = sides;
   const page = document.getElementById("sides");
-  for (const part of ["heading", "caveats", "conversation"]) {
+  for (const part of ["heading", "facts", "caveats", "conversation"]) {
     drawPairs(sides, part, pairsOfRows(sides, part));
   }
-  const isKnown = (pair) => pair.some((row) => !("empty" in row.dataset));
-  drawPairs(sides, "facts", pairsOfRows(sides, "facts").filter(isKnown));
   drawFindings(sides, "checks");
   drawFindings(sides, "tests");
   const files = pairsOfRows(sides, "files");

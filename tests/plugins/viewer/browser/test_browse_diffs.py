@@ -46,6 +46,8 @@ EXPERIMENTS = r"""
             (root / "price.py").write_bytes(f"# 计算折扣\n{old}".encode("gbk"))
             (root / "image.bin").write_bytes(bytes(9))
             (root / "package-lock.json").write_text("{}\n" * 30_000)
+        else:
+            (root / "new.py").write_text("pass\n")
         edit = [ne.ToolCall("1", "Edit", {"path": "z/fix.py"}), ne.ToolResult("1", "Saved.")]
         return ne.Turn(f"I chose {sign}. {HOSTILE}", events=edit)
 
@@ -117,7 +119,7 @@ def test_other_encodings_a_rename_and_the_fix_behind_a_lock_file(visit, edited, 
         expect(diff(path).locator(":is(.removed, .added) code")).to_have_text([old, new])
         expect(diff(path).locator("summary")).to_contain_text("+1 −1")
         assert f"\n-{old}\n+{new}\n" in printed
-    expect(diff("price.py")).to_contain_text("GB18030 is a guess")
+    expect(diff("price.py")).to_contain_text("GB18030 (a guess")
     expect(diff("new.py").locator("summary")).to_contain_text("old.py → new.py renamed")
     expect(diff("image.bin")).to_have_text("image.bin added binary: 0 -> 9 bytes")
     expect(page.locator(".diff").last).to_contain_text("package-lock.json added generated +30,000")
@@ -144,7 +146,7 @@ def test_two_attempts_line_up_and_each_side_keeps_to_itself(visit, either, good,
     expect(files.filter(has_text="z/fix.py").locator(".added code")).to_have_text(
         ["sign = '*'", "sign = '+'"]
     )
-    expect(files.filter(has_text="old.py").locator(".left")).to_contain_text("was not changed")
+    expect(files.filter(has_text="price.py").locator(".left")).to_contain_text("was not changed")
     expect(files.filter(has_text="The same change")).to_contain_text(["menu.txt"])
     expect(page.locator("#identity .pair-label")).to_have_text(["flags.sign", "model"])
     expect(page.locator("#other-evals")).to_be_hidden()
@@ -153,7 +155,8 @@ def test_two_attempts_line_up_and_each_side_keeps_to_itself(visit, either, good,
 
     ids = page.locator("[id]").evaluate_all("all => all.map(each => each.id)")
     assert len(ids) == len(set(ids))
-    page.locator("#conversation .right").get_by_role("link", name="price.py").click()
+    expect(files.filter(has_text="Renamed from").locator(".left")).to_contain_text("added")
+    page.get_by_role("link", name="Renamed from old.py").click()
     expect(page.locator(".right .diff:target")).to_be_in_viewport()
     page.reload()
     expect(page.locator(".right .diff:target")).to_be_in_viewport()
