@@ -154,6 +154,16 @@ class History:
         changes = self._own_changes(job, row)
         return [*changes, PREDECESSOR] if self.chains.is_misplaced(job, row) else changes
 
+    def drift_if_current(self, job: Job, row: Row) -> Sequence[Change] | None:
+        """`drift_since`, or None if there are `changes_since`. It is quicker than asking both."""
+        used = self.inputs.compare(job, row.inputs)
+        is_stale = (
+            used.stale
+            or self._changes_to_the_definition(job, row)
+            or self.chains.is_misplaced(job, row)
+        )
+        return None if is_stale else used.drift
+
     def _own_changes(self, job: Job, row: Row) -> Sequence[Change]:
         changes = self._changes_to_the_definition(job, row)
         if used := self.inputs.compare(job, row.inputs).stale:

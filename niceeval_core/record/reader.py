@@ -75,7 +75,8 @@ class Row(NamedTuple):
     def has(self, key: bytes) -> bool:
         """Whether `details` has this quoted key, without the cost of reading them."""
         # Inside a JSON string the quotes would be escaped, so only the key itself matches.
-        return self.details is not None and key in self.details
+        # `in` takes twice as long as `find`, since for bytes it first tries the key as a number.
+        return self.details is not None and self.details.find(key) >= 0
 
 
 BySlot: TypeAlias = dict[str, dict[int, list[Row]]]

@@ -10,6 +10,7 @@ import attrs
 from niceeval_core.i18n import _
 from niceeval_core.model.checks import GRADED
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.model.identity import Change
 from niceeval_core.model.runs import RunInfo
 from niceeval_core.planning.drift import Drift
 from niceeval_core.planning.history import History
@@ -116,23 +117,33 @@ def current_slots(
     history: History, drift: Drift, attempts: int, allowed_seconds: float
 ) -> Iterator[Slot]:
     """`allowed_seconds` is the newest run's `--timeout`, which holds beside the project's."""
-    planned, tries = range(attempts), Tries(history.reader, history.rows)
+    planned, reader = range(attempts), history.reader
+    tries = Tries(reader, history.rows)
     for job in history.plan.jobs:
         stored = history.stored(job)
         limit = max(job.conditions.timeout.seconds, allowed_seconds)
-        holds = functools.partial(_holds, history, job)
         # Attempts beyond the experiment's own number came from `--attempts`, and hold as well.
         for attempt in sorted({*planned, *stored}):
             rows = stored.get(attempt, ())
-            row = next(filter(holds, rows), None)
+            row, drifted = _newest_that_holds(history, job, rows)
             if row is None or row.is_retired or _took_too_long(row, limit):
                 if attempt in planned:
                     yield EmptySlot(job.eval.id, attempt, "stale" if rows else "missing")
                 continue
-            if row.verdict in GRADED:
-                drift.add(history.drift_since(job, row))
-            membership = membership_of(row)
-            yield Attempt(row, history.reader, row.stamped_by, membership, tries.of(row, holds))
+            if drifted and row.verdict in GRADED:
+                drift.add(drifted)
+            own = tries.of(row, functools.partial(_holds, history, job)) if len(rows) > 1 else ()
+            yield Attempt(row, reader, row.stamped_by, membership_of(row), own)
+
+
+def _newest_that_holds(
+    history: History, job: Job, rows: Sequence[Row]
+) -> tuple[Row | None, Sequence[Change]]:
+    """That row, with its drift."""
+    for row in rows:
+        if (drifted := history.drift_if_current(job, row)) is not None:
+            return row, drifted
+    return None, ()
 
 
 def _holds(history: History, job: Job, row: Row) -> bool:
@@ -162,8 +173,10 @@ def _counted_attempts(history: History, slots: Sequence[Slot]) -> int | None:
     """
     attempts = [slot for slot in slots if isinstance(slot, Attempt)]
     most = 1 + max((attempt.attempt for attempt in attempts), default=0)
+    if most == 1:
+        return None
     planned, whole = history.plan.attempts, whole_rounds(attempts)
-    if most == 1 or most <= min(planned, whole):
+    if most <= min(planned, whole):
         return None
     stored = map(history.reader.run, history.reader.run_ids(history.plan.experiment.id))
     infos = [run.info for run in stored if run]

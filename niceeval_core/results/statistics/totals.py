@@ -161,6 +161,8 @@ def mean(values: Sequence[float]) -> float | None:
 
 
 def means_by_eval(values: Sequence[tuple[str, float]]) -> dict[str, float]:
+    if len(only := dict(values)) == len(values):
+        return only
     groups: defaultdict[str, list[float]] = defaultdict(list)
     for eval_id, value in values:
         groups[eval_id].append(value)
