@@ -23,6 +23,7 @@ from niceeval_core.output.reports.standard import (
     run as run,
     standard as standard,
 )
+from niceeval_core.results.causes import error_groups as error_groups
 from niceeval_core.results.runs import Attempt as Attempt, EmptySlot as EmptySlot, Run as Run
 from niceeval_core.results.selection import Selection as Selection
 from niceeval_core.results.statistics.totals import summarize as summarize

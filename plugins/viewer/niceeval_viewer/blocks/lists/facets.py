@@ -9,8 +9,7 @@ import attrs
 
 from niceeval_core import Check
 from niceeval_core.extend import one_line, printable, translated, translator
-from niceeval_core.reports import Attempt, Run
-from niceeval_core.results.causes import error_groups
+from niceeval_core.reports import Attempt, Run, error_groups
 from niceeval_viewer.blocks.lists.listing import Facet
 from niceeval_viewer.blocks.lists.slots import Slot, state_word
 
