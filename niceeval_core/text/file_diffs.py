@@ -13,7 +13,8 @@ import attrs
 
 from niceeval_core.i18n import _
 from niceeval_core.model.changes import FileChange, FileState
-from niceeval_core.text.encodings import read_sides
+from niceeval_core.model.values import CUT_MARKER
+from niceeval_core.text.encodings import Decoded, decoded
 from niceeval_core.text.redaction import REDACTED
 from niceeval_core.text.renames import renames
 
@@ -22,7 +23,7 @@ _GENERATED = re.compile(
     r"|([.-]lock(\.json|\.yaml|file)?|shrinkwrap\.json|go\.sum|\.min\.(js|css)|\.(js|css)\.map"
     r"|_pb2\.pyi?|\.pb\.go)$"
 )
-_CUT = re.compile(rb"\n\[\.\.\. [\d,]+ bytes cut \.\.\.\]\n")
+_CUT = re.compile(CUT_MARKER.encode())
 _ONE_SIDE_GOES_ON = (["equal", "insert"], ["equal", "delete"])
 # About 12 MB of memory, and about a second.
 _MOST_PAIRS_OF_LINES, _MOST_LINES_TIMES_EDITS = 10**8, 5 * 10**9
@@ -92,14 +93,14 @@ def _file_diff(change: FileChange, old_path: str) -> FileDiff:
         diff = attrs.evolve(_noted(diff, note.format(**sizes)), is_cut=True)
     if old == new:
         return _noted(diff, _sameness(old, diff.is_cut))
-    if (texts := read_sides(old, new)) is None:
+    was, now = decoded(old), decoded(new)
+    if was is None or now is None:
         return _noted(diff, _("binary: {before:,} -> {after:,} bytes").format(**sizes))
-    if texts.note:
-        diff = _noted(diff, texts.note)
-    if texts.old == texts.new:
+    diff = _noted(diff, *_notes_on_encodings([side.encoding for side in (was, now) if side.text]))
+    if was.text == now.text:
         return _noted(diff, _("same text: only its encoding changed"))
     are_both_cut = diff.is_cut and len(old) == len(new)
-    return _with_lines(diff, texts.old, texts.new, are_both_cut=are_both_cut)
+    return _with_lines(diff, was, now, are_both_cut=are_both_cut)
 
 
 def _cut_at(state: FileState | None) -> int | None:
@@ -117,8 +118,18 @@ def _sameness(content: bytes, is_cut: bool) -> str:
     return _("same content") if content else _("empty file")
 
 
-def _noted(diff: FileDiff, note: str) -> FileDiff:
-    return attrs.evolve(diff, notes=[*diff.notes, note])
+def _noted(diff: FileDiff, *notes: str) -> FileDiff:
+    return attrs.evolve(diff, notes=[*diff.notes, *notes])
+
+
+def _notes_on_encodings(encodings: list[str]) -> Iterator[str]:
+    names = " -> ".join(dict.fromkeys(encodings))
+    # The same bytes are valid in many legacy encodings.
+    if not all(each.startswith("UTF") for each in encodings):
+        note = _("encoding: {names} (a guess, so letters beyond ASCII may be wrong)")
+        yield note.format(names=names)
+    elif names != "UTF-8":
+        yield _("encoding: {names}").format(names=names)
 
 
 def _notes_on_kind(before: FileState | None, after: FileState | None) -> Iterator[str]:
@@ -129,7 +140,8 @@ def _notes_on_kind(before: FileState | None, after: FileState | None) -> Iterato
         yield _("symbolic link")
 
 
-def _with_lines(diff: FileDiff, old: str, new: str, *, are_both_cut: bool) -> FileDiff:
+def _with_lines(diff: FileDiff, was: Decoded, now: Decoded, *, are_both_cut: bool) -> FileDiff:
+    old, new = was.text, now.text
     # Line ends are shown only where they differ, since they may then be the change.
     if all(text.count("\r\n") == text.count("\n") for text in (old, new)):
         old, new = (text.replace("\r\n", "\n") for text in (old, new))
@@ -137,7 +149,7 @@ def _with_lines(diff: FileDiff, old: str, new: str, *, are_both_cut: bool) -> Fi
     before, after = (io.StringIO(text, newline="\n").readlines() for text in (old, new))
     if diff.is_cut:
         before, after = ([line for line in side if line[-1] == "\n"] for side in (before, after))
-    if (edits := _edits(before, after)) is None:
+    if (edits := _edits(_as_bytes(before, was.encoding), _as_bytes(after, now.encoding))) is None:
         edits = [("replace", 0, len(before), 0, len(after))]
         diff = _noted(diff, _("too many lines differ to match them up, so all count as replaced"))
     if are_both_cut and [edit[0] for edit in edits[-2:]] in _ONE_SIDE_GOES_ON:
@@ -146,7 +158,13 @@ def _with_lines(diff: FileDiff, old: str, new: str, *, are_both_cut: bool) -> Fi
     return attrs.evolve(diff, old=old, new=new, lines=list(_hunks(before, after, edits)))
 
 
-def _edits(old: list[str], new: list[str]) -> list[Any] | None:
+def _as_bytes(lines: list[str], encoding: str) -> list[bytes]:
+    """Lines are matched as bytes, so that a wrong guess can neither hide a change nor add one."""
+    mark = "".encode(encoding)  # The byte-order mark, which would be put before every line.
+    return [line.encode(encoding, "backslashreplace").removeprefix(mark) for line in lines]
+
+
+def _edits(old: list[bytes], new: list[bytes]) -> list[Any] | None:
     """As difflib's opcodes. difflib itself takes quadratic time on, say, a file that was sorted."""
     from rapidfuzz.distance import Indel, Levenshtein
 

@@ -1,7 +1,9 @@
 """Finding the added files that are deleted ones under a new name, without trying every pair."""
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+import functools
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
 
 from niceeval_core.model.changes import FileChange, FileState
 
@@ -9,11 +11,14 @@ from niceeval_core.model.changes import FileChange, FileState
 _LEAST_SHARE = 0.5
 # How many parts at the end of two paths must agree, from the best sign to none.
 _DEPTHS = (6, 5, 4, 3, 2, 1, 0)
-_MOST_CANDIDATES = 5
+_MOST_PAIRS = 10_000
 
 
 def renames(changes: Iterable[FileChange]) -> dict[str, str]:
-    """The old path of each renamed file, by its new one. Content that was not kept matches none."""
+    """The old path of each renamed file, by its new one. Content that was not kept matches none.
+
+    Identical files are paired first, then similar ones; among each, those whose paths end alike.
+    """
     gone: dict[str, FileState] = {}
     come: dict[str, FileState] = {}
     for change in changes:
@@ -21,76 +26,43 @@ def renames(changes: Iterable[FileChange]) -> dict[str, str]:
             gone[change.path] = change.before
         elif change.after and not change.before and change.after.content is not None:
             come[change.path] = change.after
+    lines_of = functools.cache(_bytes_by_line)
+
+    def share(old: str, new: str) -> float:
+        before, after = lines_of(gone[old]), lines_of(come[new])
+        return (before & after).total() / max(before.total(), after.total(), 1)
+
     found = {}
-    for depth in _DEPTHS:
-        for old, new in list(_identical(gone, come, depth)):
-            found[new] = old
-            del gone[old], come[new]
-    if gone and come:
-        found.update(_edited(_lines_by_path(gone), _lines_by_path(come)))
+    for are_identical, depth in itertools.product((True, False), _DEPTHS):
+        olds, news = (_grouped(files, depth, by_content=are_identical) for files in (gone, come))
+        for key in olds.keys() & news.keys():
+            pairs: Iterable[tuple[str, str]] = ()
+            if are_identical:
+                pairs = zip(olds[key], news[key], strict=False)
+            elif len(olds[key]) * len(news[key]) <= _MOST_PAIRS:
+                shares = {pair: share(*pair) for pair in itertools.product(olds[key], news[key])}
+                similar = (pair for pair in shares if shares[pair] >= _LEAST_SHARE)
+                pairs = sorted(similar, key=shares.__getitem__, reverse=True)
+            for old, new in pairs:
+                if old in gone and new in come:
+                    found[new] = old
+                    del gone[old], come[new]
     return found
 
 
-def _tail(path: str, depth: int) -> tuple[str, ...]:
-    return tuple(reversed(path.split("/")))[:depth]
-
-
-def _identical(
-    gone: Mapping[str, FileState], come: Mapping[str, FileState], depth: int
-) -> Iterator[tuple[str, str]]:
-    waiting: defaultdict[Hashable, deque[str]] = defaultdict(deque)
-    for path, state in gone.items():
+def _grouped(
+    files: Mapping[str, FileState], depth: int, *, by_content: bool
+) -> dict[Hashable, list[str]]:
+    groups: defaultdict[Hashable, list[str]] = defaultdict(list)
+    for path, state in files.items():
         # Two empty files have nothing in common, unless it is their name.
         if state.content or depth:
-            waiting[state.kind, state.content, _tail(path, depth)].append(path)
-    for path, state in come.items():
-        if twins := waiting.get((state.kind, state.content, _tail(path, depth))):
-            yield twins.popleft(), path
+            ending = tuple(reversed(path.split("/")))[:depth]
+            groups[state.kind, ending, state.content if by_content else None].append(path)
+    return groups
 
 
-def _lines_by_path(files: Mapping[str, FileState]) -> dict[str, Counter[bytes]]:
-    """How many bytes of each file each of its lines makes up, without the space around it."""
-    found: dict[str, Counter[bytes]] = {}
-    for path, state in files.items():
-        if state.kind == "file" and state.content:
-            counts = Counter(filter(None, map(bytes.strip, state.content.splitlines())))
-            found[path] = Counter({line: count * len(line) for line, count in counts.items()})
-    return found
-
-
-def _edited(
-    gone: Mapping[str, Counter[bytes]], come: Mapping[str, Counter[bytes]]
-) -> dict[str, str]:
-    """The most similar pairs are taken first."""
-    sizes = {path: lines.total() for files in (gone, come) for path, lines in files.items()}
-    pairs = []
-    for old, new in _candidates(gone, come):
-        share = (come[new] & gone[old]).total() / max(sizes[old], sizes[new], 1)
-        if share >= _LEAST_SHARE:
-            pairs.append((share, old, new))
-    found: dict[str, str] = {}
-    taken = set()
-    for _share, old, new in sorted(pairs, key=lambda pair: -pair[0]):
-        if new not in found and old not in taken:
-            found[new] = old
-            taken.add(old)
-    return found
-
-
-def _candidates(
-    gone: Mapping[str, Counter[bytes]], come: Mapping[str, Counter[bytes]]
-) -> Iterator[tuple[str, str]]:
-    """For each added file, the few deleted ones that share most rare lines and endings of paths."""
-
-    def features(path: str, lines: Iterable[bytes]) -> list[Hashable]:
-        return [*dict.fromkeys(_tail(path, depth) for depth in _DEPTHS), *lines]
-
-    owners: defaultdict[Hashable, list[str]] = defaultdict(list)
-    for path, lines in gone.items():
-        for feature in features(path, lines):
-            owners[feature].append(path)
-    rare = {feature: paths for feature, paths in owners.items() if len(paths) <= _MOST_CANDIDATES}
-    for new, lines in come.items():
-        votes = Counter(old for each in features(new, lines) for old in rare.get(each, ()))
-        for old, _count in votes.most_common(_MOST_CANDIDATES):
-            yield old, new
+def _bytes_by_line(state: FileState) -> Counter[bytes]:
+    """How many bytes of a file each of its lines makes up, without the space around it."""
+    counts = Counter(map(bytes.strip, (state.content or b"").splitlines()))
+    return Counter({line: count * len(line) for line, count in counts.items()})

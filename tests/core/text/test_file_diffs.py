@@ -64,7 +64,7 @@ def test_a_change_is_shown_in_its_encoding_and_a_guess_is_called_one(
 
 
 @pytest.mark.parametrize(
-    "line", ["é", "\x1b[32m✓\x1b[0m", "\x1b[31mF\x1b[0m", "a+AGE-b ~{ab~}", "BM é"]
+    "line", ["é", "\x1b[32m✓\x1b[0m", "\x1b[31mF\x1b[0m", "a+AGE-b ~{ab~}", "BM é", "%PDF-1.4"]
 )
 def test_utf_8_is_never_taken_for_anything_else(line):
     diff = diff_of(None, line + "\n")
@@ -110,6 +110,24 @@ def test_a_change_of_encoding_alone_is_named(old, new, names):
     assert not diff.lines
     assert names in diff.notes[0]
     assert diff.notes[1] == "same text: only its encoding changed"
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-8-sig"])
+def test_a_file_that_was_edited_and_saved_as_utf_8_is_readable_on_both_sides(encoding):
+    old, new = "# 计算购物车的总价", "# 计算购物车的折扣"
+
+    diff = diff_of(f"{old}\n{CODE}".encode(encoding), f"{new}\n{CODE}")
+
+    assert edits(diff) == [f"-{old}", f"+{new}"]
+    assert "-> UTF-8" in diff.notes[0]
+
+
+@given(strategies.binary(), strategies.binary())
+def test_any_bytes_that_differ_are_shown_or_said_to(old, new):
+    diff = diff_of(old, new)
+
+    assert edits(diff) or diff.notes[-1].startswith(("binary", "same", "empty"))
+    assert diff.notes[-1:] != ["same content"] or old == new
 
 
 @pytest.mark.parametrize(
@@ -241,14 +259,10 @@ def test_each_file_of_a_moved_folder_finds_its_own_among_few_candidates(content,
     names = [f"part{n}/__init__.py" for n in range(2000)]
     before = {f"old/{name}": content.format(name=name) for name in names}
     after = {f"new/{name}": content.format(name=f"new.{name}"[:8]) for name in names}
-    tried = []
-    candidates = renames._candidates
-    monkeypatch.setattr(
-        renames, "_candidates", lambda *all: tried.extend(candidates(*all)) or tried
-    )
+    # No file may be compared with more than one other.
+    monkeypatch.setattr(renames, "_MOST_PAIRS", 1)
 
     assert moves(before, after) == {f"old/{name}": f"new/{name}" for name in names}
-    assert len(tried) <= 5 * len(names)
 
 
 def test_generated_files_come_last():

@@ -83,7 +83,7 @@ def _numbered(file: FileDiff, count: int) -> Iterator[DiffLine]:
         elif line[0] == "+":
             yield DiffLine("added", None, after, new[after - 1], cut)
         elif line[0] == " ":
-            yield DiffLine("same", before, after, new[after - 1], cut)
+            yield DiffLine("same", before, after, old[before - 1], cut)
         else:
             yield DiffLine("hunk", None, None, escape(printable(line)))
             if hunk := _HUNK.match(line):
