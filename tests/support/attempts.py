@@ -59,6 +59,7 @@ _EXPERIMENT = """
             ne.ToolCall("task", "Task", {"prompt": "Look around."}, kind="subagent"),
             ne.ToolCall("1", "Bash", command="cat missing.txt", parent="task"),
             ne.ToolResult("1", "No such file", "failed", parent="task"),
+            ne.ToolCall("hung", "Bash", command="sleep 999", parent="task"),
             ne.ToolResult("task", "I looked."),
             ne.ToolCall("fixer", "Task", {"prompt": "Mend it."}, kind="subagent"),
             ne.ToolCall("2", "Read", {"file_path": "list.txt"}, parent="fixer"),

@@ -72,6 +72,7 @@ def _provenance(one: Attempt, record: Record) -> Iterator[b.Block]:
 
 def standing_warnings(one: Attempt, current: Selection) -> Iterator[SelectionWarning]:
     """Why today's results do not count it, or count it with care."""
+    yield from (each for each in current.warnings if each.code == "project-unreadable")
     own = (run for run in current.runs if run.experiment_id == one.experiment_id)
     slots = (slot for run in own for slot in run.slots)
     for slot in (it for it in slots if (it.eval_id, it.attempt) == (one.eval_id, one.attempt)):

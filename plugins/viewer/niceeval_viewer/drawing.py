@@ -12,7 +12,17 @@ from markupsafe import Markup
 from niceeval_core import extend, reports
 from niceeval_core.reports import BarChart, Block, Figure, Scatter
 from niceeval_viewer import assets
-from niceeval_viewer.blocks import charts, code, conversation, diffs, lists, timeline
+from niceeval_viewer.blocks import (
+    calls,
+    charts,
+    code,
+    conversation,
+    diffs,
+    findings,
+    lists,
+    texts,
+    timeline,
+)
 from niceeval_viewer.names import short_names
 
 
@@ -60,11 +70,14 @@ def _templates() -> jinja2.Environment:
         _=words.gettext,
         ngettext=words.ngettext,
         language=extend.language().replace("_", "-"),
+        calls=calls,
         charts=charts,
         code=code,
         conversation=conversation,
         diffs=diffs,
+        findings=findings,
         lists=lists,
+        texts=texts,
         timeline=timeline,
         assets=assets,
         short_names=short_names,

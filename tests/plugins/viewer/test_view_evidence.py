@@ -129,6 +129,12 @@ def test_the_files_that_a_call_edits(name, common_name, given, paths):
     assert calls.edited_paths(ne.ToolCall("1", name, given, common_name=common_name)) == paths
 
 
+def test_an_edit_tool_names_its_file_though_its_verb_was_reported_as_a_command():
+    given = {"command": "str_replace", "path": "a.py"}
+
+    assert calls.edited_paths(ne.ToolCall("1", "editor", given, command="str_replace")) == ["a.py"]
+
+
 @pytest.mark.parametrize(
     ("path", "file"),
     [("/w/src/a.py", "src/a.py"), ("./a.py", "a.py"), ("lib/a.py",) * 2, ("/w/data.py",) * 2],

@@ -88,7 +88,7 @@ function expandConversation(conversation, button) {
   button.textContent = opens ? button.dataset.collapse : button.dataset.expand;
 }
 
-function revealEntry(entry) {
+function revealEntry(entry, position = "") {
   const conversation = entry.closest(".conversation");
   if (entry.closest("[hidden]")) {
     conversationPart(conversation, "filter").value = "";
@@ -100,6 +100,10 @@ function revealEntry(entry) {
   }
   conversation.querySelector(".is-current")?.classList.remove("is-current");
   entry.classList.add("is-current");
+  if (position) conversationPart(conversation, "status").value = position;
+  // The tools stay at the top of the window, in as many rows as they need.
+  const tools = conversation.querySelector(".conversation-tools");
+  entry.style.scrollMarginTop = `${tools.offsetHeight}px`;
   entry.scrollIntoView();
 }
 
@@ -109,8 +113,7 @@ function jumpToNextEntry(conversation, entries) {
   const follows = (entry) =>
     current?.compareDocumentPosition(entry) & Node.DOCUMENT_POSITION_FOLLOWING;
   const index = Math.max(0, entries.findIndex(follows));
-  revealEntry(entries[index]);
-  conversationPart(conversation, "status").value = `${index + 1} / ${entries.length}`;
+  revealEntry(entries[index], `${index + 1} / ${entries.length}`);
 }
 
 function editsInConversation(conversation) {

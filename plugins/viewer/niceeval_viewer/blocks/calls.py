@@ -40,9 +40,8 @@ def subject(call: ToolCall) -> str:
 
 def edited_paths(call: ToolCall) -> list[str]:
     """As the agent wrote them. Of a shell command, only a patch in it is understood."""
-    if call.command:
-        is_patch = "apply_patch" in call.command
-        return list(dict.fromkeys(_paths_in(call.command))) if is_patch else []
+    if call.command and "apply_patch" in call.command:
+        return list(dict.fromkeys(_paths_in(call.command)))
     given = _structured(call.input)
     # One tool may both show and edit files.
     if isinstance(given, Mapping) and given.get("command") == "view":

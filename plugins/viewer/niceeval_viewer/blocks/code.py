@@ -1,5 +1,6 @@
-"""Highlighted code: an eval's source with its checks."""
+"""Highlighted code, and an eval's source with its checks."""
 
+import functools
 import itertools
 import zlib
 from collections import defaultdict
@@ -15,16 +16,17 @@ from pygments.util import ClassNotFound
 from niceeval_core import Check
 from niceeval_core.extend import printable
 from niceeval_core.reports import Attempt
-from niceeval_viewer.blocks import findings as findings
 
 # Some lexers take time that is quadratic in the length of a line.
 _MOST_HIGHLIGHTED, _LONGEST_HIGHLIGHTED_LINE = 200_000, 1000
 _LINES_AROUND_A_CHECK = 12
 
 
-def highlighted(path: str, lines: Sequence[str]) -> list[Markup]:
+# An export meets the same source, and the same files before their change, in attempt after attempt.
+@functools.lru_cache(maxsize=32)
+def highlighted(path: str, source: tuple[str, ...]) -> Sequence[Markup]:
     """One piece of HTML for each line."""
-    lines = [printable(line) for line in lines]
+    lines = [printable(line) for line in source]
     sizes = [0, *map(len, lines)]
     if sum(sizes) <= _MOST_HIGHLIGHTED and max(sizes) <= _LONGEST_HIGHLIGHTED_LINE:
         try:
@@ -71,7 +73,7 @@ def listings(attempt: Attempt) -> tuple[list[Listing], list[Check]]:
 
 
 def _listing(path: str, source: list[bytes], checks: dict[int, list[Check]]) -> Listing:
-    html = highlighted(path, [line.decode("utf-8-sig", errors="replace") for line in source])
+    html = highlighted(path, tuple(line.decode("utf-8-sig", errors="replace") for line in source))
     lines = [SourceLine(n, each, checks.get(n, ())) for n, each in enumerate(html, 1)]
     around = range(-_LINES_AROUND_A_CHECK, _LINES_AROUND_A_CHECK // 2)
     near = {number + step for number in checks for step in around}

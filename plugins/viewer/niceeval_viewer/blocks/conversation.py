@@ -9,7 +9,7 @@ import attrs
 from niceeval_core import Message, ToolCall, ToolResult, Transcript
 from niceeval_core.extend import Event
 from niceeval_core.reports import Attempt
-from niceeval_viewer.blocks import calls as calls, texts as texts
+from niceeval_viewer.blocks import calls
 from niceeval_viewer.links import attempt_name
 
 _DEEPEST = 8
@@ -43,6 +43,11 @@ class Item:
         return sum(each.has_failed for each in walk(self.inside))
 
     @property
+    def unanswered_inside(self) -> int:
+        """How many of its subagents' calls have no result, and so may have failed."""
+        return sum(isinstance(it.event, ToolCall) and not it.result for it in walk(self.inside))
+
+    @property
     def files_inside(self) -> list[str]:
         """Those that its subagents edited. A call that failed edited nothing."""
         done = (each for each in walk(self.inside) if not each.has_failed)
@@ -53,6 +58,7 @@ class Item:
 class Turn:
     """One exchange. `changed` are the files that differ after it, whichever way they were edited.
 
+    `unexplained` are those of them that none of its calls is known to have edited.
     `is_simulated`: a simulated user wrote its prompt. `is_users_last`: that user then stopped.
     """
 
@@ -61,6 +67,7 @@ class Turn:
     anchor: str
     changed: Sequence[str]
     items: list[Item] = attrs.field(factory=list)
+    unexplained: Sequence[str] = ()
     is_simulated: bool = False
     is_users_last: bool = False
 
@@ -76,8 +83,12 @@ class Turn:
 
 @attrs.frozen
 class Dialogue:
-    """All turns. `edits` has, for each file, the anchors of the places where it was edited."""
+    """All turns. `edits` has, for each file, the anchors of the places where it was edited.
 
+    `name` keeps its ids apart from those of other conversations on a page.
+    """
+
+    name: str
     turns: Sequence[Turn]
     edits: Mapping[str, Sequence[str]]
 
@@ -85,16 +96,6 @@ class Dialogue:
     def failures(self) -> int:
         items = (item for turn in self.turns for item in walk(turn.items))
         return sum(item.has_failed for item in items) + sum(t.has_failed for t in self.turns)
-
-    @property
-    def unexplained(self) -> dict[int, list[str]]:
-        """By turn, the changed files that none of its calls is known to have edited."""
-        found = defaultdict(list)
-        numbers = {turn.anchor: turn.number for turn in self.turns}
-        for file, anchors in self.edits.items():
-            for anchor in filter(numbers.__contains__, anchors):
-                found[numbers[anchor]].append(file)
-        return found
 
 
 def dialogue(attempt: Attempt) -> Dialogue:
@@ -106,11 +107,14 @@ def dialogue(attempt: Attempt) -> Dialogue:
     for turn in turns:
         turn.items = list(_items(turn))
     _join_results(turns)
+    for turn in turns:
+        edited = {file for item in turn.items if not item.has_failed for file in item.files}
+        turn.unexplained = [file for file in turn.changed if file not in edited]
     edits = _edits(turns)
     _nest(turns)
     if evidence := attempt.evidence():
         _mark_simulated(turns, evidence.user_turns)
-    return Dialogue(turns, edits)
+    return Dialogue(name, turns, edits)
 
 
 def walk(items: Sequence[Item]) -> Iterator[Item]:
@@ -162,15 +166,11 @@ def _edits(turns: Sequence[Turn]) -> dict[str, list[str]]:
     """Where no call accounts for a change, as with `sed -i`, the place is the turn itself."""
     edits = defaultdict(list)
     for turn in turns:
-        explained = set[str]()
         for item in turn.items:
             for file in item.files:
                 edits[file].append(item.anchor)
-            if not item.has_failed:
-                explained.update(item.files)
-        for file in turn.changed:
-            if file not in explained:
-                edits[file].append(turn.anchor)
+        for file in turn.unexplained:
+            edits[file].append(turn.anchor)
     return dict(edits)
 
 

@@ -92,5 +92,5 @@ def _numbered(file: FileDiff, count: int) -> Iterator[DiffLine]:
         after += line[0] in "+ "
 
 
-def _html_lines(path: str, text: str) -> list[Markup]:
-    return highlighted(path, [line[:_LONGEST_LINE] for line in text.split("\n")]) if text else []
+def _html_lines(path: str, text: str) -> Sequence[Markup]:
+    return highlighted(path, tuple(line[:_LONGEST_LINE] for line in text.split("\n")))

@@ -10,9 +10,21 @@ from niceeval_core.extend import file_diffs
 from niceeval_core.reports import Attempt, Report, Selection, Timeline
 from niceeval_viewer.links import attempt_path
 from niceeval_viewer.pages.content import Content, Section, sections_of
-from niceeval_viewer.pages.standing import Standings
+from niceeval_viewer.pages.standing import Standings, best_partner
 
-_PATH = re.compile(r"attempts/([0-9A-Z]{13})\.html")
+PAGE_OF_AN_ATTEMPT = re.compile(r"attempts/([0-9A-Z]{13})\.html")
+
+
+def attempt_at(path: str, pattern: re.Pattern[str], selection: Selection) -> Selection | None:
+    """The attempt that the pattern finds in the path, if the record has it: selected or not."""
+    if not (found := pattern.fullmatch(path)):
+        return None
+    try:
+        return selection.record.find(f"@{found[1]}")
+    except ConfigError as error:
+        if error.code in ("locator-not-found", "malformed-locator"):
+            return None
+        raise
 
 
 class AttemptPages:
@@ -21,17 +33,12 @@ class AttemptPages:
         self._standings = Standings(selection)
 
     def content(self, path: str) -> Content | None:
-        if not (found := _PATH.fullmatch(path)):
+        if (selection := attempt_at(path, PAGE_OF_AN_ATTEMPT, self._selection)) is None:
             return None
-        try:
-            selection = self._selection.record.find(f"@{found[1]}")
-        except ConfigError as error:
-            if error.code in ("locator-not-found", "malformed-locator"):
-                return None
-            raise
         sections = sections_of(self._report, reports.attempt.pages, selection)
         # A block's attempt has the report's own prices.
         attempt = next(b.attempt for s in sections for b in s.blocks if isinstance(b, Timeline))
+        siblings = self._standings.siblings(attempt)
         return Content(
             template="pages/attempt.html",
             title=f"{attempt.eval_id} #{attempt.attempt}",
@@ -41,7 +48,8 @@ class AttemptPages:
                 "run": selection.runs[0],
                 "files": file_diffs(attempt.changes() or ()),
                 "remarks": list(self._standings.remarks(attempt)),
-                "siblings": self._standings.siblings(attempt),
+                "siblings": siblings,
+                "partner": best_partner(attempt, (it.partner for it in siblings if it.partner)),
             },
         )
 

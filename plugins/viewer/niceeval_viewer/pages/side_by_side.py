@@ -11,17 +11,16 @@ from collections.abc import Iterable, Mapping
 
 from markupsafe import Markup
 
-from niceeval_core import ConfigError
 from niceeval_core.extend import translator
 from niceeval_core.reports import Attempt, Conversation, Page, Report, Selection
 from niceeval_viewer.blocks import tests
 from niceeval_viewer.links import SIDE_BY_SIDE
+from niceeval_viewer.pages.attempt import PAGE_OF_AN_ATTEMPT, attempt_at
 from niceeval_viewer.pages.content import Content
 from niceeval_viewer.pages.standing import Standings
 
 _ = translator(__name__).gettext
 
-_ATTEMPT = re.compile(r"attempts/([0-9A-Z]{13})\.html")
 # Beside the page, so that the links in a piece lead to the same places.
 _PIECE = re.compile(r"compare/([0-9A-Z]{13})\.js")
 _CONVERSATION = Page("conversation", "", lambda one: [Conversation(one.attempts[0])])
@@ -29,7 +28,7 @@ _CONVERSATION = Page("conversation", "", lambda one: [Conversation(one.attempts[
 
 def pieces_for(path: str) -> list[str]:
     """The piece that an export must have if it has this page."""
-    return [f"compare/{found[1]}.js"] if (found := _ATTEMPT.fullmatch(path)) else []
+    return [f"compare/{found[1]}.js"] if (found := PAGE_OF_AN_ATTEMPT.fullmatch(path)) else []
 
 
 class SideBySidePages:
@@ -40,14 +39,8 @@ class SideBySidePages:
     def content(self, path: str) -> Content | None:
         if path == SIDE_BY_SIDE:
             return Content(template="pages/side_by_side.html", title=_("Two attempts"))
-        if not (found := _PIECE.fullmatch(path)):
-            return None
-        try:
-            return self._piece(self._selection.record.find(f"@{found[1]}"))
-        except ConfigError as error:
-            if error.code in ("locator-not-found", "malformed-locator"):
-                return None
-            raise
+        one = attempt_at(path, _PIECE, self._selection)
+        return None if one is None else self._piece(one)
 
     def tabs(self) -> Mapping[str, str]:
         return {}
@@ -68,10 +61,8 @@ class SideBySidePages:
                 "conversation_block": block,
                 "run": one.runs[0],
                 "remarks": list(self._standings.remarks(attempt)),
-                # A check that stands for a failing test is among the tests.
-                "checks": [
-                    it for it in attempt.checks() or () if it or not tests.tests_in_check(it)
-                ],
+                # A check that stands for tests is among the tests.
+                "checks": [it for it in attempt.checks() or () if not tests.tests_in_check(it)],
                 "tests": tests.tests_of(attempt),
                 "outcomes": _outcomes_of_files(attempt),
                 "digest": _digest,

@@ -2,11 +2,11 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
-from niceeval_core.extend import translator
+from niceeval_core.extend import translated, translator
 from niceeval_core.reports import Attempt, EmptySlot, Selection
 from niceeval_viewer.names import named_runs, short_names
 
@@ -42,6 +42,9 @@ class Standings:
         self._selection = selection
 
     def remarks(self, attempt: Attempt) -> Iterator[Remark]:
+        for warning in self._selection.warnings:
+            if warning.code == "project-unreadable":
+                yield Remark(_("May be stale"), translated(warning.message))
         slots = [
             slot
             for name, of_the_run in self._by_eval.get(attempt.eval_id, {}).items()
@@ -73,7 +76,7 @@ class Standings:
         for name, slots in self._by_eval.get(attempt.eval_id, {}).items():
             if attempts := [slot for slot in slots if isinstance(slot, Attempt)]:
                 others = [each for each in attempts if each.locator != attempt.locator]
-                partner = min(others, key=lambda it: _likeness(it, attempt), default=None)
+                partner = best_partner(attempt, others)
                 shown = _worth_a_mark(attempts, attempt, partner)
                 left_out = len(attempts) - len(shown)
                 found.append(Siblings(name, self._short_names[name], shown, left_out, partner))
@@ -96,9 +99,13 @@ class Standings:
         return found
 
 
-def _likeness(other: Attempt, attempt: Attempt) -> tuple[bool, bool]:
-    """Least for a graded attempt with another verdict, which best shows what mattered."""
-    return other.verdict not in ("passed", "failed"), other.verdict == attempt.verdict
+def best_partner(attempt: Attempt, others: Iterable[Attempt]) -> Attempt | None:
+    """The one to put beside it: a graded attempt with another verdict best shows what mattered."""
+
+    def rank(other: Attempt) -> tuple[bool, bool]:
+        return other.verdict not in ("passed", "failed"), other.verdict == attempt.verdict
+
+    return min(others, key=rank, default=None)
 
 
 def _worth_a_mark(

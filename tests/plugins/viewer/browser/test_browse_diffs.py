@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from niceeval_viewer.blocks.code import anchor
-from niceeval_viewer.links import SIDE_BY_SIDE, attempt_path
+from niceeval_viewer.links import SIDE_BY_SIDE, attempt_path, comparison_path
 from support.projects import Project
 from support.viewer import HOSTILE, viewing
 
@@ -90,7 +90,7 @@ def site(edited):
     return (edited.root / "site").as_uri() + "/"
 
 
-@pytest.fixture(params=["served", "on disk"])
+@pytest.fixture(scope="module", params=["served", "on disk"])
 def either(request, edited, site):
     if request.param == "on disk":
         yield site
@@ -125,6 +125,20 @@ def test_other_encodings_a_rename_and_the_fix_behind_a_lock_file(visit, edited, 
     expect(page.locator(".diff").last).to_contain_text("package-lock.json added generated +30,000")
     assert "--- a/old.py\n+++ b/new.py\nrenamed\n" in printed
     assert printed.index("z/fix.py") < printed.index("package-lock.json")
+
+
+def test_an_attempt_and_a_flipped_eval_lead_to_two_attempts(visit, either, good, bad):
+    page = visit(either, attempt_path(bad))
+    sides = page.locator("#sides .locator")
+
+    page.get_by_role("link", name="Side by side", exact=True).click()
+    expect(sides).to_have_text([bad, good])
+
+    page.goto(either + comparison_path("arms/good", "arms/bad"))
+    page.get_by_role("link", name="side by side").click()
+    expect(sides).to_have_text([good, bad])
+    sides.last.click()
+    expect(page.locator(".heading .locator")).to_have_text(bad)
 
 
 def test_two_attempts_line_up_and_each_side_keeps_to_itself(visit, either, good, bad):

@@ -1,11 +1,11 @@
 """The page of an attempt: why it failed, its conversation, and whether it still counts."""
 
-import contextlib
 import re
 
 import pytest
 from playwright.sync_api import expect
 
+from niceeval_viewer.links import attempt_path
 from support.attempts import HUGE, REPLY, write_attempts
 from support.projects import Project
 from support.viewer import viewing
@@ -21,17 +21,13 @@ def failed(tmp_path_factory):
     return project, {name.removeprefix("cart/"): it["locator"] for name, it in ran.by_eval.items()}
 
 
-def path_of(locator):
-    return f"attempts/{locator.removeprefix('@')}.html"
-
-
 @pytest.fixture
 def attempt(visit, failed):
     project, locators = failed
 
     def attempt(name, site="site", **options):
         return visit(
-            (project.root.parent / site).as_uri() + "/", path_of(locators[name]), **options
+            (project.root.parent / site).as_uri() + "/", attempt_path(locators[name]), **options
         )
 
     return attempt
@@ -66,6 +62,7 @@ def test_each_call_says_what_came_of_it(attempt):
 
     looker = row(page, "Look around.")
     expect(looker.locator("> summary")).to_contain_text("1 failure inside")
+    expect(looker.locator("> summary")).to_contain_text("1 call inside has no result")
     expect(looker.locator("> summary .mark.passed")).to_have_count(0)
     expect(looker.get_by_text("No such file")).to_be_visible()
     expect(row(page, "Mend it.").locator("> summary")).to_contain_text("edited cart.py")
@@ -73,7 +70,7 @@ def test_each_call_says_what_came_of_it(attempt):
     late = row(page, "make deploy")
     expect(late.locator("> summary .mark.failed")).to_be_visible()
     expect(late).to_contain_text(re.compile("result in turn 2.*permission denied", re.DOTALL))
-    expect(page.locator(".conversation")).not_to_contain_text("no result")
+    expect(late).not_to_contain_text("no result")
     count = f"{HUGE - 200_000:,}"
     expect(page.locator(".cut")).to_have_text(f"… {count} characters are left out …")
 
@@ -108,14 +105,17 @@ def test_the_filter_reaches_folded_text_in_a_subagent_and_then_puts_all_back(att
     expect(page.locator(opened)).to_have_count(0)
 
 
-def test_jumps_lead_to_each_failure_and_to_a_files_edits(attempt):
-    page = attempt("tested")
+@pytest.mark.parametrize("width", [1280, 360])
+def test_jumps_lead_to_each_failure_and_to_a_files_edits(attempt, width):
+    page = attempt("tested", viewport={"width": width, "height": 720})
     current = page.locator(".is-current")
 
     for text in ("cat missing.txt", "make deploy", "stopped", "unittest", "cat missing.txt"):
         page.get_by_role("button", name="Next failure (4)").press("Enter")
         expect(current).to_contain_text(text)
         expect(current).to_be_in_viewport()
+        tools = page.locator(".conversation-tools").bounding_box()
+        assert current.bounding_box()["y"] >= tools["y"] + tools["height"]
 
     page.get_by_label("The file whose edits").select_option(label="notes.txt (1)")
     expect(current).to_contain_text("by no edit tool")
@@ -167,48 +167,41 @@ def test_an_attempt_says_whether_it_counts_and_which_cost_is_which(visit, projec
     def judged(*args):
         return project.exp("bot", "cart/judged", "--allow-failures", *args).finished[0]["locator"]
 
-    @contextlib.contextmanager
-    def viewed(*args):
-        """Yield a function that opens an attempt. Its page must close before the server does."""
-        with viewing(project, *args) as address, visit(address, path_of(first)) as page:
-
-            def open_attempt(locator):
-                page.goto(address + path_of(locator))
-                return page
-
-            yield open_attempt
-
-    def remarks(page):
+    def remarks(locator):
+        page.goto(address + attempt_path(locator))
         return page.locator(".remarks strong").all_inner_texts()
 
     write_attempts(project)
     first = judged()
-    edit("evals/eval_cart.py", "at_least=0.5", "at_least=0.6")
-    with viewed() as open_attempt:
-        assert remarks(open_attempt(first)) == ["Stale"]
-    assert "this result is stale" in project.run("show", first).stdout
+    # A page must close before its server does.
+    with viewing(project) as address, visit(address, attempt_path(first)) as page:
+        assert remarks(first) == []
+        edit("evals/eval_cart.py", "at_least=0.5", "at_least=0.6 +")
+        assert remarks(first) == ["May be stale"]
+        assert "may be stale" in project.run("show", first).stdout
+        edit("evals/eval_cart.py", "at_least=0.6 +", "at_least=0.6")
+        assert remarks(first) == ["Stale"]
+        assert "this result is stale" in project.run("show", first).stdout
 
-    regraded = judged("--regrade")
-    edit("experiments/bot.py", "calm", "cross")
-    project.run("accept", regraded)
-    with viewed() as open_attempt:
-        assert remarks(open_attempt(first)) == ["Superseded"]
-        page = open_attempt(regraded)
-        assert remarks(page) == []
-        expect(page.locator(".facts")).to_contain_text("with the replayed turns$0.45")
+        regraded = judged("--regrade")
+        edit("experiments/bot.py", "calm", "cross")
+        project.run("accept", regraded)
+        assert remarks(first) == ["Superseded"]
+        assert remarks(regraded) == []
+        expect(page.locator(".facts")).to_contain_text("$0.4500, with the replayed turns")
         summary = page.locator("#summary")
         expect(summary).to_contain_text("cost $0.00; with those turns, the result cost $0.45")
         expect(summary).to_contain_text("`niceeval accept` kept it")
 
-    again = judged("--rerun", "all")
-    with viewed() as open_attempt:
-        assert remarks(open_attempt(again)) == ["Rerolled"]
-        page = open_attempt(regraded)
-        assert remarks(page) == ["Superseded"]
-        expect(page.locator("#summary")).to_contain_text("retired")
-        link = page.get_by_role("link", name="Side by side with #0")
-        expect(link).to_have_attribute("href", re.compile(f"{regraded[1:]}.*{again[1:]}"))
+        again = judged("--rerun", "all")
+        assert remarks(again) == ["Rerolled"]
+        assert remarks(regraded) == ["Superseded"]
+        expect(summary).to_contain_text("retired")
+        page.get_by_role("link", name="Side by side with #0").click()
+        expect(page.locator("#sides .locator")).to_have_text([regraded, again])
+        expect(page.locator(".left .remarks strong")).to_have_text(["Superseded"])
 
-    with viewed("--run", project.json("show", first)["runId"]) as open_attempt:
-        assert remarks(open_attempt(first)) == []
-        assert remarks(open_attempt(again)) == ["Not selected"]
+    run = project.json("show", first)["runId"]
+    with viewing(project, "--run", run) as address, visit(address, attempt_path(first)) as page:
+        assert remarks(first) == []
+        assert remarks(again) == ["Not selected"]
