@@ -52,10 +52,13 @@ def _count(moved: Sequence[float]) -> float | None:
         return 1.0
     # Each half maps a sum to its chance. Two halves take the square root of the steps of one.
     halves, steps = [{0: 1.0}, {0: 1.0}], 0
-    for size, count in Counter(map(abs, whole)).most_common():
+    sizes = Counter(map(abs, whole)).most_common()
+    for done, (size, count) in enumerate(sizes, 1):
         halves.sort(key=len)
         flips = _net_heads(count)
-        if (steps := steps + len(halves[0]) * len(flips)) > _MOST_STEPS:
+        steps += len(halves[0]) * len(flips)
+        # No half shrinks, so each later size takes at least two steps for each of these sums.
+        if steps + 2 * len(halves[0]) * (len(sizes) - done) > _MOST_STEPS:
             return None
         sums: defaultdict[int, float] = defaultdict(float)
         for net, chance in flips:
