@@ -12,12 +12,10 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 
 if TYPE_CHECKING:
-    from niceeval_core.model.runs import Decision
     from niceeval_core.output.reports.blocks import Block
     from niceeval_core.output.reports.report import Report
     from niceeval_core.project.project import Project
     from niceeval_core.record.reader import Reader
-    from niceeval_core.results.runs import Run
     from niceeval_core.results.selection import Selection
 
 _TAGS = "niceeval.tags"
@@ -62,13 +60,6 @@ class Chosen:
 
         with self._redacting():
             return load_report(name, self._call.project)
-
-    @staticmethod
-    def decision(base: "Run", candidate: "Run") -> "Decision":
-        """Where `--until-decided` stands, for the two runs that it made. They may be going."""
-        from niceeval_core.results.referee import decision_between
-
-        return decision_between(base, candidate)
 
     def answer(self, blocks: "Sequence[Block]", document: object) -> None:
         """Print the blocks; or the document, if the command has `json_option` and that is given."""

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal
 
 import attrs
 
@@ -54,7 +53,21 @@ class SequentialReferee:
     def conclude(self, run_ids: Sequence[str]) -> Decision:
         stored = filter(None, map(self._reader.run, run_ids))
         base, candidate = (stored_run(self._reader, each) for each in stored)
-        return decision_between(base, candidate, is_open=self._test.state == "open")
+        result = compare(base, candidate)
+        state = self._test.state
+        if state != "open":
+            state = "out-of-reach" if result.verdict == "inconclusive" else "certain"
+        return attrs.evolve(
+            self.decision,
+            state=state,
+            verdict=result.verdict,
+            depends_on_errors=result.doubt == "errors",
+            evals=len(self.order) - len(result.unreached),
+            wins=result.wins,
+            losses=result.losses,
+            difference=result.difference,
+            p_value=result.deciding_p_value,
+        )
 
     def _note(self, difference: float | None) -> None:
         test, so_far = self._test, self.decision
@@ -74,28 +87,6 @@ class SequentialReferee:
             evals=test.evals,
             p_value=max(test.p_values),
         )
-
-
-def decision_between(base: Run, candidate: Run, *, is_open: bool | None = None) -> Decision:
-    """What `compare` says of the two. `is_open` is the referee's word, where there is one."""
-    result, total = compare(base, candidate), len({slot.eval_id for slot in base.slots})
-    if is_open is None:
-        is_open = result.sequential is not None and result.sequential.state == "open"
-    ended: Literal["certain", "out-of-reach"]
-    ended = "out-of-reach" if result.verdict == "inconclusive" else "certain"
-    return Decision(
-        base=base.experiment_id,
-        candidate=candidate.experiment_id,
-        total_evals=total,
-        state="open" if is_open else ended,
-        verdict=result.verdict,
-        depends_on_errors=result.doubt == "errors",
-        evals=total - len(result.unreached),
-        wins=result.wins,
-        losses=result.losses,
-        difference=result.difference,
-        p_value=result.deciding_p_value,
-    )
 
 
 def _first_verdicts(history: History) -> dict[str, Verdict]:

@@ -51,9 +51,11 @@ def test_the_decision_stands_as_the_terminal_has_it(project, tmp_path):
         process.send_signal(signal.SIGINT)
         process.communicate()
 
-    assert panel(project, tmp_path).count("Interrupted") == 2
+    stopped = panel(project, tmp_path)
+    assert stopped.count("Interrupted") == 2
+    assert stopped.startswith("It stopped before it had decided: p/new against p/old")
 
     project.write("experiments/p.py", project.read("experiments/p.py").replace('"no"', '"nay"'))
     after_an_edit = panel(project, tmp_path)
     assert "now stale" in after_an_edit
-    assert "Undecided" not in after_an_edit
+    assert "decided" not in after_an_edit

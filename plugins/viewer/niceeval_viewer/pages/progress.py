@@ -1,13 +1,12 @@
 """How far the runs have come that are going or that stopped short, and what they have spent."""
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 
 import attrs
 
-from niceeval_core.extend import Chosen, format_amount, money, p_value, translator
-from niceeval_core.reports import Attempt, Run, Selection
+from niceeval_core.extend import format_amount, money, translator
+from niceeval_core.reports import Attempt, Compared, Run, Selection
 
 _ = translator(__name__).gettext
 
@@ -48,6 +47,8 @@ class Standing:
 
 @attrs.frozen
 class Panel:
+    """The unfinished runs of a selection, their decisions, and what they spent together."""
+
     runs: Sequence[Progress]
     standings: Sequence[Standing]
     spent: str | None
@@ -60,12 +61,12 @@ def progress_of(selection: Selection) -> Panel:
     runs = [_progress(run, selected[run.experiment_id]) for run in shown]
     # A decision from results that no longer hold is no answer about today's experiments.
     outdated = {run.experiment_id for run in runs if run.stale}
-    pairs = [
-        pair
+    standings = [
+        _standing(attrs.evolve(selection, runs=pair))
         for pair in _pairs(shown, stored)
         if outdated.isdisjoint(run.experiment_id for run in pair)
     ]
-    return Panel(runs, [_standing(*pair) for pair in pairs], _spent(shown))
+    return Panel(runs, standings, _spent(shown))
 
 
 def _unfinished(selection: Selection, stored: Sequence[Run]) -> list[Run]:
@@ -102,7 +103,7 @@ def _progress(run: Run, selected: Run) -> Progress:
         spent=_spent([run]),
         budget=None if budget_usd is None else format_amount(budget_usd, "usd"),
         running=Counter(run.running_evals),
-        last_heard=time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(last_heard)),
+        last_heard=format_amount(last_heard, "time"),
     )
 
 
@@ -127,29 +128,23 @@ def _pairs(shown: Sequence[Run], stored: Sequence[Run]) -> list[tuple[Run, Run]]
     return [(runs[0], runs[1]) for runs in by_invocation.values() if len(runs) == 2]
 
 
-def _standing(base: Run, candidate: Run) -> Standing:
-    decision = Chosen.decision(base, candidate)
-    if decision.verdict == "better":
-        tone, words = "good", _("Better: {candidate} beats {base}, beyond chance ({p})")
-    elif decision.verdict == "worse":
-        tone, words = "bad", _("Worse: {candidate} loses to {base}, beyond chance ({p})")
-    elif decision.depends_on_errors:
-        tone, words = "warning", _("Inconclusive: the answer depends on attempts that errored")
-    elif decision.state == "open":
-        tone, words = "", _("Undecided so far: {candidate} against {base}")
-    else:
-        tone = ""
-        words = _("Inconclusive: these evals are unlikely to tell {candidate} from {base}")
-    tally = _("{wins:,} won and {losses:,} lost, after {evals:,} of {total:,} evals")
-    return Standing(
-        tone=tone,
-        headline=words.format(
-            base=decision.base, candidate=decision.candidate, p=p_value(decision.p_value)
-        ),
-        tally=tally.format(
-            wins=decision.wins,
-            losses=decision.losses,
-            evals=decision.evals,
-            total=decision.total_evals,
-        ),
+def _standing(pair: Selection) -> Standing:
+    """What `compare` says of the two, except that an open test is not yet inconclusive."""
+    compared = Compared(pair)
+    document, answer = compared.document(), next(compared.answer())
+    if not (test := document["sequential"]):
+        return Standing(tone=answer.tone, headline=answer.text, tally="")
+    tally = _("{wins:,} won and {losses:,} lost, after {evals:,} of {total:,} evals").format(
+        wins=document["wins"],
+        losses=document["losses"],
+        evals=test["evals"],
+        total=test["totalEvals"],
     )
+    if test["state"] != "open" or document["verdict"] != "inconclusive":
+        return Standing(tone=answer.tone, headline=answer.text, tally=tally)
+    base, candidate = (run.experiment_id for run in pair.runs)
+    if any(run.state == "going" for run in pair.runs):
+        words = _("Undecided so far: {candidate} against {base}")
+    else:
+        words = _("It stopped before it had decided: {candidate} against {base}")
+    return Standing(tone="", headline=words.format(base=base, candidate=candidate), tally=tally)
