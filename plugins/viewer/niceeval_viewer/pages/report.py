@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 
+from niceeval_core import reports
 from niceeval_core.extend import translator
 from niceeval_core.reports import Block, Report, Selection, standard
 from niceeval_viewer.blocks.lists import AllAttempts
@@ -15,6 +16,7 @@ from niceeval_viewer.pages.progress import progress_of
 _ = translator(__name__).gettext
 
 _LIST_FOR_EACH_RUN = next(page.build for page in standard.pages if page.name == "attempts")
+_BUILT_IN = [page.build for page in (*standard.pages, *reports.run.pages)]
 
 
 class ReportPages:
@@ -26,12 +28,13 @@ class ReportPages:
     def content(self, path: str) -> Content | None:
         if (page := self._pages.get(path)) is None:
             return None
+        shown = _without_unfinished(self._selection) if page.build in _BUILT_IN else self._selection
         if page.build is _LIST_FOR_EACH_RUN:
             page = attrs.evolve(page, build=_one_list)
         return Content(
             template="pages/report.html",
             title=page.title,
-            sections=sections_of(self._report, [page], self._selection),
+            sections=sections_of(self._report, [page], shown),
             values={
                 "selection": self._selection,
                 "progress": progress_of(self._selection),
@@ -52,6 +55,12 @@ def _one_list(selection: Selection) -> Iterator[Block]:
     warnings_alone = attrs.evolve(selection, runs=[])
     yield from _LIST_FOR_EACH_RUN(warnings_alone)
     yield AllAttempts(selection.runs)
+
+
+def _without_unfinished(selection: Selection) -> Selection:
+    """Without the warning that a run is unfinished, which the panel of progress gives in full."""
+    warnings = [each for each in selection.warnings if each.code != "run-incomplete"]
+    return attrs.evolve(selection, warnings=warnings)
 
 
 def _why_empty(selection: Selection) -> str | None:

@@ -77,6 +77,7 @@ def test_a_run_looks_live_only_while_it_is_served_and_going(visit, project, tmp_
 
         expect(panel.locator(".run-state")).to_have_text("Killed")
         expect(panel.locator(".tag")).to_have_count(0)
+        expect(page.locator("main")).not_to_contain_text("is incomplete")
         page.close()
     saved = visit(f"{tmp_path.as_uri()}/site/")
     expect(saved.locator(".run-state")).to_have_text("Was running", use_inner_text=True)
