@@ -13,6 +13,7 @@ from niceeval_core.output.reports import blocks as b
 from niceeval_core.output.reports.figures import Value, table_of_figures, warning_blocks
 from niceeval_core.results.runs import is_named
 from niceeval_core.results.selection import Selection
+from niceeval_core.results.statistics.pairs import Pairs
 from niceeval_core.results.trend import Step, steps_of
 from niceeval_core.text.wording import format_amount, one_line
 
@@ -76,52 +77,55 @@ def _chart(name: str, steps: Sequence[Step]) -> Iterator[b.Block]:
 
 
 def _table(name: str, steps: Sequence[Step]) -> b.Table:
-    def first(step: Step) -> dict[str, Value]:
+    def started(step: Step) -> dict[str, Value]:
         at = step.info.started_at
         return {_("started"): b.Cell(format_amount(at, "time"), value=at, compares=step.compares)}
 
     newest_first = steps[::-1]
     # A report's own prices do not reach past runs, so their costs could contradict it.
-    figures = table_of_figures([(first(step), step.totals) for step in newest_first], costs=False)
-    rows: list[list[Value]] = [
-        [*row, b.Cell(_change(step), compares=step.compares), _remarks(step), step.info.id]
+    figures = table_of_figures([(started(step), step.totals) for step in newest_first], costs=False)
+    columns = [*figures.columns, _("run"), _("since the run before")]
+    rows = [
+        [*row, step.info.id, b.Cell("; ".join(_remarks(step)), compares=step.compares)]
         for row, step in zip(figures.rows, newest_first, strict=True)
     ]
-    columns = [*figures.columns, _("since the run before"), _("note"), _("run")]
-    return b.Table(columns, rows, title=name)
+    # Few runs miss any results, so that count is among the remarks, where it takes no room.
+    shown = [column for column in columns if column != _("missing")]
+    return b.Table(shown, [dict(zip(columns, row, strict=True)) for row in rows], title=name)
 
 
 def _label(step: Step) -> str:
     errored = step.totals.verdicts["errored"]
-    errors = _("errored: {count:,}").format(count=errored) if errored else ""
-    return " · ".join(filter(None, [step.info.id, _change(step), errors, _remarks(step)]))
+    errors = [_("errored: {count:,}").format(count=errored)] if errored else []
+    return " · ".join([step.info.id, *errors, *_remarks(step)])
 
 
-def _change(step: Step) -> str:
-    if step.pairs is None:
-        return ""
-    moves = [each.plain for each in step.pairs.differences.values() if each.plain is not None]
+def _remarks(step: Step) -> Iterator[str]:
+    states = {"going": _("still going"), "killed": _("killed"), "interrupted": _("interrupted")}
+    if step.arm.run.state in states:
+        yield states[step.arm.run.state]
+    if step.is_partial:
+        words = ngettext("partial: {count:,} eval", "partial: {count:,} evals", len(step.evals))
+        yield words.format(count=len(step.evals))
+    if step.pairs:
+        yield _moves(step.pairs)
+    counts = {
+        _("missing: {count:,}"): step.totals.missing,
+        _("evals added: {count:,}"): step.added,
+        _("evals changed: {count:,}"): len(step.pairs.changed) if step.pairs else 0,
+        _("accepted: {count:,}"): step.accepted,
+        _("later tries not counted: {count:,}"): len(step.arm.replaced),
+    }
+    yield from (words.format(count=count) for words, count in counts.items() if count)
+    if step.pairs and (parts := sorted(change.part for change in step.pairs.changes)):
+        yield _("differs in {parts}").format(parts=one_line(", ".join(parts), 60))
+
+
+def _moves(pairs: Pairs) -> str:
+    moves = [each.plain for each in pairs.differences.values() if each.plain is not None]
     up, down = sum(move > 0 for move in moves), sum(move < 0 for move in moves)
     if up or down:
         words = _("{up:,} up, {down:,} down of {count:,}")
     else:
         words = _("no change in {count:,}") if moves else _("no eval to compare")
     return words.format(up=up, down=down, count=len(moves))
-
-
-def _remarks(step: Step) -> str:
-    states = {"going": _("still going"), "killed": _("killed"), "interrupted": _("interrupted")}
-    remarks = [word for state, word in states.items() if state == step.arm.run.state]
-    if step.is_partial:
-        words = ngettext("partial: {count:,} eval", "partial: {count:,} evals", len(step.evals))
-        remarks.append(words.format(count=len(step.evals)))
-    counts = {
-        _("evals added: {count:,}"): step.added,
-        _("evals changed: {count:,}"): len(step.pairs.changed) if step.pairs else 0,
-        _("accepted: {count:,}"): step.accepted,
-        _("later tries not counted: {count:,}"): len(step.arm.replaced),
-    }
-    remarks += [words.format(count=count) for words, count in counts.items() if count]
-    if step.pairs and (parts := sorted(change.part for change in step.pairs.changes)):
-        remarks.append(_("differs in {parts}").format(parts=one_line(", ".join(parts), 60)))
-    return "; ".join(remarks)

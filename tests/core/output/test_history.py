@@ -32,10 +32,10 @@ def test_a_run_of_some_evals_has_no_rate_and_the_next_is_compared_with_a_whole_o
     bot.go("q/ask/e")
     bot.agent(fails="de", model="two")
     bot.go("q/ask/a", "q/ask/b", "q/ask/c", "q/ask/d")
-    bot.go()
+    last = bot.go()
 
     assert trend(bot) == [(0.8, 1, None), (None, 0, 0), (None, 0, 0), (0.6, 1, 0)]
-    assert "60% 15% to 95% 5 3 2 0 0 0 up, 1 down of 5 differs in" in shown(bot)
+    assert f"60% 15% to 95% 5 3 2 0 {last} 0 up, 1 down of 5; differs in" in shown(bot)
 
 
 def test_added_and_removed_evals_make_no_step_in_a_line(bot):
@@ -47,18 +47,18 @@ def test_added_and_removed_evals_make_no_step_in_a_line(bot):
     bot.evals("abcdf")
     bot.go()
     assert trend(bot, "abcdf") == [(1, 1, None), (1, 1, 0), (1, 2, 1)]
-    assert "no change in 4 evals added: 1" in shown(bot)
+    assert "no change in 4; evals added: 1" in shown(bot)
 
 
 def test_other_grading_starts_a_line_and_stale_results_are_called_so(bot):
     bot.evals("abcde", check='reply == "no"')
     printed = shown(bot)
     assert "5 missing slots have a stale result" in printed
-    assert "80% 28% to 99% 5 4 1 0 0" in printed
+    assert "80% 28% to 99% 5 4 1 0 " in printed
 
     bot.go("--regrade")
     assert trend(bot) == [(0.8, 1, None), (0.2, 2, 0)]
-    assert "no eval to compare evals changed: 5" in shown(bot)
+    assert "no eval to compare; evals changed: 5" in shown(bot)
 
 
 def test_accepted_results_are_named_in_each_run_that_counts_them(bot):
@@ -107,7 +107,7 @@ def test_a_killed_run_has_no_rate(bot):
     bot.go()
 
     assert trend(bot) == [(0.8, 1, None), (None, 0, 0)]
-    assert "killed; partial: 2 evals" in shown(bot)
+    assert "killed; partial: 2 evals; 0 up, 2 down of 2; missing: 3" in shown(bot)
 
 
 def test_a_run_that_stopped_once_it_was_decided_has_no_rate(bot):

@@ -42,7 +42,7 @@ def test_history_has_no_drop_for_one_eval_alone_and_a_point_opens_what_changed(v
     expect(points).to_have_count(2)
     expect(page.locator("tbody tr")).to_contain_text(["60%", "partial: 1 eval", "80%"])
     expect(page.locator("main")).not_to_contain_text("no results yet")
-    row_link = page.get_by_role("link", name="0 up, 1 down of 5", exact=True)
+    row_link = page.get_by_role("link", name=re.compile("^0 up, 1 down of 5; differs in"))
     assert row_link.get_attribute("href") == points.last.get_attribute("href")
 
     points.first.focus()
@@ -67,6 +67,14 @@ def test_axis_and_table_name_one_zone_wherever_they_are_read(visit, bot):
     ticks = page.locator(".x-ticks.when-wide text").all_text_contents()
     assert ticks
     assert {re.search(r"\d\d:\d\d", tick)[0] for tick in ticks} <= minutes
+
+
+def test_the_ids_of_runs_need_no_scrolling_on_a_laptop(visit, bot):
+    page = visit(bot.site, "pages/history.html", viewport={"width": 1280, "height": 1000})
+
+    for id in bot.ids:
+        expect(page.get_by_role("cell", name=id)).to_be_in_viewport(ratio=1)
+    assert page.locator(".scroll").evaluate("box => box.scrollWidth - box.clientWidth") == 0
 
 
 @pytest.mark.parametrize("width", [360, 1280])
