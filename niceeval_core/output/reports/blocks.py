@@ -31,8 +31,12 @@ def _points(points: "Iterable[Point]") -> "Sequence[Point]":
 
 
 def _rows(rows: Iterable[Any]) -> "Sequence[Sequence[Cell | str | float | None]]":
-    # A data frame would give the names of its columns.
-    if isinstance(rows, str) or hasattr(rows, "columns") or not isinstance(rows, Iterable):
+    # A dict would give its keys, and a data frame the names of its columns.
+    if (
+        isinstance(rows, str | Mapping)
+        or hasattr(rows, "columns")
+        or not isinstance(rows, Iterable)
+    ):
         raise fields.unexpected(_("a list of rows"), rows)
     return list(rows)
 

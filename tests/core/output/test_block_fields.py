@@ -95,6 +95,7 @@ def test_an_attempt_stands_for_its_locator():
         (lambda: r.Table(["a", "b"], ["xy"]), "a row has 1 cells"),
         (lambda: r.Table(["a", "b"], [{1, 2}]), "a row has 1 cells"),
         (lambda: r.Table(["a"], "xy"), "expected a list of rows, not str"),
+        (lambda: r.Table(["a"], {"a": [1, 2]}), "expected a list of rows, not dict"),
         (lambda: r.Table(["a"], [[r.Text("x")]]), "expected Cell, not Text"),
         (lambda: r.BarChart({"a": 1}), "expected Bar, not str"),
         (lambda: r.Matrix(RUN.slots), "run.slots}, not list"),
