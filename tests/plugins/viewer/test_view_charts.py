@@ -7,6 +7,7 @@ import pytest
 
 from niceeval_core.reports import Point, Scatter
 from niceeval_viewer.blocks.axes import axis_for
+from niceeval_viewer.blocks.labels import WIDTHS, beside_points
 from niceeval_viewer.blocks.scatter import plot_of
 
 
@@ -78,3 +79,12 @@ def test_forty_names_each_have_a_look_and_further_ones_have_none_of_theirs():
 
     assert len(looks) == 40
     assert looks.isdisjoint((each.colour, each.shape) for each in plot.series[40:])
+
+
+@pytest.mark.parametrize("widths", WIDTHS.values())
+def test_a_name_is_left_out_where_it_would_pass_for_another_points(widths):
+    named = ("a long name", 50, 100)
+    around = [("", x, y) for x in (44, 56) for y in (86, 114)]
+
+    assert [label.text for label in beside_points([named], widths)] == ["a long name"]
+    assert list(beside_points([named, *around], widths)) == []

@@ -66,20 +66,26 @@ def beside_points(
     points: Sequence[tuple[str, float, float]], widths: Sequence[float]
 ) -> Iterator[Label]:
     """Each text by its x and y. One that fits nowhere is left to the legend and the tooltip."""
-    marks = [Box(x, -_MARK, 2 * _MARK, y) for _text, x, y in points]
-    taken = list(marks)
-    for text, x, y in points:
+    placed: list[Box] = []
+    for at, (text, x, y) in enumerate(points):
+        others = (*points[:at], *points[at + 1 :])
+        taken = placed + [box for _text, *place in others for box in _around(*place)]
         for label in _places(text, x, y) if text else ():
             left, right = label.box.edges(widths[0])
             is_inside = left >= 0 and right <= widths[0] + _ROOM_RIGHT and label.y < HEIGHT + 1
             if is_inside and all(label.box.is_clear_of(box, widths) for box in taken):
-                taken.append(label.box)
+                placed.append(label.box)
                 yield label
                 break
 
 
+def _around(x: float, y: float) -> list[Box]:
+    """A mark and a margin, in which another point's text would pass for this one's."""
+    return [Box(x, -2 * _MARK, 4 * _MARK, y + down) for down in (-_MARK, _MARK)]
+
+
 def _places(text: str, x: float, y: float) -> Iterator[Label]:
-    """Only right next to the point: from further off, it could pass for another's."""
+    """Only right next to the point, since no line leads to it."""
     yield Label(text, x, y, "start", _MARK + 3)
     yield Label(text, x, y, "end", -_MARK - 3)
     for down in (-_LINE, _LINE):
