@@ -74,10 +74,8 @@ async function isBuiltOnRequest() {
 
 async function answerRequestedComparison(box) {
   const name = COMPARISON_NAME.exec(new URLSearchParams(location.search).get("view") ?? "");
-  if (!name) return;
-  document.getElementById("command").textContent = comparisonCommand(box, name);
-  box.hidden = true;
-  if (await isBuiltOnRequest()) location.replace(`${name[0]}.html${location.hash}`);
+  if (name) document.getElementById("command").textContent = comparisonCommand(box, name);
+  if (name && (await isBuiltOnRequest())) location.replace(`${name[0]}.html${location.hash}`);
   else box.hidden = false;
 }
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from niceeval_core import reports
 from niceeval_core.extend import translator
-from niceeval_core.reports import Block, Compared, Page, Report, Selection
+from niceeval_core.reports import Block, Compared, Page, Report, Selection, Text
 from niceeval_viewer.links import slug
 from niceeval_viewer.names import short_names
 from niceeval_viewer.pages.comparison_evals import flip_tables, unpaired_tables
@@ -39,8 +39,9 @@ class ComparisonPages:
         self._selection, self._report = selection, report
         self._sides = Sides(selection, report)
         self._held = Held(self._sides)
-        # The pages of one pair share their metrics, and those of one base their ranking.
+        # The pages of one pair share their metrics and slices, and those of one base their ranking.
         self._compared = functools.lru_cache(maxsize=32)(self._compare)
+        self._slices = functools.lru_cache(maxsize=8)(self._slice)
         self._ranking = functools.lru_cache(maxsize=64)(self._rank)
 
     def content(self, path: str) -> Content | None:
@@ -116,13 +117,13 @@ class ComparisonPages:
                 "held": self._held,
                 "pickers": Pickers(self._sides, view),
                 "answer": list(compared.answer(self._names(view.pair))),
-                "caveats": list(compared.caveats()),
+                "caveats": [*_reversed_in_time(view.pair), *compared.caveats()],
                 "document": document,
                 "label": compared.label,
                 "built_in": BUILT_IN_METRICS,
                 "metrics": list(self._metrics(view)),
                 "changes": list(changes_of(compared, list(map(self._sides.flags_of, view.pair)))),
-                "slices": list(self._slices(view)),
+                "slices": self._slices(view.but(tag=None)),
                 "most_slices_held": MOST_SLICES_HELD,
                 "command": self._command(view, view.pair),
                 "ranking_command": ranking and self._command(view, self._rivals(view.pair.base)),
@@ -151,19 +152,30 @@ class ComparisonPages:
             compared = self._compared(other)
             return figures_of(compared, other, compared.label)
 
-        yield from filter(None, map(figures, BUILT_IN_METRICS))
-        for name in own_metrics(*self._compared(view).runs):
+        runs = self._compared(view).runs
+        has_scores = any(each.score is not None for run in runs for each in run.attempts)
+        names = [name for name in BUILT_IN_METRICS if name != "score" or has_scores]
+        built_in = {name: found for name in names if (found := figures(name))}
+        cost, agent_cost = built_in.get("cost"), built_in.get("agent-cost")
+        # Without a judge the two costs are one, and two cards would look like two findings.
+        if cost and agent_cost and view.metric != "agent-cost" and cost.has_values_of(agent_cost):
+            del built_in["agent-cost"]
+        yield from built_in.values()
+        for name in own_metrics(*runs):
             if name not in BUILT_IN_METRICS and (if_higher := figures(name)):
                 # `worse` one way is not always `better` the other: that asks more after a rerun.
                 is_lower = if_higher.verdict.tone == "bad"
                 if_lower = figures(name, lower_is_better=True) if is_lower else None
                 yield without_direction(if_higher, if_lower)
 
-    def _slices(self, view: View) -> Iterator[Figures]:
-        tags = self._slice_tags(view.pair)
-        for tag, compared in self._compared(view.but(tag=None)).slices():
-            if tag in tags and (figures := figures_of(compared, view.but(tag=tag), tag)):
-                yield figures
+    def _slice(self, whole: View) -> list[Figures]:
+        tags = self._slice_tags(whole.pair)
+        found = (
+            figures_of(compared, whole.but(tag=tag), tag)
+            for tag, compared in self._compared(whole).slices()
+            if tag in tags
+        )
+        return list(filter(None, found))
 
     def _rivals(self, base: Side) -> list[Side]:
         return [base, *(side for side in self._sides.selected if side != base)]
@@ -206,3 +218,12 @@ class ComparisonPages:
             values={"names": names, "tags": self._sides.tags},
             tab=self._first_path,
         )
+
+
+def _reversed_in_time(pair: Pair) -> Iterator[Text]:
+    """With the older run as the candidate, a drop reads as "Better"."""
+    base, candidate = (side.run.info for side in pair)
+    if not (base and candidate and pair.candidate.is_a_run):
+        return
+    if base.experiment_id == candidate.experiment_id and candidate.started_at < base.started_at:
+        yield Text(_("the candidate is the older run; swap the sides to see what changed since"))

@@ -38,6 +38,9 @@ class Figures:
             return None
         return f"{difference / base:+,.0%}"
 
+    def has_values_of(self, other: "Figures") -> bool:
+        return attrs.evolve(other, view=self.view, label=self.label) == self
+
 
 def figures_of(compared: Compared, view: View, label: str) -> Figures | None:
     """None if no eval has a value on both sides."""

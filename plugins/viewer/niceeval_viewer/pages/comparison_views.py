@@ -23,7 +23,7 @@ _NEIGHBOURS_PAIRED = 5
 _MOST_FURTHER_PAIRS = 30
 _MOST_PAIRS_IN_DETAIL = 12
 # On cost or time nearly every eval differs, so such a page has a row for each.
-_EVALS_IN_DETAIL = 6_000
+_EVALS_IN_DETAIL = 3_000
 MOST_SLICES_HELD = 20
 
 

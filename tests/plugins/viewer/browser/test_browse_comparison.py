@@ -85,6 +85,7 @@ def test_a_cheaper_side_gets_a_verdict_on_cost(visit, drop):
     expect(page.locator("#answer")).to_contain_text("Inconclusive")
     expect(page.locator("#evidence")).to_contain_text("may be up to 8.4 points worse")
     expect(card(page, "cost")).to_contain_text(re.compile(r"better.*\$0.0183\s+-39%", re.S))
+    expect(card(page, "agent-cost")).to_have_count(0)
     card(page, "cost").get_by_role("link").click()
 
     expect(page.locator("#answer")).to_contain_text("Better: x/cheap beats x/dear on cost")
@@ -109,8 +110,18 @@ def test_two_runs_show_every_loss_and_all_that_changed(visit, drop):
     assert prompt.locator("pre").last.inner_text() == "Add up.\n" * 90 + "Be quick."
     expect(prompt.locator("mark")).to_have_text(["careful", "quick"])
     assert_is_the_answer_of_its_command(page, drop.project)
+    expect(page.locator("#caveats")).not_to_contain_text("older run")
     link = rows(page, "Losses").last.get_by_role("link", name="side by side")
     expect(link).to_have_attribute("href", re.compile(r"attempts.html\?left=\w+&right=\w+"))
+
+
+def test_a_drop_that_is_read_backwards_says_so(visit, drop):
+    page = visit(drop.roots["served"], comparison_path(drop.old, drop.new))
+
+    page.get_by_role("link", name="Swap the sides").click()
+
+    expect(page.locator("#answer")).to_contain_text("Better")
+    expect(page.locator("#caveats li").first).to_contain_text("the candidate is the older run")
 
 
 def test_the_reader_says_which_way_a_metric_of_the_evals_is_better(visit, drop):
@@ -173,6 +184,7 @@ def test_a_drop_between_two_selected_runs_is_worse(visit, drop, flags):
     given = [*flags.format(old=drop.old, new=drop.new).split(), "--tag", "odd"]
     with viewing(drop.project, *given) as address:
         page = visit(address)
+        expect(page.locator(".heading")).to_contain_text("1 experiment ·")
         page.get_by_role("link", name="Compare", exact=True).click()
 
         expect(page.locator("#answer")).to_contain_text(re.compile("^Worse.* 14 losses in 16"))
@@ -200,6 +212,49 @@ def test_a_reports_prices_hold_for_past_runs_too(visit, drop):
         page = visit(address, comparison_path(drop.old, "x/cheap"))
 
         expect(card(page, "cost")).to_contain_text("$1.00 → $0.61")
+        page.close()
+
+
+def test_the_evals_of_a_chain_count_together_in_every_figure(visit, project):
+    project.module(
+        "evals/eval_chains.py",
+        """
+        def chain(name):
+            @ne.evaluation(group=ne.Group(name, chain=True), cases=dict(a=0, b=1, c=2), tags=["t"])
+            async def step(t, case):
+                t.check((await t.send(str(case))).message, equals("right"))
+
+            return step
+
+
+        one, two, three = map(chain, ["one", "two", "three"])
+        """,
+    )
+    arms = "{'a': arm(wrong=3), 'b': arm(tokens=5_000)}"
+    project.module("experiments/x.py", EXPERIMENTS.format(arms=arms))
+    project.exp("--allow-failures")
+    project.run("view", "--out", site := project.root.parent / "site")
+
+    page = visit(site.as_uri() + "/", comparison_path("x/a", "x/b"))
+
+    # Nine independent wins would decide each of these.
+    expect(page.locator("#answer")).to_contain_text("9 evals, as 3 independent units, p = 0.25")
+    expect(card(page, "cost")).to_contain_text(re.compile("inconclusive.*-50%", re.S))
+    expect(page.locator("#slices tbody tr")).to_contain_text("inconclusive")
+    assert_is_the_answer_of_its_command(page, project)
+
+
+def test_an_edit_leaves_no_verdict_and_no_claim_that_nothing_differs(visit, project):
+    write(project, {}, "{'a': arm(wrong=9), 'b': arm()}")
+    with viewing(project) as address:
+        page = visit(address, comparison_path("x/a", "x/b"))
+        expect(page.locator("#answer")).to_contain_text("Better")
+
+        project.module("experiments/x.py", EXPERIMENTS.format(arms="{'a': arm(9), 'b': arm(1)}"))
+
+        expect(page.locator("#answer")).to_contain_text("no eval has a known pass rate in both")
+        expect(page.locator("#caveats")).to_contain_text("32 missing slots have a stale result")
+        expect(page.locator("#what-differs")).to_have_count(0)
         page.close()
 
 
