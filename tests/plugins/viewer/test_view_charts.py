@@ -86,5 +86,5 @@ def test_a_name_is_left_out_where_it_would_pass_for_another_points(widths):
     named = ("a long name", 50, 100)
     around = [("", x, y) for x in (44, 56) for y in (86, 114)]
 
-    assert [label.text for label in beside_points([named], widths)] == ["a long name"]
-    assert list(beside_points([named, *around], widths)) == []
+    assert beside_points([named], widths)[0].text == "a long name"
+    assert beside_points([named, *around], widths) == {}

@@ -24,6 +24,8 @@ _TIME_STEPS = (
 
 
 class Tick(NamedTuple):
+    """A value that an axis marks, and how it is written there."""
+
     value: float
     text: str
 
@@ -38,7 +40,7 @@ class Axis:
     note: str = ""
 
     def at(self, value: float) -> float:
-        """In percent of its length."""
+        """Where a value lies, in percent of the axis's length."""
         # Halved, as the distance between two finite numbers may not be finite.
         length = self.high / 2 - self.low / 2
         share = (value / 2 - self.low / 2) / length if length else 0.0
@@ -46,7 +48,7 @@ class Axis:
 
 
 def axis_for(values: Sequence[float], unit: str) -> Axis:
-    """One that holds all the values. Rates run from 0 to 100%; costs and durations from 0."""
+    """An axis that holds all the values. Rates run from 0 to 100%; costs and times from 0."""
     low, high = min(values), max(values)
     if unit == "time" and low >= 0 and high < 1e11:
         return _time_axis(low, high)

@@ -64,19 +64,20 @@ def text_width(text: str) -> float:
 
 def beside_points(
     points: Sequence[tuple[str, float, float]], widths: Sequence[float]
-) -> Iterator[Label]:
-    """Each text by its x and y. One that fits nowhere is left to the legend and the tooltip."""
-    placed: list[Box] = []
+) -> dict[int, Label]:
+    """The label of each text, x and y, by its index. The legend has those that fit nowhere."""
+    placed: dict[int, Label] = {}
     for at, (text, x, y) in enumerate(points):
         others = (*points[:at], *points[at + 1 :])
-        taken = placed + [box for _text, *place in others for box in _around(*place)]
+        taken = [label.box for label in placed.values()]
+        taken += [box for _text, *place in others for box in _around(*place)]
         for label in _places(text, x, y) if text else ():
             left, right = label.box.edges(widths[0])
             is_inside = left >= 0 and right <= widths[0] + _ROOM_RIGHT and label.y < HEIGHT + 1
             if is_inside and all(label.box.is_clear_of(box, widths) for box in taken):
-                placed.append(label.box)
-                yield label
+                placed[at] = label
                 break
+    return placed
 
 
 def _around(x: float, y: float) -> list[Box]:

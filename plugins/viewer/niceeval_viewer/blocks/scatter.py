@@ -17,6 +17,7 @@ from niceeval_viewer.names import short_names
 MOST_MARKS = 1000
 _MOST_LABELS = 40
 _COLOURS = 8  # As many as charts.css has.
+_GREY = 0
 _DOT = "M-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0"
 _SHAPES = (
     _DOT,
@@ -80,8 +81,7 @@ class Plot:
     @property
     def legend(self) -> list[Series]:
         """Those that have a name and a look of their own."""
-        most = _COLOURS if self.is_dense else _MOST_KEYS
-        return [each for each in self.series[:most] if each.name]
+        return [each for each in self.series if each.name and each.colour != _GREY]
 
     @property
     def y_ticks(self) -> list[tuple[float, str]]:
@@ -91,21 +91,26 @@ class Plot:
     def y_ticks_width(self) -> int:
         return 8 + math.ceil(max((labels.text_width(t.text) for t in self.y.ticks), default=0))
 
-    def layouts(self) -> dict[str, tuple[list[labels.Label], list[labels.Label]]]:
-        """For each range of widths, the texts under the x axis and those beside the points."""
-        marks = [mark for series in self.series for mark in series.marks]
+    @property
+    def layouts(self) -> dict[str, tuple[int, int]]:
+        """The ranges of widths for which the texts are laid out, by name."""
+        return labels.WIDTHS
+
+    def x_ticks(self, widths: Sequence[float]) -> list[labels.Label]:
+        return labels.under_axis(self.x, widths)
+
+    def point_names(self, widths: Sequence[float]) -> list[tuple[int, labels.Label]]:
+        """The texts beside the points, each with its point's colour."""
+        marks = [(series.colour, mark) for series in self.series for mark in series.marks]
         if self.is_connected or len(marks) > _MOST_LABELS:
-            marks = []
-        short = short_names(mark.point.label for mark in marks)
-        points = [(printable(short[mark.point.label]), mark.x, mark.y) for mark in marks]
-        return {
-            name: (labels.under_axis(self.x, widths), list(labels.beside_points(points, widths)))
-            for name, widths in labels.WIDTHS.items()
-        }
+            return []
+        short = short_names(mark.point.label for _colour, mark in marks)
+        points = [(printable(short[mark.point.label]), mark.x, mark.y) for _colour, mark in marks]
+        return [(marks[at][0], label) for at, label in labels.beside_points(points, widths).items()]
 
 
 def plot_of(chart: Scatter) -> Plot:
-    """The chart must have a point."""
+    """Lay out a chart that has at least one point."""
     points = chart.points
     x = axis_for([float(point.x) for point in points], chart.x_unit)
     y = axis_for([float(v) for p in points for v in (p.y, *(p.interval or ()))], chart.y_unit)
@@ -123,7 +128,7 @@ def plot_of(chart: Scatter) -> Plot:
             name=name,
             short_name=short.get(name, ""),
             # Those past the legend's end are grey, so that they pass for none that is in it.
-            colour=number % _COLOURS + 1 if number < most else 0,
+            colour=number % _COLOURS + 1 if number < most else _GREY,
             shape=_DOT if is_dense else _SHAPES[number % len(_SHAPES)],
             marks=[mark(point) for point in sorted(own, key=lambda point: point.x)],
         )

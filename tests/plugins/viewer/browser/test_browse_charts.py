@@ -90,6 +90,11 @@ def test_twelve_long_names_can_be_told_apart_without_a_script(visit, bot, width)
     assert looks == page.locator("#b1 .plot-legend path").evaluate_all(look)
     expect(page.get_by_role("img", name=LONG_ID.format(11))).to_have_count(1)
 
+    colour = "each => getComputedStyle(each).color"
+    name = page.locator("#b1 .point-names text:visible").last
+    key = page.locator("#b1 .plot-legend li", has_text=name.text_content()).locator("svg")
+    assert name.evaluate(colour) == key.evaluate(colour)
+
     boxes = page.locator("#b1 text").evaluate_all("all => all.map(t => t.getBoundingClientRect())")
     shown = [box for box in boxes if box["width"]]
     assert len(shown) > 18
