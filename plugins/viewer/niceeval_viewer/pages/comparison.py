@@ -35,6 +35,8 @@ _ = translator(__name__).gettext
 
 
 class ComparisonPages:
+    """A page for each `View`, and one that stands for those which an export lacks."""
+
     def __init__(self, selection: Selection, report: Report) -> None:
         self._selection, self._report = selection, report
         self._sides = Sides(selection, report)
@@ -70,6 +72,7 @@ class ComparisonPages:
         return View(self._held.pairs[0]).path if self._held.pairs else None
 
     def _view(self, match: re.Match[str]) -> View | None:
+        """The view that a path names, if its sides, its metric and its tag exist."""
         base, candidate = map(self._sides.find, match.group("base", "candidate"))
         if base is None or candidate is None:
             return None
@@ -140,7 +143,7 @@ class ComparisonPages:
         return sections_of(reports.comparison, map(page, blocks), self._selection)
 
     def _names(self, pair: Pair) -> Sequence[str]:
-        """None for the sides of one experiment, which the answer calls base and candidate."""
+        """What the answer calls the sides. With none, it says "the base" and "the candidate"."""
         ids = [side.run.experiment_id for side in pair]
         return list(map(self._sides.short_name, ids)) if ids[0] != ids[1] else []
 
@@ -181,13 +184,14 @@ class ComparisonPages:
         return [base, *(side for side in self._sides.selected if side != base)]
 
     def _ranking_for(self, view: View) -> Sequence[Block]:
+        """All candidates against this base, on the first page of a pair of the selection."""
         selected = self._sides.selected
         if len(selected) < 3 or view != View(view.pair) or not set(view.pair) <= set(selected):
             return []
         return self._ranking(view.pair.base)
 
     def _rank(self, base: Side) -> Sequence[Block]:
-        """Its answer, its table and its note. The warnings are on each candidate's own page."""
+        """A ranking's answer, table and note. The warnings are on each candidate's own page."""
         sides = self._rivals(base)
         selection = self._sides.selection_of(*sides)
         tags = sorted(tags_of(*selection.runs).intersection(self._sides.tags))
@@ -202,7 +206,7 @@ class ComparisonPages:
         return shlex.join([*words, *(word for tag in self._tags(view) for word in ("--tag", tag))])
 
     def _on_request(self) -> Content:
-        """What its script needs to turn the address of any view into a command."""
+        """The page for a view that an export lacks. Its script turns the address into a command."""
         sides = self._sides.by_slug
         runs = [side.run for side in sides.values()]
         # Finding those of past runs too would read every attempt in the record.

@@ -16,9 +16,12 @@ _ = translator(__name__).gettext
 _WORDS = re.compile(r"\d+\.\d+|\w+|.", re.DOTALL)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class Figures:
-    """One comparison in a line, and the `view` that has it in full."""
+    """One comparison in a line, and the `view` that has it in full.
+
+    The fields from `base` on are those of `Compared.figures`, in its order.
+    """
 
     view: View
     label: str
@@ -43,17 +46,14 @@ class Figures:
 
 
 def figures_of(compared: Compared, view: View, label: str) -> Figures | None:
-    """None if no eval has a value on both sides."""
-    base, candidate, difference, interval, evals, p, verdict = compared.figures()
-    if not evals:
-        return None
-    values = {"base": base, "candidate": candidate, "difference": difference, "p": p}
-    values |= {"interval": interval, "evals": evals, "verdict": verdict}
-    return Figures(view=view, label=label, **values)  # type: ignore[arg-type]
+    """A comparison's line, or None if no eval has a value on both sides."""
+    row: Sequence[Any] = compared.figures()
+    figures = Figures(view, label, *row)
+    return figures if figures.evals else None
 
 
 def without_direction(if_higher: Figures, if_lower: Figures | None) -> Figures:
-    """For the evals' own metrics, of which only the reader knows which way is better."""
+    """The line with "higher" or "lower" as its verdict: only the reader knows which is better."""
     if if_higher.verdict.tone == "good":
         return attrs.evolve(if_higher, verdict=Cell(_("higher")))
     if if_lower and if_lower.verdict.tone == "good":
@@ -80,7 +80,7 @@ def changes_of(
 
 
 def _long_flag(part: str, flags: Sequence[Mapping[str, Any]]) -> Sequence[str | None]:
-    """An identity keeps only the digest of a long value, but a run keeps its flags whole."""
+    """Both values of a flag from its runs, since an identity has only a long value's digest."""
     name = part.removeprefix("flags.")
     if name == part or not all(name in each for each in flags):
         return None, None

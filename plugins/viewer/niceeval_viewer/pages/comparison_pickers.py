@@ -21,7 +21,7 @@ class Option(NamedTuple):
 
 
 class Pickers:
-    """Both offer the selection's sides, and the past runs of the two experiments in view."""
+    """The two menus. Each has the selection's sides, and the runs of the experiments in view."""
 
     def __init__(self, sides: Sides, view: View) -> None:
         self._sides, self._view = sides, view

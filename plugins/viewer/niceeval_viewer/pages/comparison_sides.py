@@ -62,14 +62,14 @@ class Sides:
 
     @functools.cached_property
     def by_slug(self) -> Mapping[str, Side]:
-        """Under every name that a link may give. An experiment's id means its last side."""
+        """The sides by every name that a link may give. An experiment's id means its last."""
         names = {side.argument: side for runs in self.histories.values() for side in runs}
         names |= {side.run.experiment_id: side for side in self._own}
         names |= {side.name: side for side in self._own}
         return {slug(name): side for name, side in names.items()}
 
     def find(self, name_slug: str) -> Side | None:
-        """A report may also link to a run of an experiment that is not selected."""
+        """The side with this name, which may be a run of an experiment that is not selected."""
         if side := self.by_slug.get(name_slug):
             return side
         runs = self._selection.record.runs
@@ -77,7 +77,7 @@ class Sides:
         return next((side for side in others if slug(side.name) == name_slug), None)
 
     def flags_of(self, side: Side) -> Mapping[str, Any]:
-        """Those under which its results were made. An experiment's newest run may have others."""
+        """The flags under which its results were made. Its newest run may have had others."""
         made_by = {attempt.run_id for attempt in side.run.attempts[:1]}
         runs = (each.run for each in self.histories.get(side.run.experiment_id, [side]))
         return next((run.info.flags for run in runs if run.info and run.id in made_by), {})
@@ -106,7 +106,7 @@ class Sides:
         return self._at_own_prices(self._selection.filter(lambda run: run is side.run))
 
     def _at_own_prices(self, selection: Selection) -> Selection:
-        """A report applies its prices to the selection that it hands to a page."""
+        """The selection at the report's prices, which a report gives only to its pages."""
         handed: list[Selection] = []
 
         def keep(priced: Selection) -> Iterator[Block]:

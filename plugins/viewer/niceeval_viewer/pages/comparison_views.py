@@ -20,6 +20,7 @@ PATH = re.compile(
 
 _MOST_SIDES_ALL_PAIRED = 16
 _NEIGHBOURS_PAIRED = 5
+_MOST_SUCCESSIVE_PAIRS = 30  # Of each experiment: as many as History has rows.
 _MOST_FURTHER_PAIRS = 30
 _MOST_PAIRS_IN_DETAIL = 12
 # On cost or time nearly every eval differs, so such a page has a row for each.
@@ -70,14 +71,15 @@ class Held:
 
     @functools.cached_property
     def pairs(self) -> Sequence[Pair]:
-        """The most wanted first."""
+        """Those that have a page, the most wanted first."""
         further = itertools.islice(self._further(), _MOST_FURTHER_PAIRS)
         return list(dict.fromkeys([*self._selected(), *self._successive(), *further]))
 
-    def link(self, links: Links, view: View, *, is_wanted: bool = True) -> str:
-        """Unless it `is_wanted`, a view is left out even of a pair that is held in detail."""
-        if is_wanted and self._holds(view):
-            return links.to(view.path)
+    def link(self, links: Links, view: View) -> str:
+        """To the view's own page if an export holds it, and else by way of `ON_REQUEST`."""
+        return links.to(view.path) if self._holds(view) else self.link_on_request(links, view)
+
+    def link_on_request(self, links: Links, view: View) -> str:
         name = view.path.removeprefix("compare/").removesuffix(".html")
         return f"{links.to(ON_REQUEST)}?view={name}"
 
@@ -99,6 +101,7 @@ class Held:
         return set(list(dict.fromkeys([*of_the_first, *self.pairs]))[:count])
 
     def _selected(self) -> Iterator[Pair]:
+        """Every two of the selection; of a large one, each with the first and its neighbours."""
         sides = self._sides.selected
         are_few = len(sides) <= _MOST_SIDES_ALL_PAIRED
         for (at, one), (other_at, other) in itertools.combinations(enumerate(sides), 2):
@@ -109,7 +112,7 @@ class Held:
     def _successive(self) -> Iterator[Pair]:
         """Each run against the one before it: every experiment's newest first."""
         steps = (itertools.pairwise(runs) for runs in self._sides.histories.values())
-        for same_age in itertools.zip_longest(*steps):
+        for same_age in itertools.islice(itertools.zip_longest(*steps), _MOST_SUCCESSIVE_PAIRS):
             yield from (Pair(older, newer) for newer, older in filter(None, same_age))
 
     def _further(self) -> Iterator[Pair]:

@@ -84,7 +84,7 @@ def _unfinished(selection: Selection, stored: Sequence[Run]) -> list[Run]:
 
 
 def _progress(run: Run, selected: Run) -> Progress:
-    """`selected` is the selection's run of the same experiment, which knows today's project."""
+    """How far `run` has come. `selected` is its experiment as today's project has it."""
     assert run.info is not None
     assert run.state is not None
     own = _paid_for(run)
@@ -112,7 +112,7 @@ def _paid_for(run: Run) -> list[Attempt]:
 
 
 def _spent(runs: Sequence[Run]) -> str | None:
-    """None until something has finished. What is in flight, or was cut off, is in no record."""
+    """The cost of their finished attempts. What is in flight, or was cut off, is in no record."""
     costs = [each.cost for run in runs for each in _paid_for(run)]
     costs += [run.info.judge_check.cost for run in runs if run.info and run.info.judge_check]
     return money(sum(costs[1:], costs[0])) if costs else None

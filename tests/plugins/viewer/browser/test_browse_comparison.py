@@ -244,11 +244,17 @@ def test_the_evals_of_a_chain_count_together_in_every_figure(visit, project):
     assert_is_the_answer_of_its_command(page, project)
 
 
-def test_an_edit_leaves_no_verdict_and_no_claim_that_nothing_differs(visit, project):
+def test_a_served_comparison_follows_an_edit_and_a_run_and_keeps_its_slices_open(visit, project):
     write(project, {}, "{'a': arm(wrong=9), 'b': arm()}")
     with viewing(project) as address:
         page = visit(address, comparison_path("x/a", "x/b"))
         expect(page.locator("#answer")).to_contain_text("Better")
+        page.locator("#slices summary").click()
+
+        project.exp("x/a", "--rerun", "failed", "--allow-failures")
+
+        expect(page.locator("#caveats")).to_contain_text("9 slots were run again")
+        expect(page.locator("#slices").get_by_role("link", name="odd")).to_be_visible()
 
         project.module("experiments/x.py", EXPERIMENTS.format(arms="{'a': arm(9), 'b': arm(1)}"))
 
