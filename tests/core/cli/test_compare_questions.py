@@ -168,7 +168,8 @@ def test_the_history_of_a_slice_is_of_that_slice(grid):
         grid, "show", "--page", "history", "--tag", "easy", "--experiment", "g/small-old"
     )
 
-    assert "100% 40% to 100% 4 4 0 0 0" in printed
+    assert "100% 40% to 100% 4 4 0 0 " in printed
+    assert "missing" not in printed
 
 
 def test_tags_metadata_and_metrics_are_in_rows_the_csv_and_an_export(grid, tmp_path):

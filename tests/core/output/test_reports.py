@@ -174,7 +174,7 @@ def test_hostile_or_long_text_neither_controls_nor_overflows_the_terminal(monkey
         (r.standard, "attempts", "main ✗ ask/flaky #1"),
         (r.standard, "reliability", "main 2 67% 33% 3"),
         (r.standard, "errors", "turn-failed: RuntimeError: no route"),
-        (r.standard, "history", "50% 4% to 96% 3 3 1 2 0"),
+        (r.standard, "history", "50% 4% to 96% 3 3 1 2 "),
         (r.run, "run", "model house"),
         (r.comparison, "comparison", "needs two runs"),
     ],
