@@ -57,6 +57,7 @@ class Row(NamedTuple):
     score: float | None
     cost_usd: float | None
     cost_is_partial: bool | None
+    cost_source: str | None
     agent_seconds: float | None
     identity: str | None
     case: str | None
@@ -71,6 +72,11 @@ class Row(NamedTuple):
     @property
     def is_regraded(self) -> bool:
         return self.has(b'"regraded":{')
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether it ran as a link of a chain."""
+        return self.has(b'"link":{')
 
     def has(self, key: bytes) -> bool:
         """Whether `details` has this quoted key, without the cost of reading them."""
@@ -107,7 +113,7 @@ _RESULT = f"""
     locator, attempts.run_id, attempts.experiment_id, eval_id, attempts.attempt, verdict,
     started_at, duration_seconds, details, json_extract({_DETAILS}, '$.score'),
     json_extract({_DETAILS}, '$.cost.usd'), json_extract({_DETAILS}, '$.cost.partial'),
-    json_extract({_DETAILS}, '$.agentSeconds')
+    json_extract({_DETAILS}, '$.cost.source'), json_extract({_DETAILS}, '$.agentSeconds')
 """
 # By number, so that the table is read in the order of the disk and not in that of the index.
 _SELECT_OWN = f"""

@@ -5,12 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from niceeval_core.model.attempts import AttemptResult
-from niceeval_core.record.reader import Row
 from niceeval_core.results.runs import Attempt, reader_of_attempt, row_of
-
-
-def is_linked(row: Row) -> bool:
-    return row.has(b'"link":{')
 
 
 def chains_of(*sides: Sequence[Attempt]) -> dict[str, str]:
@@ -30,7 +25,7 @@ def chains_of(*sides: Sequence[Attempt]) -> dict[str, str]:
         joined = [(eval_id, before) for eval_id, before in steps if before]
         if len(joined) < len(steps):
             # Across a gap any two evals may be of one chain, so all are taken to be.
-            joined += itertools.pairwise(a.eval_id for a in attempts if is_linked(row_of(a)))
+            joined += itertools.pairwise(a.eval_id for a in attempts if row_of(a).is_linked)
         for one, other in joined:
             ends = first(one), first(other)
             earlier[max(ends)] = min(ends)
@@ -42,13 +37,13 @@ def steps_of(attempts: Sequence[Attempt]) -> Iterator[tuple[str, str | None]]:
 
     They are followed back through the record, since a slice may leave out the middle of a chain.
     """
-    results = [attempt.result for attempt in attempts if is_linked(row_of(attempt))]
+    results = [attempt.result for attempt in attempts if row_of(attempt).is_linked]
     known = _by_recipe(results)
     if any(each.follows and each.follows.recipe not in known for each in results):
         reader = reader_of_attempt(attempts[0])
         slots = reader.history(attempts[0].experiment_id).values()
         rows = (row for by_attempt in slots for rows in by_attempt.values() for row in rows)
-        known |= _by_recipe(filter(None, map(reader.result, filter(is_linked, rows))))
+        known |= _by_recipe(filter(None, (reader.result(row) for row in rows if row.is_linked)))
     waiting, seen = deque(results), set(_by_recipe(results))
     while waiting:
         result = waiting.popleft()

@@ -5,7 +5,6 @@ A slot is the place for one attempt: an eval, and an attempt number.
 
 import functools
 import itertools
-import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeAlias
@@ -36,8 +35,6 @@ from niceeval_core.results.tries import (
     is_rerolled,
 )
 
-# Totals ask every attempt for its cost, and decoding its details would take many times as long.
-_COST_SOURCE = re.compile(rb'"cost":\{[^{}]*"source":"(\w+)"')
 _NO_EVIDENCE = Evidence()
 
 
@@ -87,8 +84,7 @@ class Attempt:
         row = self._row
         if row.cost_usd is None and not row.cost_is_partial:
             return UNKNOWN_COST
-        found = _COST_SOURCE.search(row.details or b"")
-        source = "report" if self._repriced else found[1].decode() if found else None
+        source = "report" if self._repriced else row.cost_source
         return Cost(usd=row.cost_usd, partial=bool(row.cost_is_partial), source=source)
 
     @property
@@ -241,6 +237,10 @@ class Run:
     def empty_slots(self) -> Sequence[EmptySlot]:
         return [slot for slot in self.slots if isinstance(slot, EmptySlot)]
 
+    @functools.cached_property
+    def _linked(self) -> Sequence[Attempt]:
+        return [attempt for attempt in self.attempts if attempt._row.is_linked]
+
 
 # These are functions and not methods, since every public method of these classes is a promise.
 def row_of(attempt: Attempt) -> Row:
@@ -254,6 +254,11 @@ def with_cost(attempt: Attempt, cost: Cost) -> Attempt:
 
 def with_slots(run: Run, slots: Sequence[Slot]) -> Run:
     return Run(run.experiment_id, run._stored, lambda: slots, run._is_named, run._planned)
+
+
+def linked_attempts(run: Run) -> Sequence[Attempt]:
+    """Those that ran as links of a chain."""
+    return run._linked
 
 
 def is_named(run: Run) -> bool:

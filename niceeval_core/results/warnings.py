@@ -11,8 +11,8 @@ from niceeval_core.model.checks import GRADED
 from niceeval_core.model.durations import format_duration
 from niceeval_core.planning.drift import Drift
 from niceeval_core.record.reader import Reader
-from niceeval_core.results.chains import is_linked, steps_of
-from niceeval_core.results.runs import Run, reader_of_attempt, row_of
+from niceeval_core.results.chains import steps_of
+from niceeval_core.results.runs import Run, linked_attempts, reader_of_attempt, row_of
 from niceeval_core.text.wording import lost_grades_words
 
 _DAY = 86_400
@@ -72,7 +72,7 @@ def run_warnings(run: Run) -> Iterator[SelectionWarning]:
     if run.info and run.info.paired_with and any(s.reason == "spared" for s in run.empty_slots):
         message = _("it ran only until its comparison with {other} was decided")
         yield _warning(run, "stopped-early", message, other=run.info.paired_with)
-    if any(before is None for _id, before in steps_of(run.attempts)):
+    if any(before is None for _id, before in steps_of(linked_attempts(run))):
         message = _(
             "the record lacks an earlier eval of a chain, as after the export of a slice, so all"
             " its chains count as one"
@@ -86,8 +86,8 @@ def run_warnings(run: Run) -> Iterator[SelectionWarning]:
 def _always_empty(run: Run) -> list[str]:
     """The `persist-empty` messages, one for each path, that all of its chained results have."""
     common: set[str] | None = None
-    for attempt in run.attempts:
-        if attempt.verdict not in GRADED or not is_linked(row_of(attempt)):
+    for attempt in linked_attempts(run):
+        if attempt.verdict not in GRADED:
             continue
         reader, locator = reader_of_attempt(attempt), attempt.regraded_from or attempt.locator
         # A regrading runs no agent, so only its original knows, which an export may lack.

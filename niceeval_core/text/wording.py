@@ -124,10 +124,10 @@ def money(cost: Cost) -> str:
     """A cost in dollars, which says so when it is unknown or partial."""
     if cost.usd is None:
         return _("unknown")
-    if cost.usd == 0 or rounded(cost.usd, 4) >= 1:
+    if cost.usd == 0 or (fine := rounded(cost.usd, 4)) >= 1:
         amount = f"${rounded(cost.usd, 2):,}"
     else:
-        amount = f"${rounded(cost.usd, 4) if cost.usd >= 0.001 else significant(cost.usd, 2):f}"
+        amount = f"${fine if cost.usd >= 0.001 else significant(cost.usd, 2):f}"
     return _("{amount} (partial)").format(amount=amount) if cost.partial else amount
 
 

@@ -138,7 +138,9 @@ def _spreads(totals: Mapping[str, Totals]) -> Iterator[b.Block]:
 
 
 def _causes(selection: Selection, most: int | None = None) -> Iterator[b.Block]:
-    groups = error_groups(selection.attempts)
+    # Not `selection.attempts`, which would sift the repeats out of all that passed as well.
+    errored = (each for run in selection.runs for each in run.attempts if each.verdict == "errored")
+    groups = error_groups({each.locator: each for each in errored}.values())
     rows: list[list[Value]] = []
     for group in groups[:most]:
         owners = Counter(attempt.experiment_id for attempt in group.attempts)

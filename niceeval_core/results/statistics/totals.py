@@ -9,7 +9,7 @@ import attrs
 from niceeval_core.model.usage import Cost, total_cost
 from niceeval_core.results.causes import ErrorGroup, error_groups
 from niceeval_core.results.chains import by_unit, chains_of
-from niceeval_core.results.runs import Attempt, Run, row_of
+from niceeval_core.results.runs import Attempt, Run, linked_attempts, row_of
 from niceeval_core.results.samples import counted_for, sample_start
 from niceeval_core.results.statistics.distributions import beta_quantile, t_quantile
 
@@ -85,7 +85,7 @@ def summarize(run: Run) -> Totals:
     rate = _estimate(tallies, 1, _any_passes)
     ks = sorted({*_USUAL_KS, max(tallies, default=(1, 0))[0]})
     scores = means_by_eval([(a.eval_id, s) for a in sample if (s := a.score) is not None])
-    chains = chains_of(run.attempts)
+    chains = chains_of(linked_attempts(run))
     effective = effective_count(by_unit(tries, chains)) if chains else len(tries)
     spent = [*ran, *(a for a in by_verdict["skipped"] if a.result.may_have_spent)]
     cost = total_cost([attempt.full_cost for attempt in spent])
@@ -171,7 +171,7 @@ def means_by_eval(values: Sequence[tuple[str, float]]) -> dict[str, float]:
 
 def count_units(run: Run) -> int | None:
     """How many independent units its rate rests on, or None if each eval is one."""
-    if not (chains := chains_of(run.attempts)):
+    if not (chains := chains_of(linked_attempts(run))):
         return None
     ids = {each.eval_id for each in fair_sample(run, run.attempts) if each.verdict != "skipped"}
     count = len({chains.get(id, id) for id in ids})
