@@ -42,7 +42,7 @@ function drawOptions(menu, counts, words, chosen) {
     const label = Object.assign(document.createElement("label"), { title: value });
     const box = Object.assign(document.createElement("input"), { type: "checkbox", value });
     Object.assign(box, { id: `${menu.id}-${value}`, checked: chosen.includes(value) });
-    label.append(box, drawPiece([words.get(value)]), drawPiece([withCount(counts.get(value)), "tally"]));
+    label.append(box, drawPiece(words.get(value)), drawPiece(withCount(counts.get(value)), "tally"));
     return label;
   });
   menu.querySelector(".options").replaceChildren(...options);
@@ -59,7 +59,7 @@ function drawChosen(list, rows, choices) {
     const title = list.querySelector(`.facet[data-name=${name}] summary`)?.textContent;
     const words = new Map(values.length ? rows.facets.get(name)?.words : []);
     const shown = values.map((value) => words.get(value) ?? value);
-    return shown.map((word) => drawPiece([title ? `${title}: ${word}` : word, "tag"]));
+    return shown.map((word) => drawPiece(title ? `${title}: ${word}` : word, "tag"));
   });
   line.firstElementChild.replaceChildren(...tags);
   line.hidden = !tags.length;

@@ -14,9 +14,9 @@ class Rows {
   having(text) {
     let found = [...Array(this.count).keys()];
     for (const word of text.toLowerCase().split(/\s+/).filter(Boolean)) {
-      const hits = [...this.columns.values()].map(({ cells, rows }) => {
-        const has = cells.map((cell) => cellHas(cell, word));
-        return (row) => has[rows[row]];
+      const hits = [...this.columns.values()].map((column) => {
+        const has = column.words.map((_words, cell) => cellHas(column, cell, word));
+        return (row) => has[column.rows[row]];
       });
       found = found.filter((row) => hits.some((hit) => hit(row)));
     }
@@ -46,11 +46,12 @@ class Rows {
 
   sorted(found, name, direction) {
     if (!this.columns.has(name)) return found;
-    const { cells, rows } = this.columns.get(name);
-    const hasNumbers = cells.some(([, , , value]) => value !== null);
-    const keys = cells.map(([pieces, , words, value]) =>
-      hasNumbers ? value : words || pieces[0]?.[0] || null,
-    );
+    const column = this.columns.get(name);
+    const { rows, values, words } = column;
+    const hasNumbers = values.some((value) => value !== null);
+    const keys = hasNumbers
+      ? values
+      : words.map((own, cell) => own || piecesOf(column, cell, "texts")[0] || null);
     const compare = hasNumbers ? (a, b) => a - b : inWordOrder;
     // What is unknown comes last, whichever way the rest goes.
     const known = found.filter((row) => keys[rows[row]] !== null);
@@ -62,24 +63,36 @@ class Rows {
     const line = document.createElement("tr");
     for (const name of names) {
       const column = this.columns.get(name);
-      const [pieces, style] = column?.cells[column.rows[row]] ?? [[], ""];
-      Object.assign(line.insertCell(), { className: style }).append(...pieces.map(drawPiece));
+      const drawn = line.insertCell();
+      if (!column) continue;
+      const cell = column.rows[row];
+      drawn.className = column.styles[cell];
+      const { texts, styles, hrefs, labels } = column.pieces;
+      for (let at = column.starts[cell]; at < column.starts[cell + 1]; at++) {
+        drawn.append(drawPiece(texts[at], styles[at], hrefs[at], labels[at]));
+      }
     }
     return line;
   }
 }
 
+// One field, such as "texts", of each piece of a cell.
+function piecesOf({ pieces, starts }, cell, field) {
+  return pieces[field].slice(starts[cell], starts[cell + 1]);
+}
+
 // A number matches only as a whole, and a locator only from its "@".
-function cellHas([pieces, , words], word) {
+function cellHas(column, cell, word) {
+  const words = column.words[cell];
   if (words.toLowerCase().includes(word)) return true;
   if (word.length > 1 && word.startsWith("@")) {
     const path = `attempts/${word.slice(1).toUpperCase()}`;
-    return pieces.some(([, , href]) => href.includes(path));
+    return piecesOf(column, cell, "hrefs").some((href) => href.includes(path));
   }
-  return !words && pieces.length === 1 && pieces[0][0].toLowerCase() === word;
+  return !words && piecesOf(column, cell, "texts").join(" ").toLowerCase() === word;
 }
 
-function drawPiece([text, style, href, label]) {
+function drawPiece(text, style, href, label) {
   const piece = document.createElement(href ? "a" : "span");
   if (style) piece.className = style;
   if (href) piece.setAttribute("href", href);

@@ -4,6 +4,7 @@ Each selection gets a new process, so no module, cache or variable of an earlier
 """
 
 import contextlib
+import gc
 import threading
 import traceback
 from http import HTTPStatus
@@ -18,6 +19,7 @@ from niceeval_viewer.site import NoSuchPageError, Site
 _ = translator(__name__).gettext
 
 _LOOK_SECONDS = 2.0
+_IDLE_SECONDS = 1.0
 
 
 class Order(NamedTuple):
@@ -57,6 +59,8 @@ def work(chosen: Chosen, report_name: str | None, connection: Connection) -> Non
         send(Reply(outcome, watcher.has_asked_outside))
 
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:
+        # On a large record the collector would take a quarter of the time, walking what must stay.
+        gc.disable()
         order: Order = connection.recv()
         watcher = Watcher(send)
         try:
@@ -68,8 +72,11 @@ def work(chosen: Chosen, report_name: str | None, connection: Connection) -> Non
                 raise  # For the command line to print, since only this process knows the secrets.
             return
         reply(Answer(HTTPStatus.OK))
+        gc.freeze()
         while True:
             reply(_answer(site, connection.recv()))
+            if not connection.poll(_IDLE_SECONDS):
+                gc.collect()
 
 
 def _answer(site: Site, path: str) -> Answer:

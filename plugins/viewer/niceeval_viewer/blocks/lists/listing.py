@@ -4,6 +4,7 @@ A page holds one part of the rows. The browser gets all of them as `data`, and f
 those, so a list answers the same when it is served and when it is opened from disk.
 """
 
+import itertools
 import json
 import math
 import re
@@ -31,10 +32,7 @@ class Piece(NamedTuple):
 
 
 class Shown(NamedTuple):
-    """A cell as it is drawn. The filter looks in `words`; its column sorts by `value`, or by them.
-
-    `lists.js` reads these and their pieces as arrays, in the order of the fields.
-    """
+    """A cell as it is drawn. The filter looks in `words`. It sorts by `value`, or else by them."""
 
     pieces: Sequence[Piece] = ()
     style: str = ""
@@ -114,7 +112,7 @@ class Listing(Block):
         for column in self.columns:
             distinct, rows = _indexed(map(column.pick, self.rows))
             cells = [column.draw(each, links) for each in distinct]
-            columns[column.name] = {"cells": cells, "rows": rows}
+            columns[column.name] = {"rows": rows, **_by_field(cells)}
         for facet in self.facets:
             distinct, rows = _indexed(facet.values())
             words = {value: facet.word(value) for values in distinct for value in values}
@@ -127,6 +125,26 @@ class Listing(Block):
         # In a string, because a browser reads JSON faster than the same values as code.
         quoted = self.data(links).replace("\\", "\\\\").replace("'", "\\'")
         return f"takeRows('{quoted}');\n".encode()
+
+
+def _by_field(cells: Sequence[Shown]) -> dict[str, Any]:
+    """A list for each field: far quicker to write and to read than a list for each cell.
+
+    The pieces of the cell `n` are those from `starts[n]` up to `starts[n + 1]`.
+    """
+    pieces = [piece for cell in cells for piece in cell.pieces]
+    return {
+        "styles": [cell.style for cell in cells],
+        "words": [cell.words for cell in cells],
+        "values": [cell.value for cell in cells],
+        "starts": [0, *itertools.accumulate([len(cell.pieces) for cell in cells])],
+        "pieces": {
+            "texts": [piece.text for piece in pieces],
+            "styles": [piece.style for piece in pieces],
+            "hrefs": [piece.href for piece in pieces],
+            "labels": [piece.label for piece in pieces],
+        },
+    }
 
 
 def _indexed(values: Iterable[Hashable]) -> tuple[list[Any], list[int]]:
