@@ -222,3 +222,13 @@ def test_what_pytest_does_not_plainly_report_is_still_graded(project):
     passing = dict.fromkeys(["declared-skips", "variable-set-anew"], "passed")
     assert graded.endings == dict.fromkeys(cases, "failed") | passing
     assert graded.left_out("unusual-file-edited") == ["checks/total.py"]
+
+
+def test_the_rate_of_the_tests_that_must_pass_counts_the_attempts_that_failed_them(project):
+    with_python(project)
+    grade(project, SHOP, {"fixed": FIX, "not-fixed": "true"}, **NAMES)
+
+    lines = project.run("show", "--page", "checks", env={"COLUMNS": "200"}).stdout.splitlines()
+
+    [row] = [line for line in lines if "tests that must pass" in line]
+    assert "50% (n=2)" in row

@@ -5,14 +5,14 @@ from niceeval_coding.grading.outcomes import Outcome
 from niceeval_coding.grading.results import Run
 from niceeval_coding.grading.verdict import Verdict
 from niceeval_coding.messages import _, last_lines, listed
-from niceeval_core.expect import satisfies
+from niceeval_core.expect import equals, satisfies
 
 _MOST_CHECKS = 20
 _LONGEST_SUMMARY = 160
 
 
 def record(t: ne.Trial, verdict: Verdict, run: Run) -> None:
-    """One check for each test that did not pass, and one for all of each kind that did."""
+    """One check for each test that did not pass, and one for all the tests of each kind."""
     if verdict.doubt:
         _fail(t, verdict.doubt.label, verdict.doubt.detail)
     unmet = [each for each in verdict.outcomes if not each.is_met]
@@ -27,7 +27,10 @@ def record(t: ne.Trial, verdict: Verdict, run: Run) -> None:
     labels = {"must_pass": _("tests that must pass"), "keep_passing": _("tests that keep passing")}
     for role, label in labels.items():
         own = [each for each in verdict.outcomes if each.role == role]
-        if own and all(each.is_met for each in own):
+        if failing := [each.name for each in own if not each.is_met]:
+            # Were it made only when it is met, its rate by check would always be 100%.
+            t.check(failing, equals([]), label=label)
+        elif own:
             t.check([each.name for each in own], satisfies(bool), label=label)
 
 
