@@ -26,19 +26,35 @@ def short_run_names(runs: Sequence[Run]) -> dict[str, str]:
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:
-    """Each name with "…" for the long stretches that all of them share. They stay distinct.
+    """Each name with "…" for the stretches that the long ones share. They stay distinct.
 
     Cutting the end off would often leave ids that look the same.
     """
     words = {name: _WORD.findall(name) for name in names}
-    if len(words) < 2 or max(map(len, words)) <= _SHORT_ENOUGH:
-        return {name: name for name in words}
-    shared = set.intersection(*map(set, words.values()))
-    short = {name: _without(shared, own) for name, own in words.items()}
-    return short if len(set(short.values())) == len(short) else {name: name for name in words}
+    whole = {name: name for name in words}
+    long = [own for name, own in words.items() if len(name) > _SHORT_ENOUGH]
+    if len(words) < 2 or not long:
+        return whole
+    in_all = _shared(words.values())
+    in_long = _shared(long) if len(long) > 1 else in_all
+    # The long names keep a word that tells them from each short one, such as a `baseline`.
+    in_order = [word for word in long[0] if word in in_long and word.isalnum()]
+    telling = {next((word for word in in_order if word not in own), "") for own in words.values()}
+    short = {
+        name: _without(in_long - telling if len(name) > _SHORT_ENOUGH else in_all, own)
+        for name, own in words.items()
+    }
+    return short if len(set(short.values())) == len(short) else whole
+
+
+def _shared(names: Iterable[Sequence[str]]) -> set[str]:
+    return set.intersection(*map(set, names))
 
 
 def _without(shared: set[str], words: Sequence[str]) -> str:
+    """A name that has no word of its own stays whole."""
+    if shared.issuperset(words):
+        return "".join(words)
     stretches = itertools.groupby(words, key=shared.__contains__)
     texts = ((is_shared, "".join(stretch)) for is_shared, stretch in stretches)
     return "".join("…" if is_shared and len(text) > 3 else text for is_shared, text in texts)
