@@ -217,6 +217,22 @@ def test_what_clean_removes_is_gone_from_the_site(edited, address):
     edited.exp()
 
 
+def test_a_project_folder_that_is_replaced_is_followed(edited, tmp_path):
+    shutil.copytree(edited.root.parent, tmp_path, dirs_exist_ok=True)
+    project, old = Project(tmp_path / "project"), tmp_path / "old"
+    project.exp()
+    with viewing(project) as address:
+        assert "[2 hold, in 1]" in get(address)[1]
+
+        shutil.copytree(project.root.rename(old), project.root)
+        project.write("data.txt", "other")
+        assert "[0 hold, in 1]" in get(address)[1]
+
+        shutil.rmtree(old)
+        project.exp()
+        assert "[2 hold, in 1]" in get(address)[1]
+
+
 def test_a_first_selection_that_fails_ends_the_command(edited):
     refused = edited.run("view", "--port", 0, "--run", "nothing", code=1)
 

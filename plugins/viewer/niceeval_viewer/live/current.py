@@ -1,8 +1,10 @@
 """The site as it is now, which is selected again only when something that it used has changed."""
 
-import functools
+import contextlib
+import os
 import threading
 from http import HTTPStatus
+from multiprocessing.connection import Connection
 from typing import Self
 
 import click
@@ -27,7 +29,9 @@ class LiveSite:
 
     def __init__(self, chosen: Chosen, report_name: str | None) -> None:
         self._chosen = chosen
-        self._forker = Forker(functools.partial(work, chosen, report_name))
+        self._report_name = report_name
+        self._folder = os.getcwd()
+        self._forker = Forker(self._work)
         self._asking = threading.Lock()
         self._choosing = threading.Lock()
         self._worker = Worker(self._forker.start())
@@ -53,7 +57,7 @@ class LiveSite:
         self._forker.close()
 
     def read(self, path: str, *, is_reload: bool = False) -> Answer:
-        """Only a page selects again. Its data comes from the same selection as it did."""
+        """The file at a path. Only a page selects again, so that its data matches it."""
         if path == REVISION:
             return Answer(HTTPStatus.OK, self._next_revision().encode())
         if path == assets.THEME:
@@ -72,18 +76,32 @@ class LiveSite:
 
     @property
     def _revision(self) -> str:
-        """The first is that of an export, so that the two are the same bytes."""
+        """The revision of the present selection.
+
+        The first is that of an export, so that the two are the same bytes.
+        """
         return f"{self._record_revision}.{self._number}" if self._number else self._record_revision
 
     def _next_revision(self) -> str:
-        """That of a page which is asked for now. Open pages ask often, so this selects nothing."""
+        """The revision that a page would have now. Open pages ask often, so it selects nothing."""
         record_revision = self._read_record_revision()
         with self._choosing:
             if record_revision == self._record_revision and not self._worker.is_outdated():
                 return self._revision
             return f"{record_revision}.{self._number + 1}"
 
+    def _work(self, connection: Connection) -> None:
+        """What each worker's process runs."""
+        self._enter_folder()
+        work(self._chosen, self._report_name, connection)
+
+    def _enter_folder(self) -> None:
+        """A process stays in its folder even if that is moved away and another takes its name."""
+        with contextlib.suppress(OSError):
+            os.chdir(self._folder)
+
     def _read_record_revision(self) -> str:
+        self._enter_folder()
         try:
             return self._chosen.revision()
         except (ConfigError, OSError):

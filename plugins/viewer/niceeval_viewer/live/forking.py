@@ -32,7 +32,7 @@ class Forker:
         theirs.close()
 
     def start(self) -> Connection:
-        """Close the connection to ask the copy to end."""
+        """Start a copy, and give the connection to it. Closing that asks the copy to end."""
         ours, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(self._requests, [b"."], [theirs.fileno()])
@@ -44,7 +44,7 @@ class Forker:
 
 
 def _fork_on_request(requests: socket.socket) -> Connection:
-    """Returns only in the copies."""
+    """Make a copy for each request until they end. It returns only in the copies."""
     current = None
     while descriptors := socket.recv_fds(requests, 1, 1)[1]:
         os.set_inheritable(descriptors[0], False)
