@@ -15,7 +15,7 @@ class Rows {
     let found = [...Array(this.count).keys()];
     for (const word of text.toLowerCase().split(/\s+/).filter(Boolean)) {
       const hits = [...this.columns.values()].map((column) => {
-        const has = column.words.map((_words, cell) => cellHas(column, cell, word));
+        const has = cellsHaving(column, word);
         return (row) => has[column.rows[row]];
       });
       found = found.filter((row) => hits.some((hit) => hit(row)));
@@ -46,12 +46,10 @@ class Rows {
 
   sorted(found, name, direction) {
     if (!this.columns.has(name)) return found;
-    const column = this.columns.get(name);
-    const { rows, values, words } = column;
+    const { rows, values, words, starts, pieces } = this.columns.get(name);
     const hasNumbers = values.some((value) => value !== null);
-    const keys = hasNumbers
-      ? values
-      : words.map((own, cell) => own || piecesOf(column, cell, "texts")[0] || null);
+    const locatorOf = (cell) => pieces.styles[starts[cell]] === "locator" && pieces.texts[starts[cell]];
+    const keys = hasNumbers ? values : words.map((own, cell) => own || locatorOf(cell) || null);
     const compare = hasNumbers ? (a, b) => a - b : inWordOrder;
     // What is unknown comes last, whichever way the rest goes.
     const known = found.filter((row) => keys[rows[row]] !== null);
@@ -76,20 +74,23 @@ class Rows {
   }
 }
 
-// One field, such as "texts", of each piece of a cell.
-function piecesOf({ pieces, starts }, cell, field) {
-  return pieces[field].slice(starts[cell], starts[cell + 1]);
-}
-
-// A number matches only as a whole, and a locator only from its "@".
-function cellHas(column, cell, word) {
-  const words = column.words[cell];
-  if (words.toLowerCase().includes(word)) return true;
-  if (word.length > 1 && word.startsWith("@")) {
-    const path = `attempts/${word.slice(1).toUpperCase()}`;
-    return piecesOf(column, cell, "hrefs").some((href) => href.includes(path));
-  }
-  return !words && piecesOf(column, cell, "texts").join(" ").toLowerCase() === word;
+// For each cell of a column, whether it has a word. Any part of its `words` matches. What else it
+// shows, such as a number or "#2", matches only as a whole word, and a locator only from its "@".
+function cellsHaving({ words, starts, pieces }, word) {
+  const path = /^@./.test(word) && `attempts/${word.slice(1).toUpperCase()}`;
+  const pieceHas = (at) => {
+    if (path && pieces.hrefs[at].includes(path)) return true;
+    const text = pieces.texts[at].toLowerCase();
+    return text.includes(word) && text.split(" ").includes(word);
+  };
+  // These are all that a cell with `words` adds to them, and to look at its pieces doubles the time.
+  const isBeyondWords = /[@#…]/.test(word);
+  return words.map((own, cell) => {
+    if (own.toLowerCase().includes(word)) return true;
+    if (own && !isBeyondWords) return false;
+    for (let at = starts[cell]; at < starts[cell + 1]; at++) if (pieceHas(at)) return true;
+    return false;
+  });
 }
 
 function drawPiece(text, style, href, label) {

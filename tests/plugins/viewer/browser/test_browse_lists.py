@@ -205,6 +205,41 @@ def test_filters_and_order_work_by_keyboard_and_outlive_a_reload(visit, on_disk)
     expect(page.locator("h1")).to_have_text("cart/fix/prices #0")
 
 
+def test_the_filter_finds_a_row_by_what_it_shows(visit, on_disk):
+    page = visit(on_disk, "pages/attempts.html")
+
+    page.get_by_role("searchbox").fill("cart/fix/prices #1")
+
+    expect(column(page, 2)).to_have_text(["cart/fix/prices #1"] * 2)
+
+
+def test_a_table_sorts_what_is_unknown_last_and_finds_a_name_that_has_a_value(visit, project):
+    write_echoes(project, 1).exp()
+    project.write(
+        "report.py",
+        """
+        from niceeval_core.reports import Cell, Report, Table
+
+        def notes(selection):
+            rows = [
+                [Cell(f"level-{n:02}", value=n), None if n % 2 else f"note {n}", 0.0061]
+                for n in range(7)
+            ]
+            yield Table(columns=["level", "note", "cost"], rows=rows)
+
+        report = Report(pages=[notes])
+        """,
+    )
+    project.run("view", "--report", "report.py", "--out", "site")
+    page = visit((project.root / "site").as_uri() + "/")
+
+    for order in ("0246", "6420"):
+        page.get_by_role("button", name="note").click()
+        expect(column(page, 2)).to_have_text([f"note {n}" for n in order] + ["—"] * 3)
+    page.get_by_role("searchbox").fill("06")
+    expect(column(page, 1)).to_have_text(["level-06"])
+
+
 def test_an_address_that_names_places_still_opens_its_view(visit, on_disk):
     page = visit(on_disk, "index.html?list2-text=fix/p&list2-state=failed&list2-sort=-2")
 
@@ -240,6 +275,14 @@ def test_twelve_long_ids_stay_apart_under_fixed_headings(visit, many_arms, width
     expect(headings.last).to_be_in_viewport()
     expect(page.locator(".matrix tbody tr:last-child td").first).to_be_in_viewport()
     expect(page.locator(".full-names dd")).to_have_count(12)
+
+
+def test_a_phone_shows_whose_attempt_each_row_is(visit, on_disk):
+    page = visit(on_disk, "pages/attempts.html", viewport={"width": 360, "height": 700})
+
+    name, card = (each.bounding_box() for each in (column(page, 3).first, page.locator(".list")))
+
+    assert name["x"] + name["width"] <= card["x"] + card["width"]
 
 
 @pytest.fixture(scope="module")

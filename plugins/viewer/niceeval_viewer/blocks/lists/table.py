@@ -9,7 +9,6 @@ from niceeval_core.reports import Cell, Table
 from niceeval_viewer.blocks.lists.listing import (
     Column,
     Listing,
-    Piece,
     Shown,
     distinct_names,
     name_of,
@@ -18,6 +17,7 @@ from niceeval_viewer.blocks.lists.listing import (
 from niceeval_viewer.links import Links
 
 _LONGEST_ON_ONE_LINE = 40
+_UNKNOWN = "—"
 
 _Value = Cell | str | float | None
 
@@ -50,16 +50,16 @@ def _as_cell(value: _Value) -> Cell:
     if isinstance(value, str):
         return Cell(value)
     if value is None:
-        return Cell("—", tone="muted")
+        return Cell(_UNKNOWN, tone="muted")
     return Cell(format_amount(value), value=value)
 
 
 def _draw(short_names: Mapping[str, str], has_numbers: bool, value: _Value, links: Links) -> Shown:
     cell = _as_cell(value)
     [piece] = text_cell(cell.text, short_names.get(cell.text)).pieces
-    is_a_locator = cell.text == cell.locator
     if cell.locator:
-        piece = Piece(piece.text, "locator" if is_a_locator else "", links.attempt(cell.locator))
+        style = "locator" if cell.text == cell.locator else ""
+        piece = piece._replace(style=style, href=links.attempt(cell.locator))
     elif cell.compares:
         piece = piece._replace(href=links.comparison(*cell.compares))
     styles: list[str] = [cell.tone]
@@ -67,6 +67,12 @@ def _draw(short_names: Mapping[str, str], has_numbers: bool, value: _Value, link
         styles.append("number")
     elif len(piece.text) > _LONGEST_ON_ONE_LINE:
         styles.append("long")
-    # A filter for the eval `06` must not find "$0.0061", nor a locator that has those digits.
-    words = "" if is_a_locator or cell.value is not None else printable(cell.text)
-    return Shown([piece], " ".join(styles), words, cell.value)
+    return Shown([piece], " ".join(styles), _words(cell), cell.value)
+
+
+def _words(cell: Cell) -> str:
+    """A filter for the eval `06` must not find "$0.0061", nor a locator that has those digits."""
+    is_a_figure = cell.value is not None and not cell.text[:1].isalpha()
+    if is_a_figure or cell.text in (cell.locator, _UNKNOWN):
+        return ""
+    return printable(cell.text)
