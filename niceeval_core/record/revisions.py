@@ -19,6 +19,7 @@ _CONTENTS = (
 
 
 def revision_of(folder: Path) -> str:
+    """A digest that changes whenever the record does, or a run that was going dies."""
     if not (folder / FILE_NAME).exists():
         return digest_of(repr(_summaries(folder)))
     with snapshot(folder) as connection:
@@ -28,7 +29,7 @@ def revision_of(folder: Path) -> str:
 
 
 def _summaries(folder: Path) -> list[tuple[str, int]]:
-    """Those of exported trees, each with the time of its last change."""
+    """The summaries of the exported trees in a folder, each with the time of its last change."""
     found = []
     for at, folders, files in os.walk(folder):
         if SUMMARY in files:

@@ -63,7 +63,7 @@ def sections_of(report: Report, pages: Iterable[Page], selection: Selection) -> 
 
 
 def with_lists_named_apart(content: Content) -> Content:
-    """Each list's name stands for it in the page's address, so no two may have the same."""
+    """The content with no two lists of one name, since names stand for lists in the address."""
     named = iter(lists.named_apart(content.blocks))
     sections = [
         attrs.evolve(section, blocks=list(itertools.islice(named, len(section.blocks))))

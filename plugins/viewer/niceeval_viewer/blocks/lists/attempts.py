@@ -69,7 +69,7 @@ def all_attempts(runs: Sequence[Run]) -> Listing:
 
 
 def some_attempts(block: AttemptList, short_names: Mapping[str, str], running: Running) -> Listing:
-    """A list that fits on a page keeps its author's order."""
+    """A report's list of attempts. One that fits on a page keeps its author's order."""
     rows = [
         Row(slot.experiment_id if isinstance(slot, Attempt) else "", slot, state(slot))
         for slot in running.marked(block.attempts)

@@ -50,7 +50,7 @@ def experiments(rows: Sequence[Row], short_names: Mapping[str, str]) -> Facet:
 
 
 def tags(rows: Sequence[Row], runs: Sequence[Run]) -> Facet:
-    """As for `--tag`, an eval has a tag if any of the runs says so."""
+    """The tags of the evals. As for `--tag`, an eval has a tag if any of the runs says so."""
 
     def values() -> _Values:
         by_eval: defaultdict[str, set[str]] = defaultdict(set)
@@ -85,7 +85,10 @@ def _failed_in(attempt: Attempt) -> Sequence[Check]:
 
 
 def _names(checks: Sequence[Check]) -> dict[tuple[object, str], str]:
-    """By source and label. A label that follows the case, as `equals('4')` does, is one check."""
+    """What the facet calls each check, by its source and label.
+
+    A line whose label follows the case, as `equals('4')` does, is one check.
+    """
     labels: defaultdict[object, set[str]] = defaultdict(set)
     for check in checks:
         labels[check.source].add(check.label)
@@ -98,7 +101,7 @@ def _names(checks: Sequence[Check]) -> dict[tuple[object, str], str]:
 
 
 def causes(rows: Sequence[Row]) -> Facet:
-    """Those of the page of errors."""
+    """The causes of errors, grouped and named as on the page of errors."""
 
     def values() -> _Values:
         by_attempt: dict[Slot, tuple[str]] = {}

@@ -42,7 +42,10 @@ class Shown(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class Column:
-    """`name` stands for it in the address. Rows that `pick` the same share one drawn cell."""
+    """One column of a list. `name` stands for it in the address.
+
+    `pick` takes from a row what `draw` needs. Rows that pick the same share one drawn cell.
+    """
 
     name: str
     heading: Piece
@@ -75,9 +78,10 @@ class Part:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Listing(Block):
-    """`name` stands for it in the address. `states` are the values of its facet `verdict`.
+    """A table, a matrix or a list of attempts, ready to be drawn.
 
-    The list that a page is about has the empty name, and so the shortest address.
+    `name` stands for it in the address. The list that a page is about has the empty name, and so
+    the shortest address. `states` are the values of its facet `verdict`.
     """
 
     name: str
@@ -166,7 +170,7 @@ def name_of(title: str | None, otherwise: str) -> str:
 
 
 def distinct_names(names: Iterable[str]) -> Iterator[str]:
-    """A name that comes again gets a number."""
+    """The names, of which each that comes again gets a number."""
     seen = Counter[str]()
     for name in names:
         seen[name] += 1

@@ -35,7 +35,7 @@ _ByEval = Mapping[str, Sequence[Slot]]
 
 
 def matrix(block: Matrix, running: Running) -> Listing:
-    """Its rows are eval ids. Those with a failure come first."""
+    """A list whose rows are eval ids. Those with a failure come first."""
     columns = {name: running.marked(slots) for name, slots in block.columns.items()}
     by_name = {name: _by_eval(slots) for name, slots in columns.items()}
     evals_by_state: defaultdict[str, set[str]] = defaultdict(set)

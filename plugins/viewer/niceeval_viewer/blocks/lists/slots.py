@@ -62,7 +62,7 @@ def state_word(state: str) -> str:
     return empty.get(state) or verdict_word(state)
 
 
-def urgency(slot: Slot) -> int:
+def _urgency(slot: Slot) -> int:
     return URGENCY[state(slot)]
 
 
@@ -72,7 +72,7 @@ def most_urgent_first(states: Iterable[str]) -> list[str]:
 
 def marks(slots: Sequence[Slot]) -> Sequence[Slot]:
     """The slots that get a mark. Of too many, those that did not pass."""
-    return slots if len(slots) <= _MOST_MARKS else sorted(slots, key=urgency)[:_MOST_MARKS]
+    return slots if len(slots) <= _MOST_MARKS else sorted(slots, key=_urgency)[:_MOST_MARKS]
 
 
 def mark(slot: Slot, links: Links) -> Piece:
