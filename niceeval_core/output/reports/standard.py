@@ -52,15 +52,14 @@ def _overview(selection: Selection) -> Iterator[b.Block]:
     yield from _cost_against_quality(totals)
     columns = {name: run.slots for name, run in named_runs(selection).items() if run.attempts}
     yield b.Matrix(columns, title=_("Evals"))
-    unpassed = [
-        attempt
-        for run in selection.runs
-        for attempt in run.attempts
-        if attempt.verdict in ("failed", "errored")
-    ]
+    by_owner = {
+        name: [attempt for attempt in run.attempts if attempt.verdict in ("failed", "errored")]
+        for name, run in named_runs(selection).items()
+    }
+    unpassed = [attempt for attempts in by_owner.values() for attempt in attempts]
     # A list has a column of experiments only if it holds several.
-    owners = {attempt.experiment_id for attempt in unpassed}
-    whose = f" ({owners.pop()})" if len(owners) == 1 and len(columns) > 1 else ""
+    owners = [name for name, attempts in by_owner.items() if attempts]
+    whose = f" ({owners[0]})" if len(owners) == 1 and len(columns) > 1 else ""
     if len(unpassed) > _BRIEF:
         title = _("Did not pass: {shown} of {count:,}; the attempts page has more")
         title = title.format(shown=_BRIEF, count=len(unpassed))

@@ -185,6 +185,8 @@ def test_a_drop_between_two_selected_runs_is_worse(visit, drop, flags):
     with viewing(drop.project, *given) as address:
         page = visit(address)
         expect(page.locator(".heading")).to_contain_text("1 experiment ·")
+        # Of one experiment's two runs, the list of failures must say which each is from.
+        expect(page.locator(".list", has_text="Did not pass")).to_contain_text(drop.new[-8:])
         page.get_by_role("link", name="Compare", exact=True).click()
 
         expect(page.locator("#answer")).to_contain_text(re.compile("^Worse.* 14 losses in 16"))

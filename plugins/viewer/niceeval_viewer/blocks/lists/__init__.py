@@ -21,7 +21,7 @@ def prepared(block: Block, runs: Sequence[Run]) -> Block:
         case Matrix():
             return matrix(block, Running(runs))
         case AttemptList():
-            return some_attempts(block, short_run_names(runs), Running(runs))
+            return some_attempts(block, runs)
         case AllAttempts():
             return all_attempts(block.runs)
     return block

@@ -68,12 +68,15 @@ def all_attempts(runs: Sequence[Run]) -> Listing:
     return attrs.evolve(_listing("", None, rows, menus, short_names), has_filter=True)
 
 
-def some_attempts(block: AttemptList, short_names: Mapping[str, str], running: Running) -> Listing:
+def some_attempts(block: AttemptList, runs: Sequence[Run]) -> Listing:
     """A report's list of attempts. One that fits on a page keeps its author's order."""
-    rows = [
-        Row(slot.experiment_id if isinstance(slot, Attempt) else "", slot, state(slot))
-        for slot in running.marked(block.attempts)
-    ]
+    names = {run.id: name for name, run in named_runs(runs).items()}
+
+    def owner(slot: Slot) -> str:
+        return names.get(slot.run_id, slot.experiment_id) if isinstance(slot, Attempt) else ""
+
+    short_names = short_run_names(runs)
+    rows = [Row(owner(slot), slot, state(slot)) for slot in Running(runs).marked(block.attempts)]
     if len(rows) > ROWS_A_PART:
         rows = _most_urgent_first(rows)
     menus = [facets.experiments(rows, short_names), facets.failed_checks(rows), facets.causes(rows)]
