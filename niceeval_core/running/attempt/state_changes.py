@@ -5,6 +5,7 @@ and a replay refills the very containers that the turn changed.
 """
 
 import datetime
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -55,7 +56,8 @@ class _Snapshot:
         if self._values > MOST_VALUES:
             raise _NotDataError(_("more than {count:,} values").format(count=MOST_VALUES))
         kind = type(value)
-        if kind in (type(None), bool, str) or (kind in (int, float) and abs(value) < 1e308):
+        is_finite = kind in (int, float) and abs(value) <= sys.float_info.max
+        if is_finite or kind in (type(None), bool, str):
             return value
         if kind in (Decimal, datetime.date):
             return [kind.__name__, str(value)]
