@@ -281,8 +281,9 @@ class Reader:
         """A record of format 1 has no such table, and a reader does not migrate it."""
         if not self.query("SELECT 1 FROM sqlite_master WHERE name='retirements'"):
             return []
-        statement = "SELECT locator, stamped_by FROM retirements JOIN attempts USING (locator)"
-        return self.query(f"{statement} WHERE {where}", *values)
+        # CROSS JOIN has SQLite start from the few retirements, and not from all the attempts.
+        joined = "retirements CROSS JOIN attempts USING (locator)"
+        return self.query(f"SELECT locator, stamped_by FROM {joined} WHERE {where}", *values)
 
     def newest_attempt(self) -> int:
         number: int = self.query("SELECT coalesce(max(number), 0) FROM attempts")[0][0]

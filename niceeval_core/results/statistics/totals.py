@@ -79,9 +79,10 @@ def summarize(run: Run) -> Totals:
     agent_times = [(row.eval_id, s) for row in graded if (s := row.agent_seconds) is not None]
 
     tries = Counter([attempt.eval_id for attempt in sample])
-    ever_passed = {attempt.eval_id for attempt in passed}
-    passes = Counter([attempt.eval_id for attempt in sample if attempt.verdict == "passed"])
-    tallies = Counter([(count, passes.get(eval_id, 0)) for eval_id, count in tries.items()])
+    misses = Counter([attempt.eval_id for attempt in sample if attempt.verdict != "passed"])
+    tallies = Counter([(count, count - misses.get(id, 0)) for id, count in tries.items()])
+    ever_failed = dict.fromkeys([attempt.eval_id for attempt in failed])
+    flaky = {attempt.eval_id for attempt in passed if attempt.eval_id in ever_failed}
     rate = _estimate(tallies, 1, _any_passes)
     ks = sorted({*_USUAL_KS, max(tallies, default=(1, 0))[0]})
     scores = means_by_eval([(a.eval_id, s) for a in sample if (s := a.score) is not None])
@@ -107,7 +108,7 @@ def summarize(run: Run) -> Totals:
         cost=cost,
         cost_per_pass=Cost(usd=per_pass, partial=cost.partial and per_pass is not None),
         mean_duration_seconds=mean([attempt.duration_seconds for attempt in ran]),
-        flaky=list(dict.fromkeys([id for a in failed if (id := a.eval_id) in ever_passed])),
+        flaky=[eval_id for eval_id in ever_failed if eval_id in flaky],
         errors=error_groups(errored),
         duration=_spread([(row.eval_id, row.duration_seconds) for row in graded]),
         # Format 1 stored none, and a part must not pass for the whole.

@@ -38,20 +38,19 @@ def matrix(block: Matrix, running: Running) -> Listing:
     """A list whose rows are eval ids. Those with a failure come first."""
     columns = {name: running.marked(slots) for name, slots in block.columns.items()}
     by_name = {name: _by_eval(slots) for name, slots in columns.items()}
-    evals_by_state: defaultdict[str, set[str]] = defaultdict(set)
+    worst: dict[str, int] = {}
+    states = set()
     for slots in columns.values():
         for slot in slots:
-            evals_by_state[state(slot)].add(slot.eval_id)
-    states = most_urgent_first(evals_by_state)
-    worst: dict[str, int] = {}
-    for each in reversed(states):
-        worst |= dict.fromkeys(evals_by_state[each], URGENCY[each])
-    in_order = dict.fromkeys(eval_id for by_eval in by_name.values() for eval_id in by_eval)
-    rows = sorted(in_order, key=worst.__getitem__)
+            states.add(own := state(slot))
+            if URGENCY[own] < worst.get(slot.eval_id, len(URGENCY)):
+                worst[slot.eval_id] = URGENCY[own]
+    rows = sorted(worst, key=worst.__getitem__)
 
     def states_of_rows() -> Iterator[tuple[str, ...]]:
         for eval_id in rows:
-            yield tuple([each for each in states if eval_id in evals_by_state[each]])
+            slots = (slot for by_eval in by_name.values() for slot in by_eval.get(eval_id, ()))
+            yield tuple(most_urgent_first(map(state, slots)))
 
     return Listing(
         name=name_of(block.title, "matrix"),
@@ -60,7 +59,7 @@ def matrix(block: Matrix, running: Running) -> Listing:
         rows=rows,
         columns=list(_columns(by_name)),
         facets=[Facet(name="verdict", title=_("verdict"), values=states_of_rows, word=state_word)],
-        states=states,
+        states=most_urgent_first(states),
     )
 
 
