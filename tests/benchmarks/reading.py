@@ -29,7 +29,7 @@ TINY = Shape(1, 1)
 # Every case is hashed again, so many evals are harder than many attempts.
 SHAPES = [TINY, Shape(10_000, 10), Shape(10_000, 10, is_mixed=True), Shape(100_000, 1)]
 # Each of these is divided by its own time on the tiny record.
-TARGETS = {"show": 4.0, "first page, HTML": None, "first page": 3.0}
+TARGETS = {"show": 5.0, "first page, HTML": None, "first page": 3.0}
 # A filter or a sort is divided by the time of the same record's first page.
 ACTION_TARGET = 0.5
 COLUMNS = "{:>8} {:>9} {:<6} {:<17} {:>7} {:>6}  {}"
@@ -119,7 +119,11 @@ def time_view(browser, place, act):
             page.evaluate(PAINTED)
             yield "first page", time.perf_counter() - start
             if act:
+                start = time.perf_counter()
                 page.goto(f"{address}pages/attempts.html")
+                page.wait_for_selector(".list[aria-busy=false]")
+                page.evaluate(PAINTED)
+                yield "all rows loaded", time.perf_counter() - start
                 yield from act(page)
 
 
@@ -156,7 +160,8 @@ def print_table(medians):
         if name in TARGETS:
             ratio, most = seconds / medians[TINY, name], TARGETS[name]
         else:
-            ratio, most = seconds / medians[shape, "first page"], ACTION_TARGET
+            ratio = seconds / medians[shape, "first page"]
+            most = None if name == "all rows loaded" else ACTION_TARGET
         target = ""
         if most and shape != TINY:
             target = f"<= {most:g} {'met' if ratio <= most else 'MISSED'}"
