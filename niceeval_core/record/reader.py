@@ -97,8 +97,14 @@ def by_slot(rows: Iterable[Row]) -> BySlot:
         return 0 if row.is_retired and row.stamped_at > now else row.stamped_at, row.number
 
     evals: BySlot = {}
-    for row in sorted(rows, key=recency, reverse=True):
-        evals.setdefault(row.eval_id, {}).setdefault(row.attempt, []).append(row)
+    repeated = []
+    for row in rows:
+        slot = evals.setdefault(row.eval_id, {}).setdefault(row.attempt, [])
+        slot.append(row)
+        if len(slot) == 2:
+            repeated.append(slot)
+    for slot in repeated:
+        slot.sort(key=recency, reverse=True)
     return evals
 
 
@@ -115,10 +121,11 @@ _RESULT = f"""
     json_extract({_DETAILS}, '$.cost.usd'), json_extract({_DETAILS}, '$.cost.partial'),
     json_extract({_DETAILS}, '$.cost.source'), json_extract({_DETAILS}, '$.agentSeconds')
 """
-# By number, so that the table is read in the order of the disk and not in that of the index.
+# The index gives each eval's rows together. They then lie together in memory, and on a large record
+# every later pass over them is quicker than if the table were read in the order of the disk.
 _SELECT_OWN = f"""
 SELECT started_at, number, {_RESULT}, identity, case_digest, inputs, NULL, FALSE
-FROM attempts WHERE {_IS_WHOLE} AND number IN (SELECT number FROM attempts WHERE {{where}})
+FROM attempts WHERE {_IS_WHOLE} AND {{where}}
 """
 _SELECT_ADOPTED = f"""
 SELECT coalesce((SELECT finished_at FROM runs WHERE id=adoptions.run_id), started_at),
