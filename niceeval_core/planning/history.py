@@ -151,22 +151,24 @@ class History:
         }
 
     def changes_since(self, job: Job, row: Row) -> Sequence[Change]:
-        changes = self._own_changes(job, row)
-        return [*changes, PREDECESSOR] if self.chains.is_misplaced(job, row) else changes
+        changes, _drift = self.changes_and_drift(job, row)
+        return changes
 
-    def drift_if_current(self, job: Job, row: Row) -> Sequence[Change] | None:
-        """`drift_since`, or None if there are `changes_since`. It is quicker than asking both."""
+    def changes_and_drift(self, job: Job, row: Row) -> tuple[Sequence[Change], Sequence[Change]]:
+        """What makes an attempt stale, and what has only drifted."""
         used = self.inputs.compare(job, row.inputs)
-        is_stale = (
-            used.stale
-            or self._changes_to_the_definition(job, row)
-            or self.chains.is_misplaced(job, row)
-        )
-        return None if is_stale else used.drift
+        changes = self._changes_including(used.stale, job, row)
+        if self.chains.is_misplaced(job, row):
+            changes = [*changes, PREDECESSOR]
+        return changes, used.drift
 
     def _own_changes(self, job: Job, row: Row) -> Sequence[Change]:
+        return self._changes_including(self.inputs.compare(job, row.inputs).stale, job, row)
+
+    def _changes_including(self, used: Sequence[Change], job: Job, row: Row) -> Sequence[Change]:
+        """Those to its definition, and then these to the things that it `used`."""
         changes = self._changes_to_the_definition(job, row)
-        if used := self.inputs.compare(job, row.inputs).stale:
+        if used:
             # An edit that a part already names is often in the code around the agent too.
             vague = (CONSTRUCTION, SET_FOR_THE_AGENT, self.plan.experiment.path) if changes else ()
             named = {*vague, *(each.part for each in changes)}

@@ -139,9 +139,10 @@ def current_slots(
 def _newest_that_holds(
     history: History, job: Job, rows: Sequence[Row]
 ) -> tuple[Row | None, Sequence[Change]]:
-    """That row, with its drift."""
+    """The first of the rows that is not stale, with its drift."""
     for row in rows:
-        if (drifted := history.drift_if_current(job, row)) is not None:
+        changes, drifted = history.changes_and_drift(job, row)
+        if not changes:
             return row, drifted
     return None, ()
 
