@@ -104,19 +104,13 @@ function drawPiece(text, style, href, label) {
   return piece;
 }
 
-// A page on disk may not fetch a file, but it may run a script, which calls `takeRows`.
-function loadRows(src) {
-  return new Promise((resolve, reject) => {
-    const script = Object.assign(document.createElement("script"), { src });
-    script.onload = script.onerror = () => {
-      script.remove();
-      if (script.rows) resolve(script.rows);
-      else reject(new Error(`${src} gave no rows`));
-    };
-    document.head.append(script);
-  });
+async function loadRows(src) {
+  const { rows } = await runScript(src);
+  if (!rows) throw new Error(`${src} gave no rows`);
+  return rows;
 }
 
+// Called by a list's script.
 function takeRows(json) {
   document.currentScript.rows = new Rows(JSON.parse(json));
 }

@@ -18,12 +18,7 @@ async function loadSide(name) {
   if (!given) throw sidesProblem("unnamed");
   const locator = given.replace(/^@/, "").toUpperCase();
   if (!/^[0-9A-Z]{13}$/.test(locator)) throw sidesProblem("malformed", given.slice(0, 60));
-  const script = Object.assign(document.createElement("script"), { src: `${locator}.js` });
-  await new Promise((done) => {
-    script.onload = script.onerror = done;
-    document.head.append(script);
-  });
-  script.remove();
+  const script = await runScript(`${locator}.js`);
   if (!script.piece) throw sidesProblem("absent", `@${locator}`);
   // The server has escaped all that an agent wrote, as it does for a page.
   const { content } = Object.assign(document.createElement("template"), { innerHTML: script.piece });
