@@ -27,7 +27,7 @@ REPORT = """
 """
 AGENT = """
     import os, pathlib, sys
-    sys.path.append(str(pathlib.Path("../shared").resolve()))
+    sys.path.append(str(pathlib.Path("../beside").resolve()))
     import far_helper
 
     @ne.agent
@@ -61,7 +61,7 @@ def edited(tmp_path_factory):
     project.module("experiments/bot.py", AGENT)
     project.module("evals/eval_it.py", EVAL)
     project.write("evals/cases.csv", "id,prompt\na,one\nb,two\n")
-    project.write("../shared/far_helper.py", "WORD = 'yes'\n")
+    project.write("../beside/far_helper.py", "WORD = 'yes'\n")
     project.write("data.txt", "data")
     project.write(".env", "STYLE=plain\n")
     project.write("report.py", REPORT)
@@ -100,7 +100,7 @@ SECOND = "import niceeval_core as ne\nexperiment = ne.Experiment(agent=ne.agent(
 @pytest.mark.parametrize(
     ("path", "old", "new", "status", "says"),
     [
-        ("../shared/far_helper.py", "yes", "nay", 200, "[0 hold, in 1]"),
+        ("../beside/far_helper.py", "yes", "nay", 200, "[0 hold, in 1]"),
         ("evals/eval_it.py", ").message", ").status", 200, "[0 hold, in 1]"),
         ("evals/cases.csv", "two", "six", 200, "[1 hold, in 1]"),
         ("data.txt", None, None, 200, "[0 hold, in 1]"),
