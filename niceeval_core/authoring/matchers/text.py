@@ -1,7 +1,8 @@
 """Matchers that look for something in text."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set, ValuesView
 from typing import Any
 
 from niceeval_core.authoring.matchers.base import Matcher, keywords, yes_or_no
@@ -17,6 +18,7 @@ from niceeval_core.usercode.objects import reachable
 
 _URL = r"(?i)\bhttps?://[^\s<>\"'`()\[\]，。；）]+"
 _LARGEST_EDIT_TABLE = 10**10
+_ITEMS = (list, tuple, deque, Set, ValuesView)
 
 
 class HoldsText:
@@ -147,7 +149,7 @@ def similarity(expected: str) -> Matcher:
 
 
 def mentions_path(*paths: str) -> Matcher:
-    """Text, any string in a JSON value, or a tool call's input names one of these paths."""
+    """Text, a transcript, a string in a JSON value or a call's input names one of these paths."""
     valid = paths and all(isinstance(path, str) and path.strip("./") for path in paths)
     require(valid, _("the paths"), paths, _("one or more paths, as strings"))
     names = "|".join(re.escape(path.removeprefix("./").rstrip("/")) for path in paths)
@@ -157,7 +159,7 @@ def mentions_path(*paths: str) -> Matcher:
     def test(value: object) -> Match:
         if isinstance(value, ToolCall):
             value = [value.input, value.command]
-        elif not isinstance(value, Collection) and fields_of(value) is None:
+        elif not isinstance(value, (str, Transcript, Mapping, *_ITEMS)) and not fields_of(value):
             return _not_text(value)
         strings = (part for part in reachable([value], _parts_of) if isinstance(part, str))
         return any_of(map(named.match, strings))
@@ -168,7 +170,10 @@ def mentions_path(*paths: str) -> Matcher:
 def _parts_of(value: object) -> Iterable[object]:
     if isinstance(value, Mapping):
         return (*value, *value.values())
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, Transcript):
+        # Only its text tells whether anything is missing, but that has the calls' inputs escaped.
+        return (value.text, *value)
+    if isinstance(value, _ITEMS):
         return value
     return (fields_of(value) or {}).values()
 

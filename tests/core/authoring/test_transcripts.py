@@ -3,7 +3,7 @@
 import pytest
 
 import niceeval_core as ne
-from niceeval_core.expect import excludes, includes, pattern
+from niceeval_core.expect import excludes, includes, mentions_path, pattern
 from niceeval_core.model.values import CutText
 from support.trials import after, make_trial, turn
 
@@ -94,3 +94,19 @@ def test_replacing_the_state_is_a_mistake_with_a_fix():
 
     with pytest.raises(ne.ConfigError, match="fill it"):
         t.state = {}
+
+
+async def test_a_path_is_found_in_a_transcript_and_in_any_other_collection():
+    call = ne.ToolCall("1", "shell", {"command": "cat\n.env"})
+    t = await after(turn(call, message="See notes.txt."))
+
+    assert t.check(t.transcript, mentions_path(".env") & mentions_path("notes.txt"))
+    assert t.check(t.transcript, ~mentions_path("keys.txt"))
+    assert t.check(call.input.values(), mentions_path(".env"))
+    assert not t.check(b"cat .env", ~mentions_path(".env"))
+
+
+async def test_a_path_is_not_known_to_be_absent_from_a_transcript_with_a_gap():
+    t = await after(turn(message="Done.", gap="the stream was cut"))
+
+    assert t.check(t.transcript, ~mentions_path(".env")).outcome == "unavailable"
