@@ -125,7 +125,12 @@ def _is_made_good(old: Try, new: Row, turns: Row) -> bool:
 
 
 def is_rerolled(tries: Sequence[Try]) -> bool:
-    return any(map(is_a_miss, tries[:-1]))
+    """Whether a miss was tried again. Grading its turns again, to the same end, is no new try."""
+    last = tries[-1]
+    return any(
+        each.turns.locator != last.turns.locator or not did_alike(each.row, last.row)
+        for each in filter(is_a_miss, tries[:-1])
+    )
 
 
 def is_a_miss(one: Try) -> bool:

@@ -264,6 +264,16 @@ def test_a_judge_is_not_asked_again_until_it_agrees(project, scripted, tmp_path)
     run(project, "b", "--regrade", "--rerun", "all")
     result = project.json("compare", "a", "b")
     assert (result["wins"], result["verdict"]) == (8, "inconclusive")
+    assert "rerolled" in codes(project.json("show"))
+
+
+def test_regrading_that_changes_no_grade_is_no_reroll(project, scripted):
+    scripted("a", "no")
+    run(project)
+
+    run(project, "--regrade", "--rerun", "all")
+
+    assert "rerolled" not in codes(project.json("show"))
 
 
 @pytest.mark.parametrize("exported", [False, True])
