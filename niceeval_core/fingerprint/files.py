@@ -282,16 +282,23 @@ class ProjectFiles:
             *(Input("upload", f, (), self.as_uploaded(f)) for f in files if self.counts(f)),
         ]
 
-    def matching(self, patterns: Iterable[str]) -> dict[str, str]:
+    def matching(self, pattern: str) -> dict[str, str]:
         """The digest of each file that a glob names, or that is in a folder that it names."""
-        matches = (
-            self.name_of(self.root / match)
-            for pattern in patterns
-            for match in glob.iglob(
-                pattern, root_dir=self.root, recursive=True, include_hidden=True
-            )
-        )
-        return {file: self.content(file) for match in matches for file in self.under(match)}
+        files = (file for match in self._glob(pattern) for file in self.under(match))
+        return {file: self.content(file) for file in files}
+
+    def env_files(self, pattern: str) -> list[Input]:
+        """If a glob ends in `.env`, that file in each of its folders, present or not."""
+        above, name = os.path.split(pattern)
+        if name != ".env":
+            return []
+        folders = filter(self.counts, self._glob(os.path.join(".", above, "")))
+        paths = sorted(os.path.normpath(f"{folder}/.env") for folder in folders)
+        return [Input("settings", path, (), self._settings(path)) for path in paths]
+
+    def _glob(self, pattern: str) -> Iterator[str]:
+        matches = glob.iglob(pattern, root_dir=self.root, recursive=True, include_hidden=True)
+        return (self.name_of(self.root / match) for match in matches)
 
     def under(self, path: str) -> Iterator[str]:
         if not self.counts(path):

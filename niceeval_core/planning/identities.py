@@ -106,6 +106,7 @@ class Identities:
             further.append(self._construction("the code that builds its sandbox", around.reach))
         further += self._set_for_the_agent(job.eval.path, own.reach)
         further += self._solution(job, own.reach)
+        further += [*self._shared.env_files, *around.env_files]
         self.reach_around_eval[job.eval.definition].add_code_of(around.reach)
         self.reach_of_eval[job.eval.definition].add_code_of(own.reach)
         identity = Identity(
@@ -115,7 +116,7 @@ class Identities:
         )
         logs = (
             InputLog.of(further),
-            InputLog.of([*own.hidden(), *_outside("the eval", own.reach)], GRADING),
+            InputLog.of([*own.hidden(), *_outside("the eval", own.reach), *own.env_files], GRADING),
         )
         return _Known(identity, logs, self._shared.files | around.files | own.files)
 

@@ -116,7 +116,7 @@ class InputChecker:
             if log.length < length:
                 stale.append(Change("inputs"))  # the record lost some, so nothing can be proved
         wanted = (log for log in further if not (agents_only and is_grading_log(log.id)))
-        parts = [entry for log in wanted for entry in log.entries]
+        parts = [entry for log in wanted for entry in log.entries if entry.kind == "part"]
         for entry, change in self._changes_of_the_job(of_the_job, parts, environment):
             (drift if entry.only_drifts else stale).append(change)
         return Differences(_one_for_each_part(stale), _one_for_each_part(drift))

@@ -33,12 +33,14 @@ class Parts:
     """Describes one side of a job: its experiment, its eval, or what is around the eval.
 
     `reach` gathers the code that was met, and `files` those that were named and not read.
+    Those that are `env_files` are no parts, as they count only without their credentials.
     `unmatched` are the patterns that named none.
     """
 
     def __init__(self, project: Project, experiment: LoadedExperiment) -> None:
         self.reach = Reach()
         self.files: dict[str, str] = {}
+        self.env_files: list[Input] = []
         self.unmatched: set[str] = set()
         self._project = project
         self._experiment = experiment
@@ -163,10 +165,13 @@ class Parts:
 
     def _matching(self, patterns: Iterable[str]) -> dict[str, str]:
         found: dict[str, str] = {}
+        files = self._project.files
         for pattern in patterns:
-            if not (matches := self._project.files.matching([pattern])):
+            matches, env_files = files.matching(pattern), files.env_files(pattern)
+            if not (matches or env_files):
                 self.unmatched.add(pattern)
             found |= matches
+            self.env_files += env_files
         self.files |= found
         return self._plain(found)
 

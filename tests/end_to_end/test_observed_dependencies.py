@@ -465,6 +465,18 @@ def test_inputs_that_match_nothing_are_named(project):
         assert "warning: main: `inputs=` has 'dta/*.db', which matches no file" in said
 
 
+def test_an_env_file_in_inputs_counts_without_its_credentials(project):
+    """As the one beside a Compose file is, whether or not it exists."""
+    define(project, "bot = ne.agent(lambda p: 'OLD')", arguments="inputs=['db/.env']")
+    project.write("db/compose.yaml", "")
+    assert project.exp().diagnostics == []
+
+    project.write("db/.env", "DB_PASSWORD=first-one\n")
+    assert project.exp().counts["executed"] == 0
+    project.write("db/.env", "DB_PASSWORD=first-one\nDB_MODE=strict\n")
+    assert project.exp().counts["executed"] == 1
+
+
 def test_the_source_of_a_cache_that_is_rebuilt_by_its_time_counts(project):
     code = """
         @ne.agent
