@@ -13,7 +13,9 @@ from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.run_events import Receipt
 from niceeval_core.planning.forecast import require_prices
 from niceeval_core.planning.pairing import paired
-from niceeval_core.planning.plan import Plan, Rerun, RunOptions, Which, add_secrets, make_plan
+from niceeval_core.planning.plan import Plan, Rerun, RunOptions, Which
+from niceeval_core.planning.planner import make_plan
+from niceeval_core.planning.secrets import add_secrets
 from niceeval_core.project.project import RECORD_FOLDER, Project, open_project
 from niceeval_core.running.invocation import execute
 from niceeval_core.text.redaction import Redactor

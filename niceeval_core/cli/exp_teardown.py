@@ -11,7 +11,7 @@ from niceeval_core.cli.common import Call, F
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.failures import Diagnostic
-from niceeval_core.planning.plan import plan_alone
+from niceeval_core.planning.planner import plan_alone
 from niceeval_core.text.wording import printable
 
 

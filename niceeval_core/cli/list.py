@@ -8,7 +8,7 @@ import click
 from niceeval_core.cli.common import Call, json_option, place_options, tag_option
 from niceeval_core.i18n import _
 from niceeval_core.output.terminal.screen import Cell
-from niceeval_core.planning.plan import evals_of, narrow
+from niceeval_core.planning.choosing import evals_of, narrow
 from niceeval_core.record.storable import storable
 from niceeval_core.text.wording import one_line
 

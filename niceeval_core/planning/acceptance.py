@@ -10,8 +10,10 @@ from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.identity import Change, Stamp
+from niceeval_core.planning.choosing import evals_of
 from niceeval_core.planning.history import History
-from niceeval_core.planning.plan import ExperimentPlan, Job, evals_of, plan_alone
+from niceeval_core.planning.plan import ExperimentPlan, Job
+from niceeval_core.planning.planner import plan_alone
 from niceeval_core.planning.reuse import PREDECESSOR, decide
 from niceeval_core.project.project import Project
 from niceeval_core.record.locators import parse_locator

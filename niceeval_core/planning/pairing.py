@@ -10,7 +10,6 @@ from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.identity import digest_of
 from niceeval_core.model.runs import FEWEST_EVALS
 from niceeval_core.model.values import json_text
-from niceeval_core.planning.parts import JUDGE_PLUMBING
 from niceeval_core.planning.plan import ExperimentPlan, Job, Plan
 from niceeval_core.project.selectors import in_order_given
 
@@ -66,8 +65,8 @@ def _obstacles(base: ExperimentPlan, candidate: ExperimentPlan) -> Iterator[Conf
 
 
 def _judge(job: Job) -> dict[str, str]:
-    settings = job.conditions.judge.items()
-    return {k: without_port(json_text(v)) for k, v in settings if v and k not in JUDGE_PLUMBING}
+    settings = job.conditions.judge_that_counts.items()
+    return {name: without_port(json_text(value)) for name, value in settings if value}
 
 
 def _refusal(cause: str, fix: str) -> ConfigError:

@@ -16,8 +16,8 @@ from niceeval_core.model.abilities import supports
 from niceeval_core.model.identity import DRIFT, Input, digest_of, short_digest
 from niceeval_core.model.values import Json
 from niceeval_core.planning.environments import Environment
-from niceeval_core.planning.named_values import named_settings
 from niceeval_core.planning.plan import Job
+from niceeval_core.planning.secrets import named_settings
 from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.project.project import Project
 from niceeval_core.sandbox.transfer import context_files
@@ -25,7 +25,6 @@ from niceeval_core.text.credentials import Secrecy, looks_secret, secrecy
 from niceeval_core.text.redaction import REDACTED
 
 _LONGEST_VALUE = 200
-JUDGE_PLUMBING = ("api_key_env", "timeout")
 _NEVER_SECRET = ("model", "reasoning_effort", "judge.model")
 
 
@@ -69,12 +68,12 @@ class Parts:
         )
 
     def of_eval(self, job: Job) -> dict[str, str]:
-        definition, judge = job.eval.definition, job.conditions.judge
+        definition = job.eval.definition
         code = self._project.fingerprints.evaluation(definition, job.eval.path, self.reach)
         return merged(
             self._plain(code),
             self._matching(definition.inputs),
-            self._settings("judge", {k: v for k, v in judge.items() if k not in JUDGE_PLUMBING}),
+            self._settings("judge", job.conditions.judge_that_counts),
         )
 
     def around(self, job: Job) -> dict[str, str]:

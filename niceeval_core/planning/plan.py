@@ -1,46 +1,31 @@
 """What an invocation will do: which evals of which experiments, and with what settings."""
 
-import itertools
-import os
-import re
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import attrs
 
 from niceeval_core.authoring.evaluation import Evaluation
-from niceeval_core.i18n import N_, _
-from niceeval_core.interfaces.abilities import HasPreflight, HasSecrets, persisted_by
+from niceeval_core.i18n import _
+from niceeval_core.interfaces.abilities import HasPreflight
 from niceeval_core.interfaces.agent import Agent
 from niceeval_core.model.abilities import supports
-from niceeval_core.model.errors import ConfigError
-from niceeval_core.model.runs import MOST_ATTEMPTS, RunInfo, Traits
+from niceeval_core.model.runs import RunInfo, Traits
 from niceeval_core.model.values import Json
-from niceeval_core.planning.agents import agent_to_open
-from niceeval_core.planning.environments import Environment, placed_at, resolve_environment
-from niceeval_core.planning.named_values import named_settings
-from niceeval_core.planning.refusals import RefusedEvalsError
-from niceeval_core.project import selectors
-from niceeval_core.project.evals import Eval, too_many_attempts
+from niceeval_core.planning.environments import Environment
+from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import LoadedExperiment
-from niceeval_core.project.importing import blamed_on
-from niceeval_core.project.project import Project
-from niceeval_core.project.settings import Settings
 from niceeval_core.record.locators import new_id
-from niceeval_core.text.redaction import Redactor, looks_secret, named_in_json, secret_values
 from niceeval_core.usercode import arguments as valid
-from niceeval_core.usercode.arguments import checked, suggestion
+from niceeval_core.usercode.arguments import checked
 
 if TYPE_CHECKING:
     from niceeval_core.registry.hooks import Hooks
 
 Which: TypeAlias = Literal["failed", "all"]
 Rerun: TypeAlias = Literal["failed", "drifted", "all"]
-DEFAULT_CONCURRENCY = 8
-DEFAULT_BUILD_CONCURRENCY = 2
-DEFAULT_TIMEOUT_SECONDS = 1800.0
 
 
 @attrs.frozen(kw_only=True)
@@ -93,6 +78,12 @@ class Conditions:
     plugins: tuple[object, ...]
     hooks: "Hooks | None"
     group_hooks: "Hooks | None"
+
+    @property
+    def judge_that_counts(self) -> dict[str, Json]:
+        """The judge's settings that can change a grade."""
+        plumbing = ("api_key_env", "timeout")
+        return {name: value for name, value in self.judge.items() if name not in plumbing}
 
 
 @attrs.frozen(eq=False)
@@ -187,8 +178,8 @@ class Plan:
 
     experiments: Sequence[ExperimentPlan]
     max_concurrency: int
-    budget_usd: float | None = None
-    max_build_concurrency: int = DEFAULT_BUILD_CONCURRENCY
+    budget_usd: float | None
+    max_build_concurrency: int
 
     @property
     def total(self) -> int:
@@ -203,263 +194,3 @@ class Plan:
             for job in each.jobs
             for owner in (job.eval, each.experiment)
         )
-
-
-def make_plan(
-    experiments: Sequence[LoadedExperiment],
-    evals: Sequence[Eval],
-    settings: Settings,
-    options: RunOptions,
-) -> Plan:
-    """Experiments that have none of the selected evals are left out."""
-    wanted = narrow(evals, options.evals, options.tags)
-    planned = []
-    refused: dict[str, ConfigError] = {}
-    total = 0
-    for experiment in experiments:
-        own = evals_of(experiment, evals)
-        earlier: set[Eval] = set()
-        if len(wanted) < len(evals):
-            earlier = _before_in_chains(experiment, own, set(wanted))
-            own = list(filter({*wanted, *earlier}.__contains__, own))
-        total += len(own) * (options.attempts or experiment.definition.attempts or 1)
-        if total > MOST_ATTEMPTS:
-            raise too_many_attempts(experiment.where)
-        try:
-            if own:
-                plan = plan_experiment(experiment, own, settings, options)
-                _refuse_early_exit_in_chains(plan)
-                brought_in = {job for job in plan.jobs if job.eval in earlier}
-                planned.append(attrs.evolve(plan, brought_in=brought_in))
-        except RefusedEvalsError as error:
-            refused |= error.by_eval
-    if refused:
-        raise RefusedEvalsError(refused)
-    if not planned:
-        raise _nothing_selected(_("the selected experiments have none of the selected evals"), "")
-    widest = max(each.max_concurrency for each in planned)
-    usual = settings.max_concurrency or DEFAULT_CONCURRENCY
-    return Plan(
-        experiments=planned,
-        max_concurrency=options.max_concurrency or max(usual, widest),
-        budget_usd=options.budget,
-        max_build_concurrency=options.max_build_concurrency or DEFAULT_BUILD_CONCURRENCY,
-    )
-
-
-def narrow(evals: Sequence[Eval], wanted: Sequence[str], tags: Sequence[str]) -> Sequence[Eval]:
-    """The evals that match any selector and have any tag. Each must match something."""
-    if not evals:
-        raise _nothing_selected(_("no file named eval_*.py or eval.py defines an eval"), "")
-    chosen = evals
-    if wanted:
-        ids = {each.id for each in evals}
-        for selector in selectors.unmatched(wanted, ids):
-            cause = _("no eval matches {selector!r}").format(selector=selector)
-            raise _nothing_selected(cause, suggestion(selector, sorted(ids)[:2000]))
-        matches = selectors.matcher(wanted, ids)
-        chosen = [each for each in chosen if matches(each.id)]
-    if tags:
-        require_tags(tags, {tag for each in evals for tag in each.tags})
-        chosen = [each for each in chosen if any(tag in each.tags for tag in tags)]
-    return chosen
-
-
-def require_tags(wanted: Iterable[str], known: set[str]) -> None:
-    for tag in sorted(set(wanted) - known):
-        cause = _("no eval has the tag {tag!r}").format(tag=tag)
-        raise _nothing_selected(cause, suggestion(tag, known))
-
-
-def evals_of(experiment: LoadedExperiment, evals: Sequence[Eval]) -> Sequence[Eval]:
-    choice = experiment.definition.evals
-    if choice is None:
-        return evals
-    if callable(choice):
-        with blamed_on(experiment.where):
-            return [each for each in evals if choice(each)]
-    with placed_at(experiment.where):
-        return narrow(evals, list(choice), ()) if choice else []
-
-
-def plan_experiment(
-    experiment: LoadedExperiment, evals: Sequence[Eval], settings: Settings, options: RunOptions
-) -> ExperimentPlan:
-    definition = experiment.definition
-    shared: dict[Evaluation, Conditions] = {}
-    jobs = []
-    refused: dict[str, ConfigError] = {}
-    for each in evals:
-        conditions = shared.get(each.definition)
-        try:
-            if conditions is None:
-                conditions = _conditions(experiment, each, settings, options)
-                shared[each.definition] = conditions
-            elif callable(each.definition.sandbox):
-                environment = resolve_environment(experiment, each)
-                agent = agent_to_open(experiment, environment, conditions.hooks, each.where)
-                conditions = attrs.evolve(conditions, environment=environment, agent=agent)
-            jobs.append(Job(each, conditions))
-        except ConfigError as error:
-            if error.where == experiment.where:  # Leaving evals out is not the fix for this.
-                raise
-            refused[each.id] = error
-    if refused:
-        raise RefusedEvalsError(refused)
-    _check_groups(jobs)
-    chains, job_of = _chains(experiment, evals), {job.eval: job for job in jobs if job.group}
-    # An experiment's own limit often guards something that its attempts share, so the flag can
-    # lower it and never raise it.
-    limits = [limit for limit in (options.max_concurrency, definition.max_concurrency) if limit]
-    return ExperimentPlan(
-        experiment=experiment,
-        jobs=jobs,
-        attempts=options.attempts or definition.attempts or 1,
-        early_exit=definition.early_exit if options.early_exit is None else options.early_exit,
-        rerun=options.rerun,
-        keep_sandbox=options.keep_sandbox,
-        regrade=options.regrade,
-        timeout_option=options.timeout,
-        max_concurrency=min(limits, default=settings.max_concurrency or DEFAULT_CONCURRENCY),
-        judge={**settings.judge, **definition.judge},
-        hooks=_hooks(definition.plugins, experiment.where),
-        chains={name: [job_of[each] for each in members] for name, members in chains.items()},
-    )
-
-
-def plan_alone(
-    project: Project,
-    experiment: LoadedExperiment,
-    evals: Sequence[Eval],
-    attempts: int | None = None,
-) -> ExperimentPlan:
-    """Plan one experiment outside a run. From then on its secrets are kept out of all output."""
-    plan = plan_experiment(experiment, evals, project.settings, RunOptions(attempts=attempts))
-    add_secrets(project.redactor, [plan])
-    return plan
-
-
-def _chains(experiment: LoadedExperiment, evals: Sequence[Eval]) -> dict[str, list[Eval]]:
-    groups: defaultdict[str, list[Eval]] = defaultdict(list)
-    chained = set()
-    for each in evals:
-        if group := each.definition.group:
-            groups[group.name].append(each)
-            if group.chain:
-                chained.add(group.name)
-    if (plain := sorted(groups.keys() - chained)) and persisted_by(experiment.agent):
-        cause = _("`persist=` carries files only along a chain, and the group {group!r} is none")
-        fix = _("write `ne.Group({group!r}, chain=True)`, or leave its evals out with `evals=`")
-        raise ConfigError(
-            where=experiment.where,
-            cause=cause.format(group=plain[0]),
-            fix=fix.format(group=plain[0]),
-        )
-    return {name: sorted(groups[name], key=lambda each: each.id) for name in sorted(chained)}
-
-
-def _before_in_chains(
-    experiment: LoadedExperiment, evals: Sequence[Eval], wanted: set[Eval]
-) -> set[Eval]:
-    needed: set[Eval] = set()
-    for members in _chains(experiment, evals).values():
-        needed.update(itertools.dropwhile(lambda each: each not in wanted, reversed(members)))
-    return needed - wanted
-
-
-def _refuse_early_exit_in_chains(plan: ExperimentPlan) -> None:
-    if plan.chains and plan.early_exit and plan.attempts > 1:
-        cause = _("early exit would stop an eval of the chain {group!r} that later ones still need")
-        raise ConfigError(
-            where=plan.experiment.where,
-            cause=cause.format(group=next(iter(plan.chains))),
-            fix=_("add --no-early-exit, or leave out `early_exit=True`"),
-        )
-
-
-def _check_groups(jobs: Sequence[Job]) -> None:
-    def key(job: Job) -> object:
-        return job.conditions.environment and job.conditions.environment.sharing_key
-
-    first: dict[str, Job] = {}
-    for job in jobs:
-        if job.group is not None and key(first.setdefault(job.group, job)) != key(job):
-            cause = _("{one} and {other} share a sandbox in the group {group!r}, but differ on it")
-            raise ConfigError(
-                where=job.eval.where,
-                cause=cause.format(
-                    one=first[job.group].eval.id, other=job.eval.id, group=job.group
-                ),
-                fix=_("describe it once, on the `ne.Group`; an eval may add `.prepare` steps"),
-            )
-
-
-def _conditions(
-    experiment: LoadedExperiment, each: Eval, settings: Settings, options: RunOptions
-) -> Conditions:
-    own, group = each.definition, each.definition.group
-    timeouts = (
-        (options.timeout, "--timeout"),
-        (experiment.definition.timeout, experiment.where),
-        (own.timeout, each.where),
-        (settings.timeout, settings.source or ""),
-        (DEFAULT_TIMEOUT_SECONDS, N_("the default")),
-    )
-    outer = (*experiment.definition.plugins, *(group.plugins if group else ()))
-    plugins = (*outer, *own.plugins)
-    environment = resolve_environment(experiment, each)
-    plugins_at = each.where if own.plugins or group else experiment.where
-    hooks = _hooks(plugins, plugins_at)
-    return Conditions(
-        timeout=next(TimeLimit(seconds=limit, set_by=by) for limit, by in timeouts if limit),
-        agent=agent_to_open(experiment, environment, hooks, plugins_at),
-        environment=environment,
-        judge={**settings.judge, **experiment.definition.judge, **own.judge},
-        plugins=plugins,
-        hooks=hooks,
-        group_hooks=_hooks(outer, each.where) if group else None,
-    )
-
-
-def _hooks(plugins: Sequence[object], where: str) -> "Hooks | None":
-    if not plugins:
-        return None
-    from niceeval_core.registry.hooks import experiment_hooks
-
-    with blamed_on(where):
-        return experiment_hooks(plugins)
-
-
-def _nothing_selected(cause: str, hint: str) -> ConfigError:
-    return ConfigError(
-        where="evals/",
-        cause=cause,
-        fix=hint + _("`niceeval list` shows the evals, and `niceeval exp list` the experiments"),
-        code="nothing-selected",
-    )
-
-
-def add_secrets(redactor: Redactor, plans: Iterable[ExperimentPlan]) -> None:
-    for planned in plans:
-        experiment = planned.experiment
-        holders: list[object] = [experiment.agent]
-        named = set(named_in_json("", experiment.definition.flags))
-        for conditions in {job.conditions for job in planned.jobs}:
-            holders += conditions.plugins
-            if key := os.environ.get(str(conditions.judge.get("api_key_env"))):
-                redactor.add(key)
-            for name, value in named_in_json("", conditions.judge.get("headers")):
-                variables = re.findall(r"\$\{(\w+)\}", value) if looks_secret(name) else []
-                redactor.add(*(os.environ.get(each, "").strip() for each in variables))
-                if not variables:
-                    named.add((name, value))
-            if environment := conditions.environment:
-                for each in (environment, *environment.companions.values()):
-                    holders += [each.provider, each.agent]
-                    named.update(each.spec.env.items())
-        guesses = (secret for name, value in named for secret in secret_values({name: value}))
-        redactor.add_guesses(guesses, named)
-        with blamed_on(experiment.where):
-            for holder in {id(holder): holder for holder in holders}.values():
-                if supports(holder, HasSecrets):
-                    redactor.add_guesses(holder.secrets(), named_settings(holder))

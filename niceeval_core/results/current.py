@@ -12,9 +12,11 @@ from niceeval_core.model.checks import GRADED
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.identity import Change
 from niceeval_core.model.runs import RunInfo
+from niceeval_core.planning.choosing import evals_of
 from niceeval_core.planning.drift import Drift
 from niceeval_core.planning.history import History
-from niceeval_core.planning.plan import Job, evals_of, plan_alone
+from niceeval_core.planning.plan import Job
+from niceeval_core.planning.planner import plan_alone
 from niceeval_core.project.project import Project, find_root
 from niceeval_core.project.selectors import in_order_given, unmatched
 from niceeval_core.record.codec import Decoder, Encoder

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from niceeval_core.i18n import _
-from niceeval_core.planning.plan import require_tags
+from niceeval_core.planning.choosing import require_tags
 from niceeval_core.results.runs import Run, Slot, traits_of, with_slots
 from niceeval_core.results.selection import Selection
 from niceeval_core.results.warnings import SelectionWarning, run_warnings

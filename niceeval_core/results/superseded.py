@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 
 from niceeval_core.model.checks import GRADED
+from niceeval_core.planning.choosing import evals_of
 from niceeval_core.planning.history import History
-from niceeval_core.planning.plan import Job, evals_of, plan_alone
+from niceeval_core.planning.plan import Job
+from niceeval_core.planning.planner import plan_alone
 from niceeval_core.project.experiments import LoadedExperiment
 from niceeval_core.project.project import Project
 from niceeval_core.record.reader import Reader, Row, StoredRun

@@ -19,8 +19,10 @@ from niceeval_core.interfaces.hooks import InstalledHooks
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.usage import Share, total_share
+from niceeval_core.planning.choosing import evals_of
 from niceeval_core.planning.forecast import reports_cost
-from niceeval_core.planning.plan import ExperimentPlan, evals_of, plan_alone
+from niceeval_core.planning.plan import ExperimentPlan
+from niceeval_core.planning.planner import plan_alone
 from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import defined_in, experiment_files
 from niceeval_core.project.project import Project

@@ -22,7 +22,8 @@ import niceeval_core as ne
 from niceeval_core.interfaces.agent import Capabilities
 from niceeval_core.model.run_events import AttemptFinished, Diagnosed
 from niceeval_core.planning.pairing import paired
-from niceeval_core.planning.plan import RunOptions, make_plan
+from niceeval_core.planning.plan import RunOptions
+from niceeval_core.planning.planner import make_plan
 from niceeval_core.project.evals import Eval
 from niceeval_core.project.experiments import LoadedExperiment, as_layer
 from niceeval_core.project.project import Project

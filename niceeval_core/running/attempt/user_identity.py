@@ -14,7 +14,6 @@ from niceeval_core.interfaces.user import IdentifiesUser
 from niceeval_core.model.abilities import supports
 from niceeval_core.model.identity import Input, digest_of
 from niceeval_core.model.transcript import Transcript
-from niceeval_core.planning.parts import JUDGE_PLUMBING
 from niceeval_core.project.project import Project
 from niceeval_core.running.attempt.asking import prompts_of
 from niceeval_core.running.context.state import AttemptState
@@ -72,8 +71,7 @@ class UserIdentity:
         said = sorted({value for _name, value in self._reach.hidden if value in (message or "")})
         judge = {}
         if has_read_judge and not supports(self._function, IdentifiesUser):
-            settings = self._state.job.conditions.judge
-            judge = {name: value for name, value in settings.items() if name not in JUDGE_PLUMBING}
+            judge = self._state.job.conditions.judge_that_counts
         whole = [described, len(transcript), said, without_port(json.dumps(judge, sort_keys=True))]
         return digest_of(json.dumps(whole, sort_keys=True))
 
