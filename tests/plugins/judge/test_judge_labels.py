@@ -81,7 +81,7 @@ def test_check_gives_the_figures_the_bias_and_each_disagreement(project):
     assert [each["beyondChance"] for each in found["bias"]] == [True, False]
     first = found["disagreements"][0]
     assert project.json("show", first["locator"])["checks"][0]["detail"] == first["explanation"]
-    page = (CHECKOUT / "docs/judge.md").read_text()
+    page = (CHECKOUT / "docs/checking-the-judge.md").read_text()
     example = page[page.index("The judge agrees with") :].partition("\n\nDisagreements")[0]
     assert "Biased: the judge passes more of second's bad work than of first's" in example
     assert shown.startswith(example)
