@@ -8,6 +8,7 @@ import trio
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.failures import ErrorInfo
+from niceeval_core.model.run_events import AttemptFinished
 from niceeval_core.model.runs import RunInfo
 from niceeval_core.model.usage import Cost, Share, Shares, total_share
 from niceeval_core.planning.history import History
@@ -96,7 +97,22 @@ class Executor:
             self._sink.diagnostics += attempt.state.sink.failed_cleanups()
         return attempt
 
-    async def store(self, slot: Slot, attempt: Attempt) -> AttemptResult:
+    async def publish(self, slot: Slot, attempt: Attempt) -> AttemptResult:
+        """Fill the slot. The result is in the record before any reporter hears of it."""
+        result = await self._store(slot, attempt)
+        self._invocation.broadcast.emit(AttemptFinished(result=result))
+        self._tally.add(result)
+        return result
+
+    async def store_aside(self, slot: Slot, attempt: Attempt) -> None:
+        """Store the regrading of an earlier try, if it was graded. It fills no slot."""
+        if attempt.is_graded:
+            self._tally.spend(attempt.cost, attempt.shares)
+            await self._store(slot, attempt)
+        else:
+            self.write_off(attempt)
+
+    async def _store(self, slot: Slot, attempt: Attempt) -> AttemptResult:
         broadcast, job = self._invocation.broadcast, slot.job
         if attempt.has_unmet_checks and self._invocation.writer.missing_place():
             machine.doubt(attempt.state.ctx, _("its files were moved, and a check was not met"))

@@ -11,7 +11,7 @@ from niceeval_core.i18n import in_english, ngettext
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.run_events import Interrupted, Planned, Receipt, RunSummary
-from niceeval_core.model.runs import Completion, Counts
+from niceeval_core.model.runs import Completion, Counts, RunInfo
 from niceeval_core.model.usage import NOTHING, total_cost
 from niceeval_core.planning.forecast import forecast
 from niceeval_core.planning.history import History
@@ -101,29 +101,7 @@ async def _run(
 ) -> Receipt:
     began = trio.current_time()
     infos = tuple([await run.start() for run in runs])
-    own_limits = sum(each.max_concurrency for each in plan.experiments)
-    room = machine.room_for_attempts(plan)
-    if room < min(plan.max_concurrency, own_limits, plan.total - sum(len(r.carried) for r in runs)):
-        invocation.scheduler.lower_to(room)
-        invocation.broadcast.diagnose_once(machine.too_few_files())
-    concurrency = invocation.scheduler.permits
-    invocation.broadcast.emit(
-        Planned(
-            invocation_id=invocation.id,
-            runs=infos,
-            total=plan.total,
-            carried=sum(len(run.carried) for run in runs),
-            max_concurrency=min(concurrency, own_limits),
-            forecast=forecast(((r.estimates, r.work_left()) for r in runs), concurrency),
-            budget_usd=plan.budget_usd,
-        )
-    )
-    for warning in (*warnings, *await invocation.writer.run(_orphan_warnings)):
-        invocation.broadcast.diagnose(warning)
-    for run in runs:
-        await run.announce(run.carried)
-    if lockstep := invocation.lockstep:
-        lockstep.begin()
+    await _announce(invocation, plan, runs, infos, warnings)
     # A required reporter that cannot even start is known before anything is spent.
     await invocation.broadcast.flush()
     if invocation.broadcast.required_reporter_failed:
@@ -137,6 +115,7 @@ async def _run(
             background.cancel_scope.cancel()
     summaries = [await run.finish(interrupted=interruption.cancel_called) for run in runs]
     await invocation.broadcast.flush()
+    lockstep = invocation.lockstep
     return Receipt(
         invocation_id=invocation.id,
         completion=_completion(summaries),
@@ -147,6 +126,40 @@ async def _run(
         kept=tuple(invocation.kept),
         decision=lockstep.referee.conclude([info.id for info in infos]) if lockstep else None,
     )
+
+
+async def _announce(
+    invocation: Invocation,
+    plan: Plan,
+    runs: Sequence[ExperimentRun],
+    infos: tuple[RunInfo, ...],
+    warnings: Sequence[Diagnostic],
+) -> None:
+    """Settle how many attempts may run at once, and tell the plan and what is carried over."""
+    own_limits = sum(each.max_concurrency for each in plan.experiments)
+    carried = sum(len(run.carried) for run in runs)
+    room = machine.room_for_attempts(plan)
+    if room < min(plan.max_concurrency, own_limits, plan.total - carried):
+        invocation.scheduler.lower_to(room)
+        invocation.broadcast.diagnose_once(machine.too_few_files())
+    concurrency = invocation.scheduler.permits
+    invocation.broadcast.emit(
+        Planned(
+            invocation_id=invocation.id,
+            runs=infos,
+            total=plan.total,
+            carried=carried,
+            max_concurrency=min(concurrency, own_limits),
+            forecast=forecast(((r.estimates, r.backlog.work_left()) for r in runs), concurrency),
+            budget_usd=plan.budget_usd,
+        )
+    )
+    for warning in (*warnings, *await invocation.writer.run(_orphan_warnings)):
+        invocation.broadcast.diagnose(warning)
+    for run in runs:
+        await run.backlog.announce(run.carried)
+    if invocation.lockstep:
+        invocation.lockstep.begin()
 
 
 def _orphan_warnings(connection: sqlite3.Connection) -> list[Diagnostic]:

@@ -6,9 +6,11 @@ import attrs
 import trio
 
 from niceeval_core.model import run_events as events
+from niceeval_core.model.failures import Diagnostic
 from niceeval_core.planning.plan import ExperimentPlan
 from niceeval_core.project.project import Project
 from niceeval_core.record.coordination.locks import Locks
+from niceeval_core.record.database import RecordError
 from niceeval_core.record.publishing import Publisher
 from niceeval_core.record.writer import Writer
 from niceeval_core.running.context.broadcast import Broadcast
@@ -39,6 +41,15 @@ class Invocation:
     budget: SpendingLimit | None
     lockstep: Lockstep | None
     kept: list[events.KeptSandbox] = attrs.field(factory=list)
+
+    def stop_for(self, error: RecordError) -> None:
+        """Dispatch nothing more, as nothing could be stored."""
+        self.scheduler.stop()
+        self.broadcast.diagnose_once(Diagnostic(code=error.code, message=str(error), level="error"))
+
+    def abandon_lockstep(self, experiment_id: str) -> None:
+        if self.lockstep is not None:
+            self.lockstep.abandon(experiment_id)
 
     def supply(self, plan: ExperimentPlan, sink: Sink, nursery: trio.Nursery) -> "Supply | None":
         """Where one experiment gets its sandboxes, if it needs any."""

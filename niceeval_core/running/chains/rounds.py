@@ -11,15 +11,17 @@ from niceeval_core.model.attempts import AttemptResult
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.planning.history import History
 from niceeval_core.planning.plan import Job
+from niceeval_core.running.backlog import Backlog
 from niceeval_core.running.chains.files import Tree
 from niceeval_core.running.chains.handover import Handover, Inheritance
 from niceeval_core.running.dispatch.budget import Budget
 from niceeval_core.running.dispatch.scheduler import Scheduler
 from niceeval_core.running.dispatch.slots import Slot
+from niceeval_core.running.sandboxes.supply import Supply
 from niceeval_core.usercode.reads import untracked_reads
 
 Execute: TypeAlias = Callable[[Slot, Handover], Awaitable[AttemptResult | None]]
-"""Gives None if the slot was left unfilled."""
+"""Runs one attempt and gives its result, or None if the slot was left unfilled."""
 _BUDGET_POLL_SECONDS = 0.2
 
 
@@ -28,17 +30,15 @@ class Round:
     """One round of one chain, which `first` was dispatched for.
 
     The lock is held throughout, since another invocation could not take over this sandbox.
-    `carry` gives the stored result that fills a slot, if there is one.
     """
 
     first: Slot
     history: History
+    backlog: Backlog
     budget: Budget | None
     scheduler: Scheduler
-    carry: Callable[[Slot], Awaitable[AttemptResult | None]]
-    is_wanted: Callable[[Slot], bool]
+    supply: Supply | None
     execute: Execute
-    close_sandbox: Callable[[], Awaitable[None]]
     say: Callable[[Diagnostic], None]
 
     async def run(self) -> None:
@@ -60,11 +60,12 @@ class Round:
         last_carried, may_carry = None, True
         for job in chain:
             slot = Slot(job, self.first.attempt)
-            if may_carry and (carried := await self.carry(slot)):
+            if may_carry and (carried := await self.backlog.carry_in_chain(slot)):
                 last_carried = job, carried
                 continue
             if last_carried:
-                await self.close_sandbox()
+                if self.supply is not None:
+                    await self.supply.close_group(job.group or "")
                 given, last_carried = self._stored(*last_carried), None
             if given is None or not await self._may_start(slot):
                 return
@@ -96,7 +97,7 @@ class Round:
             self.scheduler.wake()
 
     async def _may_start(self, slot: Slot) -> bool:
-        while self.is_wanted(slot) and not self.scheduler.is_stopped:
+        while self.backlog.is_wanted(slot) and not self.scheduler.is_stopped:
             if self.budget is None or self.budget.allows(slot):
                 return True
             await trio.sleep(_BUDGET_POLL_SECONDS)

@@ -1,7 +1,7 @@
 """Which slots of one experiment `--regrade` fills, and telling of those that it leaves."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.chains import Link
@@ -39,9 +39,9 @@ class Regrades:
         return self._or_leave(slot, self._regrader.original(slot.job, slot.attempt))
 
     def original(self, slot: Slot, link: Link | None) -> Original | None:
-        """Read again each time, since all of them together might not fit in memory.
+        """The stored attempt to regrade. In a chain, `link` is what the eval before it has left.
 
-        In a chain, `link` is what the eval before it has left.
+        It is read again each time, since all of them together might not fit in memory.
         """
         return self._or_leave(
             slot,
@@ -55,7 +55,7 @@ class Regrades:
         return None
 
     def first_try(self, slot: Slot, original: Original) -> Original | None:
-        """None in a sandbox that attempts share, where its replay would spoil the next one's."""
+        """The earlier try to regrade too. In a shared sandbox its replay would spoil the next."""
         is_shared = slot.job.group or self._reuses_sandbox
         return None if is_shared else self._regrader.first_try(slot.job, slot.attempt, original)
 
@@ -66,7 +66,8 @@ class Regrades:
     def has_left(self, slot: Slot) -> bool:
         return (slot.job, slot.attempt) in self._refused
 
-    def tell(self, is_settled: Callable[[Slot], bool]) -> None:
+    def warnings(self, is_settled: Callable[[Slot], bool]) -> Iterator[Diagnostic]:
+        """One for each reason why slots were left, unless they have been settled otherwise."""
         for refusal, left in self._left.items():
             if not (slots := [slot for slot in left if not is_settled(slot)]):
                 continue
@@ -77,4 +78,4 @@ class Regrades:
                 "{count:,} attempts need a plain `exp`, as {why} ({evals})",
                 len(slots),
             ).format(count=len(slots), why=refusal.message, evals=", ".join(named))
-            self._say(Diagnostic(code=f"regrade-{refusal.code}", message=message))
+            yield Diagnostic(code=f"regrade-{refusal.code}", message=message)
