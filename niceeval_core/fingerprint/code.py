@@ -15,7 +15,7 @@ from niceeval_core.authoring.cases.rows import Row
 from niceeval_core.authoring.evaluation import Evaluation
 from niceeval_core.fingerprint.modules import Modules, ProjectSource, file_of
 from niceeval_core.fingerprint.reach import Reach
-from niceeval_core.fingerprint.reachability import digest_of
+from niceeval_core.fingerprint.reachability import joint_digest
 from niceeval_core.fingerprint.statements import Statement
 from niceeval_core.fingerprint.syntax import Function, digest
 from niceeval_core.fingerprint.values import Code, ValueWalk, portable
@@ -182,13 +182,13 @@ class Fingerprints:
         own = outline.definitions(name, code)
         # With no `def` or `class` to be found, a call made it, as `namedtuple` does.
         reached = outline.closure(own) if own else outline.reach([name]) or outline.statements
-        text = digest(*(each.digest for each in own), digest_of(set(reached).difference(own)))
+        text = digest(*(each.digest for each in own), joint_digest(set(reached).difference(own)))
         return self._with_dependencies(path, reached)._replace(digest=text)
 
     def _with_dependencies(self, path: str, statements: Collection[Statement]) -> Code:
         imported = self.modules.imported(path, statements)
         return Code(
-            path, statements, digest_of(statements), imported, self._tables(path, statements)
+            path, statements, joint_digest(statements), imported, self._tables(path, statements)
         )
 
     def _shared_by_evals(self, path: str) -> tuple[dict[Evaluation, list[str]], Code]:
@@ -202,7 +202,7 @@ class Fingerprints:
         shared = outline.shared_by_evals({name for some in names.values() for name in some})
         felt = outline.closure([each for each in shared if outline.alters_only_imports(each)])
         imported = self.modules.imported(path, shared)
-        return names, Code(path, shared, digest_of(shared), imported, self._tables(path, felt))
+        return names, Code(path, shared, joint_digest(shared), imported, self._tables(path, felt))
 
     def _alterations(self, path: str | None, walk: ValueWalk) -> Code | None:
         """The statements of a file that alter the modules which a walk has met."""

@@ -36,7 +36,6 @@ class Collector:
     def __init__(
         self,
         reads: Reads,
-        variables: Variables,
         fingerprints: Fingerprints,
         reach: Reach,
         *,
@@ -51,7 +50,7 @@ class Collector:
         self._own_logs: dict[int, InputLog] = {}
         self._bookmarks: dict[Topic, int] = {}
         self._own_bookmarks: dict[Topic, int] = {}
-        self._reads, self._variables, self._fingerprints = reads, variables, fingerprints
+        self._reads, self._variables, self._fingerprints = reads, reads.variables, fingerprints
         self._modules = fingerprints.modules
         self._readers = {id(reader): reader for reader in readers}
         self._importers = importers
@@ -94,10 +93,8 @@ class Collector:
                 self._take(each)
         self.update()
         for each in unread:
-            if (
-                each.entry.kind not in _OF_THE_CODE
-                and (self._log.id, each.entry) not in self._taken
-            ):
+            is_shared = each.entry.kind in _OF_THE_CODE or (self._log.id, each.entry) in self._taken
+            if not is_shared:
                 self._add(each.entry, own)
         return self._log, own
 

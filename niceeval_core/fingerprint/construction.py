@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from niceeval_core.fingerprint.code import Fingerprints
 from niceeval_core.fingerprint.modules import Modules
 from niceeval_core.fingerprint.reach import Reach
-from niceeval_core.fingerprint.reachability import Outline, digest_of
+from niceeval_core.fingerprint.reachability import Outline, joint_digest
 from niceeval_core.fingerprint.statements import Import, Statement
 from niceeval_core.fingerprint.syntax import Function
 from niceeval_core.model.checks import Source
@@ -138,7 +138,7 @@ def alterations_by_eval(prints: Fingerprints, path: str, own: Reach, files: set[
         for each in statements
         if each.alters & names or (each.calls & names and not setters.isdisjoint(each.words))
     ]
-    return digest_of(altering) if altering else ""
+    return joint_digest(altering) if altering else ""
 
 
 def _setters_in(outline: Outline | None) -> set[str]:

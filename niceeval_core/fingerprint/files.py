@@ -308,10 +308,8 @@ class ProjectFiles:
             return
         for entry in os.scandir(self.root / path):
             # A link to a folder above would never end.
-            if not (
-                entry.is_symlink()
-                and Path(entry).parent.resolve().is_relative_to(Path(entry).resolve())
-            ):
+            here = Path(entry)
+            if not (entry.is_symlink() and here.parent.resolve().is_relative_to(here.resolve())):
                 yield from self.under(os.path.normpath(f"{path}/{entry.name}"))
 
     def _names(self, paths: Iterable[str]) -> str:

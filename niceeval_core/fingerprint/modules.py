@@ -13,7 +13,7 @@ from typing import Protocol
 
 from niceeval_core.fingerprint.libraries import Libraries, is_third_party
 from niceeval_core.fingerprint.reach import Reach
-from niceeval_core.fingerprint.reachability import Outline, digest_of
+from niceeval_core.fingerprint.reachability import Outline, joint_digest
 from niceeval_core.fingerprint.statements import Import, Statement, imports_in
 from niceeval_core.fingerprint.syntax import Function, digest
 from niceeval_core.model.identity import Input
@@ -239,7 +239,7 @@ def _imports_of(source: bytes) -> Sequence[Import]:
 
 
 def _digest_of(source: bytes, outline: Outline | None) -> str:
-    return digest_of(outline.statements) if outline else digest(source.decode("latin-1"))
+    return joint_digest(outline.statements) if outline else digest(source.decode("latin-1"))
 
 
 def file_of(module: object) -> str | None:

@@ -14,7 +14,7 @@ from niceeval_core.usercode.objects import nested_code
 _REACH_ANYTHING = frozenset({"globals", "eval", "exec"})
 
 
-def digest_of(statements: Iterable[Statement]) -> str:
+def joint_digest(statements: Iterable[Statement]) -> str:
     """One digest for several statements, taken in the order of their file."""
     return digest(*(each.digest for each in sorted(statements, key=lambda each: each.position)))
 

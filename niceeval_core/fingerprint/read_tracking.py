@@ -36,7 +36,7 @@ class Reads:
         self.writes = Writes(files)
         self.guesses = Guesses(files, variables)
         self.files = files
-        self._variables = variables
+        self.variables = variables
         self._origins = Origins(files.name_of)
         self._written_by: dict[str, AttemptReader] = {}
         self._recorder = Recorder(files, variables, self.writes, self.observations)
@@ -185,7 +185,7 @@ class Reads:
         elif "dotenv" in event.origin.libraries:
             return  # it sets only what is unset, so the value at the start still counts
         text = None if value is None else os.fsdecode(value)
-        self._variables.set(os.fsdecode(name), text, importing, event.reader)
+        self.variables.set(os.fsdecode(name), text, importing, event.reader)
 
     def _listed_variables(self, event: Event) -> None:
         origin = event.origin

@@ -1,8 +1,9 @@
 """Digests of syntax that are equal on every Python version. No walk here recurses."""
 
 import ast
-import hashlib
 from collections.abc import Iterator
+
+from niceeval_core.model.identity import digest_of
 
 _NO_MEANING = frozenset({"ctx", "kind", "type_comment", "type_ignores"})
 _NOT_IN_IDENTITY = frozenset(
@@ -12,7 +13,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def digest(*texts: str) -> str:
-    return hashlib.sha256("\0".join(texts).encode(errors="surrogatepass")).hexdigest()[:32]
+    return digest_of("\0".join(texts))
 
 
 def syntax_digest(tree: ast.AST) -> str:

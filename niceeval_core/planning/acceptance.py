@@ -64,24 +64,24 @@ def _adopt(
     plan = plan_alone(project, experiment, evals_of(experiment, project.evals), attempts)
     history = History(project, reader, plan)
     jobs = {job.eval.id: job for job in plan.jobs}
-    adoptions = [_adoption(reader, history, jobs.get(r.eval_id), r) for r in results]
+    adoptions = [_adoption(history, jobs.get(r.eval_id), r) for r in results]
     for result in history.chains.beyond_accepting(results):
         cause = _("it was not built on today's result of the eval before it, nor on one named here")
         raise _ineligible(result, cause)
     return plan, adoptions
 
 
-def _adoption(reader: Reader, history: History, job: Job | None, result: AttemptResult) -> Adoption:
+def _adoption(history: History, job: Job | None, result: AttemptResult) -> Adoption:
     if job is None:
         raise _ineligible(result, _("its eval is no longer in the experiment"))
     stored = history.candidates(job, result.attempt)
     candidate = next(each for each in stored if each.result.locator == result.locator)
-    limit = job.conditions.timeout.seconds
+    limit, is_intact = job.conditions.timeout.seconds, history.reader.is_intact(result.locator)
     reason = decide(
         [candidate],
         timeout_seconds=limit,
         changes_since=lambda _candidate: (),
-        objection=lambda _candidate: None if reader.is_intact(result.locator) else "damaged",
+        objection=lambda _candidate: None if is_intact else "damaged",
     ).reason
     if reason == "over-timeout":
         cause = _("it took {took}, and today's time-out is {limit}")

@@ -43,6 +43,11 @@ class Environment:
     for_agent: Mapping[str, Any]
     companions: Mapping[str, "Environment"]
 
+    @property
+    def agent_user(self) -> str | None:
+        user: str | None = self.for_agent["agent_user"]
+        return user
+
     def steps_of(self, stage: Stage) -> list[Step]:
         return [step for step in self.steps if step.stage == stage]
 
@@ -72,9 +77,8 @@ class Environment:
             text = json.dumps(settings, allow_nan=False)
         except (TypeError, ValueError):
             return None
-        has_secret = redactor.text(text) != text or any(
-            map(looks_secret, re.findall(r'"(\w+)":', text))
-        )
+        keys = re.findall(r'"(\w+)":', text)
+        has_secret = redactor.text(text) != text or any(map(looks_secret, keys))
         return None if has_secret or re.search("://[^/]*@", text) else settings
 
 
@@ -118,9 +122,11 @@ def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment
         )
     with placed_at(where):
         agent = _equipped(experiment.agent, _for_agent(layers))
-    agents = agent.layer if supports(agent, HasLayer) else None
-    if isinstance(agents, Layer):
-        layers.insert(0, agents)
+    agents_layer = agent.layer if supports(agent, HasLayer) else None
+    agents_steps = 0
+    if isinstance(agents_layer, Layer):
+        layers.insert(0, agents_layer)
+        agents_steps = len(agents_layer.steps)
     naming = [layer for layer in layers if layer.provider]
     if len(naming) != 1:
         raise _wrong_providers(experiment, each, [layer.provider_name or "" for layer in naming])
@@ -131,11 +137,11 @@ def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment
             fix=_("leave out `reuse_sandbox=True`"),
         )
     with placed_at(where):
-        return _environment(naming[0], layers, agent, agents if isinstance(agents, Layer) else None)
+        return _environment(naming[0], layers, agent, agents_steps)
 
 
 def _environment(
-    named: Layer, layers: Sequence[Layer], agent: Agent, agents: Layer | None = None
+    named: Layer, layers: Sequence[Layer], agent: Agent, agents_steps: int = 0
 ) -> Environment:
     required = json.dumps({key: it for layer in layers for key, it in layer.requires.items()})
     preferred = json.dumps({key: it for layer in layers for key, it in layer.prefers.items()})
@@ -153,7 +159,7 @@ def _environment(
         provider_settings=chosen.provider_settings,
         spec=spec,
         steps=tuple(step for layer in layers for step in layer.steps),
-        agents_steps=len(agents.steps) if agents else 0,
+        agents_steps=agents_steps,
         agent=agent,
         for_agent=for_agent,
         companions={name: _environment(named, [each], agent) for name, each in companions.items()},

@@ -147,11 +147,8 @@ class InputChecker:
     def _changes_of_the_job(
         self, stored: Sequence[Input], parts: Sequence[Input], environment: Environment | None
     ) -> Iterable[tuple[Input, Change]]:
-        for entry in stored:
-            if (
-                entry.kind != "part"
-                and (today := self._version(entry, environment)) != entry.digest
-            ):
+        for entry in (each for each in stored if each.kind != "part"):
+            if (today := self._version(entry, environment)) != entry.digest:
                 yield entry, change_of(entry, today, in_full=True)
         # A part that an older result did not record is not compared.
         if recorded := [entry for entry in stored if entry.kind == "part"]:

@@ -50,7 +50,7 @@ class Refusal:
     message: str
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Original:
     """A stored attempt that can be regraded.
 
@@ -165,21 +165,19 @@ class Regrader:
 
     def _load(self, candidate: Candidate) -> Original | Refusal:
         evidence = self._reader.evidence(candidate.result.locator)
-        if evidence is None or any(
-            each.code == "evidence-left-out" for each in evidence.diagnostics
-        ):
+        said = {each.code: each.message for each in evidence.diagnostics} if evidence else {}
+        if evidence is None or "evidence-left-out" in said:
             return Refusal("evidence-missing", _("its evidence is damaged, or was not exported"))
-        logs = (
-            each for each in lengths_of(candidate.row.inputs).items() if not is_grading_log(each[0])
-        )
+        lengths = lengths_of(candidate.row.inputs)
+        agents_logs = (id for id in lengths if not is_grading_log(id))
         return why_not_replayable(evidence) or Original(
-            candidate.result,
-            list(map(_without_cut_originals, timed_turns(evidence))),
-            [InputLog(id, self._entries(id)[:length]) for id, length in logs],
-            sum(span.seconds for span in evidence.spans if span.phase == "agent.run"),
-            evidence.state,
-            evidence.installed,
-            evidence.user_turns,
+            result=candidate.result,
+            turns=list(map(_without_cut_originals, timed_turns(evidence))),
+            inputs=[InputLog(id, self._entries(id)[: lengths[id]]) for id in agents_logs],
+            agent_seconds=sum(span.seconds for span in evidence.spans if span.phase == "agent.run"),
+            state=evidence.state,
+            installed=evidence.installed,
+            user_turns=evidence.user_turns,
         )
 
 

@@ -31,6 +31,7 @@ Reason: TypeAlias = Literal[
 ]
 PREDECESSOR = Change("predecessor")
 """The eval before it in its chain has, or is about to have, another attempt than it followed."""
+_MAY_HOLD_A_FLAG = ("agent.", "sandbox.", "plugins.", "setup.", "judge.")
 _DIGEST = re.compile(r'"(?:[0-9a-f]{16,}x?|missing)"')
 
 
@@ -122,9 +123,7 @@ def differences(stored: Identity, today: Identity) -> list[Change]:
         before, after = stored.parts.get(part), today.parts.get(part)
         if before == after or part in ignored:
             continue
-        follows_a_flag = part.startswith(
-            ("agent.", "sandbox.", "plugins.", "setup.", "judge.")
-        ) and any(
+        follows_a_flag = part.startswith(_MAY_HOLD_A_FLAG) and any(
             _is_value_of(before, stored.parts.get(flag))
             and _is_value_of(after, today.parts.get(flag))
             for flag in ignored

@@ -29,11 +29,7 @@ class Stamps:
         self._collectors = functools.cache(self._find_collectors)
         self._guessed = functools.cache(self._guess)
         self._collector = functools.partial(
-            Collector,
-            project.reads,
-            project.variables,
-            project.fingerprints,
-            is_ignored=self._is_ignored,
+            Collector, project.reads, project.fingerprints, is_ignored=self._is_ignored
         )
 
     def of(self, job: Job, own: Iterable[InputLog], started_at: float | None = None) -> Stamp:

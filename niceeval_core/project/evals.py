@@ -19,9 +19,9 @@ from niceeval_core.model.runs import MOST_ATTEMPTS
 from niceeval_core.project.case_keys import case_key
 from niceeval_core.project.importing import Importer, blamed_on
 from niceeval_core.usercode.arguments import strings
+from niceeval_core.usercode.objects import SCALARS
 
 _NEVER_SEARCHED = ("__pycache__", "node_modules")
-_IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 
 
 @attrs.frozen(eq=False)
@@ -62,7 +62,7 @@ class Eval:
 
     def fresh_case(self) -> Any:
         """A copy, so that an attempt which writes into its case changes no other's."""
-        if isinstance(self.case, dict) and _IMMUTABLE.issuperset(map(type, self.case.values())):
+        if isinstance(self.case, dict) and SCALARS.issuperset(map(type, self.case.values())):
             return copy.copy(self.case)
         try:
             return copy.deepcopy(self.case)

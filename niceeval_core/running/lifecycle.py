@@ -24,7 +24,7 @@ from niceeval_core.running.context.step_runner import (
     Wrap,
 )
 from niceeval_core.usercode.background import invocation_nursery
-from niceeval_core.usercode.causes import innermost
+from niceeval_core.usercode.causes import is_cancellation
 
 _POLL_SECONDS = 0.1
 _SLOW_STEP_SECONDS = 5.0
@@ -128,7 +128,7 @@ class Lifecycle:
             await trio.sleep(_POLL_SECONDS)
 
         async def give_back(_kind: object, error: BaseException | None, _traceback: object) -> None:
-            has_crashed = error is not None and not isinstance(innermost(error), trio.Cancelled)
+            has_crashed = error is not None and not is_cancellation(error)
             if not has_crashed and not self._sink.failed_cleanups():
                 await self._write_last(leases.release, token)
                 return

@@ -48,9 +48,8 @@ def preflight_steps(plan: ExperimentPlan, judge_checks: Sequence[SetUp]) -> Step
     if not plan.regrade:
         yield from _preflight(plan.experiment.agent.name, plan.agent_to_check)
     environments = filter(None, {job.conditions.environment for job in plan.jobs})
-    for each in {
-        (it.provider_name, repr(it.provider_settings)): it for it in environments
-    }.values():
+    by_provider = {(it.provider_name, repr(it.provider_settings)): it for it in environments}
+    for each in by_provider.values():
         yield from _preflight(each.provider_name, each.provider)
     if not may_start_a_judge(plan):
         yield from judge_checks

@@ -126,9 +126,8 @@ def is_async(function: object) -> bool:
     """Whether it is an `async def`, a partial of one, or an object that is called as one."""
     while isinstance(function, functools.partial):
         function = function.func
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
-        type(function).__call__
-    )
+    call = type(function).__call__
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(call)
 
 
 async def _result_of(

@@ -13,6 +13,10 @@ def innermost(error: BaseException) -> BaseException:
     return error
 
 
+def is_cancellation(error: BaseException | None) -> bool:
+    return error is not None and isinstance(innermost(error), trio.Cancelled)
+
+
 def causes(error: BaseException) -> Iterator[BaseException]:
     """The exception, then what it was raised from, and so on."""
     seen: set[int] = set()

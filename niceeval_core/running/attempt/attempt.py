@@ -35,7 +35,7 @@ from niceeval_core.running.dispatch.scheduler import Permit
 from niceeval_core.running.dispatch.slots import Slot
 from niceeval_core.running.groups import Groups
 from niceeval_core.running.steps import attempt_steps
-from niceeval_core.usercode.causes import innermost
+from niceeval_core.usercode.causes import innermost, is_cancellation
 from niceeval_core.usercode.reads import current_reader, reading_for, untracked_reads
 from niceeval_core.usercode.stalls import FairLimit
 from niceeval_core.usercode.waiting import pause_clock
@@ -238,8 +238,7 @@ class Attempt:
     def _wants_sandbox_kept(self, raised: BaseException | None) -> bool:
         """Whether `--keep-sandbox` asks for a sandbox that is being left with `raised`."""
         wanted = self.state.plan.keep_sandbox
-        is_cancelled = raised is not None and isinstance(innermost(raised), trio.Cancelled)
-        if wanted is None or (is_cancelled and not self._has_timed_out):
+        if wanted is None or (is_cancellation(raised) and not self._has_timed_out):
             return False
         verdict, _error = conclude(self.ledger, self._error_from(raised))
         return wanted == "all" or verdict in ("failed", "errored")

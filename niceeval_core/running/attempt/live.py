@@ -37,7 +37,7 @@ from niceeval_core.running.context.metrics import added_up
 from niceeval_core.running.context.state import AttemptState
 from niceeval_core.running.context.timeline import Trace
 from niceeval_core.running.machine import doubt
-from niceeval_core.usercode.causes import innermost
+from niceeval_core.usercode.causes import innermost, is_cancellation
 from niceeval_core.usercode.reads import reading_for
 from niceeval_core.usercode.stalls import FairLimit, catch_up
 
@@ -199,7 +199,7 @@ class LiveHost(Host):
                 turn = await self._ask_within(timeout, prompt, ctx)
         except (Exception, SystemExit) as raised:
             # An agent may answer the turn's limit with an error, but Ctrl-C is no failed turn.
-            if raised.__context__ and isinstance(innermost(raised.__context__), trio.Cancelled):
+            if is_cancellation(raised.__context__):
                 await trio.lowlevel.checkpoint_if_cancelled()
             failed = Turn(status="failed", error=summary(raised))
             if isinstance(cause := innermost(raised), _NOT_THE_AGENTS):

@@ -35,7 +35,7 @@ class AttemptSandbox:
         self._digests: set[str] = set()
         note = functools.partial(_note, self._digests, project, sandbox.workdir)
         self.for_eval = noting_acts(sandbox, note)
-        self.agent_user = environment.for_agent["agent_user"]
+        self.agent_user = environment.agent_user
         self.for_agent = sandbox.as_user(self.agent_user)
         self.open_another = functools.partial(supply.companion, state, environment)
         self.companions = {

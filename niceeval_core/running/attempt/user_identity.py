@@ -77,9 +77,8 @@ class UserIdentity:
 
     def inputs(self) -> list[Input]:
         """What its code has read. The agent may have been told that, so it is more than grading."""
-        project = self._project
+        prints, is_secret = self._project.fingerprints, self._project.redactor.is_secret
         with untracked_reads():
-            reads = project.reads, project.variables, project.fingerprints
-            log = Collector(*reads, self._reach, is_ignored=project.redactor.is_secret).update()
-            prompts = prompts_of(self._function, project.fingerprints)
+            log = Collector(self._project.reads, prints, self._reach, is_ignored=is_secret).update()
+            prompts = prompts_of(self._function, prints)
         return [*log.entries, *self.reader.inputs, *prompts]

@@ -247,7 +247,7 @@ def _why_never_stored(plan: ExperimentPlan, job: Job) -> Diagnostic | None:
     if definition.setup or definition.shared_state or any(it.get_hookimpls() for it in wrappers):
         message = _("`setup=`, `shared_state=` or a plugin may hold state")
         return _gap("elsewhere", message)
-    if environment.for_agent["agent_user"]:
+    if environment.agent_user:
         return _gap("elsewhere", _("with `agent_user=`, the files have several owners"))
     return None
 

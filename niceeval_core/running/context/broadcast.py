@@ -122,11 +122,9 @@ class Broadcast:
         def diagnose(diagnostic: Diagnostic) -> None:
             on_trio(self.diagnose, diagnostic, experiment_id, eval_id)
 
-        if show is not None and self.wants_progress:
-            return Sink(
-                self._redactor.add, self._prices, diagnose, functools.partial(on_trio, show)
-            )
-        return Sink(self._redactor.add, self._prices, diagnose)
+        if show is None or not self.wants_progress:
+            return Sink(self._redactor.add, self._prices, diagnose)
+        return Sink(self._redactor.add, self._prices, diagnose, functools.partial(on_trio, show))
 
     def progress(self, experiment_id: str, slot: Slot, phase: Phase, detail: str) -> None:
         """A reporter that is behind misses this."""

@@ -9,7 +9,7 @@ import trio
 
 from niceeval_core.i18n import _
 from niceeval_core.running.context.failures import summary
-from niceeval_core.usercode.causes import innermost
+from niceeval_core.usercode.causes import innermost, is_cancellation
 from niceeval_core.usercode.stalls import FairLimit
 
 T = TypeVar("T")
@@ -69,14 +69,14 @@ class Cleanups:
                         self._begin(scope, essential=False)
         except (Exception, SystemExit) as error:
             # A body that was cancelled may have been so by a failed task of the manager's own.
-            if scope.deadline == math.inf or _is_cancellation(raised):
+            if scope.deadline == math.inf or is_cancellation(raised):
                 raise
             if raised is None or innermost(error) is not innermost(raised):
                 warn(summary(error))
                 keep(innermost(error))
         finally:
             self._end(scope, warn)
-        if _is_cancellation(raised):
+        if is_cancellation(raised):
             await trio.lowlevel.checkpoint_if_cancelled()
             raise RuntimeError(_("a plugin cancelled the work that it surrounds"))
         if raised is not None:
@@ -140,7 +140,3 @@ class Held(Generic[T]):
             self._failure = error
         finally:
             self._closed.set()
-
-
-def _is_cancellation(error: BaseException | None) -> bool:
-    return error is not None and isinstance(innermost(error), trio.Cancelled)

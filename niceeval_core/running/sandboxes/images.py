@@ -128,7 +128,7 @@ class Images:
         env = {n: value for n, value in spec.env.items() if secrecy(n, value) != "credential"}
         start = attrs.asdict(attrs.evolve(spec, env=env))
         parts = [environment.provider_name, environment.provider.identity(), start, steps]
-        user = environment.for_agent["agent_user"]
+        user = environment.agent_user
         if user and not all(isinstance(step.action, str) for step in environment.cached_steps):
             parts.append(user)  # who owns what they put there
         return digest_of(json.dumps(parts, sort_keys=True, default=str)), reach
@@ -166,9 +166,9 @@ class Images:
             warnings = state.log.warnings[warned_before:]
             used = state.log.inputs[uploaded_before:]
             if not only_scripts:
-                project, importers = self._project, [state.plan.experiment.path]
-                sources = (project.reads, project.variables, project.fingerprints)
-                collector = Collector(*sources, reach, readers=[reader], importers=importers)
+                reads, prints = self._project.reads, self._project.fingerprints
+                importers = [state.plan.experiment.path]
+                collector = Collector(reads, prints, reach, readers=[reader], importers=importers)
                 used += collector.update().entries
             with state.timeline.phase("sandbox.setup", _("snapshot")):
                 snapshot = await provider.snapshot(sandbox.id, _key(recipe, used, bool(warnings)))

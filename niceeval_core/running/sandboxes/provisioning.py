@@ -53,7 +53,7 @@ class Provisioner:
             name, provided = await state.retries.run(lambda: self._create(environment, spec, state))
         raised = None
         try:
-            yield giving_to(Sandbox(provided, state.log), environment.for_agent["agent_user"])
+            yield giving_to(Sandbox(provided, state.log), environment.agent_user)
         except BaseException as error:
             raised = error
             raise

@@ -69,9 +69,8 @@ class _Shared:
         state.log.inputs += self.inputs
         for warning in self.warnings:
             state.log.warn(*warning)
-        user = request.environment.for_agent["agent_user"]
         try:
-            yield giving_to(sandbox.observed_by(state.log), user)
+            yield giving_to(sandbox.observed_by(state.log), request.environment.agent_user)
         finally:
             await report_incidents(sandbox.provided, state)
 
@@ -263,7 +262,7 @@ def _reuse_key(request: _Request) -> Hashable:
     """Equal for the attempts that one sandbox can serve: the same set-up, plugins and user."""
     hooks = request.state.job.conditions.hooks
     wrappers = hooks.hook.niceeval_wrap_sandbox.get_hookimpls() if hooks else []
-    user = request.environment.for_agent["agent_user"]
+    user = request.environment.agent_user
     return request.environment.sharing_key, user, tuple(id(each.plugin) for each in wrappers)
 
 
