@@ -126,6 +126,7 @@ class Executor:
             self._budget.spend(slot, result)
         files = None
         if handover := attempt.handover:
-            redactor = self._invocation.project.redactor
-            result, evidence, files = await handover.linked(result, evidence, stamp, redactor)
+            result, evidence, files = await handover.linked(
+                result, evidence, stamp, self._invocation.project.redactor, attempt.original
+            )
         return await self._invocation.publisher.publish(result, evidence, stamp, files)

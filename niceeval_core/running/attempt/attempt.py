@@ -90,7 +90,7 @@ class Attempt:
             ctx = RunContext(sink, plan, job, slot.attempt)
         else:
             ctx = ChainContext(sink, plan, job, slot.attempt)
-            ctx.carry_home, handover.original = handover.carry_home, original
+            ctx.carry_home = handover.carry_home
         self.state = AttemptState(
             plan=plan,
             job=job,

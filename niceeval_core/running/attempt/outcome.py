@@ -8,14 +8,15 @@ from niceeval_core.authoring.reference_agents import Nop
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded, RerunFor
 from niceeval_core.model.checks import GRADED, Check, Verdict, is_ungraded, lost_grades, total_score
+from niceeval_core.model.failures import ErrorInfo
 from niceeval_core.model.identity import GRADING, InputLog
-from niceeval_core.model.turns import agent_seconds
+from niceeval_core.model.turns import Exchange, UserTurn, agent_seconds
 from niceeval_core.model.usage import total_cost, total_usage
 from niceeval_core.planning.regrading import Original
 from niceeval_core.record.locators import new_locator
 from niceeval_core.running.attempt.attempt import Attempt
 from niceeval_core.running.attempt.verdict import conclude
-from niceeval_core.running.context.metrics import added_up
+from niceeval_core.running.context.metrics import Measurement, added_up
 
 _MOST_UNMET_IN_A_RESULT = 5
 
@@ -35,7 +36,7 @@ def inputs_of(attempt: Attempt) -> list[InputLog]:
 
 
 def _warn(attempt: Attempt, verdict: Verdict, lost: Sequence[Check]) -> None:
-    """Of a lost grade, a broken task, and what the eval before it in a chain handed over."""
+    """Warn of a lost grade, a broken task, and what it leaves for the rest of a chain."""
     state = attempt.state
     if lost:
         message = _(
@@ -43,15 +44,14 @@ def _warn(attempt: Attempt, verdict: Verdict, lost: Sequence[Check]) -> None:
             " `niceeval exp --regrade` grades it again"
         ).format(label=lost[0].label, reason=lost[0].detail)
         state.ctx.diagnostic("grade-lost", message)
-    if verdict not in GRADED:
-        return
-    agent, each = state.plan.experiment.agent, state.job.eval
+    agent, each, is_graded = state.plan.experiment.agent, state.job.eval, verdict in GRADED
     has_solution = each.definition.solution is not None
-    if has_solution and isinstance(agent, Nop) and verdict != agent.expected:
+    if is_graded and has_solution and isinstance(agent, Nop) and verdict != agent.expected:
         message = _("the task {name} is broken: {why}")
         state.ctx.diagnostic("broken-task", message.format(name=each.id, why=agent.why_broken()))
-    for warning in attempt.handover.warnings if attempt.handover else ():
-        state.sink.diagnose(warning)
+    if attempt.handover and attempt.host:
+        for warning in attempt.handover.warnings(attempt.host.exchanges, is_graded=is_graded):
+            state.sink.diagnose(warning)
 
 
 def _evidence_of(attempt: Attempt) -> Evidence:
@@ -81,15 +81,10 @@ def outcome_of(
     _warn(attempt, verdict, lost)
     evidence = _evidence_of(attempt)
     exchanges = evidence.exchanges
-    unmet = [check for check in checks if check.outcome != "passed" and check.decides]
-    if error and not unmet and is_ungraded(checks):
-        unmet = list(checks)
-    measured = [turn.metrics for turn in exchanges] + [it.metrics for it in evidence.user_turns]
-    of_turns = (each for some in measured for each in some.items())
-    metrics = added_up((*of_turns, *state.sink.measurements))
     judge, user = attempt.shares.get("judge"), attempt.shares.get("user")
-    agent_cost = total_cost(turn.cost for turn in exchanges)
-    hindrance = state.sink.hindrance if verdict != "passed" or attempt.has_unmet_checks else None
+    hindrance = state.sink.hindrance
+    if hindrance and verdict == "passed" and not attempt.has_unmet_checks:
+        hindrance = None
     result = AttemptResult(
         locator=new_locator(),
         run_id=run_id,
@@ -106,10 +101,10 @@ def outcome_of(
         retries=state.retries.count,
         skip_reason=attempt.ledger.skip_reason,
         no_reuse_reason=state.sink.no_reuse_reason or hindrance,
-        unmet=tuple(unmet[:_MOST_UNMET_IN_A_RESULT]),
+        unmet=_unmet(checks, error)[:_MOST_UNMET_IN_A_RESULT],
         agent_seconds=agent_seconds(exchanges) if exchanges or error else 0.0,
-        agent_cost=agent_cost if judge or user else None,
-        metrics={name: total for name, total in metrics.items() if total is not None},
+        agent_cost=total_cost(turn.cost for turn in exchanges) if judge or user else None,
+        metrics=_metrics(evidence, state.sink.measurements),
         has_lost_grade=bool(lost),
         rerun_for=rerun_for,
         judge_usage=judge.usage if judge else None,
@@ -122,6 +117,19 @@ def outcome_of(
     state.timeline.forget_errors()
     state.log.commands.clear()
     return result, evidence
+
+
+def _unmet(checks: tuple[Check, ...], error: ErrorInfo | None) -> tuple[Check, ...]:
+    """The checks that explain the verdict."""
+    unmet = tuple(check for check in checks if check.outcome != "passed" and check.decides)
+    return checks if error and not unmet and is_ungraded(checks) else unmet
+
+
+def _metrics(evidence: Evidence, outside_turns: Sequence[Measurement]) -> dict[str, float]:
+    """The total of each metric whose every value is known."""
+    turns: list[Exchange | UserTurn] = [*evidence.exchanges, *evidence.user_turns]
+    totals = added_up([*(each for turn in turns for each in turn.metrics.items()), *outside_turns])
+    return {name: total for name, total in totals.items() if total is not None}
 
 
 def _as_regraded(result: AttemptResult, original: Original) -> AttemptResult:

@@ -19,6 +19,7 @@ from niceeval_core.model.chains import Link, SavedState
 from niceeval_core.model.errors import SandboxError
 from niceeval_core.model.failures import Diagnostic
 from niceeval_core.model.identity import Input, InputLog, Stamp, digest_of, is_grading_log
+from niceeval_core.model.turns import Exchange
 from niceeval_core.model.values import Json
 from niceeval_core.planning.plan import ExperimentPlan, Job
 from niceeval_core.running.chains import files, storing
@@ -59,20 +60,17 @@ class Handover:
     """Gives one attempt its inheritance, and gathers what it leaves.
 
     `problem` says why the agent's persisted paths cannot go on, once the attempt has ended.
-    `original` is the attempt that it regrades, if it does.
     """
 
     def __init__(self, plan: ExperimentPlan, job: Job, given: Inheritance) -> None:
         self.given = given
-        self.original: Original | None = None
         self._job, self._is_replay = job, plan.regrade
         self._home, self._workdir, self._traces = Tree(), Tree(), given.traces
         self._set_up, self._scratch = given.set_up, set[str]()
         self._carried: Home | None = None
-        self._attempt: AttemptState | None = None
         self._workdir_digest: str | None = None if job.conditions.environment else ""
         self._moving_workdir: str | None = None
-        self.warnings: list[Diagnostic] = []
+        self._warnings: list[Diagnostic] = []
         self._can_be_stored = (why := _why_never_stored(plan, job)) is None
         self._gap: Diagnostic | None = why or _gap("not-stored", _("its files could not be read"))
         self.problem: Diagnostic | None = None
@@ -90,7 +88,7 @@ class Handover:
 
     async def enter(self, sandbox: Sandbox, state: AttemptState) -> None:
         """Call it between the sandbox's set-up and the eval's `.prepare` steps."""
-        provided, self._attempt = sandbox.provided, state
+        provided = sandbox.provided
         with state.timeline.phase("sandbox.prepare", _("chain")):
             # Or an agent could find there what a resumed chain lacks, as could a baseline.
             if old := self.given.scratch:
@@ -115,7 +113,7 @@ class Handover:
             folder=home,
             paths=paths,
             routine=routine,
-            warnings=self.warnings,
+            warnings=self._warnings,
         )
         await carried.fill(storing.with_workdir(self.given.home, sandbox.workdir))
         try:
@@ -130,7 +128,7 @@ class Handover:
             message = _("the agent's persisted paths cannot be carried: {why}")
             code = "too-large" if isinstance(error, TooLargeError) else "not-stored"
             self.problem = _gap(code, message.format(why=error))
-            self.warnings.append(attrs.evolve(self.problem, code="persist-failed"))
+            self._warnings.append(attrs.evolve(self.problem, code="persist-failed"))
             return
         self.problem = None
 
@@ -143,9 +141,8 @@ class Handover:
             try:
                 self._workdir_digest = await workspace.digest()
                 if self._can_be_stored and not (self._is_replay or self.problem):
-                    self._gap = _why_remote(state.sink.installed) or await self._take_workdir(
-                        provided
-                    )
+                    remote = _why_remote(state.sink.installed)
+                    self._gap = remote or await self._take_workdir(provided)
             except TooLargeError as error:
                 self._gap = _gap("too-large", _("in the workdir {why}").format(why=error))
             except SandboxError as error:
@@ -167,6 +164,11 @@ class Handover:
         self._moving_workdir = provided.workdir if supports(provided, SharesHost) else None
         return None
 
+    def warnings(self, turns: Sequence[Exchange], *, is_graded: bool) -> list[Diagnostic]:
+        """About the agent's persisted paths. An error explains why they are empty, if they are."""
+        rejections = self._carried.rejections(turns) if self._carried else ()
+        return [*(self._warnings if is_graded else ()), *rejections]
+
     def inputs(self) -> list[InputLog]:
         """By this, two stored attempts that followed different evals are not tries of one test."""
         if (link := self.given.link) is None or self._is_replay:
@@ -174,9 +176,17 @@ class Handover:
         return [InputLog.of([Input("chain", "the evals before it", (), link.recipe)])]
 
     async def linked(
-        self, result: AttemptResult, evidence: Evidence, stamp: Stamp, redactor: Redactor
+        self,
+        result: AttemptResult,
+        evidence: Evidence,
+        stamp: Stamp,
+        redactor: Redactor,
+        original: "Original | None",
     ) -> tuple[AttemptResult, Evidence, Mapping[str, bytes]]:
-        """The outcome with its links and its state, and the contents of that state's files."""
+        """The outcome with its links and its state, and the contents of that state's files.
+
+        `original` is the attempt that it regrades, if it does.
+        """
         # One that may not be reused is no fair try, and nor is any that is built on it.
         recipe = (
             result.locator if result.no_reuse_reason else _recipe(self._job, stamp, self.given.link)
@@ -184,18 +194,13 @@ class Handover:
         workdir = result.locator if self._workdir_digest is None else self._workdir_digest
         link = Link(turns=result.locator, workdir=workdir, recipe=recipe)
         contents: Mapping[str, bytes] = {}
-        if self.original is not None:
-            link, state = _as_regraded(link, self.original, len(evidence.exchanges))
+        if original is not None:
+            link, state = _as_regraded(link, original, len(evidence.exchanges))
         else:
             with trio.CancelScope(shield=True):  # The attempt is paid for, and must be stored.
                 state, contents = await trio.to_thread.run_sync(self._state, redactor)
-        said = evidence.diagnostics
-        if self._carried and self._attempt:
-            for warning in self._carried.rejections(evidence.exchanges):
-                self._attempt.sink.diagnose(warning)
-                said += (warning,)
         result = attrs.evolve(result, link=link, follows=self.given.link)
-        return result, attrs.evolve(evidence, state=state, diagnostics=said), contents
+        return result, attrs.evolve(evidence, state=state), contents
 
     def _state(self, redactor: Redactor) -> tuple[SavedState | None, Mapping[str, bytes]]:
         workdir, home = self._workdir, self._home
