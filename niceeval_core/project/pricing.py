@@ -53,6 +53,8 @@ class PriceTable:
 
     def total(self, usages: Sequence[Usage], model: str | None) -> Cost:
         """The cost of one turn. A cost that comes with no tokens is the agent's for all of it."""
+        if not usages:
+            return UNKNOWN_COST
         counted = [each for each in usages if each.total_tokens is not None]
         cost = total_cost(self.estimate(each, model) for each in counted)
         if any(each.cost_usd is not None and each.total_tokens is None for each in usages):

@@ -173,8 +173,9 @@ class Host(abc.ABC):
         prices = self._project.prices
         cost = prices.total(usages, model)
         if cost.usd is None:
-            is_owed = reports_cost(self._state.plan.experiment.agent)
-            return attrs.evolve(cost, lacks_only_usage=is_owed and prices.knows(model))
+            is_owed = model and reports_cost(self._state.plan.experiment.agent)
+            is_priced = is_owed and prices.knows(model)
+            return attrs.evolve(cost, lacks_only_usage=True) if is_priced else cost
         if was_cut or any(each.code == "usage-partial" for each in self._state.sink.diagnostics):
             return attrs.evolve(cost, partial=True, most_usd=None)
         return cost

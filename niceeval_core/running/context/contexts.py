@@ -76,14 +76,14 @@ class RunContext:
         self.model = definition.model
         self.reasoning_effort = definition.reasoning_effort
         self._judge = job.conditions.judge if job else plan.judge
-        self._flags = dict(definition.flags)
+        self._flags = definition.flags
         self._sink = sink
         self._measurements = sink.measurements
 
     @functools.cached_property
     def flags(self) -> Mapping[str, Json]:
         # A copy, so that no attempt can change the experiment for the others.
-        return copy.deepcopy(self._flags)
+        return copy.deepcopy(dict(self._flags))
 
     @property
     def judge(self) -> Mapping[str, Json]:
