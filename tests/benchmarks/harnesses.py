@@ -13,6 +13,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parents[1]
 SCRATCH = CHECKOUT / ".bench"
+PROJECTS = {"docker": "docker_project", "claude": "claude_project"}
 
 
 class Niceeval:
@@ -24,8 +25,7 @@ class Niceeval:
         return importlib.metadata.version("niceeval-core")
 
     def prepare(self, folder, workload):
-        project = "docker_project" if workload.kind == "docker" else "project"
-        shutil.copytree(HERE / project, folder)
+        shutil.copytree(HERE / PROJECTS.get(workload.kind, "project"), folder)
         shutil.copy(HERE / "job.py", folder)
         # An editable install has no bytecode until it has run; the peers' is compiled for them.
         core = Path(importlib.util.find_spec("niceeval_core").origin).parent
@@ -57,15 +57,19 @@ class Niceeval:
 
 @dataclass(frozen=True)
 class Peer:
-    """A script under peers/ that ends by printing how many cases passed."""
+    """A script under peers/ that ends by printing how many cases passed.
+
+    It runs in an environment that has one `package`.
+    """
 
     name: str
+    package: str
     version: str
     script: str
 
     @property
     def _venv(self):
-        return SCRATCH / f"{self.name}-{self.version}-{sys.implementation.cache_tag}"
+        return SCRATCH / f"{self.package}-{self.version}-{sys.implementation.cache_tag}"
 
     def prepare(self, folder, workload):
         self._install()
@@ -79,10 +83,10 @@ class Peer:
         own = CHECKOUT / ".tools/bin/uv"
         if (uv := own if own.exists() else shutil.which("uv")) is None:
             sys.exit("uv is needed to install the peers: run `make bench`")
-        print(f"Installing {self.name} {self.version}", file=sys.stderr)
+        print(f"Installing {self.package} {self.version}", file=sys.stderr)
         venv = ["venv", "--clear", "--no-project", "--python", sys.executable, self._venv]
         install = ["pip", "install", "--compile-bytecode", "--python", self._venv / "bin/python"]
-        for arguments in (venv, [*install, f"{self.name}=={self.version}"]):
+        for arguments in (venv, [*install, f"{self.package}=={self.version}"]):
             subprocess.run([uv, "--quiet", "--no-progress", *arguments], cwd=SCRATCH, check=True)
         finished.touch()
 
@@ -144,7 +148,8 @@ class Harbor(Peer):
 
 
 NICEEVAL = Niceeval()
-PYDANTIC_EVALS = Peer("pydantic-evals", "2.82.0", "pydantic_evals_peer.py")
-DOCKER = Peer("docker", "7.2.0", "docker_peer.py")
-INSPECT = Inspect("inspect-ai", "0.3.298", "inspect_peer.py")
-HARBOR = Harbor("harbor", "0.26.0", "harbor_peer.py")
+PYDANTIC_EVALS = Peer("pydantic-evals", "pydantic-evals", "2.82.0", "pydantic_evals_peer.py")
+DOCKER = Peer("docker", "docker", "7.2.0", "docker_peer.py")
+SCRIPT = Peer("script", "docker", "7.2.0", "claude_script.py")
+INSPECT = Inspect("inspect-ai", "inspect-ai", "0.3.298", "inspect_peer.py")
+HARBOR = Harbor("harbor", "harbor", "0.26.0", "harbor_peer.py")

@@ -4,6 +4,7 @@ It exits 1 if a harness fails or loses a case. A missed target is shown and does
 """
 
 import argparse
+import contextlib
 import functools
 import json
 import os
@@ -16,7 +17,18 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harnesses import DOCKER, HARBOR, HERE, INSPECT, NICEEVAL, PYDANTIC_EVALS, SCRATCH, Peer
+from claude_stage import staged
+from harnesses import (
+    DOCKER,
+    HARBOR,
+    HERE,
+    INSPECT,
+    NICEEVAL,
+    PYDANTIC_EVALS,
+    SCRATCH,
+    SCRIPT,
+    Peer,
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,8 @@ class Workload:
     peer: Peer
     targets: dict[str, float] = field(default_factory=dict)
     unchanged: bool = False
+    in_docker: bool = False
+    variables: dict[str, str] = field(default_factory=dict)
 
 
 WORKLOADS = [
@@ -42,8 +56,10 @@ WORKLOADS = [
     Workload("W2-10000", "echo", 10_000, 64, PYDANTIC_EVALS, {"wall s": 1.0}),
     Workload("W3", "sleep", 2_000, 500, PYDANTIC_EVALS, {"wall s": 0.85}),
     Workload("W4", "echo", 10_000, 64, INSPECT, {"wall s": 0.5}, unchanged=True),
-    Workload("W5", "docker", 20, 4, DOCKER, {"wall s": 1.3}),
+    Workload("W5", "docker", 20, 4, DOCKER, {"wall s": 1.3}, in_docker=True),
     Workload("W6", "large", 200, 8, HARBOR, {"peak MB": 1.0}),
+    Workload("W7-LOCAL", "claude", 20, 2, SCRIPT, {"wall s": 1.25}),
+    Workload("W7-DOCKER", "claude", 20, 2, SCRIPT, {"wall s": 1.4}, in_docker=True),
 ]
 # niceeval beside itself: ten times the cases may take this much longer, and this much memory.
 SCALE = Workload("SCALE", "echo", 100_000, 64, NICEEVAL, {"wall s": 11.0})
@@ -63,6 +79,7 @@ def environment(workload, folder):
         "BENCH_KIND": workload.kind,
         "BENCH_COUNT": str(workload.count),
         "BENCH_CONCURRENCY": str(workload.concurrency),
+        **workload.variables,
     }
 
 
@@ -116,7 +133,11 @@ def compare(workload, repeat):
     runs = {NICEEVAL: [], workload.peer: []}
     run_once = {}
     # Not in the system's temporary folder, which may be in memory, where commits are free.
-    with tempfile.TemporaryDirectory(dir=SCRATCH, prefix="run-") as scratch:
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=SCRATCH, prefix="run-"))
+        if workload.kind == "claude":
+            variables = stack.enter_context(staged(Path(scratch), workload.in_docker))
+            workload = replace(workload, variables=variables)
         for harness in runs:
             folder = Path(scratch, harness.name)
             harness.prepare(folder, workload)
@@ -188,7 +209,7 @@ def main():
     )
     print(COLUMNS.format("workload", "cases", "figure", "niceeval", "peer", "", "ratio", "target"))
     for workload in chosen:
-        if workload.kind == "docker" and not has_engine():
+        if workload.in_docker and not has_engine():
             print(f"{workload.id:<10} not measured: run `.ci/docker-engine start` as root")
         else:
             show(workload, *compare(workload, args.repeat))
