@@ -30,6 +30,7 @@ from niceeval_core.model.values import Json
 from niceeval_core.sandbox.provider import Process
 from niceeval_core.text.redaction import secret_values
 from niceeval_core.usercode.causes import innermost
+from niceeval_core.usercode.reads import untracked_reads
 
 _MANIFEST = "sandbox.json"
 _LOCALE = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
@@ -137,7 +138,8 @@ class LocalProvider:
 
     async def destroy(self, name: str) -> None:
         try:
-            await trio.to_thread.run_sync(_destroy, name)
+            with untracked_reads():
+                await trio.to_thread.run_sync(_destroy, name)
         except OSError as error:
             message = _("could not remove the sandbox's folder: {error}").format(error=error)
             raise SandboxError(message) from error

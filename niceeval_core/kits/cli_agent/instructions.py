@@ -13,7 +13,7 @@ from niceeval_core.interfaces.context import Context
 from niceeval_core.kits.cli_agent.home import CliHome
 from niceeval_core.model.errors import ConfigError, SandboxError, TreatmentError
 from niceeval_core.sandbox.commands import AsUser, run_lines, run_script
-from niceeval_core.sandbox.workspace.scanning import STORES
+from niceeval_core.sandbox.workspace.unrecorded import STORES
 
 _SWAP_SECONDS = 120
 # The real path of the workdir, then that of each file and its checksum. Some starts do not exist.

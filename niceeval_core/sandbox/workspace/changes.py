@@ -4,7 +4,7 @@ import functools
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Literal, NamedTuple
 
 import trio
@@ -15,16 +15,9 @@ from niceeval_core.model.identity import digest_of
 from niceeval_core.sandbox.handle import Sandbox, settle_ownership
 from niceeval_core.sandbox.provider import SharesHost
 from niceeval_core.sandbox.transfer import gitignore
-from niceeval_core.sandbox.workspace.scanning import (
-    CACHES,
-    IN_REPOSITORY,
-    STORES,
-    CommandScanner,
-    FileStamp,
-    HostScanner,
-    fingerprints,
-)
+from niceeval_core.sandbox.workspace.scanning import CommandScanner, HostScanner, Listing, Stamps
 from niceeval_core.sandbox.workspace.tracked import tracked_under
+from niceeval_core.sandbox.workspace.unrecorded import CACHES, STORES, Checksums
 
 FILE_LIMIT_BYTES = 16 * 2**20
 TURN_LIMIT_BYTES = 128 * 2**20
@@ -48,16 +41,14 @@ _UNREADABLE = _Entry("file", 0, 0, b"")
 class _State(NamedTuple):
     """A workdir at one moment. `total` adds up a hash of each file, so that it can be updated."""
 
-    stamps: dict[str, FileStamp | None]
+    listing: Listing
     entries: dict[str, _Entry]
-    folders: dict[str, FileStamp | None]
     unrecorded: dict[str, str]
     total: int
-    is_in_repository: bool = False
 
     @property
     def digest(self) -> str:
-        return digest_of("\0".join([hex(self.total), *sorted(self.folders)]))
+        return digest_of("\0".join([hex(self.total), *sorted(self.listing.folders)]))
 
 
 def _hash(path: str, entry: _Entry | None) -> int:
@@ -137,7 +128,7 @@ class Workspace:
         self._has_patterns = bool(ignore or include)
         self._contents = _Contents()
         self._provided = sandbox.provided
-        self._baseline = _State({}, {}, {}, {}, 0)
+        self._baseline = _State(Listing(), {}, {}, 0)
         self._lock = trio.Lock()
         self._open_turns = 0
 
@@ -168,21 +159,7 @@ class Workspace:
                 old, new = self._baseline, await self._scan()
                 found = await trio.to_thread.run_sync(self._compare, new.entries)
                 self._baseline = new
-                differing = {
-                    name for name, _value in old.unrecorded.items() ^ new.unrecorded.items()
-                }
-                return found, WorkspaceNotes(
-                    started_from=old.digest,
-                    new_folders=tuple(sorted(new.folders.keys() - old.folders)),
-                    gone_folders=tuple(sorted(old.folders.keys() - new.folders)),
-                    unrecorded=tuple(sorted(differing)),
-                    folder_modes={
-                        path: int(mode, 8)
-                        for path, mode in sorted(new.folders.items() - old.folders.items())
-                        if isinstance(mode, str)
-                    },
-                    workdir=self._provided.workdir,
-                )
+                return found, _notes(old, new, self._provided.workdir)
         finally:
             # No sooner, or a `mark` that is ahead in the queue would take a new baseline.
             self._open_turns = max(0, self._open_turns - 1)
@@ -198,7 +175,7 @@ class Workspace:
             for store, checksum in state.unrecorded.items()
             if store.endswith(".git")
         }
-        if state.is_in_repository:
+        if state.listing.is_in_repository:
             repositories.setdefault("", "")
         if repositories != self._repositories:
             found = await tracked_under(self._provided, repositories, IGNORED) - self._tracked
@@ -212,51 +189,50 @@ class Workspace:
 
     async def _scan(self) -> _State:
         old = self._baseline
-        scanner = (
-            HostScanner(self._provided.workdir, self._pruned)
-            if supports(self._provided, SharesHost)
-            else CommandScanner(self._provided, self._pruned)
-        )
-        stamps: dict[str, FileStamp | None] = {}
+        kind = HostScanner if supports(self._provided, SharesHost) else CommandScanner
+        scanner = kind(self._provided, self._pruned)
         stale: list[str] = []
-        folders: dict[str, FileStamp | None] = {}
-        unfollowed: list[str] = []
+        gone: list[str] = []
 
-        def choose(listed: dict[str, FileStamp | None]) -> list[str]:
-            for path, stamp in listed.items():
-                is_folder = path[-1] == "/"
-                if is_folder and path == IN_REPOSITORY:
-                    continue
-                if (is_folder or self._has_patterns) and not self._is_followed(path):
-                    unfollowed.append(path)
-                elif is_folder:
-                    folders[path[:-1]] = stamp
-                else:
-                    stamps[path] = stamp
-                    if not stamp or stamp != old.stamps.get(path):
-                        stale.append(path)
-            return stale
+        def choose(listing: Listing) -> tuple[list[str], Checksums]:
+            unfollowed = self._take_out_unfollowed(listing)
+            for path, is_there in _differing(old.listing.stamps, listing.stamps):
+                (stale if is_there else gone).append(path)
+            return stale, Checksums(unfollowed)
 
         fresh = self._contents.fresh = {}
-        listing = await scanner.scan(choose, self._contents)
+        listing, unrecorded = await scanner.scan(choose, self._contents)
+        # A file that has become a folder since it was listed brings its files along.
+        for path in fresh.keys() - stale:
+            del fresh[path]
         if missed := [path for path in stale if path not in fresh]:
-            still_there = await scanner.scan(lambda listed: (), self._contents)
+            later, _checksums = await scanner.scan(lambda _it: ((), Checksums()), self._contents)
             for path in missed:
-                if path in still_there:
+                parent, slash, name = path.rpartition("/")
+                if name in later.stamps.get(parent + slash, ()):
                     fresh[path] = _UNREADABLE
                 else:
-                    del stamps[path]
+                    del listing.stamps[parent + slash][name]
+                    gone.append(path)
         entries = old.entries | fresh
-        # Every listed path is in there, so any more than those are of files that have gone.
-        touched = set(fresh)
-        if len(entries) != len(stamps):
-            touched |= entries.keys() - stamps.keys()
-            entries = {path: entries[path] for path in stamps}
+        for path in gone:
+            entries.pop(path, None)
+        touched = {*fresh, *gone}
         total = sum(_hash(at, entries.get(at)) - _hash(at, old.entries.get(at)) for at in touched)
-        unrecorded = await fingerprints(self._provided, unfollowed)
-        return _State(
-            stamps, entries, folders, unrecorded, old.total + total, IN_REPOSITORY in listing
-        )
+        return _State(listing, entries, unrecorded, old.total + total)
+
+    def _take_out_unfollowed(self, listing: Listing) -> list[str]:
+        """Returns the paths that it took out of the listing, those of folders with a slash."""
+        paths = [f"{path}/" for path in listing.folders if not self._is_followed(f"{path}/")]
+        for path in paths:
+            del listing.folders[path[:-1]]
+        # With no patterns, the scanner has pruned every file that is not followed.
+        if self._has_patterns:
+            for folder, stamps in listing.stamps.items():
+                for name in [name for name in stamps if not self._is_followed(folder + name)]:
+                    del stamps[name]
+                    paths.append(folder + name)
+        return paths
 
     def _compare(self, entries: dict[str, _Entry]) -> tuple[FileChange, ...]:
         before = self._baseline.entries
@@ -279,6 +255,31 @@ class Workspace:
                 after=self._contents.state(entries.get(path), total <= TURN_LIMIT_BYTES),
             )
         return tuple(changes[path] for path in sorted(changes))
+
+
+def _notes(old: _State, new: _State, workdir: str) -> WorkspaceNotes:
+    before, after = old.listing.folders, new.listing.folders
+    differing = {name for name, _value in old.unrecorded.items() ^ new.unrecorded.items()}
+    modes = sorted(after.items() - before.items())
+    return WorkspaceNotes(
+        started_from=old.digest,
+        new_folders=tuple(sorted(after.keys() - before)),
+        gone_folders=tuple(sorted(before.keys() - after)),
+        unrecorded=tuple(sorted(differing)),
+        folder_modes={path: mode for path, mode in modes if mode is not None},
+        workdir=workdir,
+    )
+
+
+def _differing(old: Stamps, new: Stamps) -> Iterator[tuple[str, bool]]:
+    """The path of each file that may differ, and whether it is still there."""
+    for folder in {**new, **old}:
+        before, after = old.get(folder, {}), new.get(folder, {})
+        if before == after and all(after.values()):
+            continue
+        for name in {**after, **before}:
+            if not (stamp := after.get(name)) or stamp != before.get(name):
+                yield folder + name, name in after
 
 
 def _following(

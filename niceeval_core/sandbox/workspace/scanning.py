@@ -2,13 +2,14 @@
 
 import contextlib
 import io
+import math
 import os
-import shlex
 import stat
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Protocol, TypeAlias
 
+import attrs
 import trio
 
 from niceeval_core.i18n import _
@@ -16,6 +17,8 @@ from niceeval_core.model.errors import SandboxError, SandboxLostError
 from niceeval_core.sandbox.commands import batched, run_lines
 from niceeval_core.sandbox.provider import ProvidedSandbox
 from niceeval_core.sandbox.transfer import members, run_packer
+from niceeval_core.sandbox.workspace.unrecorded import Checksums
+from niceeval_core.usercode.reads import untracked_reads
 
 # A file system's clock ticks more slowly than the real one, on some only every other second.
 _FINE_TICK_NS = 50_000_000
@@ -41,6 +44,7 @@ else
     \( -type f -o -type l \) -exec sh -c 'printf " %s\000" "$@"' sh {} +
 fi
 [ $? -le 1 ] && printf '\000' && exec sh"""
+_IN_REPOSITORY = "/"  # the path that `above` prints
 # 1 and 2 are what tars exit with after a file that was gone, changing or unreadable.
 _PACK = 'pack() { tar -cf - "$@" || [ $? -le 2 ] || exit; }'
 
@@ -48,34 +52,29 @@ _PACK = 'pack() { tar -cf - "$@" || [ $? -le 2 ] || exit; }'
 # A file's ctime, inode and size, which change whenever it does: a program can set an mtime back,
 # but not a ctime. Stamps are only compared, so each scanner keeps them in its cheapest form.
 FileStamp: TypeAlias = tuple[int, int, int] | str
-# Every file and link; one with no stamp may have changed at any time. Folders, pruned ones among
-# them, have a slash at the end and their mode, in octal, as their stamp.
-Listing: TypeAlias = dict[str, FileStamp | None]
-# In a listing, this says that the workdir has a `.git` of any kind, or lies below one.
-IN_REPOSITORY = "/"
-# Picks the paths to read, on a worker thread. Those gone or unreadable are then passed over.
-Choose: TypeAlias = Callable[[Listing], Sequence[str]]
-# Names, at any depth. What is in these can be made again, so its changes never matter.
-CACHES = frozenset(
-    {".DS_Store", ".niceeval", ".npm", ".pnpm-store", ".next", ".turbo", ".parcel-cache"}
-    | {"__pycache__", ".tox", ".nox", ".hypothesis", ".coverage", ".ipynb_checkpoints"}
-    | {".eslintcache", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".cache", ".gradle"}
-)
-# Too large to record, though a test may depend on them.
-STORES = frozenset({".git", ".hg", ".svn", "node_modules", ".venv"})
-_PATTERNS = "diff_ignore"
-# Merely looking at a repository rewrites its index, so what is staged counts, and not that file.
-_FUNCTIONS = """exact=; ls --full-time -d . >/dev/null 2>&1 && exact=--full-time
-listed() { ls -lind $exact "$@"; }
-store() {
-  case $1 in
-  */.git) cat "$1/HEAD" "$1/packed-refs" "$1/config" "$1/info/exclude"
-    find "$1/refs" "$1/hooks" -type f -print -exec cat {} +
-    git --git-dir="$1" -c core.fsmonitor= ls-files --stage </dev/null ;;
-  *) find "$1" \\( -name __pycache__ -o -name .cache -o -name '.vite*' \\) -prune -o \\
-       ! -type d -exec ls -lind $exact {} + ;;
-  esac
-}"""
+# By folder, which is empty or ends with a slash, and then by name. A whole path for each file would
+# cost a large workdir a third more time. A file with no stamp may have changed at any time.
+Stamps: TypeAlias = dict[str, dict[str, FileStamp | None]]
+
+
+@attrs.define
+class Listing:
+    """What a workdir holds: files and links, and each folder with its mode, if that is known.
+
+    A pruned folder is listed, and what is in it is not. `is_in_repository` says that the workdir
+    has a `.git` of any kind, or lies below one.
+    """
+
+    stamps: Stamps = attrs.Factory(dict)
+    folders: dict[str, int | None] = attrs.Factory(dict)
+    is_in_repository: bool = False
+
+
+# Picks the paths to read and the checksums to take, on a worker thread. A path that is gone or
+# unreadable is then passed over.
+Choose: TypeAlias = Callable[[Listing], tuple[Sequence[str], Checksums]]
+# The listing, and each checksum by its name.
+Scan: TypeAlias = tuple[Listing, dict[str, str]]
 
 
 class WorkspaceReader(Protocol):
@@ -86,7 +85,7 @@ class WorkspaceReader(Protocol):
     def hard_link(self, path: str, twin: str) -> None: ...
 
 
-def _has_settled(ctime_ns: int, now_ns: int) -> bool:
+def _has_settled(ctime_ns: float, now_ns: int) -> bool:
     # A second write within the tick of the first would leave the same stamp.
     return ctime_ns + (_FINE_TICK_NS if ctime_ns % _SECOND_NS else _COARSE_TICK_NS) < now_ns
 
@@ -94,59 +93,68 @@ def _has_settled(ctime_ns: int, now_ns: int) -> bool:
 class HostScanner:
     """Scans a workdir that is a folder of this machine."""
 
-    def __init__(self, workdir: str, pruned: Collection[str]) -> None:
-        self._root = os.path.join(workdir, "")
+    def __init__(self, provided: ProvidedSandbox, pruned: Collection[str]) -> None:
+        self._provided = provided
+        self._root = os.path.join(provided.workdir, "")
         self._pruned = pruned
 
+    async def scan(self, choose: Choose, reader: WorkspaceReader) -> Scan:
+        def read_all() -> tuple[Listing, Checksums]:
+            listing = self._list()
+            paths, checksums = choose(listing)
+            for path in paths:
+                trio.from_thread.check_cancelled()
+                self._read(path, reader)
+            return listing, checksums
+
+        with untracked_reads():
+            listing, checksums = await trio.to_thread.run_sync(read_all)
+        if not checksums.names:
+            return listing, {}
+        printed = await run_lines(self._provided, checksums.script, doing=_("read the workspace"))
+        return listing, dict(zip(checksums.names, printed.splitlines(), strict=True))
+
     def _list(self) -> Listing:
-        found: Listing = {}
+        listing = Listing(is_in_repository=os.path.exists(f"{self._root}.git"))
         now_ns = time.time_ns()
-        folders = [""]
-        while folders:
+        waiting = [""]
+        while waiting:
             trio.from_thread.check_cancelled()
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                self._list_folder(folders.pop(), folders, found, now_ns)
-        if os.path.exists(f"{self._root}.git"):
-            found[IN_REPOSITORY] = "0"
+                waiting += self._list_folder(waiting.pop(), listing, now_ns)
         if not os.path.isdir(self._root):
             raise SandboxLostError(
                 _("the sandbox's folder is gone: {path}").format(path=self._root)
             )
-        return found
+        return listing
 
-    def _list_folder(self, folder: str, folders: list[str], found: Listing, now_ns: int) -> None:
+    def _list_folder(self, folder: str, listing: Listing, now_ns: int) -> list[str]:
+        """Add a folder's own entries to the listing, and return the folders to list next."""
         long_ago_ns = now_ns - _COARSE_TICK_NS
+        stamps = listing.stamps[folder] = {}
+        below = []
         # With a descriptor, the system does not walk the whole path again for each file.
         descriptor = os.open(self._root + folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            for name in os.listdir(descriptor):
+            for entry in list(os.scandir(descriptor)):
                 try:
-                    status = os.lstat(name, dir_fd=descriptor)
+                    status = entry.stat(follow_symlinks=False)
                 except (FileNotFoundError, PermissionError):
                     continue
-                mode, ctime_ns = status.st_mode, status.st_ctime_ns
-                if stat.S_ISDIR(mode):
-                    found[f"{folder}{name}/"] = f"{stat.S_IMODE(mode):o}"
-                if name in self._pruned:
-                    continue
+                name, mode, ctime_ns = entry.name, status.st_mode, status.st_ctime_ns
                 if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-                    settled = ctime_ns < long_ago_ns or _has_settled(ctime_ns, now_ns)
-                    stamp = (ctime_ns, status.st_ino, status.st_size)
-                    found[folder + name] = stamp if settled else None
+                    if name not in self._pruned:
+                        settled = ctime_ns < long_ago_ns or _has_settled(ctime_ns, now_ns)
+                        stamps[name] = (
+                            (ctime_ns, status.st_ino, status.st_size) if settled else None
+                        )
                 elif stat.S_ISDIR(mode):
-                    folders.append(f"{folder}{name}/")
+                    listing.folders[folder + name] = stat.S_IMODE(mode)
+                    if name not in self._pruned:
+                        below.append(f"{folder}{name}/")
         finally:
             os.close(descriptor)
-
-    async def scan(self, choose: Choose, reader: WorkspaceReader) -> Listing:
-        def read_all() -> Listing:
-            listing = self._list()
-            for path in choose(listing):
-                trio.from_thread.check_cancelled()
-                self._read(path, reader)
-            return listing
-
-        return await trio.to_thread.run_sync(read_all)
+        return below
 
     def _read(self, path: str, reader: WorkspaceReader) -> None:
         try:
@@ -176,8 +184,8 @@ class CommandScanner:
         if provided.workdir == "/":
             self._pruning += [w for name in _SYSTEM for w in ("-path", f"./{name}", "-prune", "-o")]
 
-    async def scan(self, choose: Choose, reader: WorkspaceReader) -> Listing:
-        listing: Listing | None = None
+    async def scan(self, choose: Choose, reader: WorkspaceReader) -> Scan:
+        found: Scan | None = None
         script, is_chosen = bytearray(), trio.Event()
 
         async def feed(stream: trio.abc.SendStream) -> None:
@@ -186,21 +194,24 @@ class CommandScanner:
             await stream.send_all(script + b"\nexit\n")
 
         def parse(output: io.BufferedReader) -> None:
-            nonlocal listing
-            listing = _read_listing(output)
-            if listing is None:
+            nonlocal found
+            if (listing := _read_listing(output)) is None:
                 return
-            commands = batched("pack", (f"./{path}" for path in choose(listing)))
-            script.extend(os.fsencode("\n".join([_PACK, *commands])))
+            paths, checksums = choose(listing)
+            packing = batched("pack", (f"./{path}" for path in paths))
+            script.extend(os.fsencode("\n".join([*checksums.script, _PACK, *packing])))
             trio.from_thread.run_sync(is_chosen.set)
+            printed = {name: output.readline() for name in checksums.names}
             _read_archives(output, reader)
+            if all(printed.values()):
+                found = listing, {name: os.fsdecode(it[:-1]) for name, it in printed.items()}
 
         argv, doing = (_SCANNING, *self._pruning), _("read the workspace")
         await run_packer(self._provided, argv, parse, stdin=feed, doing=doing)
-        if listing is None:
+        if found is None:
             error = _("the list of its files was cut short")
             raise SandboxError(_("could not {doing}: {error}").format(doing=doing, error=error))
-        return listing
+        return found
 
 
 def _read_listing(output: io.BufferedReader) -> Listing | None:
@@ -214,16 +225,25 @@ def _read_listing(output: io.BufferedReader) -> Listing | None:
     now_ns = int(clock) if clock.strip().isdecimal() else 0
     # Times of as many digits sort as text, which spares most files the arithmetic.
     long_ago = str((now_ns - _COARSE_TICK_NS) // _SECOND_NS)
-    found: Listing = {}
+    listing = Listing()
     for record in records:
         stamp, _space, path = record.partition(" ./")
-        if now_ns and stamp >= long_ago and path[-1:] != "/":
-            seconds, _point, fraction = stamp.partition(" ")[0].partition(".")
-            ctime = seconds + fraction[:9].ljust(9, "0")
-            found[path] = stamp if ctime.isdecimal() and _has_settled(int(ctime), now_ns) else None
+        if path == _IN_REPOSITORY:
+            listing.is_in_repository = True
+        elif path.endswith("/"):
+            listing.folders[path[:-1]] = int(stamp, 8) if now_ns else None
         else:
-            found[path] = stamp if now_ns else None
-    return found
+            parent, slash, name = path.rpartition("/")
+            settled = now_ns and (stamp < long_ago or _has_settled(_ctime_ns(stamp), now_ns))
+            listing.stamps.setdefault(parent + slash, {})[name] = stamp if settled else None
+    return listing
+
+
+def _ctime_ns(stamp: str) -> float:
+    """The time in a stamp that `find` printed. One that cannot be read never settles."""
+    seconds, _point, fraction = stamp.partition(" ")[0].partition(".")
+    digits = seconds + fraction[:9].ljust(9, "0")
+    return int(digits) if digits.isdecimal() else math.inf
 
 
 def _read_archives(output: io.BufferedReader, reader: WorkspaceReader) -> None:
@@ -235,26 +255,3 @@ def _read_archives(output: io.BufferedReader, reader: WorkspaceReader) -> None:
             reader.link(path, os.fsencode(member.linkname))
         elif member.islnk():
             reader.hard_link(path, member.linkname.removeprefix("./"))
-
-
-async def fingerprints(provided: ProvidedSandbox, unfollowed: Iterable[str]) -> dict[str, str]:
-    """Checksums of what is not recorded, and which a replay would lack if it changed.
-
-    There is one for each of `STORES`, and one for all files that the eval's patterns leave out.
-    """
-    stores, files = set(), []
-    for path in unfollowed:
-        names = path.split("/")
-        at = next((at for at, name in enumerate(names) if name in STORES or name in CACHES), None)
-        if at is None and not path.endswith("/"):
-            files.append(f"./{path}")
-        elif at is not None and names[at] in STORES:
-            stores.add("/".join(names[: at + 1]))
-    commands = {name: f"store {shlex.quote(f'./{name}')}" for name in sorted(stores)}
-    if files:
-        commands[_PATTERNS] = "\n".join(batched("listed", sorted(files)))
-    if not commands:
-        return {}
-    lines = (f"{{ {each}\n}} 2>/dev/null | cksum || echo $$" for each in commands.values())
-    printed = await run_lines(provided, [_FUNCTIONS, *lines], doing=_("read the workspace"))
-    return dict(zip(commands, printed.splitlines(), strict=True))
