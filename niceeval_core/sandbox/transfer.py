@@ -140,12 +140,10 @@ async def put(
     Folders are merged with those that are there, except the ones named in `whole`.
     """
     doing = _("upload to {path}").format(path=target)
-    # Some tars write through links and none removes a full folder, so the way is cleared first.
-    clearing = await trio.to_thread.run_sync(_clearing_script, provided, entries, target, whole)
-    await run_lines(provided, clearing, doing=doing)
-    if entries:
-        with untracked_reads():
-            await extract(provided, _host_members(entries), target, doing=doing)
+    with untracked_reads():
+        # Some tars write through links and none removes a full folder, so the way is cleared first.
+        lines = await trio.to_thread.run_sync(_clearing_script, provided, entries, target, whole)
+        await extract(provided, lines, _host_members(entries) if entries else None, doing=doing)
 
 
 def _clearing_script(
@@ -158,7 +156,7 @@ def _clearing_script(
         way = [target]
     way = [path for path in way if not PurePosixPath(provided.workdir).is_relative_to(path)]
     folders = {name for name, path in entries.items() if stat.S_ISDIR(path.lstat().st_mode)}
-    parents = {posixpath.dirname(name) for name in entries}
+    parents = {name.rpartition("/")[0] for name in entries} - folders
     folders.update(str(up) for name in parents for up in PurePosixPath(name, "x").parents[:-1])
     # The user's own folders are never removed for being in the way.
     is_theirs = supports(provided, SharesHost) and not root.is_relative_to(provided.host_folder())
@@ -192,9 +190,15 @@ def _host_members(entries: Mapping[str, Path]) -> Iterator[Member]:
 
 
 async def extract(
-    provided: ProvidedSandbox, members: Iterable[Member], folder: str, *, doing: str
+    provided: ProvidedSandbox, lines: Sequence[str], members: Iterable[Member] | None, *, doing: str
 ) -> None:
-    """Unpack members in a folder of the sandbox. They are iterated on a worker thread."""
+    """Run lines of shell, and with the same command unpack members in the folder that they end in.
+
+    The lines must print nothing. The members are iterated on a worker thread.
+    """
+    if members is None:
+        await run_lines(provided, lines, doing=doing)
+        return
     # Today's time, so that make and bytecode caches see the files as new.
     now = int(time.time())
 
@@ -206,9 +210,17 @@ async def extract(
                 archive.addfile(member, content)
 
     async def feed(stream: trio.abc.SendStream) -> None:
+        await stream.send_all(os.fsencode("\n".join([*lines, "echo; exec tar -xpof -\n"])))
+        # A shell reads ahead, and would swallow the start of an archive that came sooner.
+        await is_ready.wait()
         await trio.to_thread.run_sync(pack, stream)
 
-    await run_script(provided, 'cd "$1" && tar -xpof -', folder, stdin=feed, doing=doing)
+    async def listen(stream: trio.abc.ReceiveStream) -> None:
+        async for _chunk in stream:
+            is_ready.set()
+
+    is_ready = trio.Event()
+    await run_script(provided, "exec sh", stdin=feed, stdout=listen, doing=doing)
 
 
 async def run_packer(

@@ -66,9 +66,8 @@ async def apply_changes(
         # The agent may have opened a folder in order to write in it.
         *batched("chmod u+rwx", (f"./{path}" for path in notes.folder_modes)),
     ]
-    await run_lines(provided, lines, doing=doing)
-    if any(each.after for each in changes):
-        await extract(provided, _members(changes), provided.workdir, doing=doing)
+    has_members = any(each.after for each in changes)
+    await extract(provided, lines, _members(changes) if has_members else None, doing=doing)
     # Inner folders go first, while they can still be reached.
     modes = sorted(notes.folder_modes.items(), reverse=True)
     lines = [

@@ -10,6 +10,7 @@ import trio.testing
 from niceeval_core.model.changes import FileState
 from niceeval_core.model.errors import SandboxLostError
 from niceeval_core.sandbox.workspace import changes as workspace, scanning
+from niceeval_core.sandbox.workspace.unrecorded import Checksums
 from niceeval_core.sandbox.workspace.changes import Workspace
 from support.sandboxes import open_sandbox, write_tree
 
@@ -28,8 +29,11 @@ async def sandbox(request, tmp_path):
 
 async def until_stamped(sandbox):
     """Wait until the files are old enough for their stamps to be believed."""
-    scanner = scanning.HostScanner(sandbox.workdir, ())
-    while not all((await scanner.scan(lambda listed: (), None)).values()):
+    scanner = scanning.HostScanner(sandbox.provided, ())
+    while True:
+        listing, _checksums = await scanner.scan(lambda listing: ((), Checksums()), None)
+        if all(all(stamps.values()) for stamps in listing.stamps.values()):
+            return
         await trio.sleep(0.01)
 
 
@@ -194,6 +198,17 @@ async def test_a_turn_costs_one_command_at_each_end():
         await sandbox.provided.write_bytes(f"{sandbox.workdir}/new", b"")
         assert [change.path for change in await files_changed(watched)] == ["new"]
         assert sandbox.provided.commands == 2
+
+
+async def test_the_same_command_notices_a_change_to_what_is_not_recorded(tmp_path):
+    async with open_sandbox("remote") as sandbox:
+        await sandbox.upload(write_tree(tmp_path, {"node_modules/a.js": "1"}))
+        watched = Workspace(sandbox)
+        await watched.mark()
+        await sandbox.provided.write_bytes(f"{sandbox.workdir}/node_modules/a.js", b"22")
+        changes, notes = await watched.changes()
+        assert (changes, notes.unrecorded) == ((), ("node_modules",))
+        assert sandbox.provided.commands == 3  # The upload is one too.
 
 
 async def test_an_untouched_file_is_read_only_once(monkeypatch):
