@@ -3,7 +3,6 @@
 import functools
 import os
 import posixpath
-import re
 import shlex
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
@@ -29,6 +28,7 @@ from niceeval_core.sandbox.commands import (
 )
 from niceeval_core.sandbox.ownership import Handover
 from niceeval_core.sandbox.provider import HasServices, Process, ProvidedSandbox, SharesHost
+from niceeval_core.sandbox.scratch import make_scratch
 from niceeval_core.text.redaction import lookalikes, secret_values
 from niceeval_core.usercode.arguments import known_names
 from niceeval_core.usercode.reads import note_host_command, untracked_reads
@@ -38,10 +38,6 @@ StrPath: TypeAlias = str | os.PathLike[str]
 _TIMED_OUT = 124
 _LONGEST_INLINE_SCRIPT_BYTES = 30_000
 _BASH_ELSE_SH = 'command -v bash >/dev/null 2>&1 && exec bash "$@"; exec sh "$@"'
-_MAKE_SCRATCH = """for base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
-  case "$base/" in "$1"/*) continue;; esac
-  mkdir -m 700 "${base%/}/$2" && printf %s "${base%/}/$2" && exit
-done; exit 1"""
 
 
 class SandboxObserver(Protocol):
@@ -55,7 +51,7 @@ class SandboxObserver(Protocol):
         """`transfer.upload_entries(path, ignore)` lists what is taken from the host."""
 
     async def retrying(self, work: Callable[[], Awaitable[str]]) -> str:
-        """Do work that is harmless to repeat, again if it fails for a transient reason."""
+        """Do the work of a checkout, and again if it fails for a transient reason."""
 
     def checked_out(self, repository: str, ref: str, commit: str) -> None:
         """`repository` is as it was written, less any credentials."""
@@ -270,16 +266,8 @@ class Sandbox:
 
     async def scratch(self, name: str) -> str:
         """Make a fresh private folder outside the workdir. It goes when the sandbox does."""
-        unique = f"{re.sub(r'[^A-Za-z0-9_]+', '-', name)[:40]}-{os.urandom(6).hex()}"
-        if supports(self.provided, SharesHost):
-            folder = trio.Path(self.provided.host_folder(), unique)
-            try:
-                await folder.mkdir(0o700)
-                return str(folder)
-            except FileNotFoundError:
-                pass  # The provider says below what became of the sandbox.
-        doing = _("make a folder outside the workdir")
-        return await run_script(self.provided, _MAKE_SCRATCH, self.workdir, unique, doing=doing)
+        [folder] = await make_scratch(self.provided, name)
+        return folder
 
     async def upload(
         self, source: StrPath, target: StrPath = ".", *, ignore: Iterable[str] = ()

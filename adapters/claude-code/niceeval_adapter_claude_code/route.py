@@ -13,6 +13,8 @@ from niceeval_core.extend import CliHome, Send
 
 PROJECT_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+# Most workdirs have no settings, and then this one command is all: the file starts out empty.
+_LOOK = '[ -e "$1" ] || echo {} >"$1"; [ -d .claude ]'
 
 
 def option(home: CliHome) -> str:
@@ -23,11 +25,13 @@ def option(home: CliHome) -> str:
 def pinned(send: Send, home: CliHome, *, has_hooks: bool) -> Send:
     """Write them before each turn, since the eval or the agent may have changed the workdir."""
     defaults = {"apiKeyHelper": "", **({"disableAllHooks": False} if has_hooks else {})}
-    written = None
+    written: dict[str, Any] = {}
 
     async def pinning(prompt: str, ctx: ne.AgentContext) -> str | ne.Turn:
         nonlocal written
-        if (pins := await _pins(home, defaults)) != written:
+        looked = await home.sandbox.observed_by(None).run("sh", "-c", _LOOK, "sh", _file(home))
+        pins = await _pins(home, defaults) if looked.exit_code == 0 else {}
+        if pins != written:
             await home.sandbox.write_text(_file(home), json.dumps(written := pins))
         return await send(prompt, ctx)
 

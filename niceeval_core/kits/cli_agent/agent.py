@@ -43,6 +43,7 @@ from niceeval_core.model.failures import (
 )
 from niceeval_core.model.turns import Turn
 from niceeval_core.sandbox.handle import Sandbox, StrPath, attach_files
+from niceeval_core.sandbox.scratch import make_scratch
 from niceeval_core.text.files import decode_text
 from niceeval_core.usercode.arguments import mistake
 from niceeval_core.usercode.reads import untracked_reads
@@ -348,8 +349,8 @@ class CliAgent(abc.ABC):
                 yield send
 
     async def _make_home(self, sandbox: Sandbox, channels: trio.Nursery, ctx: Context) -> CliHome:
-        path = await sandbox.scratch(f"{self.program}-home")
-        temp = await sandbox.scratch(f"{self.program}-tmp")
+        names = (f"{self.program}-home", f"{self.program}-tmp")
+        path, temp = await make_scratch(sandbox.provided, *names)
         home = CliHome(sandbox=sandbox, path=path, temp=temp, channels=channels)
         if not home.isolated:
             self._refuse_instructions_above(sandbox.workdir)

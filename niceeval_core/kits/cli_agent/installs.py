@@ -29,19 +29,25 @@ from niceeval_core.sandbox.programs import (
     version_on_host,
 )
 from niceeval_core.sandbox.provider import SharesHost
+from niceeval_core.sandbox.scratch import SCRATCH, unique_name
 from niceeval_core.usercode.arguments import mistake
 from niceeval_core.usercode.reads import untracked_reads
 from niceeval_core.usercode.waiting import untimed
 
 _VERSION = re.compile(r"\d+(?:\.\d+)+(?:[-.]?[A-Za-z][0-9A-Za-z]*(?:\.\d+)*)?")
 _ARCHITECTURES = {"x86_64": "x64", "amd64": "x64", "aarch64": "arm64"}
-_LOCATE = """PATH="$2$PATH"
-found=$(command -v "$1") && [ -f "$found" ] && [ -x "$found" ] || exit 0
-case $found in /*) ;; *) found=$PWD/$found;; esac; printf %s "$found"
+# Arguments: a program, the start of PATH, the workdir and a name for a scratch folder. It prints
+# the program's path, if it is there, and leaves that in $1 for the script that follows.
+_LOCATE = r"""found=$(PATH="$2$PATH"; command -v "$1") || exit 0
+[ -f "$found" ] && [ -x "$found" ] || exit 0
+case $found in /*) ;; *) found=$PWD/$found;; esac
+printf '%s\000' "$found"; shift; set -- "$found" "$@"
 """
 # Even for this a CLI may write to its home, which a chain would take for an eval's doing.
-_ASK_VERSION = """PATH="$3$PATH" HOME=$2 TMPDIR=$2 "$1" --version; code=$?
-rm -rf "$2"; exit $code"""
+_ASK_VERSION = """home=$(scratch "$3" "$4") || exit
+version() { PATH="$2$PATH" HOME=$home TMPDIR=$home "$1" --version; }
+trap 'rm -rf "$home"' EXIT
+"""
 _PLATFORM = """uname -s; uname -m
 if glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null); then echo "${glibc#* }"
 elif ls /lib/ld-musl-* >/dev/null 2>&1; then echo musl; else echo unknown; fi"""
@@ -212,14 +218,12 @@ class Installer:
         if self.plugins and not self.executable:
             return None
         name = self.executable or self.command
-        doing = _("look for {path}").format(path=name)
-        path = await run_script(sandbox.provided, _LOCATE, name, self._before_path, doing=doing)
-        cli = await self._inspect(sandbox, path) if path else None
+        cli = await self._inspect(sandbox, name)
         if cli and self.version in (None, cli.version):
             if lacking := [each for each in self.plugins if _name_of(each) not in cli.packages]:
                 message = _("{path} lacks {plugins}; leave `executable` out to have them installed")
                 listed = ", ".join(map(without_credentials, lacking))
-                raise TreatmentError(message.format(path=path, plugins=listed))
+                raise TreatmentError(message.format(path=cli.path, plugins=listed))
             return cli
         if not self.executable:
             return None
@@ -227,14 +231,25 @@ class Installer:
             raise SandboxError(_("the sandbox has no program {path}").format(path=name))
         raise self._wrong_version(cli, self.version)
 
-    async def _inspect(self, sandbox: Sandbox, path: str) -> Installed:
-        ask = functools.partial(run_script, sandbox.provided, doing=_("ask for a version"))
-        if not self.pip:
-            home = await sandbox.scratch("version")
-            script = f"({_ASK_VERSION}) 2>/dev/null || :"
-            said = _VERSION.search(await ask(script, path, home, self._before_path))
-            return Installed(path=path, version=said[0] if said else None)
-        return self._python_cli(path, await ask(_LIST_PACKAGES + " || :", path))
+    async def _inspect(self, sandbox: Sandbox, name: str) -> Installed | None:
+        """Find a program and its version with one command, since each is slow in a container."""
+        script = (
+            f"{_LIST_PACKAGES} || :" if self.pip else f'{_ASK_VERSION}version "$@" 2>/dev/null || :'
+        )
+        doing = _("look for {path}").format(path=name)
+        printed = await self._run_on_program(sandbox, script, name, doing)
+        path, is_there, said = printed.partition("\0")
+        if not is_there:
+            return None
+        if self.pip:
+            return self._python_cli(path, said)
+        version = _VERSION.search(said)
+        return Installed(path=path, version=version[0] if version else None)
+
+    async def _run_on_program(self, sandbox: Sandbox, script: str, name: str, doing: str) -> str:
+        arguments = (name, self._before_path, sandbox.workdir, unique_name("version"))
+        script = SCRATCH + _LOCATE + script
+        return await run_script(sandbox.provided, script, *arguments, doing=doing)
 
     def _python_cli(self, path: str, listing: str) -> Installed:
         python, *lines = listing.splitlines()
@@ -264,11 +279,11 @@ class Installer:
                 cause = message.format(command=self.command, version=version, cause=error)
                 raise kind(cause) from error
         cli = await self._inspect(sandbox, path)
+        if cli is None:
+            raise SandboxError(_("the sandbox has no program {path}").format(path=path))
         if cli.version is None:  # Again, to show why it does not start.
             doing = _("start {path}").format(path=path)
-            home = await sandbox.scratch("version")
-            arguments = (path, home, self._before_path)
-            await run_script(sandbox.provided, _ASK_VERSION, *arguments, doing=doing)
+            await self._run_on_program(sandbox, f'{_ASK_VERSION}version "$@"', path, doing)
         if cli.version != version:
             raise self._wrong_version(cli, version)
         return cli
