@@ -17,6 +17,7 @@ Phase: TypeAlias = Literal[
     "sandbox.create",
     "sandbox.setup",
     "sandbox.prepare",
+    "sandbox.checkout",
     "attempt.setup",
     "agent.setup",
     "eval.run",

@@ -26,7 +26,7 @@ _LONGEST_LINE = 300
 # For the catalogue: `_(phase)` is a phase's id in English, and words in another language.
 PHASES = (
     *(N_("experiment.setup"), N_("attempt.setup"), N_("agent.setup")),
-    *(N_("sandbox.create"), N_("sandbox.setup"), N_("sandbox.prepare")),
+    *(N_("sandbox.create"), N_("sandbox.setup"), N_("sandbox.prepare"), N_("sandbox.checkout")),
     *(N_("eval.run"), N_("agent.run"), N_("workspace.diff"), N_("judge"), N_("user")),
     *(N_("agent.teardown"), N_("attempt.teardown"), N_("sandbox.teardown")),
     N_("experiment.teardown"),

@@ -18,6 +18,10 @@ async def server(t):
     await t.sandbox.download("pid", "server.pid")
 
 @ne.evaluation
+async def no_such_commit(t):
+    await t.sandbox.checkout("../repo", commit="later")
+
+@ne.evaluation
 async def checkout(t):
     await t.sandbox.checkout("../repo", commit="bug")
     assert await t.sandbox.read_text("code") == "bug"
@@ -108,6 +112,12 @@ def test_a_server_that_the_agent_leaves_lives_as_long_as_the_sandbox(shell, ran)
 
 def test_nothing_in_a_checkout_leads_to_the_fix(ran):
     assert ran.verdicts["checkout"] == "passed", ran.by_eval["checkout"]
+
+
+def test_a_checkout_is_timed_apart_and_its_error_is_the_evals(shell, ran):
+    timing = shell.run("show", ran.by_eval["checkout"]["locator"], "--timing").stdout
+    assert "\n  sandbox.checkout " in timing
+    assert ran.by_eval["no_such_commit"]["error"]["phase"] == "eval.run"
 
 
 def test_hidden_tests_replace_the_agents_own(ran):

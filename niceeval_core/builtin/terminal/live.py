@@ -233,6 +233,7 @@ def _doing(row: Running, now: float) -> Text:
         "sandbox.create": _("creating sandbox"),
         "sandbox.setup": _("preparing sandbox"),
         "sandbox.prepare": _("preparing sandbox"),
+        "sandbox.checkout": _("checking out"),
         "experiment.setup": _("setting up"),
         "attempt.setup": _("setting up"),
         "agent.setup": _("setting up agent"),

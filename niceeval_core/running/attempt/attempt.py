@@ -99,7 +99,7 @@ class Attempt:
             sink=sink,
             timeline=timeline,
             stopwatch=self._stopwatch,
-            log=SandboxLog(project, sink, retries),
+            log=SandboxLog(project, sink, retries, timeline),
             retries=retries,
             steps=StepRunner(sink, timeline, cleanups),
         )

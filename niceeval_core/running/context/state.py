@@ -25,13 +25,14 @@ SandboxWarning = tuple[str, str, bool]
 class SandboxLog:
     """An attempt's `SandboxObserver`. It keeps the commands that ran and the files that went in."""
 
-    def __init__(self, project: Project, sink: Sink, retries: Retries) -> None:
+    def __init__(self, project: Project, sink: Sink, retries: Retries, timeline: Timeline) -> None:
         self.commands: list[CommandResult] = []
         self.inputs: list[Input] = []
         self.warnings: list[SandboxWarning] = []
         self._files = project.files
         self._writes = project.reads.writes
         self._sink = sink
+        self._timeline = timeline
         self._retries: Retries | None = retries
 
     def add_secret(self, value: str) -> None:
@@ -55,7 +56,11 @@ class SandboxLog:
             self.inputs += await trio.to_thread.run_sync(self._files.upload, name, ignore)
 
     async def retrying(self, work: Callable[[], Awaitable[str]]) -> str:
-        return await (self._retries.run(work) if self._retries else work())
+        async def timed() -> str:
+            with self._timeline.phase("sandbox.checkout"):
+                return await work()
+
+        return await (self._retries.run(timed) if self._retries else work())
 
     def stop_retrying(self) -> None:
         """A shared sandbox outlives its attempt, and must not take that one's permit back."""

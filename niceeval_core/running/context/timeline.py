@@ -70,7 +70,8 @@ class OpenSpan:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         timeline = self._timeline
-        if error is not None:
+        # A checkout is timed apart, but its error is that of the eval or the step that asked.
+        if error is not None and self.phase != "sandbox.checkout":
             timeline.blame(error, self.phase)
         timeline._open.remove(self)
         timeline.spans.append(
