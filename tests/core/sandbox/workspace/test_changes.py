@@ -10,8 +10,8 @@ import trio.testing
 from niceeval_core.model.changes import FileState
 from niceeval_core.model.errors import SandboxLostError
 from niceeval_core.sandbox.workspace import changes as workspace, scanning
-from niceeval_core.sandbox.workspace.unrecorded import Checksums
 from niceeval_core.sandbox.workspace.changes import Workspace
+from niceeval_core.sandbox.workspace.unrecorded import Checksums
 from support.sandboxes import open_sandbox, write_tree
 
 
