@@ -94,9 +94,12 @@ class Encoder:
 
 
 class Decoder:
-    """Turns stored documents back into values. `read_blob` gives the bytes for a digest."""
+    """Turns stored documents back into values. `read_blob` gives the bytes for a digest.
 
-    def __init__(self, read_blob: Callable[[Json], bytes]) -> None:
+    Only evidence holds bytes, so a decoder of runs and results needs none.
+    """
+
+    def __init__(self, read_blob: Callable[[Json], bytes] = lambda _digest: b"") -> None:
         converter = self._converter = Converter(detailed_validation=False)
 
         def event(document: Mapping[str, Any], _kind: object) -> object:

@@ -166,6 +166,13 @@ def snapshot(folder: Path) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
+@contextmanager
+def writing(folder: Path) -> Iterator[sqlite3.Connection]:
+    """Open the record for one transaction, outside a run."""
+    with explained(folder), closing(open_for_writing(folder)) as opened, transaction(opened):
+        yield opened
+
+
 def _open_even_if_unwritable(folder: Path) -> tuple[sqlite3.Connection, int]:
     if os.access(folder, os.W_OK) and os.access(folder / FILE_NAME, os.W_OK):
         try:

@@ -7,7 +7,6 @@ import threading
 import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 from typing import Any, get_args
@@ -24,7 +23,7 @@ from niceeval_core.model.runs import RunInfo
 from niceeval_core.model.turns import Exchange, Request
 from niceeval_core.model.usage import UNKNOWN_USAGE, Cost, Usage
 from niceeval_core.record.codec import Encoder, dump
-from niceeval_core.record.database import explained, insert, open_for_writing, transaction
+from niceeval_core.record.database import explained, insert, transaction, writing
 from niceeval_core.record.locators import new_id, new_locator
 from niceeval_core.record.publishing import (
     RESULT_COLUMNS,
@@ -43,10 +42,12 @@ _STORED = """
 SELECT number, (SELECT instr(CAST(body AS TEXT), ?) FROM evidence WHERE evidence.attempt=number)
 FROM attempts WHERE locator=?
 """
+# The values are a locator, the run that adopted it, and the stamp.
 _ADOPT = """
-INSERT INTO adoptions SELECT number, ?2, (SELECT max(number) FROM attempts), ?3, ?4, ?5
-FROM attempts WHERE locator=?1
-AND number NOT IN (SELECT attempt FROM adoptions WHERE run_id=?2)
+INSERT INTO adoptions SELECT number, column2, (SELECT max(number) FROM attempts),
+    column3, column4, column5
+FROM (VALUES (?, ?, ?, ?, ?)) CROSS JOIN attempts ON locator=column1
+WHERE number NOT IN (SELECT attempt FROM adoptions WHERE run_id=column2)
 """
 
 
@@ -200,7 +201,7 @@ def import_results(source: Reader, folder: Path) -> Imported:
     An attempt whose evidence is damaged is left out, with a reader's warning.
     """
     done, encoder = Imported(), Encoder(Redactor())
-    with explained(folder), closing(open_for_writing(folder)) as target, transaction(target):
+    with writing(folder) as target:
         for row in source.query(f"SELECT {_ATTEMPT} FROM attempts ORDER BY number"):
             stored = target.execute(_STORED, (f'"code":"{LEFT_OUT}"', row[0])).fetchone()
             done.present += stored is not None

@@ -16,7 +16,7 @@ from niceeval_core.record.reader import Reader
 # About what the other columns of a row and its index entries take.
 _ROW_BYTES = 150
 _DIGEST = re.compile(rb'"([0-9a-f]{64})"')
-_LISTED = "(SELECT value FROM json_each(?1))"
+_LISTED = "(SELECT value FROM json_each(:listed))"
 _NUMBERS = f"(SELECT number FROM attempts WHERE locator IN {_LISTED})"
 _DOCUMENTS = """
 SELECT locator, CAST(coalesce(details, '') AS BLOB), CAST(coalesce(body, '') AS BLOB)
@@ -41,8 +41,9 @@ _THEIR_ROWS = {
     f"attempts WHERE locator IN {_LISTED}": "details",
 }
 _LISTED_BLOBS = f"blobs WHERE digest IN {_LISTED}"
-_RUNS_WITH_ATTEMPTS = f"""
-SELECT run_id FROM (
+# Each run that has a listed attempt, and whether it has no other.
+_TOUCHED_RUNS = f"""
+SELECT run_id, min(locator IN {_LISTED}) FROM (
     SELECT run_id, locator FROM attempts UNION ALL
     SELECT run_id, locator FROM members WHERE locator IS NOT NULL UNION ALL
     SELECT a.run_id, locator FROM adoptions a JOIN attempts ON number=a.attempt
@@ -55,21 +56,21 @@ class Pruning:
     `emptied_runs` have no other attempt, and go too. `thinned_runs` stay, as incomplete ones.
     """
 
-    def __init__(self, reader: Reader, revision: str, locators: Collection[str]) -> None:
-        self.folder, self._revision = reader.folder, revision
-        self._locators = json.dumps(list(locators))
-        emptied = f"{_RUNS_WITH_ATTEMPTS} AND min(locator IN {_LISTED})"
-        self.emptied_runs = {id for (id,) in reader.query(emptied, self._locators)}
-        touched = {id for (id,) in reader.query(_RUNS_WITH_ATTEMPTS, self._locators)}
-        self.thinned_runs = touched - self.emptied_runs
-        self._blobs = json.dumps(_only_their_blobs(self.folder, set(locators)) if locators else [])
+    def __init__(self, folder: Path, revision: str, locators: Collection[str]) -> None:
+        self.folder, self._revision = folder, revision
+        self._locators = _listed(locators)
+        with database.snapshot(self.folder) as connection:
+            loses_all = dict(connection.execute(_TOUCHED_RUNS, self._locators))
+            self._blobs = _listed(_only_their_blobs(connection, set(locators)) if locators else ())
+        self.emptied_runs = {id for id in loses_all if loses_all[id]}
+        self.thinned_runs = loses_all.keys() - self.emptied_runs
 
     def expected_bytes(self) -> int:
         with database.snapshot(self.folder) as connection:
 
-            def size(rows: str, column: str, listed: str) -> int:
+            def size(rows: str, column: str, listed: dict[str, str]) -> int:
                 statement = f"SELECT total(length({column})) + count(*) * {_ROW_BYTES} FROM {rows}"
-                return int(connection.execute(statement, [listed]).fetchone()[0])
+                return int(connection.execute(statement, listed).fetchone()[0])
 
             own = sum(size(rows, column, self._locators) for rows, column in _THEIR_ROWS.items())
             return own + size(_LISTED_BLOBS, "data", self._blobs)
@@ -100,22 +101,26 @@ class Pruning:
 
     def _delete(self, connection: sqlite3.Connection) -> None:
         for rows in _THEIR_ROWS:
-            connection.execute(f"DELETE FROM {rows}", [self._locators])
-        connection.execute(f"DELETE FROM {_LISTED_BLOBS}", [self._blobs])
-        emptied, thinned = json.dumps([*self.emptied_runs]), json.dumps([*self.thinned_runs])
-        connection.execute(f"DELETE FROM runs WHERE id IN {_LISTED}", [emptied])
-        connection.execute(f"DELETE FROM members WHERE run_id IN {_LISTED}", [emptied])
+            connection.execute(f"DELETE FROM {rows}", self._locators)
+        connection.execute(f"DELETE FROM {_LISTED_BLOBS}", self._blobs)
+        emptied, thinned = _listed(self.emptied_runs), _listed(self.thinned_runs)
+        connection.execute(f"DELETE FROM runs WHERE id IN {_LISTED}", emptied)
+        connection.execute(f"DELETE FROM members WHERE run_id IN {_LISTED}", emptied)
         # What is left of a run may be only its passes, so reading it must bring a warning.
         mark = "UPDATE runs SET completion='incomplete' WHERE completion='complete' AND id IN"
-        connection.execute(f"{mark} {_LISTED}", [thinned])
+        connection.execute(f"{mark} {_LISTED}", thinned)
 
 
-def _only_their_blobs(folder: Path, locators: Collection[str]) -> list[str]:
+def _listed(names: Collection[str]) -> dict[str, str]:
+    """The parameter of a statement that has `_LISTED`."""
+    return {"listed": json.dumps(list(names))}
+
+
+def _only_their_blobs(connection: sqlite3.Connection, locators: Collection[str]) -> list[str]:
     theirs: set[bytes] = set()
     others: set[bytes] = set()
-    with database.snapshot(folder) as connection:
-        for locator, details, evidence in connection.execute(_DOCUMENTS):
-            (theirs if locator in locators else others).update(_DIGEST.findall(details + evidence))
+    for locator, details, evidence in connection.execute(_DOCUMENTS):
+        (theirs if locator in locators else others).update(_DIGEST.findall(details + evidence))
     return [digest.decode() for digest in theirs - others]
 
 

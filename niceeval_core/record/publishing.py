@@ -6,7 +6,6 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import TypeAlias
 
@@ -17,7 +16,7 @@ from niceeval_core.model.identity import REWRITTEN, Identity, InputLog, Stamp
 from niceeval_core.model.runs import Completion, RunInfo
 from niceeval_core.model.values import Json
 from niceeval_core.record.codec import Decoder, Encoder, camel_case, dump
-from niceeval_core.record.database import explained, insert, open_for_writing, transaction
+from niceeval_core.record.database import insert, writing
 from niceeval_core.record.writer import Writer
 from niceeval_core.text.redaction import Redactor
 
@@ -140,7 +139,7 @@ class Publisher:
     def __init__(self, writer: Writer, redactor: Redactor) -> None:
         self._writer = writer
         self._encoder = Encoder(redactor)
-        self._decoder = Decoder(lambda _digest: b"")
+        self._decoder = Decoder()
         self._stamps = StampWriter()
 
     async def start_run(self, info: RunInfo, retired: Sequence[tuple[str, str]] = ()) -> RunInfo:
@@ -207,11 +206,7 @@ def publish_adoptions(
         "INSERT INTO adoptions SELECT number, ?, (SELECT max(number) FROM attempts), ?, ?, ?"
         " FROM attempts WHERE locator=?"
     )
-    with (
-        explained(folder),
-        closing(open_for_writing(folder)) as connection,
-        transaction(connection),
-    ):
+    with writing(folder) as connection:
         for info, adopted in runs:
             insert_run(connection, info, encoder, "complete", time.time())
             members = [Member(r.eval_id, r.attempt, "accepted", r.locator) for r, _stamp in adopted]

@@ -189,17 +189,17 @@ class Reader:
     def eval_ids(self, experiment_id: str) -> set[str]:
         """Those that have an attempt, here or where a run was imported from."""
         statement = """
-            SELECT eval_id FROM attempts WHERE experiment_id=?1 UNION
+            SELECT eval_id FROM attempts WHERE experiment_id=? UNION
             SELECT value FROM runs, json_each(CAST(info AS TEXT), '$.otherEvalIds')
-            WHERE experiment_id=?1 AND json_valid(CAST(info AS TEXT))
+            WHERE experiment_id=? AND json_valid(CAST(info AS TEXT))
         """
-        return {id for (id,) in self.query(statement, experiment_id)}
+        return {id for (id,) in self.query(statement, experiment_id, experiment_id)}
 
     def run_ids(self, experiment_id: str | None = None) -> list[str]:
         """Newest first, by when they started: an imported run may be older than those before it."""
         statement = (
             "SELECT id FROM (SELECT *, CAST(info AS TEXT) AS text FROM runs)"
-            " WHERE ?1 IS NULL OR experiment_id=?1 ORDER BY"
+            " WHERE experiment_id=coalesce(?, experiment_id) ORDER BY"
             " CASE WHEN json_valid(text) THEN json_extract(text, '$.startedAt') ELSE 1e99 END DESC,"
             " number DESC"
         )

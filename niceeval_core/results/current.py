@@ -112,7 +112,7 @@ def _current_run(history: History, drift: Drift, redactor: Redactor) -> Run:
 def _as_stored(info: RunInfo, redactor: Redactor) -> RunInfo:
     """Without secrets, and without the long list of its evals."""
     document = Encoder(redactor).document(attrs.evolve(info, eval_ids=()))
-    return Decoder(lambda _digest: b"").value(document, RunInfo)
+    return Decoder().value(document, RunInfo)
 
 
 def current_slots(

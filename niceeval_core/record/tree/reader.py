@@ -223,7 +223,7 @@ class SummaryLoader:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._encoder = Encoder(Redactor())
-        self._decoder = Decoder(lambda _digest: b"")
+        self._decoder = Decoder()
 
     def load(self, summary: Entry) -> Iterator[tuple[str, Entry]]:
         """Yields the locator of each attempt, with its entry."""

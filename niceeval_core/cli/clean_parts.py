@@ -1,9 +1,11 @@
-"""What `niceeval clean --superseded` and `--caches` would free, and the freeing of it."""
+"""What `niceeval clean` can remove. Each part has a `count` and `bytes`, and can `free` itself."""
 
 import contextlib
 import math
+import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import trio
@@ -11,6 +13,8 @@ import trio
 from niceeval_core.cli.common import Call
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
+from niceeval_core.record import database
+from niceeval_core.record.coordination import leases, leftovers, teardowns
 from niceeval_core.record.pruning import Pruning
 from niceeval_core.record.reader import Reader
 from niceeval_core.registry import entry_points
@@ -19,6 +23,50 @@ from niceeval_core.sandbox import caches
 from niceeval_core.sandbox.provider import RemovesSnapshots
 
 _PROVIDER_SECONDS = 600.0
+
+
+class Remains:
+    """What killed runs left in the record. Owed teardowns and leases are listed, and stay."""
+
+    bytes = 0
+
+    def __init__(self, folder: Path, command: str) -> None:
+        self._folder, self._command = folder, command
+        with database.snapshot(folder) as connection:
+            self._found, self._owed = leftovers.find(connection), teardowns.orphaned(connection)
+            self._stuck = [it for it in leases.standing(connection).values() if not it.in_use]
+
+    @property
+    def count(self) -> int:
+        return len(self._found.owners) + len(self._found.runs)
+
+    def free(self) -> None:
+        if self.count:
+            with database.writing(self._folder) as connection:
+                self._found = leftovers.remove(connection, self._found)
+
+    def lines(self) -> Iterator[str]:
+        for id, locks in self._found.owners.items():
+            line = _("to remove: the dead invocation {id} (locks: {locks})")
+            yield line.format(id=id, locks=locks)
+        for id in self._found.runs:
+            yield _("to mark incomplete: the killed run {id}").format(id=id)
+        for id in self._owed:
+            if all(lease.experiment_id != id for lease in self._stuck):
+                yield _("kept: the teardown of {id} is still owed").format(id=id)
+                yield f"  {self._command} exp {shlex.quote(id)} --teardown"
+        for lease in self._stuck:
+            yield _("kept: {lease}").format(lease=lease.describe())
+            yield f"  {lease.recovery_command(self._command)}"
+
+    def document(self) -> dict[str, object]:
+        owners = self._found.owners
+        return {
+            "deadOwners": [{"invocationId": id, "locks": locks} for id, locks in owners.items()],
+            "killedRunIds": list(self._found.runs),
+            "owedTeardowns": self._owed,
+            "leases": [{"key": it.key, "experimentId": it.experiment_id} for it in self._stuck],
+        }
 
 
 class Results:
@@ -42,7 +90,7 @@ class Results:
                     self._found[id] = superseded.outside_project(reader, id, before)
             self._strangers = [id for id in named or stored if id not in self._found]
             locators = [each for found in self._found.values() for each in found.locators]
-            self._pruning = Pruning(reader, revision, locators)
+            self._pruning = Pruning(folder, revision, locators)
         self.count, self.bytes = len(locators), self._pruning.expected_bytes()
 
     def free(self) -> None:
