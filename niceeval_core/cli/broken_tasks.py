@@ -8,9 +8,10 @@ from niceeval_core.authoring.reference_agents import Nop, Oracle
 from niceeval_core.cli.common import Call, json_option
 from niceeval_core.cli.selecting import Chosen, selection_options
 from niceeval_core.i18n import _
+from niceeval_core.model.checks import GRADED
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.results.selection import Selection
-from niceeval_core.text.wording import printable
+from niceeval_core.text.wording import printable, reason_of
 
 _AGENTS = {agent.name: agent for agent in (Oracle, Nop)}
 
@@ -53,7 +54,7 @@ def command(call: Call, chosen: Chosen) -> None:
 
 
 def _examine(selection: Selection) -> tuple[int, list[Finding]]:
-    """An error or a missing result proves nothing about a task, so it leaves it unchecked."""
+    """Count the tasks, and find those not sound. An error, a skip or no result proves nothing."""
     runs = [(run.info.agent, run) for run in selection.runs if run.info]
     runs = [(agent, run) for agent, run in runs if agent in _AGENTS]
     tasks = dict.fromkeys(slot.eval_id for _agent, run in runs for slot in run.slots)
@@ -69,9 +70,10 @@ def _examine(selection: Selection) -> tuple[int, list[Finding]]:
         for attempt in run.attempts:
             seen.add((attempt.eval_id, agent))
             if attempt.verdict != _AGENTS[agent].expected:
-                error = attempt.error
-                problem = "unchecked" if error else "broken"
-                detail = error.message.partition("\n")[0] if error else _AGENTS[agent].why_broken()
+                if attempt.verdict in GRADED:
+                    problem, detail = "broken", _AGENTS[agent].why_broken()
+                else:
+                    problem, detail = "unchecked", reason_of(attempt.result).partition("\n")[0]
                 key = (attempt.eval_id, agent, problem)
                 findings[key] = Finding(*key, attempt.locator, detail)
     lacking = ((task, agent) for task in tasks for agent in _AGENTS if (task, agent) not in seen)

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from niceeval_core.record.reader import Reader
     from niceeval_core.results.selection import Selection
 
-_TAGS = "niceeval.tags"
+TAGS = "niceeval.tags"
+"""Where `slice_option` keeps the tags, in the `meta` of click's context."""
 
 
 class Chosen:
@@ -92,7 +93,7 @@ class Chosen:
 
 
 def _keep_tags(ctx: click.Context, _option: object, tags: Sequence[str]) -> None:
-    ctx.meta[_TAGS] = tags
+    ctx.meta[TAGS] = tags
 
 
 def slice_option(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,7 +114,7 @@ def selection_options(function: Callable[..., Any]) -> Callable[..., Any]:
         *args: Any, runs: Sequence[str], experiments: Sequence[str], **rest: Any
     ) -> Any:
         ctx = click.get_current_context()
-        chosen = Chosen(ctx.obj, runs, experiments, ctx.meta.get(_TAGS, ()))
+        chosen = Chosen(ctx.obj, runs, experiments, ctx.meta.get(TAGS, ()))
         return function(*args, chosen=chosen, **rest)
 
     return with_chosen

@@ -7,7 +7,7 @@ import attrs
 import click
 
 from niceeval_core.cli.common import Call, CommandWithBareFlags, json_option, long_lived
-from niceeval_core.cli.selecting import Chosen, selection_options, slice_option
+from niceeval_core.cli.selecting import TAGS, Chosen, selection_options, slice_option
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.output.json.documents import attempt_document
@@ -59,6 +59,8 @@ def command(
         raise click.UsageError(_("--json is the same for every report: drop --report and --page"))
     if by and (locator or report or page):
         raise click.UsageError(_("--by is a page of its own: drop --report, --page and @LOCATOR"))
+    if locator and click.get_current_context().meta[TAGS]:
+        raise click.UsageError(_("a @LOCATOR names one attempt, whatever its tags: drop --tag"))
     if locator is not None:
         _show_attempt(call, locator, chosen.report(report or "attempt"), page, views)
     elif call.wants_json:

@@ -85,7 +85,7 @@ def open_project(start: Path, redactor: Redactor, record: Path | None = None) ->
                 redactor.add_guesses(secret_values(named), named.items())
             project = Project(root, redactor, from_file)
             project.files.exclude(record or root / RECORD_FOLDER)
-            with project.reads.watching(), project.importer.installed():
+            with redactor.in_force(), project.reads.watching(), project.importer.installed():
                 yield project
         finally:
             for name in from_file.keys() - set_before:

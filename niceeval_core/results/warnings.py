@@ -29,7 +29,13 @@ class SelectionWarning:
 
 
 def run_warnings(run: Run) -> Iterator[SelectionWarning]:
-    """Those that concern one run by itself."""
+    """The warnings that concern one run by itself."""
+    yield from _about_what_is_missing(run)
+    yield from _about_what_counts(run)
+    yield from _about_chains(run)
+
+
+def _about_what_is_missing(run: Run) -> Iterator[SelectionWarning]:
     if count := sum(slot.reason == "stale" for slot in run.empty_slots):
         message = ngettext(
             "{experiment}: {count:,} missing slot has a stale result",
@@ -48,6 +54,9 @@ def run_warnings(run: Run) -> Iterator[SelectionWarning]:
             "interrupted": _("the run {run} of {experiment} was interrupted"),
         }.get(run.state or "", _("the run {run} of {experiment} is incomplete"))
         yield _warning(run, "run-incomplete", message)
+
+
+def _about_what_counts(run: Run) -> Iterator[SelectionWarning]:
     if locators := [attempt.locator for attempt in run.attempts if attempt.is_rerolled]:
         message = ngettext(
             "{experiment}: {count:,} slot was run again after a failure, an error or a skip,"
@@ -70,8 +79,11 @@ def run_warnings(run: Run) -> Iterator[SelectionWarning]:
         )
         yield _warning(run, "uneven-attempts", message, count=count)
     if run.info and run.info.paired_with and any(s.reason == "spared" for s in run.empty_slots):
-        message = _("it ran only until its comparison with {other} was decided")
+        message = _("it ran with --until-decided against {other}, which spared some evals")
         yield _warning(run, "stopped-early", message, other=run.info.paired_with)
+
+
+def _about_chains(run: Run) -> Iterator[SelectionWarning]:
     if any(before is None for _id, before in steps_of(linked_attempts(run))):
         message = _(
             "the record lacks an earlier eval of a chain, as after the export of a slice, so all"

@@ -26,6 +26,7 @@ from niceeval_core.i18n import _
 from niceeval_core.model.errors import SandboxError, TurnFailedError
 from niceeval_core.model.values import CutText, cut_marker
 from niceeval_core.sandbox.provider import Process, ProvidedSandbox
+from niceeval_core.text.redaction import redacted
 from niceeval_core.usercode.causes import innermost
 from niceeval_core.usercode.stalls import FairLimit
 
@@ -90,9 +91,9 @@ def tail_of(text: str) -> str:
     text = text.strip()
     if len(text) <= _TAIL_CHARACTERS:
         return text
-    # The cut may fall inside a secret, whose rest would not be recognised. So its word goes too,
-    # but never the whole tail: compact JSON is one long word, and may end in the error's cause.
-    return "..." + _CUT_WORD.sub("", text[-_TAIL_CHARACTERS:])
+    # The cut may fall inside a secret that is not known yet. So its word goes too, but never the
+    # whole tail: compact JSON is one long word, and may end in the error's cause.
+    return "..." + _CUT_WORD.sub("", redacted(text)[-_TAIL_CHARACTERS:])
 
 
 def some_of(names: Sequence[str]) -> str:

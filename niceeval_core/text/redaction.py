@@ -4,6 +4,8 @@ import json
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from urllib.parse import quote
 
 from niceeval_core.text.credentials import looks_secret as looks_secret, secrecy
@@ -72,6 +74,15 @@ class Redactor:
         self.lookalikes |= guesses & harmless
         self.add(*guesses - harmless)
 
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        """Have `redacted` use these secrets, here and in the tasks that start from here."""
+        token = _in_force.set(self)
+        try:
+            yield
+        finally:
+            _in_force.reset(token)
+
     def is_secret(self, value: str) -> bool:
         return len(value) >= _SHORTEST_GUESSED_SECRET and value in self._forms
 
@@ -110,6 +121,14 @@ class Redactor:
 
     def _may_grow(self, tail: str) -> bool:
         return any(len(form) > len(tail) and form.startswith(tail) for form in self._forms)
+
+
+_in_force: ContextVar[Redactor | None] = ContextVar("redactor", default=None)
+
+
+def redacted(text: str) -> str:
+    """Text without the open project's secrets. Use it before a cut: half a secret matches none."""
+    return redactor.text(text) if (redactor := _in_force.get()) else text
 
 
 def _any_of(forms: tuple[str, ...]) -> re.Pattern[str]:

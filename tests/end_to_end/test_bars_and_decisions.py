@@ -147,3 +147,16 @@ def test_a_killed_decision_resumes_and_compare_agrees_here_and_elsewhere(project
     assert project.json("compare", "p/other", "p/new", "--gate", code=1)["candidate"]["missing"]
     project.exp("p/old,p/new", "--allow-failures")
     assert project.json("compare", "p/old", "p/new")["sequential"] is None
+
+
+def test_a_pair_whose_every_attempt_errored_is_not_called_decided(project):
+    for name in "ab":
+        define(project, "cases=range(12)", crashes=[str(n) for n in range(12)], name=name)
+
+    run = project.exp("a,b", "--until-decided", "--max-concurrency", 1, code=1)
+
+    assert run.receipt["decision"]["dependsOnErrors"]
+    assert run.counts["earlyExit"]
+    compared = project.run("compare", "a", "b").stdout
+    assert "depends on attempts that errored" in compared
+    assert "was decided" not in compared + project.run("show").stdout

@@ -37,6 +37,19 @@ def test_any_eval_with_a_solution_is_checked_and_only_oracle_depends_on_it(proje
     ]
 
 
+def test_a_task_that_skips_itself_is_unchecked_and_not_broken(project):
+    project.module("experiments/sanity.py", SANITY)
+    project.module(
+        "evals/eval.py", "@ne.evaluation(solution=':')\nasync def it(t): t.skip('no GPU')"
+    )
+    project.exp()
+
+    report = project.json("broken-tasks", code=1)
+
+    assert (report["broken"], report["unchecked"]) == (0, 1)
+    assert report["findings"][0]["detail"] == "no GPU"
+
+
 def test_a_solution_that_is_no_step_is_refused(project):
     project.module("evals/eval.py", "@ne.evaluation(solution=42)\nasync def it(t): pass")
 

@@ -113,9 +113,12 @@ def _evidence(result: Comparison) -> Iterator[str]:
         words = _("The difference is {difference} (95% interval: {low} to {high}).")
         yield words.format(difference=difference, low=low, high=high)
     if (test := result.sequential) and test.state != "open":
-        words = _(
-            "It was decided after {count:,} of {total:,} evals, by a test that may stop early."
-        )
+        if result.verdict == "inconclusive":
+            words = _("It gave up after {count:,} of {total:,} evals, with no verdict in reach.")
+        else:
+            words = _(
+                "It was decided after {count:,} of {total:,} evals, by a test that may stop early."
+            )
         yield words.format(count=test.evals, total=test.total)
     if any(arm.errored for arm in (*result.bases, *result.candidates)):
         shown = p_value(result.p_values.without_errored)

@@ -13,11 +13,22 @@ from niceeval_core.results.statistics.totals import Totals, summarize
 from niceeval_core.text.wording import format_amount, from_to, money, percent
 
 Value: TypeAlias = b.Cell | str | float | None
+_MOST_STALE_WARNINGS = 3
+_NEGLIGIBLE_RATE = 0.0005
 
 
 def warning_blocks(selection: Selection) -> Iterator[b.Block]:
-    for each in selection.warnings:
-        yield b.Text(f"{_('warning')}: {each.message}", tone="warning")
+    """One for each warning. An edit to an eval makes every experiment stale, so many share one."""
+    messages = [each.message for each in selection.warnings]
+    stale = [each for each in selection.warnings if each.code == "stale-results"]
+    if len(stale) > _MOST_STALE_WARNINGS:
+        together = _(
+            "{experiments:,} experiments have stale results, in {slots:,} missing slots;"
+            " `niceeval exp --dry` says what changed"
+        ).format(experiments=len(stale), slots=sum(each.details["count"] for each in stale))
+        messages = [together, *(each.message for each in selection.warnings if each not in stale)]
+    for message in messages:
+        yield b.Text(f"{_('warning')}: {message}", tone="warning")
 
 
 def named_runs(selection: Selection) -> dict[str, Run]:
@@ -36,6 +47,14 @@ def rate_cell(rate: float | None) -> b.Cell | None:
     return None if rate is None else b.Cell(percent(rate), value=rate)
 
 
+def shown_interval(totals: Totals) -> tuple[float, float] | None:
+    """The pass rate's interval, widened to 0 or 1 where an end would read like "99.9997%"."""
+    if totals.interval is None:
+        return None
+    low, high = totals.interval
+    return 0.0 if low < _NEGLIGIBLE_RATE else low, 1.0 if high > 1 - _NEGLIGIBLE_RATE else high
+
+
 def _count(count: int, tone: b.Tone) -> b.Cell:
     return b.Cell(f"{count:,}", value=count, tone=tone if count else "muted")
 
@@ -47,8 +66,8 @@ def _money(cost: Cost) -> b.Cell:
 def _figures(totals: Totals) -> dict[str, Value]:
     """A row's cells, by the titles of their columns."""
     interval = score = None
-    if totals.interval:
-        interval = b.Cell(from_to(*map(percent, totals.interval)), value=totals.interval[0])
+    if ends := shown_interval(totals):
+        interval = b.Cell(from_to(*map(percent, ends)), value=ends[0])
     if totals.mean_score is not None:
         shown = f"{format_amount(totals.mean_score)} (n={totals.scored})"
         score = b.Cell(shown, value=totals.mean_score)

@@ -10,7 +10,12 @@ import attrs
 
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.output.reports import blocks as b
-from niceeval_core.output.reports.figures import Value, table_of_figures, warning_blocks
+from niceeval_core.output.reports.figures import (
+    Value,
+    shown_interval,
+    table_of_figures,
+    warning_blocks,
+)
 from niceeval_core.results.runs import is_named
 from niceeval_core.results.selection import Selection
 from niceeval_core.results.statistics.pairs import Pairs
@@ -65,7 +70,7 @@ def _chart(name: str, steps: Sequence[Step]) -> Iterator[b.Block]:
             series=_("evals, version {number} (n={count:,})").format(
                 number=step.version, count=len(step.evals)
             ),
-            interval=step.totals.interval,
+            interval=shown_interval(step.totals),
             compares=step.compares,
         )
         for step in steps

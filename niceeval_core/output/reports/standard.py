@@ -10,6 +10,7 @@ from niceeval_core.output.reports.figures import (
     Value,
     named_runs,
     rate_cell,
+    shown_interval,
     table_of_figures,
     totals_by_name,
     warning_blocks,
@@ -41,7 +42,7 @@ def _overview(selection: Selection) -> Iterator[b.Block]:
             note = _("{name}: the evals of a chain count together, so the interval is of {units}.")
             yield b.Text(note.format(name=name, units=units(count)), tone="muted")
     bars = [
-        b.Bar(name, each.pass_rate, interval=each.interval, note=f"n={each.evals:,}")
+        b.Bar(name, each.pass_rate, interval=shown_interval(each), note=f"n={each.evals:,}")
         for name, each in totals.items()
         if each.evals
     ]
@@ -78,7 +79,7 @@ def _cost_against_quality(totals: Mapping[str, Totals]) -> Iterator[b.Block]:
             each.cost.usd / (each.verdicts.total() - each.verdicts["skipped"]),
             each.pass_rate,
             _("{amount} (partial)").format(amount=name) if each.cost.partial else name,
-            interval=each.interval,
+            interval=shown_interval(each),
         )
         for name, each in totals.items()
         if each.cost.usd is not None and each.pass_rate is not None

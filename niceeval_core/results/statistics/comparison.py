@@ -122,9 +122,13 @@ class Comparison:
 
     @property
     def doubt(self) -> Doubt | None:
-        """Why it is inconclusive, although one way of counting would decide it."""
+        """Why it is inconclusive, if that is something other than chance."""
+        if self.verdict != "inconclusive":
+            return None
+        if self.paired and not self.differences.without_errored:
+            return "errors"
         plain, even, without_errored, with_skipped = (p < LEVEL for p in self.p_values)
-        if self.verdict != "inconclusive" or not (plain or without_errored):
+        if not (plain or without_errored):
             return None
         if self.sign and max(self.p_values) < LEVEL:
             return "several" if self.deciding_p_value >= LEVEL else "earlier-sample"

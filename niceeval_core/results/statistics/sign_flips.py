@@ -16,7 +16,9 @@ from niceeval_core.model.runs import FEWEST_EVALS
 
 LEVEL = 0.05
 _Z_LEVEL, _Z_POWER = 1.959964, 0.841621  # 5% on two sides; 80% on one.
-_MOST_STEPS = 400_000
+# Past either of these, counting takes longer than drawing. Sizes that all differ, as times do,
+# double the sums with each eval, and so are counted for up to 26 evals.
+_MOST_STEPS, _MOST_SUMS = 400_000, 2**13
 _BITS = 12
 
 
@@ -44,6 +46,7 @@ def _significance(moved: Sequence[float]) -> Significance:
 
 
 def _count(moved: Sequence[float]) -> float | None:
+    """The exact p-value, or None if counting would take too long."""
     # Sixteenths and simpler fractions, and short decimals, become whole, so equal sums merge.
     scale = 720_720 * 10.0 ** (6 - math.floor(math.log10(max(map(abs, moved)))))
     whole = [round(difference * scale) for difference in moved]
@@ -52,13 +55,11 @@ def _count(moved: Sequence[float]) -> float | None:
         return 1.0
     # Each half maps a sum to its chance. Two halves take the square root of the steps of one.
     halves, steps = [{0: 1.0}, {0: 1.0}], 0
-    sizes = Counter(map(abs, whole)).most_common()
-    for done, (size, count) in enumerate(sizes, 1):
+    for size, count in Counter(map(abs, whole)).most_common():
         halves.sort(key=len)
         flips = _net_heads(count)
         steps += len(halves[0]) * len(flips)
-        # No half shrinks, so each later size takes at least two steps for each of these sums.
-        if steps + 2 * len(halves[0]) * (len(sizes) - done) > _MOST_STEPS:
+        if steps > _MOST_STEPS or len(halves[0]) >= _MOST_SUMS:
             return None
         sums: defaultdict[int, float] = defaultdict(float)
         for net, chance in flips:
@@ -85,7 +86,7 @@ def _net_heads(count: int) -> list[tuple[int, float]]:
 
 
 def _draw(moved: Sequence[float]) -> float:
-    """From random signs. Rounding the sizes ignores the signs, so the test keeps its level."""
+    """The p-value from random signs. Rounding the sizes ignores the signs, so it stays valid."""
     ordered = sorted(moved, key=abs)  # so that neither the evals' order nor the arms' matters
     sizes = [round(abs(each / ordered[-1]) * (2**_BITS - 1)) for each in ordered]
     whole = sum(sizes)

@@ -264,3 +264,7 @@ def test_a_reports_prices_are_not_mixed_with_those_of_earlier_tries(copy):
     said = words(copy, "show", "--report", "priced.py", *(f"--experiment={id}" for id in PAIR))
 
     assert "g/small-old: 8 attempts are left out: cost unknown or partial" in said
+
+
+def test_a_tag_beside_a_locator_is_refused(grid):
+    assert "drop --tag" in grid.run("show", "@0000000000000", "--tag", "easy", code=1).stderr

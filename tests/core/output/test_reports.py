@@ -1,15 +1,19 @@
 import io
 import math
 
+import attrs
 import pytest
 from rich.cells import cell_len
 
 from niceeval_core import ConfigError, reports as r
 from niceeval_core.extend import format_amount
 from niceeval_core.output.json.documents import milliseconds
+from niceeval_core.output.reports.figures import warning_blocks
 from niceeval_core.output.terminal.blocks import print_blocks
 from niceeval_core.output.terminal.screen import Screen
+from niceeval_core.results.runs import Run
 from niceeval_core.results.selection import Record, open_reader
+from niceeval_core.results.warnings import run_warnings
 from niceeval_core.text.wording import p_value, told_apart
 from support.arms import arm
 from support.projects import Project
@@ -280,3 +284,21 @@ def test_a_page_imports_the_same_modules_as_its_file(ran):
 
     assert shown.startswith("by the file verdict eval_id ")
     assert "failed ask/flaky" in shown
+
+
+def test_an_interval_that_all_but_reaches_an_end_is_shown_to_reach_it(selection):
+    for evals, said in ((["PPPP", "PPPF"], "to 100%"), (["FFFF", "FFFP"], " 0% to")):
+        nearly = attrs.evolve(selection, runs=[arm(evals)])
+
+        printed = words(*r.standard.blocks(r.standard.pages[0], nearly))
+
+        assert said in printed
+
+
+def test_many_stale_experiments_have_one_warning(selection):
+    stale = [Run(f"x{n}", None, lambda: [r.EmptySlot("e", 0, "stale")]) for n in range(12)]
+    warnings = [each for run in stale for each in run_warnings(run)]
+
+    [block] = warning_blocks(attrs.evolve(selection, warnings=warnings))
+
+    assert "12 experiments have stale results, in 12 missing slots" in block.text

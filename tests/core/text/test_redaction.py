@@ -5,6 +5,7 @@ from urllib.parse import quote
 import pytest
 from hypothesis import example, given, settings, strategies as st
 
+from niceeval_core.sandbox.commands import tail_of
 from niceeval_core.text.redaction import REDACTED, Redactor, looks_secret, secret_values
 
 # Few letters, so that secrets often overlap, nest and repeat.
@@ -69,3 +70,12 @@ def test_long_values_bare_tokens_and_passwords_in_urls_are_secrets():
         "DATABASE": "postgres://me:hunter2hunter2@db.invalid/x",
     }
     assert set(secret_values(named)) == {"Bearer abcdefgh", "abcdefgh", "hunter2hunter2"}
+
+
+def test_output_is_redacted_before_its_start_is_cut_off():
+    secret = "correct horse battery staple"
+
+    with Redactor([secret]).in_force():
+        tail = tail_of("x" * 100 + secret + " " + "y" * 1980)
+
+    assert "staple" not in tail

@@ -67,6 +67,18 @@ def test_counted_sign_flips_are_the_whole_permutation_test(seed):
     assert sign_flip_test(costs) == (pytest.approx(scipy_flips(costs)), True)
 
 
+def test_sign_flips_are_counted_for_many_equal_sizes_and_drawn_for_many_different_ones():
+    generator = random.Random(0)
+    tenths = [generator.randint(-10, 10) / 10 for _ in range(200)]
+    times = [generator.gauss(0, 1) for _ in range(27)]
+
+    assert [sign_flip_test(each).is_exact for each in (tenths, times[1:], times)] == [
+        True,
+        True,
+        False,
+    ]
+
+
 def test_drawn_sign_flips_agree_and_depend_on_no_order():
     differences = [random.Random(seed).gauss(0.2, 1) for seed in range(80)]
     drawn = sign_flip_test(differences)
