@@ -8,7 +8,7 @@ import click
 
 from niceeval_core.cli.common import Call, long_lived
 from niceeval_core.cli.compare_options import shared_options
-from niceeval_core.cli.compare_steps import begin, open_named, report
+from niceeval_core.cli.compare_steps import open_named, read_flags, report
 from niceeval_core.cli.extensible import ExtensibleOnDemand
 from niceeval_core.cli.selecting import Chosen
 from niceeval_core.i18n import _
@@ -56,7 +56,7 @@ def command(
     shared_flags: Mapping[str, Any],
     **of_plugins: object,
 ) -> int:
-    asked = begin(call, names, Metric(metric, lower_is_better), **shared_flags)
+    asked = read_flags(call, names, Metric(metric, lower_is_better), **shared_flags)
     if by is None and len(names) < 2:
         raise click.UsageError(_("give a BASE and at least one CANDIDATE, or --by labels.NAME"))
     if by is not None and not by.startswith("labels."):

@@ -14,7 +14,7 @@ _GATE_FLAGS = ("gate", "require", "margin", "min_pass_rate", "max_errored", "all
 
 
 def shared_options(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a command `--json`, `tags=`, and `shared_flags=`, which are for `begin`."""
+    """Give a command `--json`, `tags=`, and `shared_flags=`, for `read_flags`."""
 
     @tag_option()
     @click.option("--markdown", is_flag=True, help=_("Print Markdown, for a pull request."))
@@ -67,7 +67,7 @@ def comparison_options(function: Callable[..., Any]) -> Callable[..., Any]:
     @shared_options
     @functools.wraps(function)
     def with_compare(*args: Any, tags: Sequence[str], shared_flags: Any, **rest: Any) -> Any:
-        from niceeval_core.cli.compare_steps import begin, open_named
+        from niceeval_core.cli.compare_steps import open_named, read_flags
         from niceeval_core.cli.head_to_head import HeadToHead
         from niceeval_core.results.slices import with_tags
         from niceeval_core.results.statistics.metrics import Metric
@@ -75,7 +75,7 @@ def comparison_options(function: Callable[..., Any]) -> Callable[..., Any]:
         @contextlib.contextmanager
         def compare(base: str, candidate: str, metric: str) -> Iterator[HeadToHead]:
             call, names = click.get_current_context().obj, (base, candidate)
-            asked = begin(call, names, Metric(metric, is_head_to_head=True), **shared_flags)
+            asked = read_flags(call, names, Metric(metric, is_head_to_head=True), **shared_flags)
             with open_named(call, names) as whole, call.project() as project:
                 yield HeadToHead(call, project, with_tags(whole, tags), asked)
 

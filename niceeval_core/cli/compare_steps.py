@@ -35,7 +35,10 @@ class Asked(NamedTuple):
     markdown: bool
 
 
-def begin(call: Call, names: Sequence[str], metric: Metric, markdown: bool, **rest: Any) -> Asked:
+def read_flags(
+    call: Call, names: Sequence[str], metric: Metric, markdown: bool, **rest: Any
+) -> Asked:
+    """Check the flags that all comparing commands have, and take stdout for `--markdown`."""
     gate = _gate(metric, **rest)
     if not all(names):  # An unset variable in a CI job, which is a prefix of every id.
         raise click.UsageError(_("BASE and CANDIDATE cannot be empty"))

@@ -19,7 +19,6 @@ _OUTCOMES = {"info": "passed", "warning": "errored", "error": "failed"}
 @place_options
 @click.pass_obj
 def command(call: Call) -> int:
-
     findings = [
         {key: value and call.redactor.text(value) for key, value in attrs.asdict(each).items()}
         for each in _examine(call).findings

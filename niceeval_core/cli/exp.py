@@ -20,6 +20,7 @@ from niceeval_core.cli.list import list_experiments
 from niceeval_core.i18n import _, ngettext
 from niceeval_core.interfaces.reporter import Reporter
 from niceeval_core.model.durations import parse_duration
+from niceeval_core.model.run_events import Receipt
 from niceeval_core.planning.plan import RunOptions
 from niceeval_core.registry.drivers import get_reporter
 from niceeval_core.running.context.signals import INTERRUPTED
@@ -90,7 +91,6 @@ def command(
     junit: Path | None,
     **options: Any,
 ) -> int:
-
     if experiments == "list":
         return list_experiments(call, options["evals"])
     selectors = [each.strip() for each in experiments.split(",") if each.strip()]
@@ -119,6 +119,10 @@ def command(
             raise click.UsageError(message)
         chosen = _reporters(call, reporters, junit)
         receipt = run_plan(project, plan, call.record_folder(), chosen)
+    return _exit_code(receipt, allow_failures, max_errored)
+
+
+def _exit_code(receipt: Receipt, allow_failures: bool, max_errored: int | None) -> int:
     if receipt.completion == "interrupted":
         return INTERRUPTED
     if max_errored is not None and (count := receipt.counts.errored) > max_errored:

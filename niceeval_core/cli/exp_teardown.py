@@ -38,7 +38,6 @@ def run_teardown(
     confirm_owner_terminated: bool = False,
     confirm_remote_quiesced: bool = False,
 ) -> int:
-
     from niceeval_core.running.recovery import open_recovery
 
     key, confirmations = recover_shared_state, (confirm_owner_terminated, confirm_remote_quiesced)

@@ -15,7 +15,7 @@ from niceeval_core.project.project import Project
 from niceeval_core.results.selection import Selection
 from niceeval_core.results.statistics.comparing import compare
 from niceeval_core.results.statistics.ranking import Ranking
-from niceeval_core.results.statistics.revising import Shares, contested_pairs, head_to_head
+from niceeval_core.results.statistics.revising import WinShares, contested_pairs, head_to_head
 
 
 class HeadToHead:
@@ -65,7 +65,7 @@ class HeadToHead:
 
     def conclude(
         self,
-        shares: Shares,
+        shares: WinShares,
         *,
         notes: Sequence[str] = (),
         warnings: Mapping[str, str] | None = None,

@@ -7,7 +7,7 @@ import click
 from niceeval_core.cli.common import Call, json_option, place_options
 from niceeval_core.i18n import _
 from niceeval_core.model.errors import ConfigError
-from niceeval_core.record.foreign import import_results
+from niceeval_core.record.importing import import_results
 from niceeval_core.results.selection import open_reader
 from niceeval_core.results.warnings import damage_warnings
 

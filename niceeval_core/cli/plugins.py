@@ -14,7 +14,7 @@ from niceeval_core.registry import entry_points
 @json_option
 @click.pass_obj
 def command(call: Call) -> None:
-    listed = survey_plugins()
+    listed = _survey()
     if call.wants_json:
         call.print_json({"plugins": listed})
         return
@@ -23,7 +23,7 @@ def command(call: Call) -> None:
     call.screen.table([_("kind"), _("name"), _("package"), _("version"), ""], rows)
 
 
-def survey_plugins() -> list[dict[str, Any]]:
+def _survey() -> list[dict[str, Any]]:
     listed = []
     for kind in entry_points.GROUPS:
         for entry in entry_points.installed(kind):

@@ -54,7 +54,6 @@ def list_sandboxes(call: Call, orphans: bool, everything: bool) -> None:
 @place_options
 @click.pass_obj
 def enter(call: Call, name: str, leave_running: bool) -> int:
-
     stored = _named(name, [each for each in _stored(call) if each.state == "kept"])
 
     async def visit() -> int:
@@ -100,7 +99,6 @@ def prune(call: Call, force: bool) -> int:
 
 
 def _destroy(call: Call, doomed: Sequence[StoredSandbox], spared: Sequence[StoredSandbox]) -> int:
-
     problems: dict[str, str] = {}
 
     async def destroy_all() -> None:

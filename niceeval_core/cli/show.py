@@ -99,7 +99,6 @@ def _show_page(call: Call, report: Report, page: Page, selection: Selection) -> 
 def _show_attempt(
     call: Call, locator: str, report: Report, page: str | None, views: dict[str, Any]
 ) -> None:
-
     with open_reader(call.record_folder()) as reader:
         selection = Record(reader).find(locator)
         (attempt,) = selection.attempts
@@ -128,7 +127,6 @@ def _show_attempt(
 def _print_attempt(
     call: Call, report: Report, page: str | None, selection: Selection, views: dict[str, Any]
 ) -> None:
-
     asked = {**views, "execution": views["execution"] or views["expand"]}
     flagged = [name for name in ("source", "execution", "timing", "diff") if asked[name]]
     names = [page, *flagged] if page or not flagged else flagged

@@ -93,7 +93,7 @@ class AttemptResult:
 
     @property
     def may_have_spent(self) -> bool:
-        """If not, its unknown cost leaves a total whole."""
+        """False for a skip that used nothing, whose unknown cost makes no total partial."""
         return self.verdict != "skipped" or self.cost.usd is not None or self.usage != UNKNOWN_USAGE
 
 

@@ -78,7 +78,7 @@ def is_ungraded(checks: Sequence[Check]) -> bool:
 
 
 def total_score(checks: Sequence[Check]) -> float | None:
-    """None with no points on offer, or if some could not be judged: those must not count as 0."""
+    """The points earned. None with none on offer, or if some were not judged: those are not 0."""
     scored = _for_points(checks)
     if not scored or lost_grades(scored):
         return None

@@ -105,7 +105,7 @@ def _entries_of(turn: Exchange, uses: Iterator[ToolUse]) -> Iterator[Entry]:
     if turn.message and turn.message != said:
         yield Message(turn.message)
     elif not turn.message and turn.data is not None:
-        yield Message(_as_text(turn.data))
+        yield Message(as_text(turn.data))
 
 
 def _described(entry: Entry) -> Iterator[str]:
@@ -113,11 +113,11 @@ def _described(entry: Entry) -> Iterator[str]:
         yield _labelled(_SPEAKERS[entry.role], entry.text)
         return
     label = "Tool call" if entry.parent is None else "Tool call by a subagent"
-    yield _labelled(label, f"{entry.name} {_as_text(entry.input)}")
+    yield _labelled(label, f"{entry.name} {as_text(entry.input)}")
     if entry.status == "pending":
         yield "(The call has no result.)"
     else:
-        yield _labelled(_OUTCOMES[entry.status], _as_text(entry.output))
+        yield _labelled(_OUTCOMES[entry.status], as_text(entry.output))
 
 
 def _labelled(label: str, text: str) -> str:
@@ -125,7 +125,8 @@ def _labelled(label: str, text: str) -> str:
     return f"{label}: " + "\n    ".join(str(text).splitlines()).rstrip()
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
+    """A tool's input or output as text: JSON, unless it is text already."""
     if value is None or isinstance(value, str):
         return value or ""
     try:

@@ -126,7 +126,7 @@ Shares: TypeAlias = Mapping[Spender, Share]
 
 
 def total_share(shares: Sequence[Share]) -> Share | None:
-    """None if there was no request."""
+    """Their sum, or None if there was no request."""
     return sum(shares[1:], shares[0]) if shares else None
 
 

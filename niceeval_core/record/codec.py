@@ -12,6 +12,7 @@ from cattrs import Converter
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 from niceeval_core.model.events import EVENT_CLASSES, Event
+from niceeval_core.model.runs import RunInfo
 from niceeval_core.model.values import Id, Json
 from niceeval_core.record.storable import storable, storable_bytes, storable_text
 from niceeval_core.text.redaction import Redactor
@@ -78,6 +79,10 @@ class Encoder:
 
     def document(self, value: object) -> Json:
         return self._converter.unstructure(value)
+
+    def run(self, info: RunInfo) -> Json:
+        """A run's document, without the long list of its evals, which is stored apart."""
+        return self.document(attrs.evolve(info, eval_ids=()))
 
     def take_blobs(self) -> dict[str, bytes]:
         blobs, self.blobs = self.blobs, {}

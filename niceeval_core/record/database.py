@@ -145,7 +145,7 @@ def only_read(export: Path) -> ConfigError:
 
 
 def open_for_reading(folder: Path) -> sqlite3.Connection:
-    """A record that does not exist reads as an empty one, and is not created."""
+    """A read-only connection. A record that does not exist reads as empty, and is not created."""
     with explained(folder):
         if (folder / FILE_NAME).exists():
             connection, version = _open_even_if_unwritable(folder)

@@ -144,7 +144,7 @@ class Publisher:
 
     async def start_run(self, info: RunInfo, retired: Sequence[tuple[str, str]] = ()) -> RunInfo:
         """Returns the run as it is stored, without secrets. `retired` are rows of `retirements`."""
-        document = self._encoder.document(attrs.evolve(info, eval_ids=()))
+        document = self._encoder.run(info)
 
         def write(connection: sqlite3.Connection) -> None:
             insert(connection, "runs", [_run_row(info, document, None, None)])
@@ -154,8 +154,8 @@ class Publisher:
         return attrs.evolve(self._decoder.value(document, RunInfo), eval_ids=info.eval_ids)
 
     async def update_run(self, info: RunInfo) -> None:
-        document = self._encoder.document(attrs.evolve(info, eval_ids=()))
-        statement, values = "UPDATE runs SET info=? WHERE id=?", (dump(document), info.id)
+        statement = "UPDATE runs SET info=? WHERE id=?"
+        values = (dump(self._encoder.run(info)), info.id)
         await self._writer.run(lambda connection: connection.execute(statement, values).rowcount)
 
     async def add_members(self, run_id: str, members: Sequence[Member]) -> None:
@@ -225,8 +225,7 @@ def insert_run(
     completion: Completion | None,
     finished_at: float | None,
 ) -> None:
-    document = encoder.document(attrs.evolve(info, eval_ids=()))
-    insert(connection, "runs", [_run_row(info, document, completion, finished_at)])
+    insert(connection, "runs", [_run_row(info, encoder.run(info), completion, finished_at)])
 
 
 def _run_row(info: RunInfo, document: Json, *ending: object) -> tuple[object, ...]:

@@ -89,7 +89,7 @@ BySlot: TypeAlias = dict[str, dict[int, list[Row]]]
 
 
 def by_slot(rows: Iterable[Row]) -> BySlot:
-    """By eval and attempt number, newest first."""
+    """The rows by eval and attempt number, newest first."""
     now = time.time()
 
     def recency(row: Row) -> tuple[float, int]:
@@ -187,7 +187,7 @@ class Reader:
         return [id for (id,) in self.query("SELECT DISTINCT experiment_id FROM runs ORDER BY 1")]
 
     def eval_ids(self, experiment_id: str) -> set[str]:
-        """Those that have an attempt, here or where a run was imported from."""
+        """The evals that have an attempt, here or where a run was imported from."""
         statement = """
             SELECT eval_id FROM attempts WHERE experiment_id=? UNION
             SELECT value FROM runs, json_each(CAST(info AS TEXT), '$.otherEvalIds')
@@ -196,7 +196,7 @@ class Reader:
         return {id for (id,) in self.query(statement, experiment_id, experiment_id)}
 
     def run_ids(self, experiment_id: str | None = None) -> list[str]:
-        """Newest first, by when they started: an imported run may be older than those before it."""
+        """The runs, latest start first: an imported one may be older than those before it."""
         statement = (
             "SELECT id FROM (SELECT *, CAST(info AS TEXT) AS text FROM runs)"
             " WHERE experiment_id=coalesce(?, experiment_id) ORDER BY"
@@ -285,7 +285,7 @@ class Reader:
         return rows
 
     def retirements(self, where: str = "TRUE", *values: str) -> list[tuple[str, str]]:
-        """A record of format 1 has no such table, and a reader does not migrate it."""
+        """The locator and stamping run of each retired result. Format 1 has no such table."""
         if not self.query("SELECT 1 FROM sqlite_master WHERE name='retirements'"):
             return []
         # CROSS JOIN has SQLite start from the few retirements, and not from all the attempts.
@@ -311,7 +311,7 @@ class Reader:
         return "-".join(map(str, self.query(statement)[0]))
 
     def inputs(self, log: str) -> list[Input]:
-        """As far as the log is whole."""
+        """The entries of a log of inputs, up to any damage."""
         entries: list[Input] = []
         rows = self.query("SELECT position, entry FROM inputs WHERE log=? ORDER BY 1", log)
         with contextlib.suppress(*SIGNS_OF_DAMAGE):

@@ -36,7 +36,7 @@ def storable_bytes(data: bytes, redactor: Redactor) -> bytes:
 def storable(
     value: object, redactor: Redactor, on_stand_in: Callable[[], None] = lambda: None
 ) -> Json:
-    """What is not JSON becomes a readable stand-in. A huge structure becomes its cut JSON text."""
+    """Any value as JSON, with stand-ins for what is none. A huge one becomes its cut JSON text."""
     if isinstance(value, str):
         return storable_text(value, redactor)
     walk = _PlainJson(redactor, on_stand_in)

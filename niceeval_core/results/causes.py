@@ -28,7 +28,10 @@ class ErrorGroup:
 
 
 def error_groups(attempts: Iterable[Attempt]) -> list[ErrorGroup]:
-    """The largest first. Of the numbers in a message, only exit codes and statuses count."""
+    """The errored attempts by cause, the largest group first.
+
+    Of the numbers in a message, only exit codes and statuses tell causes apart.
+    """
     exact: defaultdict[tuple[str, str], list[Attempt]] = defaultdict(list)
     for attempt in attempts:
         if attempt.verdict == "errored":

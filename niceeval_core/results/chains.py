@@ -21,7 +21,7 @@ def chains_of(*sides: Sequence[Attempt]) -> dict[str, str]:
         return eval_id
 
     for attempts in sides:
-        steps = list(steps_of(attempts))
+        steps = list(predecessors(attempts))
         joined = [(eval_id, before) for eval_id, before in steps if before]
         if len(joined) < len(steps):
             # Across a gap any two evals may be of one chain, so all are taken to be.
@@ -32,7 +32,7 @@ def chains_of(*sides: Sequence[Attempt]) -> dict[str, str]:
     return {eval_id: first(eval_id) for eval_id in earlier}
 
 
-def steps_of(attempts: Sequence[Attempt]) -> Iterator[tuple[str, str | None]]:
+def predecessors(attempts: Sequence[Attempt]) -> Iterator[tuple[str, str | None]]:
     """Each eval that followed another, with that one, or with None if the record lacks it.
 
     They are followed back through the record, since a slice may leave out the middle of a chain.

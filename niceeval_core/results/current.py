@@ -99,7 +99,8 @@ def _current_run(history: History, drift: Drift, redactor: Redactor) -> Run:
             slots = spare(slots)
     if not plan.jobs:
         return Run(experiment_id, latest, lambda: slots)
-    today = _as_stored(plan.run_info(""), redactor)
+    # As it would be stored, which is without secrets.
+    today = Decoder().value(Encoder(redactor).run(plan.run_info("")), RunInfo)
     if latest:
         # Labels, tags and metadata may have changed since, as they make no result stale.
         info = attrs.evolve(
@@ -109,16 +110,10 @@ def _current_run(history: History, drift: Drift, redactor: Redactor) -> Run:
     return Run(experiment_id, latest, lambda: slots, planned=today)
 
 
-def _as_stored(info: RunInfo, redactor: Redactor) -> RunInfo:
-    """Without secrets, and without the long list of its evals."""
-    document = Encoder(redactor).document(attrs.evolve(info, eval_ids=()))
-    return Decoder().value(document, RunInfo)
-
-
 def current_slots(
     history: History, drift: Drift, attempts: int, allowed_seconds: float
 ) -> Iterator[Slot]:
-    """`allowed_seconds` is the newest run's `--timeout`, which holds beside the project's."""
+    """Today's slots. `allowed_seconds` is the newest run's `--timeout`, which holds too."""
     planned, reader = range(attempts), history.reader
     tries = Tries(reader, history.rows)
     for job in history.plan.jobs:

@@ -37,7 +37,7 @@ class Differences:
         self._entries = functools.lru_cache(maxsize=1024)(self._read_log)
 
     def between(self, old: Row, new: Row) -> list[Difference]:
-        """None are known of another harness's attempts, which have no stamp."""
+        """The parts that differ. None are known of another harness's attempts."""
         if old.identity is None or new.identity is None:
             return []
         changes = [*self._of_identities(old.identity, new.identity)]
@@ -47,7 +47,7 @@ class Differences:
         return [Difference(each, self._is_only_grading(each.part, old, new)) for each in changes]
 
     def are_alike(self, old: Row, new: Row) -> bool:
-        """But for drift, which does not make a second try another test."""
+        """Whether their stamps are equal but for drift, which makes no other test of a try."""
         is_same = (old.identity, old.case) == (new.identity, new.case)
         return is_same and not self._of_inputs(old.inputs, new.inputs)
 
@@ -65,7 +65,7 @@ class Differences:
         return found
 
     def _compare_inputs(self, *columns: str | None) -> list[Change]:
-        """Of what both used. A file that only one side read was chosen by something else."""
+        """Changes to what both used. A file that only one read was chosen by something else."""
         old, new = (lengths_of(column).keys() for column in columns)
         outputs = [self._entries(id) for id in old | new if id.startswith(REWRITTEN)]
         rewritten = {entry[:2] for log in outputs for entry in log.values()}

@@ -31,9 +31,7 @@ class SequentialReferee:
             base=self._names[0], candidate=self._names[1], total_evals=len(self.order)
         )
         self._test = SequentialTest(len(self.order), base.attempts)
-        self._first_verdicts = {
-            k: v for each in histories for k, v in _first_verdicts(each).items()
-        }
+        self._first_verdicts = _first_verdicts(histories[0]) | _first_verdicts(histories[1])
         self._readings: defaultdict[tuple[str, str], dict[int, Reading]] = defaultdict(dict)
         self._paired, self._net = 0, 0.0
 

@@ -155,7 +155,7 @@ class Attempt:
         return [event for turn in self.turns() or () for event in turn.events] or None
 
     def changes(self) -> Sequence[FileChange] | None:
-        """Over all turns. None where the workspace was not compared."""
+        """The files changed over all turns. None where the workspace was not compared."""
         compared = [turn for turn in self.turns() or () if turn.changes is not None]
         return changes_in(compared) if compared else None
 
@@ -226,7 +226,7 @@ class Run:
 
     @functools.cached_property
     def slots(self) -> Sequence[Slot]:
-        """In the order of discovery."""
+        """Its slots, in the order of discovery."""
         return self._read_slots()
 
     @functools.cached_property
@@ -257,7 +257,7 @@ def with_slots(run: Run, slots: Sequence[Slot]) -> Run:
 
 
 def linked_attempts(run: Run) -> Sequence[Attempt]:
-    """Those that ran as links of a chain."""
+    """The attempts that ran as links of a chain."""
     return run._linked
 
 
@@ -307,7 +307,7 @@ def shares_in(attempt: Attempt) -> Shares:
 
 
 def tries_of(attempt: Attempt) -> Sequence[Try]:
-    """Those of its slot, oldest first and ending with its own. Empty if that is the only one."""
+    """The tries at its slot, oldest first and ending with its own. Empty if there is no other."""
     return attempt._tries
 
 
@@ -319,7 +319,7 @@ def whole_rounds(attempts: Sequence[Attempt]) -> int:
 
 
 def spare(slots: Sequence[Slot]) -> list[Slot]:
-    """Under early exit, the empty slots of an eval that passed are not missing."""
+    """The slots under early exit, where the empty ones of an eval that passed are `spared`."""
     passed = {s.eval_id for s in slots if isinstance(s, Attempt) and s.verdict == "passed"}
     return [
         attrs.evolve(slot, reason="spared")

@@ -27,7 +27,7 @@ def sample_start(run: Run) -> float:
 
 
 def first_sample_start(run: Run, other: Run) -> float:
-    """The same for its first sample, on which a verdict against `other` must hold too."""
+    """The time from which its first sample counts. A verdict against `other` must hold on that."""
     if _may_have_changed_unseen(run):  # Any before that may be another agent's.
         return _last_whole_run(run)
     if is_named(run) and is_named(other):

@@ -34,7 +34,7 @@ class Selection:
 
     @property
     def attempts(self) -> list[Attempt]:
-        """An attempt that several of the runs carry comes once, in the first of them."""
+        """All attempts. One that several of the runs carry comes once, in the first of them."""
         unique: dict[str, Attempt] = {}
         for run in self.runs:
             for attempt in run.attempts:
@@ -86,12 +86,12 @@ class Record:
 
     @property
     def runs(self) -> Sequence[Run]:
-        """Newest first."""
+        """All of its runs, newest first."""
         return self._runs(self._reader.run_ids())
 
     @property
     def experiments(self) -> Sequence[ExperimentHistory]:
-        """In the order of their ids."""
+        """Each experiment that has run, in the order of their ids."""
         runs = self.runs
         return [
             ExperimentHistory(id, [run for run in runs if run.experiment_id == id], self._reader)
@@ -185,5 +185,5 @@ def open_reader(folder: Path) -> Reader:
 
 
 def reader_of(selection: Selection) -> Reader:
-    """A function and not a member, since the reader is no part of the public interface."""
+    """The reader behind a selection. It is no member, since that would make it public."""
     return selection.record._reader

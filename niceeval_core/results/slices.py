@@ -14,7 +14,7 @@ from niceeval_core.results.warnings import SelectionWarning, run_warnings
 
 
 def evals_by_tag(runs: Sequence[Run]) -> dict[str, set[str]]:
-    """In the order of the tags. An eval has a tag if any of the runs says so."""
+    """The evals of each tag, in the tags' order. An eval has a tag if any of the runs says so."""
     found: defaultdict[str, set[str]] = defaultdict(set)
     for traits in (each for run in runs for each in traits_of(run)):
         for tag in traits.tags:
@@ -25,11 +25,13 @@ def evals_by_tag(runs: Sequence[Run]) -> dict[str, set[str]]:
 def slices_by_tag(runs: Sequence[Run]) -> Iterator[tuple[str | None, Run, Run]]:
     """Each tag, with each run that has it and that run's slice. None is for evals with no tag."""
     tags_of: defaultdict[str, list[str | None]] = defaultdict(list)
-    for tag, eval_ids in (by_tag := evals_by_tag(runs)).items():
+    if not (by_tag := evals_by_tag(runs)):
+        return
+    for tag, eval_ids in by_tag.items():
         for id in eval_ids:
             tags_of[id].append(tag)
     slots: defaultdict[tuple[str | None, Run], list[Slot]] = defaultdict(list)
-    for run in runs if by_tag else ():
+    for run in runs:
         for slot in run.slots:
             for each in tags_of.get(slot.eval_id, [None]):
                 slots[each, run].append(slot)

@@ -134,7 +134,7 @@ def is_rerolled(tries: Sequence[Try]) -> bool:
 
 
 def is_a_miss(one: Try) -> bool:
-    """A skip is one only if it came after a turn, when the eval had seen what the agent did."""
+    """Whether it failed, errored, or was skipped once the eval had seen what the agent did."""
     row = one.row
     return row.verdict in ("failed", "errored") or (
         row.verdict == "skipped" and bool(row.agent_seconds)

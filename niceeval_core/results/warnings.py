@@ -11,7 +11,7 @@ from niceeval_core.model.checks import GRADED
 from niceeval_core.model.durations import format_duration
 from niceeval_core.planning.drift import Drift
 from niceeval_core.record.reader import Reader
-from niceeval_core.results.chains import steps_of
+from niceeval_core.results.chains import predecessors
 from niceeval_core.results.runs import Run, linked_attempts, reader_of_attempt, row_of
 from niceeval_core.text.wording import lost_grades_words
 
@@ -84,7 +84,7 @@ def _about_what_counts(run: Run) -> Iterator[SelectionWarning]:
 
 
 def _about_chains(run: Run) -> Iterator[SelectionWarning]:
-    if any(before is None for _id, before in steps_of(linked_attempts(run))):
+    if any(before is None for _id, before in predecessors(linked_attempts(run))):
         message = _(
             "the record lacks an earlier eval of a chain, as after the export of a slice, so all"
             " its chains count as one"

@@ -87,7 +87,7 @@ class Redactor:
         return len(value) >= _SHORTEST_GUESSED_SECRET and value in self._forms
 
     def for_identities(self) -> "Redactor":
-        """With the lookalikes, and without any that could be a word, such as the key "test"."""
+        """A copy with the lookalikes, and without any that could be a word, such as "test"."""
         changed = Redactor()
         changed._forms = self._forms
         changed.add(*self.lookalikes)

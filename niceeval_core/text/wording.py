@@ -87,7 +87,7 @@ def verdict_word(verdict: str) -> str:
 
 
 def percent(share: float) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """A share as a percentage, with enough digits that only all is 100% and only none is 0%."""
     for decimals in range(6):
         if (shown := rounded(share * 100, decimals)) not in (0, 100):
             return f"{shown}%"
@@ -113,11 +113,8 @@ def p_value(value: float) -> str:
     if value < 0.001:
         return "p < 0.001"
     # It must not be rounded up to the level that it is below.
-    return (
-        "p < 0.05"
-        if value < 0.05 <= float(significant(value, 3))
-        else f"p = {significant(value, 3)}"
-    )
+    shown = significant(value, 3)
+    return "p < 0.05" if value < 0.05 <= float(shown) else f"p = {shown}"
 
 
 def money(cost: Cost) -> str:

@@ -2,7 +2,7 @@
 
 from niceeval_core.model.attempts import AttemptResult, Evidence, shares_of
 from niceeval_core.model.runs import Forecast, RunInfo
-from niceeval_core.model.turns import changes_in
+from niceeval_core.model.turns import Exchange, changes_in
 from niceeval_core.model.usage import Cost, Shares, Spender, Usage
 from niceeval_core.model.values import Json
 from niceeval_core.record.codec import Encoder, camel_case
@@ -98,28 +98,14 @@ def forecast_document(forecast: Forecast) -> dict[str, Json]:
 
 def attempt_document(result: AttemptResult, evidence: Evidence) -> dict[str, Json]:
     """One attempt with its evidence, as `show @LOCATOR --json` gives it."""
-    turns = list(enumerate(evidence.exchanges))
     return {
         **result_document(result),
         "startedAt": result.started_at,
         "checks": [document(check) for check in evidence.checks],
-        "turns": [
-            {
-                "session": turn.request.session,
-                "prompt": turn.request.prompt,
-                "responses": turn.request.responses,
-                "status": turn.status,
-                "message": turn.message,
-                "data": turn.data,
-                "error": turn.error,
-                "usage": usage_document(turn.usage),
-                "durationMs": None if turn.seconds is None else milliseconds(turn.seconds),
-            }
-            for _index, turn in turns
-        ],
+        "turns": [_turn_document(turn) for turn in evidence.exchanges],
         "events": [
             {"type": event.type, "turn": index, **document(event)}
-            for index, turn in turns
+            for index, turn in enumerate(evidence.exchanges)
             for event in turn.events
         ],
         "changes": [
@@ -153,4 +139,18 @@ def attempt_document(result: AttemptResult, evidence: Evidence) -> dict[str, Jso
         ],
         "installed": evidence.installed,
         "diagnostics": [document(each) for each in evidence.diagnostics],
+    }
+
+
+def _turn_document(turn: Exchange) -> Json:
+    return {
+        "session": turn.request.session,
+        "prompt": turn.request.prompt,
+        "responses": turn.request.responses,
+        "status": turn.status,
+        "message": turn.message,
+        "data": turn.data,
+        "error": turn.error,
+        "usage": usage_document(turn.usage),
+        "durationMs": None if turn.seconds is None else milliseconds(turn.seconds),
     }

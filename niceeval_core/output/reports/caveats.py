@@ -31,7 +31,7 @@ def told_of_each_side(result: Comparison, warning: SelectionWarning) -> list[str
 
 
 def comparison_warnings(result: Comparison) -> Iterator[SelectionWarning]:
-    """Those that no other key of the JSON tells, so that it has them too."""
+    """The caveats that are warnings in the JSON too, since no other key of it tells them."""
     for code, message in result.remarks.warnings.items():
         yield SelectionWarning(code=code, message=message)
     if result.corrections:

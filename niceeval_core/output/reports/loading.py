@@ -64,7 +64,7 @@ class _ReportFromFile(Report):
 def load_report(
     name: str | None, open_project: Callable[[], AbstractContextManager[Project]]
 ) -> Report:
-    """A file in the settings is found from the project's root, and `name` from where we are."""
+    """The report `name`, found from where we are; or the settings', from the project's root."""
     base, named_in = Path.cwd(), "--report"
     if name is None:
         # Results must stay readable without a project, and while it is broken.

@@ -103,7 +103,7 @@ class Report:
             _read_prices(self.pricing)
 
     def blocks(self, page: Page, selection: Selection) -> list[Block]:
-        """Raises ConfigError if the page fails."""
+        """One page's blocks, at the report's prices. Raises ConfigError if the page fails."""
         if self.pricing:
             selection = _repriced(selection, _read_prices(self.pricing))
         code = getattr(page.build, "__code__", None)

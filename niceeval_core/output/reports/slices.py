@@ -53,8 +53,8 @@ class _Tally:
             self.unavailable += 1
         else:
             # A measurement with no bar is met by anything above 0, so its value says more.
-            is_bare = check.value is not None and check.at_least is None
-            self.met.append((eval_id, check.value or 0.0 if is_bare else float(bool(check))))
+            measured = check.value if check.at_least is None else None
+            self.met.append((eval_id, float(bool(check)) if measured is None else measured))
 
 
 @attrs.define
@@ -122,10 +122,9 @@ def _lines(runs: Mapping[str, Run]) -> dict[_Place, _Line]:
 
 
 def _can_fail(check: Check) -> bool:
-    """`t.score` only adds points."""
-    return not (
-        check and check.points is not None and (check.expected, check.actual) == (None, None)
-    )
+    """All can but those of `t.score`, which only adds points."""
+    compares_nothing = check.expected is None and check.actual is None
+    return not (check.outcome == "passed" and check.points is not None and compares_nothing)
 
 
 def _cell(tallies: Sequence[_Tally]) -> b.Cell | None:

@@ -1,7 +1,6 @@
 """The terminal forms of one attempt's checks, conversation, timeline and diff."""
 
 import itertools
-import json
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,7 @@ from niceeval_core.model import events
 from niceeval_core.model.attempts import AttemptResult, Evidence, Span, TraceSpan
 from niceeval_core.model.checks import Check
 from niceeval_core.model.durations import format_duration
+from niceeval_core.model.transcript import as_text
 from niceeval_core.model.usage import Cost
 from niceeval_core.output.reports.blocks import Checks, Conversation, EvidenceBlock, Timeline
 from niceeval_core.output.terminal.diffs import print_diff
@@ -147,11 +147,11 @@ def _event_item(event: events.Event) -> tuple[str, str | None, str]:
         case events.Thinking():
             return _("thinking"), "dim", event.text
         case events.ToolCall():
-            return f"→ {event.name}", "yellow", event.command or _as_text(_path_first(event.input))
+            return f"→ {event.name}", "yellow", event.command or as_text(_path_first(event.input))
         case events.ToolResult():
             style = "green" if event.status == "completed" else "red"
             words = {"completed": _("completed"), "failed": _("failed"), "rejected": _("rejected")}
-            return f"← {words[event.status]}", style, _as_text(event.output)
+            return f"← {words[event.status]}", style, as_text(event.output)
         case events.SkillLoaded():
             return _("skill {name} loaded").format(name=event.name), "yellow", ""
         case events.InputRequested():
@@ -169,10 +169,6 @@ def _path_first(arguments: object) -> object:
     if not isinstance(arguments, dict):
         return arguments
     return dict(sorted(arguments.items(), key=lambda pair: "path" not in pair[0].lower()))
-
-
-def _as_text(value: object) -> str:
-    return (value or "") if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)
 
 
 def _print_timing(screen: Screen, evidence: Evidence, *, full: bool) -> None:

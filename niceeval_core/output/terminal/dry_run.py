@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from niceeval_core.i18n import _, ngettext, translated
 from niceeval_core.model.attempts import AttemptResult
@@ -75,39 +75,18 @@ def _saving(previews: Sequence[Preview]) -> tuple[int, Cost, float]:
 def print_dry_run(
     screen: Screen, previews: Sequence[Preview], forecast: Forecast, command: str
 ) -> None:
-    """Slots that share a reason are listed under it, so that each cause is read once."""
     repeats = any(each.attempt for each in previews)
     for experiment_id, own in itertools.groupby(previews, lambda each: each.experiment_id):
         screen.write(screen.styled(printable(experiment_id), "bold"))
-        by_reason: defaultdict[tuple[str, tuple[str, ...]], list[Preview]] = defaultdict(list)
-        for each in own:
-            why = _why(each.decision)
-            if each.drift and each.decision.reuses:
-                why = (_("it has only drifted"),)
-            if each.action == "leave" and isinstance(each.regrade, Refusal):
-                why = (one_line(each.regrade.message),)
-            by_reason[each.action, why].append(each)
-        titles = {
-            "reuse": (_("reuse {count:,}"), "green"),
-            "regrade": (_("regrade {count:,}"), "cyan"),
-            "execute": (_("execute {count:,}"), "yellow"),
-            "leave": (_("leave {count:,}"), "yellow"),
-        }
-        for action, (words, style) in titles.items():
-            for (its_action, (first, *rest)), slots in by_reason.items():
-                if its_action == action:
-                    title = screen.styled(words.format(count=len(slots)), style)
-                    screen.write(f"  {title}: {first}", *(f"    {_('and')} {x}" for x in rest))
-                    _print_slots(screen, slots, repeats)
+        _print_by_reason(screen, own, repeats)
         screen.write("")
     actions = Counter(each.action for each in previews)
     if only_regrades := any(each.only_regrades for each in previews):
         totals = _("In all: reuse {reused:,}, regrade {regraded:,}, leave {left:,}.")
     else:
         totals = _("In all: reuse {reused:,}, execute {executed:,}.")
-    reused, executed, regraded, left = (
-        actions[n] for n in ("reuse", "execute", "regrade", "leave")
-    )
+    reused, executed = actions["reuse"], actions["execute"]
+    regraded, left = actions["regrade"], actions["leave"]
     screen.write(totals.format(reused=reused, executed=executed, regraded=regraded, left=left))
     if executed:
         screen.write(forecast_words(forecast))
@@ -131,6 +110,30 @@ def print_dry_run(
         if len(stale) > _MOST_LOCATORS:
             more = _("… and {count:,} more; `--json` has them all")
             screen.write("  " + more.format(count=len(stale) - _MOST_LOCATORS))
+
+
+def _print_by_reason(screen: Screen, previews: Iterable[Preview], repeats: bool) -> None:
+    """Slots that share a reason are listed under it, so that each cause is read once."""
+    by_reason: defaultdict[tuple[str, tuple[str, ...]], list[Preview]] = defaultdict(list)
+    for each in previews:
+        why = _why(each.decision)
+        if each.drift and each.decision.reuses:
+            why = (_("it has only drifted"),)
+        if each.action == "leave" and isinstance(each.regrade, Refusal):
+            why = (one_line(each.regrade.message),)
+        by_reason[each.action, why].append(each)
+    titles = {
+        "reuse": (_("reuse {count:,}"), "green"),
+        "regrade": (_("regrade {count:,}"), "cyan"),
+        "execute": (_("execute {count:,}"), "yellow"),
+        "leave": (_("leave {count:,}"), "yellow"),
+    }
+    for action, (words, style) in titles.items():
+        for (its_action, (first, *rest)), slots in by_reason.items():
+            if its_action == action:
+                title = screen.styled(words.format(count=len(slots)), style)
+                screen.write(f"  {title}: {first}", *(f"    {_('and')} {x}" for x in rest))
+                _print_slots(screen, slots, repeats)
 
 
 def _why(decision: Decision) -> tuple[str, ...]:

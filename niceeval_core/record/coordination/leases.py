@@ -57,7 +57,7 @@ def new_token() -> str:
 
 
 def standing(connection: sqlite3.Connection) -> dict[str, Lease]:
-    """By key."""
+    """The leases that are held, by key."""
     statement = "SELECT key, token, experiment_id, owner, process, taken_at FROM leases"
     rows = [] if is_fresh_copy(connection) else connection.execute(statement).fetchall()
     live = live_owners(connection) if rows else set()
@@ -78,7 +78,7 @@ def standing(connection: sqlite3.Connection) -> dict[str, Lease]:
 def take(
     connection: sqlite3.Connection, key: str, token: str, experiment_id: str, owner: str
 ) -> Lease | None:
-    """Returns the lease that is in the way, if there is one."""
+    """Take a lease. If another is in the way, return that one instead."""
     if other := standing(connection).get(key):
         return other
     row = (key, token, experiment_id, owner, this_process().encode(), time.time())

@@ -32,7 +32,7 @@ def find(connection: sqlite3.Connection) -> Leftovers:
 
 
 def remove(connection: sqlite3.Connection, listed: Leftovers) -> Leftovers:
-    """Only what was listed, and is a leftover still. Returns what that was."""
+    """Remove what was listed and is a leftover still, and return what that was."""
     now = find(connection)
     removed = Leftovers(
         owners={id: locks for id, locks in now.owners.items() if id in listed.owners},

@@ -45,11 +45,11 @@ class Locks:
         self.tickets = itertools.count()
 
     async def claim(self, claim: Claim) -> ClaimResult:
-        """It never waits for another owner. Raises RecordError once the record has gone."""
+        """Ask for a lock, without waiting for it. Raises RecordError if the record has gone."""
         return await self._writer.write(self._settle, claim)
 
     def release(self, claim: Claim) -> None:
-        """Call after the attempt is published, so that the next holder sees it."""
+        """Give up a lock. Publish the attempt first, so that the next holder sees it."""
         self._writer.write_soon(self._settle, claim.ticket)
 
     def _settle(
@@ -118,7 +118,7 @@ def _with_newer_attempts(connection: sqlite3.Connection, claims: list[Claim]) ->
 
 @asynccontextmanager
 async def open_ownership(writer: Writer, invocation_id: str) -> AsyncIterator[None]:
-    """Holds a nursery, so an error in the body comes out in an exception group."""
+    """Register an invocation and keep up its heartbeat. Errors come out in an exception group."""
     await writer.run(owners.register, invocation_id)
     try:
         async with trio.open_nursery() as nursery:

@@ -59,7 +59,7 @@ def this_process() -> OwnerProcess:
 
 
 def register(connection: sqlite3.Connection, owner: str) -> None:
-    """This is also the heartbeat, so that an owner that was taken for dead comes back."""
+    """List an owner. This is also its heartbeat, so that one taken for dead comes back."""
     if not connection.execute("SELECT 1 FROM owners WHERE id=?", (owner,)).fetchone():
         copies.settle(connection)
     now = time.time()
@@ -85,7 +85,7 @@ def live_owners(connection: sqlite3.Connection) -> set[str]:
 
 
 def state_of_unfinished(connection: sqlite3.Connection, owner: str) -> RunState:
-    """Of a run that has no completion. Only in the record that it ran in can it be told killed."""
+    """The state of a run with no completion. Only its own record can tell that it was killed."""
     if owner in live_owners(connection):
         return "going"
     is_listed = connection.execute("SELECT 1 FROM owners WHERE id=?", (owner,)).fetchone()

@@ -49,7 +49,7 @@ class StoredSandbox:
 def register(
     connection: sqlite3.Connection, name: str, origin: Origin, owner: str
 ) -> dict[str, str]:
-    """Returns the labels to create it with."""
+    """List a sandbox that is about to be made, and return the labels to create it with."""
     row = (name, json.dumps(attrs.asdict(origin)), owner, this_process().encode(), time.time())
     connection.execute("INSERT INTO sandboxes VALUES (?, ?, ?, ?, ?, NULL)", row)
     (record_id,) = connection.execute("SELECT value FROM meta WHERE key='id'").fetchone()

@@ -138,6 +138,6 @@ def _pooled(cells: Sequence[Pairs], only: set[str] | None = None) -> Views[Mappi
 
 
 def common_sign(values: Iterable[float]) -> int:
-    """0 unless they all have the same."""
+    """The sign that they all have, or else 0."""
     signs = {(value > 0) - (value < 0) for value in values}
     return signs.pop() if len(signs) == 1 else 0

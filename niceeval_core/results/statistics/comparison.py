@@ -151,7 +151,7 @@ class Comparison:
 
     @functools.cached_property
     def means(self) -> tuple[float, float] | tuple[None, None]:
-        """The base's and the candidate's, over the paired evals."""
+        """The base's mean and the candidate's, over the paired evals."""
         if self.corrections:
             return self.remarks.means or (None, None)
         return _means_of(list(self.values.values())) if self.values else (None, None)
@@ -193,7 +193,7 @@ class Comparison:
 
     @functools.cached_property
     def interval(self) -> tuple[float, float] | None:
-        """95%. It holds 0 exactly when the verdict is inconclusive."""
+        """The difference's 95% interval. It holds 0 exactly when the verdict is inconclusive."""
         is_a_rate = self.metric.is_a_rate
         if self.corrections or self.remarks.obstacle:
             interval = self.remarks.interval(1 - LEVEL)
@@ -215,7 +215,7 @@ class Comparison:
 
     @functools.cached_property
     def units_needed(self) -> int | None:
-        """About how many would decide it, with those that there are."""
+        """About how many units would decide it, counting those that there are."""
         is_moot = self.corrections or self.remarks.obstacle or self.verdict != "inconclusive"
         if is_moot or self.doubt in ("earlier-sample", "several"):
             return None
@@ -235,8 +235,11 @@ class Comparison:
         """The smallest change for the worse that these evals would show four times in five."""
         if self.corrections:
             return None
-        is_a_score = self.metric.name == "score"
-        step = 1.0 if self.metric.is_a_rate else abs(self.means[0] or 0.0) if is_a_score else 0.0
+        step = 0.0  # How far an eval falls when it does. Times and costs all move a little.
+        if self.metric.is_a_rate:
+            step = 1.0
+        elif self.metric.name == "score":
+            step = abs(self.means[0] or 0.0)
         shift = sign_flips.detectable_shift(weighted(self.units), step * self._imbalance)
         return None if step and (shift or 0.0) > step else shift
 
@@ -246,13 +249,14 @@ class Comparison:
         return len(self.units) / effective_count(self.units) if self.is_chained else 1.0
 
     def flips(self) -> list[Flip]:
-        """Losses first, and the largest first."""
+        """The evals that differ: losses first, and the largest first."""
         flips = []
         for id, change in self.paired.items():
             if change:
                 # Of a grid, the cell in which this eval moved the most.
-                moves = ((c.differences.get(id, (None,))[0], c) for c in self.cells)
-                cell = max((m for m in moves if m[0]), key=lambda m: (m[0] or 0) * change)[1]
+                having = (each for each in self.cells if id in each.differences)
+                moves = {each: (each.differences[id].plain or 0) * change for each in having}
+                cell = max(moves, key=moves.__getitem__)
                 of_base, of_candidate = (min, max) if change > 0 else (max, min)
                 old = of_base(cell.base.measured(id), key=lambda each: each[0])[1]
                 new = of_candidate(cell.candidate.measured(id), key=lambda each: each[0])[1:]
@@ -261,7 +265,7 @@ class Comparison:
 
 
 def net_mean(differences: Sequence[float]) -> float:
-    """Exactly 0 where they cancel, as thirds do not quite in floats."""
+    """The mean, and exactly 0 where they cancel, as thirds do not quite in floats."""
     net = math.fsum(differences)
     return 0.0 if abs(net) <= 1e-12 * math.fsum(map(abs, differences)) else net / len(differences)
 

@@ -5,7 +5,7 @@ import math
 
 
 def beta_quantile(probability: float, a: float, b: float) -> float:
-    """Found by bisection."""
+    """A quantile of the beta distribution, found by bisection."""
     low, high = 0.0, 1.0
     for _step in range(44):
         middle = (low + high) / 2
@@ -15,7 +15,7 @@ def beta_quantile(probability: float, a: float, b: float) -> float:
 
 @functools.lru_cache
 def t_quantile(probability: float, freedom: int) -> float:
-    """Student's, for a probability above one half."""
+    """A quantile of Student's t, for a probability above one half."""
     x = beta_quantile(2 * probability - 1, 0.5, freedom / 2)
     return math.sqrt(freedom * x / (1 - x))
 

@@ -40,11 +40,11 @@ class Metric:
 
     @property
     def sign(self) -> int:
-        """That of a change for the better."""
+        """The sign of a change for the better."""
         return -1 if self.lower_is_better or self.unit in ("usd", "seconds") else 1
 
     def of(self, attempt: Attempt) -> float | None:
-        """None where it is unknown, or is a cost that covers only part of the spending."""
+        """An attempt's value. None if it is unknown, or is a cost that is only partial."""
         match self.name:
             case "pass":
                 return float(attempt.verdict == "passed")

@@ -69,7 +69,7 @@ class Arm:
 
     @classmethod
     def of(cls, run: Run, metric: Metric, since: float, *, may_be_spared: bool) -> "Arm":
-        """Tries from before `since` are left out."""
+        """A run as one side. Tries from before `since` are left out."""
         counted = [_counted(attempt, since, metric) for attempt in run.attempts]
         missing = sum(not (may_be_spared and s.reason == "spared") for s in run.empty_slots)
         rounds = whole_rounds(counted) if missing else math.inf
@@ -92,7 +92,9 @@ class Arm:
     def stamped(self, *, trusts_old_grades: bool) -> dict[str, Attempt]:
         """For each eval, the attempt whose stamp says how it was graded."""
         found = {attempt.eval_id: attempt for attempt in self.run.attempts}
-        for earlier, newest in () if trusts_old_grades else self.replaced:
+        if trusts_old_grades:
+            return found
+        for earlier, newest in self.replaced:
             if newest.regraded_from and not earlier.regraded_from:
                 found[earlier.eval_id] = earlier  # It could not be regraded along with the newest.
         return found

@@ -31,7 +31,7 @@ def rank(
     metric: Metric,
     revise: Callable[[Comparison], Comparison] = lambda result: result,
 ) -> Ranking:
-    """The first side is the base. Each has one run, or one for each cell of a grid."""
+    """Compare each side with the first. A side has one run, or one for each cell of a grid."""
 
     def compared(old: str, new: str) -> Comparison:
         return revise(compare_pooled(list(zip(sides[old], sides[new], strict=True)), metric))
@@ -56,7 +56,7 @@ def rank(
 
 
 def corrected(results: Mapping[str, Comparison]) -> dict[str, Comparison]:
-    """By Holm's method, so that the risk of any false verdict among them is that of one test."""
+    """With Holm's p-values, so that the risk of any false verdict is that of one test."""
     if len(results) == 1:
         return dict(results)
     by_p_value = sorted(results, key=lambda name: results[name].deciding_p_value)

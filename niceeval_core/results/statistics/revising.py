@@ -17,7 +17,8 @@ from niceeval_core.results.statistics.metrics import Metric
 from niceeval_core.results.statistics.pairs import Pairs, Reading, Views, differences_of, views_of
 from niceeval_core.results.statistics.sign_flips import LEVEL
 
-Shares: TypeAlias = Mapping[tuple[Attempt, Attempt], tuple[float, str]]
+WinShares: TypeAlias = Mapping[tuple[Attempt, Attempt], tuple[float, str]]
+"""For each pair of attempts, the candidate's share of the win, and the reason."""
 _LEAST_COUNTED_FIRST = ("skipped", "errored", "failed", "passed")
 
 
@@ -59,7 +60,7 @@ def contested_pairs(result: Comparison) -> list[tuple[Attempt, Attempt]]:
     return [pair for old, new, pair in matches if old.verdict in GRADED and new.verdict in GRADED]
 
 
-def head_to_head(result: Comparison, metric: Metric, shares: Shares) -> Comparison:
+def head_to_head(result: Comparison, metric: Metric, shares: WinShares) -> Comparison:
     """The same evals, tested on the candidate's share of each match.
 
     Which shares are unknown can depend on the replies, so a verdict must also hold with each of
@@ -77,7 +78,7 @@ def head_to_head(result: Comparison, metric: Metric, shares: Shares) -> Comparis
     return attrs.evolve(known, first_sample=first_sample, plugin=metric.name)
 
 
-def _contested(cell: Pairs, metric: Metric, shares: Shares, default: float | None) -> Comparison:
+def _contested(cell: Pairs, metric: Metric, shares: WinShares, default: float | None) -> Comparison:
     """An attempt that errored or was skipped loses to one that was graded, as it has not passed."""
     sides: Sequence[defaultdict[str, list[Reading]]] = defaultdict(list), defaultdict(list)
     for old, new, match in _matches(cell):

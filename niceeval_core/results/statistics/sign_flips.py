@@ -30,7 +30,7 @@ class Significance(NamedTuple):
 
 
 def sign_flip_test(differences: Sequence[float]) -> Significance:
-    """Two-sided: the share of all choices of signs whose sum is at least as far from 0."""
+    """The paired test: p is the share of all choices of signs whose sum is as far from 0."""
     moved = [difference for difference in differences if difference]
     if not moved:
         return Significance(1.0, True)

@@ -70,10 +70,6 @@ def summarize(run: Run) -> Totals:
     ran = [*passed, *failed, *errored]
     early_exit = exited_early(run)
     sample = [each for each in fair_sample(run, run.attempts) if each.verdict != "skipped"]
-    measured: defaultdict[str, list[tuple[str, float]]] = defaultdict(list)
-    for attempt in sample:
-        for name, value in attempt.metrics.items():
-            measured[name].append((attempt.eval_id, value))
     # An error is often instant, and would make an agent look quick.
     graded = [row_of(attempt) for attempt in (*passed, *failed)]
     agent_times = [(row.eval_id, s) for row in graded if (s := row.agent_seconds) is not None]
@@ -113,7 +109,7 @@ def summarize(run: Run) -> Totals:
         duration=_spread([(row.eval_id, row.duration_seconds) for row in graded]),
         # Format 1 stored none, and a part must not pass for the whole.
         agent_time=_spread(agent_times) if len(agent_times) == len(graded) else None,
-        metrics={name: it for name in sorted(measured) if (it := _spread(measured[name]))},
+        metrics=_metrics(sample),
     )
 
 
@@ -147,8 +143,16 @@ def counted_attempts(run: Run) -> list[Attempt]:
     return fair_sample(run, [counted_for(attempt, since) for attempt in run.attempts])
 
 
+def _metrics(sample: Sequence[Attempt]) -> dict[str, Spread]:
+    measured: defaultdict[str, list[tuple[str, float]]] = defaultdict(list)
+    for attempt in sample:
+        for name, value in attempt.metrics.items():
+            measured[name].append((attempt.eval_id, value))
+    return {name: spread for name in sorted(measured) if (spread := _spread(measured[name]))}
+
+
 def _spread(values: Sequence[tuple[str, float]]) -> Spread | None:
-    """A percentile is the least value that so many in a hundred do not exceed."""
+    """Of values with their evals' ids. A percentile is by nearest rank, so it is one of them."""
     if not values:
         return None
     ordered, by_eval = sorted([value for _id, value in values]), means_by_eval(values)
@@ -180,7 +184,7 @@ def count_units(run: Run) -> int | None:
 
 
 def effective_count(units: Sequence[Sequence[float]]) -> float:
-    """Kish's: how many units of one size would give as steady a mean as these."""
+    """Kish's effective sample size: how many equal units give as steady a mean as these."""
     sizes = [len(unit) for unit in units]
     return sum(sizes) ** 2 / sum(size**2 for size in sizes) if sizes else 0
 
@@ -198,8 +202,9 @@ def weighted(units: Sequence[Sequence[float]], centre: float = 0.0) -> list[floa
 
 
 def rate_interval(rate: float, n: float) -> tuple[float, float]:
-    """95%, Clopper-Pearson, as if each eval were one coin flip: a rate in 0..1 varies no more.
+    """The 95% Clopper-Pearson interval of a rate over `n` evals.
 
+    It treats each eval as one coin flip, since a rate in 0..1 varies no more than that.
     Wilson's is narrower, but covers as little as 83% near 0 and 1.
     """
     passes, misses = rate * n, (1 - rate) * n
@@ -211,7 +216,7 @@ def rate_interval(rate: float, n: float) -> tuple[float, float]:
 def mean_interval(
     values: Sequence[float], ends: tuple[float, float] | None = None
 ) -> tuple[float, float] | None:
-    """95%, Student's, widened to hold the one with two more values at each end of the range.
+    """Student's 95% interval, widened to hold the one with two more values at each extreme.
 
     A small sample often lacks the rare values that pull the true mean away. `ends` are the
     lowest and highest possible; without them, values that are all alike give no interval.

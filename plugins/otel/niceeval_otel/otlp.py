@@ -23,13 +23,15 @@ _SCALARS = ("string_value", "bool_value", "int_value", "double_value")
 
 
 class Refusal(Exception):
+    """A request that is not taken, with the HTTP status to answer."""
+
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
         self.status = status
 
 
 class Span(NamedTuple):
-    """Ids are hexadecimal, and `started_at` is in Unix seconds."""
+    """A span as it arrived. Ids are hexadecimal, and `started_at` is in Unix seconds."""
 
     trace_id: str
     id: str

@@ -11,6 +11,8 @@ from niceeval_otel.otlp import Span
 
 
 class Turn:
+    """One traced turn, with the spans that have arrived for it."""
+
     def __init__(self, attempt: "Attempt", trace: TurnTrace, trace_id: str) -> None:
         self.attempt = attempt
         self.trace = trace
@@ -32,6 +34,8 @@ class Turn:
 
 
 class Attempt:
+    """The traced turns of one attempt, and its limit on spans."""
+
     def __init__(self, ctx: ne.Context, most_spans: int) -> None:
         self.most_spans = most_spans
         self.count = 0
@@ -86,11 +90,8 @@ class Attempt:
         """
         latest: dict[object, tuple[Turn, list[Span]]] = {}
         for turn in self.turns:
-            session, began, spans = (
-                turn.trace.session,
-                turn.trace.started_at,
-                [*turn.spans.values()],
-            )
+            session, began = turn.trace.session, turn.trace.started_at
+            spans = list(turn.spans.values())
             if session in latest:
                 before, theirs = latest[session]
                 if not spans:

@@ -18,6 +18,7 @@ from niceeval_viewer.pages.comparison import ComparisonPages
 from niceeval_viewer.pages.content import Content, Pages, with_lists_named_apart
 from niceeval_viewer.pages.report import ReportPages
 from niceeval_viewer.pages.side_by_side import SideBySidePages, pieces_for
+from niceeval_viewer.pages.standing import Standings
 
 _ = translator(__name__).gettext
 
@@ -44,11 +45,12 @@ class Site:
     def __init__(self, selection: Selection, report: Report, revision: str) -> None:
         self.revision = revision
         self._theme = assets.theme(report.theme)
+        standings = Standings(selection)
         self._kinds: Sequence[Pages] = [
             ReportPages(selection, report),
             ComparisonPages(selection, report),
-            AttemptPages(selection, report),
-            SideBySidePages(selection, report),
+            AttemptPages(selection, report, standings),
+            SideBySidePages(selection, report, standings),
         ]
         self._tabs = {path: title for kind in self._kinds for path, title in kind.tabs().items()}
         self._content = functools.lru_cache(maxsize=8)(self._build)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 import niceeval_core as ne
-from niceeval_core.record.foreign import import_results
+from niceeval_core.record.importing import import_results
 from niceeval_core.results.selection import open_reader
 
 

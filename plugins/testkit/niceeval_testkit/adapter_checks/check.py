@@ -6,28 +6,28 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any
 
 import attrs
-import trio
 
 import niceeval_core as ne
 from niceeval_core.extend import (
     Agent,
     HasPreflight,
     HasSecrets,
-    PreparesImages,
     SandboxProvider,
     SandboxSpec,
     SpansInvocation,
     supports,
 )
 from niceeval_testkit.adapter_checks.attempts import Attempt, Context, Log
-from niceeval_testkit.conformance.check import ContractError, NotApplicableError, Probe, first
+from niceeval_testkit.conformance.check import (
+    NotApplicableError,
+    Probe,
+    raise_unless_not_applicable,
+    within,
+)
 from niceeval_testkit.forwarding import forwarded
 from niceeval_testkit.model import ScriptedModel
 from niceeval_testkit.scripts import Conversation, Queue
 from niceeval_testkit.steps import Call
-
-_LIFETIME_SECONDS = 900.0
-_CLEANUP_SECONDS = 120.0
 
 
 def marker(name: str) -> str:
@@ -138,13 +138,9 @@ class AdapterCheck:
         """
         chosen = provider or ne.get_sandbox("local").provider
         assert chosen is not None
-        spec = spec or SandboxSpec()
-        if supports(chosen, PreparesImages):
-            spec = await chosen.prepare(spec, lambda text: None)
-        lifetime = spec.lifetime_seconds or _LIFETIME_SECONDS
         bench = Bench(
             make_agent=make_agent,
-            sandboxes=Probe(chosen, attrs.evolve(spec, lifetime_seconds=lifetime)),
+            sandboxes=await Probe.prepared(chosen, spec),
             gives_sandbox=provider is not None,
             shell_call=shell,
             model_name=model,
@@ -152,18 +148,9 @@ class AdapterCheck:
             home_files=(home_files,) if isinstance(home_files, str) else tuple(home_files),
         )
         try:
-            try:
-                with trio.move_on_after(timeout):
-                    await self._function(bench)
-                    return True
-                raise ContractError(f"still waiting after {timeout:g} s")
-            finally:
-                with trio.fail_after(_CLEANUP_SECONDS, shield=True):
-                    for name in bench.sandboxes.names:
-                        await chosen.destroy(name)
+            async with bench.sandboxes.cleaning_up():
+                await within(timeout, self._function, bench)
         except Exception as error:
-            cause = first(error)
-            if isinstance(cause, NotApplicableError):
-                return False
-            detail = cause if isinstance(cause, ContractError) else f"it raised {cause!r}"
-            raise ContractError(f"{self.name}: {detail}") from error
+            raise_unless_not_applicable(self.name, error)
+            return False
+        return True

@@ -3,7 +3,7 @@
 import contextlib
 import reprlib
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, TypeVar
 
@@ -160,6 +160,24 @@ class Probe:
         self.labels = {"niceeval.check": uuid.uuid4().hex}
         self.names: list[str] = []
 
+    @classmethod
+    async def prepared(cls, provider: SandboxProvider, spec: SandboxSpec | None) -> "Probe":
+        """One whose image is ready, and whose sandboxes do not live for ever."""
+        spec = spec or SandboxSpec()
+        if supports(provider, PreparesImages):
+            spec = await provider.prepare(spec, lambda text: None)
+        lifetime = spec.lifetime_seconds or _LIFETIME_SECONDS
+        return cls(provider, attrs.evolve(spec, lifetime_seconds=lifetime))
+
+    @contextlib.asynccontextmanager
+    async def cleaning_up(self) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            with trio.fail_after(_CLEANUP_SECONDS, shield=True):
+                for name in self.names:
+                    await self.provider.destroy(name)
+
     def new_name(self) -> str:
         """A name that will be destroyed when the check ends."""
         self.names.append(f"niceeval-{uuid.uuid4().hex[:20]}")
@@ -200,29 +218,31 @@ class SandboxCheck:
             ContractError: The promise is broken.
             ConfigError: The provider cannot make a sandbox from `spec` at all.
         """
-        spec = spec or SandboxSpec()
-        if supports(provider, PreparesImages):
-            spec = await provider.prepare(spec, lambda text: None)
-        lifetime = spec.lifetime_seconds or _LIFETIME_SECONDS
-        probe = Probe(provider, attrs.evolve(spec, lifetime_seconds=lifetime))
+        probe = await Probe.prepared(provider, spec)
         is_created = False
         try:
-            try:
+            async with probe.cleaning_up():
                 probe.box = await probe.create()
                 is_created = True
-                with trio.move_on_after(timeout):
-                    await self._function(probe)
-                    return True
-                raise ContractError(f"still waiting after {timeout:g} s")
-            finally:
-                with trio.fail_after(_CLEANUP_SECONDS, shield=True):
-                    for name in probe.names:
-                        await provider.destroy(name)
+                await within(timeout, self._function, probe)
         except Exception as error:
-            cause = first(error)
-            if isinstance(cause, NotApplicableError):
-                return False
-            if isinstance(cause, ConfigError) and not is_created:
+            if isinstance(first(error), ConfigError) and not is_created:
                 raise
-            detail = cause if isinstance(cause, ContractError) else f"it raised {cause!r}"
-            raise ContractError(f"{self.name}: {detail}") from error
+            raise_unless_not_applicable(self.name, error)
+            return False
+        return True
+
+
+async def within(seconds: float, check: Callable[[T], Awaitable[None]], given: T) -> None:
+    with trio.move_on_after(seconds):
+        await check(given)
+        return
+    raise ContractError(f"still waiting after {seconds:g} s")
+
+
+def raise_unless_not_applicable(check_name: str, error: Exception) -> None:
+    """Any other error of a check means that its promise is broken."""
+    cause = first(error)
+    if not isinstance(cause, NotApplicableError):
+        detail = cause if isinstance(cause, ContractError) else f"it raised {cause!r}"
+        raise ContractError(f"{check_name}: {detail}") from error

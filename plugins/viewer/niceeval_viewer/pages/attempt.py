@@ -28,9 +28,10 @@ def attempt_at(path: str, pattern: re.Pattern[str], selection: Selection) -> Sel
 
 
 class AttemptPages:
-    def __init__(self, selection: Selection, report: Report) -> None:
-        self._selection, self._report = selection, report
-        self._standings = Standings(selection)
+    """A page for each attempt of the record, selected or not."""
+
+    def __init__(self, selection: Selection, report: Report, standings: Standings) -> None:
+        self._selection, self._report, self._standings = selection, report, standings
 
     def content(self, path: str) -> Content | None:
         if (selection := attempt_at(path, PAGE_OF_AN_ATTEMPT, self._selection)) is None:

@@ -32,9 +32,10 @@ def pieces_for(path: str) -> list[str]:
 
 
 class SideBySidePages:
-    def __init__(self, selection: Selection, report: Report) -> None:
-        self._selection, self._report = selection, report
-        self._standings = Standings(selection)
+    """The one page for two attempts, and each attempt's piece of it."""
+
+    def __init__(self, selection: Selection, report: Report, standings: Standings) -> None:
+        self._selection, self._report, self._standings = selection, report, standings
 
     def content(self, path: str) -> Content | None:
         if path == SIDE_BY_SIDE:
