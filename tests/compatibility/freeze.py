@@ -23,6 +23,7 @@ SURFACE = HERE / "surface.json"
 CORE = ["niceeval_core", *(f"niceeval_core.{name}" for name in ("expect", "extend", "reports"))]
 # Users are handed these, and never make one.
 HANDED_OUT = {"Attempt", "Chosen", "Run", "Selection", "Session", "Trial", "TurnResult"}
+HANDED_OUT |= {"EvalPair", "FileChange", "FileDiff", "HeadToHead", "Transcript"}
 UNNAMED = {
     "results.selection": ["ExperimentHistory", "Record", "SelectionWarning"],
     "results.statistics.totals": ["Totals"],
