@@ -65,8 +65,10 @@ def _examine(selection: Selection) -> tuple[int, list[Finding]]:
             fix=_("run one experiment with each, with `niceeval exp --allow-failures`"),
             code="nothing-selected",
         )
+    # Results that may be stale say nothing of the tasks as they are now.
+    may_be_stale = any(each.code == "project-unreadable" for each in selection.warnings)
     seen, findings = set(), {}
-    for agent, run in runs:
+    for agent, run in [] if may_be_stale else runs:
         for attempt in run.attempts:
             seen.add((attempt.eval_id, agent))
             if attempt.verdict != _AGENTS[agent].expected:

@@ -50,6 +50,17 @@ def test_a_task_that_skips_itself_is_unchecked_and_not_broken(project):
     assert report["findings"][0]["detail"] == "no GPU"
 
 
+def test_no_task_is_sound_while_the_project_does_not_load(project):
+    project.module("experiments/sanity.py", SANITY)
+    project.module("evals/eval.py", SOLVED.replace(', "wrong": "41"', ""))
+    project.exp("--allow-failures")
+    project.run("broken-tasks")
+
+    project.write("evals/eval.py", "def broken(")
+
+    assert project.json("broken-tasks", code=1)["unchecked"] == 2
+
+
 def test_a_solution_that_is_no_step_is_refused(project):
     project.module("evals/eval.py", "@ne.evaluation(solution=42)\nasync def it(t): pass")
 

@@ -42,10 +42,12 @@ def ranking_blocks(ranking: Ranking, selection: Selection) -> Iterator[Text | Ta
 
 
 def _answer(ranking: Ranking, metric: str) -> Text:
-    if ranking.winner is None or ranking.lead is None:
+    if ranking.winner is None:
         words = _("No winner: no candidate is shown to beat {base} on {metric}.")
         return Text(words.format(base=ranking.base, metric=metric), tone="warning")
-    if ranking.lead.verdict == "better":
+    if ranking.lead is None:
+        words = _("Best: {winner} beats {base} on {metric}, beyond chance.")
+    elif ranking.lead.verdict == "better":
         words = _("Best: {winner} beats both {base} and {other} on {metric}, beyond chance.")
     else:
         words = _(

@@ -302,3 +302,11 @@ def test_many_stale_experiments_have_one_warning(selection):
     [block] = warning_blocks(attrs.evolve(selection, warnings=warnings))
 
     assert "12 experiments have stale results, in 12 missing slots" in block.text
+
+
+def test_a_ranking_of_one_candidate_names_it_if_it_wins(selection):
+    sides = attrs.evolve(selection, runs=[arm("F" * 8), arm("P" * 8)])
+
+    answer = next(r.Compared(sides).ranking(["old", "new"]))
+
+    assert answer.text == "Best: new beats old on pass rate, beyond chance."
