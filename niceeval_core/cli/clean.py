@@ -56,7 +56,8 @@ def command(
     results = [Results(call, experiments, older_than)] if superseded else []
     cached = list(every_cache()) if caches else []
     remains = Remains(folder, call.command)
-    parts: list[_Part] = [remains, *results, *cached]
+    on_request: list[_Part] = [*results, *cached]
+    parts: list[_Part] = [remains, *on_request]
     has_work = any(each.count for each in parts)
     if not call.wants_json:
         _print_listing(call, parts)
@@ -65,7 +66,7 @@ def command(
     available = [each for each in cached if not each.kept]
     if yes:
         # Remains go last: removing them changes the revision that the results were chosen from.
-        for each in (*results, *cached):
+        for each in on_request:
             each.free()
         remains.free()
     refused = [each for each in available if each.kept]
