@@ -1,5 +1,6 @@
 """MkDocs hooks. The site has the checkout's layout, so a relative link works in both."""
 
+import itertools
 import os
 import re
 from pathlib import Path
@@ -13,7 +14,8 @@ CORE_MODULES = ["niceeval_core", *(f"niceeval_core.{n}" for n in ("expect", "ext
 IMAGES = (".png", ".svg")
 # Fenced blocks and code spans match too, so that what looks like a link in them is passed over.
 LINK = re.compile(r"^```.*?^```$|`[^`\n]*`|\]\((?!\w+:)([^)#\s]+)", re.MULTILINE | re.DOTALL)
-CONTENTS_ROW = re.compile(r"^\| \[(.+?)\]\(([^)#]+\.md)\)", re.MULTILINE)
+# The first row of each group in the README's table of pages names the reader's goal.
+CONTENTS_ROW = re.compile(r"^\| (?:\*\*(.+?)\*\* )?\| \[(.+?)\]\(([^)#]+\.md)\)", re.MULTILINE)
 
 
 def name_of(path):
@@ -55,10 +57,17 @@ def unescape_pipes(text):
     return re.sub(r"^\|.*", in_row, text, flags=re.MULTILINE)
 
 
+def contents():
+    """Each page's goal, title and path, in the order of the README's table."""
+    goal = None
+    for new_goal, title, name in CONTENTS_ROW.findall((ROOT / "README.md").read_text()):
+        goal = new_goal or goal
+        yield goal, title, name
+
+
 def on_files(files, config):
-    contents = dict(CONTENTS_ROW.findall((ROOT / "README.md").read_text()))
     readmes = {each.name.replace("_", "-"): name_of(each.parent / "README.md") for each in PLUGINS}
-    manual = {title: name for title, name in contents.items() if name not in readmes.values()}
+    manual = [row for row in contents() if row[-1] not in readmes.values()]
     reference = dict(reference_pages())
     site = {f"reference/{name}.md": text for name, text in reference.items()}
     sources = set()
@@ -73,7 +82,7 @@ def on_files(files, config):
         sources.add(target)
         return f"]({link[1].rstrip('/')}.md"
 
-    for name in ("README.md", *manual.values(), *readmes.values()):
+    for name in ("README.md", *(row[-1] for row in manual), *readmes.values()):
         page = ROOT / name
         site[name] = unescape_pipes(
             LINK.sub(lambda link, at=page: follow(link, at), page.read_text())
@@ -82,7 +91,10 @@ def on_files(files, config):
 
     config.nav = [
         {"Overview": "README.md"},
-        {"Manual": [{title: name} for title, name in manual.items()]},
+        *(
+            {goal: [{title: name} for _goal, title, name in rows]}
+            for goal, rows in itertools.groupby(manual, key=lambda row: row[0])
+        ),
         {"Packages": [{title: name} for title, name in readmes.items()]},
         {"API reference": [{name: f"reference/{name}.md"} for name in reference]},
     ]
