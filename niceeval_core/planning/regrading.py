@@ -39,6 +39,8 @@ RefusalCode: TypeAlias = Literal[
     "user-differs",
     "predecessor",
 ]
+HINDERED = "hindered"
+"""The code of a stored diagnostic: the attempt met every check although it was hindered."""
 _LOSS = re.compile(f"{CUT_MARKER}|{re.escape(REDACTED)}")
 
 
@@ -55,7 +57,8 @@ class Original:
     """A stored attempt that can be regraded.
 
     `inputs` are what its agent and its sandbox used, which a regraded attempt depends on too.
-    `state` is what it left for the next eval of its chain.
+    `state` is what it left for the next eval of its chain. Its `hindrance` did it no harm, but
+    may be why a stricter check is not met.
     """
 
     result: AttemptResult
@@ -65,6 +68,7 @@ class Original:
     state: SavedState | None
     installed: Mapping[str, Json]
     user_turns: Sequence[UserTurn]
+    hindrance: str | None
 
 
 class Regrader:
@@ -178,6 +182,7 @@ class Regrader:
             state=evidence.state,
             installed=evidence.installed,
             user_turns=evidence.user_turns,
+            hindrance=said.get(HINDERED),
         )
 
 

@@ -222,6 +222,11 @@ def test_a_hindered_attempt_is_reused_only_if_it_met_every_check(project):
 
     assert [each["evalId"] for each in project.exp(code=1).executed] == ["wrong"]
 
+    # The same holds where only a stricter check, given by regrading, is not met.
+    project.module("evals/eval.py", evals.replace('includes("a")', 'includes("aa")'))
+    assert project.exp("main", "right", "--regrade", code=1).verdicts == {"right": "failed"}
+    assert project.exp("main", "right", code=1).counts["executed"] == 1
+
 
 def test_a_reused_pass_triggers_early_exit_and_a_reused_failure_does_not(project):
     first_run(project)

@@ -8,11 +8,11 @@ from niceeval_core.authoring.reference_agents import Nop
 from niceeval_core.i18n import _
 from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded, RerunFor
 from niceeval_core.model.checks import GRADED, Check, Verdict, is_ungraded, lost_grades, total_score
-from niceeval_core.model.failures import ErrorInfo
+from niceeval_core.model.failures import Diagnostic, ErrorInfo
 from niceeval_core.model.identity import GRADING, InputLog
 from niceeval_core.model.turns import Exchange, UserTurn, agent_seconds
 from niceeval_core.model.usage import total_cost, total_usage
-from niceeval_core.planning.regrading import Original
+from niceeval_core.planning.regrading import HINDERED, Original
 from niceeval_core.record.locators import new_locator
 from niceeval_core.running.attempt.attempt import Attempt
 from niceeval_core.running.attempt.verdict import conclude
@@ -79,12 +79,13 @@ def outcome_of(
     verdict, error = conclude(attempt.ledger, attempt.error)
     lost = [] if error else lost_grades(checks)
     _warn(attempt, verdict, lost)
+    hindrance = state.sink.hindrance
+    if hindrance and verdict == "passed" and not attempt.has_unmet_checks:
+        state.sink.diagnostics.append(Diagnostic(code=HINDERED, message=hindrance))
+        hindrance = None
     evidence = _evidence_of(attempt)
     exchanges = evidence.exchanges
     judge, user = attempt.shares.get("judge"), attempt.shares.get("user")
-    hindrance = state.sink.hindrance
-    if hindrance and verdict == "passed" and not attempt.has_unmet_checks:
-        hindrance = None
     result = AttemptResult(
         locator=new_locator(),
         run_id=run_id,

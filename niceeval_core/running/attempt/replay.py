@@ -39,6 +39,8 @@ class ReplayHost(Host):
     ) -> None:
         super().__init__(project, state, sandbox)
         self.installed.update({**original.installed, **self.installed})
+        if original.hindrance:
+            self.context.forbid_reuse(original.hindrance, unless_passed=True)
         self._stored = list(map(self._as_of_today, original.turns))
         self._workdirs = [turn.workspace and turn.workspace.workdir for turn in original.turns]
         self._unasked = list(range(len(self._stored)))
