@@ -198,7 +198,7 @@ class Session(TurnChecks):
         return found[0]
 
     def _also_known_as(self, request: InputRequested, tool: object) -> InputRequested:
-        """A tool goes by its agent's own name and by the common one, as in `called_tool`."""
+        """The request under `tool`, if that is its tool's other name: its own or the common one."""
         calls = (e for turn in self._exchanges for e in turn.events if isinstance(e, ToolCall))
         if (
             request.tool

@@ -22,7 +22,7 @@ class Children:
         self._writes, self._recorder = writes, recorder
 
     def started(self, event: Event, _program: object, argv: Any, cwd: Any, env: Any) -> None:
-        """What a child process reads is not seen, so count what its command names."""
+        """Count what a child's command names, since what it reads is not seen."""
         origin = event.origin
         if origin.asker == "niceeval" or not (origin.places or origin.asker == "user"):
             return
@@ -42,14 +42,14 @@ class Children:
         self.started(event, None, ["sh", "-c", command], None, None)
 
     def started_in_sandbox(self, event: Event, argv: Sequence[str], is_the_users: bool) -> None:
-        """Only an absolute path leads out of a sandbox, and no variable leads into it."""
+        """The same in a sandbox, which only an absolute path leaves, and no variable enters."""
         if is_the_users or event.origin.places:
             event.count_as_the_users()
             names = commands.paths_named(commands.words_of(argv), "")
             self._given_to_a_child(event, (each for each in names if os.path.isabs(each[0])))
 
     def _given_to_a_child(self, event: Event, names: Iterable[tuple[str, bool]]) -> list[str]:
-        """Returns the user's files among them that it may read."""
+        """Count these paths, and return the user's files among them that it may read."""
         found = []
         for name, is_output in names:
             path = self._files.name_of(name)

@@ -144,7 +144,7 @@ class Collector:
             self._add(entry)
 
     def _take_all_variables(self, importing: str | None) -> None:
-        """Which were used from a copy of them all is not seen, so take those that are named."""
+        """Take the variables that the code names, since its use of a copy of all is not seen."""
         if not self._has_all_variables:
             self._has_all_variables = True
             for _log, entry in list(self._taken):

@@ -21,7 +21,7 @@ _FILE_NAME = re.compile(r"(.*/)?[\w.-]{1,60}\.[A-Za-z][a-z0-9]{0,4}")
 
 
 def words_of(argv: Sequence[str]) -> list[str]:
-    """With those of the script that a shell is given after `-c`."""
+    """A command's words, with those of the script that a shell is given after `-c`."""
     words = list(argv)
     for option, script in itertools.pairwise(argv):
         if _BEFORE_A_SCRIPT.fullmatch(option):
@@ -61,7 +61,7 @@ def _expanded(name: str, folder: str) -> Iterator[str]:
 
 
 def looks_like_a_file(name: str) -> bool:
-    """Most words of a command name nothing, and some are prompts or keys, which are not kept."""
+    """Whether a word may name a file. Most do not, and prompts and keys must not be kept."""
     return _FILE_NAME.fullmatch(name) is not None
 
 

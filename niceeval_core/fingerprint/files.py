@@ -207,14 +207,14 @@ class ProjectFiles:
         self._databases.add(path)
 
     def _database(self, path: str) -> str:
-        """With its write-ahead log, which holds the newest rows."""
+        """A database's digest, with its write-ahead log, which holds the newest rows."""
         log = os.path.realpath(self.root / path) + "-wal"
         if os.path.isfile(log) and os.path.getsize(log):
             return digest_of(self.content(path) + self.content(log))
         return self.content(path)
 
     def _settings(self, path: str) -> str:
-        """Without niceeval's own table in pyproject.toml, or the credentials in an .env file."""
+        """A digest without niceeval's table in pyproject.toml, or an .env file's credentials."""
         from dotenv import dotenv_values
 
         try:

@@ -68,7 +68,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @functools.cache
 def _add_audit_hook() -> None:
-    """Once for the process, since an audit hook cannot be removed."""
+    """Add it once for the process, since an audit hook cannot be removed."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _AUDITED:
@@ -138,7 +138,7 @@ async def _run_process(command: Any, **options: Any) -> Any:
 
 
 def _import_module(name: str, package: str | None = None) -> ModuleType:
-    """A module that is already loaded makes no other sound."""
+    """`import_module`, telling of each call, as a loaded module raises no audit event."""
     module = _plain_import_module(name, package)
     tell("module.get", module)
     return module

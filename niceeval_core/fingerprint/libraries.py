@@ -79,7 +79,7 @@ def _find(module: str) -> ModuleSpec | None:
 
 
 def _distribution_of(site: Path, file: str) -> str | None:
-    """`packages_distributions` would tell, but it parses every distribution's list of files."""
+    """The distribution that has a file. `packages_distributions` would parse every one's list."""
     package = file.partition("/")[0].removesuffix(".py").lower()
     names = {folder: folder.stem.partition("-")[0] for folder in site.glob("*.*-info")}
     for folder in sorted(names, key=lambda each: (names[each].lower() != package, each)):

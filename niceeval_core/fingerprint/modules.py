@@ -94,7 +94,7 @@ class Modules:
             yield from statements
 
     def completed(self, reach: Reach) -> Reach:
-        """With all that its code imports: modules wherever they lie, and libraries."""
+        """The reach with all that its code imports: modules wherever they lie, and libraries."""
         whole = Reach()
         whole.add_code_of(reach)
         pending = [(path, self._imports(path)) for path in reach.modules]
@@ -110,7 +110,7 @@ class Modules:
         return whole
 
     def checksum(self, path: str) -> str:
-        """Of its bytes, which spares parsing a module that has not been touched."""
+        """A digest of a module's bytes, which spares parsing one that has not been touched."""
         return hashlib.sha256(self.source(path) or b"").hexdigest()[:16]
 
     def _find_imports(self, path: str) -> Sequence[Import]:
@@ -229,7 +229,7 @@ def _outline_of(source: bytes) -> Outline | None:
 
 @lru_cache(maxsize=64)
 def _imports_of(source: bytes) -> Sequence[Import]:
-    """Many times quicker than an outline, which most modules outside a project never need."""
+    """A source's imports, found much quicker than an outline, which most modules never need."""
     try:
         with warnings.catch_warnings(action="ignore"):
             by_name = b"import_module" in source or b"__import__" in source

@@ -230,7 +230,7 @@ class Reads:
 
 
 def _is_loading_dotenv() -> bool:
-    """`load_dotenv` only fills the environment, from which each variable is then read by name."""
+    """Whether this is in `load_dotenv`, which only sets variables that are then read by name."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_name != "load_dotenv":
         frame = frame.f_back

@@ -71,7 +71,7 @@ class EvalStripper:
         )
 
     def strip(self, statement: ast.stmt) -> list[ast.expr]:
-        """Returns the arguments that were removed."""
+        """Take them out of one statement, and return the arguments that were removed."""
         removed = []
         # Innermost first, so that a decorator has lost its arguments when its function is met.
         for node in reversed(list(ast.walk(statement)) if self._spellings else ()):

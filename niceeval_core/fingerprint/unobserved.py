@@ -52,7 +52,7 @@ class Guesses:
         return path if is_data and self._files.is_a_nearby_folder(path) else None
 
     def _files_named(self, text: str) -> list[str]:
-        """A path is often put together from pieces, so any file with that name may be meant."""
+        """The files that a string may mean: any of that name, as paths are often joined."""
         if os.path.isfile(whole := self._files.root / text):
             paths = [self._files.name_of(whole)]
         else:
@@ -87,7 +87,7 @@ def altered_constants(outline: Outline | None, namespace: Mapping[str, object]) 
 
 
 def may_have_changed_since_loaded(file: Path) -> bool:
-    """Python keeps no copy of a module's source, so any change since this process began counts."""
+    """Whether it was saved since this process began, as Python keeps no copy of a source."""
     import psutil
 
     try:

@@ -65,7 +65,7 @@ class Writes:
         return ("file", path) in self._first_reads
 
     def first_read(self, kind: InputKind, path: str) -> Input | None:
-        """Of a file that is known to be rewritten."""
+        """The first read of a file, if that is known to be rewritten."""
         return self._first_reads[kind, path] if (kind, path) in self._logged else None
 
     def note_read(self, entry: Input) -> None:

@@ -102,7 +102,7 @@ def _comparable(action: object) -> Hashable:
 
 
 def resolve_environment(experiment: LoadedExperiment, each: Eval) -> Environment | None:
-    """None where nothing asks for a sandbox."""
+    """An eval's sandbox under an experiment, or None where nothing asks for one."""
     own, group = each.definition.sandbox, each.definition.group
     with blamed_on(each.where):
         if each.definition.refusal is not None:

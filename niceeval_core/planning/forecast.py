@@ -86,7 +86,7 @@ def _seconds(result: Row) -> float:
 def forecast(
     work: Iterable[tuple[Estimates, Sequence[tuple[Job, int]]]], max_concurrency: int
 ) -> Forecast:
-    """`work` has, for each experiment, its jobs and how many attempts of each will execute."""
+    """The cost and time of `work`: for each experiment, its jobs and their attempts to execute."""
     costs: list[tuple[float, float]] = []
     times: list[tuple[float, float]] = []
     shortest = (0.0, 0.0)
@@ -126,7 +126,7 @@ def reports_cost(agent: Agent) -> bool:
 
 
 def require_prices(plan: Plan, prices: PriceTable) -> None:
-    """A budget cannot hold spending that it cannot count."""
+    """Refuse a budget on a model with no price, whose spending it could not count."""
     for planned in plan.experiments:
         definition = planned.experiment.definition
         if plan.budget_usd is None and definition.budget is None:

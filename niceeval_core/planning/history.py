@@ -61,11 +61,11 @@ class History:
         self.rows |= by_slot(self.reader.rows(self.plan.experiment.id, eval_id))
 
     def stored(self, job: Job) -> Mapping[int, Sequence[Row]]:
-        """By attempt number, newest first."""
+        """A job's rows by attempt number, newest first."""
         return self.rows.get(job.eval.id, _NONE)
 
     def candidates(self, job: Job, attempt: int) -> Iterator[Candidate]:
-        """Newest first."""
+        """A slot's stored attempts, newest first."""
         for row in self.stored(job).get(attempt, ()):
             if result := self.reader.result(row):
                 yield Candidate(result, row)
@@ -79,7 +79,7 @@ class History:
         ]
 
     def _empty_memories(self) -> Iterable[Diagnostic]:
-        """Said again for reused results, which would otherwise tie the baseline in silence."""
+        """The `persist-empty` warnings of reused results, which would tie a baseline in silence."""
         found: dict[Diagnostic, None] = {}
         if persisted_by(self.plan.experiment.agent):
             for _job, each in self.reusable(itertools.chain(*self.plan.chains.values()), only=0):
@@ -123,7 +123,7 @@ class History:
     def reusable(
         self, jobs: Iterable[Job], only: int | None = None
     ) -> Iterator[tuple[Job, Candidate]]:
-        """`only` is the number of the one attempt to look at."""
+        """The stored results that fill these jobs' slots, or `only` those of one attempt number."""
         for job in jobs:
             for attempt in sorted(self.stored(job)):
                 if attempt < self.plan.attempts and only in (None, attempt):
@@ -240,7 +240,7 @@ class History:
         return "failure" if "failed" in reruns and "all" not in reruns else None
 
     def _has_lost_grade(self, result: AttemptResult) -> bool:
-        """From the evidence, since a result of format 1 does not say."""
+        """Whether it has, by its evidence, since a result of format 1 does not say."""
         evidence = self.reader.evidence(result.locator) if result.score is None else None
         return evidence is not None and bool(lost_grades(evidence.checks))
 
@@ -280,7 +280,7 @@ class History:
 
 
 def _network_warnings(plan: ExperimentPlan) -> Iterator[Diagnostic]:
-    """Only a warning, since the model may be served inside the sandbox or beside it."""
+    """Warn of an agent with no network. It is no error, as the model may be in the sandbox."""
     for job in plan.jobs:
         agent, environment = job.conditions.agent, job.conditions.environment
         is_offline = environment is not None and environment.spec.network is False

@@ -136,7 +136,7 @@ class Identities:
         return InputLog.of([Input("part", "the code that builds the case", (), digest)], GRADING)
 
     def _shaping_the_agent(self) -> list[Input]:
-        """There is always one, by which a result shows that it recorded further parts."""
+        """The agent's further parts. There is always one, which shows that a result has them."""
         prints, reach = self._project.fingerprints, self.reach_of_agent
         built = self._construction(CONSTRUCTION, reach)
         effects = effects_of_imports(prints, self._experiment.path, self.imported_files, reach)
@@ -151,12 +151,12 @@ class Identities:
             yield from (Input("part", f"{path}: {name}", (), it) for name, it in altered.items())
 
     def _set_for_the_agent(self, path: str, own: Reach) -> list[Input]:
-        """An eval that changes its agent's modules is more than grading, so is not regraded."""
+        """A part for what an eval changes in its agent's modules, which no regrading covers."""
         digest = alterations_by_eval(self._project.fingerprints, path, own, self._agents_files)
         return [Input("part", SET_FOR_THE_AGENT, (), digest)] if digest else []
 
     def _solution(self, job: Job, reach: Reach) -> list[Input]:
-        """Only `oracle` sees an eval's solution, so an edit to it costs no other agent a run."""
+        """A part for the eval's solution. Only `oracle` sees it, so no other agent has one."""
         if not isinstance(self._experiment.agent, Oracle):
             return []
         solution = [job.eval.definition.solution]

@@ -64,7 +64,7 @@ class InputChecker:
         self._compared = functools.lru_cache(maxsize=1024)(self._compare)
 
     def forget(self) -> None:
-        """Call when the record may have grown."""
+        """Forget what was read from the record, which may have grown."""
         for remembered in (self._checked, self._rewritten, self._has_handover, self._compared):
             remembered.cache_clear()
 
@@ -141,7 +141,7 @@ class InputChecker:
         return any(entry.kind == "handover" for entry in self._reader.inputs(log))
 
     def _read_rewritten(self, logs: tuple[str, ...]) -> set[tuple[str, str]]:
-        """Whole, since the run may have rewritten a file after this attempt had ended."""
+        """All that a run rewrote, which it may have done after this attempt had ended."""
         return {(entry.kind, entry.path) for id in logs for entry in self._reader.inputs(id)}
 
     def _changes_of_the_job(

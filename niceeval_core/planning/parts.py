@@ -224,7 +224,7 @@ def _hidden(text: str) -> str:
 
 
 def merged(*pieces: Mapping[str, str]) -> dict[str, str]:
-    """A name that is given twice, as for a module that is also in `inputs`, depends on both."""
+    """All these parts. A name given twice, as for a module also in `inputs`, depends on both."""
     parts: dict[str, str] = {}
     for piece in pieces:
         for name, text in piece.items():

@@ -70,7 +70,10 @@ def preview_warnings(history: History, previews: Sequence[Preview]) -> Iterator[
 
 
 def _marked_for_accepting(history: History, slots: list[Preview]) -> list[Preview]:
-    """One that is stale only by the evals before it comes back with those, or not at all."""
+    """The slots, with `is_acceptable` set on those that `accept` would keep.
+
+    One that is stale only by the evals before it comes back with those, or not at all.
+    """
     stale = {
         place: decision.candidate.result
         for place, decision in enumerate(slot.decision for slot in slots)

@@ -229,7 +229,7 @@ def _is_whole(state: FileState | None) -> bool:
 
 
 def _without_cut_originals(turn: Exchange) -> Exchange:
-    """A replay needs no file's old content, but a check must not take a part for the whole."""
+    """The turn without old contents that were cut, which a check might take for the whole."""
     changes = turn.changes and tuple(
         attrs.evolve(each, before=attrs.evolve(each.before, content=None))
         if each.before and not _is_whole(each.before)

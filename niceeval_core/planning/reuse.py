@@ -70,7 +70,10 @@ def decide(
     changes_since: Callable[[Candidate], Sequence[Change]],
     objection: Callable[[Candidate], Reason | None],
 ) -> Decision:
-    """`candidates` are one slot's, newest first. The newest under today's identity decides."""
+    """Whether one slot's result is reused.
+
+    `candidates` are one slot's, newest first. The newest under today's identity decides.
+    """
     nearest = _NEW
     for candidate in candidates:
         result, changes = candidate.result, changes_since(candidate)
@@ -98,8 +101,9 @@ def decide(
 def decide_chain(
     alone: Sequence[Decision], why_not_resumed: Callable[[int], Diagnostic | None]
 ) -> list[Decision]:
-    """`alone` is one round of a chain, each slot decided as if no other were to be executed.
+    """Which results of one round of a chain are reused.
 
+    `alone` has each slot, decided as if no other were to be executed.
     `why_not_resumed` is asked about the place of the first slot that is to be.
     """
     first = next((place for place, each in enumerate(alone) if not each.reuses), len(alone))

@@ -33,7 +33,7 @@ class Stamps:
         )
 
     def of(self, job: Job, own: Iterable[InputLog], started_at: float | None = None) -> Stamp:
-        """`own` are the attempt's own inputs. It began at `started_at`, if it has just run."""
+        """The stamp of an attempt with its `own` inputs. One that has just run has `started_at`."""
         identities, writes = self._identities, self._project.reads.writes
         logs = [*self._observed(job.eval.definition), *own, *identities.further_parts(job)]
         if started_at is not None and identities.declared_files(job):

@@ -91,7 +91,7 @@ def too_many_attempts(where: str) -> ConfigError:
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """In sorted order, without hidden folders, caches and virtual environments."""
+    """A folder's files in order, without hidden folders, caches and virtual environments."""
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in seen or "pyvenv.cfg" in files:

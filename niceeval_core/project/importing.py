@@ -37,7 +37,7 @@ class Importer:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        """On leaving, the modules are forgotten, so that this process's next run sees edits."""
+        """Be Python's finder. Then forget the modules, so that a next run here sees edits."""
         forget_sources()
         importlib.invalidate_caches()
         before = set(sys.modules)

@@ -62,7 +62,7 @@ class PriceTable:
         return cost
 
     def estimate(self, usage: Usage, model: str | None) -> Cost:
-        """`usage.model` goes before `model`."""
+        """The cost of one usage. `usage.model` goes before `model`."""
         model = usage.model or model
         if usage.total_tokens is None:
             cost = UNKNOWN_COST

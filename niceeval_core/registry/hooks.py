@@ -53,7 +53,7 @@ class Hooks(pluggy.PluginManager):
 
 
 def installed_hooks() -> Hooks:
-    """A broken plugin is left out, so that it does not stop the others."""
+    """The installed plugins. A broken one is left out, so that it does not stop the others."""
     hooks = Hooks(InstalledHooks)
     for entry in entry_points.installed("plugin"):
         try:

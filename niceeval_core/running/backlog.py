@@ -124,7 +124,7 @@ class Backlog:
         self._count_dropped(self._tally.counts.unstarted + self._tally.counts.early_exit)
 
     def warnings(self) -> Iterator[Diagnostic]:
-        """Of the slots that a regrading has left, and of the results that were carried."""
+        """The warnings about slots that a regrading has left, and about carried results."""
         if self._regrades:
             yield from self._regrades.warnings(self._is_settled)
         if warning := self._drift.warning():

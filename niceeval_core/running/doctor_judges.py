@@ -25,7 +25,10 @@ _ON_THIS_MACHINE = re.compile(r"//(localhost|127\.[\d.]+|\[::1\])(:|/|$)")
 def judges_to_try(
     plans: Sequence[ExperimentPlan], owns: Callable[[str], bool], installed: Sequence[ChecksJudge]
 ) -> list[list[Judge]]:
-    """In groups that one request tries. `installed` plugins try one that only settings name."""
+    """The judges, in groups that one request tries.
+
+    The `installed` plugins try one that only settings name.
+    """
     judges = [judge for plan in plans for judge in needed_judges(plan, owns)]
     for plan in plans:
         # An eval that needs a model may say where it is, so the others' settings may lack that.
@@ -46,7 +49,7 @@ def judges_to_try(
 
 
 def weigh(judge: Judge, answer: Answer) -> Answer:
-    """It is an error only if it would stop the experiment."""
+    """The answer for one experiment, which is an error only if it would stop that."""
     code, level, message, fix = answer
     if code in _MAY_BE_STOPPED and may_start_a_judge(judge.plan):
         note = _("not checked, as `setup` or `plugins` may start it; a run checks it then")

@@ -45,7 +45,7 @@ class Executor:
     interrupted: list[Member] = attrs.field(factory=list)
 
     async def check_judge(self, judge: Judge, ctx: RunContext) -> None:
-        """What it spent is stored with the run at once, also if it fails or is interrupted."""
+        """Try a judge. What it spent is stored at once, also if it fails or is interrupted."""
         spent: list[Share] = []
         try:
             await judge.check(ctx, self._invocation.project.prices, spent)

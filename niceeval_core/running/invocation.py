@@ -189,7 +189,7 @@ def _completion(runs: Sequence[RunSummary]) -> Completion:
 
 
 def _experiments_reporters(plan: Plan) -> list[Subscription]:
-    """A reporter that several experiments name is opened once, for all of them."""
+    """The reporters that experiments name. One that several name is opened once, for all."""
     found: dict[object, tuple[Reporter, set[str]]] = {}
     for planned in plan.experiments:
         for named in planned.experiment.definition.reporters:

@@ -40,7 +40,7 @@ class Judge:
         return (is_same_check or not self.is_needed) and self.settings == other.settings
 
     async def check(self, ctx: RunContext, prices: PriceTable, spent: list[Share]) -> None:
-        """Raises if it cannot work. Each request is added to `spent`, however this ends."""
+        """Try it, and raise if it cannot work. Each request goes in `spent`, however this ends."""
         used: object = None
         try:
             used = await self.checker.check_judge(with_judge_of(self.job, ctx) if self.job else ctx)

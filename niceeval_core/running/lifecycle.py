@@ -68,7 +68,7 @@ class Lifecycle:
         return None
 
     async def preflight(self, judge_checks: Sequence[SetUp]) -> str | None:
-        """Returns why no attempt could work, if that is so."""
+        """Run the checks before set-up. Returns why no attempt could work, if that is so."""
         try:
             for step in steps.preflight_steps(self._plan, judge_checks):
                 await self._take(step)
@@ -77,7 +77,7 @@ class Lifecycle:
         return None
 
     async def set_up(self, judge_checks: Sequence[SetUp]) -> ErrorInfo | None:
-        """Returns the error that every attempt gets, if set-up failed."""
+        """Take the set-up steps. If one fails, returns the error that every attempt gets."""
         try:
             for step in steps.experiment_steps(self._plan, judge_checks):
                 if isinstance(step, TearDown):
@@ -92,7 +92,7 @@ class Lifecycle:
         return None
 
     async def _take(self, step: LifecycleStep) -> None:
-        """No attempt is running yet, so nothing else would show where a slow step hangs."""
+        """Take a step, and name it if it is slow: no attempt is running yet to show it."""
         waiting = trio.CancelScope()
 
         async def name_it() -> None:
@@ -111,12 +111,12 @@ class Lifecycle:
                 waiting.cancel()
 
     async def _tear_down(self, step: TearDown) -> None:
-        """A teardown that fails is reported, and is no longer owed."""
+        """Run the teardown. Even one that fails is then reported, and not owed any more."""
         await self._runner.tear_down(step, None, self._ctx)
         await self._write_last(teardowns.clear, self._plan.experiment.id, self._owner)
 
     async def _take_lease(self, key: str) -> Lease | None:
-        """Returns the lease in the way, if waiting cannot help."""
+        """Wait for the lease and take it. Returns the one in the way, if waiting cannot help."""
         token, has_waited = leases.new_token(), False
         wanted = (key, token, self._plan.experiment.id, self._owner)
         while other := await self._writer.run(leases.take, *wanted):
@@ -143,7 +143,7 @@ class Lifecycle:
         return None
 
     async def _write_last(self, work: Callable[..., None], *args: str) -> None:
-        """If this fails, what stays in the record is dealt with as after a kill."""
+        """Write during clean-up. If that fails, what stays is dealt with as after a kill."""
         try:
             await self._writer.run(work, *args)
         except RecordError as error:

@@ -100,7 +100,7 @@ def tool_output(commands: Iterable[CommandResult], turns: Iterable[Exchange]) ->
 
 
 def has_failed_for_space(commands: Iterable[CommandResult], turns: Iterable[Exchange]) -> bool:
-    """Only what failed counts: a command that succeeds may be printing someone's old log."""
+    """Whether something failed on a full disk. A command that succeeds may be printing a log."""
     results = (event for turn in turns for event in turn.events if isinstance(event, ToolResult))
     outputs = [str(each.output) for each in results if each.status == "failed"]
     outputs += (each.stdout + each.stderr for each in commands if each.exit_code)
@@ -125,7 +125,10 @@ def _most_files() -> int:
 
 
 def _free_on_host(folders: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Inodes count as bytes. A file system that has no total does not know what is free."""
+    """The free bytes under each folder, with the folder.
+
+    Inodes count as bytes. A file system that has no total does not know what is free.
+    """
     for folder in folders:
         with suppress(OSError):
             disk = os.statvfs(folder)
@@ -136,7 +139,7 @@ def _free_on_host(folders: Iterable[str]) -> Iterator[tuple[int, str]]:
 
 
 async def _free_in(sandbox: ProvidedSandbox) -> list[tuple[int, str]]:
-    """A sandbox that cannot answer leaves the verdict as it is."""
+    """The same in a sandbox. One that cannot answer leaves the verdict as it is."""
     printed = ""
     with FairLimit(trio.move_on_after(_PROBE_SECONDS, shield=True)), suppress(Exception):
         printed = await run_script(sandbox, _DF, doing="df")

@@ -59,7 +59,7 @@ class Recovery:
     async def recover(
         self, plans: Sequence[ExperimentPlan], key: str, token: str | None, *, confirmed: bool
     ) -> bool:
-        """Raises ConfigError, and changes nothing, unless the lease may be taken over."""
+        """Take a lease over and tear down. If it may not be, this raises and changes nothing."""
         lease = (await self.writer.run(leases.standing)).get(key)
         if lease is None:
             cause = _("the record has no lease on {key!r}").format(key=key)

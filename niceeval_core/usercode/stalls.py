@@ -81,7 +81,7 @@ class StallWatch(trio.abc.Instrument):
         self._trio_busy_since = math.inf
 
     def after_io_wait(self, timeout: float) -> None:
-        """This is the last moment before trio cancels the scopes whose deadline has passed."""
+        """Catch up, at the last moment before trio cancels scopes whose deadline has passed."""
         self.catch_up()
         self._trio_busy_since = time.monotonic()
 
@@ -122,7 +122,7 @@ class StallWatch(trio.abc.Instrument):
             self._looked = readings
 
     def _note_crowding(self, elapsed: float) -> None:
-        """Threads that compute share one GIL. Which of them wanted it is not known."""
+        """Share the time among the calls on threads. Which of them wanted the GIL is not known."""
         on_threads = [limits for limits, loop in self._calls_under_way() if loop is None]
         for limit in {limit for limits in on_threads for limit in limits}:
             limit.crowded_seconds += elapsed * (1 - 1 / len(on_threads))
@@ -169,7 +169,10 @@ def _running_on_trio(root: trio.lowlevel.Task | None) -> _Limits:
 
 
 def _running_on_asyncio(thread: int) -> _Limits | None:
-    """None if the loop is idle. asyncio has no public way to a context from another thread."""
+    """The limits of the code that holds a thread's asyncio loop, or None if that is idle.
+
+    asyncio has no public way to a context from another thread.
+    """
     frame: FrameType | None = sys._current_frames().get(thread)
     while frame is not None and frame.f_code is not asyncio.Handle._run.__code__:
         frame = frame.f_back

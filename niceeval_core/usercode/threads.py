@@ -22,7 +22,7 @@ class CallQueue:
         self._is_waking = False
 
     def call_soon(self, function: Callable[..., object], *args: Any) -> None:
-        """After a trio run has ended, this does nothing."""
+        """Add a call. After a trio run has ended, this does nothing."""
         self._calls.append((function, args))
         if not self._is_waking:
             self._is_waking = True

@@ -44,7 +44,7 @@ def source_at(filename: str, line: int) -> Source:
 
 
 def forget_sources() -> None:
-    """Call when a project is loaded: its files, or the working directory, may have changed."""
+    """Forget the lines read so far, as a newly loaded project may have other files."""
     source_at.cache_clear()
     linecache.clearcache()
 

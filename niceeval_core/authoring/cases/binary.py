@@ -47,7 +47,7 @@ def gunzip(data: bytes, where: str) -> bytes:
 
 
 def read_workbook(data: bytes, table: Table, sheet: str | None) -> list[Row]:
-    """A sheet is read as its export to CSV would be: every cell is text."""
+    """The rows of a sheet, read as its export to CSV would be: every cell is text."""
     # openpyxl warns of each feature that it would lose on saving.
     with _reading(table.where, "Excel", "openpyxl"), warnings.catch_warnings(action="ignore"):
         records = _sheet_records(data, table.where, sheet)
@@ -101,7 +101,7 @@ def _chosen_sheet(book: Any, name: str | None, where: str) -> Any:
 
 
 def _cell_text(value: object, number_format: str) -> str:
-    """A number is not rounded as it is shown, but keeps its percent sign and leading zeros."""
+    """A cell as text. A number is not rounded, but keeps its percent sign and leading zeros."""
     match value:
         case None:
             return ""

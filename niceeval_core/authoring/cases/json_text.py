@@ -38,7 +38,7 @@ def parse_json(text: str, where: str) -> list[Any]:
 
 
 def _refused_at(text: str, start: int) -> int:
-    """The hooks are not told their position, so find the shortest text that they refuse."""
+    """Where a hook refused the text. It is not told, so find the shortest text that it refuses."""
 
     def is_refused(last: int) -> bool:
         try:

@@ -38,7 +38,7 @@ class Table:
         return ConfigError(where=f"{self.where}:{line}", cause=cause, fix=fix)
 
     def rows(self, records: Iterator[Record]) -> list[Row]:
-        """`records` starts with the header, unless `header_line` is 0."""
+        """The cases in `records`, which starts with the header unless `header_line` is 0."""
         # To assume a header where names are given could lose the first case.
         if (self.header_line is None) if self.columns else (self.header_line == 0):
             cause = _("columns= needs header_line=, and header_line=0 needs columns=")
@@ -142,7 +142,7 @@ class DelimitedText:
     quoted: bool
 
     def rows(self, delimiter: str | None, *, usual: str) -> list[Row]:
-        """`usual` is the separator that the file's extension stands for."""
+        """The cases. `usual` is the separator that the file's extension stands for."""
         if declared := _DECLARED.match(self.text):
             self.text = self.text[declared.end() - 1 :]
             delimiter = delimiter or declared[1]
@@ -196,7 +196,7 @@ class DelimitedText:
         return best
 
     def _try(self, delimiter: str) -> _Layout | None:
-        """None if this separator gives no table of two columns or more."""
+        """The layout under one separator, or None if it gives no table of two columns or more."""
         sample = self._sample(delimiter, self.table.header_line or 1)
         titles = count_titles(sample) if self.table.header_line is None else 0
         if not sample or len(sample[titles][1]) < 2:

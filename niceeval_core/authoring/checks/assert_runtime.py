@@ -131,7 +131,7 @@ class Assertion:
         return any(map(self._is_from_cut_text, self._parts[index].children))
 
     def _decide_on_cut_text(self, part: _Part, truth: bool) -> Match:
-        """Only having found something, or a look at either end, is proof."""
+        """The truth of a condition on cut text. Only a find, or a look at either end, is proof."""
         if part.notes in (("startswith",), ("endswith",), ("is",), ("is not",)):
             found = self._values[part.children[0]] is not None
             return Match(truth) if found else unknown_in_cut_text()

@@ -55,7 +55,7 @@ def has(subset: object) -> Matcher:
 
 
 def as_matcher(expected: object) -> Matcher:
-    """For an argument that takes a JSON subset or a matcher."""
+    """A matcher for an argument that takes a JSON subset or a matcher."""
     return yes_or_no(expected) if isinstance(expected, Matcher) else has(expected)
 
 

@@ -105,7 +105,7 @@ class Attempt:
         )
 
     async def run(self, groups: Groups, supply: "Supply | None") -> None:
-        """Only an interruption raises. Whatever else goes wrong is the attempt's `error`."""
+        """Run it. Only an interruption raises: whatever else goes wrong is its `error`."""
         # Each slot is a task with a context of its own, so these need no undoing.
         current_reader.set(self.reader)
         pause_clock.set(self._stopwatch.paused)

@@ -25,7 +25,7 @@ class Copying:
     without: Collection[str]
 
     async def repeat(self, acts: Sequence[tuple[int, Act]], turns: Sequence[Exchange]) -> None:
-        """Each act comes with the number of turns that there were before it."""
+        """Repeat the acts and the turns in order. Each act has the number of turns before it."""
         for number in range(len(turns) + 1):
             for act in (act for turns_before, act in acts if turns_before == number):
                 # What the eval ran after the last turn only looked at the agent's work.

@@ -169,7 +169,7 @@ class Host(abc.ABC):
                     span.detail = self._spend("judge", spent[-1])
 
     def _cost(self, usages: Sequence[Usage], model: str | None, was_cut: bool = False) -> Cost:
-        """Of the turn that has just ended. If it `was_cut`, a request in flight told nothing."""
+        """What the latest turn cost. If it `was_cut`, a request in flight told nothing."""
         prices = self._project.prices
         cost = prices.total(usages, model)
         if cost.usd is None:

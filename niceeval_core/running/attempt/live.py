@@ -299,7 +299,7 @@ def _record_spans(ctx: TurnContext, trace: Trace) -> None:
 
 
 def _may_have_acted(exchange: Exchange, ctx: TurnContext) -> bool:
-    """Missing evidence does not prove that the agent did nothing."""
+    """Whether a failed turn may have had an effect. Missing evidence does not rule that out."""
     return (
         any(not isinstance(event, ErrorReported | ContextInjected) for event in exchange.events)
         or bool(exchange.message and exchange.error)

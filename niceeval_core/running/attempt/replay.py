@@ -97,7 +97,10 @@ class ReplayHost(Host):
             self._refuse("state-differs", message.format(number=len(self.exchanges) + 1))
 
     def _as_of_today(self, turn: Exchange) -> Exchange:
-        """A `local` workdir is never the same twice, and a model may have got a price since."""
+        """A stored turn with today's workdir and prices.
+
+        A `local` workdir is never the same twice, and a model may have got a price since.
+        """
         if turn.cost.usd is None:
             turn = attrs.evolve(turn, cost=self._cost([turn.usage], self.context.model))
         notes, now = turn.workspace, self.sandbox and self.sandbox.workdir

@@ -48,7 +48,7 @@ class AttemptSandbox:
         )
 
     async def note_programs(self, environment: Environment) -> None:
-        """On this machine, the agent's programs can change with no change to the project."""
+        """Add the versions of the agent's programs to the inputs, if they are this machine's."""
         if not supports(self.for_agent.provided, SharesHost):
             return
         with untracked_reads():

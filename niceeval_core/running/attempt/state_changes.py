@@ -85,7 +85,7 @@ class StateWatcher:
         self._held: dict[int, object] = {}
 
     def watch(self) -> Callable[[], StateChange | None]:
-        """Call this before a turn, and what it returns afterwards."""
+        """Note the state before a turn. What is returned gives the change, after it."""
         try:
             before = _Snapshot([self._state])
         except _NotDataError as error:
@@ -114,7 +114,10 @@ class StateWatcher:
         return StateChange(before=before.digest, changed=[[n, after.contents[n]] for n in numbers])
 
     def _notice_sharing(self, changed: Sequence[object]) -> None:
-        """As after `t.state["orders"] = ORDERS`, where one attempt's refund passes the next."""
+        """Set `is_shared` if another attempt has changed, or holds, one of these containers.
+
+        As after `t.state["orders"] = ORDERS`, where one attempt's refund passes the next.
+        """
         if any(_changed_by[it][1] is not self._token for it in self._held if it in _changed_by):
             self.is_shared = True
         # Of two that run at once, it is not known whose agent made the change.

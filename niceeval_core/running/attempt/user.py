@@ -81,7 +81,7 @@ class SimulatedUser:
         return turn, ctx
 
     def _failure(self, error: BaseException, has_acted: bool) -> Exception:
-        """Unlike a prompt to an agent, asking a user is harmless to repeat, whatever went wrong."""
+        """The error to raise. Unlike a prompt to an agent, asking a user is harmless to repeat."""
         words = _("the simulated user failed: {why}")
         if isinstance(error, ConfigError):
             cause, code = words.format(why=error.cause), UserFailedError.code

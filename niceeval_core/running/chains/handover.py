@@ -87,7 +87,7 @@ class Handover:
         )
 
     async def enter(self, sandbox: Sandbox, state: AttemptState) -> None:
-        """Call it between the sandbox's set-up and the eval's `.prepare` steps."""
+        """Put the inheritance in the sandbox, between its set-up and its `.prepare` steps."""
         provided = sandbox.provided
         with state.timeline.phase("sandbox.prepare", _("chain")):
             # Or an agent could find there what a resumed chain lacks, as could a baseline.
@@ -133,7 +133,7 @@ class Handover:
         self.problem = None
 
     async def leave(self, sandbox: Sandbox, workspace: "Workspace", state: AttemptState) -> None:
-        """Call it once the agent has gone. Whatever goes wrong costs only a later resumption."""
+        """Take the workdir once the agent has gone. A failure costs only a later resumption."""
         if trio.current_effective_deadline() == -math.inf:
             return
         provided = sandbox.provided
@@ -170,7 +170,7 @@ class Handover:
         return [*(self._warnings if is_graded else ()), *rejections]
 
     def inputs(self) -> list[InputLog]:
-        """By this, two stored attempts that followed different evals are not tries of one test."""
+        """An input by which attempts that followed different evals are not tries of one test."""
         if (link := self.given.link) is None or self._is_replay:
             return []
         return [InputLog.of([Input("chain", "the evals before it", (), link.recipe)])]
@@ -214,7 +214,10 @@ class Handover:
 
 
 def _recipe(job: Job, stamp: Stamp, before: Link | None) -> str:
-    """Without the agent's side, so that it is the same in both experiments of a comparison."""
+    """A digest of the test that this eval and those before it set.
+
+    It leaves out the agent's side, so that it is the same in both experiments of a comparison.
+    """
     identity = stamp.identity
     parts = [
         (name, text)

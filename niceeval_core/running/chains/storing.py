@@ -40,8 +40,9 @@ _SEALED_STARTS = (b"\x1f\x8b", b"\x1f\x9d", b"\x5d\0\0")
 def why_secret(
     workdir: Tree, home: Tree, redactor: Redactor, set_up: Collection[str] = ()
 ) -> Diagnostic | None:
-    """Nothing is redacted, since a memory with a hole in it is not what the agent left.
+    """The first file that may hold a secret, as a reason not to store any.
 
+    Nothing is redacted, since a memory with a hole in it is not what the agent left.
     An archive that cannot be searched is stored only if its digest is one of those of `set_up`.
     """
     for tree, prefix in ((workdir, ""), (home, "~/")):
@@ -83,7 +84,7 @@ def _unpacked(data: bytes) -> tuple[bytes, bool]:
 
 
 def why_tied(workdir: Tree, home: Tree, place: str) -> Diagnostic | None:
-    """For a sandbox whose workdir, at `place`, has another path each time."""
+    """The first file that names the workdir's `place`, which is another in each sandbox."""
     folder = os.fsencode(posixpath.dirname(place))
     digests = (hashlib.new(name, os.fsencode(place)) for name in ("md5", "sha1", "sha256"))
     # A CLI cuts a long name short, or takes a digest for one.
@@ -97,7 +98,7 @@ def why_tied(workdir: Tree, home: Tree, place: str) -> Diagnostic | None:
 
 
 def without_workdir(home: Tree, place: str) -> Tree:
-    """A CLI may keep a project's memory in a folder that is named after the workdir's path."""
+    """The home with a placeholder in each folder name that a CLI made from the workdir's path."""
     return _renamed(home, _as_name(place), _WORKDIR)
 
 

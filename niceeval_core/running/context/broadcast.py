@@ -99,7 +99,7 @@ class Broadcast:
             nursery.cancel_scope.cancel()
 
     def emit(self, event: events.RunEvent) -> None:
-        """The plan is always first, so what comes sooner is held back until then."""
+        """Queue an event. The plan is always first, so what comes sooner is held back."""
         if (held := self._before_the_plan) is None:
             for feed in self._feeds:
                 feed.offer(event)
@@ -127,7 +127,7 @@ class Broadcast:
         return Sink(self._redactor.add, self._prices, diagnose, functools.partial(on_trio, show))
 
     def progress(self, experiment_id: str, slot: Slot, phase: Phase, detail: str) -> None:
-        """A reporter that is behind misses this."""
+        """Tell what an attempt is doing. A reporter that is behind misses this."""
         for feed in self._feeds:
             if feed.wants_progress and len(feed.queue) < QUEUE_LIMIT:
                 feed.offer(
@@ -166,7 +166,7 @@ class Broadcast:
             self.diagnose(diagnostic)
 
     async def wait_for_room(self) -> None:
-        """Whoever emits without end calls this, and that is what bounds the queues."""
+        """Wait while a queue is full. Whoever emits without end calls this, to bound them."""
         for feed in self._feeds:
             if len(feed.queue) >= QUEUE_LIMIT:
                 await feed.emptied.wait()

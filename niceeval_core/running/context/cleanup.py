@@ -116,7 +116,7 @@ class Held(Generic[T]):
         return held
 
     async def close(self) -> Exception | None:
-        """Returns what leaving it raised. The manager must limit the time that this takes."""
+        """Leave it, and return what that raised. The manager must limit the time it takes."""
         self._release.set()
         with trio.CancelScope(shield=True):
             await self._closed.wait()

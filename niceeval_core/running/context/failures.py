@@ -135,7 +135,10 @@ def classify(
     can_retry: bool,
     turn: Turn | None = None,
 ) -> FailureClass:
-    """The adapter is asked only about a turn, and the default only where a retry is possible."""
+    """An error's class: the one that it carries, or else the first classifier's answer.
+
+    The adapter is asked only about a turn, and the default only where a retry is possible.
+    """
     chain = list(causes(error))
     carried = (_by_structure(e.failure_class) for e in chain if supports(e, HasFailureClass))
     found = next(filter(None, carried), None)
@@ -174,7 +177,7 @@ def _ask(classifier: Classifier, failure: Failure) -> FailureClass | None:
 
 
 def _by_structure(value: object) -> FailureClass | None:
-    """A library can carry a class on its exceptions without importing niceeval."""
+    """The class that a value stands for, so that a library need not import niceeval for one."""
     if value is None or isinstance(value, FailureClass):
         return value
     names = attrs.fields_dict(FailureClass)
@@ -186,7 +189,7 @@ def _by_structure(value: object) -> FailureClass | None:
 
 
 def _retry_after(chain: list[BaseException], text: str) -> float | None:
-    """From the headers that HTTP clients put on their errors, or else from the message."""
+    """The seconds that a server asks for: in the headers on an error, or else in its message."""
     for error in chain:
         for find_headers in (attrgetter("response.headers"), attrgetter("headers")):
             # These are any library's objects, and what they raise must not replace the error.

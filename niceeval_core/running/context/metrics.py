@@ -17,7 +17,7 @@ _LARGEST = 1e100
 
 
 def measurement(name: str, value: float) -> Measurement:
-    """Raises ConfigError for a name or a value that cannot be recorded."""
+    """A checked name and value. Raises ConfigError for one that cannot be recorded."""
     is_free = isinstance(name, str) and name.strip() and name not in BUILT_IN_METRICS
     wanted = _("a name other than {names}").format(names=", ".join(BUILT_IN_METRICS))
     require(is_free, _("the metric's name"), name, wanted)
@@ -29,7 +29,7 @@ def measurement(name: str, value: float) -> Measurement:
 
 
 def added_up(measurements: Iterable[Measurement]) -> dict[str, float | None]:
-    """By name. One unknown value makes the total unknown, since the rest would pass for all."""
+    """Totals by name. One unknown value makes its total unknown, or the rest would pass for all."""
     totals: dict[str, float | None] = {}
     for name, value in measurements:
         so_far = totals.get(name, 0.0)

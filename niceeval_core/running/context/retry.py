@@ -92,7 +92,7 @@ class Retries:
             await self.hold_permit()
 
     async def hold_permit(self) -> None:
-        """Another session of the attempt may have given the permit up."""
+        """Take the permit back, which another session of the attempt may have given up."""
         if not self.permit.is_held:
             with self._stopwatch.paused():
                 await self.permit.take_back()

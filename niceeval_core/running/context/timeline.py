@@ -128,7 +128,7 @@ class Timeline:
         return "eval.run"
 
     def forget_errors(self) -> None:
-        """Their frames hold the attempt's output, which would wait long for the cycle collector."""
+        """Free the errors' frames, whose output would wait long for the cycle collector."""
         # An error of building an image may be shared with other attempts.
         drop_tracebacks(error for error, phase in self._blamed if not phase.startswith("sandbox."))
         self._blamed.clear()

@@ -22,7 +22,7 @@ class Referee(Protocol):
 
     @property
     def decision(self) -> Decision:
-        """From the evals at the start of `order` whose results are all in."""
+        """What follows from the evals at the start of `order` whose results are all in."""
 
     def add(self, result: AttemptResult) -> None: ...
 

@@ -58,14 +58,14 @@ class Permit:
         self._users -= 1
 
     def give_up(self) -> None:
-        """It stays while another session of the attempt is using it."""
+        """Let another attempt have it, unless another session of this one is using it."""
         if self.is_held and not self._users:
             self.is_held = False
             self._scheduler._free += 1
             self._scheduler._changed.set()
 
     async def take_back(self) -> None:
-        """It goes before any slot that has not started."""
+        """Wait to hold it again. This goes before any slot that has not started."""
         while not self.is_held:
             if self._regained is None:
                 self._regained = trio.Event()

@@ -66,7 +66,7 @@ class Tally:
         )
 
     def summary(self, run_id: str, completion: Completion) -> RunSummary:
-        """The cost is what this invocation spent."""
+        """The run's summary, whose cost is what this invocation spent."""
         forgiven = self._misses.keys() & self._passes.keys() if self._plan.early_exit else set()
         bars = []
         for (_owner, set_by, min_pass_rate), eval_ids in self._evals_by_bar().items():

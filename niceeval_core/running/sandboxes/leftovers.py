@@ -31,7 +31,7 @@ _DESTROY_SECONDS = 120.0
 
 
 def provider_of(project: Project, stored: StoredSandbox) -> SandboxProvider:
-    """From its stored settings if they are whole, since the project may have changed since."""
+    """A sandbox's provider: from its stored settings if whole, as the project may have changed."""
     origin = stored.origin
     provider = None
     if origin.settings is not None:
@@ -57,7 +57,7 @@ def provider_of(project: Project, stored: StoredSandbox) -> SandboxProvider:
 
 
 async def destroy(project: Project, writer: Writer, stored: StoredSandbox) -> str | None:
-    """Returns what went wrong, if anything did."""
+    """Destroy and forget a sandbox. Returns what went wrong, if anything did."""
     try:
         with trio.fail_after(_DESTROY_SECONDS):
             await provider_of(project, stored).destroy(stored.name)

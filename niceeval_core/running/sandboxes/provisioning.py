@@ -83,7 +83,7 @@ class Provisioner:
             raise
 
     async def _destroy(self, environment: Environment, name: str, state: AttemptState) -> None:
-        """If this fails, the row stays, and `sandbox prune` finds the sandbox."""
+        """Destroy a sandbox. If that fails, its row stays, and `sandbox prune` finds it."""
         what = _("destroying {name}").format(name=name)
         with (
             state.steps.cleaning_up(what, "sandbox-leaked", essential=True),

@@ -162,7 +162,7 @@ class Supply:
 
     @asynccontextmanager
     async def _the_groups(self, request: _Request, group: str) -> AsyncIterator[Sandbox]:
-        """Each round of attempts has its own, or a second attempt would find the first's work."""
+        """The group's sandbox. Each round has its own, or it would find the last one's work."""
         state, shared = request.state, self._of_group.get(group)
         if shared is None or shared.key != state.attempt:
             await self.close_group(group)
