@@ -21,6 +21,7 @@ from niceeval_core.fingerprint.syntax import Function, digest
 from niceeval_core.fingerprint.values import Code, ValueWalk, portable
 from niceeval_core.interfaces.abilities import SelfContained
 from niceeval_core.model.abilities import supports
+from niceeval_core.model.identity import digest_of
 from niceeval_core.model.values import Json
 from niceeval_core.usercode.objects import SCALARS, nested_code
 
@@ -130,7 +131,7 @@ class Fingerprints:
         if _is_json(value, _DEEPEST_QUICK_DATA):
             try:
                 # Several times quicker than JSON and, unlike `repr`, the same in every Python.
-                return digest(portable(ascii(value), self._ascii_root))
+                return digest_of(portable(ascii(value), self._ascii_root))
             except ValueError:  # an integer that is too long to print
                 pass
         return None
