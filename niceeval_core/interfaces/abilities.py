@@ -44,7 +44,7 @@ class Persists(Protocol):
 
     @property
     def persist(self) -> Sequence[str]:
-        """A tuple of paths such as `~/.memo`. With any, every group is a chain."""
+        """A tuple of paths such as `~/.memo`. With any, every group must be a chain."""
 
 
 def persisted_by(agent: object) -> tuple[str, ...] | None:

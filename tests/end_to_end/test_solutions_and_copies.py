@@ -109,6 +109,8 @@ def test_only_changed_and_not_changed_take_gitignore_patterns(project):
         @ne.evaluation
         async def it(t):
             await t.send("mkdir -p src/a tests; touch src/a/b.py tests/test_b.py")
+            await t.send("mkdir -p src/node_modules; touch src/node_modules/jest.js")
+            assert t.not_changed("node_modules/", optional=True).outcome == "unavailable"
             assert t.only_changed(["src/", "tests/**"])
             assert t.only_changed("*.py")
             assert t.not_changed(["docs/", "*.lock"])

@@ -68,9 +68,8 @@ class WorkspaceChecks(TurnChecks):
     def not_changed(self, globs: _Globs, **options: Unpack[CheckOptions]) -> Check:
         """No file that the agent changed matches one of these gitignore patterns."""
         patterns, is_matched = self._read_globs(globs)
-        return self._record_changes(
-            "not_changed", (patterns,), self._none_changed(is_matched), options
-        )
+        match = all_of((self._none_changed(is_matched), self._all_recorded(patterns)))
+        return self._record_changes("not_changed", (patterns,), match, options)
 
     def not_in_diff(self, regex: str | re.Pattern[str], **options: Unpack[CheckOptions]) -> Check:
         """The regular expression is not found in the lines that the agent added."""
@@ -88,6 +87,15 @@ class WorkspaceChecks(TurnChecks):
         if self._host.sandbox is None:
             return Match(None, _("there is no sandbox, so no workspace to compare"))
         return Match(None, _("the workspace could not be compared for every turn"))
+
+    def _all_recorded(self, patterns: list[str]) -> Match:
+        """Unknown if a pattern names a folder, such as `node_modules`, that changed unrecorded."""
+        named = {name for pattern in patterns for name in pattern.split("/")}
+        for notes in filter(None, (turn.workspace for turn in self._exchanges)):
+            if paths := [path for path in notes.unrecorded if posixpath.basename(path) in named]:
+                message = _("the agent made changes that are not recorded: {names}")
+                return Match(None, message.format(names=", ".join(paths)))
+        return MET
 
     def _changed(
         self, path: _Path | Matcher, status: str | None, before: _Content, after: _Content

@@ -95,8 +95,11 @@ def _looking_for(item: Any, ignore_case: bool) -> Callable[[Any], Match]:
         if is_text or isinstance(value, str) or not isinstance(value, Collection):
             return search_text(value, finds)
         if isinstance(item, Matcher):
-            return any_of(map(item.match, value))
-        return Match(fold(item) in map(fold, value))
+            match = any_of(map(item.match, value))
+        else:
+            match = Match(fold(item) in map(fold, value))
+        is_cut = isinstance(value, Transcript) and isinstance(value.text, CutText)
+        return unknown_in_cut_text() if is_cut and not match.score else match
 
     return test
 

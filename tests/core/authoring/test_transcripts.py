@@ -3,7 +3,7 @@
 import pytest
 
 import niceeval_core as ne
-from niceeval_core.expect import excludes, includes, mentions_path, pattern
+from niceeval_core.expect import excludes, has, includes, mentions_path, pattern
 from niceeval_core.model.values import CutText
 from support.trials import after, make_trial, turn
 
@@ -106,7 +106,9 @@ async def test_a_path_is_found_in_a_transcript_and_in_any_other_collection():
     assert not t.check(b"cat .env", ~mentions_path(".env"))
 
 
-async def test_a_path_is_not_known_to_be_absent_from_a_transcript_with_a_gap():
+async def test_nothing_is_known_to_be_absent_from_a_transcript_with_a_gap():
     t = await after(turn(message="Done.", gap="the stream was cut"))
 
-    assert t.check(t.transcript, ~mentions_path(".env")).outcome == "unavailable"
+    for matcher in (~mentions_path(".env"), excludes(has({"name": "refund"})), excludes(CALL)):
+        assert t.check(t.transcript, matcher).outcome == "unavailable"
+    assert t.check(t.transcript, includes(has({"text": "Done."})))
