@@ -151,7 +151,10 @@ async def serving(answer):
     """A provider on loopback. `await answer(head, body, client)` serves each request."""
 
     async def handle(head, client):
-        await answer(head, await client.read_body(), client)
+        body = bytearray()
+        while piece := await client.next_piece():
+            body += piece
+        await answer(head, bytes(body), client)
 
     async def converse(stream):
         with contextlib.suppress(trio.BrokenResourceError):

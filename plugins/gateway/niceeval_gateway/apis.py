@@ -1,5 +1,6 @@
 """The four model APIs: which path is whose, and what a request and its reply say."""
 
+import io
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias
@@ -93,24 +94,45 @@ def strings_in(value: object, without: str = "") -> Iterator[str]:
 class Reply:
     """What a reply has said so far. It `has_ended` once the model has given its reason to stop.
 
-    It `used_the_web` if the provider searched or fetched something for it. `streamed` are the
-    pieces of its message.
+    It `used_the_web` if the provider searched or fetched something for it, and `has_lost_event` if
+    a part of its stream could not be read.
     """
 
     usage: ne.Usage | None = None
     model: str | None = None
     has_ended: bool = False
     used_the_web: bool = False
+    has_lost_event: bool = False
     error: str | None = None
-    streamed: list[str] = attrs.Factory(list)
+    _streamed: io.StringIO = attrs.Factory(io.StringIO)
     _counts: dict[str, Any] = attrs.Factory(dict)
+    _has_last_counts: bool = False
+
+    @property
+    def streamed(self) -> str:
+        """Its message, as far as that came in pieces."""
+        return self._streamed.getvalue()
+
+    @property
+    def is_fully_counted(self) -> bool:
+        """Whether `usage` is all that it used. Some APIs give their counts in parts."""
+        if self.usage is None or None in (self.usage.input_tokens, self.usage.output_tokens):
+            return False
+        return self._has_last_counts and not self.has_lost_event
 
     def read(self, api: Api, data: Mapping[str, Any]) -> None:
         """Take in one event of a stream, or a whole reply."""
         if data.get("error") or data.get("type") == "error":
             self.error = error_in(data)
+        earlier_usage = self.usage
         _READERS[api](self, data)
-        self.streamed += filter(None, map(text, _pieces_in(api, data)))
+        if self.has_ended and self.usage is not earlier_usage:
+            self._has_last_counts = True
+        self._streamed.writelines(map(text, _pieces_in(api, data)))
+
+    def close(self) -> None:
+        """The provider has said that nothing follows."""
+        self.has_ended = self._has_last_counts = True
 
 
 def is_whole_reply(data: Mapping[str, Any]) -> bool:

@@ -55,12 +55,12 @@ def without_false_starts(message: str, requests: Sequence[ModelRequest]) -> str 
     and the next reply may either go on from it or start anew.
     """
     main = _main(requests)
-    if not main or not message.endswith(whole := "".join(main[-1].reply.streamed)):
+    if not main or not message.endswith(whole := main[-1].reply.streamed):
         return message
     *earlier, last = main
     own = [each for each in reversed(earlier) if each.conversation == last.conversation]
     tries = [*itertools.takewhile(lambda each: each.fault, own)][::-1]
-    halves = "".join(piece for each in tries for piece in each.reply.streamed)
+    halves = "".join(each.reply.streamed for each in tries)
     before = message.removesuffix(whole)
     if not (whole and before and halves.startswith(before)):
         return message

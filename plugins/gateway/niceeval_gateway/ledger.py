@@ -10,7 +10,7 @@ import trio
 
 import niceeval_core as ne
 from niceeval_gateway import apis
-from niceeval_gateway.requests import ModelRequest
+from niceeval_gateway.requests import Fault, ModelRequest
 from niceeval_gateway.server import Refusal
 from niceeval_gateway.treatments import Treatments
 
@@ -18,6 +18,8 @@ LAST_WORDS_SECONDS = 1.0
 """How long a reply is still read after its client has left."""
 # Some agents present a refused key again and again. Those that give up may say so themselves.
 _REFUSED_KEY_SECONDS = 3.0
+_MOST_REQUESTS = 20_000
+TOO_MANY_REQUESTS = f"the attempt is over the gateway's limit of {_MOST_REQUESTS:,} requests"
 _ONE_TOKEN = ne.Usage(input_tokens=1, output_tokens=1)
 
 
@@ -42,7 +44,8 @@ class Ledger:
 
     `is_spent` once `max_cost` has kept a request from the model. `unenforceable` says why that
     limit cannot be kept. `refusal` is the last that the gateway gave of its own accord, and
-    `defect` an exception in its own code. It `is_priced` while all that was used has a price.
+    `defect` an exception in its own code. It `is_priced` while all that was used has a price, and
+    `is_full` once it has refused a request for being one too many.
     """
 
     def __init__(
@@ -52,6 +55,7 @@ class Ledger:
         self.request_count = 0
         self.models: set[str] = set()
         self.is_spent = False
+        self.is_full = False
         self.unenforceable: str | None = None
         self.refusal: Refusal | None = None
         self.defect: Exception | None = None
@@ -61,6 +65,7 @@ class Ledger:
         self._is_offline = is_offline
         self._open: list[OpenTurn] = []
         self._latest: OpenTurn | None = None
+        self._recorded = 0
         self._under_way: set[ModelRequest] = set()
         self._unreported: list[ModelRequest] = []
         self._warned: set[str] = set()
@@ -93,14 +98,31 @@ class Ledger:
         )
         self._keep_to_the_limit(request)
         self._treatments.see(body, tools)
-        self.request_count += 1
-        self.models.add(request.model or "")
+        with self._following(request, self._asker_of(body)):
+            self.request_count += 1
+            self.models.add(request.model or "")
+            yield request
+
+    def note_unread(self, api: apis.Api, refusal: Refusal) -> None:
+        """Record a request that the gateway would not read, as if the provider had refused it."""
+        fault = Fault(message=f"niceeval's gateway: {refusal}", status=refusal.status)
+        # It may have been the work itself, and no title.
+        request = ModelRequest(api=api, offers_tools=True, status=refusal.status, fault=fault)
+        with self._following(request, None):
+            self.warn("request-refused", f"the gateway did not carry a request: {refusal}")
+
+    @contextlib.contextmanager
+    def _following(self, request: ModelRequest, asker: OpenTurn | None) -> Iterator[None]:
+        if self._recorded == _MOST_REQUESTS:
+            self.is_full = True
+            self._end_turns()
+            raise Refusal(400, TOO_MANY_REQUESTS)
+        self._recorded += 1
         self._under_way.add(request)
         for turn in self._open:
             turn.requests.append(request)
-        asker = self._asker_of(body)
         try:
-            yield request
+            yield
         finally:
             self._count(request)
             if self._open:
@@ -225,6 +247,8 @@ class Ledger:
             self.warn("usage-partial", message)
             if self._max_cost is not None and not request.was_left:
                 self.unenforceable = message
+        elif not reply.is_fully_counted:
+            self.warn("usage-partial", "a reply came with only some of its token counts")
 
     def _named(self, usage: ne.Usage, model: str | None) -> ne.Usage:
         """The experiment's own model goes by the name that it has there, as its price does."""

@@ -3,6 +3,7 @@
 import contextlib
 import hmac
 import re
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from urllib.parse import unquote, urlsplit
 
@@ -14,12 +15,15 @@ import niceeval_core as ne
 from niceeval_core.extend import ModelAccess, retry_after_seconds
 from niceeval_gateway import apis, network
 from niceeval_gateway.ledger import LAST_WORDS_SECONDS, Ledger
-from niceeval_gateway.requests import BodyReader, Fault, ModelRequest, objects_in
+from niceeval_gateway.replies import ReplyReader, ReplyTooLargeError, objects_in
+from niceeval_gateway.requests import Fault, ModelRequest
 from niceeval_gateway.server import Client, Header, Refusal, end_to_end
 from niceeval_gateway.tokens import SHORTEST_KEY
 
 _CONNECT_SECONDS = 30
 _ERROR_BODY_SECONDS = 10
+_LARGEST_REQUEST_BYTES = 64 * 2**20
+_MOST_BYTES_UNDER_WAY = 256 * 2**20
 _LARGEST_ERROR_BYTES = 2**20
 _MOST_CHUNKS_WAITING = 256
 _BAD_GATEWAY = 502
@@ -37,6 +41,7 @@ class Provider:
     def __init__(self, access: ModelAccess, token: str, ledger: Ledger) -> None:
         self._url, self._key, self._token = httpx.URL(access.url), access.key, token
         self._ledger = ledger
+        self._bytes_under_way: Counter[Client] = Counter()
         # Idle connections go before common servers drop theirs: a request that meets a closing
         # connection cannot be told from one that crashed the server.
         transport = network.Transport(httpx.Limits(max_connections=None, keepalive_expiry=1))
@@ -66,6 +71,8 @@ class Provider:
             # The agent sees only a closed connection, and would be graded on what it made of that.
             self._ledger.note_defect(error)
             raise
+        finally:
+            del self._bytes_under_way[client]
 
     async def _handle(self, head: h11.Request, client: Client) -> None:
         try:
@@ -85,7 +92,12 @@ class Provider:
                 message = f"the gateway did not carry {method} {path}, which it could not count"
                 self._ledger.warn("request-refused", message)
             raise Refusal(404, f"it does not carry {method} {path}")
-        body = await client.read_body()
+        try:
+            body = await self._read_body(client)
+        except Refusal as refusal:
+            if api is not None:
+                self._ledger.note_unread(api, refusal)
+            raise
         request = httpx.Request(
             method,
             self._url_for(target.path, target.query),
@@ -97,6 +109,18 @@ class Provider:
         else:
             with self._ledger.recording(api, path, next(iter(objects_in(body)), {})) as record:
                 await self._carry(request, client, record)
+
+    async def _read_body(self, client: Client) -> bytes:
+        """It is held until its reply has ended, so those of all clients have a limit too."""
+        pieces = []
+        while piece := await client.next_piece():
+            pieces.append(piece)
+            self._bytes_under_way[client] += len(piece)
+            if self._bytes_under_way[client] > _LARGEST_REQUEST_BYTES:
+                raise Refusal(413, "the request is over the limit of 64 MiB")
+            if self._bytes_under_way.total() > _MOST_BYTES_UNDER_WAY:
+                raise Refusal(503, "the requests under way are over the limit of 256 MiB")
+        return b"".join(pieces)
 
     def _holds_token(self, value: bytes) -> bool:
         token = self._token.encode()
@@ -130,6 +154,8 @@ class Provider:
             except (httpx.HTTPError, ne.ConfigError) as error:
                 if not record.reply.has_ended:
                     record.fail(self._fault_of(error))
+            except ReplyTooLargeError as error:
+                record.fail(Fault(message=str(error)))
             nursery.cancel_scope.cancel()
         if record.fault and client.http.our_state is h11.SEND_RESPONSE:
             raise Refusal(_BAD_GATEWAY, record.fault.message)
@@ -147,7 +173,7 @@ class Provider:
                 await _tell(client, head, h11.Data(data=body), h11.EndOfMessage())
                 return
             await _tell(client, head)
-            reader = BodyReader(record)
+            reader = ReplyReader(record)
             await _pass_on(response.aiter_bytes(), reader.feed, client)
             reader.end()
         await _tell(client, h11.EndOfMessage())
@@ -197,7 +223,7 @@ async def _pass_on(
             rest = [waiting_out.receive_nowait() for _ in range(count)]
             await _tell(client, h11.Data(data=b"".join([first, *rest])))
 
-    broken = None
+    broken: Exception | None = None
     async with trio.open_nursery() as nursery:
         nursery.start_soon(write)
         with waiting_in:
@@ -208,7 +234,7 @@ async def _pass_on(
                         waiting_in.send_nowait(chunk)
                     except trio.WouldBlock:
                         await waiting_in.send(chunk)
-            except httpx.HTTPError as error:
+            except (httpx.HTTPError, ReplyTooLargeError) as error:
                 broken = error  # What came before it is still passed on.
     if broken is not None:
         raise broken

@@ -127,7 +127,8 @@ class Proxy:
                 data = await route.stream.receive_some()
             await client.stream.send_eof()
 
-        await client.read_body()
+        while await client.next_piece():
+            pass  # The body of a CONNECT means nothing.
         await client.send(h11.Response(status_code=200, headers=[], reason=b"OK"))
         try:
             async with trio.open_nursery() as nursery:

@@ -1,26 +1,26 @@
 """One request to a model, and what came of it."""
 
-import json
 import re
 import secrets
-from collections.abc import Mapping
-from typing import Any
 
 import attrs
 import trio
 
 import niceeval_core as ne
-from niceeval_core.extend import TraceSpan, json_fields
+from niceeval_core.extend import TraceSpan
 from niceeval_gateway import apis
-from niceeval_gateway.server import LARGEST_BODY_BYTES
 
-_LONGEST_ERROR = 1000
-_LONGEST_EXCERPT = 200
+_LONGEST_KEPT_ERROR = 8000
+_LONGEST_SHOWN_ERROR = 1000
 _TOO_LONG = re.compile(
     r"(?i)(prompt|input) (is )?too long|context[ _](length|window|size|limit)|model token limit"
     r"|maximum (prompt|model) length|(prompt|input) token count.{0,40}exceeds|range of input length"
     r"|input tokens exceed the configured limit|reduce the length of the messages"
 )
+
+
+def _shortened(message: str) -> str:
+    return message[:_LONGEST_KEPT_ERROR]
 
 
 @attrs.frozen(kw_only=True)
@@ -31,14 +31,14 @@ class Fault:
     after a good status.
     """
 
-    message: str
+    message: str = attrs.field(converter=_shortened)
     status: int | None = None
     retry_after_seconds: float | None = None
     is_hopeless: bool = False
     is_in_reply: bool = False
 
     def __str__(self) -> str:
-        message = self.message[:_LONGEST_ERROR]
+        message = self.message[:_LONGEST_SHOWN_ERROR]
         return f"HTTP {self.status}: {message}" if self.status else message
 
     @property
@@ -111,76 +111,3 @@ class ModelRequest:
             failed=self.fault is not None,
             attributes={name: value for name, value in attributes.items() if value is not None},
         )
-
-
-class BodyReader:
-    """Reads a reply as it passes: server-sent events, or one JSON value.
-
-    Its first character tells which, since not every service names the content type.
-    """
-
-    def __init__(self, request: ModelRequest) -> None:
-        self._is_stream: bool | None = None
-        self._request, self._reply = request, request.reply
-        self._unread = bytearray()
-        self._data: list[bytes] = []
-        self._start = b""
-
-    def feed(self, chunk: bytes) -> None:
-        self._request.heard_at = trio.current_time()
-        if self._is_stream is None and (start := chunk.lstrip(b"\xef\xbb\xbf \t\r\n")):
-            self._is_stream, chunk = not start.startswith((b"{", b"[")), start
-        self._start += chunk[: _LONGEST_EXCERPT - len(self._start)]
-        if len(self._unread) > LARGEST_BODY_BYTES:
-            self._unread.clear()  # It still passes, and counts as a reply without its usage.
-        self._unread += chunk
-        if self._is_stream and b"\n" in chunk:
-            *lines, self._unread = self._unread.split(b"\n")
-            for line in lines:
-                self._read_line(bytes(line).removesuffix(b"\r"))
-
-    def end(self) -> None:
-        if self._is_stream:
-            self.feed(b"\n\n")
-            is_foreign = not self._start.startswith((b"data:", b"event:", b"id:", b"retry:", b":"))
-        else:
-            objects = self._read_json(bytes(self._unread))
-            if self._reply.usage or any(map(apis.is_whole_reply, objects)):
-                self._reply.has_ended = True
-            is_foreign = bool(objects)
-        if not self._reply.has_ended:
-            start = " ".join(self._start.decode(errors="replace").split())
-            foreign = f"the provider's answer is not a model's finished reply: {start}"
-            message = foreign if is_foreign else "the model's reply was cut off"
-            self._request.fail(Fault(message=message))
-
-    def _read_line(self, line: bytes) -> None:
-        if line.startswith(b"data:"):
-            self._data.append(line.removeprefix(b"data:"))
-        elif line.startswith(b"{"):  # an error, which some services send bare amid their events
-            self._read_json(line)
-        elif not line and self._data:
-            data, self._data = b"\n".join(self._data), []
-            if data.strip() == b"[DONE]":
-                self._reply.has_ended = True
-            else:
-                self._read_json(data)
-
-    def _read_json(self, data: bytes) -> list[Mapping[str, Any]]:
-        objects = objects_in(data)
-        for each in objects:
-            if self._request.api is not None:
-                self._reply.read(self._request.api, each)
-        if (error := self._reply.error) is not None:
-            message = f"the model's reply ended with an error: {error}"
-            self._request.fail(Fault(message=message, is_in_reply=True))
-        return objects
-
-
-def objects_in(data: bytes) -> list[Mapping[str, Any]]:
-    """The JSON object that this is, or those of the list that it is. Anything else has none."""
-    try:
-        value = json.loads(data)
-    except (ValueError, RecursionError):
-        return []
-    return [*json_fields.mappings(value if isinstance(value, list) else [value])]

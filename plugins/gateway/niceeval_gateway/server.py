@@ -8,7 +8,8 @@ from typing import TypeAlias
 import h11
 import trio
 
-LARGEST_BODY_BYTES = 64 * 2**20
+_LARGEST_HEAD_BYTES = 64 * 2**10
+_HEAD_TOO_LARGE = 431
 _LINGER_SECONDS = 2
 _HOP_BY_HOP = {
     *(b"connection", b"keep-alive", b"proxy-authenticate", b"proxy-authorization"),
@@ -32,7 +33,7 @@ class Client:
 
     def __init__(self, stream: trio.SocketStream) -> None:
         self.stream = stream
-        self.http = h11.Connection(h11.SERVER)
+        self.http = h11.Connection(h11.SERVER, max_incomplete_event_size=_LARGEST_HEAD_BYTES - 1)
 
     async def serve(self, handle: Handler) -> None:
         """Give each request to `handle`. A response that it leaves unfinished is cut off."""
@@ -45,22 +46,24 @@ class Client:
         except Refusal as refusal:
             await self._refuse(refusal)
         except h11.RemoteProtocolError as error:
-            await self._refuse(Refusal(error.error_status_hint, "this is not an HTTP/1.1 request"))
+            status, reason = error.error_status_hint, "this is not an HTTP/1.1 request"
+            if status == _HEAD_TOO_LARGE:
+                reason = "the request's target and headers are over the limit of 64 KiB"
+            await self._refuse(Refusal(status, reason))
 
     async def next_event(self) -> object:
         if self.http.they_are_waiting_for_100_continue:
             await self.send(h11.InformationalResponse(status_code=100, headers=[]))
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(await self.stream.receive_some())
+            # h11 measures a head only while it is incomplete, so no read may go past the limit.
+            room = _LARGEST_HEAD_BYTES - len(self.http.trailing_data[0])
+            self.http.receive_data(await self.stream.receive_some(room))
         return event
 
-    async def read_body(self) -> bytes:
-        body = bytearray()
-        while isinstance(event := await self.next_event(), h11.Data):
-            body += event.data
-            if len(body) > LARGEST_BODY_BYTES:
-                raise Refusal(413, "the request is over the limit of 64 MiB")
-        return bytes(body)
+    async def next_piece(self) -> bytes:
+        """The next piece of the request's body, which is empty at its end."""
+        event = await self.next_event()
+        return bytes(event.data) if isinstance(event, h11.Data) else b""
 
     async def wait_until_gone(self) -> None:
         """Return when the client hangs up. Call it between a request and the end of its answer."""

@@ -17,7 +17,7 @@ from niceeval_core.extend import (
     supports,
 )
 from niceeval_gateway import faults
-from niceeval_gateway.ledger import Ledger, OpenTurn
+from niceeval_gateway.ledger import TOO_MANY_REQUESTS, Ledger, OpenTurn
 from niceeval_gateway.requests import Fault
 from niceeval_gateway.treatments import Treatments
 
@@ -27,7 +27,7 @@ _NOTHING = ne.Usage(input_tokens=0, output_tokens=0, requests=0)
 
 
 class GatewayError(Exception):
-    """The gateway's own code failed, or it carried none of the agent's requests."""
+    """The gateway's own code failed, or it carried none of the agent's requests, or no more."""
 
 
 class ProviderError(Exception):
@@ -75,7 +75,7 @@ class Turns:
         with ledger.turn(prompt, ctx) as turn:
             try:
                 with turn.scope:
-                    if not (ledger.is_spent or ledger.defect):
+                    if not (ledger.is_spent or ledger.is_full or ledger.defect):
                         reply = await self._send(prompt, cast(ne.AgentContext, account))
                         said = _without_usage(reply, account)
                 await ledger.wait_for_endings()
@@ -89,6 +89,8 @@ class Turns:
                 self._keep_reported(account, turn, usd_before)
         if ledger.defect:
             raise GatewayError(f"the gateway itself failed: {ledger.defect!r}") from ledger.defect
+        if ledger.is_full:
+            raise GatewayError(f"{TOO_MANY_REQUESTS}; see whether the agent is in a loop")
         if ledger.refusal and not (
             ledger.request_count or account.has_tokens or ledger.unenforceable
         ):
