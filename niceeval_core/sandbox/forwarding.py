@@ -104,6 +104,7 @@ class _Relay:
         self._connections: dict[int, _Connection] = {}
         self._outgoing = bytearray()
         self._outgoing_changed = trio.lowlevel.ParkingLot()
+        self._next_to_send = trio.Lock()
         self._is_leaving = False
         self._complaints = b""
 
@@ -215,10 +216,12 @@ class _Relay:
             await self._process.stdin.aclose()
 
     async def _send(self, kind: int, id: int, number: int = 0, data: bytes = b"") -> None:
-        while len(self._outgoing) > _WINDOW_BYTES:
-            await self._outgoing_changed.park()
-        self._outgoing += _HEADER.pack(kind, id, number) + data
-        self._outgoing_changed.unpark_all()
+        # Only the first in line waits for room, or each frame would wake every connection.
+        async with self._next_to_send:
+            while len(self._outgoing) > _WINDOW_BYTES:
+                await self._outgoing_changed.park()
+            self._outgoing += _HEADER.pack(kind, id, number) + data
+            self._outgoing_changed.unpark_all()
 
     async def _serve(self, connection: _Connection) -> None:
         last_word = _RESET
