@@ -1,5 +1,6 @@
 """A task's files: its texts, the folders that it uploads, and its digest."""
 
+import codecs
 import hashlib
 import json
 import os
@@ -51,6 +52,17 @@ def read_instruction(file: Path) -> str:
     return "\n".join(lines)
 
 
+def check_script(script: Path) -> None:
+    """Refuse one that was saved so that a shell misreads it. Its tests would then just fail."""
+    first_line = _read_bytes(script).partition(b"\n")[0]
+    if first_line.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        cause = _("this script starts with a byte-order mark, so a shell misreads its first line")
+        raise mistake(script, cause, _("save it as UTF-8 without a BOM"), UNSUPPORTED)
+    if first_line.endswith(b"\r"):
+        cause = _("this script has Windows line ends, so a shell cannot run it")
+        raise mistake(script, cause, _("save it with LF line ends"), UNSUPPORTED)
+
+
 @attrs.frozen
 class Upload:
     """A folder of a task, less the names in `left_out`."""
@@ -64,9 +76,8 @@ class Upload:
             return None
         _check_link(folder, task)
         for script in (folder / "test.sh", folder / "setup.sh"):
-            if script.is_file() and script.read_bytes().partition(b"\n")[0].endswith(b"\r"):
-                cause = _("this script has Windows line ends, so a shell cannot run it")
-                raise mistake(script, cause, _("save it with LF line ends"), UNSUPPORTED)
+            if script.is_file():
+                check_script(script)
         left_out = _left_out(folder, task.resolve(), [] if filtered else None)
         return cls(folder, [path.relative_to(folder).as_posix() for path in left_out])
 
@@ -84,8 +95,7 @@ _Rules = list[tuple[Path, pathspec.GitIgnoreSpec]]
 def _left_out(folder: Path, task: Path, rules: _Rules | None) -> Iterator[Path]:
     if rules is not None and (file := folder / _IGNORE_FILE).is_file():
         yield file
-        patterns = read_document(file).splitlines()
-        rules = [*rules, (folder, pathspec.GitIgnoreSpec.from_lines(patterns))]
+        rules = [*rules, (folder, _read_patterns(file))]
     for path in sorted(folder.iterdir()):
         slash = "/" if path.is_dir() else ""
         answers = (spec.check_file(f"{path.relative_to(at)}{slash}") for at, spec in rules or ())
@@ -96,6 +106,14 @@ def _left_out(folder: Path, task: Path, rules: _Rules | None) -> Iterator[Path]:
             _check_link(path, task)
         elif slash:
             yield from _left_out(path, task, rules)
+
+
+def _read_patterns(file: Path) -> pathspec.GitIgnoreSpec:
+    try:
+        return pathspec.GitIgnoreSpec.from_lines(read_document(file).splitlines())
+    except (ValueError, re.error) as error:
+        fix = _("write it as a .gitignore file, with / between folders")
+        raise mistake(file, str(error), fix) from None
 
 
 def _check_link(path: Path, task: Path) -> None:

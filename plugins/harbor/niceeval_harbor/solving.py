@@ -4,6 +4,7 @@ from contextvars import ContextVar
 
 import niceeval_core as ne
 from niceeval_harbor.containers import AGENT_LOGS, ROOT, quietly
+from niceeval_harbor.files import check_script
 from niceeval_harbor.messages import _, mistake
 from niceeval_harbor.task import Step, Task
 from niceeval_harbor.variables import resolve_env
@@ -20,6 +21,7 @@ async def solve(sandbox: ne.Sandbox, ctx: ne.Context) -> str:
     if not (solution and solution.has("solve.sh")):
         where = (solution.folder if solution else task.folder / "solution") / "solve.sh"
         raise mistake(where, _("the task has no solution"), _("add one"), "no-solution")
+    check_script(solution.folder / "solve.sh")
     env = resolve_env(task.config.solution.env, task.file)
     if env != task.config.solution.env:
         ctx.forbid_reuse(_("the solution takes variables from this machine"))

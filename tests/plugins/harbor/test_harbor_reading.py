@@ -1,5 +1,8 @@
 """Reading task folders, and refusing them. None of this needs Docker."""
 
+import contextlib
+import json
+import math
 import subprocess
 import sys
 
@@ -9,7 +12,9 @@ import niceeval_core as ne
 from niceeval_harbor.config import read_config
 from niceeval_harbor.files import read_instruction, read_text
 from niceeval_harbor.rewards import parse_rewards
+from niceeval_harbor.solving import current_step, solve
 from niceeval_harbor.task import read_task
+from support.fuzzing import dice, garbled, spoilt
 from support.harbor_tasks import TASKS, add_experiments, add_tasks
 
 IMAGE = '[environment]\ndocker_image = "any"\n'
@@ -91,6 +96,8 @@ def test_what_cannot_be_honoured_is_named(project, toml, files, named):
         (IMAGE + '[verifier.env]\nA = "${NOT_SET_ANYWHERE}"', {}, "NOT_SET_ANYWHERE"),
         (IMAGE, {"tests/.harborignore": "*.sh"}, "no verifier"),
         (IMAGE, {"tests/test.sh": "#!/bin/sh\r\ntrue\r\n"}, "Windows line ends"),
+        (IMAGE, {"tests/test.sh": "\ufeff#!/bin/bash\ntrue\n"}, "byte-order mark"),
+        (IMAGE, {"tests/.harborignore": "data\\"}, "with / between folders"),
         (IMAGE, {"instruction.md": "# canary\n"}, "empty"),
     ],
 )
@@ -192,3 +199,28 @@ def test_a_reward_is_finite_numbers_or_an_error():
     for text in ("", "1", "{}", "[1]", '{"a": "1"}', '{"a": NaN}', '{"a": {"b": 1}}'):
         with pytest.raises(ValueError, match="does not hold a reward"):
             parse_rewards("reward.json", text.encode())
+
+
+def test_a_damaged_reward_file_gives_finite_numbers_or_an_error():
+    whole = {"reward": 0.25, "style": 1}
+    text = json.dumps(whole).encode()
+    for rng in dice(200):
+        with pytest.raises(ValueError, match="does not hold a reward"):
+            parse_rewards("reward.json", text[: rng.randrange(len(text))])
+        for name, data in [
+            ("reward.json", json.dumps(spoilt(whole, rng)).encode()),
+            ("reward.json", garbled(text, rng)),
+            ("reward.txt", garbled(b"0.25\n", rng)),
+        ]:
+            with contextlib.suppress(ValueError):
+                rewards = parse_rewards(name, data)
+                assert rewards
+                assert all(type(it) is float and math.isfinite(it) for it in rewards.values())
+
+
+async def test_the_oracle_refuses_a_solution_with_windows_line_ends(project):
+    task = load(write_task(project, files={"solution/solve.sh": "#!/bin/sh\r\ntrue\r\n"}))
+    current_step.set((task, task.steps[0]))
+
+    with pytest.raises(ne.ConfigError, match=r"solve.sh: .*Windows line ends"):
+        await solve(None, None)
