@@ -48,6 +48,8 @@ def read(tmp_path, monkeypatch):
         TEXT.encode("utf-16"),
         TEXT.replace("\n", "\r\n").encode(),
         json.dumps([SOUND]).encode(),
+        json.dumps([SOUND | {"id": 1.0}]).encode(),
+        json.dumps({"about": {"tests": [{}]}, "triggers": ["tidy"], "evals": [SOUND]}).encode(),
     ],
 )
 def test_a_file_is_read_however_it_was_saved(read, data):
@@ -95,6 +97,7 @@ def test_expectations_come_in_several_forms(read, fields, expectations):
         ({"expectations": [""]}, "is no expectation"),
         ({"expectations": {"a": "b"}}, "not a list"),
         ({"prompt": " "}, "no text"),
+        ({"file": "evals/files/a.csv"}, "`file` is not read"),
         ({"files": ["evals/files/b.csv"]}, "is missing"),
         ({"files": ["../private.txt"]}, "outside the skill"),
         ({"files": ["/private.txt"]}, "outside the skill"),
@@ -144,6 +147,12 @@ def test_queries_are_found_by_what_a_file_holds_and_each_counts_once(read):
         "an earlier entry gives this query another label",
         '`should_trigger` is "false"',
     ]
+
+
+def test_one_file_may_hold_a_list_of_queries_beside_its_tasks(read):
+    found = read({"triggers": [{"query": "Tidy", "should_trigger": True}], "evals": [SOUND]})
+
+    assert [type(each) for each in found] == [Query, Task]
 
 
 def test_an_empty_file_that_is_named_for_queries_is_not_passed_over(read):

@@ -4,18 +4,20 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import attrs
 
 import niceeval_core as ne
-from niceeval_core.extend import decode_text, translator
+from niceeval_core.extend import decode_text, json_fields, translator
 from niceeval_judge.skills import layout
 
 _ = translator(__name__).gettext
-_LIST = re.compile(r'"(evals|queries|triggers|cases|test_cases|tests)"\s*:\s*\[')
+_LISTS = ("evals", "queries", "triggers", "cases", "test_cases", "tests")
+# Any other field is a remark, and these would then do nothing in silence.
+_MISTAKEN = {"file": "files", "expectation": "expectations", "assertion": "assertions"}
 _PROSE = ("text", "description", "assertion", "expectation", "statement", "criterion", "check")
 # A stored grade must not reach the judge.
 _BOOKKEEPING = ("id", "name", "weight", "passed", "evidence")
@@ -67,13 +69,28 @@ def read_suite(skill: Path) -> list[Task | Query | Unusable]:
 
 
 def _rows(file: Path) -> list[Row]:
+    return [row for name in _lists_in(file) or [None] for row in _rows_under(name, file)]
+
+
+def _lists_in(file: Path) -> Sequence[str | None]:
+    """The keys at its top that hold entries. One file may have both tasks and queries."""
     text = decode_text(file.read_bytes(), where=str(file), errors="replace")
-    named = None if text.lstrip().startswith("[") else _LIST.search(text)
+    if text.lstrip().startswith("["):
+        return []
+    try:
+        top, _end = json.JSONDecoder().raw_decode(text, text.index("{"))
+    except (ValueError, RecursionError):
+        return []  # `load_cases` says what is wrong.
+    lists = [name for name, value in top.items() if name in _LISTS and isinstance(value, list)]
+    return [name for name in lists if json_fields.mappings(top[name])] or lists[:1]
+
+
+def _rows_under(name: str | None, file: Path) -> list[Row]:
     fix = _('write {"evals": [{"id": 1, "prompt": "...", "expectations": ["..."]}]}')
     if file.name != layout.TASKS:
         fix = _('write [{"query": "...", "should_trigger": true}], or move the file away')
     try:
-        rows = ne.load_cases(file, under=named[1] if named else None)
+        rows = ne.load_cases(file, under=name)
     except ne.ConfigError as error:
         # Its own advice is for someone who calls it from Python.
         if "encoding=" in error.fix:
@@ -96,6 +113,7 @@ def _entries(
     if is_task_file and (is_graded or not is_query):
         key = _key(row) or digest
         try:
+            _refuse_mistaken_fields(row, where)
             yield Task(
                 key=key,
                 prompt=_prompt(prompt, where),
@@ -115,8 +133,17 @@ def _entries(
 def _key(row: Row) -> str:
     """It never depends on the entry's position, so that a new entry renames no other."""
     given = (row.get(name) for name in ("id", "name", "eval_name"))
-    text = next((str(it) for it in given if isinstance(it, str | int | float) and it != ""), "")
-    return re.sub(r"[^\w.-]+", "-", text).strip("-")
+    first = next((it for it in given if isinstance(it, str | int | float) and it != ""), "")
+    if isinstance(first, float) and first.is_integer():  # as pandas writes an id of 1
+        first = int(first)
+    return re.sub(r"[^\w.-]+", "-", str(first)).strip("-")
+
+
+def _refuse_mistaken_fields(row: Row, where: str) -> None:
+    for name, meant in _MISTAKEN.items():
+        if row.get(name) and meant not in row:
+            cause = _("the field `{name}` is not read").format(name=name)
+            raise _mistake(where, cause, _("rename it to `{name}`").format(name=meant))
 
 
 def _repeated(entry: Task | Query | Unusable, where: str) -> Unusable:
