@@ -35,19 +35,23 @@ def successors(old: Mapping[Key, str], company: str, today: Sequence[Judged]) ->
         # A question that the attempt already had is another check, whatever it is now asked of.
         new = [each for each in here if each.id.key.question not in asked_before]
 
-        clues = [[(k, j) for k in gone for j in new if _is_pasted(old.get(k, ""), j)]]
+        possible = list(itertools.product(gone, new))
+        clues = [[(key, check) for key, check in possible if _is_pasted(old.get(key, ""), check)]]
         if before is not None:
-            pairs = [(k, j) for k in gone for j in new if not _names_differ(k, j)]
-            named = _one_to_one([(k, j) for k in was for j in here if _share_a_name(k, j)])
+            pairs = [pair for pair in possible if not _names_differ(*pair)]
+            named = _one_to_one([it for it in itertools.product(was, here) if _share_a_name(*it)])
             # If a subject has gone, its check may have moved here in place of this one.
             has_kept_subjects = {key.subject for key in before} <= {key.subject for key in now}
             clues += [
                 [pair for pair in named if pair in pairs],
                 pairs if len(was) == len(here) == 1 and has_kept_subjects else [],
-                [(k, j) for k, j in pairs if _keeps_its_words(old.get(k, ""), j)],
+                [(key, check) for key, check in pairs if _keeps_its_words(old.get(key, ""), check)],
             ]
         for clue in clues:
-            still_open = [(k, j) for k, j in clue if k not in found and j not in found.values()]
+            taken = set(found.values())
+            still_open = [
+                (key, check) for key, check in clue if key not in found and check not in taken
+            ]
             found.update(_one_to_one(still_open))
     return {key: judged for key, judged in found.items() if key in old}
 
@@ -69,7 +73,7 @@ def _subsets(keys: Sequence[Key]) -> Iterator[Sequence[Key]]:
 def _one_to_one(pairs: Sequence[tuple[Key, Judged]]) -> list[tuple[Key, Judged]]:
     """The pairs of which neither half is in another."""
     keys, checks = [key for key, _judged in pairs], [judged for _key, judged in pairs]
-    return [(k, j) for k, j in pairs if keys.count(k) == checks.count(j) == 1]
+    return [(key, check) for key, check in pairs if keys.count(key) == checks.count(check) == 1]
 
 
 def _share_a_name(key: Key, judged: Judged) -> bool:
