@@ -26,6 +26,11 @@ def listed(names: list[str]) -> str:
     return _("{names} and {count} more").format(names=shown, count=len(names) - _MOST_LISTED)
 
 
+def both_ends(text: str, most: int) -> str:
+    """The text, without its middle if it has over `most` characters."""
+    return text if len(text) <= most else f"{text[: most // 2]}\n…\n{text[-most // 2 :]}"
+
+
 def last_lines(output: str) -> str:
     """The end of a program's output, which is where it says what went wrong."""
     return "\n".join(output.strip()[-_MOST_CHARACTERS:].splitlines()[-_MOST_LINES:])

@@ -7,6 +7,8 @@ import signal
 import pytest
 import yaml
 
+from niceeval_coding.grading.protection import Protection
+from niceeval_coding.mining import history
 from niceeval_testkit import Conversation, ScriptedModel
 from support.coding import BIN, BUG, NEW_TESTS, OLD_TESTS, SHOP, commit, git
 from support.docker import IMAGE
@@ -103,6 +105,18 @@ def test_it_keeps_exactly_the_true_fixes(project, repo):
     assert {row["evalId"] for row in project.json("show")["rows"]} == {
         it["evalId"] for it in found["kept"]
     }
+
+
+async def test_commits_and_what_one_changes_have_limits(repo, monkeypatch):
+    monkeypatch.setattr(history, "MOST_COMMITS", 1)
+    repository, size = history.Repository(repo), len(BUG + FIXED + NEW_TESTS.lstrip())
+    [newest] = await repository.commits(None)
+
+    monkeypatch.setattr(history, "_MOST_CHANGED_BYTES", size)
+    assert (await repository.candidate(newest, Protection(UNITTEST))).fixed_files == ["shop.py"]
+    monkeypatch.setattr(history, "_MOST_CHANGED_BYTES", size - 1)
+    with pytest.raises(history.Rejected, match="over 32 MiB"):
+        await repository.candidate(newest, Protection(UNITTEST))
 
 
 @pytest.mark.slow

@@ -104,7 +104,7 @@ def test_each_edit_to_a_folder_makes_stale_what_it_could_change(project, row):
         ("tests.json", '{"FAIL_TO_PASS": ["a"], "keep_passing": ["b"]}', "use PASS_TO_PASS"),
         ("tests.json", '{"FAIL_TO_PASS": ["a"], "FAIL_TO_PASS": ["b"]}', "given twice"),
         ("task.yaml", "timeout: 5", "use test_timeout"),
-        ("tests.json", "[1", "tests.json: Expecting"),
+        ("tests.json", "[1", "tests.json: this is not valid JSON: Expecting"),
         ("task.yaml", "repo: [", "correct its YAML"),
         ("task.yaml", "repo: ../repo", "no `base_commit`"),
         ("task.yaml", "repo: a\nbase_commit: b\neval_type: fail_only", "never ran passes"),

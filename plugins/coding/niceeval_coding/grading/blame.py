@@ -18,14 +18,15 @@ from niceeval_coding.messages import _, last_lines, listed, mistake
 
 _KILLED = 137
 _SYNTAX_ERROR = re.compile(r'File "([^"]+)", line \d+\n(?:.*\n){1,2}.*(?:Syntax|Indentation)Error')
+# A name is tried only from its start, or a long word in the output would take quadratic time.
 _LACKS = re.compile(
     r"No module named '?([\w.]+)"
     r"|fixture '(\w+)' not found"
     r"|You need to install a suitable plugin for your (async) framework"
     r"|Cannot find (?:module|package) '([^./'][^']*)'"
     r"|(?:provides|providing) package ([^\s;:]+)"
-    r"|([^\s:]+)@v[^\s:]+: (?:Get |module lookup disabled)"
-    r"|([\w.+-]+): command not found$"
+    r"|(?<![^\s:])(?>([^\s:]+)@v)[^\s:]+: (?:Get |module lookup disabled)"
+    r"|(?<![\w.+-])([\w.+-]+): command not found$"
     r"|(?:\bsh|: \d+): ([\w.+-]+): not found$"
     r"|_execute_child(?s:.{0,4000}?)No such file or directory: '([\w.+-]+)'"
     r'|exec: "([^"]+)": executable file not found',
@@ -46,10 +47,11 @@ def needs_base(wanted: Wanted, run: Run, outcomes: Sequence[Outcome]) -> bool:
     if wanted.has_groups(run) or run.wholes or doubt_about(wanted, run, outcomes):
         return True
     unmet = [each for each in outcomes if not each.is_met]
-    return any(_lacking(unmet, run)) or not all(
+    fail_plainly = all(
         each.role == "must_pass" and each.result and each.result.status == "failed"
         for each in unmet
     )
+    return not fail_plainly or any(_lacking(unmet, run))
 
 
 def fault_of(
@@ -78,6 +80,9 @@ def fault_of_both(run: Run, base: Run) -> ne.ConfigError | None:
     if run.exit_code == base.exit_code == _KILLED:
         cause = _("the tests were killed, even without the change")
         return _fault(cause, output, _("give the sandbox more memory"), "tests-killed")
+    if run.damage and base.damage and not (run.timed_out or base.timed_out):
+        cause = _("a report of the tests cannot be read, even without the change")
+        return _fault(cause, base.damage, _("correct the test command"), "tests-unreliable")
     if not run.has_started and not base.has_started:
         cause = _("the test command reported no test, and exited with code {code}")
         fix = _(

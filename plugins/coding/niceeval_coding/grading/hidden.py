@@ -14,6 +14,8 @@ from niceeval_coding.messages import _, mistake
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Files: TypeAlias = StrPath | Iterable[StrPath] | Mapping[str, StrPath | bytes]
+# An archive from macOS has one beside each file, and a runner takes `._a_test.py` for a test.
+_RESOURCE_FORKS = "._*"
 
 
 @attrs.frozen(kw_only=True)
@@ -45,7 +47,7 @@ class HiddenFiles:
         for patch in self.patches:
             await patch.apply(sandbox)
         for source, target in self.uploads:
-            await sandbox.upload(source, target)
+            await sandbox.upload(source, target, ignore=[_RESOURCE_FORKS])
         for path, content in self.contents.items():
             await sandbox.write_bytes(path, content)
 

@@ -54,7 +54,7 @@ class Outcome:
 class Doubt:
     """A reason not to believe a run, whatever it reports."""
 
-    kind: Literal["timeout", "forged", "unfinished", "exit-code", "no-tests"]
+    kind: Literal["timeout", "forged", "unfinished", "damaged", "exit-code", "no-tests"]
     label: str
     detail: str
 
@@ -130,6 +130,8 @@ def doubt_about(wanted: Wanted, run: Run, outcomes: Sequence[Outcome]) -> Doubt 
         return Doubt(kind="forged", label=_("a test that must fail does fail"), detail=detail)
     if not all(each.is_met for each in outcomes):
         return None
+    if run.damage:  # What was lost may have been a second report on a test, or on its file.
+        return Doubt(kind="damaged", label=_("the reports can be read"), detail=run.damage)
     scopes = {*run.started, *(each.result.scope for each in outcomes if each.result)}
     if not all(own) or scopes & run.unguarded:
         detail = _("a test that must fail never ran, so the runner was cut short or altered")

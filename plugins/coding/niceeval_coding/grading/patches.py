@@ -14,6 +14,12 @@ from niceeval_coding.git import GitError, git
 from niceeval_coding.messages import _, mistake
 
 _ATTRIBUTES = ".gitattributes"
+_SIGNATURE = re.compile(rb"\n-- \n[\d.].*+\s*\Z")
+# The hunk of a file that is added or removed whole, and the empty lines after it.
+_WHOLE_FILE = re.compile(
+    rb"(?m)^(@@ (?:-0,0 \S+|\S+ \+0,0) @@.*\n(?:[-+\\].*\n)*+)(?:[ \t\r]*\n)++(?=diff |\Z)"
+)
+_START_OF_A_DIFF = re.compile(rb"(?m)^(diff --git [^\r\n]*\r?$|@@ -)")
 _COPY_OUT = """folder=$1; shift
 for path do shift; if [ -f "$path" ] || [ -L "$path" ]; then set -- "$@" "$path"; fi; done
 [ $# = 0 ] || tar -cf - "$@" | tar -xf - -C "$folder"
@@ -37,13 +43,19 @@ class Patch:
         if data.lstrip().partition(b"\n")[0].endswith(b"\r"):
             data = data.replace(b"\r\n", b"\n")
         # What `git format-patch` signs with would be taken for a line to remove.
-        data = re.sub(rb"\n-- \n[\d.]+[^\n]*\s*\Z", b"\n", data)
-        return cls(data if data.endswith(b"\n") else data + b"\n", where)
+        data = _SIGNATURE.sub(b"\n", data)
+        data = data if data.endswith(b"\n") else data + b"\n"
+        # Git would count those empty lines as context, which such a hunk cannot have.
+        return cls(_WHOLE_FILE.sub(rb"\1", data), where)
 
     async def paths(self) -> list[str]:
         """The files that it adds, changes, removes or renames."""
         if not self.content.strip():
             return []
+        if not _START_OF_A_DIFF.search(self.content):
+            cause = _("it holds no plain diff; it may be in UTF-16, or have colour codes")
+            fix = _("write it with `git diff --no-color --output=FILE`")
+            raise mistake(self._where, cause, fix, "patch-unusable")
         with tempfile.TemporaryDirectory(prefix="niceeval-patch-") as folder:
             # Of a file that is renamed, each direction gives one name.
             printed = await self._apply_in(folder, "--recount", "--numstat", "-z")

@@ -1,12 +1,16 @@
 """What one run of a test command reported, and finding a test in it by any of its names."""
 
 import functools
+import itertools
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import attrs
+from attrs.validators import deep_iterable, in_, instance_of, optional
+
+from niceeval_coding.messages import both_ends
 
 Status: TypeAlias = Literal["passed", "xfailed", "skipped", "failed", "broken"]
 """`broken` is for a file or a package that could not be loaded, so that its tests did not run."""
@@ -14,6 +18,13 @@ Status: TypeAlias = Literal["passed", "xfailed", "skipped", "failed", "broken"]
 # Of several reports on one test, the later in this order counts.
 _WORSE: tuple[Status, ...] = ("passed", "xfailed", "skipped", "failed", "broken")
 _BOUNDARY = re.compile(r"::|[./]| > ")
+# A title may quote a long text, and a name for each of its full stops would fill the memory.
+_MOST_BOUNDARIES = 32
+_LONGEST_MESSAGE = 16_000
+
+
+def _shortened(message: str) -> str:
+    return both_ends(message, _LONGEST_MESSAGE)
 
 
 @attrs.frozen(kw_only=True)
@@ -25,13 +36,13 @@ class Result:
     `is_declared` if the test itself asked for it, and not the code under test.
     """
 
-    name: str
-    status: Status = attrs.field(validator=attrs.validators.in_(_WORSE))
-    message: str = ""
-    file: str = ""
-    scope: str | None = None
-    aliases: Sequence[str] = ()
-    seconds: float = 0.0
+    name: str = attrs.field(validator=instance_of(str))
+    status: Status = attrs.field(validator=in_(_WORSE))
+    message: str = attrs.field(default="", converter=_shortened, validator=instance_of(str))
+    file: str = attrs.field(default="", validator=instance_of(str))
+    scope: str | None = attrs.field(default=None, validator=optional(instance_of(str)))
+    aliases: Sequence[str] = attrs.field(default=(), validator=deep_iterable(instance_of(str)))
+    seconds: float = attrs.field(default=0.0, converter=float)
     is_declared: bool = False
     is_doctest: bool = False
 
@@ -66,7 +77,8 @@ class Run:
 
     `canaries` are apart from `results`. `started` are the scopes of the runners that were seen to
     start, and `shadows` the agent's modules that gave way to installed ones. `entries` are the
-    names of the files and folders near the top of the workdir.
+    names of the files and folders near the top of the workdir. `damage` says why a report could
+    not be read to its end.
     """
 
     results: Mapping[str, Result]
@@ -74,6 +86,7 @@ class Run:
     started: Sequence[str] = ()
     shadows: Sequence[str] = ()
     entries: frozenset[str] = frozenset()
+    damage: str = ""
     exit_code: int = 0
     timed_out: bool = False
     output: str = ""
@@ -108,15 +121,14 @@ class Run:
 
     def around(self, name: str) -> Result | None:
         """The file, class or package of a test, if that failed or was skipped as a whole."""
-        for each in self.wholes:
-            for whole in (each.name, *each.aliases):
-                if not whole or (name.startswith(whole) and _BOUNDARY.match(name, len(whole))):
-                    return each
-        return None
+        boundaries = itertools.islice(_BOUNDARY.finditer(name), _MOST_BOUNDARIES)
+        outer = ["", *(name[: found.start()] for found in boundaries)]
+        places = [self._places_of_wholes[it] for it in outer if it in self._places_of_wholes]
+        return self.wholes[min(places)] if places else None
 
     def instead_of(self, name: str) -> Result | None:
         """What may have kept a test from running. A short name does not say where its test is."""
-        is_placed = "::" in name and any(name.startswith(it) for it in self._files)
+        is_placed = "::" in name and name.partition("::")[0] in self._files
         return self.around(name) or (None if is_placed else next(iter(self.broken), None))
 
     @functools.cached_property
@@ -128,8 +140,17 @@ class Run:
         return [*self.broken, *(each for each in skipped if each.file in ("", each.name))]
 
     @functools.cached_property
+    def _places_of_wholes(self) -> dict[str, int]:
+        """For each name, where the first that has it is in `wholes`."""
+        places: dict[str, int] = {}
+        for place, each in enumerate(self.wholes):
+            for name in (each.name, *each.aliases):
+                places.setdefault(name, place)
+        return places
+
+    @functools.cached_property
     def _files(self) -> set[str]:
-        return {f"{each.file}::" for each in self.results.values() if each.status != "broken"}
+        return {each.file for each in self.results.values() if each.status != "broken"}
 
     @functools.cached_property
     def _tests(self) -> dict[str, list[Result]]:
@@ -162,11 +183,11 @@ def _boundaries(name: str) -> Iterator[re.Match[str]]:
 
 
 def _endings(name: str) -> Iterator[str]:
-    return (name[found.end() :] for found in _boundaries(name))
+    return (name[found.end() :] for found in deque(_boundaries(name), _MOST_BOUNDARIES))
 
 
 def _beginnings(name: str) -> Iterator[str]:
-    for found in _boundaries(name):
+    for found in itertools.islice(_boundaries(name), _MOST_BOUNDARIES):
         yield name[: found.start()]
         if found[0] == "/":
             yield name[: found.end()]

@@ -19,6 +19,7 @@ import niceeval_core as ne
 from niceeval_coding.grading import canaries
 from niceeval_coding.grading.reports import Reports
 from niceeval_coding.grading.results import Run, merged
+from niceeval_coding.messages import both_ends
 from niceeval_core.extend import CommandResult
 
 REPORT = "{report}"
@@ -26,6 +27,8 @@ _PROBES = Path(__file__).with_name("probes")
 _JAVASCRIPT = re.compile(r"\.[cm]?[jt]sx?$")
 # Linux takes no longer argument.
 _LONGEST_FILTER = 100_000
+# Of stdout, and of stderr. They are only searched for why the tests did not run.
+_MOST_CHARACTERS_KEPT = 2**20
 _LIST_WORKDIR = (
     "pwd -P; find . -maxdepth 3 \\( -name node_modules -o -name '.?*' \\) -prune -o -print"
 )
@@ -45,7 +48,7 @@ class Selection:
     @classmethod
     def of(cls, names: Sequence[str]) -> "Selection":
         """Just these tests, and only their files if each name says which that is."""
-        is_placed = all(re.match(r"[^:]*[./][^:]*::", name) for name in names)
+        is_placed = all(re.match(r"[^:./]*[./][^:]*::", name) for name in names)
         files = dict.fromkeys(name.partition("::")[0] for name in names) if is_placed else ()
         return cls(files=list(files), only=names)
 
@@ -102,12 +105,10 @@ class Command:
         listing = await quiet.run("sh", input=script, check=True)
         workdir, *paths = listing.stdout.splitlines()
         done = await sandbox.shell(self._probed(folder), timeout=self.timeout_seconds)
-        reports = Reports(workdir, done.stderr)
+        reports = Reports(workdir, both_ends(done.stderr, _MOST_CHARACTERS_KEPT))
         with tempfile.TemporaryDirectory(prefix="niceeval-reports-") as copy:
             await _download_reports(quiet, folder, copy)
-            for file in sorted(Path(copy).rglob("*")):
-                if file.is_file():
-                    reports.read(file.name, file.read_bytes())
+            reports.read_folder(Path(copy))
         return _as_run(reports, done, canary, paths)
 
     def _probed(self, folder: str) -> str:
@@ -154,13 +155,14 @@ async def _download_reports(sandbox: ne.Sandbox, folder: str, target: str) -> No
 
 
 def _as_run(reports: Reports, done: CommandResult, canary: str, paths: Sequence[str]) -> Run:
-    printed = (done.stdout + done.stderr).splitlines()
+    printed = (both_ends(done.stdout, _MOST_CHARACTERS_KEPT) + reports.stderr).splitlines()
     return Run(
         results=merged(each for each in reports.results if canary not in each.name),
         canaries=[each for each in reports.results if canary in each.name],
         started=reports.started,
         shadows=reports.shadows,
         entries=frozenset(posixpath.basename(path).partition(".")[0] for path in paths),
+        damage=reports.damage,
         exit_code=done.exit_code,
         timed_out=done.timed_out,
         output="\n".join(line for line in printed if canary not in line),

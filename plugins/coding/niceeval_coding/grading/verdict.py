@@ -21,7 +21,8 @@ class Verdict:
         """Whether the base is known to pass too, as when the hidden tests are all skipped."""
         wanted = [each for each in self.outcomes if each.role == "must_pass"]
         sides = [(each.result, each.on_base) for each in wanted]
-        return bool(self and sides) and all(a and b and a.status == b.status for a, b in sides)
+        are_equal = all(now and base and now.status == base.status for now, base in sides)
+        return bool(self and sides) and are_equal
 
     def __bool__(self) -> bool:
         return self.doubt is None and all(each.is_met for each in self.outcomes)

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import attrs
 
@@ -14,8 +15,10 @@ from niceeval_coding.grading.protection import SHARED_SETTINGS, Edit, Protection
 from niceeval_coding.grading.running import module_of
 from niceeval_coding.messages import _, mistake
 
+MOST_COMMITS = 20_000
 MOST_SOURCE_FILES = 10
 _MOST_FILES = 1000
+_MOST_CHANGED_BYTES = 32 * 2**20
 _PROSE = re.compile(
     r"(?i)\.(md|rst|txt|adoc)$|(^|/)(docs?|\.github)/|(^|/)(changelog|changes|authors)$"
 )
@@ -80,6 +83,14 @@ class Candidate:
         return hashlib.sha256(b"\n".join(lines)).hexdigest()[:16]
 
 
+class _Change(NamedTuple):
+    """A file that a commit changes, with the hash of its content on each side that has it."""
+
+    path: str
+    before: str | None
+    after: str | None
+
+
 @attrs.frozen
 class Repository:
     """A git repository on this machine, by the path that the user gave."""
@@ -100,9 +111,10 @@ class Repository:
         return (await git(self.path, "rev-parse", "--is-shallow-repository")).strip() == b"true"
 
     async def commits(self, since: str | None) -> list[Commit]:
-        """The newest come first. `since` is a date, or a commit that is itself left out."""
+        """The newest `MOST_COMMITS`, newest first. `since` is a date, or a commit to leave out."""
         options = ("-z", "--no-show-signature", "--encoding=UTF-8", "--format=%H%n%P%n%cI%n%B")
-        printed = await git(self.path, "log", *options, *await self._bounds(since), "--")
+        bounds = (f"--max-count={MOST_COMMITS}", *await self._bounds(since))
+        printed = await git(self.path, "log", *options, *bounds, "--")
         entries = (
             each.split("\n", 3) for each in printed.decode(errors="replace").split("\0")[:-1]
         )
@@ -136,11 +148,14 @@ class Repository:
             raise Rejected(_("it has no message"))
         if re.search(r'\ARevert "|\nThis reverts commit ', commit.message):
             raise Rejected(_("its fix is already in the history"))
-        edits = await self._edits(commit)
-        if len(edits) > _MOST_FILES:
+        changes = await self._changes(commit)
+        if len(changes) > _MOST_FILES:
             raise Rejected(_("it changes over {count} files").format(count=_MOST_FILES))
-        if not any(is_test(edit.path) and edit.after is not None for edit in edits):
+        if not (test_files := [it.path for it in changes if is_test(it.path) and it.after]):
             raise Rejected(_("it changes no test"))
+        if await self._bytes_in(changes) > _MOST_CHANGED_BYTES:
+            raise Rejected(_("the files that it changes hold over 32 MiB, before and after"))
+        edits = [await self._edit(change) for change in changes]
         hidden = [it.path for it in edits if is_test(it.path) or protection.keeps_out(it)]
         fixed = [edit for edit in edits if edit.path not in hidden]
         sources = [edit.path for edit in fixed if not is_prose(edit.path)]
@@ -156,7 +171,7 @@ class Repository:
             commit=commit,
             tests=await self._diff(commit, hidden),
             fix=await self._diff(commit, [edit.path for edit in fixed]),
-            test_files=[it.path for it in edits if is_test(it.path) and it.after is not None],
+            test_files=test_files,
             fixed_files=[edit.path for edit in fixed],
             added_files=[edit.path for edit in fixed if edit.before is None],
         )
@@ -175,23 +190,38 @@ class Repository:
                 return False
         return True
 
-    async def _edits(self, commit: Commit) -> list[Edit]:
-        """Contents are read only where the rules look at them."""
+    async def _changes(self, commit: Commit) -> list[_Change]:
         printed = await git(self.path, "diff-tree", "-r", "-z", commit.parents[0], commit.hash)
         words = os.fsdecode(printed).split("\0")[:-1]
-        edits = []
+        changes = []
         for header, path in zip(words[::2], words[1::2], strict=True):
             old_mode, new_mode, old, new, _status = header.removeprefix(":").split()
             if _SUBMODULE in (old_mode, new_mode):
                 raise Rejected(_("it changes a submodule"))
-            before = None if old_mode == _ABSENT else await self._content(path, old)
-            after = None if new_mode == _ABSENT else await self._content(path, new)
-            edits.append(Edit(path, before, after))
-        return edits
+            before = None if old_mode == _ABSENT else old
+            after = None if new_mode == _ABSENT else new
+            changes.append(_Change(path, before, after))
+        return changes
 
-    async def _content(self, path: str, blob: str) -> bytes:
-        is_needed = os.path.basename(path) in SHARED_SETTINGS
-        return await git(self.path, "cat-file", "blob", blob) if is_needed else b""
+    async def _bytes_in(self, changes: list[_Change]) -> int:
+        """Git holds both sides of a file in memory to make its diff."""
+        blobs = "".join(f"{blob}\n" for it in changes for blob in (it.before, it.after) if blob)
+        asking = ("cat-file", "--batch-check=%(objectsize)")
+        words = (await git(self.path, *asking, stdin=blobs.encode())).split()
+        if b"missing" in words:
+            raise GitError(_("the content of a file that it changes is missing"))
+        return sum(map(int, words))
+
+    async def _edit(self, change: _Change) -> Edit:
+        """Contents are read only where the rules look at them."""
+
+        async def content(blob: str | None) -> bytes | None:
+            if blob is None:
+                return None
+            is_needed = os.path.basename(change.path) in SHARED_SETTINGS
+            return await git(self.path, "cat-file", "blob", blob) if is_needed else b""
+
+        return Edit(change.path, await content(change.before), await content(change.after))
 
     async def _diff(self, commit: Commit, paths: list[str]) -> Patch:
         sides = (commit.parents[0], commit.hash)

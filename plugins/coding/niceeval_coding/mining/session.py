@@ -11,7 +11,7 @@ import trio
 import niceeval_core as ne
 from niceeval_coding.messages import _, mistake
 from niceeval_coding.mining.display import Display
-from niceeval_coding.mining.history import Repository
+from niceeval_coding.mining.history import MOST_COMMITS, Repository
 from niceeval_coding.mining.journal import Journal, open_journal
 from niceeval_coding.mining.miner import MOST_FAULTS_IN_A_ROW, Miner
 from niceeval_coding.mining.recipe import Recipe, Sandboxes
@@ -90,6 +90,11 @@ async def _mine(request: Request, display: Display) -> bool:
     if miner.has_given_up:
         message = _("stopped after {count} commits in a row that could not be set up or tested")
         display.warn(message.format(count=MOST_FAULTS_IN_A_ROW))
+    if len(findings) == MOST_COMMITS and commits[-1].parents:
+        message = _(
+            "only the newest {count:,} commits are walked; for more, check out an older one"
+        )
+        display.warn(message.format(count=MOST_COMMITS))
     display.conclude(findings, request.out)
     return any(each.folder for each in findings)
 

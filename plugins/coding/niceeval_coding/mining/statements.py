@@ -11,7 +11,7 @@ _SAYS_HOW = re.compile(
     r"|\b(?:use|call|return)\b.{1,60}\binstead of\b|\breplace\b.{1,60}\bwith\b"
 )
 _DEFINITION = re.compile(
-    r"(?m)^\s*(?:export |async )*(?:def|class|function|type|func(?: \(.*?\))?) (\w+)"
+    r"(?m)^[ \t]*(?:export |async )*(?:def|class|function|type|func(?: \(.*?\))?) (\w+)"
 )
 _SHORTEST_TELLING_LINE = 12
 _FEWEST_WORDS = 4
@@ -32,7 +32,8 @@ def warnings_about(statement: str, candidate: Candidate) -> list[str]:
     telling = (
         line for line in code if len(line) >= _SHORTEST_TELLING_LINE and re.search(r"[(=]", line)
     )
-    if quoted := next((line for line in telling if line in " ".join(statement.split())), None):
+    said = " ".join(statement.split())
+    if quoted := next((line for line in telling if line in said), None):
         found.append(_("the statement gives the fix away: it quotes `{line}`").format(line=quoted))
     elif how := _SAYS_HOW.search(statement):
         found.append(_('the statement may give the fix away: "{words}"').format(words=how[0]))

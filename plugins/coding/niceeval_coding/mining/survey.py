@@ -2,13 +2,13 @@
 
 import posixpath
 import re
-from collections import Counter
+from collections import defaultdict
 
 import attrs
 
 import niceeval_core as ne
 from niceeval_coding.grading.blame import fault_of_both
-from niceeval_coding.grading.results import Result, Run
+from niceeval_coding.grading.results import Run
 from niceeval_coding.grading.running import Command, Selection
 from niceeval_coding.messages import _, last_lines, mistake
 from niceeval_coding.mining.bench import set_up
@@ -48,11 +48,13 @@ class Survey:
             return Selection()
         subjects = set(map(_stem, candidate.fixed_files))
         files, seconds = dict.fromkeys(changed), 0.0
-        for file, cost in sorted(self.file_seconds.items(), key=lambda each: each[::-1]):
-            if _TEST_AFFIXES.sub("", _stem(file)) in subjects or (
-                file not in files and (seconds := seconds + cost) <= _OTHER_FILES_SECONDS
-            ):
+        for cost, file in sorted((cost, file) for file, cost in self.file_seconds.items()):
+            if _TEST_AFFIXES.sub("", _stem(file)) in subjects:
                 files[file] = None
+            elif file not in files:
+                seconds += cost
+                if seconds <= _OTHER_FILES_SECONDS:
+                    files[file] = None
         return Selection(files=list(files), without=without)
 
 
@@ -66,16 +68,17 @@ async def take_survey(sandbox: ne.Sandbox, recipe: Recipe, head: str) -> Survey:
     run = await Command(script=recipe.test, timeout_seconds=seconds).run(sandbox)
     if not run.timed_out:
         _require_a_pass(run)
-    slow, file_seconds = [], Counter[str]()
-    for each in filter(lambda it: it.file and it.scope, run.results.values()):
+    slow = []
+    file_seconds: defaultdict[str, float] = defaultdict(lambda: _LOADING_SECONDS)
+    for each in (it for it in run.results.values() if it.file and it.scope):
         if each.seconds > _SLOW_TEST_SECONDS and each.file.endswith(_CAN_LEAVE_OUT_TESTS):
             slow.append(each.name)
         else:
-            file_seconds[each.file] += round(each.seconds * 1_000_000)
+            file_seconds[each.file] += each.seconds
     return Survey(
         is_quick=not run.timed_out and run.seconds < _QUICK_SUITE_SECONDS,
         slow_tests=slow,
-        file_seconds={file: _LOADING_SECONDS + it / 1e6 for file, it in file_seconds.items()},
+        file_seconds=dict(file_seconds),
     )
 
 
@@ -84,10 +87,8 @@ def _require_a_pass(run: Run) -> None:
         fault.where = "--test"
         raise fault
     if not any(each.status == "passed" for each in run.results.values()):
-        first = next(
-            iter(run.results.values()), Result(name="", status="failed", message=run.output)
-        )
-        cause = _("no test passes at HEAD") + "\n" + last_lines(first.message)
+        said = next((each.message for each in run.results.values()), run.output)
+        cause = _("no test passes at HEAD") + "\n" + last_lines(said)
         raise mistake("--test", cause, _("install what the tests need, with --setup or --image"))
 
 

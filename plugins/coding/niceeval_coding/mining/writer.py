@@ -67,9 +67,8 @@ class Writer:
                 stop = reply["stop_reason"]
             else:
                 body = {"messages": [{"role": "system", "content": _INSTRUCTIONS}, user]}
-                choice = (await self._post({"authorization": f"Bearer {self._key}"}, body))[
-                    "choices"
-                ][0]
+                reply = await self._post({"authorization": f"Bearer {self._key}"}, body)
+                choice = reply["choices"][0]
                 text, stop = choice["message"]["content"] or "", choice["finish_reason"]
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
             raise self._failure(f"{type(error).__name__}: {error}") from None

@@ -30,6 +30,7 @@ def evaluation_of(task: Task) -> object:
     statement, grader = task.problem_statement.strip(), _grader(task)
 
     async def run(t: ne.Trial) -> None:
+        await grader.hidden.paths()  # It refuses a patch that git cannot read, before any cost.
         await t.send(statement)
         await grader.grade(t)
 

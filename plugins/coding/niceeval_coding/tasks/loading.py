@@ -1,6 +1,7 @@
 """`load_tasks`: SWE-bench rows, and task folders that are not under `evals/`."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -45,10 +46,13 @@ class Suite:
 
     def _in_rows(self, file: Path) -> Iterator[_Member]:
         """One unusable row of a public data set stops only a run that selects it."""
-        rows = ne.load_cases(file)
+        rows = _load_rows(file)
         named = rows.items() if isinstance(rows, Mapping) else ((None, row) for row in rows)
         for number, (key, row) in enumerate(named, 1):
             where = _("{file}, row {number}").format(file=file, number=number)
+            if not isinstance(row, Mapping):
+                cause = _("it is not a mapping of keys to values")
+                raise mistake(where, cause, _("write it as in another task"))
             fields = {"instance_id": key, **row, **self._given}
             try:
                 task = task_from(fields, where)
@@ -57,6 +61,15 @@ class Suite:
                 if not fields["instance_id"]:
                     raise
                 yield str(fields["instance_id"]), where, refused_evaluation(error)
+
+
+def _load_rows(file: Path) -> Any:
+    try:
+        return ne.load_cases(file)
+    except ne.ConfigError as error:
+        if re.search(r"\w=", error.fix):  # an option of `load_cases`, which nobody can give here
+            error.fix = _("save the rows in UTF-8: as JSON Lines, or as CSV with one row of names")
+        raise
 
 
 def load_tasks(

@@ -60,7 +60,9 @@ def _read_tests(folder: Path) -> dict[str, Any]:
     try:
         found = _mapping(json.loads(text := read_text(file)), file)
     except (ValueError, RecursionError) as error:
-        raise mistake(file, str(error), _("correct its JSON")) from None
+        cause = _("this is not valid JSON: {error}").format(error=error)
+        fix = _("correct its JSON, which takes no comment and no comma after the last item")
+        raise mistake(file, cause, fix) from None
     _refuse_repeats((key for key, _value in json.loads(text, object_pairs_hook=list)), file)
     _refuse_misspelt(found, _LISTS, file, is_open=False)
     return found

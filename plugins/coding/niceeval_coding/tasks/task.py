@@ -1,6 +1,7 @@
 """A coding task, with the fields of a SWE-bench row and a few of niceeval's own."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -20,7 +21,7 @@ def _names(value: object) -> object:
     """SWE-bench's rows have a list, or the JSON of one."""
     try:
         names = json.loads(value) if isinstance(value, str) else value
-    except ValueError:
+    except (ValueError, RecursionError):
         raise ValueError(_('it is not the JSON of a list, such as ["test_a"]')) from None
     return [name for name in names if name != _NO_TEST] if isinstance(names, list) else names
 
@@ -71,10 +72,15 @@ class Task(pydantic.BaseModel, frozen=True, extra="allow"):
         return self.applies_its_tests and bool(self.image or self.dockerfile)
 
 
+def _letters_of(name: str) -> str:
+    """`Pass to pass` and `passToPass` would otherwise be metadata, and their tests never run."""
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
 def task_from(fields: Mapping[str, Any], where: str) -> Task:
     """Raises `ConfigError` for a field that is missing or wrong."""
-    known = {name.casefold(): name for name in Task.model_fields}
-    given = {known.get(str(name).casefold(), str(name)): value for name, value in fields.items()}
+    known = {_letters_of(name): name for name in Task.model_fields}
+    given = {known.get(_letters_of(str(name)), str(name)): value for name, value in fields.items()}
     given = {name: value for name, value in given.items() if value not in (None, "")}
     try:
         return Task.model_validate(given | {"where": where})
