@@ -86,7 +86,7 @@ async def fetch(request):
 class Context(attempts.Context):
     def estimate_usd(self, usage):
         """Only one model has a price: a dollar for each 1,000 tokens."""
-        return usage.total_tokens / 1000 if (usage.model or self.model) == MODEL else None
+        return (usage.total_tokens or 0) / 1000 if (usage.model or self.model) == MODEL else None
 
 
 class TurnContext(attempts.TurnContext):
