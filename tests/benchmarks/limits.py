@@ -12,12 +12,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import limits_inputs as inputs
 from harnesses import HERE, NICEEVAL
 
 MIB = 2**20
 CAP_BYTES, CAP_SECONDS = 4096 * MIB, 300
 # Eight times the size may cost this many times as much. Quadratic work would cost 64.
 LINEAR = 16
+PASSED, KEPT = '"passed": 1,', "Kept 1 of"
+UNITTEST = f"{sys.executable} -m unittest"
+NOISY = f"yes ab | head -c SIZE; {UNITTEST}"
+JUNIT = f"{sys.executable} run.py {{report}} SIZE"
 LOAD = """import sys, niceeval_core as ne
 try: print("loaded", len(ne.load_cases(sys.argv[1])))
 except ne.ConfigError as error: print(error)"""
@@ -28,13 +33,17 @@ print(attempt.verdict, "whole" if kept == int(os.environ["SIZE"]) else "cut")"""
 
 
 class Trial(NamedTuple):
-    """`prepare(folder, size)` gives a command, whose output must hold `within` or else `past`."""
+    """`prepare(folder, size)` gives a command, whose output must hold `within` or else `past`.
+
+    The command runs in `project`, which is a folder in a copy of limits_project/.
+    """
 
     limit: int
     prepare: Callable
     within: str
     past: str
     step: int = 1
+    project: str = "."
 
 
 def loading(name, pieces):
@@ -74,7 +83,31 @@ def early_exits(_folder, size):
     return exp("plan", "--json", "--early-exit", f"--attempts={size // 1000}")
 
 
-PASSED = '"passed": 1,'
+def gated(limit, past, reply=inputs.short_reply, *, step=1, holds_replies=False):
+    """An attempt whose agent asks a stand-in for a provider, through the gateway."""
+
+    def prepare(folder, size):
+        url = inputs.start_provider(reply(size), go=folder / "go" if holds_replies else None)
+        (folder / "url").write_text(url)
+        return [NICEEVAL.program, "exp", "--json"]
+
+    return Trial(limit, prepare, PASSED, past, step, project="gated")
+
+
+def mining(commits, test=UNITTEST):
+    """`commits(size)` makes the repository. In `test`, SIZE stands for the size."""
+
+    def prepare(folder, size):
+        inputs.write_repository(folder.parent / "shop", commits(size))
+        return [NICEEVAL.program, "mine", "../shop", "--test", test.replace("SIZE", str(size))]
+
+    return prepare
+
+
+def with_runner(_size):
+    return [inputs.START | {"run.py": inputs.RUNNER}, inputs.A_FIX]
+
+
 TRIALS = {
     "cases": Trial(10**6, lambda *_: exp("", "--dry"), "execute", "1,000,000 attempts"),
     "attempts": Trial(10**6, early_exits, '"passed": 1000,', "1,000,000 attempts", step=1000),
@@ -88,6 +121,19 @@ TRIALS = {
     "output": Trial(64 * MIB, lambda *_: exp("output", "--json"), PASSED, "was cut"),
     "line": Trial(64 * MIB, lambda *_: exp("line", "--json"), PASSED, "limit of 64 MiB"),
     "record": Trial(MIB, lambda *_: [sys.executable, "-c", STORE], "passed whole", "passed cut"),
+    "request": gated(64 * MIB, "limit of 64 MiB"),
+    "headers": gated(64 * 1024, "got 431"),
+    "under-way": gated(256 * MIB, "limit of 256 MiB", step=8, holds_replies=True),
+    "connections": gated(256, "no answer at first", holds_replies=True),
+    "requests": gated(20_000, "limit of 20,000 requests"),
+    "reply": gated(64 * MIB, "limit of 64 MiB", inputs.whole_reply),
+    "event": gated(64 * MIB, "limit of 64 MiB", inputs.one_event),
+    "stream": gated(256 * MIB, "limit of 256 MiB", inputs.many_events),
+    "relay": Trial(256, lambda *_: [sys.executable, "relaying.py"], "whole, 0", "whole, 1"),
+    "commits": Trial(20_000, mining(inputs.many_commits), "Kept 0 of", "only the newest 20,000"),
+    "commit": Trial(32 * MIB, mining(inputs.large_commit), KEPT, "over 32 MiB"),
+    "test-output": Trial(64 * MIB, mining(with_runner, NOISY), KEPT, KEPT),
+    "test-report": Trial(64 * MIB, mining(with_runner, JUNIT), KEPT, "limit of 64 MiB"),
 }
 
 
@@ -99,7 +145,8 @@ def cap():
 def measure(name, size):
     """The end of the output, the seconds of CPU, and the peak MB."""
     with tempfile.TemporaryDirectory(prefix="limits-") as scratch:
-        folder = shutil.copytree(HERE / "limits_project", Path(scratch, "project"))
+        copy = shutil.copytree(HERE / "limits_project", Path(scratch, "project"))
+        folder = copy / TRIALS[name].project
         report, log = Path(scratch, "report"), Path(scratch, "log")
         command = [sys.executable, HERE / "measure.py", report, *TRIALS[name].prepare(folder, size)]
         env = {"PATH": os.environ["PATH"], "TRIAL": name, "SIZE": str(size)}
