@@ -1,6 +1,5 @@
 """Turning a file's bytes into text. No message here quotes the file, which may hold keys."""
 
-import codecs
 import json
 import re
 from pathlib import Path
@@ -14,13 +13,15 @@ def decode_text(
 ) -> str:
     """The text of a UTF-8, UTF-16 or UTF-32 file, with no byte-order mark and "\\n" line ends.
 
-    Any other `encoding` must be named. A legacy one is never guessed, since the same bytes are
-    valid in many: `fix` tells the user how to name it.
+    `encoding` is for a file with no byte-order mark. A legacy encoding is never guessed, since
+    the same bytes are valid in many: `fix` tells the user how to name one.
 
     Raises:
         ConfigError: The bytes are not text in that encoding. It is placed at `where` and the line.
     """
-    chosen: str = encoding or json.detect_encoding(data)
+    chosen: str = json.detect_encoding(data)
+    if encoding and chosen not in ("utf-8-sig", "utf-16", "utf-32"):
+        chosen = encoding
     try:
         text = _tidy(data.decode(chosen, errors))
     except UnicodeDecodeError as error:
@@ -31,9 +32,6 @@ def decode_text(
         raise ConfigError(where=where, cause=cause, fix=fix or _("save it as UTF-8")) from None
     if (zero := text.find("\0")) >= 0:
         raise _not_text(f"{where}:{line_at(text, zero)}", chosen, fix)
-    # A legacy encoding can read any bytes, and would garble a file that says it is UTF-8.
-    if data.startswith(codecs.BOM_UTF8) and not codecs.lookup(chosen).name.startswith("utf-8"):
-        raise _not_text(f"{where}:1", chosen, fix)
     return text
 
 

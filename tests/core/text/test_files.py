@@ -32,10 +32,8 @@ def test_a_legacy_encoding_is_refused_by_line_until_it_is_named():
     assert decode_text(data, where="f", encoding="gbk") == "id\n北京\n"
 
 
-def test_a_mark_that_contradicts_the_named_encoding_is_refused():
-    data = "id\nZürich\n".encode("utf-8-sig")
-    assert "not valid CP1252" in refusal(data, encoding="cp1252")
-    assert decode_text(data, where="f", encoding="UTF8") == "id\nZürich\n"
+def test_a_mark_outranks_the_named_encoding():
+    assert decode_text(TEXT.encode("utf-8-sig"), where="f", encoding="cp1252") == TEXT
 
 
 @pytest.mark.parametrize("encoding", ["utf-9", "hex"])
