@@ -16,9 +16,8 @@ from niceeval_core.model.runs import FEWEST_EVALS
 
 LEVEL = 0.05
 _Z_LEVEL, _Z_POWER = 1.959964, 0.841621  # 5% on two sides; 80% on one.
-# Past either of these, counting takes longer than drawing. Sizes that all differ, as times do,
-# double the sums with each eval, and so are counted for up to 26 evals.
-_MOST_STEPS, _MOST_SUMS = 400_000, 2**13
+# Sizes that all differ, as times do, double the sums with each eval. This counts 33 of those.
+_MOST_STEPS = 400_000
 _BITS = 12
 
 
@@ -55,11 +54,13 @@ def _count(moved: Sequence[float]) -> float | None:
         return 1.0
     # Each half maps a sum to its chance. Two halves take the square root of the steps of one.
     halves, steps = [{0: 1.0}, {0: 1.0}], 0
-    for size, count in Counter(map(abs, whole)).most_common():
+    sizes = Counter(map(abs, whole)).most_common()
+    for done, (size, count) in enumerate(sizes, 1):
         halves.sort(key=len)
         flips = _net_heads(count)
         steps += len(halves[0]) * len(flips)
-        if steps > _MOST_STEPS or len(halves[0]) >= _MOST_SUMS:
+        # No half shrinks, so each later size takes at least two steps for each of these sums.
+        if steps + 2 * len(halves[0]) * (len(sizes) - done) > _MOST_STEPS:
             return None
         sums: defaultdict[int, float] = defaultdict(float)
         for net, chance in flips:

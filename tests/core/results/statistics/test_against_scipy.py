@@ -70,7 +70,7 @@ def test_counted_sign_flips_are_the_whole_permutation_test(seed):
 def test_sign_flips_are_counted_for_many_equal_sizes_and_drawn_for_many_different_ones():
     generator = random.Random(0)
     tenths = [generator.randint(-10, 10) / 10 for _ in range(200)]
-    times = [generator.gauss(0, 1) for _ in range(27)]
+    times = [generator.gauss(0, 1) for _ in range(34)]
 
     assert [sign_flip_test(each).is_exact for each in (tenths, times[1:], times)] == [
         True,
