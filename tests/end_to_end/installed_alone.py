@@ -1,6 +1,7 @@
 """Each wheel, installed by plain pip beside the core's alone, does its job: `make packages`.
 
-Models and services are stand-ins that run in this process, so they add nothing to the environment.
+Some are also installed from a git URL, which holds only what is committed. Models and services are
+stand-ins that run in this process, so they add nothing to the environment.
 """
 
 import json
@@ -66,15 +67,29 @@ def pip(tmp_path_factory):
 
 
 @pytest.fixture
-def install(dist, pip, project, tmp_path, monkeypatch):
+def origin():
+    return "wheel"
+
+
+also_from_git = pytest.mark.parametrize("origin", ["wheel", "git"])
+
+
+def git_url(package):
+    folder = package.folder.relative_to(projects.CHECKOUT)
+    return f"git+{projects.CHECKOUT.as_uri()}" + (f"#subdirectory={folder}" if folder.name else "")
+
+
+@pytest.fixture
+def install(origin, dist, pip, project, tmp_path, monkeypatch):
     """Installs plugins beside the core, in a new environment that `project` then runs from."""
     programs = tmp_path / "venv/bin"
     run(sys.executable, "-m", "venv", "--without-pip", programs.parent)
     monkeypatch.setattr(projects, "NICEEVAL", str(programs / "niceeval"))
 
-    def add(*names, core=CORE.wheel_in(dist)):  # noqa: B008
-        wheels = [PLUGINS[name].wheel_in(dist) for name in names]
-        run(pip, "--python", programs / "python", "install", "--no-compile", core, *wheels)
+    def add(*names):
+        wanted = [CORE, *(PLUGINS[name] for name in names)]
+        sources = [git_url(each) if origin == "git" else each.wheel_in(dist) for each in wanted]
+        run(pip, "--python", programs / "python", "install", "--no-compile", *sources)
         assert [each for each in project.json("plugins")["plugins"] if each["error"]] == []
         return programs
 
@@ -99,8 +114,9 @@ def test_every_plugin_has_a_job_here():
     assert set(PLUGINS) <= named | set(CLIS)
 
 
-def test_core_installs_from_a_git_url(install, project):
-    install(core=f"git+{projects.CHECKOUT.as_uri()}")
+@also_from_git
+def test_core_runs_an_attempt(install, project):
+    install()
     define(project, f'{ECHO}, sandbox="local"')
 
     assert passes(project) in project.run("show", "--json").stdout
@@ -128,6 +144,7 @@ def test_adapter_drives_its_cli(name, install, project, tmp_path):
     assert model.requests
 
 
+@also_from_git
 def test_acp_drives_an_agent_through_the_gateway(install, project):
     command = [str(install("gateway", "acp") / "python"), acp_standin.__file__]
     with ScriptedModel(Conversation("Hello.")) as model:
@@ -174,6 +191,7 @@ def test_modal_runs_an_attempt(install, project, tmp_path_factory):
         service.close()
 
 
+@also_from_git
 def test_vercel_runs_an_attempt(install, project, tmp_path_factory):
     install("vercel")
     with vercel_standin.StandIn(tmp_path_factory.mktemp("vercel")) as service:
@@ -211,6 +229,7 @@ def test_harbor_reads_a_task_alone_and_runs_it_with_a_provider(engine, install, 
     assert "harbor[gateway]" in project.run("exp", "--dry", code=1).stderr
 
 
+@also_from_git
 def test_coding_mines_a_task_whose_fix_passes(install, project):
     install("coding")
     repo = project.root.parent / "shop"
@@ -243,6 +262,7 @@ def test_judge_grades_a_reply(install, project):
     assert project.json("show", locator)["checks"][0]["detail"] == "It greets."
 
 
+@also_from_git
 def test_gateway_counts_a_clis_tokens(install, project):
     install("gateway", "claude-code")
     with ScriptedModel(Conversation("Hello.")) as model:
