@@ -116,13 +116,18 @@ def _json(project, *arguments):
 
 
 def keep_record(folder):
-    """It has attempts of each verdict, and executed, carried, accepted and regraded slots."""
+    """It has attempts of each verdict, and executed, carried, accepted and regraded slots.
+
+    It also has a chain, a run that stopped once it was decided, and results that were retired.
+    """
     (record := folder / "record").mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         project = Path(shutil.copytree(folder / "project", Path(scratch, "project")))
         for name, old, new in (("hidden/test.sh", "42", "43"), ("cases.csv", ",30", ",31")):
             file = project / "evals" / name
             file.write_text(file.read_text().replace(old, new))
+        _json(project, "exp", "shop/old,shop/new", "--until-decided")
+        _json(project, "exp", "shop/old", "--rerun", "all")
         _json(project, "exp")
         shutil.copytree(folder / "project", project, dirs_exist_ok=True)
         _json(project, "exp", "main/work", "--regrade")

@@ -11,6 +11,9 @@ from compatibility.freeze import HERE, SURFACE, breaks, readings, surface
 from niceeval_core.record.database import FORMAT_VERSION
 from support.projects import Project
 
+# How many slots of each release's project passed or failed, and so must be reused.
+GRADED = {"format_1": 3, "format_2": 19}
+
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def release(request, tmp_path):
@@ -44,7 +47,7 @@ def test_its_record_opens_whole(release):
 def test_its_results_are_still_reused_and_can_be_regraded(release, source):
     kept, project = release
     project.run("import", project.root / "record" if source == "record" else kept / "export")
-    assert project.json("exp", "--dry")["reused"] == 3
+    assert project.json("exp", "--dry")["reused"] == GRADED[kept.name]
     project.write("evals/hidden/test.sh", "grep -q 43 link")
 
     (regraded,) = project.exp("main/work", "--regrade", code=1).finished
