@@ -119,7 +119,7 @@ class Ctx:
 
     def __init__(self, session=None, **given):
         self.session = session or AgentSession()
-        self.events, self.usages, self.responses = [], [], {}
+        self.events, self.usages, self.responses, self.diagnostics = [], [], {}, {}
         self.emit, self.add_usage, self.call = (
             self.events.append,
             self.usages.append,
@@ -129,6 +129,9 @@ class Ctx:
 
     def mark_gap(self, reason):
         self.gap = reason
+
+    def diagnostic(self, code, message):
+        self.diagnostics[code] = message
 
 
 async def turn_from(protocol, given, **settings):

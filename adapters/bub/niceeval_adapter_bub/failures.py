@@ -3,11 +3,11 @@
 import re
 
 import niceeval_core as ne
+from niceeval_adapter_bub.context_window import says_context_is_full
 from niceeval_core.extend import FailedRequestTurn
 
 CUT = "the model's stream ended before its reply was whole"
 _REFUSAL = re.compile(r"(?:\[\w+\] )?Error code: (\d{3})(?: - )?")
-_TOO_LONG = re.compile(r"context.{0,20}(length|window)|maximum.{0,20}context|prompt.{0,10}too long")
 
 
 def ended_badly(reply: str, error: str) -> ne.Turn:
@@ -24,8 +24,8 @@ def ended_badly(reply: str, error: str) -> ne.Turn:
 
 def _is_the_agents_own(status: int | None, error: str) -> bool:
     """It filled its context, or wrote a tool call that is not JSON. Either ends a turn of bub's."""
-    if status in (400, 413):
-        return bool(_TOO_LONG.search(error.lower()))
+    if status in (400, 413, 422):
+        return says_context_is_full(error)
     return error.endswith("Expected a function tool call with JSON object arguments.")
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import attrs
 
 import niceeval_core as ne
-from niceeval_adapter_http.filters import is_filtered
-from niceeval_adapter_http.limits import is_context_full
+from niceeval_adapter_http.context_window import says_context_is_full
+from niceeval_adapter_http.filters import has_other_status, is_filtered, own_words
 from niceeval_core.extend import classify_status, is_out_of_credit, retry_after_seconds
 
 _LONGEST_EXCERPT = 2000
@@ -51,7 +51,7 @@ def cut(how: str) -> HttpError:
 
 def reported(text: str) -> HttpError:
     """An error inside a response whose status was a success."""
-    meaning = _CONTEXT_FULL if is_context_full(text) else ne.FailureClass(reason="server_error")
+    meaning = _CONTEXT_FULL if _is_context_full(text) else ne.FailureClass(reason="server_error")
     for reason, words in _BUSY_WORDS.items():
         if re.search(words, text, re.IGNORECASE):
             meaning = ne.FailureClass(retryable=True, reason=reason)
@@ -78,7 +78,7 @@ def refused(status: int, headers: Mapping[str, str], body: str, *, is_opening: b
     elif meaning := classify_status(status, body):
         if meaning.retryable:
             meaning = attrs.evolve(meaning, retry_after_seconds=retry_after_seconds(headers))
-    elif status in (400, 413, 422) and is_context_full(body):
+    elif status in (400, 413, 422) and _is_context_full(body):
         meaning = _CONTEXT_FULL
     elif status < 400 or status in (404, 405):
         meaning = ne.FailureClass(
@@ -90,3 +90,7 @@ def refused(status: int, headers: Mapping[str, str], body: str, *, is_opening: b
     if status < 400 and "location" in headers:
         body = f"redirects are not followed; set url= to {headers['location']}"
     return HttpError(f"HTTP {status}: {excerpt(body) or 'no body'}", meaning, status=status)
+
+
+def _is_context_full(body: str) -> bool:
+    return not has_other_status(body) and says_context_is_full(own_words(body))

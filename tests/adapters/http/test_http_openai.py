@@ -201,3 +201,44 @@ async def test_text_that_came_only_in_pieces_is_the_answer_and_is_remembered(ite
 
     assert (first.turn, first.events) == (ne.Turn("Hello"), [ne.Message("Hello")])
     assert server.requests[1].body["input"][1]["content"][0]["text"] == "Hello"
+
+
+@pytest.mark.parametrize(("output_tokens", "ran"), [(16, []), (15, [{}])])
+async def test_a_response_as_long_as_its_limit_was_cut_whatever_its_status(output_tokens, ran):
+    inputs, usage = [], {"input_tokens": 5, "output_tokens": output_tokens}
+    settings = {"body": {"max_output_tokens": 16}, "tools": {"f": inputs.append}}
+    replies = response_stream(FUNCTION, usage=usage), response_stream(said("Done."))
+
+    with serving(*map(answer, replies)) as server:
+        ctx = await take_turn(HttpAgent(server.url, protocol="openai-responses", **settings))
+
+    assert (ctx.turn.status, inputs) == ("completed" if ran else "stopped", ran)
+
+
+@pytest.mark.parametrize(("reply", "is_ignored"), [("In Paris.", True), ('{"city": 1}', False)])
+async def test_a_schema_that_the_server_ignored_is_then_put_in_the_prompt(reply, is_ignored):
+    schema = {"type": "object", "required": ["city"]}
+
+    with serving(chat_says(reply)) as server:
+        agent = HttpAgent(server.url, protocol="openai-chat")
+        first = await take_turn(agent, schema=schema)
+        await take_turn(agent, after=first, schema=schema)
+
+    prompts = [request.body["messages"][-1]["content"] for request in server.requests]
+    assert ["city" in prompt for prompt in prompts] == [False, is_ignored]
+    assert ("schema-ignored" in first.diagnostics) == is_ignored
+
+
+@pytest.mark.parametrize(
+    ("reply", "warnings"),
+    [
+        ("<think>Paris?</think>Rome.", ["reasoning-in-reply"]),
+        ("Paris?</think>Rome.", ["reasoning-in-reply"]),
+        ("<think>Paris?", ["reasoning-in-reply"]),
+        ("Some models write <think> first.", []),
+    ],
+)
+async def test_reasoning_that_is_left_in_a_reply_stays_there_with_a_warning(reply, warnings):
+    ctx = await turn_from("openai-chat", chat_says(reply))
+
+    assert (ctx.turn.message, list(ctx.diagnostics)) == (reply, warnings)

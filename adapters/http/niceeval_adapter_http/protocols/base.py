@@ -11,7 +11,7 @@ import attrs
 import niceeval_core as ne
 from niceeval_adapter_http.attachments import Attachment
 from niceeval_adapter_http.failures import reported
-from niceeval_adapter_http.fields import Object, as_text, parse
+from niceeval_adapter_http.fields import Object, as_text, json_or_text, parse
 from niceeval_adapter_http.protocols.transcript import Transcript
 
 _CHOICES = ("allow", "deny")
@@ -25,6 +25,7 @@ class History:
     """`items` are in the protocol's own form, and the server has seen the first `known`.
 
     `open_calls` have no result yet, by call id. `approvals` are calls by their request's id.
+    A server `ignores_schemas` once it has answered one with something other than JSON.
     """
 
     items: list[Object] = attrs.field(factory=list)
@@ -32,6 +33,7 @@ class History:
     response_id: str = ""
     open_calls: dict[str, ne.ToolCall] = attrs.field(factory=dict)
     approvals: dict[str, ne.ToolCall] = attrs.field(factory=dict)
+    ignores_schemas: bool = False
 
 
 class Dialogue(abc.ABC):
@@ -74,9 +76,10 @@ class Dialogue(abc.ABC):
         for call in list(self.history.open_calls.values()):
             self.give(call, _NOT_RUN, has_failed=True)
         schema = self.ctx.schema
+        # OpenAI's APIs take only an object at the root.
         if isinstance(schema, dict) and schema.get("type") == "object":
             self.schema = schema
-        elif schema is not None:  # OpenAI's APIs take only an object at the root
+        if schema is not None and (self.schema is None or self.history.ignores_schemas):
             prompt += _ASK_FOR_JSON + json.dumps(schema)
         if not self.ctx.responses:
             self.add_prompt(prompt, files)
@@ -131,8 +134,27 @@ class Dialogue(abc.ABC):
             self.ctx.add_usage(attrs.evolve(usage, model=model or None, requests=requests))
 
     def keep(self, stop: str | None) -> ne.Turn:
+        if "</think>" in self.message or self.message.lstrip().startswith("<think>"):
+            self.ctx.diagnostic(
+                "reasoning-in-reply",
+                "the server leaves the model's reasoning in the reply, so checks of the message "
+                "see it too; turn on the server's reasoning parser",
+            )
+        if not stop and self._has_ignored_the_schema():
+            # Or the agent would fail for missing a schema that its model was never shown.
+            self.history.ignores_schemas = True
+            self.ctx.diagnostic(
+                "schema-ignored",
+                "the server did not hold the reply to the schema, so later prompts of the session "
+                "spell it out; set native_schema=False to do that from the first",
+            )
         self.ctx.session.state["history"] = self.history
         return ne.Turn(self.message, status="stopped" if stop else "completed", error=stop)
+
+    def _has_ignored_the_schema(self) -> bool:
+        is_final = not (self.history.open_calls or self.history.approvals)
+        is_object = isinstance(json_or_text(self.message), dict)
+        return self.schema is not None and is_final and not is_object
 
     @abc.abstractmethod
     def add_prompt(self, prompt: str, files: Sequence[Attachment]) -> None: ...

@@ -39,6 +39,7 @@ class Responses(Dialogue):
     own_keys = ("input", "stream", "previous_response_id", "conversation", "background")
     reports_tools = True
     has_schemas = True
+    _most_output_tokens: int | None = None
 
     def add_prompt(self, prompt: str, files: Sequence[Attachment]) -> None:
         parts = [{"type": "input_text", "text": prompt}, *map(_part, files)]
@@ -60,6 +61,7 @@ class Responses(Dialogue):
         self.history.items.append({"type": "mcp_approval_response", **decision})
 
     def body(self, extra: Object, *, stream: bool) -> Object:
+        self._most_output_tokens = extra.get("max_output_tokens")
         body = {"model": self.ctx.model, **extra, "input": self.items_to_send(), "stream": stream}
         if self.ctx.reasoning_effort:
             body["reasoning"] = {**extra.get("reasoning", {}), "effort": self.ctx.reasoning_effort}
@@ -188,6 +190,9 @@ class Responses(Dialogue):
         if self._last["status"] == "incomplete":
             reason = field(self._last, "incomplete_details", dict).get("reason")
             return f"the response is incomplete: {reason}"
+        # llama.cpp and transformers call a reply that they cut off completed, even amid a call.
+        if self._most_output_tokens and self.usage.output_tokens == self._most_output_tokens:
+            return f"the reply reached max_output_tokens ({self._most_output_tokens})"
         return "the model refused" if self._has_refused else None
 
     def flush(self) -> None:

@@ -1,12 +1,13 @@
 """Telling from a server's error that the agent filled its context window.
 
 Such a turn is graded, so a wrong match blames the agent for a fault of the server's or of the
-set-up. The patterns are therefore narrow, and see only the server's own words.
+set-up. The patterns are therefore narrow.
+
+The adapters for HTTP, bub and Codex each have this file, as none needs another. A test keeps the
+three the same.
 """
 
 import re
-
-from niceeval_adapter_http.filters import has_other_status, own_words
 
 _TOO_LONG = re.compile(
     "|".join(
@@ -37,12 +38,15 @@ _ROOM_FOR_OUTPUT = re.compile(
     r"|(\d{1,12}) (?:(?:tokens )?(?:in|for) the (?:completion|output)|output tokens)"
     r"|\d \+ (\d{1,12}) > \d"
 )
-_ABOUT_THE_ROOM_ALONE = re.compile(r"(?m)^\W?max_\w*tokens[^a-z]+(exceeds|is (greater|longer))")
+# At the start of a line, or of a message that a CLI quotes.
+_ABOUT_THE_ROOM_ALONE = re.compile(
+    r"""(?m)(^|: ?['"])\W?max_\w*tokens[^a-z]+(exceeds|is (greater|longer))"""
+)
 
 
-def is_context_full(body: str) -> bool:
-    words = re.sub(r"(?<=\d),(?=\d{3})", "", own_words(body))
-    if has_other_status(body) or _ABOUT_THE_ROOM_ALONE.search(words):
+def says_context_is_full(error: str) -> bool:
+    words = re.sub(r"(?<=\d),(?=\d{3})", "", error.lower())
+    if _ABOUT_THE_ROOM_ALONE.search(words):
         return False
     window, room = _number(_WINDOW, words), _number(_ROOM_FOR_OUTPUT, words)
     # With a `max_tokens` that fills the window alone, no prompt would have fitted.
