@@ -91,6 +91,7 @@ class AcpAgent(CliAgent):
             "settings_file": "write the agent's own file in post_setup=",
         }
         refused = {name: fix for name, fix in lacking.items() if name not in cls.launched_with}
+        # Not the refusals that it inherits from here: it may carry what its parent does not.
         own = {name: fix for name, fix in cls.unsupported.items() if fix != lacking.get(name)}
         cls.unsupported = refused | own
 
@@ -98,9 +99,7 @@ class AcpAgent(CliAgent):
         self, *, gateway: bool = True, options: Mapping[str, str] | None = None, **settings: Any
     ) -> None:
         options = {} if options is None else options
-        if not isinstance(options, Mapping) or any(
-            not (isinstance(text, str) and text) for text in (*options, *options.values())
-        ):
+        if not _maps_text_to_text(options):
             cause, fix = "options must map names to strings", 'write options={"mode": "default"}'
             raise ne.ConfigError(where="", cause=cause, fix=fix)
         if not isinstance(gateway, bool):
@@ -120,12 +119,7 @@ class AcpAgent(CliAgent):
 
     def variables(self, launch: Launch) -> Mapping[str, str]:
         """The agent's variables. Empty ones are left out, and the user's `env` goes over them."""
-        api = APIS[self.api]
-        return {
-            api.url_variable: launch.url,
-            api.key_variable: launch.key,
-            api.model_variable: launch.model,
-        }
+        return APIS[self.api].variables(url=launch.url, key=launch.key, model=launch.model)
 
     def files(self, launch: Launch) -> Mapping[str, object]:
         """The agent's configuration, by path in its home. What is not text is written as JSON."""
@@ -250,6 +244,12 @@ class AcpAgent(CliAgent):
         if given := ", ".join(self._treatments(home)):
             text += f". Nothing proves that these reached the model: {given}"
         return text
+
+
+def _maps_text_to_text(options: object) -> bool:
+    if not isinstance(options, Mapping):
+        return False
+    return all(isinstance(text, str) and text for text in (*options, *options.values()))
 
 
 async def _located(home: CliHome, name: str) -> Mapping[str, Any]:

@@ -12,6 +12,9 @@ class Api:
     key_variable: str
     model_variable: str
 
+    def variables(self, *, url: str, key: str, model: str) -> dict[str, str]:
+        return {self.url_variable: url, self.key_variable: key, self.model_variable: model}
+
 
 APIS = {
     "openai": Api(

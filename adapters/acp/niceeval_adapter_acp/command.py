@@ -41,10 +41,11 @@ class AcpCommand(AcpAgent):
     ) -> None:
         _check(command, api, skills_folder, instruction_files)
         # Behind a gateway a key is good for nothing else, so it may be offered under every name.
-        is_open = api is None and settings.get("base_url") and settings.get("gateway", True)
-        self._apis = list(APIS) if is_open else [api or "openai"]
-        first, *_others = apis = [APIS[name] for name in self._apis]
-        # For other agents these are the class's.
+        may_be_any = api is None and settings.get("base_url") and settings.get("gateway", True)
+        self._apis = list(APIS) if may_be_any else [api or "openai"]
+        apis = [APIS[name] for name in self._apis]
+        first = apis[0]
+        # Other agents declare these on their class. Here each instance has its own.
         vars(self).update(
             key_variable=first.key_variable,
             url_variable=first.url_variable,
@@ -99,11 +100,9 @@ class AcpCommand(AcpAgent):
                 )
 
     def variables(self, launch: Launch) -> Mapping[str, str]:
-        variables = {}
-        for api in (APIS[name] for name in self._apis):
-            variables[api.url_variable] = launch.url
-            variables[api.key_variable] = launch.key
-            variables[api.model_variable] = launch.model
+        variables: dict[str, str] = {}
+        for name in self._apis:
+            variables |= APIS[name].variables(url=launch.url, key=launch.key, model=launch.model)
         return variables
 
     async def locate(self, home: CliHome, ctx: ne.Context) -> str:

@@ -67,12 +67,10 @@ class Conversation:
             verify_model(self._program, self._unproved_model, ctx)
             raise
         finally:
-            is_waiting = bool(self._asked)
-            last = (
-                transcript.events_before_waiting()
-                if is_waiting
-                else transcript.events(is_last=True)
-            )
+            if self._asked:
+                last = transcript.events_before_waiting()
+            else:
+                last = list(transcript.events(is_last=True))
             for event in last:
                 ctx.emit(event)
             if transcript.gap:

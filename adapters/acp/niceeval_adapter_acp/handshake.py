@@ -65,7 +65,7 @@ class Handshake:
                 )
 
     async def new_session(self) -> str:
-        request = schema.NewSessionRequest.model_validate(self._place())
+        request = schema.NewSessionRequest.model_validate(self._workdir_and_servers())
         session = await self._call("session/new", request, schema.NewSessionResponse)
         self._options, self._modes = session.config_options or (), session.modes
         return session.session_id
@@ -73,7 +73,7 @@ class Handshake:
     async def restore_session(self, id: str) -> bool:
         """Go on with a session of an earlier process. True if the agent was to replay it."""
         abilities = self._hello.agent_capabilities or schema.AgentCapabilities()
-        given = self._place() | {"sessionId": id}
+        given = self._workdir_and_servers() | {"sessionId": id}
         # Loading comes first, since its replay shows that the agent has the conversation.
         if abilities.load_session:
             load = schema.LoadSessionRequest.model_validate(given)
@@ -111,7 +111,7 @@ class Handshake:
                 known = ", ".join(each.id for each in self._selects()) or "none"
                 await self._choose(session_id, name, wanted, refusal, f"Its options are: {known}")
         for name, value in self._chosen.items():
-            if (now := self._option(name)) is None or now.current_value != value:
+            if not self._is_set(name, value):
                 raise ne.ExperimentFatalError(
                     f"{title} dropped {value!r} for its option {name!r} when another was set. "
                     "Choose a model, an effort and options= that go together"
@@ -139,7 +139,7 @@ class Handshake:
         except RefusalError as error:
             raise ne.ExperimentFatalError(f"{refusal}: {error.text}") from None
         self._options = changed.config_options
-        if (now := self._option(name)) is None or now.current_value != value:
+        if not self._is_set(name, value):
             raise ne.ExperimentFatalError(f"{refusal}: it was asked to, and kept its own")
 
     async def _choose_mode(
@@ -164,7 +164,11 @@ class Handshake:
         named = [it for it in selects if it.id == name]
         return next(iter(named or [it for it in selects if it.category == name]), None)
 
-    def _place(self) -> dict[str, Any]:
+    def _is_set(self, name: str, value: str) -> bool:
+        option = self._option(name)
+        return option is not None and option.current_value == value
+
+    def _workdir_and_servers(self) -> dict[str, Any]:
         servers = [self._server(*each) for each in self._program.servers.items()]
         return {"cwd": self._program.home.sandbox.workdir, "mcpServers": servers}
 

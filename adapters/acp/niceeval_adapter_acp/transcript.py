@@ -58,9 +58,8 @@ class Transcript:
                 self.add(ne.Compaction())
             elif kind == "notice" and update.get("severity") != "info":
                 notice = schema.Notice.model_validate(update)
-                self.add(
-                    ne.ErrorReported(": ".join(filter(None, [notice.title, notice.description])))
-                )
+                words = ": ".join(filter(None, [notice.title, notice.description]))
+                self.add(ne.ErrorReported(words))
             elif not isinstance(kind, str):
                 self.gap = "the agent sent an update that has no kind"
         except pydantic.ValidationError:
@@ -224,6 +223,7 @@ def _merge(change: schema.ToolCallUpdate, call: Call) -> None:
     call.name, call.kind = change.name or call.name, change.kind or call.kind
     if change.title and change.title != call.title:
         call.titles.append(change.title)
+    # An empty input is kept only until there is a real one.
     call.input = change.raw_input or call.input or change.raw_input
     if change.raw_output is not None:
         call.output = change.raw_output

@@ -38,7 +38,9 @@ def direct(
         _refuse("BUB_PROVIDERS would lead round the gateway", "put them in the settings file")
     providers = fields.mapping(settings.get("providers"))
     fallbacks = fields.texts(_setting("fallback_models", settings, env))
-    for other in sorted({*providers, *(each.partition(":")[0] for each in fallbacks)} - {name}):
+    others = {*providers, *(each.partition(":")[0] for each in fallbacks)} - {name}
+    if others:
+        other = min(others)
         _refuse(
             f"bub could call both {name!r} and {other!r}, and the gateway leads to one provider",
             f"take {other!r} out of its providers and fallback_models, {_OR_WITHOUT}",

@@ -87,9 +87,10 @@ def _say_what_is_missing(parser: Parser, ctx: ne.AgentContext) -> None:
 
 
 def _other_model(model: str | None, ctx: ne.AgentContext) -> str | None:
-    return (
-        None if model in (None, qualified(ctx.model or "")) else model and model.split(":", 1)[-1]
-    )
+    """A model's name without its provider, or None if it is the experiment's own."""
+    if model is None or model == qualified(ctx.model or ""):
+        return None
+    return model.split(":", 1)[-1]
 
 
 def _tracing(ctx: ne.AgentContext) -> dict[str, str]:

@@ -105,10 +105,12 @@ def _texts(value: object, table: str = "", key: str = "") -> Iterator[tuple[str,
     """Each string at any depth, after the names of its table and its key."""
     if isinstance(value, str):
         yield table, key, value
-    for item in value if isinstance(value, list) else ():
-        yield from _texts(item, table, key)
-    for name, item in fields.mapping(value).items():
-        yield from _texts(item, key, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item, table, key)
+    else:
+        for name, item in fields.mapping(value).items():
+            yield from _texts(item, key, name)
 
 
 def _merged(under: Any, over: Any) -> Any:

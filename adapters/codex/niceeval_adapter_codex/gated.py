@@ -13,6 +13,7 @@ from niceeval_adapter_codex.providers import (
     KEY_VARIABLE,
     ON_THIS_MACHINE,
     Provider,
+    names_aws_credentials,
     table_of,
 )
 from niceeval_core.extend import ModelAccess, json_fields as fields, secret_values
@@ -41,7 +42,7 @@ class Route:
 
     def access(self) -> ModelAccess:
         """Raises `ConfigError` for a provider that a gateway cannot take over."""
-        for login in sorted(self.table.keys() & {"auth", "gateway_oauth"}):
+        if login := min(self.table.keys() & {"auth", "gateway_oauth"}, default=None):
             _refuse(
                 f"with {login}, the provider {self.name} would fetch its token inside the sandbox",
                 f"name a variable in its env_key, and pass the token in env=, {_OR_WITHOUT}",
@@ -104,13 +105,12 @@ class Route:
                 yield env, name, key
 
     def _bedrock_url(self) -> object:
-        aws = fields.mapping(self.table.get("aws"))
-        if not self.env.get(_BEDROCK_KEY) or aws.keys() & {"profile", "credential_export"}:
+        if not self.env.get(_BEDROCK_KEY) or names_aws_credentials(self.table):
             _refuse(
                 "Codex would sign its requests to Amazon Bedrock, with keys inside the sandbox",
                 f"log in with {_BEDROCK_KEY} in env= alone, {_OR_WITHOUT}",
             )
-        region = aws.get("region") or self.env.get("AWS_REGION")
+        region = fields.mapping(self.table.get("aws")).get("region") or self.env.get("AWS_REGION")
         is_known = self.name == "amazon-bedrock" and re.fullmatch(r"[a-z0-9-]+", str(region or ""))
         usual = f"https://bedrock-mantle.{region}.api.aws/openai/v1" if is_known else None
         return self.table.get("base_url", usual)

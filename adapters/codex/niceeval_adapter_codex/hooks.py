@@ -55,8 +55,10 @@ class Hooks:
 
     def wrap(self, declared: object, event: str = "") -> None:
         """Rewrite, in place, each hook's command at any depth of a file's content."""
-        for item in declared if isinstance(declared, list) else ():
-            self.wrap(item, event)
+        if isinstance(declared, list):
+            for item in declared:
+                self.wrap(item, event)
+            return
         table = fields.mapping(declared)
         if event and table.get("type") == "command" and fields.text(table.get("command")).strip():
             note = shlex.quote(f"{self._notes}/{len(self._hooks)}")

@@ -145,16 +145,18 @@ def _credential(table: Mapping[str, Any], access: Access) -> str | None:
 
 
 def _aws_credential(table: Mapping[str, Any], access: Access) -> str | None:
-    if table.get("auth") or fields.mapping(table.get("aws")).keys() & {
-        "profile",
-        "credential_export",
-    }:
+    if table.get("auth") or names_aws_credentials(table):
         return "the AWS credentials that the settings file names"
     for variable in _AWS_CREDENTIALS:
         if access.env.get(variable):
             return f"{variable} from env="
     has_role = access.env.get("AWS_EC2_METADATA_DISABLED") == "false"
     return "the role of the sandbox's machine" if has_role else None
+
+
+def names_aws_credentials(table: Mapping[str, Any]) -> bool:
+    aws = fields.mapping(table.get("aws"))
+    return "profile" in aws or "credential_export" in aws
 
 
 def _how_to_give(name: str, table: Mapping[str, Any]) -> str:

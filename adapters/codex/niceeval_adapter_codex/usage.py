@@ -21,7 +21,7 @@ def usage_of(counts: Mapping[str, Any], since: Mapping[str, Any] | None = None) 
     before = [fields.count((since or {}).get(key)) or 0 for key in _KEYS]
     # A total that fell has started again from zero.
     if all(n is None or n >= earlier for n, earlier in zip(now, before, strict=True)):
-        now = [n and n - earlier for n, earlier in zip(now, before, strict=True)]
+        now = [None if n is None else n - earlier for n, earlier in zip(now, before, strict=True)]
     whole_input, read, written, output, reasoning = now
     return ne.Usage(
         input_tokens=whole_input and max(0, whole_input - (read or 0) - (written or 0)),

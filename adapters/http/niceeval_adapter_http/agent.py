@@ -93,9 +93,11 @@ class HttpAgent:
         return failure.cause.meaning if isinstance(failure.cause, HttpError) else None
 
     async def preflight(self, ctx: ne.Context) -> None:
+        if not self._settings.protocol:
+            return
         effort = ctx.reasoning_effort
         named = {"model": ctx.model, "reasoning_effort": effort, "reasoningEffort": effort}
-        for key, value in named.items() if self._settings.protocol else ():
+        for key, value in named.items():
             agrees = value is None or self._settings.body.get(key, value) == value
             require(agrees, f"body= and the experiment give different values of {key}", "keep one")
 

@@ -51,11 +51,13 @@ class Turns:
         for _ in range(settings.max_turns):
             stop = await self._step(dialogue)
             history.known = len(history.items)
-            calls = [call for call in history.open_calls.values() if call.name in settings.tools]
-            for call in () if stop else calls:
-                await self._run_tool(dialogue, call)
-            if stop or not calls or history.open_calls or history.approvals:
+            if stop:
                 return dialogue.keep(stop)
+            calls = [call for call in history.open_calls.values() if call.name in settings.tools]
+            for call in calls:
+                await self._run_tool(dialogue, call)
+            if not calls or history.open_calls or history.approvals:
+                return dialogue.keep(None)
         return dialogue.keep(f"it reached max_turns ({settings.max_turns})")
 
     async def _step(self, dialogue: Dialogue) -> str | None:

@@ -352,9 +352,9 @@ def _described(provider: Provider) -> dict[str, Any]:
     kind = provider.kind or "anthropic"
     described = {"kind": kind, "endpoint": endpoint, "models": sorted(provider.models)}
     # Without a URL of its own, a provider has its template's.
-    return described | (
-        {"template": provider.template} if provider.template and not provider.url else {}
-    )
+    if provider.template and not provider.url:
+        return described | {"template": provider.template}
+    return described
 
 
 def _refuse_if_others_hold_every_home() -> None:

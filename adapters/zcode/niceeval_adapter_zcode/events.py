@@ -94,7 +94,7 @@ class Transcript:
             case "permission.resolved" if payload.get("decision") == "deny":
                 call = fields.text(payload.get("toolCallId"))
                 self.refused.add(call)
-                self._result(call, payload.get("reason"), False)
+                self._result(call, payload.get("reason"), succeeded=False)
             case "streamRecovery.updated":
                 if payload.get("assistantMessageId") in (None, self._streaming[1]):
                     self._pieces.clear()
@@ -213,9 +213,10 @@ class Transcript:
         if payload.get("kind") == "result":
             result = fields.mapping(payload.get("result"))
             output = result.get("content", payload.get("result"))
-            self._result(call, output, result.get("success") is not False)
+            self._result(call, output, succeeded=result.get("success") is not False)
         elif payload.get("kind") == "error":
-            self._result(call, fields.mapping(payload.get("error")).get("message"), False)
+            message = fields.mapping(payload.get("error")).get("message")
+            self._result(call, message, succeeded=False)
 
     def _stored_tool(self, part: dict[str, Any]) -> None:
         call = fields.text(part.get("callId") or part.get("callID"))
@@ -223,7 +224,7 @@ class Transcript:
         self._call(call, fields.text(part.get("tool")), state.get("input"), None)
         if state.get("status") in ("completed", "error", "failed"):
             output = state.get("output", state.get("error"))
-            self._result(call, output, state["status"] == "completed")
+            self._result(call, output, succeeded=state["status"] == "completed")
 
     def _call(self, call: str, name: str, given: Any, parent: str | None) -> None:
         if not call or call in self.calls:
@@ -236,7 +237,7 @@ class Transcript:
         )
         self.emit(self.calls[call])
 
-    def _result(self, call: str, output: Any, succeeded: bool) -> None:
+    def _result(self, call: str, output: Any, *, succeeded: bool) -> None:
         if call not in self.calls:
             self.announce({"toolCallId": call})
         if call not in self.calls or call in self._results:

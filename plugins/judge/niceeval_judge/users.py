@@ -57,7 +57,8 @@ class ModelUser:
         from niceeval_judge import client
 
         turned = user_prompts.from_the_users_side(transcript.messages)
-        *earlier, (_role, last) = turned = [(role, as_text(text)) for role, text in turned]
+        turned = [(role, as_text(text)) for role, text in turned]
+        *earlier, (_role, last) = turned
         endpoint = read_endpoint(self._settings(ctx), ctx)
         try:
             reply = await client.ask(endpoint, Prompt(self.instructions, last), earlier=earlier)

@@ -108,10 +108,8 @@ class Dialogue(abc.ABC):
             self.event(self.without_error(parse(data)))
 
     def without_error(self, data: Object) -> Object:
-        if data.get("error") not in (None, False, "") or "error" in (
-            data.get("type"),
-            data.get("object"),
-        ):
+        is_an_error = "error" in (data.get("type"), data.get("object"))
+        if is_an_error or data.get("error") not in (None, False, ""):
             raise reported(as_text(data.get("error") or data.get("errorText") or data))
         return data
 

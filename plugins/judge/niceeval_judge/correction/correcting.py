@@ -29,6 +29,7 @@ def correct(file: LabelsFile, pairs: Sequence[EvalPair], metric: str) -> Correct
     sample = read_sample(file, pairs, metric)
     scale, evals = sample.scale, sample.evals()
     found = estimate(evals)
+    # Adding 0.0 turns a -0.0 into 0.0.
     as_graded = round(scale.span * (found.candidate.graded - found.base.graded), 12) + 0.0
     graded_p = _tested(evals, by_labels=False)
     own = wording.judge_alone(scale, as_graded, graded_p)

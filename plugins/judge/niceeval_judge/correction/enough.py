@@ -43,6 +43,7 @@ def labels_to_decide(found: Estimate) -> int | None:
     while more < found.unlabelled:
         if decides(more, _Z_LEVEL + _Z_POWER):
             return more
+        # In steps that leave two significant digits, since the figure is rough.
         more += 10 ** max(1, len(str(more)) - 2)
     return found.unlabelled if decides(found.unlabelled, _Z_LEVEL) else None
 

@@ -11,7 +11,7 @@ import attrs
 from niceeval_core.extend import EvalPair
 from niceeval_core.reports import Attempt
 from niceeval_judge.correction.estimate import Eval, Outcome
-from niceeval_judge.correction.relabelling import relabel, score_range
+from niceeval_judge.correction.relabelling import Relabelled, relabel, score_range
 from niceeval_judge.labels.judged import Judged, lacks_gradings
 from niceeval_judge.labels.matching import Matching, match_rows
 from niceeval_judge.labels.reading import Row, read_rows
@@ -107,14 +107,16 @@ def read_sample(file: LabelsFile, pairs: Sequence[EvalPair], metric: str) -> Sam
         pairs=pairs,
         scale=scale,
         matching=matching,
-        outcomes={
-            a: Outcome(scale.share(graded[a]), None if v is None else scale.share(v), is_judged)
-            for a, (is_judged, v, _fork) in found.items()
-        },
+        outcomes={a: _outcome(graded[a], each, scale) for a, each in found.items()},
         blank={attempt for attempt in unlabelled if attempt.locator in sampled},
         unknown=sum(map(lacks_gradings, unlabelled)),
         forks={attempt: each.fork for attempt, each in found.items() if each.fork},
     )
+
+
+def _outcome(graded: float, relabelled: Relabelled, scale: Scale) -> Outcome:
+    labelled = None if relabelled.value is None else scale.share(relabelled.value)
+    return Outcome(scale.share(graded), labelled, relabelled.is_judged)
 
 
 def _scale_of_scores(graded: Mapping[Attempt, float]) -> Scale:

@@ -54,6 +54,7 @@ class Asking:
         keys = set(itertools.chain(*self._keys.values()))
         self._answers = {key: found for key in keys if (found := self._store.get(key))}
         self._failures: dict[str, str] = {}
+        # Contests with the same two prompts, in either order, are asked about once.
         by_key = {min(own): each for each, own in self._keys.items() if self.unanswered(each)}
         # In a random order, so that what a budget reaches is a fair sample of the evals.
         self.waiting = random.sample(list(by_key.values()), len(by_key))
@@ -202,7 +203,8 @@ class Asking:
         self._failures[key] = self._sides.redacted(str(error))
         meaning = error.failure_class
         is_hopeless = not self._answers and len(self._failures) >= _MOST_FAILURES
-        self._exhausted_in_a_row += meaning.retryable
+        if meaning.retryable:
+            self._exhausted_in_a_row += 1
         is_down = self._is_futile(error) or self._exhausted_in_a_row >= _MOST_EXHAUSTED
         if meaning.reason == "no_connection" and is_down:
             self.halted = _(

@@ -47,7 +47,9 @@ class Judged:
     @property
     def reason(self) -> str:
         """From the order in which the winner came first, so that "first" always means it."""
-        return self.answers[self.share == 1].explanation or _("the judge gave no reason")
+        base_first, candidate_first = self.answers
+        answer = candidate_first if self.share == 1 else base_first
+        return answer.explanation or _("the judge gave no reason")
 
     @property
     def longer_won(self) -> bool | None:
@@ -154,7 +156,8 @@ def _usd(asking: Asking) -> float | None:
 
 
 def _is_partial(asking: Asking) -> bool:
-    return len({usd is None for _usage, usd in asking.spent}) > 1
+    costs = [usd for _usage, usd in asking.spent]
+    return None in costs and any(usd is not None for usd in costs)
 
 
 def _tokens(asking: Asking) -> int | None:
@@ -197,7 +200,8 @@ def _of_the_unknown(unknown: Sequence[Contest], asking: Asking) -> Iterator[tupl
         yield "judging-halted", words.format(why=asking.halted)
     by_reason: defaultdict[str, list[Contest]] = defaultdict(list)
     # Those that failed come before those that were then not asked.
-    for contest in sorted(unknown, key=set(asking.waiting).__contains__):
+    not_asked = set(asking.waiting)
+    for contest in sorted(unknown, key=lambda each: each in not_asked):
         by_reason[asking.why_unknown(contest)].append(contest)
     if by_reason:
         causes = [f"{_names(own)}: {reason}" for reason, own in by_reason.items()]
