@@ -23,7 +23,7 @@ ON_PYTHONS := test-on-3.11 test-on-3.12 test-on-3.13
 COVERAGE := $(CURDIR)/build/coverage
 
 .PHONY: help demo test test-all test-slow test-ray $(ON_PYTHONS) environments coverage
-.PHONY: lint docs packages bounds bench setup pins
+.PHONY: lint docs packages bounds live bench setup pins
 
 help:
 	@echo "make demo      grade the real Claude Code against a scripted model: no key, no cost"
@@ -34,6 +34,7 @@ help:
 	@echo "make docs      build the manual as a site, in build/site/"
 	@echo "make packages  install each wheel beside the core alone, and use it"
 	@echo "make bounds    test at the lower bounds of dependencies, and on every Python"
+	@echo "make live      test against a real model: a small one in llama.cpp, or the one at LIVE_URL"
 	@echo "make bench     measure niceeval beside its peers; ARGS=W1, workspace, reading, gateway, soak or limits picks one"
 	@echo "make setup     only make .venv/"
 	@echo "make pins      move $(PINS) to the newest versions"
@@ -95,6 +96,9 @@ packages: $(INSTALLED)
 
 bounds: $(INSTALLED)
 	$(BIN)/pytest tests/end_to_end/at_the_bounds.py $(ARGS)
+
+live: $(INSTALLED)
+	$(BIN)/pytest --verbose --tb=short tests/live/against_a_model.py $(ARGS)
 
 # With no ARGS, these four. A first word that names a script picks it; other words are for run.py.
 BENCHMARKS := run workspace reading gateway

@@ -10,8 +10,8 @@ import pytest
 from support import tiers
 from support.projects import CHECKOUT
 
-# These build many environments, so they are run before a release and belong to no tier.
-BEFORE_A_RELEASE = ("packages", "bounds")
+# These build environments or need a model, so they are run before a release and belong to no tier.
+BEFORE_A_RELEASE = ("packages", "bounds", "live")
 
 
 def pytest_commands(*targets):
