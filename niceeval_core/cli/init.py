@@ -1,5 +1,6 @@
 """`niceeval init`: start a project. It never overwrites what a person wrote."""
 
+import os
 import re
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from niceeval_core.model.errors import ConfigError
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _BEGIN, _END = b"<!-- BEGIN niceeval -->", b"<!-- END niceeval -->"
+_INSTRUCTIONS = Path("AGENTS.md"), Path("CLAUDE.md")
+_QUOTED = re.compile(rb"""(?<=["'])[^"'\n\0]+(?=["'])""")
 _EXAMPLE = {"evals/eval_weather.py": "eval.py.txt", "experiments/example.py": "experiment.py.txt"}
 
 
@@ -34,8 +37,11 @@ def command(call: Call, /, example: bool, **of_plugins: object) -> None:
         done = [_make_folder(Path(name)) for name in ("evals", "experiments")]
         done += [_create(Path(name), (_TEMPLATES / it).read_bytes()) for name, it in files.items()]
         done += [_create(Path(name), text.encode()) for name, text in texts.items()]
-        if not Path("SKILL.md").exists():  # There it would become a part of the skill.
-            done.append(_write_guide())
+        guide, named = _file_for_the_guide(), _paths_in_experiments()
+        # With a plugin's experiment, this folder may be the very repository that is tested.
+        if not (texts or _is_in_a_skill() or _comparable(guide) in named):
+            done.append(_write_guide(guide))
+        tested = [it for it in _INSTRUCTIONS if _comparable(it) in named and _has_guide(it)]
     except OSError as error:
         raise ConfigError(
             where=error.filename or ".",
@@ -43,6 +49,12 @@ def command(call: Call, /, example: bool, **of_plugins: object) -> None:
             fix=_("move it aside, or run `init` in a folder that you can write to"),
         ) from error
     call.screen.table((), ([(word, "dim"), name] for word, name in done))
+    for each in tested:
+        message = _(
+            "{file} holds niceeval's guide, and an experiment names that file. Unless the guide is"
+            " meant to be tested too, delete it with its two `niceeval` markers"
+        )
+        call.screen.write("", call.screen.styled(message.format(file=each), "yellow"))
     if next_arguments:
         first, *later = (f"{call.command} {line}" for line in next_arguments.splitlines())
         call.screen.write("", _("Next: {command}").format(command=first))
@@ -65,10 +77,35 @@ def _create(target: Path, content: bytes) -> tuple[str, str]:
     return _("created"), str(target)
 
 
-def _write_guide() -> tuple[str, str]:
-    """Works on bytes, so that the rest of the file stays exactly as it was."""
-    agents, claude = Path("AGENTS.md"), Path("CLAUDE.md")
-    target = claude if claude.exists() and not agents.exists() else agents
+def _file_for_the_guide() -> Path:
+    agents, claude = _INSTRUCTIONS
+    return claude if claude.exists() and not agents.exists() else agents
+
+
+def _is_in_a_skill() -> bool:
+    """Whether a file that is written here would become a part of a skill."""
+    here = Path.cwd()
+    return any(os.path.exists(folder / "SKILL.md") for folder in (here, *here.parents))
+
+
+def _paths_in_experiments() -> set[str]:
+    """Each string of the experiments' code, taken as a path. None of that code is run."""
+    files = (file for file in Path("experiments").rglob("*.py") if file.is_file())
+    strings = {each for file in files for each in _QUOTED.findall(file.read_bytes())}
+    return {_comparable(os.fsdecode(each)) for each in strings}
+
+
+def _comparable(path: str | Path) -> str:
+    # CLAUDE.md is often a link to AGENTS.md, and macOS ignores letter case.
+    return os.path.realpath(path).casefold()
+
+
+def _has_guide(file: Path) -> bool:
+    return file.is_file() and _BEGIN in file.read_bytes()
+
+
+def _write_guide(target: Path) -> tuple[str, str]:
+    """Add the guide, or renew it. Works on bytes, so that the rest stays exactly as it was."""
     old = target.read_bytes() if target.exists() else b""
     if b"\0" in old or old.count(_BEGIN) != old.count(_END):
         raise ConfigError(

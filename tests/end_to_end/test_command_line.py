@@ -184,6 +184,25 @@ def test_the_example_passes_and_a_second_init_changes_nothing(project):
     assert project.read("AGENTS.md") == guide
 
 
+@pytest.mark.parametrize("name", ["CLAUDE.md", "AGENTS.md"])
+def test_init_leaves_the_file_under_test_alone_then_and_later(project, name):
+    file = project.write(name, "rule")
+    if name == "AGENTS.md":
+        (project.root / "CLAUDE.md").symlink_to(name)
+
+    project.run("init", "--ab", "CLAUDE.md", "--agent", "codex")
+    project.run("init")
+
+    assert file.read_text() == "rule"
+
+
+def test_init_warns_of_its_guide_in_a_file_under_test(project):
+    project.run("init")
+    project.write("experiments/mine.py", "INSTRUCTIONS = './AGENTS.md'")
+
+    assert "AGENTS.md holds niceeval's guide" in project.run("init").stdout
+
+
 def test_init_adds_its_guide_to_a_lone_claude_file_and_keeps_the_rest(project):
     (project.root / "CLAUDE.md").write_bytes(b"caf\xe9\r\n")
     project.write("pyproject.toml", "[tool.niceeval]\n")
