@@ -1,7 +1,8 @@
 """Matchers of shell commands and of how they ended."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from itertools import chain
+from typing import Any, TypeGuard
 
 from niceeval_core.authoring.matchers.base import Matcher, yes_or_no
 from niceeval_core.authoring.matchers.logic import MET, NOT_MET, Match, misfit
@@ -16,6 +17,7 @@ from niceeval_core.text.values import last_lines
 from niceeval_core.usercode.arguments import require
 
 _TAIL_LINES = 30
+_MAYBE_SCRIPTS = ("commands", "script", "input")
 
 
 def succeeded() -> Matcher:
@@ -62,12 +64,18 @@ def command(program: str, *args: str | Matcher) -> Matcher:
         script = _script_of(value)
         if isinstance(script, str):
             commands: Iterable[Sequence[str]] = commands_in(script)
-        elif isinstance(script, list | tuple) and all(isinstance(word, str) for word in script):
+        elif _is_argv(script):
             commands = commands_run_by(script)
         elif not isinstance(value, ToolCall):
             return misfit(value, "str")
         elif value.common_name == "shell":
             return Match(None, _("the agent did not report this shell call's command"))
+        elif any(search(each).score for each in _possible_scripts(value)):
+            message = _(
+                "the tool {name} was given such a command, but is not known to be a shell;"
+                " give its calls `command=`, or another `common_name=`"
+            )
+            return Match(None, message.format(name=value.name))
         else:
             return NOT_MET
         if any(_is_command(argv, program, args) for argv in commands):
@@ -90,6 +98,21 @@ def _script_of(value: object) -> object:
     if isinstance(given, Mapping) and value.common_name in (None, "shell"):
         return given.get("command", given.get("cmd"))
     return given if value.common_name == "shell" else None
+
+
+def _possible_scripts(call: ToolCall) -> list[object]:
+    """What a tool of unknown kind would have run, if it is a shell."""
+    if call.common_name is not None:
+        return []
+    given = from_json_text(call.input)
+    found = [given.get(key) for key in _MAYBE_SCRIPTS] if isinstance(given, Mapping) else [given]
+    # A list may be one command's words, or several scripts.
+    lists = list(filter(_is_argv, found))
+    return [*lists, *(each for each in chain(found, *lists) if isinstance(each, str))]
+
+
+def _is_argv(value: object) -> TypeGuard[Sequence[str]]:
+    return isinstance(value, list | tuple) and all(isinstance(word, str) for word in value)
 
 
 def _is_command(argv: Sequence[str], program: str, wanted: Sequence[str | Matcher]) -> bool:

@@ -96,7 +96,11 @@ def test_arguments_must_come_in_order_and_may_be_matchers():
         (ToolCall("c", "run", {"cmd": "rm -rf x"}), True),
         (ToolCall("c", "run", '{"command": ["bash", "-c", "rm -rf x"]}'), True),
         (ToolCall("c", "Edit", {"command": "rm -rf x"}, common_name="edit"), False),
-        (ToolCall("c", "say", "rm -rf x"), False),
+        (ToolCall("c", "run", "rm -rf x"), None),
+        (ToolCall("c", "run", ["rm", "-rf", "x"]), None),
+        (ToolCall("c", "run", {"commands": ["ls", "rm -rf x"]}), None),
+        (ToolCall("c", "run", "ls"), False),
+        (ToolCall("c", "find", "rm -rf x", common_name="search"), False),
         (ToolCall("c", "Bash", common_name="shell"), None),
     ],
 )
