@@ -135,13 +135,13 @@ def evaluation(
     source = caller()
 
     def define(body: Body) -> Evaluation:
-        _refuse_shadowing(body)
+        _refuse_shadowing(body, source)
         return Evaluation(function=body, source=source, **options)
 
     return define if function is None else define(function)
 
 
-def _refuse_shadowing(body: Body) -> None:
+def _refuse_shadowing(body: Body, source: Source | None) -> None:
     """A second `def` of one name would silently take the place of the first eval."""
     function = inspect.unwrap(body)
     namespace = getattr(function, "__globals__", {})
@@ -150,7 +150,11 @@ def _refuse_shadowing(body: Body) -> None:
         return
     is_from_here = getattr(earlier.function, "__module__", None) == function.__module__
     if is_from_here and sum(value is earlier for value in namespace.values()) == 1:
-        raise valid.mistake(
-            _("two evals have the name {name!r}").format(name=function.__name__),
-            _("rename it or the one at {where}").format(where=earlier.source),
-        )
+        fix = _("rename it or the one at {where}").format(where=earlier.source)
+        if earlier.source == source:
+            fix = _(
+                "in place of the loop, give it `cases=`; or define it in a function that returns"
+                " it, and assign each one that this returns to a name of its own"
+            )
+        cause = _("two evals have the name {name!r}").format(name=function.__name__)
+        raise valid.mistake(cause, fix)

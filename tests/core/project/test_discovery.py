@@ -63,7 +63,8 @@ def test_a_hashed_key_follows_the_rows_content_and_not_its_place_or_order(row):
     ("source", "line", "said"),
     [
         (an_eval(options="cases=[1, 1]"), 3, "two evals have the id"),
-        (an_eval() + an_eval(), 5, "two evals"),
+        (an_eval() + an_eval(), 5, "rename it"),
+        ("for _ in 'ab':\n    @ne.evaluation\n    async def one(t): ...", 4, "of the loop"),
         (an_eval(options="cases=[]"), 3, "no cases"),
         (an_eval(options="cases='rows.csv'"), 3, "load_cases"),
         (an_eval(options="cases=[{'id': 1}], key='idd'"), 3, "did you mean 'id'"),
