@@ -113,11 +113,6 @@ class Trial(Session, WorkspaceChecks):
             raise SandboxError(compared.detail)
         return self._changes()
 
-    @property
-    def prompts(self) -> list[str]:
-        """What the agent has been sent so far, in every session."""
-        return [turn.request.prompt for turn in self._exchanges]
-
     def _sandbox_for(self, name: str) -> Sandbox:
         if self._host.sandbox is None:
             raise mistake(

@@ -38,8 +38,9 @@ class HasInputs(Protocol):
 class Persists(Protocol):
     """An agent that keeps nothing between attempts but its sandbox and some paths of its home.
 
-    Only such an agent's chain is resumed from stored files. `CliAgent` is one, and does the
-    carrying; an agent that wraps one passes this attribute on.
+    Only such an agent's chain is resumed from stored files. Only a `CliAgent` can carry the paths
+    from one eval to the next, so have this only as a `CliAgent`, or as a wrapper that passes on
+    one's `persist` and gives it the same `ctx`.
     """
 
     @property

@@ -78,7 +78,8 @@ class Grader:
     new_modules: Sequence[str] = ()
 
     async def grade(self, t: ne.Trial) -> bool:
-        if not t.prompts:
+        prompts = [each.text for each in t.transcript.messages if each.role == "user"]
+        if not prompts:
             cause = _("no turn was taken before the tests, so there is no change to grade")
             raise mistake("", cause, _("put `await t.send(...)` first"))
         edits = [_as_edit(change) for change in t.changes]
@@ -102,7 +103,7 @@ class Grader:
         async def run_on_base() -> Run:
             return await self._run(t, edits, []) if taken else run
 
-        asked = "\n".join([*t.prompts, *self.new_modules])
+        asked = "\n".join([*prompts, *self.new_modules])
         work = Work(asked=asked, written="\n".join(map(_text_of, taken)))
         verdict = await decide(self.wanted, run, run_on_base, work)
         if verdict.needs_no_change:
