@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
 from niceeval_core.builtin.terminal.summary import (
+    LINES_A_VALUE,
     Findings,
     count_titles,
     rulings,
@@ -17,7 +18,7 @@ from niceeval_core.interfaces.reporter import Report
 from niceeval_core.model.errors import ConfigError
 from niceeval_core.model.run_events import Receipt, RunEvent
 from niceeval_core.output.terminal.screen import MARKS
-from niceeval_core.text.wording import and_more, money, one_line
+from niceeval_core.text.wording import and_more, money, one_line, what_went_wrong
 
 # GitHub drops the whole of a step's summary when it is larger.
 _MOST_BYTES = 1024 * 1024
@@ -82,7 +83,8 @@ def _blocks(findings: Findings, receipt: Receipt) -> Iterator[str]:
         yield _fenced(lines)
     if unstarted := findings.why_unstarted(receipt):
         yield _fenced(unstarted)
-    for result, alike, why in findings.problems():
+    for result, alike in findings.problems():
+        why = list(what_went_wrong(result, LINES_A_VALUE))
         name = _code(slot_name(result, findings.plan))
         title = f"{MARKS[result.verdict]} {name} {_code(result.locator)} {alike}"
         yield f"#### {title.rstrip()}\n\n{_fenced(why)}"

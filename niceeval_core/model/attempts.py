@@ -26,6 +26,8 @@ Membership: TypeAlias = Literal[
     "executed", "carried", "accepted", "regraded", "not-dispatched", "interrupted"
 ]
 RerunFor: TypeAlias = Literal["failure", "unversioned-agent"]
+MOST_UNMET = 5
+"""How many unmet checks a result holds. Its evidence has them all."""
 
 
 @attrs.frozen(kw_only=True)

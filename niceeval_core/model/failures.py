@@ -32,6 +32,14 @@ Phase: TypeAlias = Literal[
 ]
 Scope: TypeAlias = Literal["attempt", "eval", "experiment"]
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4})+|req_\w{8,}")
+# A path, or a word with a digit in it.
+_PARTICULARS = re.compile(r"""(?<![^\s'"`(=])[^\s'"`(=/\\]*[/\\][^\s'"`)]*|\b[^\W\d]*\d[\w.:-]*""")
+# An exit code or a signal, after a word that says so; or a number that may be an HTTP error status.
+_STATUS = re.compile(
+    r"""(?:(?i:\b(?:exit(?:ed)?(?: with)?|signal|errno|returned)|code|status)[\s:='"(\[]{1,4}"""
+    r"(?P<named>-?\d{1,3})|(?<![\w./:@#-])(?P<bare>4[0-5]\d|499|5[0-3]\d))"
+    r"(?![\w/-]|[.,]\d| ?(?:ms|s|seconds|bytes|tokens)\b)"
+)
 _OUT_OF_CREDIT = re.compile(
     r"(?is)insufficient[ _]quota|credit[ _]balance|(?:spend|usage)_limit_(?:exceeded|reached)"
     r"|reached your [a-z ]{0,20}API usage limits"
@@ -118,8 +126,16 @@ class ErrorInfo:
 
     @property
     def cause(self) -> tuple[str, str]:
-        """Equal for errors that differ only in a generated id, such as a sandbox's name."""
-        return self.code, _GENERATED_ID.sub("…", self.message)
+        """Equal for errors that differ only in particulars, such as an id, a path or a time."""
+        return cause_of(self.code, self.message)
+
+
+def cause_of(code: str, message: str) -> tuple[str, str]:
+    """What errors are grouped by. Of the numbers, only exit codes and statuses tell them apart."""
+    statuses = (each["named"] or each["bare"] for each in _STATUS.finditer(message[:2000]))
+    words = _PARTICULARS.sub("…", _GENERATED_ID.sub("…", message[:2000]))
+    # Cut after the particulars are gone, or their lengths would decide what is left.
+    return code, " ".join([words[:300], *dict.fromkeys(statuses)])
 
 
 @attrs.frozen(kw_only=True)

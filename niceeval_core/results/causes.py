@@ -1,21 +1,12 @@
 """Errored attempts, grouped by what went wrong."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import attrs
 
+from niceeval_core.model.failures import cause_of
 from niceeval_core.results.runs import Attempt
-
-# A path, or a word with a digit in it.
-_PARTICULARS = re.compile(r"""(?<![^\s'"`(=])[^\s'"`(=/\\]*[/\\][^\s'"`)]*|\b[^\W\d]*\d[\w.:-]*""")
-# An exit code or a signal, after a word that says so; or a number that may be an HTTP error status.
-_STATUS = re.compile(
-    r"""(?:(?i:\b(?:exit(?:ed)?(?: with)?|signal|errno|returned)|code|status)[\s:='"(\[]{1,4}"""
-    r"(?P<named>-?\d{1,3})|(?<![\w./:@#-])(?P<bare>4[0-5]\d|499|5[0-3]\d))"
-    r"(?![\w/-]|[.,]\d| ?(?:ms|s|seconds|bytes|tokens)\b)"
-)
 
 
 @attrs.frozen(kw_only=True)
@@ -37,11 +28,9 @@ def error_groups(attempts: Iterable[Attempt]) -> list[ErrorGroup]:
         if attempt.verdict == "errored":
             error = attempt.error
             exact[(error.code, error.message) if error else ("unknown", "")].append(attempt)
-    alike: dict[tuple[str, ...], tuple[str, list[Attempt]]] = {}
+    alike: dict[tuple[str, str], tuple[str, list[Attempt]]] = {}
     for (code, message), same in exact.items():
-        statuses = (each["named"] or each["bare"] for each in _STATUS.finditer(message[:2000]))
-        cause = (code, _PARTICULARS.sub("…", message[:300]), *dict.fromkeys(statuses))
-        alike.setdefault(cause, (message, []))[1].extend(same)
+        alike.setdefault(cause_of(code, message), (message, []))[1].extend(same)
     groups = [
         ErrorGroup(code=cause[0], message=message, attempts=members)
         for cause, (message, members) in alike.items()

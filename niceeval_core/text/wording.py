@@ -246,7 +246,7 @@ def headline(result: AttemptResult) -> str:
     """Why an attempt did not pass, in a few words of the reader's language."""
     reason = translated(reason_of(result))
     if result.error is None and result.unmet and (shortfall := _shortfall(result.unmet[0])):
-        return f"{one_line(reason, 90)}: {shortfall}"
+        return f"{one_line(reason, 70)}: {shortfall}"
     return one_line(reason)
 
 

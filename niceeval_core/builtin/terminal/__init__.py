@@ -12,7 +12,14 @@ import trio
 
 from niceeval_core.builtin.terminal.decision import decision_words
 from niceeval_core.builtin.terminal.progress import Progress, clock
-from niceeval_core.builtin.terminal.summary import HALTS, Findings, about, print_summary, slot_name
+from niceeval_core.builtin.terminal.summary import (
+    HALTS,
+    Findings,
+    about,
+    print_summary,
+    slot_name,
+    subject_of,
+)
 from niceeval_core.i18n import _, for_people, ngettext, translated
 from niceeval_core.interfaces.reporter import Report
 from niceeval_core.model import run_events as events
@@ -99,6 +106,7 @@ class _Log:
         self._is_large = False
         self._tenths_told = 0
         self._diagnostics: dict[str, set[str]] = {}
+        self._halted: dict[str, str] = {}
         self._repeats: Counter[Hashable] = Counter()
 
     def announce(self, event: events.RunEvent) -> None:
@@ -199,6 +207,12 @@ class _Log:
         if message in said or is_enough:
             return
         said.add(message)
+        if diagnostic.code in HALTS:
+            # A missing key halts every experiment, in the same words.
+            first_halted = self._halted.setdefault(diagnostic.message, subject_of(event))
+            if first_halted != subject_of(event):
+                words = _("{subject}: stopped for the same reason as {other}")
+                message = words.format(subject=subject_of(event), other=first_halted)
         word, style = {
             "info": (_("note"), "cyan"),
             "warning": (_("warning"), "yellow"),

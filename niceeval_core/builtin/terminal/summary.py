@@ -4,16 +4,19 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import attrs
+
 from niceeval_core.builtin.terminal.decision import decision_words
 from niceeval_core.i18n import _, ngettext, translated
 from niceeval_core.model import run_events as events
-from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.attempts import MOST_UNMET, AttemptResult
 from niceeval_core.model.durations import format_duration
 from niceeval_core.model.usage import Spender, total_shares
 from niceeval_core.output.terminal.screen import STYLES, Screen
 from niceeval_core.text.wording import (
     against_bar,
     and_more,
+    excerpt,
     money,
     one_line,
     printable,
@@ -24,7 +27,8 @@ from niceeval_core.text.wording import (
 
 _MOST_FAILURES_SHOWN = 8
 _MOST_CAUSES_SHOWN = 8
-_LINES_A_VALUE = 12
+LINES_A_VALUE = 12
+_LINES_A_FAILURE = 10
 _MOST_HALTS_SHOWN = 5
 HALTS = ("dispatch-halted", "fail-fast", "budget-exhausted")
 
@@ -35,9 +39,14 @@ def slot_name(slot: AttemptResult | events.AttemptRetrying, plan: events.Planned
     return printable(f"{name} #{slot.attempt}" if repeats else name)
 
 
-def about(event: events.Diagnosed) -> str:
-    subject = " ".join(filter(None, (event.experiment_id, event.eval_id)))
-    message = translated(event.diagnostic.message)
+def subject_of(event: events.Diagnosed) -> str:
+    return " ".join(filter(None, (event.experiment_id, event.eval_id)))
+
+
+def about(*alike: events.Diagnosed) -> str:
+    """The message of some diagnostics, after the experiments and evals that they are about."""
+    subject = ", ".join(filter(None, map(subject_of, alike)))
+    message = translated(alike[0].diagnostic.message)
     names_it = message.startswith((f"{subject}:", f"{subject}\N{FULLWIDTH COLON}"))
     return f"{subject}: {message}" if subject and not names_it else message
 
@@ -53,8 +62,9 @@ class Findings:
         self._failures: list[AttemptResult] = []
         self._errors: dict[tuple[str, str], AttemptResult] = {}
         self._repeats: Counter[tuple[str, str]] = Counter()
-        self._halts: dict[str, list[str]] = {}
+        self._halts: dict[str, dict[str, list[events.Diagnosed]]] = {}
         self._halts_left_out = 0
+        self._has_left_ungraded = False
 
     def add(self, event: events.RunEvent) -> None:
         if isinstance(event, events.AttemptFinished):
@@ -63,10 +73,17 @@ class Findings:
             self.plan = event
         elif isinstance(event, events.AttemptRetrying):
             self.retries += 1
-        elif isinstance(event, events.Diagnosed) and event.diagnostic.code in HALTS:
-            alike = self._halts.setdefault(event.diagnostic.code, [])
-            if len(alike) < _MOST_HALTS_SHOWN:
-                alike.append(one_line(about(event), 400))
+        elif isinstance(event, events.Diagnosed):
+            self._diagnosed(event)
+
+    def _diagnosed(self, event: events.Diagnosed) -> None:
+        code, message = event.diagnostic.code, event.diagnostic.message
+        if code.startswith("regrade-") and event.diagnostic.level == "warning":
+            self._has_left_ungraded = True
+        elif code in HALTS:
+            by_message = self._halts.setdefault(code, {})
+            if sum(map(len, by_message.values())) < _MOST_HALTS_SHOWN:
+                by_message.setdefault(message, []).append(event)
             else:
                 self._halts_left_out += 1
 
@@ -84,22 +101,25 @@ class Findings:
         elif result.verdict == "failed":
             self.left_out += 1
 
-    def problems(self) -> Iterator[tuple[AttemptResult, str, list[str]]]:
-        """Some failures, and an error of each cause: the attempt, how many are alike, and why."""
+    def problems(self) -> Iterator[tuple[AttemptResult, str]]:
+        """Some failures, and an error of each cause: the attempt, and how many are alike."""
         failures = sorted(self._failures, key=lambda r: (r.experiment_id, r.eval_id, r.attempt))
         for result in (*failures, *self._errors.values()):
             more = self._repeats[result.error.cause] - 1 if result.error else 0
             alike = _("and {count:,} more with this cause").format(count=more) if more else ""
-            yield result, alike, list(what_went_wrong(result, _LINES_A_VALUE))
+            yield result, alike
 
     def why_unstarted(self, receipt: events.Receipt) -> list[str]:
         if not (count := receipt.counts.unstarted):
             return []
-        reasons = [reason for alike in self._halts.values() for reason in alike]
+        alike = (each for by_message in self._halts.values() for each in by_message.values())
+        reasons = [one_line(about(*each), 400) for each in alike]
         if self._halts_left_out:
             reasons.append(and_more(self._halts_left_out))
         if receipt.completion == "interrupted":
             reasons.append(_("the run was interrupted"))
+        if self._has_left_ungraded and not reasons:
+            return []  # The last word tells of them.
         title = ngettext(
             "{count:,} attempt is unstarted", "{count:,} attempts are unstarted", count
         )
@@ -113,11 +133,15 @@ class Findings:
             "incomplete": _("Incomplete"),
             "complete": _("Complete"),
         }[receipt.completion]
-        sentence = _("{passed:,} of {total:,} attempts passed, in {time}").format(
-            passed=receipt.counts.passed,
-            total=receipt.counts.total - receipt.counts.early_exit,
-            time=format_duration(receipt.duration_seconds),
-        )
+        counts, time = receipt.counts, format_duration(receipt.duration_seconds)
+        if self._has_left_ungraded:
+            sentence = _("{regraded:,} regraded and {left:,} left as they were, in {time}").format(
+                regraded=counts.executed, left=counts.unstarted, time=time
+            )
+        else:
+            sentence = _("{passed:,} of {total:,} attempts passed, in {time}").format(
+                passed=counts.passed, total=counts.total - counts.early_exit, time=time
+            )
         if self.retries:
             retries = ngettext("with {count:,} retry", "with {count:,} retries", self.retries)
             sentence += ", " + retries.format(count=self.retries)
@@ -141,7 +165,7 @@ def rulings(receipt: events.Receipt) -> Iterator[tuple[str, str]]:
         yield printable(words), "green" if bar.is_met else "red"
     if decision := receipt.decision:
         style = {"better": "green", "worse": "red", "inconclusive": "yellow"}[decision.verdict]
-        yield decision_words(decision), style
+        yield decision_words(decision, has_ended=True), style
         if decision.state == "certain" and decision.evals < decision.total_evals:
             yield _("Stopping early flatters the size of the effect, but not the verdict."), "dim"
 
@@ -176,10 +200,10 @@ def print_summary(
 ) -> None:
     """`command` is how the user calls niceeval."""
     problems = list(findings.problems())
-    for result, alike, why in problems:
+    for result, alike in problems:
         name = screen.styled(slot_name(result, findings.plan), "bold")
         title = f"{screen.mark(result.verdict)} {name}  {result.locator}  {alike}"
-        screen.write("", title.rstrip(), *(f"  {line}" for line in why))
+        screen.write("", title.rstrip(), *(f"  {line}" for line in _in_brief(result)))
     if findings.left_out:
         screen.write("", and_more(findings.left_out))
     screen.write("")
@@ -199,6 +223,24 @@ def print_summary(
         _print_commands(screen, command, hints)
     if receipt.kept:
         _print_kept(screen, receipt.kept, command)
+
+
+def _in_brief(result: AttemptResult) -> list[str]:
+    """Its error and its first unmet check, short enough that many leave the verdict in sight."""
+    first = attrs.evolve(result, unmet=result.unmet[:1])
+    if result.error is not None:
+        lines = list(what_went_wrong(first, LINES_A_VALUE))
+    else:
+        lines = excerpt("\n".join(what_went_wrong(first, LINES_A_VALUE)), _LINES_A_FAILURE)
+    if more := len(result.unmet[1:]):
+        if len(result.unmet) < MOST_UNMET:
+            words = ngettext(
+                "… and {count} more unmet check", "… and {count} more unmet checks", more
+            )
+        else:
+            words = _("… and at least {count} more unmet checks")
+        lines.append(words.format(count=more))
+    return lines
 
 
 def _print_kept(screen: Screen, kept: Sequence[events.KeptSandbox], command: str) -> None:

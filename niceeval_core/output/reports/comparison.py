@@ -119,7 +119,8 @@ def _evidence(result: Comparison) -> Iterator[str]:
             words = _(
                 "It was decided after {count:,} of {total:,} evals, by a test that may stop early."
             )
-        yield words.format(count=test.evals, total=test.total)
+        if test.evals < test.total or result.verdict != "inconclusive":
+            yield words.format(count=test.evals, total=test.total)
     if any(arm.errored for arm in (*result.bases, *result.candidates)):
         shown = p_value(result.p_values.without_errored)
         yield _("Without the errored attempts, {p}.").format(p=shown)

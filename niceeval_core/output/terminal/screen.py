@@ -84,10 +84,16 @@ class Screen:
 
 
 def shortened(text: str, width: int, *, keep_end: bool = False) -> str:
-    """At most `width` columns. Ids often differ only at the end, so that can be kept."""
+    """At most `width` columns. Ids often differ only at the end, so that can be kept.
+
+    Of a name, a colon and a short finding, it is the name that is cut.
+    """
     if cell_len(text) <= width:
         return text
     end = text[len(text) - width // 3 :] if keep_end else ""
+    _name, colon, finding = text.rpartition(": ")
+    if colon and not keep_end and cell_len(colon + finding) <= 2 * width // 3:
+        end = colon + finding
     return f"{set_cell_size(text, width - 1 - cell_len(end)).rstrip()}…{end}"
 
 

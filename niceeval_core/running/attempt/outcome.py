@@ -6,7 +6,7 @@ import attrs
 
 from niceeval_core.authoring.reference_agents import Nop
 from niceeval_core.i18n import _
-from niceeval_core.model.attempts import AttemptResult, Evidence, Regraded, RerunFor
+from niceeval_core.model.attempts import MOST_UNMET, AttemptResult, Evidence, Regraded, RerunFor
 from niceeval_core.model.checks import GRADED, Check, Verdict, is_ungraded, lost_grades, total_score
 from niceeval_core.model.failures import Diagnostic, ErrorInfo
 from niceeval_core.model.identity import GRADING, InputLog
@@ -17,8 +17,6 @@ from niceeval_core.record.locators import new_locator
 from niceeval_core.running.attempt.attempt import Attempt
 from niceeval_core.running.attempt.verdict import conclude
 from niceeval_core.running.context.metrics import Measurement, added_up
-
-_MOST_UNMET_IN_A_RESULT = 5
 
 
 def inputs_of(attempt: Attempt) -> list[InputLog]:
@@ -80,7 +78,8 @@ def outcome_of(
     lost = [] if error else lost_grades(checks)
     _warn(attempt, verdict, lost)
     hindrance = state.sink.hindrance
-    if hindrance and verdict == "passed" and not attempt.has_unmet_checks:
+    # An errored one is never reused, but may be regraded.
+    if hindrance and verdict in ("passed", "errored") and not attempt.has_unmet_checks:
         state.sink.diagnostics.append(Diagnostic(code=HINDERED, message=hindrance))
         hindrance = None
     evidence = _evidence_of(attempt)
@@ -102,7 +101,7 @@ def outcome_of(
         retries=state.retries.count,
         skip_reason=attempt.ledger.skip_reason,
         no_reuse_reason=state.sink.no_reuse_reason or hindrance,
-        unmet=_unmet(checks, error)[:_MOST_UNMET_IN_A_RESULT],
+        unmet=_unmet(checks, error)[:MOST_UNMET],
         agent_seconds=agent_seconds(exchanges) if exchanges or error else 0.0,
         agent_cost=total_cost(turn.cost for turn in exchanges) if judge or user else None,
         metrics=_metrics(evidence, state.sink.measurements),

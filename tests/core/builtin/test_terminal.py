@@ -8,6 +8,7 @@ import re
 import signal
 import time
 
+import attrs
 import pytest
 import trio
 from markdown_it import MarkdownIt
@@ -19,9 +20,11 @@ from niceeval_core.builtin.terminal.live import draw
 from niceeval_core.builtin.terminal.progress import Progress
 from niceeval_core.model import run_events as ev
 from niceeval_core.model.attempts import AttemptResult
+from niceeval_core.model.checks import Check
 from niceeval_core.model.failures import Diagnostic, ErrorInfo
-from niceeval_core.model.runs import Counts, Forecast
+from niceeval_core.model.runs import Counts, Decision, Forecast
 from niceeval_core.model.usage import Cost
+from niceeval_core.output.terminal.screen import shortened
 
 HOSTILE = "[red]x[/red] \x1b[2J\n::error::one\n```\n<img src=x> ##[error]two\n# title"
 
@@ -137,6 +140,42 @@ async def test_errors_of_one_cause_are_counted_and_unstarted_slots_explained():
     assert "100 attempts are unstarted:\n  $5 is spent" in log
 
 
+async def test_a_run_groups_errors_by_the_rule_of_show():
+    errors = [finished(f"e{n}", message=f"made in thread id {140473 + n % 3}") for n in range(30)]
+    log = await log_of(plan(30), *errors, receipt())
+    assert log.count("counted, not listed") == log.count("and 29 more with this cause") == 1
+
+
+async def test_a_halt_of_both_sides_is_worded_once_at_each_end_and_gives_no_verdict():
+    why = Diagnostic(code="dispatch-halted", message="there is no key", level="error")
+    halts = [ev.Diagnosed(diagnostic=why, experiment_id=id) for id in ("old", "new")]
+    decision = Decision(base="old", candidate="new", total_evals=5)
+    end = attrs.evolve(receipt("incomplete", unstarted=10), decision=decision)
+    log = await log_of(plan(), *halts, end)
+    assert log.count("there is no key") == 2
+    assert "new: stopped for the same reason as old" in log
+    assert "old, new: there is no key" in log
+    assert "No verdict" in log
+
+
+@pytest.mark.parametrize(("unmet", "rest"), [(3, "and 2 more unmet"), (5, "at least 4 more")])
+async def test_a_summary_gives_a_failures_first_check_in_brief(unmet, rest):
+    long = "a line\n" * 100
+    checks = [
+        Check(label=f"test_{n}", outcome="failed", actual=long, detail=long) for n in range(5)
+    ]
+    log = await log_of(plan(), finished("a", "failed", unmet=tuple(checks[:unmet])), receipt())
+    assert len(log.splitlines()) < 26
+    assert "failed: test_0" in log
+    assert "test_1" not in log
+    assert rest in log
+
+
+def test_a_long_name_is_cut_and_not_the_finding_after_it():
+    reason = "closed_qa: Is the customer told what was really done?: 0, and the bar is 0.5"
+    assert shortened(reason, 50) == "closed_qa: Is the customer…: 0, and the bar is 0.5"
+
+
 async def test_agent_text_starts_no_workflow_command(monkeypatch):
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     log = await log_of(plan(), finished("a", message=HOSTILE), receipt())
@@ -158,7 +197,7 @@ async def test_agent_text_stays_text_in_a_job_summary(tmp_path):
 async def test_a_job_summary_stays_within_the_limit_with_what_was_there(tmp_path):
     path = tmp_path / "summary.md"
     path.write_text("x" * (2**20 - 2000))
-    errors = [finished("a", message=f"{n}" + "长" * 900) for n in range(8)]
+    errors = [finished("a", message=letter + "长" * 900) for letter in "abcdefgh"]
     await feed(GitHubReporter(path=path), plan(), *errors, receipt())
     assert path.stat().st_size <= 2**20
     assert re.fullmatch(r"x+\n## .*does not fit.*", path.read_text(), re.DOTALL)
