@@ -40,7 +40,7 @@ RefusalCode: TypeAlias = Literal[
     "predecessor",
 ]
 HINDERED = "hindered"
-"""The code of a stored diagnostic: the attempt met every check although it was hindered."""
+"""The code of a stored diagnostic: the attempt was hindered, and yet no check was unmet."""
 _LOSS = re.compile(f"{CUT_MARKER}|{re.escape(REDACTED)}")
 
 

@@ -123,6 +123,9 @@ class EncodedAttempt:
         body = dump(
             document if encoder.stand_ins == stand_ins else document | {"hasStandIns": True}
         )
+        if codes := {each.code for each in evidence.diagnostics if each.level != "info"}:
+            # Beside the result, so that a selection can count them without reading evidence.
+            result["warnings"] = sorted(codes)
         row = (*result_columns(result), *(stamp.columns if stamp else (None, None, None)))
         return cls(row, stamp, body, encoder.take_blobs())
 

@@ -1,15 +1,17 @@
 """Reading the record. What is damaged spoils only itself, and leaves a warning."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import json
 import operator
+import re
 import sqlite3
 import time
 import weakref
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from sqlite3 import DatabaseError
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -32,6 +34,7 @@ from niceeval_core.record.locators import parse_locator
 from niceeval_core.record.publishing import RESULT_COLUMNS, RESULT_KEYS, Member
 
 _COLUMNS = operator.attrgetter(*RESULT_COLUMNS)
+_WARNINGS = re.compile(rb'"warnings":(\[.*\])}$')
 SIGNS_OF_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, CattrsError, DatabaseError)
 
 
@@ -78,11 +81,25 @@ class Row(NamedTuple):
         """Whether it ran as a link of a chain."""
         return self.has(b'"link":{')
 
+    @property
+    def warnings(self) -> Sequence[str]:
+        """The codes of the attempt's warnings. A result of format 1 has them only as evidence."""
+        found = _WARNINGS.search(self.details or b"")
+        return _codes_in(found[1]) if found else ()
+
     def has(self, key: bytes) -> bool:
         """Whether `details` has this quoted key, without the cost of reading them."""
         # Inside a JSON string the quotes would be escaped, so only the key itself matches.
         # `in` takes twice as long as `find`, since for bytes it first tries the key as a number.
         return self.details is not None and self.details.find(key) >= 0
+
+
+@functools.lru_cache(maxsize=256)
+def _codes_in(text: bytes) -> Sequence[str]:
+    try:
+        return tuple(map(str, json.loads(text)))
+    except ValueError:  # Reading the damaged result is what warns of it.
+        return ()
 
 
 BySlot: TypeAlias = dict[str, dict[int, list[Row]]]

@@ -107,7 +107,16 @@ def _current_run(history: History, drift: Drift, redactor: Redactor) -> Run:
             latest.info, labels=today.labels, traits=today.traits, counted_attempts=counted
         )
         latest = attrs.evolve(latest, info=info)
+        if latest.completion == "incomplete" and _fill_its_gaps(slots, stored_run(reader, latest)):
+            latest = attrs.evolve(latest, completion="complete", state="complete")
     return Run(experiment_id, latest, lambda: slots, planned=today)
+
+
+def _fill_its_gaps(slots: Sequence[Slot], run: Run) -> bool:
+    """Whether earlier results hold for all that a run left unstarted, as `--regrade` may."""
+    gaps = {(each.eval_id, each.attempt) for each in run.empty_slots if each.reason == "missing"}
+    attempts = (each for each in slots if isinstance(each, Attempt) and each.verdict != "errored")
+    return bool(gaps) and gaps <= {(each.eval_id, each.attempt) for each in attempts}
 
 
 def current_slots(

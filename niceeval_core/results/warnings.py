@@ -1,6 +1,7 @@
 """The reasons to read a selection with care: what is unfinished, old, run again or damaged."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,12 +11,19 @@ from niceeval_core.i18n import _, ngettext
 from niceeval_core.model.checks import GRADED
 from niceeval_core.model.durations import format_duration
 from niceeval_core.planning.drift import Drift
+from niceeval_core.planning.regrading import HINDERED
 from niceeval_core.record.reader import Reader
 from niceeval_core.results.chains import predecessors
-from niceeval_core.results.runs import Run, linked_attempts, reader_of_attempt, row_of
+from niceeval_core.results.runs import Attempt, Run, linked_attempts, reader_of_attempt, row_of
 from niceeval_core.text.wording import lost_grades_words
 
 _DAY = 86_400
+# Warnings of attempts that have one of their own here, or that cast no doubt on a verdict.
+_NOT_COUNTED = {
+    *("grade-lost", "persist-empty"),
+    *(HINDERED, "teardown-failed", "sandbox-leaked", "sandbox-not-isolated", "cache-ignored"),
+    *("call-abandoned", "metric-not-finite", "usage-partial"),
+}
 
 
 @attrs.frozen(kw_only=True)
@@ -33,6 +41,7 @@ def run_warnings(run: Run) -> Iterator[SelectionWarning]:
     yield from _about_what_is_missing(run)
     yield from _about_what_counts(run)
     yield from _about_chains(run)
+    yield from _about_attempts(run)
 
 
 def _about_what_is_missing(run: Run) -> Iterator[SelectionWarning]:
@@ -81,6 +90,24 @@ def _about_what_counts(run: Run) -> Iterator[SelectionWarning]:
     if run.info and run.info.paired_with and any(s.reason == "spared" for s in run.empty_slots):
         message = _("it ran with --until-decided against {other}, which spared some evals")
         yield _warning(run, "stopped-early", message, other=run.info.paired_with)
+
+
+def _about_attempts(run: Run) -> Iterator[SelectionWarning]:
+    """One for each code that the attempts were warned of, such as `max-turns`."""
+    warned: defaultdict[str, list[Attempt]] = defaultdict(list)
+    for attempt in run.attempts:
+        for code in row_of(attempt).warnings:
+            warned[code].append(attempt)
+    for code in sorted(warned.keys() - _NOT_COUNTED):
+        message = ngettext(
+            "{experiment}: {count:,} of {total:,} attempts has the warning `{warning}`; see"
+            " `niceeval show {locator}`",
+            "{experiment}: {count:,} of {total:,} attempts have the warning `{warning}`; see"
+            " `niceeval show {locator}`",
+            count := len(warned[code]),
+        )
+        details = {"count": count, "total": len(run.attempts), "locator": warned[code][0].locator}
+        yield _warning(run, "attempt-warnings", message, warning=code, **details)
 
 
 def _about_chains(run: Run) -> Iterator[SelectionWarning]:

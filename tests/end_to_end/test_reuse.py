@@ -228,6 +228,58 @@ def test_a_hindered_attempt_is_reused_only_if_it_met_every_check(project):
     assert project.exp("main", "right", code=1).counts["executed"] == 1
 
 
+@pytest.mark.parametrize("ending", ["pass", "1 / 0"])
+def test_a_failure_by_regrading_is_not_reused_if_the_turn_was_suspended(project, ending):
+    source = """
+    from niceeval_core.usercode.stalls import FairLimit
+
+    @ne.agent
+    async def bot(prompt, ctx):
+        FairLimit.was_suspended = property(lambda _: True, lambda *_: None)
+        return prompt
+
+    experiment = ne.Experiment(agent=bot)
+    """
+    project.module("experiments/main.py", source)
+    evals = """
+    @ne.evaluation
+    async def it(t):
+        assert (await t.send("a")).message == "a"
+        ENDING
+    """
+    project.module("evals/eval.py", evals.replace("ENDING", ending))
+    project.exp(code=int(ending != "pass"))
+    project.module("evals/eval.py", evals.replace("ENDING", "assert False"))
+
+    assert project.exp("--regrade", code=1).verdicts == {"it": "failed"}
+    assert project.exp(code=1).counts["executed"] == 1
+
+
+def test_warnings_of_attempts_outlast_the_run_and_a_refused_regrading_adds_none(project):
+    source = """
+    @ne.agent
+    async def bot(prompt, ctx):
+        return prompt
+
+    experiment = ne.Experiment(agent=bot)
+    """
+    project.module("experiments/main.py", source)
+    evals = """
+    @ne.evaluation(cases=["", "More.", "Yet more."], regrade=False)
+    async def it(t, case):
+        await t.converse(lambda said, ctx: case or (None if said else "Hello."), max_turns=2)
+        t.succeeded()
+    """
+    project.module("evals/eval.py", evals)
+    project.exp()
+
+    printed = project.run("exp", "--regrade", "--rerun", "all", code=1).stdout
+
+    assert "0 regraded and 3 left as they were" in printed
+    (warning,) = project.json("show")["warnings"]
+    assert "main: 2 of 3 attempts have the warning `max-turns`" in warning["message"]
+
+
 def test_a_reused_pass_triggers_early_exit_and_a_reused_failure_does_not(project):
     first_run(project)
     counts = project.exp("--attempts", 3, "--early-exit", code=1).counts

@@ -120,12 +120,16 @@ class Attempt:
                         clock.shield = True
                     finally:
                         self._stopwatch.stop()
+                        if stall := _stall_in(limit):
+                            # It may be why a stricter check is not met, when this is regraded.
+                            self.state.ctx.forbid_reuse(stall, unless_passed=True)
                     if self.has_unmet_checks:
                         await self._rule_out_the_machine(self.host, limit)
                 # A provider may tell of a relay's death only when the relay is asked to exit.
-                if (failure := self.state.sink.relay_failure) and self.has_unmet_checks:
-                    self.state.ctx.forbid_reuse(failure)
-                    raise RelayError(failure)
+                if failure := self.state.sink.relay_failure:
+                    self.state.ctx.forbid_reuse(failure, unless_passed=not self.has_unmet_checks)
+                    if self.has_unmet_checks:
+                        raise RelayError(failure)
         except BaseException as raised:
             if isinstance(innermost(raised), trio.Cancelled | GeneratorExit):
                 raise
@@ -203,11 +207,8 @@ class Attempt:
     async def _rule_out_the_machine(self, host: Host, limit: FairLimit) -> None:
         """Raise if the machine is short of something. Mere doubt only forbids reuse."""
         ctx = self.state.ctx
-        if limit.was_suspended:
-            machine.doubt(ctx, _("niceeval was suspended during it, and a check was not met"))
-        # One that blocks the loop itself calls blocking code, whose timers wait with it.
-        elif limit.blocked_seconds > _LONG_BLOCK_SECONDS and not limit.has_blocked:
-            machine.doubt(ctx, _("other code blocked the agents' loop, and a check was not met"))
+        if stall := _stall_in(limit):
+            machine.doubt(ctx, _("{cause}, and a check was not met").format(cause=stall))
         elif machine.has_failed_for_space(self.state.log.commands, host.exchanges):
             machine.doubt(ctx, _("a program complained of a full disk, and a check was not met"))
         outputs = list(machine.tool_output(self.state.log.commands, host.exchanges))
@@ -264,3 +265,13 @@ class Attempt:
     def shares(self) -> Shares:
         """What the judge and the simulated user added to `cost`."""
         return self.host.shares if self.host else {}
+
+
+def _stall_in(limit: FairLimit) -> str | None:
+    """What held an attempt up for long enough to break a connection, if anything did."""
+    if limit.was_suspended:
+        return _("niceeval was suspended during it")
+    # One that blocks the loop itself calls blocking code, whose timers wait with it.
+    if limit.blocked_seconds > _LONG_BLOCK_SECONDS and not limit.has_blocked:
+        return _("other code blocked the agents' loop")
+    return None
