@@ -49,12 +49,12 @@ def command(call: Call, /, example: bool, **of_plugins: object) -> None:
             fix=_("move it aside, or run `init` in a folder that you can write to"),
         ) from error
     call.screen.table((), ([(word, "dim"), name] for word, name in done))
-    for each in tested:
+    for file in tested:
         message = _(
             "{file} holds niceeval's guide, and an experiment names that file. Unless the guide is"
             " meant to be tested too, delete it with its two `niceeval` markers"
         )
-        call.screen.write("", call.screen.styled(message.format(file=each), "yellow"))
+        call.screen.write("", call.screen.styled(message.format(file=file), "yellow"))
     if next_arguments:
         first, *later = (f"{call.command} {line}" for line in next_arguments.splitlines())
         call.screen.write("", _("Next: {command}").format(command=first))
