@@ -60,29 +60,34 @@ def command(program: str, *args: str | Matcher) -> Matcher:
         except TooNestedError:
             return Match(None, _("the script is nested too deeply to be read"))
 
+    # What these two functions close over is in the identity of an eval that holds this matcher.
     def search(value: object) -> Match:
-        script = _script_of(value)
-        if isinstance(script, str):
-            commands: Iterable[Sequence[str]] = commands_in(script)
-        elif _is_argv(script):
-            commands = commands_run_by(script)
-        elif not isinstance(value, ToolCall):
-            return misfit(value, "str")
-        elif value.common_name == "shell":
-            return Match(None, _("the agent did not report this shell call's command"))
-        elif any(search(each).score for each in _possible_scripts(value)):
-            message = _(
-                "the tool {name} was given such a command, but is not known to be a shell;"
-                " give its calls `command=`, or another `common_name=`"
-            )
-            return Match(None, message.format(name=value.name))
-        else:
-            return NOT_MET
-        if any(_is_command(argv, program, args) for argv in commands):
-            return MET
-        return unknown_in_cut_text() if isinstance(script, CutText) else NOT_MET
+        return _search(value, program, args)
 
     return Matcher("command", (program, *args), test)
+
+
+def _search(value: object, program: str, args: Sequence[str | Matcher]) -> Match:
+    script = _script_of(value)
+    if isinstance(script, str):
+        commands: Iterable[Sequence[str]] = commands_in(script)
+    elif _is_argv(script):
+        commands = commands_run_by(script)
+    elif not isinstance(value, ToolCall):
+        return misfit(value, "str")
+    elif value.common_name == "shell":
+        return Match(None, _("the agent did not report this shell call's command"))
+    elif any(_search(each, program, args).score for each in _possible_scripts(value)):
+        message = _(
+            "the tool {name} was given such a command, but is not known to be a shell;"
+            " give its calls `command=`, or another `common_name=`"
+        )
+        return Match(None, message.format(name=value.name))
+    else:
+        return NOT_MET
+    if any(_is_command(argv, program, args) for argv in commands):
+        return MET
+    return unknown_in_cut_text() if isinstance(script, CutText) else NOT_MET
 
 
 def _script_of(value: object) -> object:
