@@ -1,5 +1,6 @@
 """What one run of a test command reported, and finding a test in it by any of its names."""
 
+import bisect
 import functools
 import itertools
 import re
@@ -115,8 +116,10 @@ class Run:
         """The tests that have this name, or else those in the group that has it."""
         if name.count("[") > name.count("]") and name not in self._tests:
             # SWE-bench has names that are cut off at the first space of their parameters.
-            cases = self._groups.get(name.partition("[")[0], ())
-            return [each for each in cases if each.name.startswith(name)]
+            names = self._sorted_names
+            first = bisect.bisect_left(names, name)
+            end = bisect.bisect_right(names, name, key=lambda each: each[: len(name)])
+            return [self.results[each] for each in names[first:end]]
         return self._tests.get(name) or self._groups.get(name) or []
 
     def around(self, name: str) -> Result | None:
@@ -147,6 +150,10 @@ class Run:
             for name in (each.name, *each.aliases):
                 places.setdefault(name, place)
         return places
+
+    @functools.cached_property
+    def _sorted_names(self) -> list[str]:
+        return sorted(self.results)
 
     @functools.cached_property
     def _files(self) -> set[str]:
