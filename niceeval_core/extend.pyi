@@ -94,6 +94,7 @@ from niceeval_core.model.events import Event as Event
 from niceeval_core.model.failures import (
     Diagnostic as Diagnostic,
     classify_status as classify_status,
+    is_context_full as is_context_full,
     is_out_of_credit as is_out_of_credit,
     retry_after_seconds as retry_after_seconds,
 )

@@ -46,6 +46,40 @@ _OUT_OF_CREDIT = re.compile(
     # Google words a limit per minute in the same way, and then says how long to wait.
     r"|exceeded your current quota(?!.{0,4000}retry in \d)"
 )
+_TOO_LONG = re.compile(
+    "|".join(
+        [
+            r"context[_ ](length|window)[_ ]exceeded",  # OpenAI, Azure, Z.ai
+            r"maximum context length",  # vLLM, OpenRouter, Mistral, DeepSeek
+            r"longer than the maximum model length",  # vLLM
+            r"exceeds the available context size",  # llama.cpp
+            r"exceeds? (the )?context (window|length|limit)",  # OpenAI, Ollama, Anthropic
+            r"(greater|longer) than the (model's )?context length",  # LM Studio, Together, SGLang
+            r"context (the )?overflows|reached context length",  # LM Studio
+            r"(prompt|input) (is )?too long",  # Anthropic, Bedrock, Ollama
+            r"(input|prompt) token count.{0,40}exceeds",  # Gemini, Copilot
+            r"maximum prompt length",  # xAI
+            r"input tokens exceed the configured limit",  # OpenAI
+            r"reduce the length of the messages",  # Groq, Cerebras
+            r"exceeded model token limit",  # Moonshot
+            r"context window exceeds limit",  # MiniMax
+            r"range of input length",  # Alibaba
+        ]
+    )
+)
+_WINDOW = re.compile(
+    r"(?:context (?:length|window|size|limit)|model length)(?: is| of)?(?: only)? \(?(\d{1,12})"
+    r"|\d \+ \d+ > (\d{1,12})"
+)
+_ROOM_FOR_OUTPUT = re.compile(
+    r"(?:too large:|max_\w*tokens)\W{1,4}(\d{1,12})"
+    r"|(\d{1,12}) (?:(?:tokens )?(?:in|for) the (?:completion|output)|output tokens)"
+    r"|\d \+ (\d{1,12}) > \d"
+)
+# At the start of a line, or of a message that a CLI quotes.
+_ABOUT_THE_ROOM_ALONE = re.compile(
+    r"""(?m)(^|: ?['"])\W?max_\w*tokens[^a-z]+(exceeds|is (greater|longer))"""
+)
 _BUSY = {408: "request_timeout", 429: "rate_limit", 503: "overloaded", 529: "overloaded"}
 _FATAL = {401: "authentication", 402: "quota", 403: "permission", 407: "authentication"}
 
@@ -56,6 +90,28 @@ def is_out_of_credit(text: str) -> bool:
     Providers answer 400 or 429 for that, and waiting does not help.
     """
     return _OUT_OF_CREDIT.search(text) is not None
+
+
+def is_context_full(text: str) -> bool:
+    """Whether a model API's error says that the prompt is too long for the context window.
+
+    That is a limit which the agent reached, so its turn is `stopped`, and graded. A wrong match
+    would blame the agent for the set-up, so an error about `max_tokens` alone is none. Only the
+    words are read: ask this only if the status refuses the request itself, as 400 and 413 do.
+    """
+    words = re.sub(r"(?<=\d),(?=\d{3})", "", text.lower())
+    if _ABOUT_THE_ROOM_ALONE.search(words):
+        return False
+    window, room = _number(_WINDOW, words), _number(_ROOM_FOR_OUTPUT, words)
+    # With a `max_tokens` that fills the window alone, no prompt would have fitted.
+    if window and room and room >= window:
+        return False
+    return _TOO_LONG.search(words) is not None
+
+
+def _number(pattern: re.Pattern[str], words: str) -> int | None:
+    found = pattern.search(words)
+    return int("".join(found.groups(""))) if found else None
 
 
 @attrs.frozen(kw_only=True)

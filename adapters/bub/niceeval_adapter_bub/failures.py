@@ -3,8 +3,7 @@
 import re
 
 import niceeval_core as ne
-from niceeval_adapter_bub.context_window import says_context_is_full
-from niceeval_core.extend import FailedRequestTurn
+from niceeval_core.extend import FailedRequestTurn, is_context_full
 
 CUT = "the model's stream ended before its reply was whole"
 _REFUSAL = re.compile(r"(?:\[\w+\] )?Error code: (\d{3})(?: - )?")
@@ -25,7 +24,7 @@ def ended_badly(reply: str, error: str) -> ne.Turn:
 def _is_the_agents_own(status: int | None, error: str) -> bool:
     """It filled its context, or wrote a tool call that is not JSON. Either ends a turn of bub's."""
     if status in (400, 413, 422):
-        return says_context_is_full(error)
+        return is_context_full(error)
     return error.endswith("Expected a function tool call with JSON object arguments.")
 
 

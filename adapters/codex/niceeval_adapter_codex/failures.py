@@ -4,8 +4,7 @@ import re
 
 import niceeval_core as ne
 from niceeval_adapter_codex.certificates import UNTRUSTED
-from niceeval_adapter_codex.context_window import says_context_is_full
-from niceeval_core.extend import classify_status, is_out_of_credit
+from niceeval_core.extend import classify_status, is_context_full, is_out_of_credit
 
 _STATUS = re.compile(r"(?:unexpected status|last status:) (\d{3})\b")
 _OWN_LIMIT = re.compile(
@@ -46,7 +45,7 @@ def ended_badly(reply: str, error: str) -> ne.Turn:
 def _is_context_full(error: str) -> bool:
     """Codex knows only OpenAI's words for that. It quotes any other 400's body, with no status."""
     is_about_the_request = error.startswith("{") or _status(error) in (400, 413, 422)
-    return is_about_the_request and says_context_is_full(error)
+    return is_about_the_request and is_context_full(error)
 
 
 def is_pointless_to_retry(notice: str) -> bool:

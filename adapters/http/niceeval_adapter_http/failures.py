@@ -6,9 +6,13 @@ from collections.abc import Mapping
 import attrs
 
 import niceeval_core as ne
-from niceeval_adapter_http.context_window import says_context_is_full
 from niceeval_adapter_http.filters import has_other_status, is_filtered, own_words
-from niceeval_core.extend import classify_status, is_out_of_credit, retry_after_seconds
+from niceeval_core.extend import (
+    classify_status,
+    is_context_full,
+    is_out_of_credit,
+    retry_after_seconds,
+)
 
 _LONGEST_EXCERPT = 2000
 _BUSY_WORDS = {"rate_limit": r"rate[ _-]?limit|too many requests", "overloaded": "overloaded"}
@@ -93,4 +97,4 @@ def refused(status: int, headers: Mapping[str, str], body: str, *, is_opening: b
 
 
 def _is_context_full(body: str) -> bool:
-    return not has_other_status(body) and says_context_is_full(own_words(body))
+    return not has_other_status(body) and is_context_full(own_words(body))

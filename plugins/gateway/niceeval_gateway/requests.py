@@ -1,22 +1,16 @@
 """One request to a model, and what came of it."""
 
-import re
 import secrets
 
 import attrs
 import trio
 
 import niceeval_core as ne
-from niceeval_core.extend import TraceSpan
+from niceeval_core.extend import TraceSpan, is_context_full
 from niceeval_gateway import apis
 
 _LONGEST_KEPT_ERROR = 8000
 _LONGEST_SHOWN_ERROR = 1000
-_TOO_LONG = re.compile(
-    r"(?i)(prompt|input) (is )?too long|context[ _](length|window|size|limit)|model token limit"
-    r"|maximum (prompt|model) length|(prompt|input) token count.{0,40}exceeds|range of input length"
-    r"|input tokens exceed the configured limit|reduce the length of the messages"
-)
 
 
 def _shortened(message: str) -> str:
@@ -49,7 +43,7 @@ class Fault:
     @property
     def is_full_context(self) -> bool:
         """That is a limit which the agent reached, and no fault of the service."""
-        return self.may_be_objection and _TOO_LONG.search(self.message) is not None
+        return self.may_be_objection and is_context_full(self.message)
 
 
 @attrs.define(kw_only=True, eq=False)
