@@ -43,7 +43,7 @@ class Transport(httpx.AsyncBaseTransport):
             raise httpx.ProxyError(f"the proxy does not answer in SOCKS 5: {error}") from error
 
     def _new_route(self, proxy: str | None) -> httpx.AsyncHTTPTransport:
-        trusted = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+        trusted = tls_context()
         try:
             # A proxy that is itself reached over TLS has a certificate to check as well.
             for_proxy = trusted if proxy and proxy.startswith("https:") else None
@@ -92,6 +92,11 @@ def _is_in(host: str, network: str) -> bool:
         return ipaddress.ip_address(host) in ipaddress.ip_network(network, strict=False)
     except ValueError:
         return False
+
+
+def tls_context() -> ssl.SSLContext:
+    """Trusts what SSL_CERT_FILE and SSL_CERT_DIR name, or else the usual authorities."""
+    return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 
 @functools.cache

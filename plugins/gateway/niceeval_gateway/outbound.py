@@ -122,7 +122,7 @@ async def _through(upstream: str, to: Target, is_tunnel: bool) -> Route:
             await _ask_socks(stream, url, to)
             return Route(stream, to)
         if url.scheme == "https":
-            trusted = network._tls_context(*map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR")))
+            trusted = network.tls_context()
             stream = trio.SSLStream(
                 stream, trusted, server_hostname=url.host, https_compatible=True
             )
