@@ -1,7 +1,7 @@
 """All that a simulated user is told. A change here makes results stale."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import niceeval_core as ne
 
@@ -30,6 +30,10 @@ How to play:
 only {end}. If you have just agreed to something, first wait for the agent to do it."""
 _OPENING = "(The conversation begins. Write your first message.)"
 _SILENCE = "(The agent said nothing.)"
+_AFTER_THE_END = (
+    "(You have ended the conversation. If the agent needs an answer from you to finish, give it. "
+    f"Otherwise reply with only {END}.)"
+)
 
 
 def write_instructions(persona: str, goal: str, knows: str) -> str:
@@ -55,3 +59,18 @@ def from_the_users_side(messages: Sequence[ne.Message]) -> list[tuple[str, str]]
         elif said := "\n\n".join(texts).strip():
             turned[-1] = ("user", said)
     return turned
+
+
+def with_endings(
+    turned: Sequence[tuple[str, str]], endings: Collection[int]
+) -> list[tuple[str, str]]:
+    """Put back the marker that the model wrote after its messages at these positions."""
+    marked = []
+    for position, (role, text) in enumerate(turned):
+        if position in endings:
+            marked.append((role, f"{text} {END}"))
+        elif position - 1 in endings:
+            marked.append((role, f"{text}\n\n{_AFTER_THE_END}"))
+        else:
+            marked.append((role, text))
+    return marked

@@ -1,7 +1,7 @@
 """A simulated user that asks a model."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -20,6 +20,10 @@ _REASONING = re.compile(r"(?s)^.*</think>")
 _END = re.compile(rf"(?i)[*`\"']*{re.escape(user_prompts.END)}[*`\"'.]*")
 _PORT_OR_LOGIN = re.compile(r"(?<=://)[^/]*@|:\d+(?=/|$)")
 _NO_MESSAGE = ne.FailureClass(retryable=True, reason="no_message")
+# The places in conversations where a model wrote both words and the end marker. The transcript has
+# only the words, which the agent got. This is not in `ctx.state`, which evals check, nor on the
+# user, which attempts share and whose value may be part of an identity.
+_endings: set[int] = set()
 
 
 @attrs.frozen
@@ -58,7 +62,9 @@ class ModelUser:
 
         turned = user_prompts.from_the_users_side(transcript.messages)
         turned = [(role, as_text(text)) for role, text in turned]
-        *earlier, (_role, last) = turned
+        endings = {at for at in range(len(turned)) if self._place(turned[:at], ctx) in _endings}
+        shown = user_prompts.with_endings(turned, endings)
+        *earlier, (_role, last) = shown
         endpoint = read_endpoint(self._settings(ctx), ctx)
         try:
             reply = await client.ask(endpoint, Prompt(self.instructions, last), earlier=earlier)
@@ -73,11 +79,20 @@ class ModelUser:
                 error.failure_class = _NO_MESSAGE
             raise
         ctx.add_usage(reply.usage)
-        if was_cut(" ".join([self.instructions, *(it for _role, it in turned)]), reply.tokens_read):
+        if was_cut(" ".join([self.instructions, *(it for _role, it in shown)]), reply.tokens_read):
             raise JudgeError(
                 _("its server seems to have cut the conversation; give it a larger context window")
             )
-        return _message_in(reply.text, is_whole=not reply.problem, may_end=bool(transcript))
+        message = _message_in(reply.text, is_whole=not reply.problem, may_end=bool(transcript))
+        if message and _END.search(_REASONING.sub("", reply.text)):
+            _endings.add(self._place(turned, ctx))
+        else:  # An earlier run in this process may have ended here.
+            _endings.discard(self._place(turned, ctx))
+        return message
+
+    def _place(self, said_before: Sequence[tuple[str, str]], ctx: ne.Context) -> int:
+        """A key for the message that this user writes, in this attempt, after what was said."""
+        return hash((ctx.experiment_id, ctx.eval_id, ctx.attempt, self.instructions, *said_before))
 
 
 def _server_of(settings: Mapping[str, Any]) -> object:

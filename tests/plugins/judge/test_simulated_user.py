@@ -26,9 +26,12 @@ SO_FAR = ne.Transcript(
 )
 
 
-def context(**judge):
+def context(attempt=0, **judge):
     usages = []
-    return SimpleNamespace(judge=judge, usages=usages, add_usage=usages.append, add_secret=id)
+    ids = {"experiment_id": "shop", "eval_id": "refund", "attempt": attempt}
+    return SimpleNamespace(
+        judge=judge, usages=usages, add_usage=usages.append, add_secret=id, **ids
+    )
 
 
 async def reply_to(step, transcript=SO_FAR):
@@ -75,6 +78,52 @@ async def test_the_model_is_told_its_part_and_sees_the_messages_but_no_tool(path
 )
 async def test_it_ends_only_with_nothing_left_to_say(reply, message):
     assert await reply_to(reply) == message
+
+
+async def test_words_with_the_marker_are_sent_and_only_that_attempts_model_is_told_that_it_ended():
+    user, start = simulated_user(goal="A refund, once."), ne.Transcript([])
+    asked_back = ne.Transcript([Exchange(request=Request(prompt="Go ahead."), message="By card?")])
+    with ScriptedModel(Queue("Go ahead. [END]", "Yes.", "Yes.", "Go ahead.", "Yes.")) as model:
+        ctx, other = (context(attempt, model="m", base_url=model.url) for attempt in (0, 1))
+        assert await user(start, ctx) == "Go ahead."
+        assert await user(asked_back, ctx) == "Yes."
+        await user(asked_back, other)
+        # The same attempt is run again, and this time its model does not end.
+        await user(start, ctx)
+        await user(asked_back, ctx)
+
+    _, ended, of_other, _, run_again = (
+        [it["content"] for it in request.body["messages"][-2:]] for request in model.requests
+    )
+    assert ended[0] == "Go ahead. [END]"
+    assert ended[1].startswith("By card?\n\n(You have ended the conversation.")
+    assert of_other == run_again == ["Go ahead.", "By card?"]
+
+
+def test_a_conversation_that_ended_with_words_and_the_marker_is_regraded_without_its_user(project):
+    project.module(
+        "experiments/shop.py",
+        'experiment = ne.Experiment(agent=ne.agent(lambda prompt: "Done."))',
+    )
+    evals = """
+        from niceeval_judge import simulated_user
+
+        customer = simulated_user(goal="A refund.", model="m", base_url="URL")
+
+        @ne.evaluation
+        async def refund(t):
+            await t.converse(customer, max_turns=5)
+            assert [it.text for it in t.transcript.messages] == ["Refund it.", "Done."]
+            assert t.state == {}
+        """
+    with ScriptedModel(Conversation("Refund it. [END]", "[END]")) as model:
+        project.module("evals/eval.py", evals.replace("URL", model.url))
+        ran = project.exp()
+        regraded = project.exp("--regrade", "--rerun", "all")
+
+    assert ran.counts["passed"] == regraded.counts["passed"] == 1
+    _first, last = model.requests
+    assert "Refund it. [END]" in last.text
 
 
 @pytest.mark.parametrize(
@@ -146,11 +195,9 @@ async def test_a_request_that_a_time_out_cuts_short_may_have_been_billed(
     monkeypatch, autojump_clock
 ):
     monkeypatch.setattr(client, "ask", lambda *_, **__: trio.sleep_forever())
-    used = []
-    judge = {"model": "house", "base_url": "http://127.0.0.1/v1"}
-    ctx = SimpleNamespace(judge=judge, add_usage=used.append)
+    ctx = context(model="house", base_url="http://127.0.0.1/v1")
 
     with trio.move_on_after(60):
         await simulated_user(goal="A refund.")(ne.Transcript([]), ctx)
 
-    assert used == [ne.Usage(model="house")]
+    assert ctx.usages == [ne.Usage(model="house")]
