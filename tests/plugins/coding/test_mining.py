@@ -3,12 +3,13 @@
 import json
 import shutil
 import signal
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from niceeval_coding.grading.protection import Protection
-from niceeval_coding.mining import history
+from niceeval_coding.mining import history, statements
 from niceeval_testkit import Conversation, ScriptedModel
 from support.coding import BIN, BUG, NEW_TESTS, OLD_TESTS, SHOP, commit, git
 from support.docker import IMAGE
@@ -236,3 +237,16 @@ def test_in_docker_by_a_junit_report_with_a_set_up_and_after_an_interruption(pro
     project.write("guide.md", "Be careful.")
     project.run("init", "--ab", "guide.md", "--agent", "codex")
     assert 'sandbox="docker"' in project.read("experiments/ab.py")
+
+
+def test_a_statement_need_not_give_the_names_that_the_language_chooses():
+    def patch(*lines):
+        hunk = "".join(f"+{line}\n" for line in lines)
+        return SimpleNamespace(content=f"+++ b/cart.py\n@@ -0,0 +1,2 @@\n{hunk}".encode())
+
+    fix = patch("def __init__(self): ...", "def __total(self): ...")
+    candidate = SimpleNamespace(fix=fix, tests=patch("__init__, __total"), new_modules=["__main__"])
+
+    assert statements.warnings_about("A cart cannot be made.", candidate) == [
+        "the tests use new names that the statement does not give: __total"
+    ]

@@ -38,6 +38,8 @@ def warnings_about(statement: str, candidate: Candidate) -> list[str]:
     elif how := _SAYS_HOW.search(statement):
         found.append(_('the statement may give the fix away: "{words}"').format(words=how[0]))
     new = {*_DEFINITION.findall("\n".join(added)), *candidate.new_modules} - old
+    # The language chooses names such as `__init__`, so a statement need not give them.
+    new = {name for name in new if not (name.startswith("__") and name.endswith("__"))}
     if unnamed := sorted(new & tested - set(words)):
         message = _("the tests use new names that the statement does not give: {names}")
         found.append(message.format(names=listed(unnamed)))
