@@ -125,23 +125,23 @@ class AcpAgent(CliAgent):
         """The agent's configuration, by path in its home. What is not text is written as JSON."""
         return {}
 
-    def name_of(self, id: str, title: str, given: Mapping[str, Any]) -> str:
+    def _name_of(self, id: str, title: str, given: Mapping[str, Any]) -> str:
         """The tool's name for a call that has none, if its id, title or input tells it."""
         return ""
 
-    def command_in(self, title: str) -> str | None:
+    def _command_in(self, title: str) -> str | None:
         """The script of a shell call that has only a title, if the title is known to hold it."""
         return None
 
-    def has_failed(self, output: str) -> bool:
+    def _has_failed(self, output: str) -> bool:
         """Whether a shell call that is reported as completed says in its output that it failed."""
         return False
 
-    def says_it_retries(self, chunk: str) -> bool:
+    def _says_it_retries(self, chunk: str) -> bool:
         """Whether a piece of a message is the agent's own word that the reply starts again."""
         return False
 
-    def is_own_note(self, chunk: str) -> bool:
+    def _is_own_note(self, chunk: str) -> bool:
         """Whether a piece of a message is the program's word to its user, and not the model's."""
         return False
 
@@ -169,7 +169,7 @@ class AcpAgent(CliAgent):
         return super().open(sandbox, ctx)
 
     def environment(self, home: CliHome, ctx: ne.Context) -> dict[str, str]:
-        return {name: it for name, it in self.variables(self.launch(home, ctx)).items() if it}
+        return {name: it for name, it in self.variables(self._launch(home, ctx)).items() if it}
 
     async def start(self, home: CliHome, ctx: ne.Context) -> Send:
         # The SDK's schema takes long to import: not while planning, not on trio's thread, and not
@@ -183,13 +183,13 @@ class AcpAgent(CliAgent):
         if home.skills:
             described: Any = await descriptions_of(home, self.skills_folder)
             ctx.record_installed("skill-descriptions", described)
-        launch = self.launch(home, ctx)
+        launch = self._launch(home, ctx)
         for path, content in self.files(launch).items():
             text = content if isinstance(content, str) else json.dumps(content)
             await home.sandbox.write_text(posixpath.join(home.path, path), text)
-        return sender(await self.prepare(home, launch))
+        return sender(await self._prepare(home, launch))
 
-    def launch(self, home: CliHome, ctx: ne.Context) -> Launch:
+    def _launch(self, home: CliHome, ctx: ne.Context) -> Launch:
         return Launch(
             url=self.settings.base_url or self.default_url or "",
             key=self.settings.api_key,
@@ -200,7 +200,7 @@ class AcpAgent(CliAgent):
             settings_text=self.settings_text(),
         )
 
-    async def prepare(self, home: CliHome, launch: Launch) -> Program:
+    async def _prepare(self, home: CliHome, launch: Launch) -> Program:
         """All that a conversation needs to know of this attempt's agent."""
         wanted = {"model": launch.model, "reasoning_effort": launch.effort}
         return Program(
@@ -220,11 +220,11 @@ class AcpAgent(CliAgent):
                 servers=tuple(home.mcp_servers),
                 skills=tuple(home.skills),
                 mcp_prefix=self.mcp_prefix,
-                name_of=self.name_of,
-                command_in=self.command_in,
-                has_failed=self.has_failed,
-                says_it_retries=self.says_it_retries,
-                is_own_note=self.is_own_note,
+                name_of=self._name_of,
+                command_in=self._command_in,
+                has_failed=self._has_failed,
+                says_it_retries=self._says_it_retries,
+                is_own_note=self._is_own_note,
             ),
         )
 

@@ -109,13 +109,13 @@ class AcpCommand(AcpAgent):
         """Nothing is installed, and `post_setup` may yet bring the program."""
         return ""
 
-    async def prepare(self, home: CliHome, launch: Launch) -> Program:
+    async def _prepare(self, home: CliHome, launch: Launch) -> Program:
         def filled(text: str) -> str:
             return _PLACEHOLDER.sub(lambda found: str(getattr(launch, found[1])), text)
 
         home.env |= {name: filled(value) for name, value in self.settings.env.items()}
         carried = {_SETTING_OF.get(word) for word in self._placeholders()}
-        program = await super().prepare(home, launch)
+        program = await super()._prepare(home, launch)
         return attrs.evolve(
             program,
             argv=[filled(word) for word in await self._command.argv_in(home.sandbox)],

@@ -75,7 +75,7 @@ class OpenCode(PinnedAgent):
             "settings.json": launch.settings_text or {},
         }
 
-    async def prepare(self, home: CliHome, launch: Launch) -> Program:
+    async def _prepare(self, home: CliHome, launch: Launch) -> Program:
         """Without ripgrep it tries to download one, and if that fails so do three of its tools."""
         found = await home.sandbox.observed_by(None).run("sh", "-c", "command -v rg", env=home.env)
         if found.exit_code != 0:
@@ -83,7 +83,7 @@ class OpenCode(PinnedAgent):
                 "OpenCode needs ripgrep to search and to load skills, and the sandbox has no `rg`. "
                 "Install it in the image, or name its folder in path_prepend="
             )
-        return await super().prepare(home, launch)
+        return await super()._prepare(home, launch)
 
 
 class Gemini(PinnedAgent):
@@ -137,13 +137,13 @@ class Gemini(PinnedAgent):
 
         return send
 
-    def name_of(self, id: str, title: str, given: Mapping[str, Any]) -> str:
+    def _name_of(self, id: str, title: str, given: Mapping[str, Any]) -> str:
         return id.partition("__")[0] if "__" in id else ""
 
-    def command_in(self, title: str) -> str | None:
+    def _command_in(self, title: str) -> str | None:
         return title
 
-    def has_failed(self, output: str) -> bool:
+    def _has_failed(self, output: str) -> bool:
         ending = r"\n(Exit Code|Signal): -?\w+(\n(Signal|Background PIDs|Process Group PGID): .*)*$"
         return re.search(ending, output) is not None
 
@@ -268,26 +268,26 @@ class Copilot(PinnedAgent):
     def files(self, launch: Launch) -> Mapping[str, object]:
         return {".copilot/settings.json": launch.settings_text or {}}
 
-    def name_of(self, id: str, title: str, given: Mapping[str, Any]) -> str:
+    def _name_of(self, id: str, title: str, given: Mapping[str, Any]) -> str:
         if {"command", "description"} <= given.keys():  # Then the model wrote the title.
             return "bash" if title == given["description"] else ""
         if {"agent_type", "prompt"} <= given.keys():
             return "task"
         return next((it for start, it in _COPILOT_TITLES.items() if title.startswith(start)), "")
 
-    def says_it_retries(self, chunk: str) -> bool:
+    def _says_it_retries(self, chunk: str) -> bool:
         return re.fullmatch(r"Info: .* Retrying\.\.\.", chunk) is not None
 
-    def is_own_note(self, chunk: str) -> bool:
+    def _is_own_note(self, chunk: str) -> bool:
         # It names each file that it creates, just before the model's next words.
         return re.fullmatch(r"Info: (/.+|Operation cancelled by user)", chunk) is not None
 
-    def has_failed(self, output: str) -> bool:
+    def _has_failed(self, output: str) -> bool:
         return re.search(r"<shellId: \S+ completed with exit code -?[1-9]\d*>$", output) is not None
 
-    async def prepare(self, home: CliHome, launch: Launch) -> Program:
+    async def _prepare(self, home: CliHome, launch: Launch) -> Program:
         """It drops the stdio servers of a session without a word, so all go in its own file."""
-        program = await super().prepare(home, launch)
+        program = await super()._prepare(home, launch)
         servers = {
             name: {"type": "http" if "url" in it else "local", "tools": ["*"], **it}
             for name, it in program.servers.items()

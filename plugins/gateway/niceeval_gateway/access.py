@@ -43,10 +43,10 @@ class Access:
         return next(found, None)
 
     @contextlib.contextmanager
-    def phase(self, entries: Sequence[Entry], *, is_agents: bool) -> Iterator[str]:
+    def phase(self, entries: Sequence[Entry], *, for_agent: bool) -> Iterator[str]:
         """Put these in place of the outer phase's entries, and give the phase's own token."""
         outer, token = self._current, self.new_token()
-        if is_agents:
+        if for_agent:
             self._agents = entries
         self._change(entries, token)
         try:

@@ -22,10 +22,10 @@ _PROXIES: WeakKeyDictionary[Door, Proxy] = WeakKeyDictionary()
 
 @contextlib.asynccontextmanager
 async def in_phase(
-    entries: Sequence[Entry], sandbox: ne.Sandbox, ctx: ne.Context, *, is_agents: bool
+    entries: Sequence[Entry], sandbox: ne.Sandbox, ctx: ne.Context, *, for_agent: bool
 ) -> AsyncIterator[None]:
     async with _open_proxy(sandbox, ctx) as (door, proxy):
-        with proxy.access.phase(entries, is_agents=is_agents) as token:
+        with proxy.access.phase(entries, for_agent=for_agent) as token:
             async with _exporting(sandbox, door, token, proxy.access.standing):
                 yield
 

@@ -68,11 +68,11 @@ def keeping(
     sandbox: ne.Sandbox,
     ctx: ne.Context | None = None,
     *,
-    is_agents: bool = False,
+    for_agent: bool = False,
 ) -> contextlib.AbstractAsyncContextManager[None]:
     """A block in which the sandbox has this policy. None is for one that needs no proxy."""
     if policy is None:
         return contextlib.nullcontext()
     from niceeval_gateway import Phase
 
-    return Phase(allow=policy.hosts, is_agents=is_agents).open(sandbox, ctx or _attempts_ctx.get())
+    return Phase(allow=policy.hosts, for_agent=for_agent).open(sandbox, ctx or _attempts_ctx.get())

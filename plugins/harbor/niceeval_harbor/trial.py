@@ -74,7 +74,7 @@ async def attempt(task: Task, t: ne.Trial) -> None:
         token = current_step.set((task, step))
         try:
             session = t.new_session() if graded else t
-            async with keeping(step.agent_policy, t.sandbox, is_agents=True):
+            async with keeping(step.agent_policy, t.sandbox, for_agent=True):
                 turn = await session.send(step.instruction, timeout=step.agent_seconds)
         finally:
             current_step.reset(token)

@@ -79,7 +79,7 @@ def test_a_usual_name_is_a_servers_only_if_the_agent_names_its_tools_so(prefix, 
 def test_copilots_own_notes_are_no_part_of_a_message():
     chunks = ("Info: /w/new.py", "Info: ", "done.", "Info: Operation cancelled by user")
 
-    events, _ = read(*map(say, chunks), is_own_note=ne.get_adapter("copilot").is_own_note)
+    events, _ = read(*map(say, chunks), is_own_note=ne.get_adapter("copilot")._is_own_note)
 
     assert events == [ne.Message("Info: done.")]
 

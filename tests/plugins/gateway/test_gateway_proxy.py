@@ -346,7 +346,7 @@ async def test_a_phase_has_its_own_hosts_and_ends_the_connections_of_the_last(ct
     ):
         early = await User.of(sandbox)
         assert await reached_by(early) == ["always", "setup"]
-        async with Phase(allow=["agent.test", "localhost"], is_agents=True).open(sandbox, ctx):
+        async with Phase(allow=["agent.test", "localhost"], for_agent=True).open(sandbox, ctx):
             agent = await User.of(sandbox)
             assert await reached_by(agent) == await reached_by(early) == ["always", "agent"]
             assert await agent.status(f"localhost:{web.port}") == 403
