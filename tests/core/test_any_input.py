@@ -2,6 +2,7 @@
 
 import io
 import json
+from itertools import chain
 
 import pytest
 from hypothesis import given, strategies as st
@@ -63,7 +64,9 @@ IS_USABLE = {
     ".env": lambda values: all(name and "=" not in name for name in values) and is_json(values),
     "niceeval.toml": lambda read: read.timeout is None or 0 < read.timeout < float("inf"),
     "SKILL.md": lambda name: name and "/" not in name,
-    "listing": lambda found: not any("\0" in path for path in found),
+    "listing": lambda found: (
+        "\0" not in "".join(chain(found.folders, found.stamps, *found.stamps.values()))
+    ),
 }
 
 

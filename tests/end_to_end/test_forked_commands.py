@@ -96,3 +96,9 @@ def test_so_does_one_on_the_python_path_that_could_change_the_start(probe, proje
     folder = project.write(f"../site/{module}.py", "").parent.resolve()
 
     assert not probe(env={"PYTHONPATH": str(folder)})["is_forked"]
+
+
+def test_so_does_a_package_that_could_add_a_plugin(probe, project):
+    project.write("acme-1.dist-info/METADATA", "Name: acme")
+
+    assert not probe()["is_forked"]

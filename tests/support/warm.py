@@ -75,7 +75,9 @@ class Server:
             return False
         # A module in one of these can hide a library that has not been imported yet.
         names = {name.removesuffix(".py") for each in (cwd, *folders) for name in os.listdir(each)}
-        return names.isdisjoint({*self._modules, "sitecustomize"})
+        # And a package that is installed there can add a plugin to those that have been found.
+        has_package = any(name.endswith((".dist-info", ".egg-info")) for name in names)
+        return not has_package and names.isdisjoint({*self._modules, "sitecustomize"})
 
     def fork(self, args, cwd, env, files):
         ours, theirs = socket.socketpair()

@@ -5,6 +5,7 @@
 
 import atexit
 import contextlib
+import functools
 import gc
 import importlib
 import json
@@ -56,6 +57,33 @@ def import_everything():
         # A command that needs a broken module imports it again, and fails as it would for a user.
         with contextlib.suppress(Exception):
             importlib.import_module(name)
+
+
+def find_plugins():
+    """Reading every installed package's entry points is a sixth of a short command's work."""
+    from niceeval_core.registry import entry_points
+
+    for kind, group in entry_points.GROUPS.items():
+        entry_points.installed(kind)
+        # The core imports stevedore in its own way, which overrides a variable that it reads.
+        entry_points._stevedore().NamedExtensionManager(group, names=[])
+
+
+def compile_converters():
+    """cattrs writes the source of the same converters in every command, and compiles it."""
+    import attrs
+    import cattrs.gen
+
+    from niceeval_core.record.codec import Decoder, Encoder
+    from niceeval_core.text.redaction import Redactor
+
+    cattrs.gen.compile = functools.cache(compile)
+    modules = [it for name, it in sys.modules.items() if name.startswith("niceeval_core.model.")]
+    values = (each for module in modules for each in vars(module).values())
+    for kind in {each for each in values if isinstance(each, type) and attrs.has(each)}:
+        with contextlib.suppress(Exception):  # Not all of them can be stored.
+            Encoder(Redactor())._converter.get_unstructure_hook(kind)
+            Decoder()._converter.get_structure_hook(kind)
 
 
 def serve(requests):
@@ -122,9 +150,10 @@ def main(script, descriptor):
     gc.disable()
     with variables_read() as variables:
         import_everything()
-    # The core imports stevedore in its own way, which overrides the variable that stevedore reads.
+    # If the core is broken, each command does this work again, and fails as it would for a user.
     with contextlib.suppress(Exception):
-        sys.modules["niceeval_core.registry.entry_points"]._stevedore()
+        find_plugins()
+        compile_converters()
     # Each command does this as it opens a project. In a fork, it copies every page that it touches.
     linecache.clearcache()
     generators = [each for each in gc.get_objects() if type(each) is random.Random]

@@ -71,7 +71,7 @@ def test_finding_a_driver_does_not_make_the_projects_folder_an_input(project):
         "experiments/e.py",
         "ne.get_sandbox('local')\nexperiment = ne.Experiment(agent=ne.agent(str.upper))",
     )
-    project.run("exp")
+    project.run("exp", fork=False)
     project.write("notes.txt", "new")
     project.write("more-1.dist-info/METADATA", "Name: more")
 

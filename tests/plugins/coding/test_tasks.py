@@ -134,6 +134,7 @@ def test_init_writes_two_experiments_that_differ_in_the_treatment(project, row):
     assert "exp ab/without,ab/with --until-decided" in said
     assert '{"without": [], "with": ["skills/tidy"]}' in project.read("experiments/ab.py")
     assert project.json("exp", "ab/without,ab/with", "--dry")["total"] == 2
+    project.write("AGENTS.md", "Be brief.")
     assert "another A/B test" in project.run("init", "--ab", "AGENTS.md", code=1).stderr
     (project.root / "experiments/ab.py").unlink()
     project.run("init", "--ab", "AGENTS.md")
