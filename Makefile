@@ -22,7 +22,7 @@ SUPPORT := PYTHONPATH=tests $(BIN)/python -m support
 ON_PYTHONS := test-on-3.11 test-on-3.12 test-on-3.13
 COVERAGE := $(CURDIR)/build/coverage
 
-.PHONY: help demo test test-all test-slow test-ray $(ON_PYTHONS) environments coverage
+.PHONY: help demo test test-all test-slow test-matrices test-ray $(ON_PYTHONS) environments coverage
 .PHONY: lint docs packages bounds live bench setup pins
 
 help:
@@ -51,12 +51,16 @@ ifdef ARGS
 else
 	@$(MAKE) --no-print-directory test
 	@$(MAKE) --no-print-directory test-slow
+	@$(MAKE) --no-print-directory test-matrices
 endif
 
 # Ray and each other Python need a pytest of their own. Each is one process, so they go together.
 test-slow: environments
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow and not matrix"
 	@$(MAKE) --no-print-directory --jobs 3 test-ray $(ON_PYTHONS)
+
+test-matrices: environments
+	$(PYTEST) -m matrix
 
 test-ray: $(INSTALLED)
 	$(BIN)/pytest --quiet tests/sandboxes/ray/on_cluster.py $(ARGS)

@@ -1,4 +1,4 @@
-"""`make test` and `make test-slow` together run every test, and none twice."""
+"""`make test-all` runs every test and none twice, and CI runs at least one case of each."""
 
 import os
 import re
@@ -28,17 +28,18 @@ def files_in(commands):
 def test_the_tiers_are_each_others_complement():
     commands = [words for words in pytest_commands("test-all") if not files_in([words])]
 
-    (*quick, quick_marks), (*slow, slow_marks) = commands
+    assert [words[-2:] for words in commands] == [
+        ["-m", "not slow"],
+        ["-m", "slow and not matrix"],
+        ["-m", "matrix"],
+    ]
+    assert len({tuple(words[:-1]) for words in commands}) == 1
 
-    assert (quick_marks, slow_marks) == ("not slow", "slow")
-    assert quick == slow
-    assert quick[-1] == "-m"
 
-
-def test_ci_runs_both_tiers_once():
+def test_ci_runs_all_but_the_matrices_once():
     targets = re.findall(r"^make (test.*)", (CHECKOUT / ".ci/run").read_text(), re.MULTILINE)
 
-    assert pytest_commands(*" ".join(targets).split()) == pytest_commands("test-all")
+    assert pytest_commands(*targets, "test-matrices") == pytest_commands("test-all")
 
 
 def test_a_file_of_tests_that_pytest_does_not_find_by_itself_is_named_by_a_target():
@@ -53,12 +54,23 @@ def test_a_file_of_tests_that_pytest_does_not_find_by_itself_is_named_by_a_targe
     assert sorted(not_found) == sorted(named)
 
 
-def test_every_line_of_the_list_matches_a_test(pytestconfig):
+@pytest.fixture
+def every_test(pytestconfig):
     if pytestconfig.args_source is not pytest.Config.ArgsSource.TESTPATHS:
         pytest.skip("only some of the test files were collected")
-    rules = tiers.parse(tiers.LIST.read_text())
+    return pytestconfig.stash[tiers.COLLECTED]
 
-    assert tiers.unused(rules, pytestconfig.stash[tiers.COLLECTED]) == []
+
+@pytest.mark.parametrize("file", [tiers.SLOW, tiers.MATRICES], ids=lambda file: file.name)
+def test_every_line_of_a_list_matches_a_test(file, every_test):
+    assert tiers.unused(tiers.parse(file.read_text()), every_test) == []
+
+
+def test_ci_runs_a_case_of_every_test(every_test):
+    rules = tiers.parse(tiers.MATRICES.read_text())
+    in_ci = {case.partition("[")[0] for case in every_test if not tiers.is_listed(case, rules)}
+
+    assert {case.partition("[")[0] for case in every_test} == in_ci
 
 
 @pytest.mark.parametrize(
@@ -77,7 +89,7 @@ def test_every_line_of_the_list_matches_a_test(pytestconfig):
     ],
 )
 def test_the_last_line_that_matches_a_test_decides_its_tier(text, is_slow):
-    assert tiers.is_slow("tests/a/test_b.py::test_cd[e-f]", tiers.parse(text)) == is_slow
+    assert tiers.is_listed("tests/a/test_b.py::test_cd[e-f]", tiers.parse(text)) == is_slow
 
 
 def test_a_line_that_matches_nothing_is_found():

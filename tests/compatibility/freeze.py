@@ -5,6 +5,7 @@ With a folder, such as format_2, it also runs that folder's project/ and keeps t
 """
 
 import contextlib
+import functools
 import inspect
 import json
 import shutil
@@ -98,15 +99,15 @@ def breaks(old, new):
     return problems + ["the order changed"] * (in_order[1][: len(in_order[0])] != in_order[0])
 
 
-def readings(project, record):
-    """What the command line says of every run and every attempt in a record."""
+def readings(ask, record):
+    """What the command line says of every run and attempt. `ask` runs it and gives its JSON."""
     import niceeval_core as ne
 
     with ne.open_record(record) as opened:
         runs = [word for run in opened.runs for word in ("--run", run.id)]
-    shown = _json(project, "show", *runs, "--record", record)
+    shown = ask("show", *runs, "--record", record)
     locators = sorted({row["locator"] for row in shown["rows"] if row["locator"]})
-    return {"show": shown} | {at: _json(project, "show", at, "--record", record) for at in locators}
+    return {"show": shown} | {at: ask("show", at, "--record", record) for at in locators}
 
 
 def _json(project, *arguments):
@@ -138,7 +139,8 @@ def keep_record(folder):
         with contextlib.closing(sqlite3.connect(project / ".niceeval/record.sqlite")) as source:
             source.executescript("PRAGMA journal_mode=DELETE; PRAGMA page_size=512")
             source.execute("VACUUM INTO ?", (str(record / "record.sqlite"),))
-        text = json.dumps(readings(project, project / ".niceeval"), ensure_ascii=False)
+        read = readings(functools.partial(_json, project), project / ".niceeval")
+        text = json.dumps(read, ensure_ascii=False)
         (folder / "readings.json").write_text(text + "\n")
 
 

@@ -36,7 +36,7 @@ def test_its_record_opens_whole(release):
     kept, project = release
     then = json.loads((kept / "readings.json").read_text())
 
-    now = readings(project.root, project.root / "record")
+    now = readings(project.json, project.root / "record")
 
     assert [name for name in then if not holds(now[name], then[name])] == []
     memberships = {row["membershipOutcome"] for row in now["show"]["rows"]}

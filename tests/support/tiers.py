@@ -1,4 +1,7 @@
-"""The two tiers. A test is slow if tests/slow.txt or `@pytest.mark.slow` says so, or else quick."""
+"""The three tiers: quick, slow, and the matrices, which are the further cases of slow tests.
+
+A test is quick unless tests/slow.txt, `@pytest.mark.slow` or tests/matrices.txt says otherwise.
+"""
 
 import re
 
@@ -6,17 +9,18 @@ import pytest
 
 from support.projects import CHECKOUT
 
-LIST = CHECKOUT / "tests/slow.txt"
+SLOW = CHECKOUT / "tests/slow.txt"
+MATRICES = CHECKOUT / "tests/matrices.txt"
 # The id of every test that was collected, before `-m` or `-k` picked among them.
 COLLECTED = pytest.StashKey[list[str]]()
 
 
 class Rule:
-    """One line of the list: the tests that it names, and the tier that it puts them in."""
+    """One line of a list: the tests that it names, and whether it lists them or takes them back."""
 
     def __init__(self, line):
         self.line = line
-        self.is_slow = not line.startswith("!")
+        self.lists = not line.startswith("!")
         pattern = ".*".join(map(re.escape, line.removeprefix("!").split("*")))
         # A folder stands for its files, a file for its tests, and a test for its parameters.
         self._pattern = re.compile(rf"tests/{pattern}($|/|::|\[)")
@@ -30,9 +34,9 @@ def parse(text):
     return [Rule(line) for line in lines if line and not line.startswith("#")]
 
 
-def is_slow(test_id, rules):
+def is_listed(test_id, rules):
     """The last rule that matches decides."""
-    return next((rule.is_slow for rule in reversed(rules) if rule.matches(test_id)), False)
+    return next((rule.lists for rule in reversed(rules) if rule.matches(test_id)), False)
 
 
 def unused(rules, test_ids):
@@ -41,8 +45,10 @@ def unused(rules, test_ids):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    rules = parse(LIST.read_text())
+    slow, matrices = parse(SLOW.read_text()), parse(MATRICES.read_text())
     config.stash[COLLECTED] = [item.nodeid for item in items]
     for item in items:
-        if is_slow(item.nodeid, rules):
+        if is_listed(item.nodeid, slow):
             item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("slow") and is_listed(item.nodeid, matrices):
+            item.add_marker(pytest.mark.matrix)
