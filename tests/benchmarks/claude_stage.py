@@ -13,16 +13,18 @@ sys.path.append(str(HERE.parent))
 from support.claude import claude_binary
 from support.docker import IMAGE, Engine
 
-# The repository is niceeval's own at its first release, so that its size stays the same.
-COMMIT = "b8a8e406f399cf159de69bb7a88e0e0fa29683f3"
+# The repositories are niceeval's own at two commits, so that their sizes stay the same.
+SMALL = "9874bf1e7d264ee63451610c0bb6f45a53f70f60"  # 154 files
+LARGE = "b8a8e406f399cf159de69bb7a88e0e0fa29683f3"  # 971 files
 ANSWER = {"file_path": "answer.txt", "content": "needle\n"}
 SCRIPT = [{"conversation": [{"call": "Write", "input": ANSWER}, "Done."]}]
 
 
 @contextlib.contextmanager
-def staged(folder, in_docker):
+def staged(folder, commit, in_docker):
     """Set them up in a folder, and yield the variables that name them to a harness."""
-    variables = {"BENCH_CLAUDE": claude_binary(), "BENCH_REPOSITORY": copy_repository(folder)}
+    repository = copy_repository(folder, commit)
+    variables = {"BENCH_CLAUDE": claude_binary(), "BENCH_REPOSITORY": repository}
     (script := folder / "script.json").write_text(json.dumps(SCRIPT))
     command = [sys.executable, "-m", "niceeval_testkit", script]
     if in_docker:
@@ -36,10 +38,10 @@ def staged(folder, in_docker):
             model.terminate()
 
 
-def copy_repository(folder):
+def copy_repository(folder, commit):
     repository = folder / "repository"
     subprocess.run(["git", "init", "--quiet", "--template=", repository], check=True)
-    for arguments in (["fetch", CHECKOUT, COMMIT], ["checkout", "-B", "main", COMMIT]):
+    for arguments in (["fetch", CHECKOUT, commit], ["checkout", "-B", "main", commit]):
         subprocess.run(["git", *arguments, "--quiet"], cwd=repository, check=True)
     return str(repository)
 

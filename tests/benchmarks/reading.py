@@ -29,7 +29,7 @@ TINY = Shape(1, 1)
 # Every case is hashed again, so many evals are harder than many attempts.
 SHAPES = [TINY, Shape(10_000, 10), Shape(10_000, 10, is_mixed=True), Shape(100_000, 1)]
 # Each of these is divided by its own time on the tiny record.
-TARGETS = {"show": 5.0, "first page, HTML": None, "first page": 3.0}
+TARGETS = {"show": 4.0, "first page, HTML": None, "first page": 3.0}
 # A filter or a sort is divided by the time of the same record's first page.
 ACTION_TARGET = 0.5
 COLUMNS = "{:>8} {:>9} {:<6} {:<17} {:>7} {:>6}  {}"

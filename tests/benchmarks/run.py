@@ -17,7 +17,7 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from claude_stage import staged
+from claude_stage import LARGE, SMALL, staged
 from harnesses import (
     DOCKER,
     HARBOR,
@@ -36,6 +36,7 @@ class Workload:
     """`kind` is what job.py does. A target caps the ratio of niceeval to the peer.
 
     With `unchanged`, what is timed is a second run, which finds the results of the first.
+    With a `commit`, Claude Code works on a checkout of it.
     """
 
     id: str
@@ -46,6 +47,7 @@ class Workload:
     targets: dict[str, float] = field(default_factory=dict)
     unchanged: bool = False
     in_docker: bool = False
+    commit: str | None = None
     variables: dict[str, str] = field(default_factory=dict)
 
 
@@ -58,8 +60,9 @@ WORKLOADS = [
     Workload("W4", "echo", 10_000, 64, INSPECT, {"wall s": 0.5}, unchanged=True),
     Workload("W5", "docker", 20, 4, DOCKER, {"wall s": 1.3}, in_docker=True),
     Workload("W6", "large", 200, 8, HARBOR, {"peak MB": 1.0}),
-    Workload("W7-LOCAL", "claude", 20, 2, SCRIPT, {"wall s": 1.25}),
-    Workload("W7-DOCKER", "claude", 20, 2, SCRIPT, {"wall s": 1.4}, in_docker=True),
+    Workload("W7-LOCAL", "claude", 20, 2, SCRIPT, {"wall s": 1.25}, commit=SMALL),
+    Workload("W7-DOCKER", "claude", 20, 2, SCRIPT, {"wall s": 1.4}, commit=SMALL, in_docker=True),
+    Workload("W7-LARGE", "claude", 20, 2, SCRIPT, {"wall s": 1.25}, commit=LARGE),
 ]
 # niceeval beside itself: ten times the cases may take this much longer, and this much memory.
 SCALE = Workload("SCALE", "echo", 100_000, 64, NICEEVAL, {"wall s": 11.0})
@@ -135,9 +138,9 @@ def compare(workload, repeat):
     # Not in the system's temporary folder, which may be in memory, where commits are free.
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=SCRATCH, prefix="run-"))
-        if workload.kind == "claude":
-            variables = stack.enter_context(staged(Path(scratch), workload.in_docker))
-            workload = replace(workload, variables=variables)
+        if workload.commit:
+            stage = staged(Path(scratch), workload.commit, workload.in_docker)
+            workload = replace(workload, variables=stack.enter_context(stage))
         for harness in runs:
             folder = Path(scratch, harness.name)
             harness.prepare(folder, workload)

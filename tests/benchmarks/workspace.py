@@ -23,7 +23,8 @@ from niceeval_core.extend import SandboxSpec
 from niceeval_core.sandbox.workspace.changes import Workspace
 
 EDITS = 20
-TARGET = 2.0
+# The most time against git's, by path and turn.
+TARGETS = {("host", 1): 2.0, ("generic", 1): 2.0, ("host", 2): 1.5}
 # A file that has only just changed is read again by both sides.
 SETTLE_SECONDS = 1.1
 COLUMNS = "{:<9} {:<5} {:>11} {:>13} {:>6}  {}"
@@ -106,8 +107,8 @@ def main():
         for turn in (1, 2):
             ours, theirs = seconds[path, turn], seconds["git", turn]
             note = f"{ours / seconds[path, 1]:.0%} of turn 1"
-            if turn == 1:
-                note = f"at most {TARGET}: {'met' if ours <= TARGET * theirs else 'MISSED'}"
+            if target := TARGETS.get((path, turn)):
+                note = f"at most {target}: {'met' if ours <= target * theirs else 'MISSED'}"
             figures = (f"{figure:.2f}" for figure in (ours, theirs, ours / theirs))
             print(COLUMNS.format(path, turn, *figures, note))
 
