@@ -28,7 +28,7 @@ COVERAGE := $(CURDIR)/build/coverage
 help:
 	@echo "make demo      grade the real Claude Code against a scripted model: no key, no cost"
 	@echo "make test      run the quick tests; ARGS='-k name' goes to pytest"
-	@echo "make test-all  run the slow ones too: other Pythons, packaging, Ray, the browser, full matrices"
+	@echo "make test-all  run the slow ones too: other Pythons, packaging, Ray, the browser, and the matrices that CI leaves out"
 	@echo "make coverage  check that the quick tests run 95% of the core's lines that all tests run"
 	@echo "make lint      run ruff, mypy and import-linter"
 	@echo "make docs      build the manual as a site, in build/site/"
