@@ -185,6 +185,11 @@ class ErrorInfo:
         """Equal for errors that differ only in particulars, such as an id, a path or a time."""
         return cause_of(self.code, self.message)
 
+    @property
+    def wording(self) -> tuple[str, str]:
+        """Equal only for errors that are identical but for a generated id, such as a sandbox's."""
+        return self.code, _GENERATED_ID.sub("…", self.message)
+
 
 def cause_of(code: str, message: str) -> tuple[str, str]:
     """What errors are grouped by. Of the numbers, only exit codes and statuses tell them apart."""

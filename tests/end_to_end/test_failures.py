@@ -74,7 +74,7 @@ def test_a_refused_send_is_repeated_and_one_that_acted_is_not(stage):
     assert (ran.receipt["completion"], codes(ran)) == ("complete", [])
 
 
-@pytest.mark.parametrize(("text", "errored"), [("'same'", 3), ("'x' * ctx.attempt", 5)])
+@pytest.mark.parametrize(("text", "errored"), [("'same'", 3), ("f'try {ctx.attempt}'", 5)])
 def test_three_identical_errors_in_a_row_halt_an_eval(stage, text, errored):
     project = define(stage, f"if prompt == '0': raise OSError({text})")
 

@@ -69,9 +69,10 @@ class HaltingRules:
                 message = _("no more attempts of this experiment are started: {why}")
             self.halt(message.format(why=error.message), eval_id if scope == "eval" else None)
         elif not self.stops(eval_id):
-            cause, times = self._streaks.get(eval_id, (None, 0))
-            times = times + 1 if cause == error.cause else 1
-            self._streaks[eval_id] = (error.cause, times)
+            # Stricter than the grouping of errors for a reader, since it leaves work undone.
+            wording, times = self._streaks.get(eval_id, (None, 0))
+            times = times + 1 if wording == error.wording else 1
+            self._streaks[eval_id] = (error.wording, times)
             if times == _SAME_ERRORS_IN_A_ROW:
                 message = _("the same error came {times} times in a row, so this eval stops: {why}")
                 text = message.format(times=times, why=error.message)
