@@ -98,12 +98,7 @@ class _Checkouts:
         """A repository on the host that holds `ref`, and the commit's hash."""
         local = await (await trio.Path(repository).expanduser()).resolve() if repository else None
         if local and await local.is_dir():
-            try:
-                await git(Path(local), "rev-parse", "--git-dir")
-            except GitError as error:
-                fix = _("give the top folder of a git repository, or its URL")
-                raise ConfigError(where=repository, cause=str(error), fix=fix) from None
-            return Source(Path(local)), await command.resolve(Path(local), ref, repository)
+            return Source(Path(local)), await _resolve_in_folder(Path(local), ref, repository)
         if local and await local.is_file():
             repository = str(local)
         elif not _REMOTE.match(repository):
@@ -150,6 +145,19 @@ class _Checkouts:
             for folder in [self._exports.pop(key).exporter.top for key in idle[:-_IDLE_EXPORTS]]:
                 with trio.CancelScope(shield=True):
                     await trio.to_thread.run_sync(shutil.rmtree, folder, True)
+
+
+async def _resolve_in_folder(folder: Path, ref: str, repository: str) -> str:
+    try:
+        return await command.resolve(folder, ref, repository)
+    except ConfigError:
+        # Only now is it worth a second command to tell a wrong ref from a wrong folder.
+        try:
+            await git(folder, "rev-parse", "--git-dir")
+        except GitError as error:
+            fix = _("give the top folder of a git repository, or its URL")
+            raise ConfigError(where=repository, cause=str(error), fix=fix) from None
+        raise
 
 
 def cache_folder() -> Path | None:

@@ -15,15 +15,15 @@ CACHES = frozenset(
 STORES = frozenset({".git", ".hg", ".svn", "node_modules", ".venv"})
 _PATTERNS = "diff_ignore"
 # Merely looking at a repository rewrites its index, so what is staged counts, and not that file.
-_FUNCTIONS = """exact=; ls --full-time -d . >/dev/null 2>&1 && exact=--full-time
-listed() { ls -lind $exact "$@"; }
+_FUNCTIONS = """exact() { ! ls --full-time -d . >/dev/null 2>&1 || echo --full-time; }
+listed() { ls -lind $(exact) "$@"; }
 store() {
   case $1 in
   */.git) cat "$1/HEAD" "$1/packed-refs" "$1/config" "$1/info/exclude"
     find "$1/refs" "$1/hooks" -type f -print -exec cat {} +
     git --git-dir="$1" -c core.fsmonitor= ls-files --stage </dev/null ;;
   *) find "$1" \\( -name __pycache__ -o -name .cache -o -name '.vite*' \\) -prune -o \\
-       ! -type d -exec ls -lind $exact {} + ;;
+       ! -type d -exec ls -lind $(exact) {} + ;;
   esac
 }"""
 
