@@ -163,6 +163,8 @@ class LiveHost(Host):
         """Add to the last turn what the agent went on to spend until it was closed."""
         if (last := self._last_turn) is None:
             return
+        # Its trace leads back here, and the cycle would keep all of the attempt's output alive.
+        self._last_turn = None
         _record_spans(last.ctx, last.trace)
         if late := last.ctx.usages[last.usages_counted :]:
             usage = total_usage(last.ctx.usages)

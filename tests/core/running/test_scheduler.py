@@ -115,3 +115,27 @@ def test_a_failed_attempt_is_freed_without_the_cycle_collector(world):
     finally:
         gc.enable()
     assert (len(counts), max(counts) <= 2) == (10, True)
+
+
+def test_so_is_all_that_its_agent_reported(world):
+    class Output:
+        pass
+
+    alive, counts = weakref.WeakSet(), []
+
+    @ne.agent
+    async def agent(prompt, ctx):
+        counts.append(len(alive))
+        alive.add(output := Output())
+        ctx.emit(ne.ToolCall("call", "read", {}))
+        ctx.emit(ne.ToolResult("call", output))
+        return prompt
+
+    world.add_evals(*map(str, range(10)))
+    world.add_experiment(agent=agent)
+    gc.disable()
+    try:
+        world.run(max_concurrency=1)
+    finally:
+        gc.enable()
+    assert (len(counts), max(counts) <= 2) == (10, True)
