@@ -45,6 +45,7 @@ function setUpPicker(select) {
     if (!isKeyDown && hasMoved()) followPicker(select);
   };
   select.onblur = () => resetPicker(select);
+  select.disabled = false;
 }
 
 // After Back, a browser shows the menus as they were left.

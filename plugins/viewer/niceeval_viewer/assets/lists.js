@@ -15,12 +15,15 @@ class List {
     const facets = element.querySelector("table.plain") ? [] : ["verdict", ...menus];
     this.choices = new Choices(this.name, this.input ? facets : [], Number(element.dataset.part));
     this.choices.takeOlderAddress(place, this.heads.map((head) => head.dataset.name));
-    if (this.input) this.input.value = this.choices.text;
+    // On a slow connection the reader can type before this script has come.
+    const typed = this.input?.value;
+    if (this.input) this.input.value = typed || this.choices.text;
     else this.choices.text = "";
     this.listen();
     if (element.dataset.rows) this.rows = new Rows(JSON.parse(element.dataset.rows));
     // Menus cannot be filled without the rows. Otherwise they wait until somebody needs them.
-    if (this.rows || menus.length || this.choices.changeRows) this.show();
+    if (typed) this.choose(() => (this.choices.text = typed));
+    else if (this.rows || menus.length || this.choices.changeRows) this.show();
   }
 
   listen() {

@@ -1,4 +1,5 @@
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -33,6 +34,23 @@ def visit(browser):
     for context in browser.contexts:
         context.close()
     assert troubles == []
+
+
+@pytest.fixture
+def before_the_scripts():
+    """Load a page again as on a slow connection: its scripts start only after the block."""
+
+    @contextmanager
+    def before_the_scripts(page):
+        held = []
+        page.route("**/assets/page.js*", lambda route: held.append(route))
+        page.reload(wait_until="commit")
+        yield
+        page.unroute_all(behavior="ignoreErrors")
+        page.wait_for_load_state()
+        assert held
+
+    return before_the_scripts
 
 
 @pytest.fixture

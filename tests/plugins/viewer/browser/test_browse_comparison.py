@@ -179,6 +179,18 @@ def test_a_picker_matches_its_page_and_keeps_the_focus(visit, drop, where):
     expect(candidate).to_be_focused()
 
 
+def test_a_picker_takes_no_pick_that_it_could_not_follow(visit, drop, before_the_scripts):
+    page = visit(drop.roots["served"])
+    page.get_by_role("link", name="Compare", exact=True).click()
+    candidate = page.locator("#candidate")
+    expect(candidate).to_be_enabled()
+
+    with before_the_scripts(page):
+        expect(candidate).to_be_disabled()
+
+    expect(candidate).to_be_enabled()
+
+
 @pytest.mark.parametrize("flags", ["--run {old} --run {new}", "--run 2 --experiment x/bot"])
 def test_a_drop_between_two_selected_runs_is_worse(visit, drop, flags):
     given = [*flags.format(old=drop.old, new=drop.new).split(), "--tag", "odd"]

@@ -102,6 +102,17 @@ def test_the_filter_and_the_order_cover_every_attempt(visit, root, large):
     expect(page.locator("tbody tr")).to_have_count(1)
 
 
+def test_a_filter_that_is_typed_before_the_scripts_start_is_kept(visit, root, before_the_scripts):
+    page = visit(root, "pages/attempts.html")
+
+    with before_the_scripts(page):
+        page.get_by_role("searchbox").fill("case-495")
+
+    expect(page.locator("tbody tr")).to_have_count(3)
+    expect(page.get_by_role("searchbox")).to_have_value("case-495")
+    assert page.url.endswith("?q=case-495")
+
+
 def test_next_keeps_the_filter_and_the_address_restores_the_view(visit, root):
     page = visit(root, "pages/attempts.html")
     choose(page, "experiment", "arms/b")
