@@ -43,6 +43,8 @@ def test_the_help_lists_every_command_and_imports_none(project):
     loaded = set(re.findall(r"(?m)^import '([\w.]+)'", done.stderr))
     assert "niceeval_core.cli.main" in loaded
     assert loaded.isdisjoint(["trio", *(f"niceeval_core.cli.{name}" for name in listed)])
+    # A plugin's annotation can load the record's classes, which is a fifth of the time.
+    assert "niceeval_core.model.attempts" not in loaded
 
 
 def test_every_package_has_its_names_frozen():

@@ -2,9 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
+from niceeval_core.extend import translator
+from niceeval_judge.apis import Reply
+from niceeval_judge.failures import JudgeError, excerpt
+from niceeval_judge.prompts import Prompt
+from niceeval_judge.truncation import least_tokens, was_cut
+
+_ = translator(__name__).gettext
 # Some servers leave a model's reasoning in its reply.
 _WRAPPING = re.compile(r"(?s)(?:<think>.*?</think>)?\s*(?:```(?:json)?)?(.*?)(?:```)?")
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
@@ -12,6 +19,21 @@ _WORD = re.compile(r"[a-z]+|[^\W_a-z]+")
 _MOST_WORDS_BETWEEN = 5
 # A key of the judge's object, however it is quoted.
 _KEY = re.compile(r"""(?i)(?:grade|explanation)\\*["'”’]\s*:|\{\s*(?:grade|explanation)\s*:""")
+
+
+def checked_answer(reply: Reply, prompt: Prompt, grades: Container[str]) -> dict[str, Any]:
+    """The judge's object, if it read the whole prompt and gave one of these grades."""
+    if was_cut(prompt.material, reply.tokens_read):
+        message = _(
+            "the judge's server read {read:,} tokens of a prompt that has at least {least:,}, "
+            "so it seems to have cut the subject; give the model a larger context window"
+        ).format(read=reply.tokens_read, least=least_tokens(prompt.material))
+        raise JudgeError(message, usage=reply.usage)
+    answer = read_answer(reply.text, prompt.material)
+    if reply.problem or grade_in(answer) not in grades:
+        problem = reply.problem or _("the judge's reply has no grade")
+        raise JudgeError(f"{problem}: {excerpt(reply.text)!r}", usage=reply.usage)
+    return answer
 
 
 def read_answer(reply: str, material: str) -> dict[str, Any]:

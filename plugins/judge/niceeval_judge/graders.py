@@ -1,26 +1,28 @@
-"""The four graders."""
+"""The four graders.
 
-from collections.abc import Callable, Container
+`niceeval --help` loads this, and so does every command that only plans. So what is needed to ask
+the judge, httpx above all, is imported when it is asked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import attrs
 
 import niceeval_core as ne
-from niceeval_core.extend import Grader, translator
+from niceeval_core import extend
 from niceeval_judge import prompts
-from niceeval_judge.answers import grade_in, read_answer
-from niceeval_judge.apis import Reply
-from niceeval_judge.endpoint import read_endpoint
-from niceeval_judge.failures import JudgeError, excerpt
-from niceeval_judge.truncation import least_tokens, was_cut
 
-_ = translator(__name__).gettext
-_Factory = TypeVar("_Factory", bound=Callable[..., Grader])
+_ = extend.translator(__name__).gettext
+_Factory = TypeVar("_Factory", bound="Callable[..., extend.Grader]")
 _LONGEST_LABEL = 60
 
 
 async def _check_judge(ctx: ne.Context) -> list[ne.Usage]:
     from niceeval_judge import client
+    from niceeval_judge.endpoint import read_endpoint
 
     return await client.check(read_endpoint(ctx.judge, ctx), ctx.diagnostic)
 
@@ -41,8 +43,9 @@ class ModelGrader:
         return question, prompts.as_text(subject)
 
     async def __call__(self, subject: Any, ctx: ne.Context, /) -> ne.Grade:
-        # Imported here, so that commands that only plan do not load httpx.
         from niceeval_judge import client
+        from niceeval_judge.answers import checked_answer, grade_in
+        from niceeval_judge.endpoint import read_endpoint
 
         prompt = prompts.write_prompt(self.scale, self.given, subject)
         reply = await client.ask(read_endpoint(ctx.judge, ctx), prompt)
@@ -51,22 +54,7 @@ class ModelGrader:
         return ne.Grade(score, str(answer.get("explanation") or ""), reply.usage)
 
 
-def checked_answer(reply: Reply, prompt: prompts.Prompt, grades: Container[str]) -> dict[str, Any]:
-    """The judge's object, if it read the whole prompt and gave one of these grades."""
-    if was_cut(prompt.material, reply.tokens_read):
-        message = _(
-            "the judge's server read {read:,} tokens of a prompt that has at least {least:,}, "
-            "so it seems to have cut the subject; give the model a larger context window"
-        ).format(read=reply.tokens_read, least=least_tokens(prompt.material))
-        raise JudgeError(message, usage=reply.usage)
-    answer = read_answer(reply.text, prompt.material)
-    if reply.problem or grade_in(answer) not in grades:
-        problem = reply.problem or _("the judge's reply has no grade")
-        raise JudgeError(f"{problem}: {excerpt(reply.text)!r}", usage=reply.usage)
-    return answer
-
-
-def _grader(name: str, scale: prompts.Scale, given: str) -> Grader:
+def _grader(name: str, scale: prompts.Scale, given: str) -> extend.Grader:
     if not isinstance(given, str) or not given.strip():
         raise ne.ConfigError(
             where="",
@@ -86,24 +74,24 @@ def _needs_judge(factory: _Factory) -> _Factory:
 
 
 @_needs_judge
-def closed_qa(question: str) -> Grader:
+def closed_qa(question: str) -> extend.Grader:
     """1 if the judge answers the question about the subject with yes, and 0 for no."""
     return _grader("closed_qa", prompts.CLOSED_QA, question)
 
 
 @_needs_judge
-def factuality(reference: str) -> Grader:
+def factuality(reference: str) -> extend.Grader:
     """1 for the reference's main facts, 0.5 for some, and 0 for none or a contradiction."""
     return _grader("factuality", prompts.FACTUALITY, reference)
 
 
 @_needs_judge
-def summarizes(source: str) -> Grader:
+def summarizes(source: str) -> extend.Grader:
     """1 for a faithful summary, 0.5 if it lacks a main point, and 0 if it invents one."""
     return _grader("summarizes", prompts.SUMMARIZES, source)
 
 
 @_needs_judge
-def rubric(text: str) -> Grader:
+def rubric(text: str) -> extend.Grader:
     """How much of the rubric the subject meets: 0, 0.25, 0.5, 0.75 or 1."""
     return _grader("rubric", prompts.RUBRIC, text)

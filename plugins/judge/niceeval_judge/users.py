@@ -1,29 +1,20 @@
-"""A simulated user that asks a model."""
+"""A simulated user that asks a model. `niceeval --help` loads this, so it imports little."""
+
+from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
 import niceeval_core as ne
-from niceeval_core.extend import UserContext, secret_values, translator
+from niceeval_core import extend
 from niceeval_judge import user_prompts
-from niceeval_judge.endpoint import read_endpoint
-from niceeval_judge.failures import JudgeError, excerpt
-from niceeval_judge.prompts import Prompt, as_text
-from niceeval_judge.truncation import was_cut
+from niceeval_judge.prompts import as_text
 
-_ = translator(__name__).gettext
-# Some servers leave a model's reasoning in its reply, and there it may give away what it knows.
-_REASONING = re.compile(r"(?s)^.*</think>")
-_END = re.compile(rf"(?i)[*`\"']*{re.escape(user_prompts.END)}[*`\"'.]*")
+_ = extend.translator(__name__).gettext
 _PORT_OR_LOGIN = re.compile(r"(?<=://)[^/]*@|:\d+(?=/|$)")
-_NO_MESSAGE = ne.FailureClass(retryable=True, reason="no_message")
-# The places in conversations where a model wrote both words and the end marker. The transcript has
-# only the words, which the agent got. This is not in `ctx.state`, which evals check, nor on the
-# user, which attempts share and whose value may be part of an identity.
-_endings: set[int] = set()
 
 
 @attrs.frozen
@@ -42,7 +33,7 @@ class ModelUser:
             "instructions": self.instructions,
             "model": settings.get("model"),
             "url": _PORT_OR_LOGIN.sub("", settings.get("base_url") or ""),
-            "headers": {k: v for k, v in headers.items() if not any(secret_values({k: v}))},
+            "headers": {k: v for k, v in headers.items() if not any(extend.secret_values({k: v}))},
         }
 
     def _settings(self, ctx: ne.Context) -> dict[str, Any]:
@@ -54,62 +45,15 @@ class ModelUser:
             return {name: value for name, value in settings.items() if name not in inherited}
         return settings
 
-    async def __call__(self, transcript: ne.Transcript, ctx: UserContext, /) -> str | None:
-        # Imported here, so that commands that only plan do not load trio and httpx.
-        import trio
+    async def __call__(self, transcript: ne.Transcript, ctx: extend.UserContext, /) -> str | None:
+        from niceeval_judge.user_messages import next_message
 
-        from niceeval_judge import client
-
-        turned = user_prompts.from_the_users_side(transcript.messages)
-        turned = [(role, as_text(text)) for role, text in turned]
-        endings = {at for at in range(len(turned)) if self._place(turned[:at], ctx) in _endings}
-        shown = user_prompts.with_endings(turned, endings)
-        *earlier, (_role, last) = shown
-        endpoint = read_endpoint(self._settings(ctx), ctx)
-        try:
-            reply = await client.ask(endpoint, Prompt(self.instructions, last), earlier=earlier)
-        except trio.Cancelled:
-            ctx.add_usage(ne.Usage(model=endpoint.model))  # A request in flight may be billed.
-            raise
-        except JudgeError as error:
-            if error.usage:
-                ctx.add_usage(error.usage)
-            # Even after a time-out, one more try costs less than the conversation so far.
-            if error.failure_class.reason == "no_grade":
-                error.failure_class = _NO_MESSAGE
-            raise
-        ctx.add_usage(reply.usage)
-        if was_cut(" ".join([self.instructions, *(it for _role, it in shown)]), reply.tokens_read):
-            raise JudgeError(
-                _("its server seems to have cut the conversation; give it a larger context window")
-            )
-        message = _message_in(reply.text, is_whole=not reply.problem, may_end=bool(transcript))
-        if message and _END.search(_REASONING.sub("", reply.text)):
-            _endings.add(self._place(turned, ctx))
-        else:  # An earlier run in this process may have ended here.
-            _endings.discard(self._place(turned, ctx))
-        return message
-
-    def _place(self, said_before: Sequence[tuple[str, str]], ctx: ne.Context) -> int:
-        """A key for the message that this user writes, in this attempt, after what was said."""
-        return hash((ctx.experiment_id, ctx.eval_id, ctx.attempt, self.instructions, *said_before))
+        return await next_message(self.instructions, self._settings(ctx), transcript, ctx)
 
 
 def _server_of(settings: Mapping[str, Any]) -> object:
     """With no `base_url`, the model's name decides between the two vendors."""
     return settings.get("base_url") or str(settings.get("model")).startswith("claude")
-
-
-def _message_in(reply: str, *, is_whole: bool, may_end: bool) -> str | None:
-    # "Yes, go ahead. [END]" is still said, or the agent would fail for never being told.
-    message, ends = _END.subn("", _REASONING.sub("", reply))
-    if is_whole and "<think>" not in message:
-        if message.strip():
-            return message.strip()
-        if ends and may_end:
-            return None
-    problem = _("its model refused, was cut off or wrote no message: {reply!r}")
-    raise JudgeError(problem.format(reply=excerpt(reply)), _NO_MESSAGE)
 
 
 def simulated_user(

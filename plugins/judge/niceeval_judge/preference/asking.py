@@ -12,10 +12,9 @@ import trio
 import niceeval_core as ne
 from niceeval_core.extend import HeadToHead, retry_after_seconds, translator
 from niceeval_judge import client
-from niceeval_judge.answers import grade_in
+from niceeval_judge.answers import checked_answer, grade_in
 from niceeval_judge.endpoint import Endpoint
 from niceeval_judge.failures import JudgeError
-from niceeval_judge.graders import checked_answer
 from niceeval_judge.preference.contests import Contest
 from niceeval_judge.preference.prompt import GRADES
 from niceeval_judge.preference.settings import Judge
