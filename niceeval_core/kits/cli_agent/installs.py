@@ -45,9 +45,8 @@ printf '%s\000' "$found"; shift; set -- "$found" "$@"
 """
 # Even for this a CLI may write to its home, which a chain would take for an eval's doing.
 _ASK_VERSION = """home=$(scratch "$3" "$4") || exit
-version() { PATH="$2$PATH" HOME=$home TMPDIR=$home "$1" --version; }
 trap 'rm -rf "$home"' EXIT
-"""
+PATH="$2$PATH" HOME=$home TMPDIR=$home "$1" --version"""
 _PLATFORM = """uname -s; uname -m
 if glibc=$(getconf GNU_LIBC_VERSION 2>/dev/null); then echo "${glibc#* }"
 elif ls /lib/ld-musl-* >/dev/null 2>&1; then echo musl; else echo unknown; fi"""
@@ -233,9 +232,7 @@ class Installer:
 
     async def _inspect(self, sandbox: Sandbox, name: str) -> Installed | None:
         """Find a program and its version with one command, since each is slow in a container."""
-        script = (
-            f"{_LIST_PACKAGES} || :" if self.pip else f'{_ASK_VERSION}version "$@" 2>/dev/null || :'
-        )
+        script = f"{_LIST_PACKAGES} || :" if self.pip else f"{_ASK_VERSION} 2>/dev/null || :"
         doing = _("look for {path}").format(path=name)
         printed = await self._run_on_program(sandbox, script, name, doing)
         path, is_there, said = printed.partition("\0")
@@ -283,7 +280,7 @@ class Installer:
             raise SandboxError(_("the sandbox has no program {path}").format(path=path))
         if cli.version is None:  # Again, to show why it does not start.
             doing = _("start {path}").format(path=path)
-            await self._run_on_program(sandbox, f'{_ASK_VERSION}version "$@"', path, doing)
+            await self._run_on_program(sandbox, _ASK_VERSION, path, doing)
         if cli.version != version:
             raise self._wrong_version(cli, version)
         return cli

@@ -95,6 +95,15 @@ def test_slots_that_wait_for_a_group_do_not_follow_the_plan(world, monkeypatch):
     assert 20 < len(made) < 40
 
 
+def run_with_no_collector(world):
+    """What only the cycle collector would free then stays alive."""
+    gc.disable()
+    try:
+        world.run(max_concurrency=1)
+    finally:
+        gc.enable()
+
+
 def test_a_failed_attempt_is_freed_without_the_cycle_collector(world):
     class Output:
         pass
@@ -109,11 +118,7 @@ def test_a_failed_attempt_is_freed_without_the_cycle_collector(world):
 
     world.add_evals(*map(str, range(10)), body=body)
     world.add_experiment()
-    gc.disable()
-    try:
-        world.run(max_concurrency=1)
-    finally:
-        gc.enable()
+    run_with_no_collector(world)
     assert (len(counts), max(counts) <= 2) == (10, True)
 
 
@@ -133,9 +138,5 @@ def test_so_is_all_that_its_agent_reported(world):
 
     world.add_evals(*map(str, range(10)))
     world.add_experiment(agent=agent)
-    gc.disable()
-    try:
-        world.run(max_concurrency=1)
-    finally:
-        gc.enable()
+    run_with_no_collector(world)
     assert (len(counts), max(counts) <= 2) == (10, True)
