@@ -143,6 +143,7 @@ def _start_time_by_psutil(pid: int) -> str | None:
     try:
         process = psutil.Process(pid)
         # Unlike `create_time()`, the time in psutil's own identity stays when the clock is set.
+        # That is so from psutil 7.1 on.
         started = getattr(process, "_ident", (pid, None))[1] or process.create_time()
         return None if process.status() == psutil.STATUS_ZOMBIE else repr(started)
     except psutil.NoSuchProcess:
