@@ -22,8 +22,8 @@ SUPPORT := PYTHONPATH=tests $(BIN)/python -m support
 ON_PYTHONS := test-on-3.11 test-on-3.12 test-on-3.13
 COVERAGE := $(CURDIR)/build/coverage
 
-.PHONY: help demo test test-all test-slow test-matrices test-ray $(ON_PYTHONS) environments coverage
-.PHONY: lint docs packages bounds live bench setup pins
+.PHONY: help demo test test-all test-slow test-slow-here test-matrices test-ray $(ON_PYTHONS)
+.PHONY: environments coverage lint docs packages bounds live bench setup pins
 
 help:
 	@echo "make demo      grade the real Claude Code against a scripted model: no key, no cost"
@@ -54,10 +54,12 @@ else
 	@$(MAKE) --no-print-directory test-matrices
 endif
 
-# Ray and each other Python need a pytest of their own. Each is one process, so they go together.
+# Ray and each other Python need a pytest of their own. One after another, they run beside the rest.
 test-slow: environments
+	@$(MAKE) --no-print-directory --jobs 2 test-slow-here test-ray $(ON_PYTHONS)
+
+test-slow-here:
 	$(PYTEST) -m "slow and not matrix"
-	@$(MAKE) --no-print-directory --jobs 3 test-ray $(ON_PYTHONS)
 
 test-matrices: environments
 	$(PYTEST) -m matrix
