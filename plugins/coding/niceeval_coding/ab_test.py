@@ -9,7 +9,7 @@ import click
 
 import niceeval_core as ne
 from niceeval_coding import skill_suites
-from niceeval_coding.messages import _, mistake
+from niceeval_coding.messages import _, mistake, warn
 from niceeval_coding.tasks.layout import tasks_under
 
 _FILE = "experiments/ab.py"
@@ -100,7 +100,9 @@ def start_ab_test(
     if suites is None:
         sides = {"without": _literal(without), "given": _literal(given)}
         text = _TEMPLATE.format(setting=setting, **sides, **shared)
-        return _unless_taken({_FILE: text}), _NEXT
+        files = _unless_taken({_FILE: text})
+        _warn_unless_named(model)
+        return files, _NEXT
     if sandbox == "docker":
         shared["sandbox"] = f'ne.get_sandbox("docker", image={_literal(_IMAGE_OF_A_SUITE)})'
     runs_queries = bool(suites.queries) and adapter.capabilities.reports_skills
@@ -123,7 +125,14 @@ def start_ab_test(
         commands.append("judge triggers")
     files = _unless_taken({_FILE: text, **skill_suites.eval_file(path)})
     skill_suites.tell(suites, agent=agent, runs_queries=runs_queries)
+    _warn_unless_named(model)
     return files, "\n".join(commands)
+
+
+def _warn_unless_named(model: str | None) -> None:
+    if not model:
+        cause = _("no model is named, so results are reused even after the CLI's choice changes")
+        warn(mistake(_FILE, cause, _('set model="NAME" there')))
 
 
 def _unless_taken(files: dict[str, str]) -> dict[str, str]:

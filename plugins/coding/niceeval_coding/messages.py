@@ -2,10 +2,12 @@
 
 import os
 
-import niceeval_core as ne
-from niceeval_core.extend import translator
+import click
 
-_ = translator(__name__).gettext
+import niceeval_core as ne
+from niceeval_core import extend
+
+_ = extend.translator(__name__).gettext
 
 _MOST_LISTED = 8
 _MOST_LINES = 20
@@ -16,6 +18,11 @@ def mistake(
     where: str | os.PathLike[str], cause: str, fix: str, code: str = "definition-error"
 ) -> ne.ConfigError:
     return ne.ConfigError(where=where, cause=cause, fix=fix, code=code)
+
+
+def warn(error: ne.ConfigError) -> None:
+    lines = (_("warning") + f": {error}").splitlines()
+    click.echo("\n".join(map(extend.printable, lines)), err=True)
 
 
 def listed(names: list[str]) -> str:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import click
 
 import niceeval_core as ne
-from niceeval_coding.messages import _, mistake
+from niceeval_coding.messages import _, mistake, warn
 from niceeval_coding.tasks.layout import tasks_under
-from niceeval_core.extend import decode_text, printable
+from niceeval_core.extend import decode_text
 
 _JUDGE = "niceeval_judge"
 _MOST_SHOWN = 5
@@ -58,7 +58,7 @@ def _go_on_without(error: ne.ConfigError) -> None:
     """The skill can still be tested on the project's other evals, if it has any."""
     if not has_other_evals():
         raise error
-    _warn(error)
+    warn(error)
 
 
 def _without_the_judge(path: Path) -> None:
@@ -103,18 +103,18 @@ def tell(suites: Suites, *, agent: str, runs_queries: bool) -> None:
     click.echo(found.format(skills=len(suites.folders), **suites._asdict()))
     if suites.queries and not runs_queries:
         cause = _("{agent} does not report every skill it loads, so the queries are left out")
-        _warn(mistake("", cause.format(agent=agent), _("name another with --agent")))
+        warn(mistake("", cause.format(agent=agent), _("name another with --agent")))
     for error in suites.errors[:_MOST_SHOWN]:
-        _warn(error)
+        warn(error)
     if suites.errors:
         cause = _("entries that cannot run, and that stop a run which selects them: {count}")
         fix = _("correct them, or leave them out with `evals=` in experiments/ab.py")
-        _warn(mistake("", cause.format(count=len(suites.errors)), fix))
+        warn(mistake("", cause.format(count=len(suites.errors)), fix))
     if suites.tasks and not _judges_model():
         cause = _("no model is set for the judge, which grades the expectations")
         fix = _('add the lines [{table}] and model = "NAME" to {file}, and its key to .env')
         file, table = _settings_file()
-        _warn(mistake("", cause, fix.format(file=file, table=".".join(table))))
+        warn(mistake("", cause, fix.format(file=file, table=".".join(table))))
 
 
 def _settings_file() -> tuple[Path, list[str]]:
@@ -136,8 +136,3 @@ def _judges_model() -> object:
         return found["model"]
     except (OSError, ValueError, LookupError, TypeError):
         return None
-
-
-def _warn(error: ne.ConfigError) -> None:
-    lines = (_("warning") + f": {error}").splitlines()
-    click.echo("\n".join(map(printable, lines)), err=True)

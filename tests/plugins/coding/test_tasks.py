@@ -127,17 +127,16 @@ def test_init_writes_two_experiments_that_differ_in_the_treatment(project, row):
     assert "neither a folder" in project.run("init", "--ab", "skills", code=1).stderr
     assert not (project.root / "niceeval.toml").exists()
 
-    said = project.run(
-        "init", "--ab", "skills/tidy", "--agent", "codex", "--model", "gpt-5.4"
-    ).stdout
+    said = project.run("init", "--ab", "skills/tidy", "--agent", "codex", "--model", "gpt-5.4")
 
-    assert "exp ab/without,ab/with --until-decided" in said
+    assert "exp ab/without,ab/with --until-decided" in said.stdout
+    assert said.stderr == ""
     assert '{"without": [], "with": ["skills/tidy"]}' in project.read("experiments/ab.py")
     assert project.json("exp", "ab/without,ab/with", "--dry")["total"] == 2
     project.write("AGENTS.md", "Be brief.")
     assert "another A/B test" in project.run("init", "--ab", "AGENTS.md", code=1).stderr
     (project.root / "experiments/ab.py").unlink()
-    project.run("init", "--ab", "AGENTS.md")
+    assert "no model is named" in project.run("init", "--ab", "AGENTS.md").stderr
     assert '{"without": False, "with": "AGENTS.md"}' in project.read("experiments/ab.py")
     assert project.json("exp", "ab", "--dry")["total"] == 2
 
