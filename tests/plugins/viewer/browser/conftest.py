@@ -45,10 +45,11 @@ def before_the_scripts():
         held = []
         page.route("**/assets/page.js*", lambda route: held.append(route))
         page.reload(wait_until="commit")
+        while not held:
+            page.wait_for_timeout(10)  # Playwright calls the handler only during one of its calls.
         yield
-        page.unroute_all(behavior="ignoreErrors")
+        held[0].continue_()
         page.wait_for_load_state()
-        assert held
 
     return before_the_scripts
 
