@@ -35,6 +35,8 @@ def environment():
             "RAY_USAGE_STATS_ENABLED": "0",
             # As for a cluster of one machine, which stays on loopback.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            # Ray runs its workers at nice 15, where the tests that run beside these starve them.
+            "RAY_worker_niceness": "0",
         }
         if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], env=env).returncode:
             needs.missing("Ray is tested in a network namespace, and `unshare` cannot make one")

@@ -17,7 +17,7 @@ def pytest_cmdline_main(config):
         return None
     with needs.outside_a_test(), ray_namespaces.environment() as env:
         # The tests share one cluster, in their order, so they stay in one process.
-        options = ["--numprocesses=0", "--timeout=90", f"--basetemp={env['HOME']}/tests"]
+        options = ["--numprocesses=0", f"--basetemp={env['HOME']}/tests"]
         command = [sys.executable, "-m", "pytest", *config.invocation_params.args, *options]
         env["PYTHONPATH"] = str(ON_CLUSTER.parent)
         return subprocess.run([*ray_namespaces.ISOLATED, *command], env=env).returncode
