@@ -11,6 +11,7 @@ from niceeval_coding.grading.outcomes import Outcome
 from niceeval_coding.grading.results import Result, Run
 from niceeval_coding.grading.verdict import Verdict
 from niceeval_core.authoring.ledger import Ledger
+from niceeval_core.expect import satisfies
 from niceeval_core.model.attempts import Evidence
 from niceeval_core.model.changes import FileChange
 from niceeval_core.model.sandboxes import CommandResult
@@ -90,6 +91,21 @@ def test_the_coding_plugins_checks_name_its_tests_and_its_output_does_not():
         tests.Test("a.py::test_old", "passed"),
     ]
     assert findings.findings_of(attempt).commands == []
+
+
+def test_a_users_own_predicate_named_passes_is_not_taken_for_the_coding_plugins():
+    def passes(result):
+        return result.exit_code == 0
+
+    trial = object.__new__(ne.Trial)
+    trial._ledger = Ledger()
+    run = ran("FAILED a.py::test_x\n1 failed in 0.1s")
+    check = trial.check(SimpleNamespace(exit_code=1), satisfies(passes))
+
+    attempt = attempt_with(checks=(check,), commands=(run,))
+
+    assert outcomes(tests.tests_of(attempt)) == {"a.py::test_x": "failed"}
+    assert findings.findings_of(attempt).commands == [run]
 
 
 def test_harbors_verifier_explains_a_low_reward_though_it_exits_with_0():

@@ -49,7 +49,8 @@ def _explain(outcome: Outcome, run: Run) -> tuple[str, str]:
 
 
 def _fail(t: ne.Trial, label: str, detail: str) -> None:
-    def passes(_detail: str) -> bool:
+    # Its name is stored and shown as what was expected, and the viewer knows these checks by it.
+    def the_tests_find_no_fault(_detail: str) -> bool:
         return False
 
-    t.check(detail, satisfies(passes), label=label)
+    t.check(detail, satisfies(the_tests_find_no_fault), label=label)

@@ -15,7 +15,7 @@ from niceeval_core.reports import Attempt
 Outcome: TypeAlias = Literal["passed", "failed", "skipped"]
 
 # How the coding plugin words its checks. The record is in English whatever the reader's language.
-_UNMET_TEST = "satisfies(passes)"
+_UNMET_TEST = "satisfies(the_tests_find_no_fault)"
 _MET_TESTS = ("tests that must pass", "tests that keep passing")
 _LONGEST_SUMMARY = 160
 _OWN_SUMMARY = re.compile(
