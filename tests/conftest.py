@@ -44,6 +44,20 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call():
+    """pytest-trio replaces an async test's skip with one that has no reason. This puts it back."""
+    try:
+        return (yield)
+    except pytest.skip.Exception as skipped:
+        original = skipped.__context__
+        while isinstance(original, BaseExceptionGroup):
+            original = original.exceptions[0]
+        if not skipped.msg and isinstance(original, pytest.skip.Exception):
+            raise original from None
+        raise
+
+
 @pytest.fixture(autouse=True)
 def no_width_of_the_developers_terminal(monkeypatch):
     monkeypatch.delenv("COLUMNS", raising=False)
