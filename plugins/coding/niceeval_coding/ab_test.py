@@ -99,13 +99,28 @@ def start_ab_test(
     }
     if suites is None:
         sides = {"without": _literal(without), "given": _literal(given)}
-        text = _TEMPLATE.format(setting=setting, **sides, **shared)
-        files = _unless_taken({_FILE: text})
-        _warn_unless_named(model)
-        return files, _NEXT
-    if sandbox == "docker":
-        shared["sandbox"] = f'ne.get_sandbox("docker", image={_literal(_IMAGE_OF_A_SUITE)})'
-    runs_queries = bool(suites.queries) and adapter.capabilities.reports_skills
+        files = _unless_taken({_FILE: _TEMPLATE.format(setting=setting, **sides, **shared)})
+        commands = [_NEXT]
+    else:
+        if sandbox == "docker":
+            shared["sandbox"] = f'ne.get_sandbox("docker", image={_literal(_IMAGE_OF_A_SUITE)})'
+        runs_queries = bool(suites.queries) and adapter.capabilities.reports_skills
+        files, commands = _test_of_suites(path, suites, agent, shared, runs_queries=runs_queries)
+    if not model:
+        cause = _("no model is named, so results are reused even after the CLI's choice changes")
+        warn(mistake(_FILE, cause, _('set model="NAME" there')))
+    return files, "\n".join(commands)
+
+
+def _test_of_suites(
+    path: Path,
+    suites: skill_suites.Suites,
+    agent: str,
+    shared: dict[str, str],
+    *,
+    runs_queries: bool,
+) -> tuple[dict[str, str], list[str]]:
+    """The files that test skills by their own suites, and the commands to run next."""
     if not (suites.tasks or runs_queries):
         cause = _("it has only trigger queries, and {agent} does not report every skill it loads")
         raise mistake(path, cause.format(agent=agent), _("name another with --agent"))
@@ -125,14 +140,7 @@ def start_ab_test(
         commands.append("judge triggers")
     files = _unless_taken({_FILE: text, **skill_suites.eval_file(path)})
     skill_suites.tell(suites, agent=agent, runs_queries=runs_queries)
-    _warn_unless_named(model)
-    return files, "\n".join(commands)
-
-
-def _warn_unless_named(model: str | None) -> None:
-    if not model:
-        cause = _("no model is named, so results are reused even after the CLI's choice changes")
-        warn(mistake(_FILE, cause, _('set model="NAME" there')))
+    return files, commands
 
 
 def _unless_taken(files: dict[str, str]) -> dict[str, str]:
