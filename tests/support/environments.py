@@ -23,7 +23,7 @@ def with_frameworks():
         *map(str, CORE.requirements),
         *pinned("coverage"),
     ]
-    return tools.environment("frameworks", wanted, python=THIS_PYTHON, compiled=False)
+    return tools.environment("frameworks", wanted, python=THIS_PYTHON)
 
 
 if __name__ == "__main__":

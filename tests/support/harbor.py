@@ -13,7 +13,7 @@ from support import tools
 
 @functools.cache
 def harbor_python():
-    return str(tools.environment("harbor", ["harbor==0.26.0"], compiled=False) / "python")
+    return str(tools.environment("harbor", ["harbor==0.26.0"]) / "python")
 
 
 def assert_valid_trajectories(folder):

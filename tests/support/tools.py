@@ -34,11 +34,8 @@ def uv(*arguments):
         needs.missing(f"uv failed, perhaps for want of a package index: {done.stderr}")
 
 
-def environment(name, packages, python="3.12", *, compiled=True):
-    """The `bin` folder of an environment with these packages, which is made the first time.
-
-    Where few tests use a small part of a large one, it is quicker not to have it all `compiled`.
-    """
+def environment(name, packages, python="3.12"):
+    """The `bin` folder of an environment with these packages, which is made the first time."""
     folder = CHECKOUT / ".tools" / name
     folder.parent.mkdir(exist_ok=True)
     installed, wanted = folder / "installed.txt", "\n".join(packages)
@@ -46,7 +43,6 @@ def environment(name, packages, python="3.12", *, compiled=True):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not installed.exists() or installed.read_text() != wanted:
             uv("venv", "--clear", "--no-project", "-p", interpreter(python), folder)
-            options = ["--compile-bytecode"] if compiled else []
-            uv("pip", "install", *options, "-p", folder / "bin/python", *packages)
+            uv("pip", "install", "--compile-bytecode", "-p", folder / "bin/python", *packages)
             installed.write_text(wanted)
     return folder / "bin"
