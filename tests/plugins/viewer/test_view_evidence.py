@@ -67,9 +67,14 @@ def test_a_run_before_the_last_does_not_count():
     assert tests.tests_of(attempt_with(commands=(before, after))) == []
 
 
-def checks_of_coding(*results):
+def trial_for_checks():
     trial = object.__new__(ne.Trial)
     trial._ledger = Ledger()
+    return trial
+
+
+def checks_of_coding(*results):
+    trial = trial_for_checks()
     decided = [Outcome(name=n, role=role, result=it, on_base=None) for n, role, it in results]
     record(trial, Verdict(outcomes=decided, doubt=None), Run(results={}, output="the log"))
     return tuple(trial._ledger.checks)
@@ -97,10 +102,8 @@ def test_a_users_own_predicate_named_passes_is_not_taken_for_the_coding_plugins(
     def passes(result):
         return result.exit_code == 0
 
-    trial = object.__new__(ne.Trial)
-    trial._ledger = Ledger()
     run = ran("FAILED a.py::test_x\n1 failed in 0.1s")
-    check = trial.check(SimpleNamespace(exit_code=1), satisfies(passes))
+    check = trial_for_checks().check(SimpleNamespace(exit_code=1), satisfies(passes))
 
     attempt = attempt_with(checks=(check,), commands=(run,))
 
