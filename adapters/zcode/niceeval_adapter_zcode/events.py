@@ -162,11 +162,11 @@ class Transcript:
     def cut_off(self, ctx: ne.AgentContext) -> None:
         """In place of `turn`: keep what was said and spent so far."""
         self.flush()
-        if usage := self.spending.total:
+        if usage := self.spending.take_unreported():
             ctx.add_usage(usage)
 
     def turn(self) -> ne.Turn:
-        usage = self.spending.total
+        usage = self.spending.take_unreported()
         if self.status not in ("completed", "stopped"):
             self.flush()
             return attrs.evolve(self._failed, error=self.error, usage=usage)

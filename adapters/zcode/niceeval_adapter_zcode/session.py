@@ -59,13 +59,8 @@ class Session:
                 await self._send(self._options.opening(prompt) if is_first else prompt)
             turn = await self._follow(ctx)
         except BaseException:
-            self._transcript.cut_off(ctx)
-            if self._is_running:
-                ctx.mark_gap("the turn was cut off")
             with trio.CancelScope(shield=True):
-                await self._abort()
-                if not self.has_history:
-                    await self.close()
+                await self._cut_off(ctx)
             raise
         if turn.status == "failed" and is_first and not self._transcript.has_acted:
             # So that a retry does not show the model the prompt twice.
@@ -154,7 +149,6 @@ class Session:
             except RefusedError as error:
                 self._is_running = error.code in failures.UNREADABLE and bool(self._this_turn)
                 is_busy = error.code == failures.BUSY and self.has_history
-                self.has_history |= self._is_running
                 if error.code == failures.NOT_ACTIVE and may_resume:
                     server, may_resume = await self._open(), False
                 elif is_busy and trio.current_time() < patience:
@@ -239,7 +233,11 @@ class Session:
                     transcript.announce(frame["params"])
                 transcript.flush()
                 self._asked.append(question)
-                return ne.Turn(transcript.said, status="waiting", events=question.requests)
+                # The question may never be answered, and what led to it has been paid for.
+                usage = transcript.spending.take_unreported()
+                return ne.Turn(
+                    transcript.said, status="waiting", events=question.requests, usage=usage
+                )
             else:
                 self._take(frame)
         self._is_running = False
@@ -316,6 +314,22 @@ class Session:
         if usage := stored_usage(fresh):
             self._transcript.spending.add(usage)
             self._transcript.subagents.counted.add(child)
+
+    async def _cut_off(self, ctx: ne.AgentContext) -> None:
+        """End a turn that raised or was cancelled, and keep all that ZCode has reported of it."""
+        was_running = self._is_running
+        await self._abort()
+        if was_running:
+            ctx.mark_gap("the turn was cut off")
+            # A turn's events can come before the answer to `session/send`, which may never come.
+            # They are then still unread, and are the only proof that the prompt was accepted.
+            with suppress(trio.WouldBlock, ServerGoneError):
+                while True:
+                    self._take(self._inbox.receive_nowait())
+            self.has_history |= bool(self._this_turn)
+        self._transcript.cut_off(ctx)
+        if not self.has_history:
+            await self.close()
 
     async def _abort(self) -> None:
         """Stop the turn; else close the session; else end the server, with its other turns."""

@@ -18,6 +18,7 @@ class Spending:
     def __init__(self) -> None:
         self._totals: list[ne.Usage] = []
         self._requests_by_session: dict[str, list[ne.Usage]] = {}
+        self._reported: ne.Usage | None = None
 
     def feed(self, envelope: Mapping[str, Any]) -> None:
         payload = fields.mapping(envelope.get("payload"))
@@ -38,6 +39,13 @@ class Spending:
     def total(self) -> ne.Usage | None:
         pending = [usage for each in self._requests_by_session.values() for usage in each]
         return _sum([*self._totals, *pending])
+
+    def take_unreported(self) -> ne.Usage | None:
+        """What has been spent since the last call. A turn that stops to ask reports in parts."""
+        earlier, self._reported = self._reported, self.total
+        if earlier is None or self._reported is None:
+            return self._reported
+        return _difference(self._reported, earlier)
 
 
 def usage_of(found: Mapping[str, Any]) -> ne.Usage | None:
@@ -69,6 +77,15 @@ def _step_usage(part: Mapping[str, Any]) -> ne.Usage | None:
     counts = {f"{kind}Tokens": tokens.get(kind) for kind in ("input", "output", "reasoning")}
     counts |= {"cacheReadTokens": cache.get("read"), "cacheWriteTokens": cache.get("write")}
     return usage_of(counts | {"modelRequestCount": 1})
+
+
+def _difference(later: ne.Usage, earlier: ne.Usage) -> ne.Usage:
+    counts: dict[str, Any] = {
+        name: max(0, count - (getattr(earlier, name) or 0))
+        for name, count in attrs.asdict(later).items()
+        if count is not None
+    }
+    return ne.Usage(**counts)
 
 
 def _sum(usages: Sequence[ne.Usage]) -> ne.Usage | None:

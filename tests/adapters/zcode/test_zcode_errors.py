@@ -7,7 +7,8 @@ import trio
 
 import niceeval_core as ne
 from niceeval_adapter_zcode.events import Transcript
-from niceeval_testkit import Call, Conversation, HttpError, Reply, ScriptedModel
+from niceeval_testkit import Call, Conversation, HttpError, Queue, Reply, ScriptedModel
+from support.claude_runs import tokens
 from support.zcode import error
 
 DONE = Conversation("Done.", "Again.")
@@ -232,6 +233,33 @@ async def test_a_crash_fails_every_turn_in_flight_and_the_next_gets_a_new_server
     assert len(crashed.of(ne.ToolResult)) == 1
     assert (later.turn.message, later.ran_as) == ("Done.", ("app-server", None))
     assert (len(cli.workers()), cli.spawns()) == (2, [])
+
+
+async def test_a_crash_before_the_send_is_answered_loses_nothing_that_was_reported(zcode, cli):
+    cli.plant(crash_on="Go.", answer_late=True)
+    work = Conversation(Reply("Looking.", Call("Bash", {"command": "true"})))
+    async with zcode.serving(work, mode="app-server"):
+        ctx = await zcode.once()
+    assert (ctx.turn.status, ctx.gaps) == ("failed", ["the turn was cut off"])
+    assert [type(each) for each in ctx.events] == [ne.Message, ne.ToolCall, ne.ToolResult]
+    assert tokens(ctx.usage) == tokens(zcode.model.usage)
+
+
+@pytest.mark.parametrize("answer_late", [False, True], ids=["answered", "not yet answered"])
+async def test_a_cancelled_send_keeps_its_usage_and_its_place_in_the_conversation(
+    zcode, cli, answer_late
+):
+    cli.plant(answer_late=answer_late)
+    replies = Queue(Call("Bash", {"command": "true"}), Reply("Half", cut="hang"), "Again.")
+    async with zcode.serving(replies, mode="app-server"), zcode.attempt() as ctx:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(ctx.say, "The first prompt.")
+            await zcode.asked(2)
+            nursery.cancel_scope.cancel()
+        assert [usage.requests for usage in ctx.usages] == [1]
+        assert len(ctx.of(ne.ToolResult)) == 1
+        assert (await ctx.say("More.")).message == "Again."
+    assert "The first prompt." in zcode.model.requests[-1].text
 
 
 async def test_a_spawned_process_that_crashes_fails_with_its_last_words(zcode, cli, generation):

@@ -6,7 +6,7 @@ import pytest
 
 import niceeval_core as ne
 from niceeval_adapter_zcode.questions import default_reply
-from niceeval_testkit import Call, Conversation, ScriptedModel
+from niceeval_testkit import Call, Conversation, Queue, ScriptedModel
 from support.claude_runs import tokens
 
 
@@ -58,6 +58,16 @@ async def test_an_attempt_may_end_with_a_request_open(zcode):
     async with zcode.serving(Conversation(touch("a"), "Done."), interactive=True):
         for _ in range(2):
             assert (await zcode.once()).turn.status == "waiting"
+
+
+@pytest.mark.parametrize("later_prompts", [[], ["Never mind."]], ids=["left open", "abandoned"])
+async def test_a_turn_that_gets_no_answer_is_still_paid_for(zcode, later_prompts):
+    serving = zcode.serving(Queue(touch("a"), "Done."), interactive=True)
+    async with serving, zcode.attempt() as ctx:
+        assert (await ctx.say("Go.")).status == "waiting"
+        for prompt in later_prompts:
+            assert (await ctx.say(prompt)).message == "Done."
+    assert tokens(ctx.usage) == tokens(zcode.model.usage)
 
 
 async def test_each_of_several_questions_gets_its_own_answer(zcode):
