@@ -233,6 +233,8 @@ def simulate(folder, seed, rules=RULES):
     return world
 
 
+# It computes for most of a minute, which a busy machine stretches past the usual limit.
+@pytest.mark.timeout(900)
 def test_the_rules_hold_in_hundreds_of_random_runs_that_meet_every_kind_of_trouble(tmp_path):
     met = Counter()
     for seed in SEEDS:

@@ -6,7 +6,10 @@ from playwright.sync_api import expect, sync_playwright
 
 from support.needs import missing
 
-expect.set_options(timeout=30_000)
+# A limit for a hang, not a measure of speed. A served page rests three times as long as its last
+# update took, so on a busy machine half a minute can pass before the next.
+PATIENCE_MILLISECONDS = 120_000
+expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +27,7 @@ def visit(browser):
 
     def visit(root, path="index.html", **options):
         page = browser.new_page(**options)
+        page.set_default_timeout(PATIENCE_MILLISECONDS)
         page.on("request", lambda sent: sent.url.startswith(root) or troubles.append(sent.url))
         page.on("console", lambda said: said.type != "error" or troubles.append(said.text))
         page.on("pageerror", troubles.append)
