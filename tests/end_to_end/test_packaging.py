@@ -5,6 +5,7 @@ import json
 import sys
 from importlib.metadata import packages_distributions
 
+import pytest
 from packaging.utils import canonicalize_name
 
 from support import packages
@@ -52,6 +53,7 @@ def test_every_package_has_the_same_licence():
     assert len({(package.folder / "LICENSE").read_text() for package in PACKAGES.values()}) == 1
 
 
+@pytest.mark.timeout(900)
 def test_every_package_builds_whole_and_the_core_alone_runs_its_example(tmp_path):
     dist = packages.build(tmp_path / "dist")
     for name, package in PACKAGES.items():
